@@ -1,0 +1,16 @@
+# Sets SPILLWAY_HAS_CUDA, and enables the language where a compiler is found.
+set(SPILLWAY_HAS_CUDA OFF)
+if(SPILLWAY_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+      # sm_80 code runs on every 8.x card, and newer cards compile the sm_90 PTX.
+      set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "CUDA architectures")
+    endif()
+    set(CMAKE_CUDA_STANDARD 20)
+    set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+    enable_language(CUDA)
+    set(SPILLWAY_HAS_CUDA ON)
+  endif()
+endif()

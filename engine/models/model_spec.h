@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kernels/api/ops.h"
+
+namespace spillway {
+
+struct RotarySpec {
+  // One for each turned pair of channels, with any scaling applied. Empty without RoPE.
+  std::vector<float> frequencies;
+  float scale = 1;  // multiplies the sine and cosine
+};
+
+struct LayerSpec {
+  int attention_window = 0;  // 0 is unlimited
+  float attention_scale = 1;
+};
+
+// A decoder as data: all that the runtime knows about a family.
+struct ModelSpec {
+  std::string family;  // "Qwen2"
+  int vocab_size = 0;
+  int hidden_size = 0;
+  int ffn_size = 0;
+  int max_context = 0;
+  HeadShape attention;
+  NormKind norm = NormKind::kRms;
+  float norm_epsilon = 0;
+  Activation activation = Activation::kSilu;
+  RotarySpec rotary;
+  std::vector<LayerSpec> layers;
+};
+
+}  // namespace spillway

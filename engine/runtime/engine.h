@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "engine/runtime/step.h"
+#include "kernels/api/status.h"
+
+namespace spillway {
+
+struct EngineLimits {
+  int vocab_size = 0;
+  int max_sequences = 0;
+  // The longest sequence, prompt and output together. Alone, and fed `min_step_tokens` or fewer
+  // at a time, it fits the budget.
+  int max_context = 0;
+  int min_step_tokens = 0;
+  int max_step_tokens = 0;  // the most prompt tokens worth putting in one step
+  // The same while other sequences are decoding, whose next tokens wait for the step.
+  int max_mixed_step_tokens = 0;
+  int max_steps_in_flight = 1;
+};
+
+// Bytes held on the compute device.
+struct MemoryUsage {
+  size_t budget = 0;
+  size_t weights = 0;
+  size_t kv = 0;
+  size_t scratch = 0;
+  uint64_t kv_growths = 0;
+  uint64_t scratch_growths = 0;
+};
+
+// Runs steps. One thread drives it; limits() and memory() are safe on any thread and never wait.
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  [[nodiscard]] virtual const EngineLimits& limits() const = 0;
+  [[nodiscard]] virtual MemoryUsage memory() const = 0;
+
+  // About how many more tokens the cache could take. A guide for admission, not a promise.
+  [[nodiscard]] virtual int64_t spare_tokens() const = 0;
+
+  // Finds the memory that the plan needs and queues it. Returns false, with nothing queued and no
+  // sequence changed, if there is no room. Pools can only trade memory while no step is in flight,
+  // so collect and try again before making the plan smaller. Even the smallest plan can fail, if
+  // another process has taken the device's memory.
+  [[nodiscard]] virtual bool Submit(const StepPlan& plan) = 0;
+
+  // Waits for the oldest step in flight. An error means that the device is lost.
+  virtual absl::StatusOr<StepResult> Collect() = 0;
+
+  // Frees the slot's cache. A step in flight may still name the slot, and the next may reuse it.
+  virtual void Release(int slot) = 0;
+
+  // Gives back the memory that no sequence holds. No step may be in flight.
+  virtual void Trim() = 0;
+};
+
+}  // namespace spillway

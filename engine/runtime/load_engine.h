@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "engine/models/model_source.h"
+#include "engine/runtime/engine.h"
+#include "kernels/api/device.h"
+
+namespace spillway {
+
+struct EngineOptions {
+  std::optional<size_t> memory_budget;  // default: the device's usable memory
+  std::optional<int> max_context;       // default: the model's
+  int max_sequences = 256;
+  int loader_threads = 1;
+};
+
+// Puts the model on the device, which must outlive the engine. `model` may go afterwards.
+// A model that cannot fit is ResourceExhausted, with the budget that it needs.
+absl::StatusOr<std::unique_ptr<Engine>> LoadEngine(const ModelSource& model, Device& device,
+                                                   const EngineOptions& options);
+
+}  // namespace spillway

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "kernels/api/matrix.h"
+#include "kernels/api/ops.h"
+#include "kernels/api/sample_op.h"
+#include "kernels/api/status.h"
+
+namespace spillway {
+
+// Memory that is freed with its last owner. It must not outlive its device.
+using Buffer = std::shared_ptr<std::byte>;
+
+struct UploadOptions {
+  // No input exceeds the largest float16, so the device may prefer it to bfloat16.
+  bool input_fits_half = false;
+  // Input rows arrive already arranged by the matrix's input_order, so no gather is needed.
+  bool input_is_ordered = false;
+  // EmbedOp will read rows of this (dense) matrix.
+  bool is_embedding = false;
+};
+
+// A matrix repacked for one device. It keeps no reference to the host matrix.
+class DeviceMatrix {
+ public:
+  DeviceMatrix(int outputs, int inputs, DType input_type)
+      : outputs_(outputs), inputs_(inputs), input_type_(input_type) {}
+  virtual ~DeviceMatrix() = default;
+
+  [[nodiscard]] int outputs() const { return outputs_; }
+  [[nodiscard]] int inputs() const { return inputs_; }
+  [[nodiscard]] DType input_type() const { return input_type_; }
+  [[nodiscard]] virtual size_t bytes() const = 0;
+
+ private:
+  int outputs_;
+  int inputs_;
+  DType input_type_;
+};
+
+// Reserved addresses that get memory on demand, so that growing moves nothing.
+// Offsets and sizes are multiples of DeviceInfo::granule.
+class AddressRange {
+ public:
+  virtual ~AddressRange() = default;
+
+  [[nodiscard]] virtual std::byte* base() const = 0;
+  // False if the device has no memory left. New memory holds any bits.
+  [[nodiscard]] virtual bool Map(size_t offset, size_t bytes) = 0;
+  // Undoes exactly one earlier Map. No queued work may use the memory.
+  virtual void Unmap(size_t offset, size_t bytes) = 0;
+};
+
+// A point in the device's queue.
+class Fence {
+ public:
+  virtual ~Fence() = default;
+  // Returns once all work before the fence is done, with the first error in that work.
+  virtual absl::Status Wait() = 0;
+};
+
+// Recorded ops, queued again with one call.
+class Graph {
+ public:
+  virtual ~Graph() = default;
+  virtual void Launch() = 0;
+};
+
+struct DeviceInfo {
+  std::string name;     // "cpu (AMD EPYC 9654)", "cuda:0 (NVIDIA H100)"
+  std::string kernels;  // "AVX-512 VNNI, 8 threads", "sm80 tier, cuBLAS for long prompts"
+  // Work runs behind the caller's back, so queueing a step ahead and recording graphs pay off.
+  bool asynchronous = false;
+  size_t granule = 0;
+  // What a budget may take by default: the memory free at start-up, less headroom for a desktop.
+  size_t usable_memory = 0;
+};
+
+// One compute device with one in-order queue.
+//
+// Threads: the calls under "Loading" may run concurrently. All others come from one thread at a
+// time. Queued calls report errors through the next fence.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  [[nodiscard]] virtual const DeviceInfo& info() const = 0;
+
+  // Loading. Running out of memory is ResourceExhausted. Allocations are 64-byte aligned.
+  virtual absl::StatusOr<std::unique_ptr<DeviceMatrix>> Upload(const Matrix& matrix,
+                                                               const UploadOptions& options) = 0;
+  virtual absl::StatusOr<Buffer> UploadBytes(const void* source, size_t bytes) = 0;
+  // Host memory for the queued copies below.
+  virtual absl::StatusOr<Buffer> AllocateStaging(size_t bytes) = 0;
+  virtual absl::StatusOr<std::unique_ptr<AddressRange>> ReserveAddresses(size_t bytes) = 0;
+
+  // Enough for any op with at most this many rows and sequences.
+  [[nodiscard]] virtual size_t MatMulWorkspace(const DeviceMatrix& matrix, int rows) const = 0;
+  [[nodiscard]] virtual size_t AttentionWorkspace(const HeadShape& shape, int sequences) const = 0;
+
+  // Queued. Host memory must stay untouched until a later fence has passed.
+  virtual void CopyIn(void* target, const void* host_source, size_t bytes) = 0;
+  virtual void CopyOut(void* host_target, const void* source, size_t bytes) = 0;
+  virtual void Copy(void* target, const void* source, size_t bytes) = 0;
+  virtual void Run(const EmbedOp& op) = 0;
+  virtual void Run(const NormOp& op) = 0;
+  virtual void Run(const MatMulOp& op) = 0;
+  virtual void Run(const GateOp& op) = 0;
+  virtual void Run(const RopeKvOp& op) = 0;
+  virtual void Run(const AttentionOp& op) = 0;
+  virtual void Run(const SampleOp& op) = 0;
+  virtual std::unique_ptr<Fence> InsertFence() = 0;
+
+  // Records the ops that `queue_ops` runs, without running them. Null, with nothing run, where
+  // the device has no graphs or no memory for one.
+  virtual std::unique_ptr<Graph> Record(const std::function<void()>& queue_ops) = 0;
+};
+
+}  // namespace spillway

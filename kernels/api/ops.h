@@ -1,0 +1,139 @@
+#pragma once
+
+// Arguments of the ops. Every pointer is device memory, aligned to 16 bytes where it starts a
+// buffer. Sizes are fixed when an op is recorded in a graph; what the pointers hold is not.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/api/dtype.h"
+
+namespace spillway {
+
+class DeviceMatrix;
+
+// A row-major block of activations. Rows lie `stride` elements apart.
+struct Rows {
+  void* data = nullptr;
+  DType dtype = DType::kF32;
+  int stride = 0;
+};
+
+// output[r] = table[token r] + position_table[positions[r]]
+struct EmbedOp {
+  int rows = 0;
+  const DeviceMatrix* table = nullptr;           // dense
+  const DeviceMatrix* position_table = nullptr;  // dense, optional
+  const int32_t* tokens = nullptr;               // a negative entry t means slot_tokens[~t]
+  const int32_t* slot_tokens = nullptr;
+  const int32_t* positions = nullptr;
+  float* output = nullptr;  // [rows][table inputs]
+};
+
+enum class NormKind : uint8_t { kRms, kLayer };
+
+// output[r][p] = normalised(input[source_rows[r]])[output_order[p]]
+struct NormOp {
+  int rows = 0;
+  int width = 0;
+  NormKind kind = NormKind::kRms;
+  float epsilon = 0;
+  const float* input = nullptr;  // [..][width]
+  const float* weight = nullptr;
+  const float* bias = nullptr;            // optional
+  const int32_t* source_rows = nullptr;   // optional
+  const int32_t* output_order = nullptr;  // optional
+  Rows output;
+};
+
+enum class Activation : uint8_t { kNone, kSilu, kGeluTanh, kGelu, kRelu };
+
+// What becomes of y = W x + bias.
+enum class Epilogue : uint8_t {
+  kStore,       // output[n] = activation(y[n])
+  kAccumulate,  // output[n] += y[n], in float32: the residual connection
+  kGate,        // output[j] = activation(y[2j]) * y[2j + 1]
+};
+
+struct MatMulOp {
+  int rows = 0;
+  const DeviceMatrix* matrix = nullptr;
+  Rows input;                   // of the matrix's input_type(), with stride equal to its inputs()
+  const float* bias = nullptr;  // optional
+  Epilogue epilogue = Epilogue::kStore;
+  Activation activation = Activation::kNone;
+  Rows output;
+  void* workspace = nullptr;  // Device::MatMulWorkspace bytes
+};
+
+// output = activation(gate) * up, for matrices that cannot be fused into one kGate product.
+struct GateOp {
+  int rows = 0;
+  int width = 0;
+  Activation activation = Activation::kSilu;
+  const float* gate_and_up = nullptr;  // [rows][2][width]
+  Rows output;
+};
+
+inline constexpr int kPageTokens = 16;
+
+// One layer's keys and values. Within a page they are float16
+// [key, value][kv head][kPageTokens][head_dim]. Slots that were never written hold any bits,
+// NaN included, and must not reach a result.
+struct KvLayer {
+  std::byte* base = nullptr;  // this layer's part of page 0
+  size_t page_bytes = 0;      // from one page to the next
+};
+
+struct HeadShape {
+  int heads = 0;
+  int kv_heads = 0;  // query head h reads kv head h / (heads / kv_heads)
+  int head_dim = 0;
+};
+
+// The consecutive rows of a step that belong to one sequence: its last `rows` tokens.
+struct SequenceRows {
+  int32_t first_row = 0;
+  int32_t rows = 0;
+  int32_t length = 0;      // tokens in the cache, these rows included
+  int32_t first_page = 0;  // where its page table starts in `pages`
+};
+
+// Normalises (optionally) and rotates each query and key head. Queries are rewritten in place;
+// keys and values go to the cache, saturating at the largest float16.
+struct RopeKvOp {
+  int rows = 0;
+  HeadShape shape;
+  float* qkv = nullptr;               // [rows][(heads + 2 * kv_heads) * head_dim]
+  const float* query_norm = nullptr;  // optional RMS weights, [head_dim]
+  const float* key_norm = nullptr;
+  float norm_epsilon = 0;
+  // Channel i turns with channel i + rotary_dim / 2 by the float32 product
+  // position * frequencies[i]. Channels from rotary_dim on stay as they are.
+  int rotary_dim = 0;
+  const float* frequencies = nullptr;
+  float rotary_scale = 1;  // multiplies the sine and cosine
+  const int32_t* positions = nullptr;
+  const int32_t* row_pages = nullptr;  // row r goes to slot positions[r] % kPageTokens of this page
+  KvLayer cache;
+};
+
+// Causal attention. The first `single_row_sequences` sequences have one row each.
+struct AttentionOp {
+  int rows = 0;
+  int sequence_count = 0;
+  int single_row_sequences = 0;
+  int most_rows = 0;  // of any one sequence
+  HeadShape shape;
+  float scale = 1;
+  int window = 0;              // position p sees p - window + 1 to p; 0 is unlimited
+  const float* qkv = nullptr;  // as RopeKvOp left it
+  const SequenceRows* sequences = nullptr;
+  const int32_t* pages = nullptr;
+  KvLayer cache;
+  const int32_t* output_places = nullptr;  // optional: channel c goes to column output_places[c]
+  Rows output;
+  void* workspace = nullptr;  // Device::AttentionWorkspace bytes
+};
+
+}  // namespace spillway
