@@ -1,0 +1,55 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+#include "engine/text/tokenizer.h"
+#include "kernels/api/status.h"
+
+namespace spillway {
+
+// The JSON is ordered because templates print objects, and models expect the client's key order.
+// It is borrowed for the call.
+struct ChatInput {
+  const nlohmann::ordered_json* messages = nullptr;  // an array; required
+  const nlohmann::ordered_json* tools = nullptr;     // an array, JSON null or absent
+  // An object of further variables, such as enable_thinking; JSON null or absent. They override
+  // the special tokens, but not the other fields here.
+  const nlohmann::ordered_json* kwargs = nullptr;
+  bool add_generation_prompt = true;
+};
+
+// A model's Jinja chat template, rendered as transformers renders it. Immutable and cheap to copy;
+// every method is safe on any thread.
+class ChatTemplate {
+ public:
+  // Looks in chat_template.jinja, chat_template.json and tokenizer_config.json, in that order.
+  // The error is NotFound if the model has no template, and InvalidArgument if it has one that
+  // cannot be used. Both name --chat-template, and neither need stop a server: keep the status as
+  // the answer to chat requests.
+  static absl::StatusOr<ChatTemplate> Load(const std::filesystem::path& folder,
+                                           const SpecialTokens& special_tokens);
+  // Reads the Jinja file that --chat-template names.
+  static absl::StatusOr<ChatTemplate> LoadFile(const std::filesystem::path& file,
+                                               const SpecialTokens& special_tokens);
+  static absl::StatusOr<ChatTemplate> Parse(std::string source,
+                                            const SpecialTokens& special_tokens);
+
+  // Valid UTF-8, to be encoded without adding special tokens. Every failure is an InvalidArgument:
+  // the template's own raise_exception, input that it cannot handle, or a limit on steps, depth or
+  // output.
+  [[nodiscard]] absl::StatusOr<std::string> Render(const ChatInput& input) const;
+
+  // The Jinja text that Render uses. Some models have a second template for requests with tools.
+  [[nodiscard]] const std::string& source(bool with_tools = false) const;
+
+ private:
+  struct Parts;
+  explicit ChatTemplate(std::shared_ptr<const Parts> parts);
+
+  std::shared_ptr<const Parts> parts_;
+};
+
+}  // namespace spillway
