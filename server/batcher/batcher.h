@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "engine/runtime/engine.h"
+#include "server/batcher/batcher_options.h"
+#include "server/batcher/outbox.h"
+#include "server/batcher/token_request.h"
+
+namespace spillway {
+
+struct Submission {
+  TokenRequest request;
+  std::shared_ptr<Outbox> outbox;  // one for each request
+};
+
+struct BatcherStats {
+  int running = 0;
+  int waiting = 0;  // queued, preempted, or held up by a full outbox
+  uint64_t preemptions = 0;
+  uint64_t prompt_tokens = 0;  // counted once, however often a preemption recomputes them
+  uint64_t generated_tokens = 0;
+  uint64_t steps = 0;
+  MemoryUsage memory;
+};
+
+// Runs requests together on a thread of its own, the only one to drive the engine.
+// All calls are safe on any thread, and only Stop waits for the engine.
+class Batcher {
+ public:
+  // The engine must outlive the batcher.
+  Batcher(Engine& engine, const BatcherOptions& options);
+  ~Batcher();
+
+  // Accepts all of the submissions or none. Errors:
+  //  - InvalidArgument from CheckTokenRequest, or if they could not fit even an empty queue;
+  //  - ResourceExhausted if more than max_batch + max_queue requests would then be open;
+  //  - Unavailable once the batcher has stopped or failed.
+  absl::Status Submit(std::vector<Submission> submissions);
+  absl::Status Submit(TokenRequest request, std::shared_ptr<Outbox> outbox);
+
+  [[nodiscard]] const EngineLimits& limits() const;
+  [[nodiscard]] BatcherStats stats() const;  // takes no lock
+
+  // Unavailable, with the cause, after Stop or once the device is lost. Neither is undone.
+  [[nodiscard]] absl::Status health() const;
+
+  // Ends every open request as kUnavailable and joins the thread. No outbox wakes afterwards.
+  void Stop();
+
+ private:
+  class EngineThread;
+  std::unique_ptr<EngineThread> thread_;
+};
+
+}  // namespace spillway

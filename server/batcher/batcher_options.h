@@ -1,0 +1,19 @@
+#pragma once
+
+#include <chrono>
+
+namespace spillway {
+
+struct BatcherOptions {
+  int max_batch = 256;   // running sequences; the engine's max_sequences also caps it
+  int max_queue = 1024;  // requests beyond those
+
+  // A request whose outbox stays full for this long is cancelled.
+  std::chrono::milliseconds stall_timeout = std::chrono::seconds(60);
+  // A request that finds no memory for this long, even alone, fails.
+  std::chrono::milliseconds memory_timeout = std::chrono::seconds(5);
+  // Spare memory goes back this long after the last request ends.
+  std::chrono::milliseconds trim_delay = std::chrono::seconds(3);
+};
+
+}  // namespace spillway

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <vector>
+
+#include "engine/runtime/engine.h"
+
+namespace spillway {
+
+// SampleRow says how these apply, and in what order.
+struct SamplingSettings {
+  float temperature = 1;  // 0 is greedy
+  int top_k = 0;          // 0 is unlimited
+  float top_p = 1;
+  float min_p = 0;
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  std::map<int32_t, float> logit_bias;  // minus infinity bans a token
+  // Equal seeds draw equal random numbers, whatever else runs. Pick one at random if none is given.
+  uint64_t seed = 0;
+};
+
+// One sequence to continue or to score.
+struct TokenRequest {
+  std::vector<int32_t> prompt;
+  SamplingSettings sampling;
+  // 0 only scores. Output also ends where prompt and output together reach the engine's context.
+  int max_tokens = std::numeric_limits<int>::max();
+  int min_tokens = 0;                // stop tokens are banned until this many are generated
+  std::vector<int32_t> stop_tokens;  // the model's end-of-sequence tokens belong here too
+  // Alternatives to report with each token, kMaxTopLogprobs at most. Negative skips all
+  // log-probabilities, which is faster.
+  int top_logprobs = -1;
+  bool score_prompt = false;  // implies a top_logprobs of at least 0
+};
+
+// Refuses what the engine could not run: an empty prompt, one that leaves no room for the output's
+// first token, a token outside the vocabulary, a setting out of range.
+absl::Status CheckTokenRequest(const TokenRequest& request, const EngineLimits& limits);
+
+}  // namespace spillway
