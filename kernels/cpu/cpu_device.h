@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "kernels/api/device.h"
+
+namespace spillway {
+
+enum class InstructionSet : uint8_t { kPortable, kAvx2, kAvxVnni, kAvx512Vnni };
+
+struct CpuOptions {
+  int threads = 0;                                // 0 is DefaultThreadCount()
+  std::optional<InstructionSet> instruction_set;  // by default the best that the processor has
+};
+
+// Ops run on the calling thread and the device's own workers, and are done when Run returns.
+// FailedPrecondition means that the processor lacks the instruction set asked for.
+absl::StatusOr<std::unique_ptr<Device>> OpenCpuDevice(const CpuOptions& options);
+
+// One for each physical core that this process may run on, within its control group's quota.
+int DefaultThreadCount();
+
+}  // namespace spillway

@@ -1,0 +1,112 @@
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/reference/reference_ops.h"
+#include "kernels/reference/scalar_math.h"
+
+namespace spillway::reference {
+namespace {
+
+// Within a page, value heads follow key heads, as they do within a row of `qkv`.
+std::byte* CacheSlot(const KvLayer& cache, size_t head_dim, size_t page, size_t cached_head,
+                     int position) {
+  const size_t slot = cached_head * kPageTokens + position % kPageTokens;
+  return cache.base + page * cache.page_bytes + slot * head_dim * SizeOf(DType::kF16);
+}
+
+size_t HeadOffset(const HeadShape& shape, size_t row, size_t head) {
+  return (row * (shape.heads + 2 * shape.kv_heads) + head) * shape.head_dim;
+}
+
+void NormaliseHead(std::span<float> head, const float* weight, double epsilon) {
+  if (weight == nullptr) return;
+  const double rms = std::sqrt(Dot(head, head.data()) / static_cast<double>(head.size()) + epsilon);
+  for (size_t i = 0; i < head.size(); ++i) head[i] = static_cast<float>(head[i] / rms * weight[i]);
+}
+
+void RotateHead(std::span<float> head, const RopeKvOp& op, int position) {
+  const int half = op.rotary_dim / 2;
+  for (int i = 0; i < half; ++i) {
+    const double angle = static_cast<float>(position) * op.frequencies[i];
+    const double x = head[i];
+    const double y = head[i + half];
+    head[i] = static_cast<float>((x * std::cos(angle) - y * std::sin(angle)) * op.rotary_scale);
+    head[i + half] =
+        static_cast<float>((y * std::cos(angle) + x * std::sin(angle)) * op.rotary_scale);
+  }
+}
+
+// [position][head_dim], from the first position that any row of the sequence sees.
+std::vector<float> ReadCachedHead(const AttentionOp& op, const SequenceRows& sequence,
+                                  int cached_head) {
+  const size_t dim = op.shape.head_dim;
+  const int first_seen =
+      op.window == 0 ? 0 : std::max(0, sequence.length - sequence.rows - op.window + 1);
+  std::vector<float> floats(sequence.length * dim);
+  for (int position = first_seen; position < sequence.length; ++position) {
+    const int page = op.pages[sequence.first_page + position / kPageTokens];
+    ToFloats(DType::kF16, CacheSlot(op.cache, dim, page, cached_head, position), dim,
+             &floats[position * dim]);
+  }
+  return floats;
+}
+
+void AttendHead(const AttentionOp& op, int row, int head, int position, const float* keys,
+                const float* values) {
+  const size_t dim = op.shape.head_dim;
+  const std::span query(op.qkv + HeadOffset(op.shape, row, head), dim);
+  const int first = op.window == 0 ? 0 : std::max(0, position - op.window + 1);
+  std::vector<double> scores;
+  for (int p = first; p <= position; ++p) scores.push_back(Dot(query, keys + p * dim) * op.scale);
+  const double highest = std::ranges::max(scores);
+  std::vector<double> mixed(dim);
+  double total = 0;
+  for (int p = first; p <= position; ++p) {
+    const double weight = std::exp(scores[p - first] - highest);
+    total += weight;
+    for (size_t i = 0; i < dim; ++i) mixed[i] += weight * values[p * dim + i];
+  }
+  for (size_t i = 0; i < dim; ++i) {
+    const size_t channel = head * dim + i;
+    const size_t column = op.output_places == nullptr ? channel : op.output_places[channel];
+    StoreElement(op.output, row, column, mixed[i] / total);
+  }
+}
+
+}  // namespace
+
+void RopeKv(const RopeKvOp& op) {
+  const auto [heads, kv_heads, dim] = op.shape;
+  for (int row = 0; row < op.rows; ++row) {
+    for (int head = 0; head < heads + 2 * kv_heads; ++head) {
+      float* source = op.qkv + HeadOffset(op.shape, row, head);
+      std::vector<float> channels(source, source + dim);
+      if (head < heads + kv_heads) {
+        NormaliseHead(channels, head < heads ? op.query_norm : op.key_norm, op.norm_epsilon);
+        RotateHead(channels, op, op.positions[row]);
+      }
+      if (head < heads) {
+        std::ranges::copy(channels, source);
+      } else {
+        FromFloats(channels.data(), dim, DType::kF16,
+                   CacheSlot(op.cache, dim, op.row_pages[row], head - heads, op.positions[row]));
+      }
+    }
+  }
+}
+
+void Attention(const AttentionOp& op) {
+  const int group = op.shape.heads / op.shape.kv_heads;
+  for (const SequenceRows& sequence : std::span(op.sequences, op.sequence_count)) {
+    for (int kv_head = 0; kv_head < op.shape.kv_heads; ++kv_head) {
+      const std::vector<float> keys = ReadCachedHead(op, sequence, kv_head);
+      const std::vector<float> values = ReadCachedHead(op, sequence, op.shape.kv_heads + kv_head);
+      for (int i = 0; i < sequence.rows * group; ++i) {
+        AttendHead(op, sequence.first_row + i / group, kv_head * group + i % group,
+                   sequence.length - sequence.rows + i / group, keys.data(), values.data());
+      }
+    }
+  }
+}
+
+}  // namespace spillway::reference

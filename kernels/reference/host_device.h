@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+
+#include "kernels/api/device.h"
+
+namespace spillway {
+
+// Uninitialised and 64-byte aligned. Running out of memory is ResourceExhausted.
+absl::StatusOr<Buffer> AllocateHost(size_t bytes);
+
+// The part of a device that follows from using host memory and doing each op as it is queued.
+class HostDevice : public Device {
+ public:
+  [[nodiscard]] const DeviceInfo& info() const final { return info_; }
+
+  absl::StatusOr<Buffer> UploadBytes(const void* source, size_t bytes) final;
+  absl::StatusOr<Buffer> AllocateStaging(size_t bytes) final;
+  absl::StatusOr<std::unique_ptr<AddressRange>> ReserveAddresses(size_t bytes) final;
+
+  void CopyIn(void* target, const void* host_source, size_t bytes) final;
+  void CopyOut(void* host_target, const void* source, size_t bytes) final;
+  void Copy(void* target, const void* source, size_t bytes) final;
+  std::unique_ptr<Fence> InsertFence() final;
+  std::unique_ptr<Graph> Record(const std::function<void()>& queue_ops) final;
+
+ protected:
+  HostDevice(std::string name, std::string kernels);
+
+ private:
+  DeviceInfo info_;
+};
+
+}  // namespace spillway

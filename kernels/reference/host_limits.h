@@ -1,0 +1,17 @@
+#pragma once
+
+// What Linux lets this process use. `root` stands for "/", so that tests can supply the files.
+
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+
+namespace spillway {
+
+// Bytes that can be taken without swapping or passing a control group's limit.
+size_t AvailableHostMemory(const std::filesystem::path& root = "/");
+
+// The tightest control group quota, in cores.
+std::optional<double> CpuQuota(const std::filesystem::path& root = "/");
+
+}  // namespace spillway

@@ -1,0 +1,40 @@
+#include "kernels/reference/reference_device.h"
+
+#include "kernels/reference/host_device.h"
+#include "kernels/reference/reference_ops.h"
+
+namespace spillway {
+namespace {
+
+class ReferenceDevice final : public HostDevice {
+ public:
+  ReferenceDevice() : HostDevice("reference", "scalar, 1 thread") {}
+
+  absl::StatusOr<std::unique_ptr<DeviceMatrix>> Upload(const Matrix& matrix,
+                                                       const UploadOptions& options) override {
+    return std::make_unique<reference::DecodedMatrix>(matrix, options);
+  }
+
+  [[nodiscard]] size_t MatMulWorkspace(const DeviceMatrix& /*matrix*/,
+                                       int /*rows*/) const override {
+    return 0;
+  }
+  [[nodiscard]] size_t AttentionWorkspace(const HeadShape& /*shape*/,
+                                          int /*sequences*/) const override {
+    return 0;
+  }
+
+  void Run(const EmbedOp& op) override { reference::Embed(op); }
+  void Run(const NormOp& op) override { reference::Norm(op); }
+  void Run(const MatMulOp& op) override { reference::MatMul(op); }
+  void Run(const GateOp& op) override { reference::Gate(op); }
+  void Run(const RopeKvOp& op) override { reference::RopeKv(op); }
+  void Run(const AttentionOp& op) override { reference::Attention(op); }
+  void Run(const SampleOp& op) override { reference::Sample(op); }
+};
+
+}  // namespace
+
+std::unique_ptr<Device> OpenReferenceDevice() { return std::make_unique<ReferenceDevice>(); }
+
+}  // namespace spillway

@@ -1,0 +1,37 @@
+#pragma once
+
+// The definition of each op, in the plainest code. All pointers are host memory.
+
+#include <span>
+#include <vector>
+
+#include "kernels/api/device.h"
+
+namespace spillway::reference {
+
+// Every weight as a float, with columns in the order in which inputs arrive.
+class DecodedMatrix final : public DeviceMatrix {
+ public:
+  DecodedMatrix(const Matrix& matrix, const UploadOptions& options);
+
+  [[nodiscard]] size_t bytes() const override { return weights_.size() * sizeof(float); }
+  [[nodiscard]] std::span<const float> row(int output) const;
+
+ private:
+  std::vector<float> weights_;
+};
+
+void Embed(const EmbedOp& op);
+void Norm(const NormOp& op);
+void MatMul(const MatMulOp& op);
+void Gate(const GateOp& op);
+void RopeKv(const RopeKvOp& op);
+void Attention(const AttentionOp& op);
+void Sample(const SampleOp& op);
+
+// The chance that SampleOp draws each token for one row of finite logits.
+std::vector<double> TokenProbabilities(std::span<const float> logits, const SampleRow& settings,
+                                       const TokenAdjustment* adjustments,
+                                       const int32_t* slot_tokens);
+
+}  // namespace spillway::reference

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "kernels/api/ops.h"
+
+namespace spillway::reference {
+
+inline std::byte* ElementOf(const Rows& rows, size_t row, size_t column) {
+  return static_cast<std::byte*>(rows.data) + (row * rows.stride + column) * SizeOf(rows.dtype);
+}
+
+inline double LoadElement(const Rows& rows, size_t row, size_t column) {
+  float value = 0;
+  ToFloats(rows.dtype, ElementOf(rows, row, column), 1, &value);
+  return value;
+}
+
+inline void StoreElement(const Rows& rows, size_t row, size_t column, double value) {
+  const auto narrowed = static_cast<float>(value);
+  FromFloats(&narrowed, 1, rows.dtype, ElementOf(rows, row, column));
+}
+
+inline double Dot(std::span<const float> left, const float* right) {
+  double sum = 0;
+  for (size_t i = 0; i < left.size(); ++i) sum += static_cast<double>(left[i]) * right[i];
+  return sum;
+}
+
+}  // namespace spillway::reference
