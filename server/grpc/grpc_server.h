@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "server/service/service.h"
+
+namespace spillway {
+
+struct GrpcOptions {
+  std::string host = "127.0.0.1";
+  int port = 8001;  // 0 takes any free port
+};
+
+// Serves spillway.v1.Inference, health and reflection on gRPC's own threads.
+class GrpcServer {
+ public:
+  // Binds the port and answers from then on. The service must outlive the server.
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(Service& service,
+                                                           const GrpcOptions& options);
+  ~GrpcServer();
+
+  [[nodiscard]] int port() const;
+  // Gives calls under way a second to finish, then cancels them and waits.
+  void Stop();
+
+ private:
+  struct Parts;
+  explicit GrpcServer(std::unique_ptr<Parts> parts);
+
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace spillway

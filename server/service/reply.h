@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernels/api/sample_op.h"
+#include "kernels/api/status.h"
+
+namespace spillway {
+
+struct ReplyToken {
+  int32_t id = 0;
+  std::optional<float> logprob;   // unset unless asked for, and for a prompt's first token
+  std::vector<TokenLogprob> top;  // likeliest first
+  int64_t text_offset = 0;        // in code points, from the start of the choice's text
+};
+
+enum class FinishReason : uint8_t { kStop, kLength };
+
+// A whole answer, or the next piece of one.
+struct Choice {
+  int index = 0;
+  std::string text;                // valid UTF-8; may be empty while a piece has tokens
+  std::vector<ReplyToken> tokens;  // an echoed prompt's come first
+  int generated_tokens = 0;        // how many of them are not the prompt's
+  std::optional<FinishReason> finish;
+};
+
+// Adds the next piece to what came before it.
+void AppendPiece(Choice piece, Choice& whole);
+
+struct Usage {
+  int64_t prompt_tokens = 0;
+  int64_t completion_tokens = 0;
+};
+
+// A stream's first update has no choices and says that the request was accepted. Later ones without
+// choices say that it is still alive.
+struct Update {
+  std::vector<Choice> choices;      // in a stream, a piece for each token
+  Usage usage;                      // so far
+  std::optional<absl::Status> end;  // set in the last update only; an error comes without choices
+};
+
+// The caller's hold on a request. Both calls are safe on any thread at any time, also inside the
+// listener and after the end.
+class Generation {
+ public:
+  virtual ~Generation() = default;
+
+  // Asks for one more update of a stream, the first included. While none is asked for, tokens
+  // gather, then generation pauses, and at last the request ends as DeadlineExceeded. Errors and
+  // unstreamed replies come unasked.
+  virtual void Next() = 0;
+  // The last update still arrives.
+  virtual void Cancel() = 0;
+};
+
+// 32 random hexadecimal digits.
+std::string NewReplyId();
+
+}  // namespace spillway

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+// Requests as a client stated them. Nothing here has been checked, so numbers are wide, and what is
+// unset comes from the model's defaults. docs/api.md says what each field means.
+
+namespace spillway {
+
+struct PastToolCall {
+  std::string id;
+  std::string name;
+  std::string arguments;  // JSON text
+};
+
+struct ChatMessage {
+  std::string role;
+  std::string content;
+  std::string name;
+  std::string reasoning_content;
+  std::string tool_call_id;
+  std::vector<PastToolCall> tool_calls;
+};
+
+struct Conversation {
+  std::vector<ChatMessage> messages;
+  std::string template_kwargs;  // the text of a JSON object, or empty
+  bool add_generation_prompt = true;
+};
+
+using TokenIds = std::vector<int32_t>;
+using Prompt = std::variant<std::string, TokenIds, Conversation>;
+
+struct SamplingOptions {
+  std::optional<double> temperature;
+  std::optional<double> top_p;
+  std::optional<int64_t> top_k;
+  std::optional<double> min_p;
+  std::optional<double> repetition_penalty;
+  std::optional<double> presence_penalty;
+  std::optional<double> frequency_penalty;
+  std::optional<int64_t> seed;
+  std::map<int64_t, double> logit_bias;
+};
+
+struct StoppingOptions {
+  std::optional<int64_t> max_tokens;
+  // Applies if neither the request nor the model sets max_tokens.
+  std::optional<int64_t> fallback_max_tokens;
+  std::optional<int64_t> min_tokens;
+  std::vector<std::string> stop;
+  TokenIds stop_token_ids;
+  bool ignore_eos = false;
+};
+
+struct OutputOptions {
+  std::optional<int64_t> logprobs;  // alternatives for each token; unset skips log-probabilities
+  bool echo = false;
+  bool skip_special_tokens = true;
+  bool include_stop_str_in_output = false;
+};
+
+struct GenerationRequest {
+  std::string model;            // may be empty
+  std::vector<Prompt> prompts;  // prompt i gets the choices i * n to i * n + n - 1
+  // Default: true for text, false for a conversation. Token ids never get any.
+  std::optional<bool> add_special_tokens;
+  int64_t n = 1;
+  SamplingOptions sampling;
+  StoppingOptions stopping;
+  OutputOptions output;
+  bool stream = false;  // otherwise the only update is the last, and holds whole choices
+};
+
+struct TokenizeRequest {
+  std::string model;
+  Prompt prompt;
+  std::optional<bool> add_special_tokens;
+};
+
+struct DetokenizeRequest {
+  std::string model;
+  TokenIds tokens;
+  bool skip_special_tokens = false;
+};
+
+}  // namespace spillway

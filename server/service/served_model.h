@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "engine/text/chat_template.h"
+#include "engine/text/tokenizer.h"
+#include "server/service/generation_defaults.h"
+
+namespace spillway {
+
+// All that the service knows of a model besides its weights. It keeps no file open.
+struct ServedModel {
+  std::string name;
+  bool name_required = false;  // whether requests for any other name are refused
+  std::shared_ptr<const Tokenizer> tokenizer;
+  absl::StatusOr<ChatTemplate> chat_template;  // an error is the answer to chat requests
+  GenerationDefaults defaults;
+
+  // Service::Start sets these.
+  int max_context = 0;
+  int vocab_size = 0;
+  int64_t created = 0;  // Unix time
+};
+
+struct ServedModelOptions {
+  std::filesystem::path folder;  // holds the tokenizer and the configuration
+  std::string name;
+  bool name_required = false;
+  std::optional<std::filesystem::path> chat_template_file;
+};
+
+// A model without a usable template of its own loads; a bad `chat_template_file` is an error.
+absl::StatusOr<ServedModel> LoadServedModel(const ServedModelOptions& options);
+
+// A token as log-probabilities name it: its text, or "bytes:\xe2\x82" for part of a character.
+std::string TokenLabel(const Tokenizer& tokenizer, int32_t id);
+
+}  // namespace spillway
