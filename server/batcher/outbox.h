@@ -68,7 +68,8 @@ class Outbox {
   // For the batcher.
   [[nodiscard]] bool cancelled() const { return cancelled_.load(std::memory_order_relaxed); }
   [[nodiscard]] bool full() const { return unread_.load(std::memory_order_relaxed) >= capacity_; }
-  void PostStart(BatchClock::time_point time);  // wakes nobody
+  // These two wake nobody: the next Post does.
+  void PostStart(BatchClock::time_point time);
   void PostPromptScores(std::vector<OutputToken> scores);
   // With the last token, pass its ending too, so that the reader gets both at once.
   void Post(std::optional<OutputToken> token, std::optional<Ending> ending);

@@ -30,7 +30,7 @@ struct TokenRequest {
   // 0 only scores. Output also ends where prompt and output together reach the engine's context.
   int max_tokens = std::numeric_limits<int>::max();
   int min_tokens = 0;                // stop tokens are banned until this many are generated
-  std::vector<int32_t> stop_tokens;  // the model's end-of-sequence tokens belong here too
+  std::vector<int32_t> stop_tokens;  // end-of-sequence tokens too; unknown ids are ignored
   // Alternatives to report with each token, kMaxTopLogprobs at most. Negative skips all
   // log-probabilities, which is faster.
   int top_logprobs = -1;

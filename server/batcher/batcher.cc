@@ -1,0 +1,151 @@
+#include "server/batcher/batcher.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "server/batcher/scheduler.h"
+
+namespace spillway {
+
+// Hands sequences from any thread to the scheduler, and runs it. The lock is never held while the
+// engine works or an outbox wakes.
+class Batcher::EngineThread {
+ public:
+  EngineThread(Engine& engine, const BatcherOptions& options)
+      : engine_(engine),
+        scheduler_(engine, options, BatchClock::now),
+        capacity_(static_cast<uint64_t>(scheduler_.slot_count()) + std::max(options.max_queue, 0)),
+        thread_([this] { Run(); }) {}
+
+  [[nodiscard]] const EngineLimits& limits() const { return engine_.limits(); }
+
+  absl::Status Enqueue(std::vector<std::unique_ptr<Sequence>> sequences) {
+    if (sequences.size() > capacity_) {
+      return InvalidArgument("{} prompts are more than the {} that the queue holds; send fewer",
+                             sequences.size(), capacity_);
+    }
+    {
+      const std::lock_guard lock(mutex_);
+      if (!health_.ok()) return health_;
+      if (OpenRequests() + sequences.size() > capacity_) {
+        return absl::ResourceExhaustedError("the queue is full; retry later");
+      }
+      accepted_ += sequences.size();
+      for (auto& sequence : sequences) arrivals_.push_back(std::move(sequence));
+    }
+    news_.notify_one();
+    return absl::OkStatus();
+  }
+
+  [[nodiscard]] BatcherStats stats() const {
+    const SchedulerCounters& counters = scheduler_.counters();
+    const int open = static_cast<int>(OpenRequests());
+    const int running = std::min(counters.running.load(), open);
+    return {.running = running,
+            .waiting = open - running,
+            .preemptions = counters.preemptions,
+            .prompt_tokens = counters.prompt_tokens,
+            .generated_tokens = counters.generated_tokens,
+            .steps = counters.steps,
+            .memory = engine_.memory()};
+  }
+
+  [[nodiscard]] absl::Status health() const {
+    const std::lock_guard lock(mutex_);
+    return health_;
+  }
+
+  void Stop() {
+    Close(absl::UnavailableError("the server is stopping; retry later"));
+    std::call_once(joined_, [this] { thread_.join(); });
+  }
+
+ private:
+  [[nodiscard]] uint64_t OpenRequests() const {
+    const uint64_t ended = scheduler_.counters().ended;  // read first, so that it is the smaller
+    return accepted_ - ended;
+  }
+
+  void Close(absl::Status cause) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (health_.ok()) health_ = std::move(cause);
+    }
+    news_.notify_one();
+  }
+
+  // Rests, unless there is news. False once closed, after which nothing more can arrive.
+  bool TakeArrivals(BatchClock::duration rest) {
+    std::vector<std::unique_ptr<Sequence>> arrivals;
+    bool open = false;
+    {
+      std::unique_lock lock(mutex_);
+      if (rest > BatchClock::duration::zero()) {
+        news_.wait_for(lock, rest, [this] { return !arrivals_.empty() || !health_.ok(); });
+      }
+      arrivals.swap(arrivals_);
+      open = health_.ok();
+    }
+    for (auto& sequence : arrivals) scheduler_.Add(std::move(sequence));
+    return open;
+  }
+
+  void Run() {
+    absl::StatusOr<BatchClock::duration> rest = BatchClock::duration::zero();
+    while (TakeArrivals(rest.value_or(BatchClock::duration::zero()))) {
+      rest = scheduler_.Advance();
+      if (!rest.ok()) {
+        Close(absl::UnavailableError("the device failed: " + MessageOf(rest.status())));
+      }
+    }
+    scheduler_.EndAll(health());
+    if (rest.ok()) scheduler_.CollectAll().IgnoreError();  // leaves the engine at rest
+  }
+
+  Engine& engine_;
+  Scheduler scheduler_;
+  const uint64_t capacity_;
+  std::atomic<uint64_t> accepted_ = 0;
+
+  mutable std::mutex mutex_;
+  std::condition_variable news_;
+  std::vector<std::unique_ptr<Sequence>> arrivals_;
+  absl::Status health_;
+
+  std::once_flag joined_;
+  std::thread thread_;  // last, so that it starts with everything else in place
+};
+
+Batcher::Batcher(Engine& engine, const BatcherOptions& options)
+    : thread_(std::make_unique<EngineThread>(engine, options)) {}
+
+Batcher::~Batcher() { Stop(); }
+
+absl::Status Batcher::Submit(std::vector<Submission> submissions) {
+  std::vector<std::unique_ptr<Sequence>> sequences;
+  for (auto& [request, outbox] : submissions) {
+    SPILLWAY_RETURN_IF_ERROR(CheckTokenRequest(request, limits()));
+    sequences.push_back(
+        std::make_unique<Sequence>(std::move(request), std::move(outbox), limits()));
+  }
+  return thread_->Enqueue(std::move(sequences));
+}
+
+absl::Status Batcher::Submit(TokenRequest request, std::shared_ptr<Outbox> outbox) {
+  std::vector<Submission> submissions;
+  submissions.push_back({std::move(request), std::move(outbox)});
+  return Submit(std::move(submissions));
+}
+
+const EngineLimits& Batcher::limits() const { return thread_->limits(); }
+
+BatcherStats Batcher::stats() const { return thread_->stats(); }
+
+absl::Status Batcher::health() const { return thread_->health(); }
+
+void Batcher::Stop() { thread_->Stop(); }
+
+}  // namespace spillway

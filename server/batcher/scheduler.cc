@@ -1,0 +1,264 @@
+#include "server/batcher/scheduler.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+namespace spillway {
+namespace {
+
+// Admission leaves each sequence room to generate this many tokens. Most replies end far short of
+// max_tokens, so reserving all of those would leave the cache half empty.
+constexpr int kLookaheadTokens = 16;
+// Later requests that may pass one that is waiting for memory.
+constexpr int kMaxOvertakes = 16;
+// Readers catching up and memory coming free do not announce themselves.
+constexpr BatchClock::duration kPollInterval = std::chrono::milliseconds(10);
+constexpr BatchClock::duration kIdleInterval = std::chrono::hours(1);
+
+}  // namespace
+
+Scheduler::Scheduler(Engine& engine, const BatcherOptions& options,
+                     std::function<BatchClock::time_point()> clock)
+    : engine_(engine),
+      options_(options),
+      clock_(std::move(clock)),
+      slot_count_(std::min(options.max_batch, engine.limits().max_sequences)),
+      planner_(engine.limits()),
+      // kTokenInFlight reaches back only one step.
+      steps_(std::clamp(engine.limits().max_steps_in_flight, 1, 2)),
+      trim_timer_(options.trim_delay) {
+  SPILLWAY_CHECK(slot_count_ > 0);
+  for (int slot = slot_count_ - 1; slot >= 0; --slot) free_slots_.push_back(slot);
+}
+
+void Scheduler::Add(std::unique_ptr<Sequence> sequence) {
+  if (sequence->complete()) {
+    MarkStarted(*sequence);
+    End(*sequence, {EndReason::kLength});
+  } else {
+    sequences_.push_back(std::move(sequence));
+  }
+}
+
+absl::StatusOr<BatchClock::duration> Scheduler::Advance() {
+  SPILLWAY_RETURN_IF_ERROR(TrimIfDue());
+  Sweep();
+  Admit();
+  SPILLWAY_ASSIGN_OR_RETURN(const bool submitted, SubmitStep());
+  TakeStock();
+  if (steps_in_flight_ > 0) {
+    if (!submitted || steps_in_flight_ == steps_.size()) SPILLWAY_RETURN_IF_ERROR(CollectOldest());
+    return BatchClock::duration::zero();
+  }
+  if (!sequences_.empty()) return kPollInterval;
+  starved_since_.reset();
+  const auto due = trim_timer_.due();
+  return due ? std::max(*due - clock_(), BatchClock::duration::zero()) : kIdleInterval;
+}
+
+// Acts on what the readers have done since the last step.
+void Scheduler::Sweep() {
+  const auto now = clock_();
+  for (const auto& sequence : sequences_) {
+    if (sequence->ended) continue;
+    if (sequence->outbox().cancelled()) {
+      End(*sequence, {EndReason::kCancelled, absl::CancelledError("the request was cancelled")});
+    } else if (!sequence->outbox().full()) {
+      sequence->stalled_since.reset();
+    } else if (!sequence->stalled_since) {
+      sequence->stalled_since = now;
+    } else if (now - *sequence->stalled_since >= options_.stall_timeout) {
+      const std::chrono::duration<double> timeout = options_.stall_timeout;
+      End(*sequence, {EndReason::kStalled,
+                      absl::DeadlineExceededError(fmt::format(
+                          "the client read nothing for {:g} s; read the stream as it arrives",
+                          timeout.count()))});
+    }
+  }
+  std::erase_if(sequences_,
+                [](const auto& sequence) { return sequence->ended && !sequence->in_flight(); });
+}
+
+// Oldest first. A few may pass a new request that does not fit; none passes a preempted one.
+void Scheduler::Admit() {
+  if (std::ssize(sequences_) == slots_held()) return;
+  int64_t unclaimed = UnclaimedTokens();
+  Sequence* blocked = nullptr;
+  for (const auto& sequence : sequences_) {
+    if (sequence->slot >= 0 || sequence->ended || sequence->stalled_since) continue;
+    while (blocked == nullptr && !Fits(*sequence, unclaimed) && PreemptStalled()) {
+      unclaimed = UnclaimedTokens();
+    }
+    if (Fits(*sequence, unclaimed)) {
+      sequence->slot = free_slots_.back();
+      free_slots_.pop_back();
+      unclaimed -= sequence->TokensToCome(kLookaheadTokens);
+      if (blocked != nullptr) ++blocked->times_overtaken;
+    } else if (sequence->started || free_slots_.empty()) {
+      return;
+    } else if (blocked == nullptr) {
+      blocked = sequence.get();
+    }
+    if (blocked != nullptr && blocked->times_overtaken >= kMaxOvertakes) return;
+  }
+}
+
+int64_t Scheduler::UnclaimedTokens() const {
+  int64_t tokens = engine_.spare_tokens();
+  for (const auto& sequence : sequences_) {
+    if (sequence->slot >= 0) tokens -= sequence->TokensToCome(kLookaheadTokens);
+  }
+  return tokens;
+}
+
+bool Scheduler::Fits(const Sequence& sequence, int64_t unclaimed) const {
+  if (slots_held() == 0) return true;  // the engine promises room for any one sequence
+  return !free_slots_.empty() && !crowded_ && sequence.TokensToCome(kLookaheadTokens) <= unclaimed;
+}
+
+// False if there is nothing to run, or no memory to run it in.
+absl::StatusOr<bool> Scheduler::SubmitStep() {
+  while (true) {
+    planner_.Plan(sequences_, max_prompt_tokens_);
+    if (planner_.members().empty()) return false;
+    if (engine_.Submit(planner_.plan())) break;
+    if (steps_in_flight_ > 0) {
+      SPILLWAY_RETURN_IF_ERROR(CollectAll());
+    } else if (!MakeRoom()) {
+      WaitForMemory(*planner_.members().front());
+      return false;
+    }
+  }
+  RecordSubmitted();
+  return true;
+}
+
+void Scheduler::RecordSubmitted() {
+  const std::vector<Sequence*>& members = steps_[steps_in_flight_++] = planner_.members();
+  for (size_t i = 0; i < members.size(); ++i) {
+    MarkStarted(*members[i]);
+    members[i]->MarkSubmitted(planner_.plan().sequences[i]);
+  }
+  starved_since_.reset();
+  ++counters_.steps;
+}
+
+// False once a single sequence is left with the smallest step.
+bool Scheduler::MakeRoom() {
+  const int smallest = std::max(1, engine_.limits().min_step_tokens);
+  if (planner_.prompt_tokens() > smallest) {
+    max_prompt_tokens_ = std::max(smallest, planner_.prompt_tokens() / 2);
+    return true;
+  }
+  if (PreemptStalled()) return true;
+  crowded_ = true;
+  if (slots_held() == 1) return false;
+  Preempt(**std::find_if(sequences_.rbegin(), sequences_.rend(),
+                         [](const auto& sequence) { return sequence->slot >= 0; }));
+  return true;
+}
+
+bool Scheduler::PreemptStalled() {
+  const auto found = std::find_if(sequences_.rbegin(), sequences_.rend(), [](const auto& sequence) {
+    return sequence->slot >= 0 && sequence->stalled_since && !sequence->in_flight();
+  });
+  if (found == sequences_.rend()) return false;
+  Preempt(**found);
+  crowded_ = false;
+  return true;
+}
+
+void Scheduler::Preempt(Sequence& sequence) {
+  if (sequence.cached_tokens() > 0) ++counters_.preemptions;
+  sequence.Rewind();
+  FreeSlot(sequence);
+}
+
+// The clock runs from the last step that anybody got, so a long queue does not fail one timeout
+// at a time.
+void Scheduler::WaitForMemory(Sequence& sequence) {
+  const auto now = clock_();
+  max_prompt_tokens_ = kUnlimited;  // whoever took the memory may give all of it back
+  if (!starved_since_) starved_since_ = now;
+  if (now - *starved_since_ < options_.memory_timeout) return;
+  End(sequence, {EndReason::kOutOfMemory,
+                 absl::ResourceExhaustedError("the device has no memory left for this request; "
+                                              "close other programs that use it, and retry")});
+}
+
+absl::Status Scheduler::CollectOldest() {
+  SPILLWAY_ASSIGN_OR_RETURN(const StepResult result, engine_.Collect());
+  const auto now = clock_();
+  const std::vector<Sequence*>& members = steps_.front();
+  SPILLWAY_CHECK(result.sequences.size() == members.size());
+  for (size_t i = 0; i < members.size(); ++i) {
+    auto [token, ending] = members[i]->Absorb(result.sequences[i], now);
+    if (token) ++counters_.generated_tokens;
+    if (ending) {
+      End(*members[i], *std::move(ending), std::move(token));
+    } else if (token) {
+      members[i]->outbox().Post(std::move(token), std::nullopt);
+    }
+  }
+  std::rotate(steps_.begin(), steps_.begin() + 1, steps_.end());
+  --steps_in_flight_;
+  return absl::OkStatus();
+}
+
+absl::Status Scheduler::CollectAll() {
+  while (steps_in_flight_ > 0) SPILLWAY_RETURN_IF_ERROR(CollectOldest());
+  return absl::OkStatus();
+}
+
+absl::Status Scheduler::TrimIfDue() {
+  const auto due = trim_timer_.due();
+  if (!due || clock_() < *due) return absl::OkStatus();
+  SPILLWAY_RETURN_IF_ERROR(CollectAll());
+  engine_.Trim();
+  trim_timer_.MarkTrimmed();
+  TakeStock();
+  return absl::OkStatus();
+}
+
+void Scheduler::EndAll(const absl::Status& cause) {
+  for (const auto& sequence : sequences_) {
+    if (!sequence->ended) End(*sequence, {EndReason::kUnavailable, cause});
+  }
+}
+
+void Scheduler::MarkStarted(Sequence& sequence) {
+  if (std::exchange(sequence.started, true)) return;
+  counters_.prompt_tokens += sequence.prompt_size();
+  sequence.outbox().PostStart(clock_());
+}
+
+void Scheduler::End(Sequence& sequence, Ending ending, std::optional<OutputToken> last) {
+  if (sequence.slot >= 0) {
+    FreeSlot(sequence);
+    crowded_ = false;
+  }
+  sequence.ended = true;
+  ++counters_.ended;
+  sequence.outbox().Post(std::move(last), std::move(ending));
+}
+
+void Scheduler::FreeSlot(Sequence& sequence) {
+  engine_.Release(sequence.slot);
+  free_slots_.push_back(std::exchange(sequence.slot, -1));
+  max_prompt_tokens_ = kUnlimited;
+}
+
+void Scheduler::TakeStock() {
+  int running = 0;
+  int64_t cached_tokens = 0;
+  for (const auto& sequence : sequences_) {
+    if (sequence->slot < 0) continue;
+    if (!sequence->stalled_since) ++running;
+    cached_tokens += sequence->cached_tokens();
+  }
+  counters_.running = running;
+  trim_timer_.Observe(cached_tokens, clock_());
+}
+
+}  // namespace spillway

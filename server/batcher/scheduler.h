@@ -1,0 +1,92 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/runtime/engine.h"
+#include "server/batcher/batcher_options.h"
+#include "server/batcher/sequence.h"
+#include "server/batcher/step_planner.h"
+#include "server/batcher/trim_timer.h"
+
+namespace spillway {
+
+// Safe to read on any thread. The totals rise before the outbox concerned hears the news.
+struct SchedulerCounters {
+  std::atomic<int> running = 0;  // as of the last step submitted
+  std::atomic<uint64_t> ended = 0;
+  std::atomic<uint64_t> preemptions = 0;
+  std::atomic<uint64_t> prompt_tokens = 0;
+  std::atomic<uint64_t> generated_tokens = 0;
+  std::atomic<uint64_t> steps = 0;
+};
+
+// Decides which sequences hold a slot, and keeps the engine fed. It has no thread and no clock of
+// its own; one thread makes all calls but slot_count() and counters().
+class Scheduler {
+ public:
+  Scheduler(Engine& engine, const BatcherOptions& options,
+            std::function<BatchClock::time_point()> clock);
+
+  [[nodiscard]] int slot_count() const { return slot_count_; }
+  [[nodiscard]] const SchedulerCounters& counters() const { return counters_; }
+
+  void Add(std::unique_ptr<Sequence> sequence);
+
+  // Submits a step, collects one, or both. Returns how long the caller may rest unless it adds a
+  // sequence: zero while there is work. An error means that the device is lost.
+  absl::StatusOr<BatchClock::duration> Advance();
+
+  // Waits for the steps in flight and delivers their results.
+  absl::Status CollectAll();
+  void EndAll(const absl::Status& cause);
+
+ private:
+  static constexpr int kUnlimited = std::numeric_limits<int>::max();
+
+  void Sweep();
+  void Admit();
+  [[nodiscard]] int64_t UnclaimedTokens() const;
+  [[nodiscard]] bool Fits(const Sequence& sequence, int64_t unclaimed) const;
+  absl::StatusOr<bool> SubmitStep();
+  void RecordSubmitted();
+  bool MakeRoom();
+  bool PreemptStalled();
+  void Preempt(Sequence& sequence);
+  void WaitForMemory(Sequence& sequence);
+  absl::Status CollectOldest();
+  absl::Status TrimIfDue();
+  void MarkStarted(Sequence& sequence);
+  void End(Sequence& sequence, Ending ending, std::optional<OutputToken> last = std::nullopt);
+  void FreeSlot(Sequence& sequence);
+  void TakeStock();
+  [[nodiscard]] int slots_held() const {
+    return slot_count_ - static_cast<int>(free_slots_.size());
+  }
+
+  Engine& engine_;
+  const BatcherOptions options_;
+  const std::function<BatchClock::time_point()> clock_;
+  const int slot_count_;
+  SchedulerCounters counters_;
+
+  // Oldest first. One that has ended stays until no step in flight names it.
+  std::vector<std::unique_ptr<Sequence>> sequences_;
+  std::vector<int> free_slots_;
+  StepPlanner planner_;
+  std::vector<std::vector<Sequence*>> steps_;  // the members of each step in flight, oldest first
+  size_t steps_in_flight_ = 0;                 // the rest of steps_ are spare buffers
+  TrimTimer trim_timer_;
+
+  // What the last shortage of memory taught. It holds until some memory comes free.
+  int max_prompt_tokens_ = kUnlimited;
+  bool crowded_ = false;  // admit nobody
+  std::optional<BatchClock::time_point> starved_since_;
+};
+
+}  // namespace spillway

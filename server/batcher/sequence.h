@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/runtime/engine.h"
+#include "server/batcher/adjustment_table.h"
+#include "server/batcher/outbox.h"
+#include "server/batcher/token_request.h"
+
+namespace spillway {
+
+// The random number for one output position. It depends on nothing else, so batching and
+// preemption cannot change it.
+float UniformDraw(uint64_t seed, int output_index);
+
+// One request's progress: what the engine has been given, and what has come back.
+// Any thread may make one; from then on only the scheduler's touches it.
+class Sequence {
+ public:
+  // What one step brought.
+  struct Progress {
+    std::optional<OutputToken> token;
+    std::optional<Ending> ending;
+  };
+
+  // The request must have passed CheckTokenRequest.
+  Sequence(TokenRequest request, std::shared_ptr<Outbox> outbox, const EngineLimits& limits);
+
+  [[nodiscard]] Outbox& outbox() const { return *outbox_; }
+  [[nodiscard]] int prompt_size() const { return prompt_size_; }
+  [[nodiscard]] int cached_tokens() const { return fed_; }
+  [[nodiscard]] bool in_flight() const { return steps_in_flight_ > 0; }
+  // Nothing to generate and nothing to score.
+  [[nodiscard]] bool complete() const { return size() == limit_ && !scoring_; }
+
+  // Tokens that the next step could take: 1 while decoding, 0 once the last draw is in flight.
+  [[nodiscard]] int ready_tokens() const;
+  // Cache to take in what is known so far and then generate up to `lookahead` more.
+  [[nodiscard]] int TokensToCome(int lookahead) const;
+
+  // Describes a step over the next `count` ready tokens; valid until the sequence next changes.
+  SequenceStep PlanStep(int count);
+  void MarkSubmitted(const SequenceStep& step);
+  // Takes the result of the oldest step in flight. Posts prompt scores once they are whole.
+  Progress Absorb(const SequenceResult& result, BatchClock::time_point now);
+  // The engine has dropped the cache. No step may be in flight.
+  void Rewind();
+
+  // The scheduler's notes.
+  int slot = -1;  // negative while it waits
+  bool started = false;
+  bool ended = false;
+  int times_overtaken = 0;
+  std::optional<BatchClock::time_point> stalled_since;
+
+ private:
+  [[nodiscard]] int size() const { return static_cast<int>(tokens_.size()); }
+  [[nodiscard]] OutputToken ToOutput(const SampleResult& result, BatchClock::time_point now) const;
+  Progress AppendDraw(const SampleResult& result, BatchClock::time_point now);
+
+  TokenRequest request_;  // its prompt has moved to tokens_
+  std::shared_ptr<Outbox> outbox_;
+  AdjustmentTable adjustments_;
+  std::vector<int32_t> tokens_;  // the prompt, then the output collected so far
+  int prompt_size_;
+  int limit_;     // of tokens_
+  bool scoring_;  // prompt scores are still owed
+  std::vector<OutputToken> prompt_scores_;
+  int fed_ = 0;  // tokens given to the engine, with those in flight
+  int steps_in_flight_ = 0;
+  int draws_in_flight_ = 0;
+};
+
+}  // namespace spillway

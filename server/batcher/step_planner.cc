@@ -1,0 +1,48 @@
+#include "server/batcher/step_planner.h"
+
+#include <algorithm>
+
+#include "kernels/api/sizes.h"
+
+namespace spillway {
+
+void StepPlanner::Plan(std::span<const std::unique_ptr<Sequence>> sequences,
+                       int max_prompt_tokens) {
+  plan_.sequences.clear();
+  members_.clear();
+  prefilling_.clear();
+  prompt_tokens_ = 0;
+  for (const auto& sequence : sequences) {
+    if (sequence->slot < 0 || sequence->stalled_since) continue;
+    const int ready = sequence->ready_tokens();
+    if (ready == 1) Add(*sequence, 1);
+    if (ready > 1) prefilling_.push_back(sequence.get());
+  }
+  if (prefilling_.empty()) return;
+  const int worthwhile = members_.empty() ? limits_.max_step_tokens : limits_.max_mixed_step_tokens;
+  SharePrefill(std::max(1, std::min(worthwhile, max_prompt_tokens)));
+}
+
+// The prompts nearest their end go first, so a short one never waits for a long one. Half of the
+// budget is kept for the oldest, so a stream of short ones cannot hold it up either.
+void StepPlanner::SharePrefill(int budget) {
+  const Sequence* oldest = prefilling_.front();
+  int kept = std::min(oldest->ready_tokens(), CeilDiv(budget, 2));
+  std::stable_sort(prefilling_.begin(), prefilling_.end(), [](Sequence* left, Sequence* right) {
+    return left->ready_tokens() < right->ready_tokens();
+  });
+  for (Sequence* sequence : prefilling_) {
+    if (sequence == oldest) kept = 0;
+    const int count = std::min(sequence->ready_tokens(), budget - prompt_tokens_ - kept);
+    if (count == 0) continue;
+    Add(*sequence, count);
+    prompt_tokens_ += count;
+  }
+}
+
+void StepPlanner::Add(Sequence& sequence, int count) {
+  plan_.sequences.push_back(sequence.PlanStep(count));
+  members_.push_back(&sequence);
+}
+
+}  // namespace spillway
