@@ -1,0 +1,48 @@
+#pragma once
+
+#include <curl/curl.h>
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "engine/hub/hub.h"
+
+namespace spillway {
+
+struct HttpGetRequest {
+  std::string url;
+  uint64_t offset = 0;  // The first byte wanted. A server may ignore it and send them all.
+  // Takes the body of a successful answer in pieces, each with its position in the whole.
+  std::function<absl::Status(uint64_t position, std::string_view bytes)> on_data;
+};
+
+struct HttpGetReply {
+  int code = 0;
+  std::string error_code;  // the hub's X-Error-Code
+  std::string next_page;   // from Link
+  std::optional<std::chrono::seconds> retry_after;
+
+  [[nodiscard]] bool ok() const { return code == 200 || code == 206; }
+};
+
+// GET requests that follow redirects and share connections. For one thread.
+class HttpGetter {
+ public:
+  // `options` must outlive this.
+  explicit HttpGetter(const HubOptions& options);
+
+  // Any answer is a reply. kUnavailable marks the failures that another try may cure.
+  absl::StatusOr<HttpGetReply> Get(const HttpGetRequest& request);
+
+ private:
+  const HubOptions& options_;
+  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_;
+};
+
+}  // namespace spillway

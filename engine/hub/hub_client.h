@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "engine/hub/http_get.h"
+#include "engine/hub/listing.h"
+#include "engine/hub/names.h"
+
+namespace spillway {
+
+class PartialBlob;
+
+// The hub's API for one repository, with retries, and its refusals put into a user's words.
+// For one thread.
+class HubClient {
+ public:
+  // `options` must outlive this.
+  HubClient(RepoId id, const HubOptions& options);
+
+  // The commit that the id's revision names now.
+  absl::StatusOr<std::string> FindCommit();
+  absl::StatusOr<Listing> List(const std::string& commit, bool retry = true);
+  // Appends what `blob` still lacks of the file.
+  absl::Status Download(const std::string& commit, const std::string& name, PartialBlob& blob);
+
+ private:
+  // Gives up after `tries` failures in a row that added nothing to `held()`, the count of bytes
+  // that need not be asked for again.
+  absl::StatusOr<HttpGetReply> GetPatiently(HttpGetRequest request, int tries,
+                                            const std::function<uint64_t()>& held);
+  absl::StatusOr<HttpGetReply> GetText(const std::string& url, int tries, std::string& text);
+  [[nodiscard]] absl::Status Refusal(const HttpGetReply& reply) const;
+  [[nodiscard]] absl::Status Gated() const;
+
+  RepoId id_;
+  const HubOptions& options_;
+  HttpGetter http_;
+};
+
+}  // namespace spillway

@@ -1,0 +1,31 @@
+#pragma once
+
+// Checks on every name that a user or a hub can put into a path or a URL.
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace spillway {
+
+struct RepoId {
+  std::string name;  // "org/name", or "name" for the hub's oldest models
+  std::string revision = "main";
+
+  // As a user would write it.
+  [[nodiscard]] std::string ToString() const;
+};
+
+// Nothing for text that cannot be a hub id, which includes most paths.
+std::optional<RepoId> ParseRepoId(std::string_view text);
+
+// Whether a folder joined with `name` is certain to lie inside that folder.
+bool IsContainedName(std::string_view name);
+
+bool IsSha1(std::string_view text);
+bool IsSha256(std::string_view text);
+
+// Percent-encodes all but unreserved characters and those in `kept`.
+std::string EscapeForUrl(std::string_view text, std::string_view kept = "");
+
+}  // namespace spillway

@@ -1,0 +1,135 @@
+#include "engine/hub/selection.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <string_view>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "engine/hub/json_fields.h"
+#include "engine/hub/names.h"
+#include "kernels/api/status.h"
+
+namespace spillway {
+namespace {
+
+constexpr std::array kMetadataNames = {
+    "config.json",        "generation_config.json",   "quantize_config.json",
+    "quant_config.json",  "quantization_config.json", "tokenizer.json",
+    "added_tokens.json",  "tokenizer_config.json",    "special_tokens_map.json",
+    "chat_template.json", "chat_template.jinja"};
+// tokenizer.json repeats all that these hold.
+constexpr std::array kOlderTokenizerNames = {"tokenizer.model", "vocab.json", "merges.txt"};
+
+constexpr std::string_view kWeightsSuffix = ".safetensors";
+
+// A set of weights is <stem>.safetensors, or shards such as <stem>-00001-of-00002.safetensors.
+struct WeightSet {
+  std::vector<std::string> shards;
+  size_t shard_count = 0;  // as their names state it
+};
+
+// Cuts "-00001-of-00002" off `stem` and returns the count, or returns 0.
+size_t CutShardNumber(std::string& stem) {
+  const size_t of = stem.rfind("-of-");
+  size_t count = 0;
+  if (of == std::string::npos || of == 0 || !absl::SimpleAtoi(stem.substr(of + 4), &count)) {
+    return 0;
+  }
+  stem.resize(std::min(stem.rfind('-', of - 1), of));
+  return count;
+}
+
+std::map<std::string, WeightSet> FindWeightSets(const Listing& listing) {
+  std::map<std::string, WeightSet> sets;
+  for (const auto& [name, file] : listing) {
+    if (name.find('/') != std::string::npos) continue;
+    // Mistral's own layout and LoRA adapters use the same container for other things.
+    if (name.starts_with("consolidated") || name.starts_with("adapter_")) continue;
+    const size_t suffix = name.rfind(kWeightsSuffix);
+    if (suffix == std::string::npos) continue;
+    std::string stem = name.substr(0, suffix);
+    if (name.ends_with(".safetensors.index.json")) sets.try_emplace(stem);
+    if (!name.ends_with(kWeightsSuffix)) continue;
+    const size_t count = CutShardNumber(stem);
+    sets[stem].shards.push_back(name);
+    sets[stem].shard_count = count;
+  }
+  return sets;
+}
+
+absl::StatusOr<std::string> ChooseStem(const std::map<std::string, WeightSet>& sets,
+                                       const Listing& listing, const ListedFileReader& read) {
+  if (sets.empty()) {
+    return InvalidArgument("the repository has no safetensors weights; use one that has");
+  }
+  if (sets.contains("model")) return std::string("model");
+  if (sets.size() == 1) return sets.begin()->first;
+  if (listing.contains("quantize_config.json")) {
+    SPILLWAY_ASSIGN_OR_RETURN(const std::string config, read("quantize_config.json"));
+    std::string stem = hub_json::Text(hub_json::Parse(config), "model_file_base_name");
+    if (sets.contains(stem)) return stem;
+  }
+  return InvalidArgument(
+      "the repository has {} sets of weights, such as {} and {}; download one into a folder with "
+      "its config and tokenizer, and pass that",
+      sets.size(), sets.begin()->first, sets.rbegin()->first);
+}
+
+absl::StatusOr<std::vector<std::string>> ShardsOfIndex(std::string_view text,
+                                                       const Listing& listing) {
+  const nlohmann::json index = hub_json::Parse(text);
+  const nlohmann::json& weight_map = hub_json::Field(index, "weight_map");
+  if (!weight_map.is_object() || weight_map.empty()) {
+    return InvalidArgument("the shard index has no weight_map; use another repository");
+  }
+  std::set<std::string> shards;
+  for (const nlohmann::json& value : weight_map) {
+    const std::string name = value.is_string() ? value.get<std::string>() : "";
+    if (!listing.contains(name)) {
+      return InvalidArgument(
+          "the shard index names \"{}\", which {}; use another repository",
+          absl::CHexEscape(name.substr(0, 100)),
+          IsContainedName(name) ? "the repository lacks" : "lies outside the model's folder");
+    }
+    shards.insert(name);
+  }
+  return std::vector(shards.begin(), shards.end());
+}
+
+}  // namespace
+
+std::vector<std::string> SelectMetadata(const Listing& listing) {
+  const bool needs_older_tokenizer = !listing.contains("tokenizer.json");
+  std::vector<std::string> names;
+  for (const auto& [name, file] : listing) {
+    if (std::ranges::count(kMetadataNames, name) > 0 ||
+        (needs_older_tokenizer && std::ranges::count(kOlderTokenizerNames, name) > 0) ||
+        (name.starts_with("additional_chat_templates/") && name.ends_with(".jinja"))) {
+      names.push_back(name);
+    }
+  }
+  return names;
+}
+
+absl::StatusOr<std::vector<std::string>> SelectWeights(const Listing& listing,
+                                                       const ListedFileReader& read) {
+  const std::map<std::string, WeightSet> sets = FindWeightSets(listing);
+  SPILLWAY_ASSIGN_OR_RETURN(const std::string stem, ChooseStem(sets, listing, read));
+  // As in transformers, a single file wins: quantizers often copy the dense model's index.
+  const std::string single = stem + std::string(kWeightsSuffix);
+  if (listing.contains(single)) return std::vector{single};
+  if (const std::string index = single + ".index.json"; listing.contains(index)) {
+    SPILLWAY_ASSIGN_OR_RETURN(const std::string text, read(index));
+    return ShardsOfIndex(text, listing);
+  }
+  const WeightSet& set = sets.at(stem);
+  if (set.shards.size() != set.shard_count) {
+    return InvalidArgument("the repository has {} of {} shards and no index; use another one",
+                           set.shards.size(), set.shard_count);
+  }
+  return set.shards;
+}
+
+}  // namespace spillway

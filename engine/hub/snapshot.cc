@@ -1,0 +1,112 @@
+#include "engine/hub/snapshot.h"
+
+#include <functional>
+#include <vector>
+
+#include "engine/hub/partial_blob.h"
+#include "engine/hub/selection.h"
+#include "kernels/api/status.h"
+
+namespace spillway {
+namespace {
+
+using FilesProvider = std::function<absl::Status(const std::vector<std::string>& names)>;
+
+// Passes every needed file to `provide`, in groups, since an index has to be there to be read.
+absl::Status ProvideNeededFiles(const std::filesystem::path& snapshot, const Listing& listing,
+                                HubFiles files, const FilesProvider& provide) {
+  std::vector<std::string> names = SelectMetadata(listing);
+  if (files == HubFiles::kModel) {
+    const auto read = [&](const std::string& name) -> absl::StatusOr<std::string> {
+      SPILLWAY_RETURN_IF_ERROR(provide({name}));
+      return ReadSmallCacheFile(snapshot / name).value_or("");
+    };
+    SPILLWAY_ASSIGN_OR_RETURN(const auto weights, SelectWeights(listing, read));
+    names.insert(names.end(), weights.begin(), weights.end());
+  }
+  if (names.empty()) {
+    return InvalidArgument("the repository has no config and no tokenizer; use one that has");
+  }
+  return provide(names);
+}
+
+struct SnapshotFetcher {
+  const RepoCache& cache;
+  const std::string& commit;
+  const Listing& listing;
+  HubClient& client;
+  const HubOptions& options;
+
+  [[nodiscard]] bool Has(const std::string& name) const {
+    return HasListedSize(cache.Snapshot(commit) / name, listing.at(name));
+  }
+
+  absl::Status DownloadBlob(const std::string& name) const {
+    const ListedFile& file = listing.at(name);
+    // The first try may have resumed from a damaged leftover.
+    for (int tries = 0; tries < 2; ++tries) {
+      SPILLWAY_ASSIGN_OR_RETURN(PartialBlob blob,
+                                PartialBlob::Open(cache.Blob(file), file, options));
+      absl::Status status = client.Download(commit, name, blob);
+      if (status.ok()) status = blob.Finish();
+      if (!absl::IsDataLoss(status)) return status;
+    }
+    return absl::DataLossError(fmt::format(
+        "{} arrived twice with the wrong hash; check any proxy or mirror, and try again", name));
+  }
+
+  absl::Status Fetch(const std::string& name) const {
+    if (Has(name)) return absl::OkStatus();
+    const ListedFile& file = listing.at(name);
+    SPILLWAY_ASSIGN_OR_RETURN(const CacheFile lock, cache.Lock(name, file, options));
+    if (Has(name)) return absl::OkStatus();
+    if (!HasListedSize(cache.Blob(file), file)) SPILLWAY_RETURN_IF_ERROR(DownloadBlob(name));
+    return cache.Link(commit, name, file);
+  }
+
+  absl::Status operator()(const std::vector<std::string>& names) const {
+    uint64_t bytes = 0;
+    for (const std::string& name : names) {
+      if (!Has(name)) bytes += cache.BytesToFetch(listing.at(name));
+    }
+    SPILLWAY_RETURN_IF_ERROR(cache.CheckSpace(bytes));
+    for (const std::string& name : names) SPILLWAY_RETURN_IF_ERROR(Fetch(name));
+    return absl::OkStatus();
+  }
+};
+
+}  // namespace
+
+bool IsWholeSnapshot(const RepoCache& cache, const std::string& commit, const Listing& listing,
+                     HubFiles files) {
+  const std::filesystem::path snapshot = cache.Snapshot(commit);
+  const auto check = [&](const std::vector<std::string>& names) {
+    for (const std::string& name : names) {
+      if (!HasListedSize(snapshot / name, listing.at(name))) return absl::NotFoundError(name);
+    }
+    return absl::OkStatus();
+  };
+  return ProvideNeededFiles(snapshot, listing, files, check).ok();
+}
+
+bool SeemsWholeSnapshot(const RepoCache& cache, const std::string& commit, HubFiles files) {
+  const Listing present = cache.ListSnapshot(commit);
+  return present.contains("config.json") &&
+         (present.contains("tokenizer.json") || present.contains("tokenizer.model")) &&
+         IsWholeSnapshot(cache, commit, present, files);
+}
+
+absl::Status CompleteSnapshot(const RepoCache& cache, const std::string& commit,
+                              const Listing& listing, HubClient& client,
+                              const HubOptions& options) {
+  // The record comes first, so that whatever a killed run leaves is known to be partial.
+  if (!cache.ReadListing(commit)) SPILLWAY_RETURN_IF_ERROR(cache.WriteListing(commit, listing));
+  SPILLWAY_RETURN_IF_ERROR(
+      ProvideNeededFiles(cache.Snapshot(commit), listing, options.files,
+                         SnapshotFetcher{cache, commit, listing, client, options}));
+  // After metadata alone, a partial weights file is still worth resuming.
+  if (options.files == HubFiles::kModel) cache.RemoveLeftovers();
+  return absl::OkStatus();
+}
+
+}  // namespace spillway
