@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# Sourced first by every script. Nothing here changes the working directory.
+
+set -euo pipefail
+
+root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../.." && pwd -P)
+build=$(realpath -m -- "${BUILD_DIR:-$root/build}")
+
+say() { printf 'spillway: %s\n' "$*" >&2; }
+
+die() {
+  say "$@"
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# Runs a command, and shows its output only if it fails.
+quietly() {
+  local output
+  output=$("$@" 2>&1) && return
+  printf '%s\n' "$output" >&2
+  return 1
+}
+
+failed_checks=()
+
+# check NAME COMMAND...: a failure is kept for report_checks, so that one run shows every fault.
+check() {
+  local name=$1 started=$SECONDS verdict=passed
+  shift
+  say "running $name"
+  if ! "$@"; then
+    verdict=FAILED
+    failed_checks+=("$name")
+  fi
+  say "$name $verdict in $((SECONDS - started)) s"
+}
+
+report_checks() {
+  ((${#failed_checks[@]} == 0)) || die "failed: ${failed_checks[*]}"
+  say "all checks passed"
+}
+
+source "$root/scripts/lib/packages.sh"
+source "$root/scripts/lib/jobs.sh"
+source "$root/scripts/lib/cuda.sh"
+source "$root/scripts/lib/cmake.sh"

@@ -1,0 +1,130 @@
+# shellcheck shell=bash
+# Chooses a CUDA compiler and the architectures to compile for.
+
+oldest_capability=75
+# PyPI has nvcc from this release on. Its wheels for CUDA 12 hold only the assembler.
+first_wheel_major=13
+
+# The compute capability of each card, written like 89.
+card_capabilities() {
+  have nvidia-smi || return 0
+  local answer
+  if answer=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>&1); then
+    sed -n 's/^\([0-9]*\)\.\([0-9]\)$/\1\2/p' <<<"$answer" | sort -nu
+  else
+    say "nvidia-smi fails, so no GPU is assumed: ${answer%%$'\n'*}"
+  fi
+}
+
+# The newest CUDA release that the driver runs, written like 13.0.
+driver_release() { nvidia-smi | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\.[0-9]*\).*/\1/p'; }
+
+# architectures_for NVCC CAPABILITY...: machine code for the cards that the compiler knows, and PTX,
+# which the driver compiles, for newer ones.
+architectures_for() {
+  local known capability candidate best targets=()
+  known=$("$1" --list-gpu-arch | sed -n 's/^compute_\([0-9]*\)$/\1/p' | sort -n)
+  for capability in "${@:2}"; do
+    best=0
+    for candidate in $known; do ((candidate > capability)) || best=$candidate; done
+    if ((best == capability)); then
+      targets+=("$best-real")
+    elif ((best >= oldest_capability)); then
+      targets+=("$best-virtual")
+    fi
+  done
+  (IFS=';' && echo "${targets[*]}")
+}
+
+# nvcc_suits NVCC [DRIVER_RELEASE]: a driver runs machine code from any release of its own major
+# version, or an older one.
+nvcc_suits() {
+  local nvcc=$1 driver=${2:-} major
+  [[ -x $nvcc ]] || return
+  major=$("$nvcc" --version | sed -n 's/.*release \([0-9]*\)\..*/\1/p')
+  if [[ $driver ]] && ((major > ${driver%.*})); then
+    say "passing over $nvcc: it is CUDA $major, and the driver runs $driver at most"
+    return 1
+  fi
+  [[ $nvcc != "$(cached CMAKE_CUDA_COMPILER)" ]] || return 0
+  if ! "$nvcc" -std=c++20 -x cu -c /dev/null -o "$build/nvcc-probe.o" &>"$build/nvcc-probe.log"; then
+    say "passing over $nvcc: it cannot compile C++20 on this system; see $build/nvcc-probe.log"
+    return 1
+  fi
+}
+
+wheel_nvcc() { compgen -G "$build/cuda/nvidia/cu*/bin/nvcc" || true; }
+
+find_nvcc() {
+  local nvcc
+  while read -r nvcc; do
+    if nvcc_suits "$nvcc" "$@"; then
+      echo "$nvcc"
+      return
+    fi
+  done < <(printf '%s\n' "${CUDACXX:-}" "$(cached CMAKE_CUDA_COMPILER)" "$(command -v nvcc)" \
+    "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" "$(wheel_nvcc)" | awk '!seen[$0]++')
+}
+
+fetch_nvcc() {
+  local driver=$1 nvcc
+  say "fetching NVIDIA's compiler for CUDA $driver into $build/cuda"
+  install_packages python3-venv
+  # The folder takes its name only when whole.
+  rm -rf "$build/cuda" "$build/cuda.partial"
+  pip_install --target "$build/cuda.partial" \
+    "cuda-toolkit[nvcc,nvvm,crt,cudart,cccl]>=$first_wheel_major,<${driver%.*}.$((${driver#*.} + 1))" ||
+    die "cannot fetch it; check the network, or set CUDACXX=none to build for the CPU alone"
+  mv "$build/cuda.partial" "$build/cuda"
+  nvcc=$(wheel_nvcc)
+  # nvcc and CMake look for the libraries where an installed toolkit has them.
+  ln -sfn lib "${nvcc%/bin/nvcc}/lib64"
+}
+
+choose_cuda_for_cards() {
+  local capability cards=() driver
+  for capability in "$@"; do
+    if ((capability >= oldest_capability)); then cards+=("$capability"); fi
+  done
+  if ((${#cards[@]} == 0)); then
+    say "building for the CPU alone: the GPU has compute capability ${1%?}.${1: -1}, below 7.5"
+    return
+  fi
+  driver=$(driver_release)
+  nvcc=$(find_nvcc "$driver")
+  if [[ ! $nvcc && $driver ]] && ((${driver%.*} >= first_wheel_major)); then
+    fetch_nvcc "$driver"
+    nvcc=$(find_nvcc "$driver")
+  fi
+  if [[ ! $nvcc ]]; then
+    say "building for the CPU alone: there is no compiler for this driver's CUDA $driver;" \
+      "to use the GPU, update the driver to 580 or newer, or install a CUDA ${driver%.*} toolkit"
+    return
+  fi
+  architectures=$(architectures_for "$nvcc" "${cards[@]}")
+  if [[ ! $architectures ]]; then
+    say "building for the CPU alone: $nvcc cannot target the GPU; set CUDACXX to one that can"
+    nvcc=
+  fi
+}
+
+# choose_cuda serve|test|build|bundle: sets `nvcc`, empty for a CPU build, and `architectures`,
+# empty for the default of cmake/cuda.cmake.
+choose_cuda() {
+  local purpose=$1 cards
+  nvcc='' architectures=''
+  [[ ${CUDACXX:-} != none ]] || return 0
+  mapfile -t cards < <(card_capabilities)
+  if ((${#cards[@]} > 0)); then
+    choose_cuda_for_cards "${cards[@]}"
+    [[ $purpose != bundle ]] || architectures=
+  elif [[ $purpose == build || $purpose == bundle ]]; then
+    nvcc=$(find_nvcc)
+  elif [[ $(cached SPILLWAY_CUDA) == ON ]]; then
+    # Nothing will run on a GPU, so whatever was compiled before will do.
+    nvcc=$(find_nvcc) architectures=$(cached CMAKE_CUDA_ARCHITECTURES)
+  elif [[ $purpose == test ]]; then
+    nvcc=$(find_nvcc) architectures=80
+  fi
+  architectures=${CUDAARCHS:-$architectures}
+}

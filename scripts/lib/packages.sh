@@ -1,0 +1,70 @@
+# shellcheck shell=bash
+# Installs what is missing: system packages through apt, and Python ones into the build folder.
+
+venv=$build/venv
+
+# Debian 12's default Boost is 1.74, whose Beast is too old.
+boost_package() {
+  if grep -qs '^12\.' /etc/debian_version; then echo libboost1.81-dev; else echo libboost-dev; fi
+}
+
+# "a|b" installs a, unless either is there.
+server_packages=(
+  ca-certificates g++ cmake ninja-build ccache 'pkgconf|pkg-config'
+  libabsl-dev libfmt-dev libspdlog-dev nlohmann-json3-dev libcli11-dev "$(boost_package)"
+  libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc grpc-proto
+  prometheus-cpp-dev libpcre2-dev libutf8proc-dev
+  'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev zlib1g-dev
+)
+# shellcheck disable=SC2034 # Only some scripts use it.
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3-venv curl)
+
+install_packages() {
+  if ! have apt-get; then
+    say "there is no apt here, so these or their equivalents must be installed: ${*%%|*}"
+    return
+  fi
+  local installed package missing=()
+  installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p')
+  for package in "$@"; do
+    grep -qxF -- "${package//|/$'\n'}" <<<"$installed" || missing+=("${package%%|*}")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  say "installing missing packages: ${missing[*]}"
+  local as_root=() by_hand="apt-get update && apt-get install --no-install-recommends ${missing[*]}"
+  if ((EUID != 0)); then
+    if ! have sudo || ! { sudo -n true 2>/dev/null || sudo -v; }; then
+      die "that needs root; run this as root, then try again:"$'\n'"  $by_hand"
+    fi
+    as_root=(sudo)
+  fi
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq
+    -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3)
+  # One broken third-party source fails the update, though the lists that matter are fetched.
+  "${apt[@]}" update </dev/null >&2 || true
+  quietly "${apt[@]}" install -y --no-install-recommends --no-remove "${missing[@]}" </dev/null ||
+    die "apt failed; run this as root, then try again:"$'\n'"  $by_hand"
+}
+
+# Runs `uv pip install` on the build folder's virtual environment. uv unpacks wheels in parallel and
+# links them from its cache, which matters for torch.
+pip_install() {
+  if ! "$venv/bin/python" -m uv --version &>/dev/null; then
+    local python=/usr/bin/python3
+    [[ -x $python ]] || python=python3
+    quietly "$python" -m venv --clear "$venv" || return
+    quietly "$venv/bin/python" -m pip install uv==0.13.15 || return
+  fi
+  # uv reads none of pip's settings, and a mirror is the one that users cannot do without.
+  local index=${UV_DEFAULT_INDEX:-${PIP_INDEX_URL:-}}
+  [[ $index ]] || index=$("$venv/bin/python" -m pip config get global.index-url 2>/dev/null) || true
+  env ${index:+"UV_DEFAULT_INDEX=$index"} UV_HTTP_TIMEOUT="${UV_HTTP_TIMEOUT:-300}" \
+    "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" "$@"
+}
+
+# A requirements file lists everything, so that it can leave out dependencies that nothing uses.
+install_requirements() {
+  say "checking the Python packages of ${1#"$root/"}"
+  pip_install --no-deps --requirement "$1" || die "cannot install them; check the network and disk"
+}
