@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "engine/text/tokenizer.h"
 
@@ -26,7 +27,7 @@ class Detokenizer {
   std::string Flush();
 
  private:
-  [[nodiscard]] bool Skips(int32_t id) const;
+  [[nodiscard]] std::string_view VisibleBytes(int32_t id) const;
 
   const Tokenizer* tokenizer_;
   bool skip_special_tokens_;

@@ -14,8 +14,6 @@
 
 namespace spillway {
 
-class TokenDecoder;
-
 // Token texts by role: "bos_token", "eos_token", "pad_token" and so on.
 using SpecialTokens = std::map<std::string, std::string>;
 
@@ -55,7 +53,8 @@ class Tokenizer {
   [[nodiscard]] std::optional<int32_t> bos_id() const;
   [[nodiscard]] std::optional<int32_t> eos_id() const;
 
-  [[nodiscard]] const TokenDecoder& decoder() const;
+  // Whether a decoded text loses one leading space, which SentencePiece adds when it encodes.
+  [[nodiscard]] bool strips_leading_space() const;
 
  private:
   struct Parts;

@@ -1,0 +1,28 @@
+#pragma once
+
+// What transformers adds to tokenizer.json from the files beside it.
+
+#include <filesystem>
+#include <nlohmann/json_fwd.hpp>
+#include <vector>
+
+#include "engine/text/bpe/added_tokens.h"
+#include "engine/text/bpe/bpe_model.h"
+#include "engine/text/tokenizer.h"
+
+namespace spillway {
+
+// tokenizer_config.json, completed from special_tokens_map.json. If they name no special token, as
+// GPT-2's do not, the result has config.json's bos_token_id and eos_token_id instead.
+absl::StatusOr<nlohmann::json> ReadTokenizerConfig(const std::filesystem::path& folder);
+
+// `spellings` is indexed by id.
+SpecialTokens ReadSpecialTokens(const nlohmann::json& config,
+                                const std::vector<std::string>& spellings);
+
+// Those of tokenizer.json's "added_tokens", then those that only the config declares.
+absl::StatusOr<std::vector<AddedToken>> ReadAddedTokens(const nlohmann::json& listed,
+                                                        const nlohmann::json& config,
+                                                        const BpeModel& model);
+
+}  // namespace spillway

@@ -1,0 +1,126 @@
+#include "engine/text/chat_template.h"
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <vector>
+
+#include "engine/text/jinja/template.h"
+#include "engine/text/text_file.h"
+
+namespace spillway {
+namespace {
+
+struct TemplateSources {
+  std::optional<std::string> plain;
+  std::optional<std::string> with_tools;
+};
+
+absl::Status ReadIfPresent(const std::filesystem::path& file, std::optional<std::string>& source) {
+  absl::StatusOr<std::string> text = ReadTextFile(file);
+  if (text.ok()) source = *std::move(text);
+  return absl::IsNotFound(text.status()) ? absl::OkStatus() : text.status();
+}
+
+// "chat_template" is a string, or a list of {"name", "template"}.
+TemplateSources SourcesOfSetting(const nlohmann::json& setting) {
+  TemplateSources sources;
+  if (setting.is_string()) sources.plain = setting.get<std::string>();
+  if (!setting.is_array()) return sources;
+  for (const nlohmann::json& entry : setting) {
+    const nlohmann::json& name = SettingOf(entry, "name");
+    const nlohmann::json& source = SettingOf(entry, "template");
+    if (!name.is_string() || !source.is_string()) continue;
+    if (name.get<std::string>() == "default") sources.plain = source.get<std::string>();
+    if (name.get<std::string>() == "tool_use") sources.with_tools = source.get<std::string>();
+  }
+  return sources;
+}
+
+absl::StatusOr<TemplateSources> FindSources(const std::filesystem::path& folder) {
+  TemplateSources sources;
+  SPILLWAY_RETURN_IF_ERROR(ReadIfPresent(folder / "chat_template.jinja", sources.plain));
+  SPILLWAY_RETURN_IF_ERROR(
+      ReadIfPresent(folder / "additional_chat_templates/tool_use.jinja", sources.with_tools));
+  for (const char* name : {"chat_template.json", "tokenizer_config.json"}) {
+    if (sources.plain) break;
+    const auto settings = ReadJsonSettings(folder / name);
+    if (!settings.ok()) return settings.status();
+    sources = SourcesOfSetting(SettingOf(*settings, "chat_template"));
+  }
+  return sources;
+}
+
+absl::Status UnusableTemplate(const absl::Status& cause) {
+  return InvalidArgument("the chat template cannot be used ({}); give another with --chat-template",
+                         MessageOf(cause));
+}
+
+bool IsGiven(const nlohmann::ordered_json* json) { return json != nullptr && !json->is_null(); }
+
+}  // namespace
+
+struct ChatTemplate::Parts {
+  static absl::StatusOr<ChatTemplate> Assemble(TemplateSources sources,
+                                               const SpecialTokens& special_tokens) {
+    auto parts = std::make_shared<Parts>();
+    parts->plain = jinja::Template::Parse(std::move(sources.plain).value_or(""));
+    if (!parts->plain.ok()) return UnusableTemplate(parts->plain.status());
+    parts->with_tools =
+        sources.with_tools ? jinja::Template::Parse(*std::move(sources.with_tools)) : parts->plain;
+    for (const auto& [role, text] : special_tokens) parts->special_tokens.emplace_back(role, text);
+    return ChatTemplate(std::move(parts));
+  }
+
+  absl::StatusOr<jinja::Template> plain;
+  absl::StatusOr<jinja::Template> with_tools;  // if unusable, only requests with tools fail
+  std::vector<std::pair<std::string, nlohmann::ordered_json>> special_tokens;
+};
+
+ChatTemplate::ChatTemplate(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+
+absl::StatusOr<ChatTemplate> ChatTemplate::Load(const std::filesystem::path& folder,
+                                                const SpecialTokens& special_tokens) {
+  absl::StatusOr<TemplateSources> sources = FindSources(folder);
+  if (!sources.ok()) return UnusableTemplate(sources.status());
+  if (sources->plain.value_or("").empty()) {
+    return absl::NotFoundError(
+        "the model has no chat template; use completions, or give one with --chat-template");
+  }
+  return Parts::Assemble(*std::move(sources), special_tokens);
+}
+
+absl::StatusOr<ChatTemplate> ChatTemplate::LoadFile(const std::filesystem::path& file,
+                                                    const SpecialTokens& special_tokens) {
+  absl::StatusOr<std::string> source = ReadTextFile(file);
+  if (!source.ok()) return InvalidArgument("--chat-template: {}", MessageOf(source.status()));
+  return Parse(*std::move(source), special_tokens);
+}
+
+absl::StatusOr<ChatTemplate> ChatTemplate::Parse(std::string source,
+                                                 const SpecialTokens& special_tokens) {
+  return Parts::Assemble({.plain = std::move(source)}, special_tokens);
+}
+
+absl::StatusOr<std::string> ChatTemplate::Render(const ChatInput& input) const {
+  SPILLWAY_CHECK(input.messages != nullptr);
+  const auto& chosen = IsGiven(input.tools) ? parts_->with_tools : parts_->plain;
+  if (!chosen.ok()) return UnusableTemplate(chosen.status());
+  std::vector<jinja::Variable> variables = {{"documents", nullptr}};
+  for (const auto& [role, text] : parts_->special_tokens) variables.push_back({role, &text});
+  if (IsGiven(input.kwargs)) {
+    const auto* kwargs = input.kwargs->get_ptr<const nlohmann::ordered_json::object_t*>();
+    if (kwargs == nullptr) return InvalidArgument("chat_template_kwargs must be an object");
+    for (const auto& [name, value] : *kwargs) variables.push_back({name, &value});
+  }
+  const nlohmann::ordered_json add_generation_prompt = input.add_generation_prompt;
+  variables.push_back({"messages", input.messages});
+  variables.push_back({"tools", input.tools});
+  variables.push_back({"add_generation_prompt", &add_generation_prompt});
+  return chosen->Render(variables);
+}
+
+const std::string& ChatTemplate::source(bool with_tools) const {
+  return (with_tools && parts_->with_tools.ok() ? parts_->with_tools : parts_->plain)->source();
+}
+
+}  // namespace spillway

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace spillway::jinja {
+
+// Nearly every operation of a template can fail, so failures unwind as an exception, which
+// Template turns into a status. None leaves this folder.
+struct Error : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// The template's own raise_exception, whose message is meant for the client.
+struct Raised : Error {
+  using Error::Error;
+};
+
+template <typename... Args>
+[[noreturn]] void Fail(fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(fmt::format(format, std::forward<Args>(args)...));
+}
+
+}  // namespace spillway::jinja

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/text/jinja/objects.h"
+#include "engine/text/jinja/syntax.h"
+
+namespace spillway::jinja {
+
+// The state of one render. Throws Error, and keeps `line` at the statement that it has reached.
+class Evaluator {
+ public:
+  // The variables, whose keys are strings, must outlive it. Of two with one name the later wins.
+  Evaluator(const Dict& variables, int& line);
+  ~Evaluator();
+  Evaluator(const Evaluator&) = delete;
+  Evaluator& operator=(const Evaluator&) = delete;
+
+  std::string Render(const Block& block);
+
+ private:
+  struct Scope {
+    std::shared_ptr<Scope> parent;
+    std::unordered_map<std::string_view, Value> variables;
+  };
+  class NestedScope;
+  enum class Flow : uint8_t { kNext, kBreak, kContinue };
+
+  // evaluate_statements.cc
+  Flow Run(const Block& block, std::string& output);
+  Flow Run(const Statement& statement, std::string& output);
+  Flow RunIf(const Statement& statement, std::string& output);
+  Flow RunFor(const Statement& statement, std::string& output);
+  Value ItemsOfLoop(const Statement& statement);
+  void RunCapture(const Statement& statement, std::string& output);
+  void DefineMacro(const Statement& macro);
+  Value CallMacro(const Statement& macro, std::shared_ptr<Scope> outer, const Arguments& arguments);
+  void Assign(const Expression& target, const Value& value);
+
+  // evaluate_expressions.cc
+  Value Evaluate(const Expression& expression);
+  Value EvaluateVariable(const std::string& name);
+  Value EvaluateCollection(const Expression& expression);
+  Value EvaluateCall(const Expression& expression);
+  Value EvaluateComparison(const Expression& expression);
+  Value EvaluateOperation(const Expression& expression);
+  Value MakeNamespace(const Arguments& arguments);
+
+  std::shared_ptr<Scope> scope_;
+  std::vector<std::shared_ptr<Namespace>> namespaces_;
+  int depth_ = 0;
+  int& line_;
+};
+
+}  // namespace spillway::jinja

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace spillway::jinja {
+
+inline constexpr size_t kMaxSourceBytes = size_t{1} << 20;
+inline constexpr size_t kMaxSteps = 20'000'000;
+inline constexpr size_t kMaxTextBytes = size_t{64} << 20;        // any string, and the output
+inline constexpr size_t kMaxAllocatedBytes = size_t{512} << 20;  // summed over a render
+inline constexpr int kMaxNesting = 200;                          // of syntax, and of values
+inline constexpr int kMaxCallDepth = 600;                        // evaluator frames
+
+// Meters the work of the thread that holds it, and throws Error at a limit. It is found through
+// the thread so that every value's constructor can charge it. Without one, nothing is metered.
+class Meter {
+ public:
+  Meter();
+  ~Meter();
+  Meter(const Meter&) = delete;
+  Meter& operator=(const Meter&) = delete;
+
+  static void Step(size_t steps = 1);
+  static void Scan(size_t bytes) { Step(1 + (bytes / 16)); }
+  static void Allocate(size_t bytes);
+
+ private:
+  size_t steps_ = 0;
+  size_t allocated_ = 0;
+};
+
+// Counts one level of recursion for as long as it lives.
+class DepthGuard {
+ public:
+  DepthGuard(int& depth, int limit);
+  ~DepthGuard() { --depth_; }
+  DepthGuard(const DepthGuard&) = delete;
+  DepthGuard& operator=(const DepthGuard&) = delete;
+
+ private:
+  int& depth_;
+};
+
+void CheckDepth(int depth, int limit);
+void CheckTextSize(size_t bytes);
+
+// Appends within kMaxTextBytes.
+void AppendText(std::string& text, std::string_view more);
+
+}  // namespace spillway::jinja

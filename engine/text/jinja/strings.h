@@ -1,0 +1,42 @@
+#pragma once
+
+// Python's string operations, on valid UTF-8 and in linear time.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "engine/text/jinja/value.h"
+
+namespace spillway::jinja {
+
+bool IsPythonSpace(char32_t code_point);
+int64_t CountCharacters(std::string_view text);
+
+// A byte offset, or npos.
+size_t FindText(std::string_view text, std::string_view part, size_t from = 0);
+
+enum class Side : uint8_t { kLeft, kRight, kBoth };
+
+// Strips white space if `characters` is absent.
+std::string_view Strip(std::string_view text, const Value& characters, Side side);
+
+// Splits at white space if `separator` is absent. A negative count sets no limit.
+List Split(std::string_view text, const Value& separator, int64_t count);
+List SplitFromRight(std::string_view text, const Value& separator, int64_t count);
+List SplitLines(std::string_view text, bool keep_ends);
+std::string Replace(std::string_view text, std::string_view from, std::string_view to,
+                    int64_t count);
+std::string Reverse(std::string_view text);
+
+enum class Casing : uint8_t {
+  kLower,
+  kUpper,
+  kCapitalized,
+  kTitleAfterNonLetters,  // Python's str.title
+  kTitleAfterSpaces,      // Jinja's title filter
+};
+
+std::string Recase(std::string_view text, Casing casing);
+
+}  // namespace spillway::jinja

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace spillway::jinja {
+
+class Object;
+class Value;
+struct Arguments;
+
+using List = std::vector<Value>;
+using Dict = std::vector<std::pair<Value, Value>>;  // in insertion order
+
+// A Python value. Copies share their contents, which are immutable as in Jinja2's sandbox.
+// Accessors throw Error for a value of another kind.
+class Value {
+ public:
+  enum class Kind : uint8_t {
+    kUndefined,
+    kNone,
+    kBool,
+    kInteger,
+    kFloat,
+    kString,
+    kList,
+    kTuple,
+    kGenerator,  // what `select` and `map` give: true even when empty
+    kDict,
+    kObject,
+  };
+
+  Value() = default;
+  // `name` is what the template asked for.
+  static Value Undefined(std::string_view name);
+  static Value None();
+  static Value Bool(bool truth);
+  static Value Integer(int64_t integer);
+  static Value Float(double real);
+  static Value String(std::string_view text);  // valid UTF-8
+  static Value FromList(List items, Kind kind = Kind::kList);
+  static Value FromDict(Dict entries);  // the keys are distinct
+  // `depth` is that of the deepest value that the object keeps alive.
+  static Value FromObject(std::shared_ptr<Object> object, int depth = 0);
+
+  [[nodiscard]] Kind kind() const { return kind_; }
+  [[nodiscard]] bool is_undefined() const { return kind_ == Kind::kUndefined; }
+  [[nodiscard]] bool is_none() const { return kind_ == Kind::kNone; }
+  [[nodiscard]] bool is_absent() const { return is_undefined() || is_none(); }
+  [[nodiscard]] bool is_integral() const { return kind_ == Kind::kBool || kind_ == Kind::kInteger; }
+  [[nodiscard]] bool is_number() const { return is_integral() || kind_ == Kind::kFloat; }
+  [[nodiscard]] bool is_string() const { return kind_ == Kind::kString; }
+  [[nodiscard]] bool is_list() const { return kind_ >= Kind::kList && kind_ <= Kind::kGenerator; }
+  [[nodiscard]] bool is_dict() const { return kind_ == Kind::kDict; }
+  [[nodiscard]] bool is_object() const { return kind_ == Kind::kObject; }
+
+  [[nodiscard]] int64_t integer() const;
+  [[nodiscard]] double number() const;
+  [[nodiscard]] const std::string& string() const;
+  [[nodiscard]] const List& list() const;
+  [[nodiscard]] const Dict& dict() const;
+  [[nodiscard]] Object& object() const;
+
+  [[nodiscard]] bool truthy() const;
+  [[nodiscard]] int depth() const { return depth_; }
+  [[nodiscard]] std::string_view type_name() const;
+
+  // Throws Error: `expected` was needed, and this value is something else.
+  [[noreturn]] void Reject(std::string_view expected) const;
+
+ private:
+  Value(Kind kind, std::shared_ptr<void> contents, int depth = 0);
+
+  Kind kind_ = Kind::kUndefined;
+  // Bounded, so that printing, comparing and destroying a value cannot exhaust the stack.
+  int depth_ = 0;
+  int64_t scalar_ = 0;  // a float's bits too
+  std::shared_ptr<void> contents_;
+};
+
+// A function, a namespace or a loop's state.
+class Object {
+ public:
+  virtual ~Object() = default;
+
+  [[nodiscard]] virtual Value Attribute(std::string_view name) const;
+  virtual void SetAttribute(std::string_view name, const Value& value);
+  virtual Value Call(const Arguments& arguments);
+};
+
+struct Arguments {
+  // The argument at `position` or, failing that, the one called `name`. Null if neither is given.
+  [[nodiscard]] const Value* Find(size_t position, std::string_view name) const;
+  [[nodiscard]] Value Get(size_t position, std::string_view name = "",
+                          const Value& fallback = {}) const;
+  [[nodiscard]] Value Named(std::string_view name) const { return Get(SIZE_MAX, name); }
+  // The same without the first `count` positional ones.
+  [[nodiscard]] Arguments After(size_t count) const;
+
+  List positional;
+  std::vector<std::pair<std::string_view, Value>> named;
+};
+
+}  // namespace spillway::jinja

@@ -1,0 +1,58 @@
+#include "engine/text/text_file.h"
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+namespace spillway {
+
+absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& file) {
+  constexpr uintmax_t kMaxBytes = uintmax_t{256} << 20;
+  std::error_code error;
+  const uintmax_t size = std::filesystem::file_size(file, error);
+  if (error == std::errc::no_such_file_or_directory || error == std::errc::not_a_directory) {
+    return absl::NotFoundError(fmt::format("{} does not exist; check the path", file.string()));
+  }
+  if (error || size > kMaxBytes) {
+    return InvalidArgument("{} is not a readable file of at most {} MiB; check the path",
+                           file.string(), kMaxBytes >> 20);
+  }
+  std::string text(size, '\0');
+  std::ifstream stream(file, std::ios::binary);
+  if (!stream.read(text.data(), static_cast<std::streamsize>(size))) {
+    return InvalidArgument("cannot read {}; check its permissions", file.string());
+  }
+  return text;
+}
+
+absl::StatusOr<nlohmann::json> ParseJsonSettings(std::string_view text, std::string_view name) {
+  nlohmann::json settings = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!settings.is_object()) {
+    return InvalidArgument("{} is not a JSON object; download it again", name);
+  }
+  return absl::StatusOr<nlohmann::json>(absl::in_place, std::move(settings));
+}
+
+absl::StatusOr<nlohmann::json> ReadJsonSettings(const std::filesystem::path& file) {
+  const absl::StatusOr<std::string> text = ReadTextFile(file);
+  if (absl::IsNotFound(text.status())) return ParseJsonSettings("{}", file.string());
+  if (!text.ok()) return text.status();
+  return ParseJsonSettings(*text, file.string());
+}
+
+const nlohmann::json& SettingOf(const nlohmann::json& object, const char* key) {
+  static const nlohmann::json kAbsent;
+  const auto found = object.find(key);
+  return found == object.end() ? kAbsent : *found;
+}
+
+bool FlagOf(const nlohmann::json& object, const char* key, bool fallback) {
+  const nlohmann::json& setting = SettingOf(object, key);
+  return setting.is_null() ? fallback : setting.get<bool>();
+}
+
+std::string TextOf(const nlohmann::json& object, const char* key, std::string_view fallback) {
+  const nlohmann::json& setting = SettingOf(object, key);
+  return setting.is_null() ? std::string(fallback) : setting.get<std::string>();
+}
+
+}  // namespace spillway

@@ -1,0 +1,205 @@
+#include "engine/text/tokenizer.h"
+
+#include <nlohmann/json.hpp>
+
+#include "engine/text/bpe/added_tokens.h"
+#include "engine/text/bpe/bpe_model.h"
+#include "engine/text/bpe/normalizer.h"
+#include "engine/text/bpe/post_processor.h"
+#include "engine/text/bpe/pre_tokenizer.h"
+#include "engine/text/bpe/token_decoder.h"
+#include "engine/text/bpe/tokenizer_config.h"
+#include "engine/text/detokenizer.h"
+#include "engine/text/text_file.h"
+#include "engine/text/utf8.h"
+
+namespace spillway {
+
+struct Tokenizer::Parts {
+  static absl::StatusOr<std::unique_ptr<Tokenizer>> Assemble(std::string_view tokenizer_json,
+                                                             const nlohmann::json& config);
+  absl::Status Read(const nlohmann::json& file, const nlohmann::json& config);
+  absl::Status IndexAddedTokens(std::vector<AddedToken> tokens,
+                                std::vector<std::string>& spellings);
+  void ApplyLlamaSwitches(const nlohmann::json& config);
+
+  [[nodiscard]] std::optional<int32_t> Find(std::string_view token) const;
+  [[nodiscard]] std::optional<int32_t> FindRole(const std::string& role) const;
+
+  // In the order in which a text passes through them.
+  AddedTokenMatcher raw_tokens;
+  Normalizer normalizer;
+  AddedTokenMatcher normalized_tokens;
+  PreTokenizer pre_tokenizer;
+  BpeModel model;
+  PostProcessor post_processor;
+  TokenDecoder decoder;
+
+  std::map<std::string, int32_t, std::less<>> added_ids;
+  std::vector<bool> is_special;  // by id
+  SpecialTokens special_tokens;
+};
+
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Parts::Assemble(
+    std::string_view tokenizer_json, const nlohmann::json& config) {
+  const auto file = ParseJsonSettings(tokenizer_json, "tokenizer.json");
+  if (!file.ok()) return file.status();
+  auto parts = std::make_unique<Parts>();
+  try {
+    SPILLWAY_RETURN_IF_ERROR(parts->Read(*file, config));
+  } catch (const nlohmann::json::exception& error) {
+    const std::string_view tagged = error.what();
+    return InvalidArgument("tokenizer.json or its config is malformed ({}); download them again",
+                           tagged.substr(tagged.find(' ') + 1));
+  }
+  return std::unique_ptr<Tokenizer>(new Tokenizer(std::move(parts)));
+}
+
+absl::Status Tokenizer::Parts::Read(const nlohmann::json& file, const nlohmann::json& config) {
+  SPILLWAY_ASSIGN_OR_RETURN(model, BpeModel::FromJson(file.at("model")));
+  SPILLWAY_ASSIGN_OR_RETURN(normalizer, Normalizer::FromJson(SettingOf(file, "normalizer")));
+  const nlohmann::json& splitting = SettingOf(file, "pre_tokenizer");
+  SPILLWAY_ASSIGN_OR_RETURN(pre_tokenizer, PreTokenizer::FromJson(splitting));
+  const nlohmann::json& wrapping = SettingOf(file, "post_processor");
+  SPILLWAY_ASSIGN_OR_RETURN(post_processor, PostProcessor::FromJson(wrapping));
+  const nlohmann::json& listed = SettingOf(file, "added_tokens");
+  SPILLWAY_ASSIGN_OR_RETURN(auto added, ReadAddedTokens(listed, config, model));
+  std::vector<std::string> spellings = model.Spellings();
+  SPILLWAY_RETURN_IF_ERROR(IndexAddedTokens(std::move(added), spellings));
+  special_tokens = ReadSpecialTokens(config, spellings);
+  ApplyLlamaSwitches(config);
+  const nlohmann::json& decoding = SettingOf(file, "decoder");
+  SPILLWAY_ASSIGN_OR_RETURN(decoder, TokenDecoder::FromJson(decoding, std::move(spellings)));
+  return absl::OkStatus();
+}
+
+absl::Status Tokenizer::Parts::IndexAddedTokens(std::vector<AddedToken> tokens,
+                                                std::vector<std::string>& spellings) {
+  std::vector<AddedToken> raw;
+  std::vector<AddedToken> normalized;
+  for (AddedToken& token : tokens) {
+    if (token.id >= std::ssize(spellings)) spellings.resize(token.id + 1);
+    is_special.resize(spellings.size());
+    spellings[token.id] = token.content;
+    is_special[token.id] = token.special;
+    added_ids[token.content] = token.id;
+    if (token.normalized) {
+      SPILLWAY_ASSIGN_OR_RETURN(token.content, normalizer.Apply(token.content));
+    }
+    (token.normalized ? normalized : raw).push_back(std::move(token));
+  }
+  raw_tokens = AddedTokenMatcher(std::move(raw));
+  normalized_tokens = AddedTokenMatcher(std::move(normalized));
+  return absl::OkStatus();
+}
+
+// Checkpoints of the LlamaTokenizer class were trained with what these switches say, and some
+// carry a post-processor that disagrees.
+void Tokenizer::Parts::ApplyLlamaSwitches(const nlohmann::json& config) {
+  if (!TextOf(config, "tokenizer_class").starts_with("Llama")) return;
+  const auto apply = [&](const char* key, const char* role, std::vector<int32_t>& side) {
+    const std::optional<int32_t> id = FindRole(role);
+    const nlohmann::json& adds = SettingOf(config, key);
+    if (id && adds.is_boolean()) side.assign(adds.get<bool>() ? 1 : 0, *id);
+  };
+  apply("add_bos_token", "bos_token", post_processor.before);
+  apply("add_eos_token", "eos_token", post_processor.after);
+}
+
+std::optional<int32_t> Tokenizer::Parts::Find(std::string_view token) const {
+  const auto added = added_ids.find(token);
+  return added == added_ids.end() ? model.Find(token) : added->second;
+}
+
+std::optional<int32_t> Tokenizer::Parts::FindRole(const std::string& role) const {
+  const auto token = special_tokens.find(role);
+  return token == special_tokens.end() ? std::nullopt : Find(token->second);
+}
+
+Tokenizer::Tokenizer(std::unique_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+
+Tokenizer::~Tokenizer() = default;
+
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem::path& folder) {
+  const absl::StatusOr<std::string> text = ReadTextFile(folder / "tokenizer.json");
+  if (absl::IsNotFound(text.status())) {
+    return absl::NotFoundError(
+        fmt::format("{} has no tokenizer.json; copy it from the model that this one was made from",
+                    folder.string()));
+  }
+  if (!text.ok()) return text.status();
+  const auto config = ReadTokenizerConfig(folder);
+  if (!config.ok()) return config.status();
+  return Parts::Assemble(*text, *config);
+}
+
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Parse(std::string_view tokenizer_json,
+                                                            std::string_view config_json) {
+  const auto config = ParseJsonSettings(config_json, "tokenizer_config.json");
+  if (!config.ok()) return config.status();
+  return Parts::Assemble(tokenizer_json, *config);
+}
+
+absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
+                                                       bool add_special_tokens) const {
+  constexpr size_t kMaxBytes = size_t{64} << 20;
+  if (text.size() > kMaxBytes) {
+    return InvalidArgument("the text is longer than {} MiB; send a shorter one", kMaxBytes >> 20);
+  }
+  if (!IsValidUtf8(text)) return InvalidArgument("the text is not valid UTF-8; re-encode it");
+  const Parts& parts = *parts_;
+  std::vector<int32_t> ids;
+  if (add_special_tokens) ids = parts.post_processor.before;
+  BpeModel::Scratch scratch;
+  const auto encode_word = [&](PreTokenizer::Word word) {
+    parts.model.Encode(word.text, scratch, ids);
+  };
+  const auto encode_raw = [&](std::string_view raw) -> absl::Status {
+    SPILLWAY_ASSIGN_OR_RETURN(const std::string normalized, parts.normalizer.Apply(raw));
+    return parts.normalized_tokens.Encode(normalized, ids, [&](std::string_view plain) {
+      const bool starts_input = raw.data() == text.data() && plain.data() == normalized.data();
+      return parts.pre_tokenizer.Split({plain, starts_input}, encode_word);
+    });
+  };
+  SPILLWAY_RETURN_IF_ERROR(parts.raw_tokens.Encode(text, ids, encode_raw));
+  if (add_special_tokens) {
+    ids.insert(ids.end(), parts.post_processor.after.begin(), parts.post_processor.after.end());
+  }
+  return ids;
+}
+
+std::string Tokenizer::Decode(std::span<const int32_t> ids, bool skip_special_tokens) const {
+  Detokenizer stream(*this, {}, skip_special_tokens);
+  std::string text;
+  for (const int32_t id : ids) text += stream.Push(id);
+  text += stream.Flush();
+  return text;
+}
+
+std::string_view Tokenizer::TokenBytes(int32_t id) const { return parts_->decoder.Bytes(id); }
+
+std::string Tokenizer::TokenText(int32_t id) const {
+  std::string text;
+  AppendLossyUtf8(TokenBytes(id), text);
+  return text;
+}
+
+bool Tokenizer::IsSpecial(int32_t id) const {
+  return id >= 0 && id < std::ssize(parts_->is_special) && parts_->is_special[id];
+}
+
+std::optional<int32_t> Tokenizer::FindToken(std::string_view token) const {
+  return parts_->Find(token);
+}
+
+int Tokenizer::vocab_size() const { return parts_->decoder.size(); }
+
+const SpecialTokens& Tokenizer::special_tokens() const { return parts_->special_tokens; }
+
+std::optional<int32_t> Tokenizer::bos_id() const { return parts_->FindRole("bos_token"); }
+
+std::optional<int32_t> Tokenizer::eos_id() const { return parts_->FindRole("eos_token"); }
+
+bool Tokenizer::strips_leading_space() const { return parts_->decoder.strips_leading_space(); }
+
+}  // namespace spillway
