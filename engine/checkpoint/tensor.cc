@@ -1,0 +1,52 @@
+#include "engine/checkpoint/tensor.h"
+
+#include <cstring>
+
+#include "kernels/api/matrix.h"
+#include "kernels/api/sizes.h"
+#include "kernels/api/status.h"
+
+namespace spillway {
+
+std::optional<DType> Tensor::FloatType() const {
+  if (type == "F32") return DType::kF32;
+  if (type == "F16") return DType::kF16;
+  if (type == "BF16") return DType::kBF16;
+  return std::nullopt;
+}
+
+std::vector<float> Tensor::Floats() const {
+  const std::optional<DType> dtype = FloatType();
+  SPILLWAY_CHECK(dtype.has_value());
+  std::vector<float> values(bytes / SizeOf(*dtype));
+  ToFloats(*dtype, data.get(), values.size(), values.data());
+  return values;
+}
+
+std::shared_ptr<const void> Tensor::Aligned() const {
+  if (reinterpret_cast<uintptr_t>(data.get()) % ElementBytes(type).value_or(1) == 0) return data;
+  std::shared_ptr<uint32_t> copy = AllocateShared<uint32_t>(CeilDiv(bytes, sizeof(uint32_t)));
+  std::memcpy(copy.get(), data.get(), bytes);
+  return copy;
+}
+
+std::shared_ptr<const uint32_t> Tensor::Words() const {
+  SPILLWAY_CHECK(type == "I32");
+  return std::static_pointer_cast<const uint32_t>(Aligned());
+}
+
+std::optional<size_t> ElementBytes(std::string_view type) {
+  if (type == "F64" || type == "I64" || type == "U64") return 8;
+  if (type == "F32" || type == "I32" || type == "U32") return 4;
+  if (type == "F16" || type == "BF16" || type == "I16" || type == "U16") return 2;
+  if (type == "I8" || type == "U8" || type == "BOOL" || type.starts_with("F8_")) return 1;
+  return std::nullopt;
+}
+
+std::string FormatShape(const TensorShape& shape) {
+  std::string sizes;
+  for (const int64_t size : shape) sizes += (sizes.empty() ? "" : ", ") + std::to_string(size);
+  return "[" + sizes + "]";
+}
+
+}  // namespace spillway

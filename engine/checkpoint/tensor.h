@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kernels/api/dtype.h"
+
+namespace spillway {
+
+using TensorShape = std::vector<int64_t>;
+
+// A row-major tensor inside a mapped file. Copies share the data.
+struct Tensor {
+  std::string type;  // as safetensors spells it: "F16", "I32"
+  TensorShape shape;
+  std::shared_ptr<const std::byte> data;  // may be unaligned
+  size_t bytes = 0;
+
+  // The size along `axis` of a matrix; 0 for any other rank.
+  [[nodiscard]] int64_t MatrixSize(int axis) const { return shape.size() == 2 ? shape[axis] : 0; }
+  [[nodiscard]] std::optional<DType> FloatType() const;
+  // The values of a tensor that has a FloatType().
+  [[nodiscard]] std::vector<float> Floats() const;
+  // The data of an I32 tensor, or of one with a FloatType(), aligned to its element. Copies only
+  // what is not aligned already.
+  [[nodiscard]] std::shared_ptr<const void> Aligned() const;
+  [[nodiscard]] std::shared_ptr<const uint32_t> Words() const;
+};
+
+using TensorMap = std::map<std::string, Tensor, std::less<>>;
+
+// The bytes of one element, or nothing for a type that is unknown or narrower than a byte.
+std::optional<size_t> ElementBytes(std::string_view type);
+
+// "[2, 3]"
+std::string FormatShape(const TensorShape& shape);
+
+}  // namespace spillway

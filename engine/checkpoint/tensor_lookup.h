@@ -1,0 +1,44 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/checkpoint/tensor.h"
+#include "kernels/api/status.h"
+
+namespace spillway {
+
+// Finds the tensors that a model needs and gathers what is wrong with them, so that one message
+// can sum up a whole checkpoint. `tensors` must outlive it. For one thread.
+class TensorLookup {
+ public:
+  explicit TensorLookup(const TensorMap& tensors) : tensors_(tensors) {}
+
+  // Null if absent, which is no fault.
+  [[nodiscard]] const Tensor* Peek(std::string_view name) const;
+  [[nodiscard]] bool AnyStartsWith(std::string_view prefix) const;
+
+  // Null, with the fault recorded, unless the tensor is there with that shape and type.
+  const Tensor* Floats(const std::string& name, const TensorShape& shape);
+  const Tensor* Words(const std::string& name, const TensorShape& shape);
+
+  // Records a fault that outranks missing and misshapen tensors, since it tends to cause them.
+  void Refuse(const absl::Status& reason) { refusal_.Update(reason); }
+
+  [[nodiscard]] absl::Status status() const;
+  // The names never asked for through Floats or Words.
+  [[nodiscard]] std::vector<std::string> Unused() const;
+
+ private:
+  const Tensor* Shaped(const std::string& name, const TensorShape& shape);
+
+  const TensorMap& tensors_;
+  std::set<const Tensor*> used_;
+  std::vector<std::string> missing_;
+  std::vector<std::string> misshapen_;
+  absl::Status refusal_;
+};
+
+}  // namespace spillway
