@@ -1,0 +1,118 @@
+// AWQ's GEMM layout, always 4 bits:
+//   qweight [inputs][outputs / 8]  a word holds eight outputs, in the order of kAwqOutputs
+//   qzeros  [groups][outputs / 8]  the same
+//   scales  [groups][outputs]
+
+#include <array>
+
+#include "engine/formats/grouping.h"
+#include "engine/formats/importers.h"
+#include "kernels/api/sizes.h"
+
+namespace spillway {
+namespace {
+
+constexpr int kNibbles = 8;
+constexpr std::array<int, kNibbles> kAwqOutputs = {0, 2, 4, 6, 1, 3, 5, 7};  // lowest nibble first
+
+using NibbleSquare = std::array<uint32_t, kNibbles>;
+
+// Swaps the off-diagonal quarters of every square of side 2 * kSide.
+template <int kSide, uint32_t kLowMask>
+void SwapQuarters(NibbleSquare& words) {
+  for (int row = 0; row < kNibbles; ++row) {
+    if ((row & kSide) != 0) continue;
+    const uint32_t difference = ((words[row] >> (4 * kSide)) ^ words[row + kSide]) & kLowMask;
+    words[row] ^= difference << (4 * kSide);
+    words[row + kSide] ^= difference;
+  }
+}
+
+// Turns eight rows of qweight into one row of canonical codes.
+void TransposeEightInputs(const uint32_t* __restrict rows, size_t row_words,
+                          uint32_t* __restrict codes) {
+  for (size_t column = 0; column < row_words; ++column) {
+    NibbleSquare words{};
+    for (int row = 0; row < kNibbles; ++row) words[row] = rows[row * row_words + column];
+    SwapQuarters<4, 0x0000FFFF>(words);
+    SwapQuarters<2, 0x00FF00FF>(words);
+    SwapQuarters<1, 0x0F0F0F0F>(words);
+    for (int nibble = 0; nibble < kNibbles; ++nibble) {
+      codes[column * kNibbles + kAwqOutputs[nibble]] = words[nibble];
+    }
+  }
+}
+
+std::shared_ptr<const uint32_t> TransposeAwqCodes(const Tensor& qweight) {
+  const size_t inputs = qweight.shape[0];
+  const size_t row_words = qweight.shape[1];
+  const size_t outputs = row_words * kNibbles;
+  const std::shared_ptr<const uint32_t> words = qweight.Words();
+  std::shared_ptr<uint32_t> codes = AllocateShared<uint32_t>(CeilDiv(inputs, kNibbles) * outputs);
+  const size_t whole_rows = inputs / kNibbles;
+  for (size_t row = 0; row < whole_rows; ++row) {
+    TransposeEightInputs(words.get() + row * outputs, row_words, codes.get() + row * outputs);
+  }
+  if (inputs % kNibbles != 0) {
+    std::vector<uint32_t> padded(words.get() + whole_rows * outputs,
+                                 words.get() + inputs * row_words);
+    padded.resize(outputs);
+    TransposeEightInputs(padded.data(), row_words, codes.get() + whole_rows * outputs);
+  }
+  return codes;
+}
+
+std::vector<float> UnpackAwqZeros(const Tensor& qzeros) {
+  const std::shared_ptr<const uint32_t> words = qzeros.Words();
+  const size_t count = qzeros.bytes / sizeof(uint32_t);
+  std::vector<float> zeros(count * kNibbles);
+  for (size_t i = 0; i < count; ++i) {
+    for (int nibble = 0; nibble < kNibbles; ++nibble) {
+      zeros[i * kNibbles + kAwqOutputs[nibble]] =
+          static_cast<float>((words.get()[i] >> (4 * nibble)) & 0xF);
+    }
+  }
+  return zeros;
+}
+
+}  // namespace
+
+bool LooksLikeAwqGemm(const ImportSite& site) {
+  const int64_t packed_width = site.SizeOf("qweight", 1);
+  const int64_t outputs = site.SizeOf("scales", 1);
+  if (packed_width > 0 && outputs > 0) return packed_width == outputs / kNibbles;
+  return site.config.method == "awq" && LooksLikeGptq(site);  // the names are the same
+}
+
+std::optional<StoredMatrix> ImportAwqGemm(const ImportSite& site) {
+  const MatrixSlot& slot = site.slot;
+  if (slot.outputs % kNibbles != 0) {
+    site.lookup.Refuse(InvalidArgument(
+        "AWQ cannot hold the {} outputs of {}; use the config.json of these weights", slot.outputs,
+        slot.module));
+    return std::nullopt;
+  }
+  const int groups = CountGroups(site);
+  const int row_words = slot.outputs / kNibbles;
+  const Tensor* qweight = site.lookup.Words(site.Name("qweight"), {slot.inputs, row_words});
+  const Tensor* qzeros = site.lookup.Words(site.Name("qzeros"), {groups, row_words});
+  const Tensor* scales = site.lookup.Floats(site.Name("scales"), {groups, slot.outputs});
+  if (qweight == nullptr || qzeros == nullptr || scales == nullptr) return std::nullopt;
+  const std::optional<int> group_size = FindGroupSize(site, groups);
+  if (!group_size) return std::nullopt;
+
+  auto read = [slot, size = *group_size, qweight = *qweight, qzeros = *qzeros,
+               scales = *scales]() -> absl::StatusOr<Matrix> {
+    return Matrix(QuantizedMatrix{.outputs = slot.outputs,
+                                  .inputs = slot.inputs,
+                                  .bits = 4,
+                                  .group_size = size,
+                                  .codes = TransposeAwqCodes(qweight),
+                                  .scales = scales.Floats(),
+                                  .zeros = UnpackAwqZeros(qzeros)});
+  };
+  const MatrixFormat format{.name = "AWQ", .bits = 4, .group_size = groups == 1 ? -1 : *group_size};
+  return StoredMatrix{format, std::move(read)};
+}
+
+}  // namespace spillway

@@ -1,0 +1,60 @@
+#include <algorithm>
+#include <cstring>
+
+#include "engine/formats/importers.h"
+
+namespace spillway {
+namespace {
+
+// Goes tile by tile, so that both sides stay in the cache.
+template <typename Element>
+std::shared_ptr<const void> Transposed(const Tensor& tensor) {
+  constexpr int64_t kTile = 32;
+  const int64_t rows = tensor.shape[0];
+  const int64_t columns = tensor.shape[1];
+  std::shared_ptr<Element> target = AllocateShared<Element>(rows * columns);
+  for (int64_t first_row = 0; first_row < rows; first_row += kTile) {
+    const int64_t end_row = std::min(first_row + kTile, rows);
+    for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t row = first_row; row < end_row; ++row) {
+        std::memcpy(target.get() + column * rows + row,
+                    tensor.data.get() + (row * columns + column) * sizeof(Element),
+                    sizeof(Element));
+      }
+    }
+  }
+  return target;
+}
+
+const char* DenseFormatName(DType dtype) {
+  if (dtype == DType::kF32) return "dense float32";
+  return dtype == DType::kF16 ? "dense float16" : "dense bfloat16";
+}
+
+}  // namespace
+
+bool LooksDense(const ImportSite& site) { return site.Peek("weight") != nullptr; }
+
+std::optional<StoredMatrix> ImportDense(const ImportSite& site) {
+  const MatrixSlot& slot = site.slot;
+  const Tensor* weight = site.lookup.Floats(
+      site.Name("weight"), slot.transposed ? TensorShape{slot.inputs, slot.outputs}
+                                           : TensorShape{slot.outputs, slot.inputs});
+  if (weight == nullptr) return std::nullopt;
+  const DType dtype = weight->FloatType().value_or(DType::kF32);
+  auto read = [slot, dtype, tensor = *weight]() -> absl::StatusOr<Matrix> {
+    DenseMatrix matrix{.outputs = slot.outputs, .inputs = slot.inputs, .dtype = dtype};
+    if (!slot.transposed) {
+      matrix.values = tensor.Aligned();
+    } else if (dtype == DType::kF32) {
+      matrix.values = Transposed<uint32_t>(tensor);
+    } else {
+      matrix.values = Transposed<uint16_t>(tensor);
+    }
+    return Matrix(std::move(matrix));
+  };
+  const MatrixFormat format{.name = DenseFormatName(dtype)};
+  return StoredMatrix{format, std::move(read)};
+}
+
+}  // namespace spillway

@@ -1,0 +1,61 @@
+#include "engine/formats/grouping.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/api/sizes.h"
+
+namespace spillway {
+
+int CountGroups(const ImportSite& site) {
+  const int64_t stored = site.SizeOf("scales", 0);
+  if (stored >= 1 && stored <= site.slot.inputs) return static_cast<int>(stored);
+  const int64_t size = site.config.group_size.value_or(-1);
+  return size < 1 ? 1 : static_cast<int>(CeilDiv<int64_t>(site.slot.inputs, size));
+}
+
+std::optional<int> FindGroupSize(const ImportSite& site, int groups) {
+  const int inputs = site.slot.inputs;
+  if (groups == 1) return inputs;
+  const auto fits = [&](int size) {
+    return size >= 1 && size < inputs && CeilDiv(inputs, size) == groups;
+  };
+  const int stated = site.config.group_size.value_or(-1);
+  if (fits(stated)) return stated;
+
+  // Producers use a divisor of the width or a power of two.
+  const int least = CeilDiv(inputs, groups);
+  const auto power = static_cast<int>(std::bit_ceil(static_cast<unsigned>(least)));
+  const bool divides = inputs % groups == 0;
+  if (divides && (power == least || !fits(power))) return least;
+  if (!divides && fits(power)) return power;
+  site.lookup.Refuse(InvalidArgument(
+      "cannot tell the size of the {} groups over the {} inputs of {}; set group_size in the "
+      "quantization settings",
+      groups, inputs, site.slot.module));
+  return std::nullopt;
+}
+
+absl::StatusOr<Grouping> GroupByIndex(std::span<const uint32_t> group_of_input, int groups) {
+  const auto inputs = static_cast<int>(group_of_input.size());
+  const auto size = static_cast<int>(std::ranges::count(group_of_input, 0U));
+  for (const uint32_t group : group_of_input) {
+    if (group < static_cast<uint32_t>(groups)) continue;
+    return InvalidArgument("names group {} of {}", static_cast<int32_t>(group), groups);
+  }
+  const absl::Status uneven = InvalidArgument("makes groups of unequal sizes");
+  if (size == 0 || CeilDiv(inputs, size) != groups) return uneven;
+
+  Grouping grouping{.size = size, .input_order = std::vector<int32_t>(inputs)};
+  std::vector<int> filled(groups);
+  for (int input = 0; input < inputs; ++input) {
+    const auto group = static_cast<int>(group_of_input[input]);
+    const int place = group * size + filled[group];
+    if (++filled[group] > size || place >= inputs) return uneven;
+    grouping.input_order[place] = input;
+  }
+  if (std::ranges::is_sorted(grouping.input_order)) grouping.input_order.clear();
+  return grouping;
+}
+
+}  // namespace spillway

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "engine/checkpoint/config_file.h"
+
+namespace spillway {
+
+// How a GPTQ file stores zero points. Nothing in the tensors tells these apart.
+enum class GptqZeros : uint8_t {
+  kFieldMinusOne,  // v1: one less in each field, wrapping
+  kWordMinusOnes,  // v1 by GPTQModel: a constant taken from whole words, so fields borrow
+  kPlain,          // v2
+};
+
+// What a checkpoint says about its quantization. The tensors have the last word where they can.
+struct QuantizationConfig {
+  std::string method;  // lower case; empty if unstated
+  std::optional<int> bits;
+  std::optional<int> group_size;  // -1 is one group
+  bool scattered_groups = false;  // act-order, which only g_idx can describe
+  bool varies_by_layer = false;
+  GptqZeros zeros = GptqZeros::kFieldMinusOne;
+  bool fieldwise_3bit_zeros = false;  // from GPTQModel 7, 3 bits are exempt from kWordMinusOnes
+  // If not empty, the setting that puts the quantized layers in a layout with no importer.
+  std::string foreign_layout;
+
+  [[nodiscard]] bool claims_quantization() const { return bits || !method.empty(); }
+};
+
+// Takes each setting from the first that has it: quantize_config.json, quant_config.json, and
+// quantization_config in the model's config.json.
+absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem::path& folder,
+                                                          const ConfigFile& model_config);
+
+}  // namespace spillway

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "engine/checkpoint/tensor_lookup.h"
+#include "engine/formats/quantization_config.h"
+#include "kernels/api/matrix.h"
+
+namespace spillway {
+
+// A matrix that the architecture calls for.
+struct MatrixSlot {
+  std::string module;  // "model.layers.0.mlp.up_proj"
+  int outputs = 0;
+  int inputs = 0;
+  bool transposed = false;  // if dense, it is stored as [inputs][outputs]
+};
+
+struct MatrixFormat {
+  std::string name;    // "GPTQ", "dense float16"
+  int bits = 0;        // 0 if dense
+  int group_size = 0;  // -1 is one group
+  bool act_order = false;
+
+  [[nodiscard]] bool dense() const { return bits == 0; }
+  // "GPTQ 4-bit group 128 act-order"
+  [[nodiscard]] std::string Description() const;
+  // Roughly what such a matrix takes on a device, with dense values at 2 bytes.
+  [[nodiscard]] size_t DeviceBytes(int outputs, int inputs) const;
+};
+
+// A matrix whose tensors were found and checked, but not yet read.
+struct StoredMatrix {
+  MatrixFormat format;
+  // Keeps the tensors' files mapped. Calls may run concurrently.
+  std::function<absl::StatusOr<Matrix>()> read;
+};
+
+// Decides the format from the slot's own tensors. Gives nothing after recording why in `lookup`.
+std::optional<StoredMatrix> FindMatrix(const MatrixSlot& slot, const QuantizationConfig& config,
+                                       TensorLookup& lookup);
+
+}  // namespace spillway
