@@ -1,1 +1,1 @@
-spillway_layer(USES engine_formats spdlog::spdlog)
+spillway_layer(USES engine_formats)

@@ -1,8 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
+
+#include "engine/checkpoint/config_file.h"
 
 namespace spillway {
 
@@ -17,5 +21,11 @@ struct GenerationDefaults {
   std::optional<float> min_p;
   std::optional<float> repetition_penalty;
 };
+
+// A value out of range is left out, with an entry in `warnings`.
+absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::filesystem::path& folder,
+                                                          const ConfigFile& model_config,
+                                                          int vocab_size,
+                                                          std::vector<std::string>& warnings);
 
 }  // namespace spillway

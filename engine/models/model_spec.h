@@ -31,6 +31,7 @@ struct ModelSpec {
   Activation activation = Activation::kSilu;
   RotarySpec rotary;
   std::vector<LayerSpec> layers;
+  bool gated_ffn = true;  // the layers have a `gate`
 };
 
 }  // namespace spillway

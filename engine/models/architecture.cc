@@ -1,0 +1,56 @@
+#include "engine/models/architecture.h"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/checkpoint/examples.h"
+#include "engine/models/families/families.h"
+
+namespace spillway {
+namespace {
+
+struct Family {
+  std::string_view name;
+  std::string_view model_type;
+  std::string_view class_name;  // for files without a model_type
+  Architecture (*describe)(const ConfigFile&);
+};
+
+constexpr std::array kFamilies = {
+    Family{"Llama", "llama", "LlamaForCausalLM", DescribeLlama},
+    Family{"Mistral", "mistral", "MistralForCausalLM", DescribeMistral},
+    Family{"Qwen2", "qwen2", "Qwen2ForCausalLM", DescribeQwen2},
+    Family{"Qwen3", "qwen3", "Qwen3ForCausalLM", DescribeQwen3},
+    Family{"GPT-2", "gpt2", "GPT2LMHeadModel", DescribeGpt2},
+};
+
+const Family* FindFamily(const ConfigFile& config) {
+  const std::optional<std::string> model_type = config.LowerCase("model_type");
+  const std::vector<std::string> classes = config.Strings("architectures");
+  std::string known;
+  for (const Family& family : kFamilies) {
+    if (model_type ? *model_type == family.model_type
+                   : std::ranges::find(classes, family.class_name) != classes.end()) {
+      return &family;
+    }
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.model_type);
+  }
+  const std::string cause =
+      model_type ? fmt::format("\"{}\" is not supported", Excerpt(*model_type)) : "is missing";
+  config.Reject("model_type", fmt::format("{}; use a model of one of the types {}", cause, known));
+  return nullptr;
+}
+
+}  // namespace
+
+absl::StatusOr<Architecture> ReadArchitecture(const ConfigFile& config) {
+  const Family* family = FindFamily(config);
+  if (family == nullptr) return config.status();
+  Architecture architecture = family->describe(config);
+  architecture.spec.family = family->name;
+  architecture.spec.gated_ffn = !architecture.names.gate.empty();
+  SPILLWAY_RETURN_IF_ERROR(config.status());
+  return architecture;
+}
+
+}  // namespace spillway

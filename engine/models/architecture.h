@@ -1,0 +1,52 @@
+#pragma once
+
+#include <string>
+
+#include "engine/checkpoint/config_file.h"
+#include "engine/models/model_spec.h"
+
+namespace spillway {
+
+// Where a family keeps its weights: module paths, without ".weight". An empty one is absent.
+struct ModuleNames {
+  std::string body;  // "model."; comes before all but the head, except in a bare base model
+  std::string embedding;
+  std::string position_embedding;
+  std::string layers;  // comes before the layer's number
+  std::string final_norm;
+  std::string head = "lm_head";
+
+  // Within a layer.
+  std::string attention_norm;
+  std::string fused_qkv;  // in place of the next three
+  std::string query;
+  std::string key;
+  std::string value;
+  std::string query_norm;
+  std::string key_norm;
+  std::string attention_output;
+  std::string ffn_norm;
+  std::string gate;
+  std::string up;
+  std::string down;
+};
+
+// Which biases must be there. Any other that is there is applied too.
+struct RequiredBiases {
+  bool qkv = false;
+  bool attention_output = false;
+  bool ffn = false;
+};
+
+// All that config.json says about a model.
+struct Architecture {
+  ModelSpec spec;
+  ModuleNames names;
+  RequiredBiases biases;
+  bool tied_head = false;
+  bool transposed_layers = false;  // dense matrices in layers are [inputs][outputs]
+};
+
+absl::StatusOr<Architecture> ReadArchitecture(const ConfigFile& config);
+
+}  // namespace spillway

@@ -1,0 +1,25 @@
+#include "engine/models/config_keys.h"
+
+#include "engine/checkpoint/examples.h"
+
+namespace spillway {
+
+Activation ReadActivation(const ConfigFile& config, std::string_view key, Activation fallback) {
+  const std::optional<std::string> name = config.LowerCase(key);
+  if (!name) return fallback;
+  if (name == "silu" || name == "swish") return Activation::kSilu;
+  if (name == "gelu" || name == "gelu_python") return Activation::kGelu;
+  if (name == "gelu_new" || name == "gelu_fast" || name == "gelu_pytorch_tanh") {
+    return Activation::kGeluTanh;
+  }
+  if (name == "relu") return Activation::kRelu;
+  config.Reject(key, fmt::format("\"{}\" is not supported; use a model with silu, gelu or relu",
+                                 Excerpt(*name)));
+  return fallback;
+}
+
+float ReadNormEpsilon(const ConfigFile& config, std::string_view key, double fallback) {
+  return static_cast<float>(config.Number(key, 0, 1).value_or(fallback));
+}
+
+}  // namespace spillway

@@ -1,0 +1,23 @@
+#pragma once
+
+// Keys and limits that the families share.
+
+#include <string_view>
+
+#include "engine/checkpoint/config_file.h"
+#include "kernels/api/ops.h"
+
+namespace spillway {
+
+// Far above any real model, and low enough that no width in bits overflows an int.
+inline constexpr int kLargestWidth = 1 << 22;
+inline constexpr int kMostHeads = 1 << 11;
+inline constexpr int kLargestHeadDim = 1 << 11;
+inline constexpr int kMostLayers = 1 << 12;
+// Positions are exact in float32 up to here.
+inline constexpr int kLongestContext = 1 << 24;
+
+Activation ReadActivation(const ConfigFile& config, std::string_view key, Activation fallback);
+float ReadNormEpsilon(const ConfigFile& config, std::string_view key, double fallback);
+
+}  // namespace spillway

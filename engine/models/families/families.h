@@ -1,0 +1,15 @@
+#pragma once
+
+#include "engine/models/architecture.h"
+
+namespace spillway {
+
+// Each reads a config.json, with transformers' defaults for the keys that it leaves out. Faults
+// are recorded in `config`.
+Architecture DescribeLlama(const ConfigFile& config);
+Architecture DescribeMistral(const ConfigFile& config);
+Architecture DescribeQwen2(const ConfigFile& config);
+Architecture DescribeQwen3(const ConfigFile& config);
+Architecture DescribeGpt2(const ConfigFile& config);
+
+}  // namespace spillway

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/models/architecture.h"
+
+namespace spillway {
+
+// transformers' defaults, where they differ between the families that follow Llama.
+struct LlamaLikeDefaults {
+  int vocab_size = 0;
+  int ffn_size = 0;
+  int max_context = 0;
+  std::optional<int> kv_heads;  // without it, one for each query head
+  std::optional<int> head_dim;  // without it, the heads share out the hidden size
+};
+
+// RMS norms, RoPE and a gated feed-forward block under Llama's names, with no biases or windows.
+Architecture DescribeLlamaLike(const ConfigFile& config, const LlamaLikeDefaults& defaults);
+
+}  // namespace spillway

@@ -1,0 +1,119 @@
+#include "engine/models/open_model.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "engine/checkpoint/checkpoint.h"
+#include "engine/checkpoint/examples.h"
+#include "engine/checkpoint/mapped_file.h"
+#include "engine/models/checkpoint_source.h"
+
+namespace spillway {
+namespace {
+
+absl::StatusOr<std::filesystem::path> FindModelFolder(const std::filesystem::path& path) {
+  std::error_code error;
+  if (!std::filesystem::exists(path, error)) {
+    if (error) return InvalidArgument("cannot read {}: {}", path.string(), error.message());
+    return absl::NotFoundError(fmt::format("{} does not exist; check the path", path.string()));
+  }
+  if (std::filesystem::is_directory(path, error)) return path;
+  // Links stay unresolved: in the hub's cache they lead away from the model's other files.
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+absl::StatusOr<ConfigFile> ReadModelConfig(const std::filesystem::path& folder,
+                                           const std::filesystem::path& weights) {
+  if (IsListed(folder / "config.json")) return ConfigFile::Read(folder / "config.json");
+  // A config would be no remedy for a GGUF file or for a folder without weights.
+  SPILLWAY_RETURN_IF_ERROR(ReadCheckpoint(weights).status());
+  return absl::NotFoundError(fmt::format(
+      "{} has no config.json; put the model's config and tokenizer there", folder.string()));
+}
+
+// The commonest format, counting dense matrices only if all are.
+std::string SummariseFormats(const std::vector<MatrixFormat>& formats, bool dense) {
+  std::map<std::string, int> counts;
+  for (const MatrixFormat& format : formats) {
+    if (format.dense() == dense) ++counts[format.Description()];
+  }
+  const auto commonest =
+      std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; });
+  if (counts.size() == 1) return commonest->first;
+  return fmt::format("{} and {}", commonest->first, CountOf(counts.size() - 1, "other format"));
+}
+
+std::optional<std::string> CompareWithClaim(const std::vector<MatrixFormat>& formats,
+                                            const QuantizationConfig& claim, bool dense) {
+  if (dense && claim.claims_quantization()) {
+    return "the config says that the model is quantized, but its weights are dense; serving them "
+           "as dense";
+  }
+  if (!claim.bits || claim.varies_by_layer) return std::nullopt;
+  for (const MatrixFormat& format : formats) {
+    if (format.dense() || format.bits == *claim.bits) continue;
+    return fmt::format("the config says {} bits, but the weights have {}; going by the weights",
+                       *claim.bits, format.bits);
+  }
+  return std::nullopt;
+}
+
+// Tensors that the family does not explain may mean that config.json describes another model.
+absl::Status CheckUnused(std::vector<std::string> names, std::vector<std::string>& warnings) {
+  // Buffers that older versions of transformers saved, a tied head's copy, and an empty index.
+  constexpr std::array kHarmless = {"rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias",
+                                    "lm_head.weight", ".g_idx"};
+  std::erase_if(names, [&](const std::string& name) {
+    return std::ranges::any_of(kHarmless, [&](const char* end) { return name.ends_with(end); });
+  });
+  for (const std::string& name : names) {
+    if (!name.ends_with(".act.scales")) continue;
+    return InvalidArgument("AWQ's scaled activations ({}) are not supported; use a GPTQ copy",
+                           Excerpt(name));
+  }
+  if (!names.empty()) {
+    warnings.push_back(fmt::format("ignoring {} that config.json does not call for ({})",
+                                   CountOf(names.size(), "tensor"), ListExamples(names)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::string OpenedModel::Description() const {
+  const ModelSpec& spec = source->spec();
+  return fmt::format("{}, {}, {}", spec.family, CountOf(spec.layers.size(), "layer"),
+                     weights_format);
+}
+
+absl::StatusOr<OpenedModel> OpenModel(const std::filesystem::path& path) {
+  OpenedModel model;
+  SPILLWAY_ASSIGN_OR_RETURN(model.folder, FindModelFolder(path));
+  SPILLWAY_ASSIGN_OR_RETURN(const ConfigFile config, ReadModelConfig(model.folder, path));
+  SPILLWAY_ASSIGN_OR_RETURN(Architecture architecture, ReadArchitecture(config));
+  SPILLWAY_ASSIGN_OR_RETURN(const QuantizationConfig quantization,
+                            ReadQuantizationConfig(model.folder, config));
+  SPILLWAY_ASSIGN_OR_RETURN(
+      model.generation,
+      ReadGenerationDefaults(model.folder, config, architecture.spec.vocab_size, model.warnings));
+
+  SPILLWAY_ASSIGN_OR_RETURN(const TensorMap tensors, ReadCheckpoint(path));
+  TensorLookup lookup(tensors);
+  StoredModel stored = FindStoredModel(architecture, quantization, lookup);
+  absl::Status status = lookup.status();
+  if (status.ok()) status = CheckUnused(lookup.Unused(), model.warnings);
+  if (!status.ok()) {
+    return absl::Status(status.code(), fmt::format("{}: {}", path.string(), MessageOf(status)));
+  }
+
+  model.dense = std::ranges::all_of(stored.formats, &MatrixFormat::dense);
+  model.weights_format = SummariseFormats(stored.formats, model.dense);
+  if (auto warning = CompareWithClaim(stored.formats, quantization, model.dense)) {
+    model.warnings.push_back(*std::move(warning));
+  }
+  model.source = MakeCheckpointSource(std::move(architecture.spec), std::move(stored));
+  return model;
+}
+
+}  // namespace spillway

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "engine/checkpoint/config_file.h"
+#include "engine/models/model_spec.h"
+
+namespace spillway {
+
+struct ScaledRotary {
+  RotarySpec spec;
+  double context = 0;  // the longest sequence that the scaling provides for
+};
+
+// Reads rope_theta and rope_scaling, or transformers 5's rope_parameters. `positions` is
+// max_position_embeddings. The arithmetic is float32 wherever transformers' is, because positions
+// in the tens of thousands magnify the last bit of a frequency.
+ScaledRotary ReadRotary(const ConfigFile& config, int head_dim, int positions);
+
+}  // namespace spillway

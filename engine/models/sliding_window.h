@@ -1,0 +1,19 @@
+#pragma once
+
+#include "engine/checkpoint/config_file.h"
+#include "engine/models/model_spec.h"
+
+namespace spillway {
+
+// The value of sliding_window: 4096 if absent, and 0 (unlimited) if null.
+int ReadSlidingWindow(const ConfigFile& config);
+
+// Gives `window` to the layers that layer_types marks or, without that key, to all from
+// `first_sliding_layer` on.
+void ApplySlidingWindow(const ConfigFile& config, int window, int first_sliding_layer,
+                        ModelSpec& spec);
+
+// The same, by Qwen's use_sliding_window and max_window_layers.
+void ApplyQwenSlidingWindow(const ConfigFile& config, ModelSpec& spec);
+
+}  // namespace spillway

@@ -1,0 +1,135 @@
+#include "engine/models/stored_model.h"
+
+#include <cstring>
+#include <utility>
+
+namespace spillway {
+namespace {
+
+bool SameTensor(const Tensor& left, const Tensor& right) {
+  return left.type == right.type && left.shape == right.shape && left.bytes == right.bytes &&
+         std::memcmp(left.data.get(), right.data.get(), left.bytes) == 0;
+}
+
+class WeightFinder {
+ public:
+  WeightFinder(const Architecture& architecture, const QuantizationConfig& quantization,
+               TensorLookup& lookup)
+      : architecture_(architecture),
+        spec_(architecture.spec),
+        names_(architecture.names),
+        quantization_(quantization),
+        lookup_(lookup),
+        body_(lookup.AnyStartsWith(names_.layers) ? "" : names_.body) {}
+
+  StoredModel Find() && {
+    FindEmbeddingAndHead();
+    if (!names_.position_embedding.empty()) {
+      model_.position_embedding = Table(body_ + names_.position_embedding, spec_.max_context);
+    }
+    for (size_t layer = 0; layer < spec_.layers.size(); ++layer) {
+      model_.layers.push_back(Layer(fmt::format("{}{}{}.", body_, names_.layers, layer)));
+    }
+    model_.final_norm = Norm(body_ + names_.final_norm, spec_.hidden_size);
+    return std::move(model_);
+  }
+
+ private:
+  std::optional<Tensor> Vector(const std::string& name, int size, bool required) {
+    if (!required && lookup_.Peek(name) == nullptr) return std::nullopt;
+    const Tensor* tensor = lookup_.Floats(name, {size});
+    if (tensor == nullptr) return std::nullopt;
+    model_.device_bytes += size * sizeof(float);
+    return *tensor;
+  }
+
+  StoredNorm Norm(const std::string& module, int size) {
+    StoredNorm norm{.weight = Vector(module + ".weight", size, true)};
+    if (spec_.norm == NormKind::kLayer) norm.bias = Vector(module + ".bias", size, true);
+    return norm;
+  }
+
+  StoredMatrix Weights(const MatrixSlot& slot) {
+    StoredMatrix matrix = FindMatrix(slot, quantization_, lookup_).value_or(StoredMatrix());
+    model_.device_bytes += matrix.format.DeviceBytes(slot.outputs, slot.inputs);
+    return matrix;
+  }
+
+  StoredMatrix Table(const std::string& module, int rows) {
+    StoredMatrix table = Weights({.module = module, .outputs = rows, .inputs = spec_.hidden_size});
+    if (!table.format.dense()) {
+      lookup_.Refuse(InvalidArgument("{} is quantized; use a copy with dense embeddings", module));
+    }
+    return table;
+  }
+
+  StoredLinear Linear(const MatrixSlot& slot, bool needs_bias) {
+    StoredLinear linear{Weights(slot), Vector(slot.module + ".bias", slot.outputs, needs_bias)};
+    model_.formats.push_back(linear.matrix.format);
+    return linear;
+  }
+
+  // A tied pair may be stored under either name or under both. A head that is stored and differs
+  // from the embedding was trained or quantized apart from it, and is used.
+  void FindEmbeddingAndHead() {
+    const std::string embedding = body_ + names_.embedding;
+    const Tensor* table = lookup_.Peek(embedding + ".weight");
+    const Tensor* head = lookup_.Peek(names_.head + ".weight");
+    const bool tied = architecture_.tied_head;
+    const bool only_head = tied && table == nullptr && head != nullptr;
+    model_.embedding = Table(only_head ? names_.head : embedding, spec_.vocab_size);
+    if (tied && !lookup_.AnyStartsWith(names_.head + ".")) return;
+    const bool repeated = tied && head != nullptr && (only_head || SameTensor(*table, *head));
+    if (repeated && lookup_.Peek(names_.head + ".bias") == nullptr) return;
+    model_.head = Linear({names_.head, spec_.vocab_size, spec_.hidden_size}, false);
+  }
+
+  StoredLayer Layer(const std::string& prefix) {
+    const auto linear = [&](const std::string& name, int outputs, int inputs, bool needs_bias) {
+      return Linear({prefix + name, outputs, inputs, architecture_.transposed_layers}, needs_bias);
+    };
+    const RequiredBiases& biases = architecture_.biases;
+    const int hidden = spec_.hidden_size;
+    const int head_dim = spec_.attention.head_dim;
+    const int queries = spec_.attention.heads * head_dim;
+    const int keys = spec_.attention.kv_heads * head_dim;
+
+    StoredLayer layer;
+    layer.attention_norm = Norm(prefix + names_.attention_norm, hidden);
+    if (names_.fused_qkv.empty()) {
+      layer.qkv.push_back(linear(names_.query, queries, hidden, biases.qkv));
+      layer.qkv.push_back(linear(names_.key, keys, hidden, biases.qkv));
+      layer.qkv.push_back(linear(names_.value, keys, hidden, biases.qkv));
+    } else {
+      layer.qkv.push_back(linear(names_.fused_qkv, queries + 2 * keys, hidden, biases.qkv));
+    }
+    if (!names_.query_norm.empty()) {
+      layer.query_norm = Norm(prefix + names_.query_norm, head_dim);
+      layer.key_norm = Norm(prefix + names_.key_norm, head_dim);
+    }
+    layer.attention_output =
+        linear(names_.attention_output, hidden, queries, biases.attention_output);
+    layer.ffn_norm = Norm(prefix + names_.ffn_norm, hidden);
+    if (!names_.gate.empty()) layer.gate = linear(names_.gate, spec_.ffn_size, hidden, biases.ffn);
+    layer.up = linear(names_.up, spec_.ffn_size, hidden, biases.ffn);
+    layer.down = linear(names_.down, hidden, spec_.ffn_size, biases.ffn);
+    return layer;
+  }
+
+  const Architecture& architecture_;
+  const ModelSpec& spec_;
+  const ModuleNames& names_;
+  const QuantizationConfig& quantization_;
+  TensorLookup& lookup_;
+  std::string body_;
+  StoredModel model_;
+};
+
+}  // namespace
+
+StoredModel FindStoredModel(const Architecture& architecture,
+                            const QuantizationConfig& quantization, TensorLookup& lookup) {
+  return WeightFinder(architecture, quantization, lookup).Find();
+}
+
+}  // namespace spillway
