@@ -1,1 +1,4 @@
-spillway_layer(USES engine_models)
+spillway_layer(USES engine_models Threads::Threads)
+# Lets the quantizer's marked loops reorder their sums, and its clamps become min and max.
+set_property(TARGET engine_quantize APPEND PROPERTY COMPILE_OPTIONS
+  -fopenmp-simd -fno-trapping-math)

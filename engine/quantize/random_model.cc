@@ -1,0 +1,171 @@
+#include "engine/quantize/random_model.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "engine/checkpoint/examples.h"
+#include "engine/quantize/output_file.h"
+#include "engine/quantize/random_weights.h"
+#include "engine/quantize/synthetic_tokenizer.h"
+#include "kernels/api/sizes.h"
+
+namespace spillway {
+namespace {
+
+// Name, layers, hidden size, feed-forward size, heads, KV heads, vocabulary, tied head.
+constexpr std::array kRandomShapes = {
+    RandomShape{"qwen2-7b", 28, 3584, 18944, 28, 4, 152064, false},
+    RandomShape{"qwen2.5-1.5b", 28, 1536, 8960, 12, 2, 151936, true},
+    RandomShape{"tiny", 2, 256, 512, 4, 2, 1024, false},
+};
+
+constexpr std::array kRandomFormats = {
+    RandomFormat{.name = "gptq"},
+    RandomFormat{.name = "gptq-act-order", .act_order = true},
+    RandomFormat{.name = "awq", .awq = true},
+};
+
+std::vector<std::string> NamesIn(const auto& table) {
+  std::vector<std::string> names;
+  names.reserve(table.size());
+  for (const auto& row : table) names.emplace_back(row.name);
+  return names;
+}
+
+template <typename Row, size_t kSize>
+absl::StatusOr<Row> FindRow(const std::array<Row, kSize>& table, std::string_view kind,
+                            std::string_view name) {
+  std::string known;
+  for (const Row& row : table) {
+    if (row.name == name) return row;
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", row.name);
+  }
+  return InvalidArgument("there is no {} \"{}\"; choose from {}", kind, Excerpt(name), known);
+}
+
+std::string RandomModelConfig(const RandomShape& shape, const RandomFormat& format, int end_token) {
+  nlohmann::json quantization = {{"bits", 4}, {"group_size", kRandomGroupSize}};
+  if (format.awq) {
+    quantization.update({{"quant_method", "awq"}, {"version", "gemm"}, {"zero_point", true}});
+  } else {
+    quantization.update({{"quant_method", "gptq"}, {"desc_act", format.act_order}, {"sym", true}});
+  }
+  const nlohmann::json config = {{"architectures", nlohmann::json::array({"Qwen2ForCausalLM"})},
+                                 {"model_type", "qwen2"},
+                                 {"num_hidden_layers", shape.layers},
+                                 {"hidden_size", shape.hidden_size},
+                                 {"intermediate_size", shape.ffn_size},
+                                 {"num_attention_heads", shape.heads},
+                                 {"num_key_value_heads", shape.kv_heads},
+                                 {"vocab_size", shape.vocab_size},
+                                 {"tie_word_embeddings", shape.tied_head},
+                                 {"max_position_embeddings", 32768},
+                                 {"hidden_act", "silu"},
+                                 {"rms_norm_eps", 1e-6},
+                                 {"rope_theta", 1e6},
+                                 {"eos_token_id", end_token},
+                                 {"torch_dtype", "float16"},
+                                 {"quantization_config", quantization}};
+  return config.dump(2);
+}
+
+// A file of the model's folder, and how to write it.
+struct PlannedFile {
+  std::string name;
+  std::function<absl::Status(const std::filesystem::path&)> write;
+};
+
+PlannedFile TextFile(std::string name, std::string text) {
+  return {std::move(name), [text = std::move(text)](const std::filesystem::path& path) {
+            return WriteTextFile(path, text);
+          }};
+}
+
+// Adds the shards and their index, and returns the tensors' bytes.
+size_t PlanShards(const std::vector<Shard>& shards, std::vector<PlannedFile>& files) {
+  nlohmann::json index;
+  size_t bytes = 0;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+    for (const TensorToWrite& tensor : shards[i]) {
+      index["weight_map"][tensor.name] = name;
+      bytes += tensor.bytes();
+    }
+    files.push_back({name, [shard = shards[i]](const std::filesystem::path& path) {
+                       return WriteSafetensors(path, shard);
+                     }});
+  }
+  index["metadata"]["total_size"] = bytes;
+  files.push_back(TextFile("model.safetensors.index.json", index.dump(2)));
+  return bytes;
+}
+
+absl::Status PrepareEmptyFolder(const std::filesystem::path& folder, size_t bytes) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  const bool empty = !error && std::filesystem::is_empty(folder, error);
+  if (error) {
+    return InvalidArgument("cannot use {}: {}; choose another folder", folder.string(),
+                           error.message());
+  }
+  if (!empty) return InvalidArgument("{} is not empty; choose a new folder", folder.string());
+  const std::filesystem::space_info space = std::filesystem::space(folder, error);
+  if (error || space.capacity == 0 || space.available >= bytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      fmt::format("the model takes {} and {} has {} free; choose another folder",
+                  FormatBytes(bytes), folder.string(), FormatBytes(space.available)));
+}
+
+// Writes all the files or, after a failure, removes those that it wrote.
+absl::Status WriteAllOrNone(const std::filesystem::path& folder,
+                            const std::vector<PlannedFile>& files, int threads) {
+  std::vector<std::optional<absl::Status>> results(files.size());
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t i = next++; i < files.size(); i = next++) {
+      const absl::Status status = files[i].write(folder / files[i].name);
+      results[i] = status;
+      if (!status.ok()) next = files.size();
+    }
+  };
+  std::vector<std::jthread> workers(std::clamp(threads, 1, static_cast<int>(files.size())));
+  for (std::jthread& worker : workers) worker = std::jthread(work);
+  workers.clear();  // joins them
+
+  absl::Status status;
+  for (const auto& result : results) status.Update(result.value_or(absl::OkStatus()));
+  for (size_t i = 0; i < files.size() && !status.ok(); ++i) {
+    std::error_code ignored;
+    if (results[i] == absl::OkStatus()) std::filesystem::remove(folder / files[i].name, ignored);
+  }
+  return status;
+}
+
+}  // namespace
+
+std::vector<std::string> RandomModelShapes() { return NamesIn(kRandomShapes); }
+
+std::vector<std::string> RandomModelFormats() { return NamesIn(kRandomFormats); }
+
+absl::StatusOr<size_t> WriteRandomModel(const std::filesystem::path& folder,
+                                        const RandomModelOptions& options) {
+  SPILLWAY_ASSIGN_OR_RETURN(const auto shape, FindRow(kRandomShapes, "shape", options.shape));
+  SPILLWAY_ASSIGN_OR_RETURN(const auto format, FindRow(kRandomFormats, "format", options.format));
+  std::vector<PlannedFile> files;
+  const size_t bytes = PlanShards(PlanRandomWeights(shape, format, options.seed), files);
+  SPILLWAY_RETURN_IF_ERROR(PrepareEmptyFolder(folder, bytes));
+
+  SyntheticTokenizer tokenizer = MakeSyntheticTokenizer(shape.vocab_size);
+  const nlohmann::json generation = {{"do_sample", true}, {"eos_token_id", tokenizer.end_token}};
+  files.push_back(TextFile("tokenizer.json", std::move(tokenizer.tokenizer_json)));
+  files.push_back(TextFile("tokenizer_config.json", std::move(tokenizer.config_json)));
+  files.push_back(TextFile("generation_config.json", generation.dump(2)));
+  files.push_back(TextFile("config.json", RandomModelConfig(shape, format, tokenizer.end_token)));
+  SPILLWAY_RETURN_IF_ERROR(WriteAllOrNone(folder, files, options.threads));
+  return bytes;
+}
+
+}  // namespace spillway

@@ -1,0 +1,97 @@
+#include "engine/quantize/random_tensors.h"
+
+#include <array>
+#include <cstring>
+#include <utility>
+
+namespace spillway {
+namespace {
+
+constexpr uint64_t kLowNibbleBits = 0x1111111111111111;
+
+// SplitMix64, which can start at any place in its stream.
+uint64_t RandomWord(uint64_t seed, uint64_t index) {
+  uint64_t word = seed + (index + 1) * 0x9E3779B97F4A7C15;
+  word = (word ^ (word >> 30)) * 0xBF58476D1CE4E5B9;
+  word = (word ^ (word >> 27)) * 0x94D049BB133111EB;
+  return word ^ (word >> 31);
+}
+
+// Fills each 8 bytes with `shape` of a random word.
+template <typename Shape>
+TensorToWrite::Fill ShapedWords(uint64_t seed, Shape shape) {
+  return [seed, shape](size_t offset, std::span<std::byte> piece) {
+    const size_t whole_words = piece.size() / 8;
+    for (size_t i = 0; i < whole_words; ++i) {
+      const uint64_t word = shape(RandomWord(seed, offset / 8 + i));
+      std::memcpy(piece.data() + 8 * i, &word, 8);
+    }
+    const uint64_t last = shape(RandomWord(seed, offset / 8 + whole_words));
+    std::memcpy(piece.data() + 8 * whole_words, &last, piece.size() % 8);
+  };
+}
+
+std::vector<int32_t> GroupsInOrder(int inputs, int group_size) {
+  std::vector<int32_t> groups(inputs);
+  for (int input = 0; input < inputs; ++input) groups[input] = input / group_size;
+  return groups;
+}
+
+TensorToWrite::Fill CopyOf(std::vector<int32_t> values) {
+  return [values = std::move(values)](size_t offset, std::span<std::byte> piece) {
+    std::memcpy(piece.data(), values.data() + offset / sizeof(int32_t), piece.size());
+  };
+}
+
+}  // namespace
+
+uint64_t DeriveSeed(uint64_t seed, std::string_view name) {
+  for (const char letter : name) seed = RandomWord(seed, static_cast<unsigned char>(letter));
+  return seed;
+}
+
+TensorToWrite::Fill UniformHalves(uint64_t seed, float least, float most) {
+  std::array<uint16_t, 256> levels{};
+  for (size_t level = 0; level < levels.size(); ++level) {
+    levels[level] = FloatToHalf(least + (most - least) * static_cast<float>(level) / 255);
+  }
+  return ShapedWords(seed, [levels](uint64_t word) {
+    const auto half = [&](int shift) { return uint64_t{levels[(word >> shift) & 0xFF]} << shift; };
+    return half(0) | half(16) | half(32) | half(48);
+  });
+}
+
+TensorToWrite::Fill UniformNibbles(uint64_t seed) {
+  return ShapedWords(seed, [](uint64_t word) { return word; });
+}
+
+TensorToWrite::Fill NibblesAboutEight(uint64_t seed) {
+  return ShapedWords(seed, [](uint64_t word) {
+    const uint64_t is_zero = ~(word | word >> 1 | word >> 2 | word >> 3) & kLowNibbleBits;
+    return word | is_zero << 3;
+  });
+}
+
+TensorToWrite::Fill Sevens() {
+  return ShapedWords(0, [](uint64_t) { return 7 * kLowNibbleBits; });
+}
+
+TensorToWrite::Fill SevensAndEights(uint64_t seed) {
+  return ShapedWords(seed,
+                     [](uint64_t word) { return 7 * kLowNibbleBits + (word & kLowNibbleBits); });
+}
+
+TensorToWrite::Fill OrderedGroups(int inputs, int group_size) {
+  return CopyOf(GroupsInOrder(inputs, group_size));
+}
+
+TensorToWrite::Fill ShuffledGroups(uint64_t seed, int inputs, int group_size) {
+  std::vector<int32_t> groups = GroupsInOrder(inputs, group_size);
+  // std::shuffle differs between standard libraries.
+  for (size_t count = groups.size(); count > 1; --count) {
+    std::swap(groups[count - 1], groups[RandomWord(seed, count) % count]);
+  }
+  return CopyOf(std::move(groups));
+}
+
+}  // namespace spillway
