@@ -1,0 +1,71 @@
+#include <gtest/gtest.h>
+
+#include "tests/batcher/harness.h"
+
+namespace spillway {
+namespace {
+
+constexpr int kLongPrompt = 32'000;
+constexpr EngineLimits kLongLimits = {.vocab_size = kFakeVocabulary,
+                                      .max_sequences = 16,
+                                      .max_context = 32'768,
+                                      .min_step_tokens = 16,
+                                      .max_step_tokens = 2048,
+                                      .max_mixed_step_tokens = 512,
+                                      .max_steps_in_flight = 2};
+
+TEST(Fairness, AShortPromptIsAnsweredInItsFirstStepBesideLongOnes) {
+  // With the smaller memory, the second long prompt is still in the queue.
+  for (const int capacity : {40'000, 80'000}) {
+    Harness harness(kLongLimits);
+    harness.engine.capacity = capacity;
+    const Client& first = harness.Add(MakeRequest(kLongPrompt, 1, 1));
+    harness.Add(MakeRequest(kLongPrompt, 1, 2));
+    harness.Run(2);
+    const Client& brief = harness.Add(MakeRequest(50, 5));
+    harness.Run(2);
+    EXPECT_EQ(brief.tokens.size(), 1);
+    EXPECT_TRUE(first.tokens.empty());
+    harness.Finish();
+  }
+}
+
+TEST(Fairness, ALongPromptKeepsHalfOfEachStepUnderAFloodOfShortOnes) {
+  Harness harness(kLongLimits);
+  const Client& lengthy = harness.Add(MakeRequest(kLongPrompt, 1));
+  for (int turn = 0; turn < kLongPrompt / (kLongLimits.max_mixed_step_tokens / 2) + 2; ++turn) {
+    for (int i = 0; i < 3; ++i) harness.Add(MakeRequest(200, 4, turn));
+    harness.Run(1);
+  }
+  EXPECT_EQ(lengthy.reason(), EndReason::kLength);
+  EXPECT_GT(harness.scheduler.counters().ended, 100);
+  harness.Finish();
+}
+
+TEST(Fairness, ALongPromptThatNeedsAllTheMemoryIsNotPassedForever) {
+  Harness harness;
+  harness.engine.capacity = 200;
+  harness.Add(MakeRequest(10, 10));
+  harness.Run(1);
+  const Client& lengthy = harness.Add(MakeRequest(195, 2));
+  for (int turn = 0; turn < 100; ++turn) {
+    harness.Add(MakeRequest(10, 10, turn));
+    harness.Run(1);
+  }
+  EXPECT_EQ(lengthy.reason(), EndReason::kLength);
+  harness.Finish();
+}
+
+TEST(Fairness, EqualPromptsFinishInTheirOrder) {
+  Harness harness;
+  for (int seed = 0; seed < 4; ++seed) harness.Add(MakeRequest(32, 1, seed));
+  harness.Finish();
+  ASSERT_EQ(harness.engine.steps.size(), 4);
+  for (const FakeEngine::Step& step : harness.engine.steps) EXPECT_EQ(step.sequences, 1);
+  for (int i = 1; i < 4; ++i) {
+    EXPECT_LT(harness.clients[i - 1].tokens[0].time, harness.clients[i].tokens[0].time);
+  }
+}
+
+}  // namespace
+}  // namespace spillway

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/runtime/engine.h"
+
+namespace spillway {
+
+inline constexpr int kFakeVocabulary = 24;
+// Logits are not finite from this prompt token on. It is never drawn.
+inline constexpr int32_t kPoisonToken = kFakeVocabulary - 1;
+
+// A model whose logits are a hash of the whole history, so any token fed wrongly shows.
+// `adjustments` must count everything generated.
+SampleResult FakeDraw(std::span<const int32_t> history, const SampleRow& row,
+                      std::span<const TokenAdjustment> adjustments);
+SampleResult FakeScore(std::span<const int32_t> history, int32_t next);
+
+// Runs that model, and fails the test on any breach of Engine's contract. Memory is counted in
+// tokens: those cached, and one of scratch for each that a step takes beyond min_step_tokens.
+class FakeEngine : public Engine {
+ public:
+  static constexpr EngineLimits kLimits = {.vocab_size = kFakeVocabulary,
+                                           .max_sequences = 8,
+                                           .max_context = 200,
+                                           .min_step_tokens = 4,
+                                           .max_step_tokens = 32,
+                                           .max_mixed_step_tokens = 16,
+                                           .max_steps_in_flight = 2};
+
+  explicit FakeEngine(const EngineLimits& limits = kLimits)
+      : limits_(limits), slots_(limits.max_sequences) {}
+
+  [[nodiscard]] const EngineLimits& limits() const override { return limits_; }
+  [[nodiscard]] MemoryUsage memory() const override { return {.budget = 1234}; }
+  [[nodiscard]] int64_t spare_tokens() const override { return capacity - cached() + optimism; }
+  bool Submit(const StepPlan& plan) override;
+  absl::StatusOr<StepResult> Collect() override;
+  void Release(int slot) override { slots_.at(slot) = {}; }
+  void Trim() override;
+
+  [[nodiscard]] int cached() const;
+  [[nodiscard]] int in_flight() const { return static_cast<int>(results_.size()); }
+
+  int capacity = 1 << 20;
+  int optimism = 0;                          // by how much spare_tokens() is wrong
+  std::function<bool()> refuses;             // makes Submit find no room
+  std::function<absl::Status()> on_collect;  // an error loses the device
+
+  struct Step {
+    int sequences = 0;
+    int tokens = 0;
+    int adjustments = 0;
+    bool overlapped = false;
+  };
+  std::vector<Step> steps;
+  int refusals = 0;
+  int trims = 0;
+
+ private:
+  struct Slot {
+    std::vector<int32_t> history;
+    std::optional<int32_t> drawn;  // by its latest step
+    size_t latest_step = 0;
+  };
+
+  SequenceResult Run(const SequenceStep& step);
+
+  const EngineLimits limits_;
+  std::vector<Slot> slots_;
+  std::deque<StepResult> results_;
+};
+
+}  // namespace spillway

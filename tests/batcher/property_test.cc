@@ -1,0 +1,107 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <random>
+
+#include "tests/batcher/harness.h"
+
+namespace spillway {
+namespace {
+
+class Dice {
+ public:
+  explicit Dice(int seed) : random_(seed) {}
+
+  int Between(int least, int most) {
+    return least + static_cast<int>(random_() % (most - least + 1));
+  }
+  bool OneIn(int chances) { return Between(1, chances) == 1; }
+
+ private:
+  std::mt19937 random_;
+};
+
+EngineLimits RandomLimits(Dice& dice) {
+  EngineLimits limits = FakeEngine::kLimits;
+  limits.max_sequences = dice.Between(1, 12);
+  limits.min_step_tokens = dice.Between(1, 8);
+  limits.max_mixed_step_tokens = dice.Between(limits.min_step_tokens, limits.max_step_tokens);
+  limits.max_steps_in_flight = dice.Between(1, 2);
+  return limits;
+}
+
+// Powers of two keep the fake model's arithmetic exact in any order.
+TokenRequest RandomRequest(Dice& dice) {
+  TokenRequest request =
+      MakeRequest(dice.Between(1, dice.OneIn(5) ? 199 : 20),
+                  dice.OneIn(8) ? 0 : dice.Between(1, 60), dice.Between(0, 9999));
+  request.score_prompt = dice.OneIn(3);
+  request.top_logprobs = dice.Between(-1, 2);
+  if (dice.OneIn(4)) request.sampling.repetition_penalty = 2;
+  if (dice.OneIn(4)) request.sampling.presence_penalty = 0.5;
+  if (dice.OneIn(4)) request.sampling.frequency_penalty = 0.25;
+  if (dice.OneIn(3)) request.sampling.logit_bias[dice.Between(0, 3)] = 1;
+  if (dice.OneIn(2)) request.stop_tokens = {dice.Between(0, 3), dice.Between(0, 3)};
+  if (dice.OneIn(3)) request.min_tokens = dice.Between(1, 30);
+  if (dice.OneIn(25)) request.prompt[request.prompt.size() / 2] = kPoisonToken;
+  return request;
+}
+
+TEST(Property, EachRequestGetsWhatItWouldAloneWhateverElseHappens) {
+  uint64_t preemptions = 0;
+  for (int seed = 0; seed < 150 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    Harness harness(RandomLimits(dice));
+    harness.engine.capacity = dice.Between(200, 400);
+    harness.engine.optimism = dice.Between(-30, 300);
+    harness.engine.refuses = [&] { return seed % 2 == 1 && dice.OneIn(6); };
+    for (int turn = 0; turn < 300; ++turn) {
+      if (turn == 0 || dice.OneIn(6)) harness.Add(RandomRequest(dice));
+      Client& client = harness.clients[dice.Between(0, std::ssize(harness.clients) - 1)];
+      if (dice.OneIn(40)) client.outbox->Cancel();
+      client.reading = !dice.OneIn(4);
+      harness.Run(1);
+    }
+    for (Client& client : harness.clients) client.reading = true;
+    harness.Finish();
+    for (const Client& client : harness.clients) {
+      const bool cut_short =
+          client.reason() > EndReason::kLength && client.reason() != EndReason::kNonFinite;
+      EXPECT_TRUE(!cut_short || client.outbox->cancelled());
+    }
+    preemptions += harness.scheduler.counters().preemptions;
+  }
+  EXPECT_GT(preemptions, 300);
+}
+
+// Arrivals outrun the engine throughout, so only the order of service gets anybody through.
+TEST(Property, TheOldestRequestAdvancesUnderOverload) {
+  // To wait out those that passed it or were admitted beside it, and then to read its prompt.
+  constexpr int kPatienceTurns = 400;
+  for (int seed = 0; seed < 20 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    Harness harness(RandomLimits(dice));
+    harness.engine.capacity = dice.Between(200, 300);
+    size_t oldest = 0;
+    int turns_since_progress = 0;
+    for (int turn = 0; turn < 1500; ++turn) {
+      if (harness.clients.size() < harness.scheduler.counters().ended + 30) {
+        harness.Add(RandomRequest(dice));
+      }
+      const Client& client = harness.clients[oldest];
+      const size_t tokens = client.tokens.size();
+      harness.Run(1);
+      ++turns_since_progress;
+      if (client.ending || client.tokens.size() > tokens) turns_since_progress = 0;
+      if (client.ending) ++oldest;
+      ASSERT_LT(turns_since_progress, kPatienceTurns);
+    }
+    EXPECT_GT(oldest, 30);
+    harness.Finish();
+  }
+}
+
+}  // namespace
+}  // namespace spillway
