@@ -1,0 +1,1 @@
+spillway_test(USES kernels_cpu kernels_cuda kernels_reference)

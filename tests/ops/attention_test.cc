@@ -1,0 +1,203 @@
+#include <cmath>
+#include <limits>
+
+#include "kernels/api/sizes.h"
+#include "tests/ops/device_test.h"
+#include "tests/ops/harness.h"
+#include "tests/ops/random.h"
+
+namespace spillway {
+namespace {
+
+struct RowsAndLength {
+  int rows;
+  int length;
+};
+
+struct AttentionCase {
+  HeadShape shape = {4, 2, 64};
+  std::vector<RowsAndLength> sequences;  // those with one row first
+  int window = 0;
+  bool scatter_output = false;
+  OutputLayout output;
+  Launch launch = Launch::kOnce;
+};
+
+// A step over scattered pages that hold two layers, of which only the second is ever written.
+class AttentionStep {
+ public:
+  // Scores have the standard deviation `sharpness`.
+  AttentionStep(const AttentionCase& test, float sharpness) : test_(test) {
+    Random random(test.sequences.back().length + test.shape.heads);
+    int page_count = 0;
+    for (const auto [rows, length] : test.sequences) {
+      sequences_.push_back({static_cast<int32_t>(keys_seen_.size()), rows, length, page_count});
+      page_count += CeilDiv(length, kPageTokens);
+      for (int count = length - rows + 1; count <= length; ++count) {
+        keys_seen_.push_back(test.window == 0 ? count : std::min(count, test.window));
+      }
+    }
+    // Page 0 stays unused, so that a stray read of it shows.
+    pages_ = random.Permutation(page_count);
+    for (int32_t& page : pages_) ++page;
+    cache_.assign((page_count + 1) * 2 * LayerValues(), FloatToHalf(kNan));
+    for (const SequenceRows& sequence : sequences_) FillCache(sequence, random);
+    for (size_t row = 0; row < keys_seen_.size(); ++row) {
+      const std::vector<float> queries = random.Normals(width(), sharpness);
+      qkv_.insert(qkv_.end(), queries.begin(), queries.end());
+      qkv_.insert(qkv_.end(), LayerValues() / kPageTokens, kNan);
+    }
+    if (test.scatter_output) places_ = random.Permutation(width());
+  }
+
+  [[nodiscard]] int width() const { return test_.shape.heads * test_.shape.head_dim; }
+  [[nodiscard]] int keys_seen(size_t row) const { return keys_seen_[row]; }
+
+  std::vector<float> Run(Device& device) const {
+    Harness harness(device);
+    // A graph must not keep the lengths that it was recorded with.
+    std::vector<SequenceRows> shortest = sequences_;
+    for (SequenceRows& sequence : shortest) sequence.length = sequence.rows;
+    SequenceRows* sequences = harness.Put(shortest);
+    const int rows = static_cast<int>(keys_seen_.size());
+    const int count = static_cast<int>(sequences_.size());
+    const AttentionOp op{
+        .rows = rows,
+        .sequence_count = count,
+        .single_row_sequences =
+            static_cast<int>(std::ranges::count(sequences_, 1, &SequenceRows::rows)),
+        .most_rows = std::ranges::max(sequences_, {}, &SequenceRows::rows).rows,
+        .shape = test_.shape,
+        .scale = 1 / std::sqrt(static_cast<float>(test_.shape.head_dim)),
+        .window = test_.window,
+        .qkv = harness.Put(qkv_),
+        .sequences = sequences,
+        .pages = harness.Put(pages_),
+        .cache = {reinterpret_cast<std::byte*>(harness.Put(cache_) + LayerValues()),
+                  2 * LayerValues() * sizeof(uint16_t)},
+        .output_places = harness.Put(places_),
+        .output = harness.Output(rows, width(), test_.output),
+        .workspace = harness.Poisoned(device.AttentionWorkspace(test_.shape, count))};
+    harness.Queue(
+        test_.launch, [&] { device.Run(op); },
+        [&] { harness.Write(sequences, sequences_.data(), count * sizeof(SequenceRows)); });
+    return harness.Get(op.output, rows, width());
+  }
+
+ private:
+  static constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+  [[nodiscard]] size_t LayerValues() const {
+    return size_t{2} * test_.shape.kv_heads * kPageTokens * test_.shape.head_dim;
+  }
+
+  void FillCache(const SequenceRows& sequence, Random& random) {
+    const size_t dim = test_.shape.head_dim;
+    for (int position = 0; position < sequence.length; position += kPageTokens) {
+      const size_t page = pages_[sequence.first_page + position / kPageTokens];
+      const size_t written = std::min(kPageTokens, sequence.length - position) * dim;
+      for (size_t head = 0; head < LayerValues(); head += kPageTokens * dim) {
+        FromFloats(random.Normals(written).data(), written, DType::kF16,
+                   &cache_[(2 * page + 1) * LayerValues() + head]);
+      }
+    }
+  }
+
+  const AttentionCase& test_;
+  std::vector<SequenceRows> sequences_;
+  std::vector<int> keys_seen_;
+  std::vector<int32_t> pages_;
+  std::vector<uint16_t> cache_;
+  std::vector<float> qkv_;
+  std::vector<int32_t> places_;
+};
+
+class AttentionTest : public DeviceTest {
+ protected:
+  // With equal scores the result is a plain mean, tight enough to show one key too many or too
+  // few among thousands. With sharp scores it shows whether each key meets its own value.
+  void Check(const AttentionCase& test) {
+    for (const float sharpness : {0.0F, 3.0F}) {
+      SCOPED_TRACE(fmt::format(
+          "{} heads over {} of size {}, {} sequences ending with {} rows of {}, window {}, "
+          "sharpness {}",
+          test.shape.heads, test.shape.kv_heads, test.shape.head_dim, test.sequences.size(),
+          test.sequences.back().rows, test.sequences.back().length, test.window, sharpness));
+      const AttentionStep step(test, sharpness);
+      // Queries and probabilities may be rounded to float16, and values are at most 3.5.
+      const double error = 8 * Roundoff(DType::kF16) * (1 + sharpness);
+      ExpectClose(
+          step.Run(device()), step.Run(Oracle()), step.width(), test.output.dtype, [&](size_t i) {
+            return sharpness > 0 ? error : error / std::sqrt(step.keys_seen(i / step.width()));
+          });
+    }
+  }
+};
+
+TEST_P(AttentionTest, TakesEveryHeadShape) {
+  for (const int head_dim : {64, 128, 80}) {
+    for (const auto& [group, kv_heads] : {std::pair{1, 3}, {3, 3}, {7, 2}, {8, 1}, {32, 1}}) {
+      Check({{group * kv_heads, kv_heads, head_dim}, {{1, 1}, {1, 150}, {19, 19}, {5, 70}}});
+    }
+  }
+  for (const int head_dim : {8, 20, 32, 96, 256}) Check({{4, 2, head_dim}, {{1, 50}, {20, 40}}});
+}
+
+TEST_P(AttentionTest, DecodesAtEveryLength) {
+  for (const int length : {1, 2, 15, 16, 17, 31, 33, 64, 65, 127, 256, 257, 1000, 4099}) {
+    Check({{6, 2, 64}, {{1, length}}});
+    Check({{7, 1, 128}, {{1, length}}});
+  }
+  Check({{2, 1, 80}, {{1, 3}, {1, 9001}, {1, 700}}});
+}
+
+TEST_P(AttentionTest, DecodesManySequences) {
+  Random random(1);
+  AttentionCase test;
+  for (int i = 0; i < 150; ++i) test.sequences.push_back({1, 1 + random.Below(i % 50 ? 60 : 900)});
+  Check(test);
+}
+
+TEST_P(AttentionTest, PrefillsFromTheStart) {
+  for (const int rows : {2, 16, 17, 64, 65, 129, 300}) {
+    Check({{3, 1, 64}, {{rows, rows}}});
+    Check({{2, 2, 128}, {{rows, rows}}});
+  }
+}
+
+TEST_P(AttentionTest, PrefillsAfterACachedPrefix) {
+  Check({{4, 2, 64}, {{2, 3}, {33, 49}, {70, 333}}});
+  Check({{2, 1, 128}, {{1, 900}, {1, 5}, {130, 171}, {9, 3001}}});
+}
+
+TEST_P(AttentionTest, SeesOnlyItsWindow) {
+  for (const int window : {1, 5, 16, 100, 700}) {
+    for (const int head_dim : {64, 128, 80}) {
+      Check({{2, 1, head_dim}, {{1, 3}, {1, 101}, {1, 1500}, {140, 140}, {20, 803}}, window});
+    }
+  }
+}
+
+TEST_P(AttentionTest, WritesEveryOutputLayout) {
+  for (const bool scatter : {false, true}) {
+    for (const OutputLayout layout :
+         {OutputLayout{DType::kF32, 3}, {DType::kF16, 0}, {DType::kBF16, 8}}) {
+      Check({.sequences = {{1, 20}, {1, 1200}, {40, 50}},
+             .scatter_output = scatter,
+             .output = layout});
+    }
+  }
+}
+
+TEST_P(AttentionTest, RunsTwiceAndFromAGraph) {
+  for (const Launch launch : {Launch::kTwice, Launch::kRecorded}) {
+    Check({.sequences = {{1, 2500}}, .launch = launch});
+    Check({.shape = {8, 1, 128}, .sequences = {{1, 7}, {1, 1100}, {18, 99}}, .launch = launch});
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, AttentionTest, testing::ValuesIn(AllTargets()),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace spillway

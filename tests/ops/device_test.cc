@@ -1,0 +1,55 @@
+#include "tests/ops/device_test.h"
+
+#include <map>
+
+#include "kernels/reference/reference_device.h"
+
+namespace spillway {
+namespace {
+
+absl::StatusOr<std::unique_ptr<Device>> OpenTarget(const Target& target) {
+  if (!target.instruction_set) return OpenCudaDevice(target.cuda);
+  // An odd count, so that work divides unevenly.
+  return OpenCpuDevice({.threads = 3, .instruction_set = target.instruction_set});
+}
+
+}  // namespace
+
+void PrintTo(const Target& target, std::ostream* stream) { *stream << target.name; }
+
+std::vector<Target> AllTargets() {
+  return {{"cpu_portable", InstructionSet::kPortable},
+          {"cpu_avx2", InstructionSet::kAvx2},
+          {"cpu_avx_vnni", InstructionSet::kAvxVnni},
+          {"cpu_avx512_vnni", InstructionSet::kAvx512Vnni},
+          {"cuda_sm90", std::nullopt, {.tier = "sm90"}},
+          {"cuda_sm80", std::nullopt, {.tier = "sm80"}},
+          {"cuda_portable", std::nullopt, {.tier = "portable"}}};
+}
+
+std::vector<Target> MatMulTargets() {
+  std::vector<Target> targets = AllTargets();
+  targets.push_back({"cuda_sm90_no_cublas", std::nullopt, {.tier = "sm90", .use_cublas = false}});
+  targets.push_back({"cuda_sm80_no_cublas", std::nullopt, {.tier = "sm80", .use_cublas = false}});
+  return targets;
+}
+
+void DeviceTest::SetUp() {
+  // Never destroyed: the CUDA runtime may shut down before static destructors run.
+  static auto& opened = *new std::map<std::string, absl::StatusOr<std::unique_ptr<Device>>>;
+  const Target& target = GetParam();
+  if (!opened.contains(target.name)) opened.emplace(target.name, OpenTarget(target));
+  const auto& device = opened.at(target.name);
+  if (absl::IsNotFound(device.status()) || absl::IsFailedPrecondition(device.status())) {
+    GTEST_SKIP() << device.status();
+  }
+  ASSERT_TRUE(device.ok()) << device.status();
+  device_ = device->get();
+}
+
+Device& Oracle() {
+  static const std::unique_ptr<Device> oracle = OpenReferenceDevice();
+  return *oracle;
+}
+
+}  // namespace spillway

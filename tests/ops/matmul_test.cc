@@ -1,0 +1,160 @@
+#include "tests/ops/device_test.h"
+#include "tests/ops/matmul_case.h"
+
+namespace spillway {
+namespace {
+
+class MatMulTest : public DeviceTest {
+ protected:
+  void Check(MatMulCase test) {
+    // The CPU always takes float32.
+    if (on_cpu()) test.input_fits_half = {false};
+    CheckMatMul(device(), on_cpu(), test);
+  }
+
+  // One weight format for each family of kernels.
+  void CheckEachFormat(MatMulCase test) {
+    Check(test);
+    test.bits = 8;
+    Check(test);
+    test.bits = 3;
+    test.group_size = 24;
+    Check(test);
+    test.dense = DType::kBF16;
+    Check(test);
+  }
+};
+
+TEST_P(MatMulTest, TakesAnyNumberOfRows) {
+  CheckEachFormat({.rows = {1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64, 65, 130, 600}});
+}
+
+TEST_P(MatMulTest, TakesEveryBitWidth) {
+  for (int bits = 1; bits <= 8; ++bits) {
+    Check({.rows = {1, 17}, .outputs = 64, .inputs = 576, .bits = bits});
+    Check({.rows = {2}, .outputs = 50, .inputs = 100, .bits = bits, .group_size = 32});
+  }
+}
+
+TEST_P(MatMulTest, TakesEveryGroupSize) {
+  for (const int bits : {4, 8}) {
+    for (const int group_size : {1, 7, 16, 32, 48, 64, 96, 128, 256, 576, 1024}) {
+      Check(
+          {.rows = {1, 33}, .outputs = 64, .inputs = 576, .bits = bits, .group_size = group_size});
+    }
+  }
+}
+
+TEST_P(MatMulTest, TakesDenseWeights) {
+  for (const DType dtype : {DType::kF32, DType::kF16, DType::kBF16}) {
+    Check({.rows = {1, 9, 65}, .outputs = 96, .inputs = 576, .dense = dtype});
+    Check({.rows = {2, 130}, .outputs = 51, .inputs = 101, .dense = dtype});
+    Check({.outputs = 387, .inputs = 128, .dense = dtype, .is_embedding = true});
+  }
+}
+
+TEST_P(MatMulTest, TakesAwkwardShapes) {
+  for (const auto& [outputs, inputs] :
+       {std::pair{1, 1}, {8, 32}, {8, 576}, {50, 100}, {50, 128}, {384, 96}, {130, 200}}) {
+    CheckEachFormat({.rows = {1, 7, 65}, .outputs = outputs, .inputs = inputs, .group_size = 32});
+  }
+  CheckEachFormat({.rows = {600}, .outputs = 50, .inputs = 100, .group_size = 100});
+}
+
+TEST_P(MatMulTest, TakesLargeShapes) {
+  const std::vector<Values> exact = {Values::kExact};
+  CheckEachFormat({.rows = {1, 17}, .outputs = 4100, .inputs = 128, .values = exact});
+  CheckEachFormat({.rows = {1, 33}, .outputs = 72, .inputs = 4096, .group_size = 128});
+  Check({.rows = {1, 16}, .outputs = 1024, .inputs = 4096, .group_size = 128, .values = exact});
+  Check({.rows = {1, 8}, .outputs = 40, .inputs = 10944, .group_size = 10944});
+  Check({.rows = {600}, .outputs = 384, .inputs = 576, .values = exact});
+}
+
+TEST_P(MatMulTest, FollowsTheInputOrder) {
+  for (const InputOrder order : {InputOrder::kGathered, InputOrder::kOrdered}) {
+    for (const auto& [bits, group_size] : {std::pair{4, 32}, {4, 128}, {8, 64}, {3, 20}}) {
+      Check({.rows = {1, 9, 65},
+             .outputs = 64,
+             .inputs = 576,
+             .bits = bits,
+             .group_size = group_size,
+             .order = order});
+    }
+    Check({.outputs = 50, .inputs = 100, .group_size = 32, .order = order});
+    Check({.rows = {600}, .outputs = 64, .order = order});
+    Check({.outputs = 64, .inputs = 4096, .group_size = 128, .order = order});
+  }
+}
+
+TEST_P(MatMulTest, TakesGroupsAcrossOutputs) {
+  const GroupAxis axis = GroupAxis::kOutputs;
+  Check({.rows = {1, 9, 130}, .axis = axis});
+  Check({.outputs = 384, .inputs = 100, .bits = 2, .group_size = 16, .axis = axis});
+  Check({.outputs = 50, .bits = 8, .group_size = 16, .axis = axis, .epilogue = Epilogue::kGate});
+}
+
+TEST_P(MatMulTest, KeepsLargeInputsFinite) {
+  const std::vector<int> rows = {1, 17, 600};
+  CheckEachFormat({.rows = rows, .outputs = 64, .values = {Values::kOutliers}});
+  CheckEachFormat({.rows = rows,
+                   .outputs = 64,
+                   .values = {Values::kHuge},
+                   .input_fits_half = {false},
+                   .epilogue = Epilogue::kGate,
+                   .activation = Activation::kSilu,
+                   .output = {DType::kBF16}});
+}
+
+TEST_P(MatMulTest, AppliesEveryActivation) {
+  for (const Epilogue epilogue : {Epilogue::kStore, Epilogue::kGate}) {
+    for (const Activation activation : {Activation::kNone, Activation::kSilu, Activation::kGeluTanh,
+                                        Activation::kGelu, Activation::kRelu}) {
+      CheckEachFormat({.rows = {1, 33},
+                       .outputs = 64,
+                       .values = {Values::kExact},
+                       .input_fits_half = {true},
+                       .bias = true,
+                       .epilogue = epilogue,
+                       .activation = activation});
+    }
+  }
+}
+
+TEST_P(MatMulTest, WritesEveryOutputLayout) {
+  for (const Epilogue epilogue : {Epilogue::kStore, Epilogue::kGate, Epilogue::kAccumulate}) {
+    for (const OutputLayout layout :
+         {OutputLayout{DType::kF32, 3}, {DType::kF32, 8}, {DType::kF16, 0}, {DType::kBF16, 3}}) {
+      if (epilogue == Epilogue::kAccumulate && layout.dtype != DType::kF32) continue;
+      CheckEachFormat({.rows = {2, 600},
+                       .outputs = layout.padding == 3 ? 50 : 64,
+                       .inputs = 128,
+                       .values = {Values::kExact},
+                       .input_fits_half = {layout.dtype == DType::kF16},
+                       .bias = layout.padding != 8,
+                       .epilogue = epilogue,
+                       .output = layout});
+    }
+  }
+}
+
+// Long rows with few outputs are where devices split the sum and keep state in the workspace.
+TEST_P(MatMulTest, RunsTwiceAndFromAGraph) {
+  for (const Launch launch : {Launch::kTwice, Launch::kRecorded}) {
+    for (const Epilogue epilogue : {Epilogue::kGate, Epilogue::kAccumulate}) {
+      CheckEachFormat({.rows = {1, 65},
+                       .outputs = 64,
+                       .inputs = 2048,
+                       .values = {Values::kExact},
+                       .input_fits_half = {launch == Launch::kTwice},
+                       .bias = true,
+                       .epilogue = epilogue,
+                       .launch = launch});
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, MatMulTest, testing::ValuesIn(MatMulTargets()),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace spillway
