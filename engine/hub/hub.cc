@@ -54,8 +54,8 @@ absl::Status ConfirmSnapshot(const RepoId& id, const RepoCache& cache, const std
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::filesystem::path> ResolveRepo(const RepoId& id, const HubOptions& options) {
-  SPILLWAY_ASSIGN_OR_RETURN(const RepoCache cache, FindRepoCache(id, options.settings));
+absl::StatusOr<std::filesystem::path> ResolveRepo(const RepoId& id, const RepoCache& cache,
+                                                  const HubOptions& options) {
   if (const std::optional<std::string> commit = cache.ReadRef(id.revision)) {
     if (const std::optional<Listing> listing = cache.ReadListing(*commit)) {
       if (IsWholeSnapshot(cache, *commit, *listing, options.files)) return cache.Snapshot(*commit);
@@ -78,6 +78,18 @@ bool NamesWeightsFile(const std::filesystem::path& path) {
          extension == ".gguf";
 }
 
+absl::Status NeitherPathNorId(const std::string& model, const absl::Status& from_hub) {
+  // "models/qwen" is a valid id too, but beside a folder "models" it is more likely a slip.
+  std::error_code error;
+  if (std::filesystem::is_directory(std::filesystem::path(model).parent_path(), error)) {
+    return absl::NotFoundError(fmt::format(
+        "no such file or folder: {0}; check the path, or for a hub model try `spillway pull {0}`",
+        model));
+  }
+  return {from_hub.code(),
+          fmt::format("{} is not a local file or folder, and {}", model, MessageOf(from_hub))};
+}
+
 }  // namespace
 
 absl::StatusOr<std::filesystem::path> ResolveModel(const std::string& model,
@@ -87,23 +99,17 @@ absl::StatusOr<std::filesystem::path> ResolveModel(const std::string& model,
   if (std::filesystem::exists(path, error)) return path;
   const std::optional<RepoId> id = ParseRepoId(model);
   if (!id || NamesWeightsFile(path)) {
-    if (error)
+    if (error) {
       return InvalidArgument("cannot open {} ({}); check the path", model, error.message());
+    }
     return absl::NotFoundError(fmt::format(
         "no such file or folder: {}; check the path, or give a hub id such as org/name", model));
   }
 
-  absl::StatusOr<std::filesystem::path> folder = ResolveRepo(*id, options);
-  if (!absl::IsNotFound(folder.status()) && !absl::IsUnavailable(folder.status())) return folder;
-  // "models/qwen" is a valid id too, but beside a folder "models" it is more likely a slip.
-  if (std::filesystem::is_directory(path.parent_path(), error)) {
-    return absl::NotFoundError(fmt::format(
-        "no such file or folder: {0}; check the path, or for a hub model try `spillway pull {0}`",
-        model));
-  }
-  return absl::Status(
-      folder.status().code(),
-      fmt::format("{} is not a local file or folder, and {}", model, MessageOf(folder.status())));
+  SPILLWAY_ASSIGN_OR_RETURN(const RepoCache cache, FindRepoCache(*id, options.settings));
+  absl::StatusOr<std::filesystem::path> folder = ResolveRepo(*id, cache, options);
+  const bool unknown = absl::IsNotFound(folder.status()) || absl::IsUnavailable(folder.status());
+  return unknown && !cache.Exists() ? NeitherPathNorId(model, folder.status()) : folder;
 }
 
 absl::StatusOr<std::filesystem::path> PullModel(const std::string& id, const HubOptions& options) {

@@ -140,7 +140,8 @@ absl::Status HubClient::Refusal(const HttpGetReply& reply) const {
         fmt::format("the hub has no model {}; check the name, or set HF_TOKEN if it is private",
                     id_.ToString()));
   }
-  return absl::PermissionDeniedError(
+  // Mirrors answer 403 for the models that they do not carry.
+  return absl::NotFoundError(
       fmt::format("{} refuses {} with HTTP {}; check the name, and that HF_TOKEN may read it",
                   settings.endpoint, id_.ToString(), reply.code));
 }

@@ -17,6 +17,11 @@ RepoCache::RepoCache(const fs::path& cache, const std::string& repo_name)
     : folder_(cache / ("models--" + absl::StrReplaceAll(repo_name, {{"/", "--"}}))),
       locks_(cache / ".locks" / folder_.filename()) {}
 
+bool RepoCache::Exists() const {
+  std::error_code error;
+  return fs::exists(folder_, error);
+}
+
 fs::path RepoCache::Snapshot(const std::string& commit) const {
   return folder_ / "snapshots" / commit;
 }

@@ -23,6 +23,8 @@ class RepoCache {
  public:
   RepoCache(const std::filesystem::path& cache, const std::string& repo_name);
 
+  // Whether any download of this repository ever began.
+  [[nodiscard]] bool Exists() const;
   [[nodiscard]] std::filesystem::path Snapshot(const std::string& commit) const;
   [[nodiscard]] std::filesystem::path Blob(const ListedFile& file) const;
 
