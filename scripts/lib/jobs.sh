@@ -13,6 +13,8 @@ cgroup_values() {
   done </proc/self/cgroup
 }
 
+available_memory() { echo $(($(sed -n 's/^MemAvailable: *\([0-9]*\) kB/\1/p' /proc/meminfo) * 1024)); }
+
 job_count() {
   if [[ ${JOBS:-} ]]; then
     echo "$JOBS"
@@ -23,8 +25,8 @@ job_count() {
   while read -r quota period; do
     [[ $quota == max ]] || jobs=$((quota < jobs * period ? (quota + period - 1) / period : jobs))
   done < <(cgroup_values cpu.max)
-  for limit in $(($(sed -n 's/^MemAvailable: *\([0-9]*\) kB/\1/p' /proc/meminfo) * 1024)) \
-    $(cgroup_values memory.max) $(cgroup_values memory.limit_in_bytes); do
+  for limit in $(available_memory) $(cgroup_values memory.max) \
+    $(cgroup_values memory.limit_in_bytes); do
     [[ $limit == max ]] || jobs=$((limit / bytes_per_job < jobs ? limit / bytes_per_job : jobs))
   done
   echo $((jobs > 0 ? jobs : 1))

@@ -1,0 +1,113 @@
+"""The choices of the set-up scripts, with stand-ins for the programs that they ask."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+COMMON = Path(__file__).parents[2] / "scripts/lib/common.sh"
+
+
+class Machine:
+    def __init__(self, folder):
+        self.folder = folder
+        self.program("nvidia-smi", "echo 'No devices were found'; exit 6")
+        self.program("nvcc", "exit 1")
+
+    def program(self, name, body):
+        (self.folder / name).write_text(f"#!/bin/bash\n{body}\n")
+        (self.folder / name).chmod(0o755)
+
+    def gpus(self, capabilities, driver):
+        answers = f"printf '%s\\n' {capabilities}; else echo '| CUDA Version: {driver} |'"
+        self.program("nvidia-smi", f"if (($#)); then {answers}; fi")
+
+    def toolkit(self, release, architectures):
+        version = f"--version) echo 'tools, release {release}, V{release}.1';;"
+        listed = f"--list-gpu-arch) printf 'compute_%s\\n' {architectures};;"
+        self.program("nvcc", f"case $1 in {version} {listed} esac")
+
+    def run(self, commands):
+        env = {
+            "PATH": f"{self.folder}:{os.environ['PATH']}",
+            "BUILD_DIR": self.folder,
+            "CUDA_HOME": self.folder,
+        }
+        command = ["bash", "-c", f'source "$0"; {commands}', COMMON]
+        result = subprocess.run(command, env=env, capture_output=True, text=True)
+        self.log = result.stderr
+        return result.stdout.strip()
+
+    def choice(self, purpose):
+        """The architectures, "default", or "cpu"."""
+        fetch = 'fetch_nvcc() { say "fetch for $1"; }'
+        show = "if [[ $nvcc ]]; then echo ${architectures:-default}; else echo cpu; fi"
+        return self.run(f"{fetch}; choose_cuda {purpose}; {show}")
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Machine(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "driver", "choice", "message"),
+    [
+        ("8.9", "13.0", "89-real", ""),
+        ("9.0 7.5 9.0 6.1", "13.2", "75-real;90-real", ""),
+        ("12.0", "13.0", "90-virtual", ""),
+        ("6.1", "13.0", "cpu", "compute capability 6.1, below 7.5"),
+        ("8.9", "12.4", "cpu", "update the driver to 580 or newer"),
+    ],
+)
+def test_builds_for_the_cards_present(machine, capabilities, driver, choice, message):
+    machine.gpus(capabilities, driver)
+    machine.toolkit("13.0", "75 80 89 90")
+    assert machine.choice("serve") == choice
+    assert message in machine.log
+    assert "fetch" not in machine.log
+
+
+def test_fetches_a_compiler_that_the_driver_runs(machine):
+    machine.gpus("8.6", "13.1")
+    machine.toolkit("14.0", "80 86")
+    machine.choice("serve")
+    assert "fetch for 13.1" in machine.log
+
+
+def test_a_card_that_the_toolkit_has_dropped(machine):
+    machine.gpus("7.5", "14.0")
+    machine.toolkit("14.0", "80 90")
+    assert machine.choice("serve") == "cpu"
+    assert "cannot target the GPU" in machine.log
+
+
+def test_without_a_gpu(machine):
+    assert machine.choice("test") == "cpu"
+    machine.toolkit("13.0", "80 90")
+    choices = [machine.choice(purpose) for purpose in ("serve", "test", "build", "bundle")]
+    assert choices == ["cpu", "80", "default", "default"]
+    cache = "SPILLWAY_CUDA:BOOL=ON\nCMAKE_CUDA_ARCHITECTURES:STRING=90\n"
+    (machine.folder / "CMakeCache.txt").write_text(cache)
+    assert machine.choice("serve") == machine.choice("test") == "90"
+
+
+@pytest.mark.parametrize(
+    ("cpu", "memory", "jobs"),
+    [("max 100000", 1 << 30, "1"), ("50000 100000", "max", "1"), ("150000 100000", "max", "2")],
+)
+def test_jobs_follow_the_cgroup(machine, cpu, memory, jobs):
+    machine.program("nproc", "echo 64")
+    limits = f"case $1 in cpu.max) echo {cpu};; memory.max) echo {memory};; esac"
+    stand_ins = f"cgroup_values() {{ {limits}; }}; available_memory() {{ echo {64 << 30}; }}"
+    assert machine.run(f"{stand_ins}; job_count") == jobs
+
+
+def test_names_only_the_missing_packages_when_it_cannot_install(machine):
+    machine.program("dpkg-query", "echo installed g++; echo installed b; echo config-files c")
+    machine.program("apt-get", "exit 100")
+    machine.program("sudo", "exit 1")
+    assert machine.run("install_packages g++ 'a|b'; echo done") == "done"
+    assert machine.run("install_packages g++ c 'd|e'; echo done") == ""
+    assert machine.log.endswith("apt-get install --no-install-recommends c d\n")
