@@ -1,1 +1,16 @@
-spillway_layer(USES server_http server_grpc)
+find_package(CLI11 REQUIRED)
+find_package(CURL REQUIRED)
+
+set(program_sources main.cc command_line.cc)
+spillway_layer(
+  USES server_http server_grpc engine_quantize engine_runtime engine_hub kernels_cuda kernels_cpu
+       absl::strings CURL::libcurl nlohmann_json::nlohmann_json
+  EXCLUDE ${program_sources})
+
+add_executable(spillway ${program_sources})
+target_link_libraries(spillway PRIVATE server_cli CLI11::CLI11 spdlog::spdlog)
+target_compile_definitions(spillway PRIVATE SPILLWAY_VERSION="${PROJECT_VERSION}")
+
+# Nothing here is hot, and CLI11 and the JSON library are slow to optimize.
+target_compile_options(server_cli PRIVATE -O1)
+target_compile_options(spillway PRIVATE -O0)

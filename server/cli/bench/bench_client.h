@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kernels/api/status.h"
+
+namespace spillway {
+
+// An HTTP client that drives many requests from the calling thread. It ignores proxy settings.
+class BenchClient {
+ public:
+  // Gets the next bytes of one reply. Returning false drops every connection, which is no error.
+  using Receiver = std::function<bool(int request, std::string_view bytes)>;
+
+  BenchClient(std::string url, std::string api_key);
+
+  // An error from either is a failed connection or a status other than 200.
+  [[nodiscard]] absl::StatusOr<std::string> Get(const std::string& path) const;
+  // Sends all at once, and returns when all have ended.
+  absl::Status PostAll(const std::string& path, const std::vector<std::string>& bodies,
+                       const Receiver& receive) const;
+
+ private:
+  std::string url_;
+  std::string api_key_;
+};
+
+}  // namespace spillway

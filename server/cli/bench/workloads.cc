@@ -1,0 +1,106 @@
+#include "server/cli/bench/workloads.h"
+
+#include <algorithm>
+#include <chrono>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "kernels/api/sizes.h"
+#include "server/cli/bench/completion_stream.h"
+#include "server/cli/bench/decode_window.h"
+
+namespace spillway {
+namespace {
+
+constexpr const char* kCompletionsPath = "/v1/completions";
+// For a server that does not state its vocabulary: any has this many tokens.
+constexpr int kSmallestVocabulary = 256;
+// The first stream must outlast the other prompts, even if a step takes only this much of them.
+constexpr int kSlowestPrefillStep = 16;
+
+double SecondsSince(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+absl::Status CheckWhole(const CompletionStream& stream, int max_tokens) {
+  if (stream.done() && stream.tokens() == max_tokens) return absl::OkStatus();
+  return absl::UnavailableError(
+      fmt::format("a reply broke off after {} of {} tokens; see the server's log", stream.tokens(),
+                  max_tokens));
+}
+
+}  // namespace
+
+absl::StatusOr<Workloads> Workloads::Connect(BenchClient client) {
+  SPILLWAY_ASSIGN_OR_RETURN(const std::string body, client.Get("/v1/models"));
+  Workloads workloads(std::move(client));
+  try {
+    const nlohmann::json model = nlohmann::json::parse(body).at("data").at(0);
+    workloads.model_ = model.at("id").get<std::string>();
+    workloads.context_ = model.value("max_model_len", std::numeric_limits<int>::max());
+    workloads.vocab_size_ = std::max(1, model.value("vocab_size", kSmallestVocabulary));
+  } catch (const nlohmann::json::exception&) {
+    return InvalidArgument("the server's /v1/models lists no model; correct --url");
+  }
+  return workloads;
+}
+
+absl::StatusOr<double> Workloads::Decode(int streams, int prompt_tokens, int tokens) {
+  // Twice the window, since it opens late if the first chunk brings several tokens.
+  const int64_t wanted = 2 * (int64_t{tokens} + 1) +
+                         int64_t{streams - 1} * CeilDiv(prompt_tokens, kSlowestPrefillStep);
+  const int max_tokens = static_cast<int>(std::min<int64_t>(wanted, context_ - prompt_tokens));
+  std::vector<std::string> requests(streams);
+  for (std::string& request : requests) request = RandomRequest(prompt_tokens, max_tokens);
+
+  std::vector<CompletionStream> replies(streams);
+  DecodeWindow window(streams, tokens);
+  absl::Status status;
+  const auto start = std::chrono::steady_clock::now();
+  const auto receive = [&](int index, std::string_view bytes) {
+    CompletionStream& reply = replies[index];
+    status = reply.Feed(bytes);
+    if (status.ok() && reply.done()) status = CheckWhole(reply, max_tokens);
+    window.Record(index, reply.tokens(), SecondsSince(start));
+    return status.ok() && !reply.done() && !window.closed();
+  };
+  SPILLWAY_RETURN_IF_ERROR(client_.PostAll(kCompletionsPath, requests, receive));
+  SPILLWAY_RETURN_IF_ERROR(status);
+  return window.TokensPerSecond();
+}
+
+absl::StatusOr<double> Workloads::Prefill(int prompt_tokens) {
+  const std::vector<std::string> requests = {RandomRequest(prompt_tokens, 1)};
+  CompletionStream reply;
+  std::optional<double> first_token;
+  absl::Status status;
+  const auto start = std::chrono::steady_clock::now();
+  const auto receive = [&](int /*index*/, std::string_view bytes) {
+    status = reply.Feed(bytes);
+    if (!first_token && reply.tokens() > 0) first_token = SecondsSince(start);
+    return status.ok();
+  };
+  SPILLWAY_RETURN_IF_ERROR(client_.PostAll(kCompletionsPath, requests, receive));
+  SPILLWAY_RETURN_IF_ERROR(status);
+  SPILLWAY_RETURN_IF_ERROR(CheckWhole(reply, 1));
+  return prompt_tokens / *first_token;
+}
+
+// Every sampling setting is given, so that the model's own defaults cannot change the work.
+std::string Workloads::RandomRequest(int prompt_tokens, int max_tokens) {
+  std::uniform_int_distribution<int> any_token(0, vocab_size_ - 1);
+  std::vector<int> prompt(prompt_tokens);
+  for (int& token : prompt) token = any_token(random_);
+  nlohmann::json request = nlohmann::json::parse(R"({
+    "temperature": 1, "top_p": 1, "top_k": 0, "min_p": 0, "repetition_penalty": 1,
+    "ignore_eos": true, "stream": true,
+    "stream_options": {"include_usage": true, "continuous_usage_stats": true}
+  })");
+  request["model"] = model_;
+  request["prompt"] = prompt;
+  request["max_tokens"] = max_tokens;
+  return request.dump();
+}
+
+}  // namespace spillway

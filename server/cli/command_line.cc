@@ -1,0 +1,241 @@
+#include "server/cli/command_line.h"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <chrono>
+#include <cstdlib>
+#include <string>
+
+#include "engine/quantize/quantize_on_load.h"
+#include "server/cli/bench_command.h"
+#include "server/cli/chat_command.h"
+#include "server/cli/console.h"
+#include "server/cli/pull_command.h"
+#include "server/cli/serve_command.h"
+
+namespace spillway {
+namespace {
+
+constexpr int kMostTokens = 1 << 24;
+
+// Adds a flag whose text `parse` checks and `store` keeps. Every flag with a value to check comes
+// through here, so that all refusals read alike.
+template <typename Parse, typename Store>
+CLI::Option* AddParsed(CLI::App& command, const std::string& name, const std::string& type,
+                       const std::string& help, Parse parse, Store store) {
+  const auto read = [=](const CLI::results_t& texts) {
+    for (const std::string& text : texts) {
+      const auto value = parse(text);
+      if (!value.ok()) throw CLI::ValidationError(name, MessageOf(value.status()));
+      store(*value);
+    }
+    return true;
+  };
+  return command.add_option(name, CLI::callback_t(read), help)->type_name(type);
+}
+
+template <typename T>
+auto Into(T& target) {
+  return [&target](const auto& value) { target = value; };
+}
+
+template <typename T>
+auto Between(T least, T most) {
+  return [=](std::string_view text) -> absl::StatusOr<T> {
+    T value{};
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+    if (error == std::errc() && end == text.end() && value >= least && value <= most) return value;
+    return InvalidArgument("'{}' is not valid; give a {}number from {} to {}", text,
+                           std::is_integral_v<T> ? "whole " : "", least, most);
+  };
+}
+
+void AddCount(CLI::App& command, const std::string& name, int& target, int least, int most,
+              const std::string& help) {
+  AddParsed(command, name, "N", fmt::format("{} (default: {})", help, target), Between(least, most),
+            Into(target));
+}
+
+void AddText(CLI::App& command, const std::string& name, const std::string& type,
+             std::string& target, const std::string& help) {
+  command.add_option(name, target, help)->type_name(type);
+}
+
+void AddChoice(CLI::App& command, const std::string& name, std::string& target,
+               const std::vector<std::string>& choices, const std::string& help) {
+  const std::string list = CLI::detail::join(choices, ", ");
+  const auto check = [=](const std::string& text) -> absl::StatusOr<std::string> {
+    if (std::find(choices.begin(), choices.end(), text) != choices.end()) return text;
+    return InvalidArgument("'{}' is unknown; use one of {}", text, list);
+  };
+  AddParsed(command, name, "NAME", fmt::format("{}: {}", help, list), check, Into(target));
+}
+
+absl::StatusOr<std::string> CheckQuantizeFlag(const std::string& text) {
+  if (text != "none") SPILLWAY_RETURN_IF_ERROR(ParseQuantizeRequest(text).status());
+  return text;
+}
+
+void AddModelFlags(CLI::App& command, ModelFlags& flags) {
+  AddText(command, "--model", "MODEL", flags.model,
+          fmt::format("A folder, weights file or hub id (default: {}, as {})", kDefaultModel,
+                      kDefaultModelQuantization));
+  AddParsed(command, "--quantize", "METHOD", "Quantize a dense model at load: hqq, hqq:BITS, none",
+            CheckQuantizeFlag, Into(flags.quantize));
+  AddText(command, "--chat-template", "FILE", flags.chat_template,
+          "A Jinja template to use instead of the model's");
+  AddParsed(command, "--device", "DEVICE", "auto (default), cpu, cuda or cuda:N", ParseDeviceChoice,
+            Into(flags.device.choice));
+  AddParsed(command, "--threads", "N", "CPU threads that load and compute (default: one a core)",
+            Between(1, 1024), Into(flags.device.threads));
+  AddParsed(command, "--memory-budget", "SIZE",
+            "Memory to use on the device, like 8GiB (default: most of what is free)", ParseByteSize,
+            Into(flags.memory_budget));
+  AddChoice(command, "--kernel-tier", flags.device.kernel_tier,
+            {"auto", "sm90", "sm80", "sm75", "portable"}, "Force a set of kernels");
+  AddParsed(command, "--max-context", "N", "The longest sequence, in tokens (default: the model's)",
+            Between(2, kMostTokens), Into(flags.max_context));
+}
+
+void AddServeFlags(CLI::App& command, ServeFlags& flags) {
+  AddModelFlags(command, flags.model);
+  AddText(command, "--served-model-name", "NAME", flags.model.served_name,
+          "The only model name that requests may give (default: any)");
+  AddText(command, "--host", "HOST", flags.host,
+          fmt::format("The address to listen on (default: {})", flags.host));
+  AddCount(command, "--http-port", flags.http_port, 0, 65535, "The HTTP port; 0 takes a free one");
+  AddCount(command, "--grpc-port", flags.grpc_port, 0, 65535, "The gRPC port; 0 takes a free one");
+  AddText(command, "--api-key", "KEY", flags.api_key, "Require this bearer token");
+  AddCount(command, "--max-batch", flags.batcher.max_batch, 1, 4096, "Sequences running at once");
+  AddCount(command, "--max-queue", flags.batcher.max_queue, 0, 1'000'000, "Sequences waiting");
+  AddParsed(command, "--stall-timeout", "SECONDS",
+            "Cancel a stream whose client stops reading for this long (default: 60)",
+            Between(0.01, 86400.0), [&flags](double seconds) {
+              flags.batcher.stall_timeout = std::chrono::milliseconds(std::lround(seconds * 1000));
+            });
+}
+
+void AddChatFlags(CLI::App& command, ChatFlags& flags) {
+  AddModelFlags(command, flags.model);
+  AddText(command, "--system", "TEXT", flags.system, "A system message");
+  AddParsed(command, "--temperature", "T", "0 is greedy (default: the model's)", Between(0.0, 2.0),
+            Into(flags.temperature));
+  AddParsed(command, "--max-tokens", "N", "The longest reply", Between(1, kMostTokens),
+            Into(flags.max_tokens));
+}
+
+absl::StatusOr<std::vector<int>> ParseConcurrencies(const std::string& text) {
+  std::vector<int> counts;
+  for (const std::string& piece : CLI::detail::split(text, ',')) {
+    SPILLWAY_ASSIGN_OR_RETURN(counts.emplace_back(), Between(1, 1000)(piece));
+  }
+  return counts;
+}
+
+void AddBenchFlags(CLI::App& command, BenchFlags& flags) {
+  AddText(command, "--url", "URL", flags.url, fmt::format("The server (default: {})", flags.url));
+  AddText(command, "--api-key", "KEY", flags.api_key, "The server's key");
+  AddChoice(command, "--only", flags.only, {"decode", "prefill"}, "Run one workload");
+  AddParsed(command, "--concurrency", "N,...", "Streams decoding at once (default: 1,16,64)",
+            ParseConcurrencies, Into(flags.concurrency));
+  AddCount(command, "--prompt-tokens", flags.prompt_tokens, 1, kMostTokens, "Each stream's prompt");
+  AddCount(command, "--decode-tokens", flags.decode_tokens, 1, kMostTokens,
+           "Tokens timed in each stream");
+  AddCount(command, "--prefill-tokens", flags.prefill_tokens, 1, kMostTokens,
+           "The prefill workload's prompt");
+  AddCount(command, "--runs", flags.runs, 1, 1000, "Runs to take the median of, after a warm-up");
+  command.add_flag("--json", flags.json, "Print JSON instead of a table");
+}
+
+struct AllFlags {
+  ServeFlags serve;
+  ChatFlags chat;
+  std::string pull_id;
+  BenchFlags bench;
+  RandomModelOptions random_model{.shape = ""};
+  std::string random_model_folder;
+};
+
+void AddCommands(CLI::App& app, AllFlags& flags) {
+  AddServeFlags(*app.add_subcommand("serve", "Serve a model over HTTP and gRPC"), flags.serve);
+  AddChatFlags(*app.add_subcommand("chat", "Talk to a model in this terminal"), flags.chat);
+  AddText(*app.add_subcommand("pull", "Download or update a model, and print its folder"),
+          "model,--model", "ID", flags.pull_id,
+          fmt::format("org/name[@revision] (default: {})", kDefaultModel));
+
+  CLI::App& bench = *app.add_subcommand("bench", "Measure a running server");
+  AddBenchFlags(bench, flags.bench);
+  AddChoice(bench, "--write-model", flags.random_model.shape, RandomModelShapes(),
+            "Instead, write a model with random weights");
+  AddText(bench, "--out", "DIR", flags.random_model_folder, "Its folder, new or empty");
+  AddChoice(bench, "--format", flags.random_model.format, RandomModelFormats(), "Its format");
+  bench.get_option("--out")->needs("--write-model");
+  bench.get_option("--format")->needs("--write-model");
+}
+
+// CLI11 can read variables itself, but some of its releases silently skip a bad value.
+absl::Status ReadFlagVariables(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    if (option->count() > 0 || option == command.get_help_ptr()) continue;
+    const std::string variable = VariableOfFlag(option->get_lnames().front());
+    const char* value = std::getenv(variable.c_str());
+    if (value == nullptr || *value == '\0') continue;
+    try {
+      option->add_result(std::string(value));
+      option->run_callback();
+    } catch (const CLI::Error& error) {
+      return InvalidArgument("{} sets {}", variable, error.what());
+    }
+  }
+  return absl::OkStatus();
+}
+
+Command CommandNamed(const std::string& name, const AllFlags& flags) {
+  return [=] {
+    if (name == "serve") return RunServe(flags.serve);
+    if (name == "chat") return RunChat(flags.chat);
+    if (name == "pull") return RunPull(flags.pull_id);
+    if (flags.random_model.shape.empty()) return RunBench(flags.bench);
+    return RunWriteModel(flags.random_model_folder, flags.random_model);
+  };
+}
+
+Command CommandPrinting(const std::string& text) {
+  return [=] {
+    WriteNow(stdout, text);
+    return absl::OkStatus();
+  };
+}
+
+}  // namespace
+
+absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv) {
+  CLI::App app("An inference server for quantized language models.", "spillway");
+  app.footer("Each flag can also be set as a variable: --max-batch as SPILLWAY_MAX_BATCH.");
+  app.set_version_flag("--version", "spillway " SPILLWAY_VERSION);
+  app.require_subcommand(0, 1);
+  // A wrapper script can then put its own flags before the user's.
+  app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  AllFlags flags;
+  AddCommands(app, flags);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    return CommandPrinting(app.help());
+  } catch (const CLI::CallForVersion& version) {
+    return CommandPrinting(std::string(version.what()) + "\n");
+  } catch (const CLI::ValidationError& error) {
+    return InvalidArgument("{}", error.what());
+  } catch (const CLI::ParseError& error) {
+    return InvalidArgument("{}; see --help", error.what());
+  }
+  if (app.get_subcommands().empty()) {
+    return InvalidArgument("no command given; use serve, chat, pull or bench, or see --help");
+  }
+  CLI::App& command = *app.get_subcommands().front();
+  SPILLWAY_RETURN_IF_ERROR(ReadFlagVariables(command));
+  return CommandNamed(command.get_name(), flags);
+}
+
+}  // namespace spillway

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "kernels/api/status.h"
+
+namespace spillway {
+
+struct DeviceChoice {
+  enum class Kind : uint8_t { kAuto, kCpu, kCuda };
+  Kind kind = Kind::kAuto;
+  int index = 0;
+};
+
+// "auto", "cpu", "cuda" or "cuda:N".
+absl::StatusOr<DeviceChoice> ParseDeviceChoice(std::string_view text);
+
+// A positive size such as "512KiB", "1.5GiB", "8GB" (powers of 1000), "8G" (of 1024) or "4096".
+absl::StatusOr<size_t> ParseByteSize(std::string_view text);
+
+// "max-batch" gives "SPILLWAY_MAX_BATCH".
+std::string VariableOfFlag(std::string_view flag);
+
+}  // namespace spillway

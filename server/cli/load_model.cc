@@ -1,0 +1,150 @@
+#include "server/cli/load_model.h"
+
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <future>
+#include <utility>
+
+#include "engine/hub/hub.h"
+#include "engine/models/open_model.h"
+#include "engine/quantize/quantize_on_load.h"
+#include "engine/runtime/load_engine.h"
+#include "kernels/api/sizes.h"
+#include "kernels/cpu/cpu_device.h"
+#include "server/cli/console.h"
+#include "server/cli/signals.h"
+
+namespace spillway {
+namespace {
+
+// Work beside the main line of start-up, whose failure makes the rest pointless.
+template <typename T>
+class SideTask {
+ public:
+  explicit SideTask(std::function<absl::StatusOr<T>()> work)
+      : result_(std::async(std::launch::async, [this, work = std::move(work)] {
+          absl::StatusOr<T> result = work();
+          failed_ = !result.ok();
+          return result;
+        })) {}
+
+  [[nodiscard]] bool failed() const { return failed_; }
+  absl::StatusOr<T> Finish() { return result_.get(); }
+
+ private:
+  std::atomic<bool> failed_ = false;
+  std::future<absl::StatusOr<T>> result_;
+};
+
+// Lets a load be given up between layers.
+class AbandonableSource : public ModelSource {
+ public:
+  AbandonableSource(const ModelSource& source, std::function<bool()> abandoned)
+      : source_(source), abandoned_(std::move(abandoned)) {}
+
+  [[nodiscard]] const ModelSpec& spec() const override { return source_.spec(); }
+  [[nodiscard]] size_t EstimateBytes() const override { return source_.EstimateBytes(); }
+  [[nodiscard]] absl::StatusOr<OuterWeights> ReadOuter() const override {
+    return source_.ReadOuter();
+  }
+  [[nodiscard]] absl::StatusOr<LayerWeights> ReadLayer(int index) const override {
+    if (abandoned_()) return absl::CancelledError("stopped while loading the model");
+    return source_.ReadLayer(index);
+  }
+
+ private:
+  const ModelSource& source_;
+  std::function<bool()> abandoned_;
+};
+
+ModelFlags WithDefaultModel(ModelFlags flags) {
+  if (!flags.model.empty()) return flags;
+  flags.model = kDefaultModel;
+  if (flags.quantize.empty()) flags.quantize = kDefaultModelQuantization;
+  return flags;
+}
+
+absl::StatusOr<OpenedModel> FetchAndOpen(const ModelFlags& flags, std::function<bool()> abandoned) {
+  std::optional<QuantizeRequest> quantize;
+  if (!flags.quantize.empty() && flags.quantize != "none") {
+    SPILLWAY_ASSIGN_OR_RETURN(quantize, ParseQuantizeRequest(flags.quantize));
+  }
+  HubOptions hub = HubOptionsForConsole();
+  hub.cancelled = std::move(abandoned);
+  SPILLWAY_ASSIGN_OR_RETURN(const std::filesystem::path path, ResolveModel(flags.model, hub));
+  SPILLWAY_ASSIGN_OR_RETURN(OpenedModel model, OpenModel(path));
+  if (quantize) return QuantizeOnLoad(std::move(model), *quantize);
+  return model;
+}
+
+// A local model goes by its folder's name, so that clients do not learn the server's paths.
+std::string PublicName(const ModelFlags& flags, const std::filesystem::path& folder) {
+  if (!flags.served_name.empty()) return flags.served_name;
+  std::error_code error;
+  if (!std::filesystem::exists(flags.model, error)) return flags.model;
+  return (std::filesystem::absolute(folder, error) / "")
+      .lexically_normal()
+      .parent_path()
+      .filename();
+}
+
+std::string SummarizeLoad(const LoadedModel& loaded, const OpenedModel& opened,
+                          const ModelFlags& flags) {
+  const DeviceInfo& device = loaded.device->info();
+  const MemoryUsage memory = loaded.engine->memory();
+  const int context = loaded.engine->limits().max_context;
+  const int full_context = opened.source->spec().max_context;
+  std::string shortfall;
+  if (context < full_context) {
+    shortfall = fmt::format(" of the model's {}, limited by {}", full_context,
+                            flags.max_context == context ? "--max-context" : "the memory budget");
+  }
+  return fmt::format(
+      "Model    {}: {}\n"
+      "Device   {}: {} of weights in a budget of {}\n"
+      "Kernels  {}\n"
+      "Context  {} tokens{}",
+      loaded.served.name, opened.Description(), device.name, FormatBytes(memory.weights),
+      FormatBytes(memory.budget), device.kernels, context, shortfall);
+}
+
+absl::StatusOr<LoadedModel> LoadNamedModel(const ModelFlags& flags, int max_sequences) {
+  SideTask<ChosenDevice> device([&] { return OpenChosenDevice(flags.device); });
+  auto opened = FetchAndOpen(flags, [&] { return StopRequested() || device.failed(); });
+  if (device.failed()) return device.Finish().status();
+  SPILLWAY_RETURN_IF_ERROR(opened.status());
+
+  ServedModelOptions text_options{.folder = opened->folder,
+                                  .name = PublicName(flags, opened->folder),
+                                  .name_required = !flags.served_name.empty(),
+                                  .defaults = opened->generation};
+  if (!flags.chat_template.empty()) text_options.chat_template_file = flags.chat_template;
+  SideTask<ServedModel> text([&] { return LoadServedModel(text_options); });
+
+  SPILLWAY_ASSIGN_OR_RETURN(ChosenDevice chosen, device.Finish());
+  if (!chosen.warning.empty()) TellUser("warning: " + chosen.warning);
+  for (const std::string& warning : opened->warnings) TellUser("warning: " + warning);
+
+  const AbandonableSource source(*opened->source, [&] { return StopRequested() || text.failed(); });
+  const int threads = flags.device.threads > 0 ? flags.device.threads : DefaultThreadCount();
+  auto engine = LoadEngine(source, *chosen.device,
+                           {.memory_budget = flags.memory_budget,
+                            .max_context = flags.max_context,
+                            .max_sequences = max_sequences,
+                            .loader_threads = threads});
+  SPILLWAY_ASSIGN_OR_RETURN(ServedModel served, text.Finish());
+  SPILLWAY_RETURN_IF_ERROR(engine.status());
+
+  LoadedModel loaded{std::move(chosen.device), *std::move(engine), std::move(served)};
+  loaded.summary = SummarizeLoad(loaded, *opened, flags);
+  return loaded;
+}
+
+}  // namespace
+
+absl::StatusOr<LoadedModel> LoadModel(const ModelFlags& flags, int max_sequences) {
+  return LoadNamedModel(WithDefaultModel(flags), max_sequences);
+}
+
+}  // namespace spillway

@@ -1,0 +1,37 @@
+#include "server/cli/open_device.h"
+
+#include <utility>
+
+#include "kernels/cpu/cpu_device.h"
+#include "kernels/cuda/cuda_device.h"
+
+namespace spillway {
+
+absl::StatusOr<ChosenDevice> OpenChosenDevice(const DeviceFlags& flags) {
+  using Kind = DeviceChoice::Kind;
+  const bool gpu_tier = flags.kernel_tier.starts_with("sm");
+  if (flags.choice.kind == Kind::kCpu && gpu_tier) {
+    return InvalidArgument("--kernel-tier {} needs a GPU; drop it or --device cpu",
+                           flags.kernel_tier);
+  }
+
+  ChosenDevice chosen;
+  if (flags.choice.kind != Kind::kCpu) {
+    auto gpu = OpenCudaDevice({.index = flags.choice.index, .tier = flags.kernel_tier});
+    if (gpu.ok()) return ChosenDevice{*std::move(gpu)};
+    if (flags.choice.kind == Kind::kCuda || gpu_tier) {
+      return InvalidArgument("{} needs a GPU: {}", gpu_tier ? "--kernel-tier" : "--device cuda",
+                             MessageOf(gpu.status()));
+    }
+    if (!absl::IsNotFound(gpu.status())) {
+      chosen.warning = "using the CPU, because the GPU is unusable: " + MessageOf(gpu.status());
+    }
+  }
+
+  CpuOptions options{.threads = flags.threads};
+  if (flags.kernel_tier == "portable") options.instruction_set = InstructionSet::kPortable;
+  SPILLWAY_ASSIGN_OR_RETURN(chosen.device, OpenCpuDevice(options));
+  return chosen;
+}
+
+}  // namespace spillway

@@ -1,0 +1,20 @@
+#include "server/cli/pull_command.h"
+
+#include "engine/hub/hub.h"
+#include "server/cli/console.h"
+#include "server/cli/load_model.h"
+#include "server/cli/signals.h"
+
+namespace spillway {
+
+absl::Status RunPull(const std::string& id) {
+  CatchStopSignals();
+  HubOptions options = HubOptionsForConsole();
+  options.cancelled = StopRequested;
+  SPILLWAY_ASSIGN_OR_RETURN(const std::filesystem::path folder,
+                            PullModel(id.empty() ? kDefaultModel : id, options));
+  WriteNow(stdout, folder.string() + "\n");
+  return absl::OkStatus();
+}
+
+}  // namespace spillway

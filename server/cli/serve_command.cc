@@ -1,0 +1,90 @@
+#include "server/cli/serve_command.h"
+
+#include <sys/resource.h>
+
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "server/batcher/batcher.h"
+#include "server/cli/console.h"
+#include "server/cli/signals.h"
+#include "server/grpc/grpc_server.h"
+#include "server/http/http_server.h"
+#include "server/service/service.h"
+
+namespace spillway {
+namespace {
+
+// The usual soft limit of 1,024 files is below what the default queue alone needs.
+void AllowManyConnections() {
+  rlimit files{};
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
+std::string ExampleRequest(const std::string& address, bool chats, bool needs_key) {
+  return fmt::format(
+      "  curl http://{}/v1/{} -H 'Content-Type: application/json' \\\n    {}-d '{{{}, "
+      "\"max_tokens\": 64}}'",
+      address, chats ? "chat/completions" : "completions",
+      needs_key ? "-H \"Authorization: Bearer $SPILLWAY_API_KEY\" " : "",
+      chats ? R"("messages": [{"role": "user", "content": "What is a spillway?"}])"
+            : R"("prompt": "A spillway is")");
+}
+
+absl::Status WaitForStop(const Batcher& batcher) {
+  while (!StopRequested()) {
+    SPILLWAY_RETURN_IF_ERROR(batcher.health());
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::string LocalAddress(const std::string& host, int port) {
+  if (host == "0.0.0.0") return LocalAddress("127.0.0.1", port);
+  if (host == "::") return LocalAddress("::1", port);
+  const bool needs_brackets = host.find(':') != std::string::npos && !host.starts_with('[');
+  return needs_brackets ? fmt::format("[{}]:{}", host, port) : fmt::format("{}:{}", host, port);
+}
+
+absl::Status RunServe(const ServeFlags& flags) {
+  if (flags.http_port == flags.grpc_port && flags.http_port != 0) {
+    return InvalidArgument("--http-port and --grpc-port are both {}; change one", flags.http_port);
+  }
+  const auto began = std::chrono::steady_clock::now();
+  CatchStopSignals();
+  AllowManyConnections();
+
+  // The ports come first: a taken one fails at once, and probes are answered during a long load.
+  Service service({.api_key = flags.api_key, .stall_timeout = flags.batcher.stall_timeout});
+  SPILLWAY_ASSIGN_OR_RETURN(const auto http,
+                            HttpServer::Start(service, {flags.host, flags.http_port}));
+  SPILLWAY_ASSIGN_OR_RETURN(const auto grpc,
+                            GrpcServer::Start(service, {flags.host, flags.grpc_port}));
+
+  absl::StatusOr<LoadedModel> loaded = LoadModel(flags.model, flags.batcher.max_batch);
+  if (StopRequested()) return absl::OkStatus();
+  SPILLWAY_RETURN_IF_ERROR(loaded.status());
+
+  const bool chats = loaded->served.chat_template.ok();
+  Batcher batcher(*loaded->engine, flags.batcher);
+  service.Start(std::move(loaded->served), batcher);
+
+  const std::string address = LocalAddress(flags.host, http->port());
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - began;
+  TellUser(fmt::format("{}\nReady    in {:.1f} s: HTTP on {}, gRPC on {}\n\n{}\n", loaded->summary,
+                       took.count(), address, LocalAddress(flags.host, grpc->port()),
+                       ExampleRequest(address, chats, !flags.api_key.empty())));
+
+  absl::Status outcome = WaitForStop(batcher);
+  service.Stop();
+  http->Stop();
+  grpc->Stop();
+  return outcome;
+}
+
+}  // namespace spillway

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+
+#include "server/batcher/batcher_options.h"
+#include "server/cli/load_model.h"
+
+namespace spillway {
+
+struct ServeFlags {
+  ModelFlags model;
+  std::string host = "127.0.0.1";
+  int http_port = 8000;
+  int grpc_port = 8001;
+  std::string api_key;
+  BatcherOptions batcher;
+};
+
+// Serves until a stop signal, which is success, or until the device is lost.
+absl::Status RunServe(const ServeFlags& flags);
+
+// The "host:port" at which a client on this machine reaches a server bound to `host`.
+std::string LocalAddress(const std::string& host, int port);
+
+}  // namespace spillway

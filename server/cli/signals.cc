@@ -1,0 +1,38 @@
+#include "server/cli/signals.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+
+namespace spillway {
+namespace {
+
+std::atomic<bool> interrupt_requested = false;
+std::atomic<bool> termination_requested = false;
+
+void NoteStopSignal(int signal) {
+  if (signal == SIGTERM) {
+    termination_requested = true;
+  } else if (interrupt_requested.exchange(true)) {
+    _exit(128 + SIGINT);
+  }
+}
+
+}  // namespace
+
+void CatchStopSignals() {
+  struct sigaction action{};
+  action.sa_handler = NoteStopSignal;
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+}
+
+bool InterruptRequested() { return interrupt_requested; }
+
+bool TerminationRequested() { return termination_requested; }
+
+void ClearInterrupt() { interrupt_requested = false; }
+
+}  // namespace spillway

@@ -1,0 +1,15 @@
+#pragma once
+
+namespace spillway {
+
+// Turns SIGINT and SIGTERM into the flags below, which any thread may poll. A second SIGINT before
+// the first is cleared ends the process at once.
+void CatchStopSignals();
+
+bool InterruptRequested();
+bool TerminationRequested();
+inline bool StopRequested() { return InterruptRequested() || TerminationRequested(); }
+
+void ClearInterrupt();
+
+}  // namespace spillway

@@ -1,0 +1,81 @@
+#include <gmock/gmock.h>
+
+#include "server/cli/bench/bench_report.h"
+#include "server/cli/bench/completion_stream.h"
+#include "server/cli/bench/decode_window.h"
+
+namespace spillway {
+namespace {
+
+TEST(DecodeWindow, LeavesOutTheStepsThatAlsoPrefill) {
+  constexpr int kStreams = 8;
+  // One stream starts in each slow step; then a step takes 0.01 s.
+  DecodeWindow window(kStreams, 4);
+  double now = 0;
+  for (int step = 0; step < 100; ++step) {
+    now += step < kStreams ? 1 : 0.01;
+    for (int stream = 0; stream < kStreams; ++stream) {
+      const int order = (stream + 3) % kStreams;
+      window.Record(stream, std::max(0, step + 1 - order), now);
+    }
+  }
+  EXPECT_NEAR(window.TokensPerSecond().value(), kStreams / 0.01, 1e-6);
+}
+
+TEST(DecodeWindow, CountsChunksOfSeveralTokens) {
+  DecodeWindow window(1, 10);
+  window.Record(0, 0, 0.5);
+  window.Record(0, 3, 1);
+  window.Record(0, 12, 2);
+  EXPECT_FALSE(window.closed());
+  window.Record(0, 19, 3);
+  EXPECT_EQ(window.TokensPerSecond().value(), 8);
+}
+
+TEST(DecodeWindow, GivesNoRateUnlessAllStreamsRan) {
+  DecodeWindow window(2, 10);
+  window.Record(0, 100, 1);
+  EXPECT_FALSE(window.TokensPerSecond().ok());
+  window.Record(1, 1, 2);
+  window.Record(1, 11, 3);
+  EXPECT_TRUE(window.closed());
+  EXPECT_FALSE(window.TokensPerSecond().ok());
+}
+
+TEST(CompletionStream, CountsTokensWhereverTheBytesAreCut) {
+  const std::string_view reply =
+      ": keep-alive\n\n"
+      R"(data: {"choices":[{"text":"data: [DONE]"}],"usage":{"completion_tokens":1}})"
+      "\r\n\r\n"
+      R"(data:{"choices":[{"text":""}],"usage":{"completion_tokens":4}})"
+      "\n\ndata: [DONE]\n";
+  for (size_t cut = 0; cut < reply.size(); ++cut) {
+    CompletionStream stream;
+    ASSERT_TRUE(stream.Feed(reply.substr(0, cut)).ok());
+    EXPECT_FALSE(stream.done());
+    ASSERT_TRUE(stream.Feed(reply.substr(cut)).ok());
+    EXPECT_TRUE(stream.done());
+    EXPECT_EQ(stream.tokens(), 4);
+  }
+}
+
+TEST(CompletionStream, ReportsErrorsAndUncountedChunks) {
+  const auto complaint = [](const std::string& data) {
+    return MessageOf(CompletionStream().Feed("data: " + data + "\n"));
+  };
+  EXPECT_THAT(complaint(R"({"error":{"message":"no memory"}})"), testing::EndsWith(": no memory"));
+  EXPECT_THAT(complaint("<html>"), testing::HasSubstr("<html>"));
+  EXPECT_THAT(complaint(R"({"usage":null})"), testing::HasSubstr("continuous_usage_stats"));
+}
+
+TEST(BenchRow, GivesTheMedianAndItsLatency) {
+  const BenchRow decode{"decode", 16, 512, {4000, 100, 9000}};
+  EXPECT_EQ(decode.MedianRate(), 4000);
+  EXPECT_EQ(decode.LatencyMs(), 4);
+  const BenchRow prefill{"prefill", 1, 4096, {1, 9000, 2000, 2096}};
+  EXPECT_EQ(prefill.MedianRate(), 2048);
+  EXPECT_EQ(prefill.LatencyMs(), 2000);
+}
+
+}  // namespace
+}  // namespace spillway
