@@ -1,1 +1,5 @@
+add_subdirectory(${PROJECT_SOURCE_DIR}/proto ${PROJECT_BINARY_DIR}/proto)
+find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
+
 spillway_layer(USES server_service)
+target_link_libraries(server_grpc PRIVATE spillway_proto ${GRPC_REFLECTION})

@@ -1,1 +1,4 @@
+find_package(Boost 1.81 CONFIG REQUIRED)
+
 spillway_layer(USES server_service)
+target_link_libraries(server_http PRIVATE Boost::headers)

@@ -36,10 +36,10 @@ struct Usage {
   int64_t completion_tokens = 0;
 };
 
-// A stream's first update has no choices and says that the request was accepted. Later ones without
-// choices say that it is still alive.
+// A stream's first update comes as soon as the request is accepted. An update without choices only
+// says that the stream is alive.
 struct Update {
-  std::vector<Choice> choices;      // in a stream, a piece for each token
+  std::vector<Choice> choices;      // by index; in a stream, a piece for each token
   Usage usage;                      // so far
   std::optional<absl::Status> end;  // set in the last update only; an error comes without choices
 };

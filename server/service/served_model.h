@@ -6,9 +6,9 @@
 #include <optional>
 #include <string>
 
+#include "engine/models/generation_defaults.h"
 #include "engine/text/chat_template.h"
 #include "engine/text/tokenizer.h"
-#include "server/service/generation_defaults.h"
 
 namespace spillway {
 
@@ -17,8 +17,10 @@ struct ServedModel {
   std::string name;
   bool name_required = false;  // whether requests for any other name are refused
   std::shared_ptr<const Tokenizer> tokenizer;
-  absl::StatusOr<ChatTemplate> chat_template;  // an error is the answer to chat requests
+  // An error is the answer to chat requests.
+  absl::StatusOr<ChatTemplate> chat_template = absl::NotFoundError("no chat template");
   GenerationDefaults defaults;
+  size_t longest_token_bytes = 1;
 
   // Service::Start sets these.
   int max_context = 0;
@@ -31,6 +33,7 @@ struct ServedModelOptions {
   std::string name;
   bool name_required = false;
   std::optional<std::filesystem::path> chat_template_file;
+  GenerationDefaults defaults;
 };
 
 // A model without a usable template of its own loads; a bad `chat_template_file` is an error.

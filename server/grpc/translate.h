@@ -1,0 +1,26 @@
+#pragma once
+
+#include <grpcpp/support/status.h>
+
+#include "server/service/reply.h"
+#include "server/service/request.h"
+#include "server/service/served_model.h"
+#include "spillway/v1/inference.pb.h"
+
+// Between the messages of spillway.v1 and the service's own types.
+
+namespace spillway {
+
+GenerationRequest FromProto(const v1::GenerateRequest& proto);
+GenerationRequest FromProto(const v1::ChatRequest& proto);
+absl::StatusOr<TokenizeRequest> FromProto(const v1::TokenizeRequest& proto);
+DetokenizeRequest FromProto(const v1::DetokenizeRequest& proto);
+
+grpc::Status ToProto(const absl::Status& status);
+v1::Model ToProto(const ServedModel& model);
+// Sets the choices and the usage, joining the pieces of each choice. Log-probabilities are written
+// only if there is a `logprobs_tokenizer` to spell their tokens.
+void ToProto(const Update& update, const Tokenizer* logprobs_tokenizer,
+             v1::GenerateResponse& response);
+
+}  // namespace spillway

@@ -1,0 +1,189 @@
+#include "server/http/connection.h"
+
+#include <boost/asio/post.hpp>
+#include <utility>
+
+#include "server/http/routes.h"
+
+namespace spillway {
+namespace {
+
+using boost::system::error_code;
+
+// How much of later requests is buffered while one is being answered.
+constexpr size_t kMaxPipelinedBytes = 64 << 10;
+constexpr std::chrono::seconds kDrainTime(10);
+
+}  // namespace
+
+Connection::Connection(Socket socket, Service& service, Clock::duration idle_timeout)
+    : work_(socket.get_executor()),
+      socket_(std::move(socket)),
+      service_(service),
+      idle_timeout_(idle_timeout),
+      deadline_(Clock::now() + idle_timeout) {}
+
+void Connection::Start() {
+  error_code ignored;
+  socket_.set_option(boost::asio::ip::tcp::no_delay(true), ignored);
+  Read();
+}
+
+void Connection::Refuse(const HttpResponse& response) {
+  keep_alive_ = false;
+  head_only_ = false;
+  QueueResponse(response);
+}
+
+void Connection::Retire() {
+  keep_alive_ = false;
+  if (phase_ == Phase::kReceiving || phase_ == Phase::kDraining) Close();
+}
+
+void Connection::Close() {
+  phase_ = Phase::kClosed;
+  if (generation_) std::exchange(generation_, nullptr)->Cancel();
+  error_code ignored;
+  socket_.close(ignored);
+}
+
+void Connection::CloseIfOverdue(Clock::time_point now) {
+  const bool awaits_service = phase_ == Phase::kAnswering || phase_ == Phase::kStreaming;
+  if (now > deadline_ && (!awaits_service || !writing_.empty())) Close();
+}
+
+void Connection::Send(HttpResponse response) {
+  boost::asio::post(work_.get_executor(),
+                    [self = shared_from_this(), response = std::move(response)] {
+                      if (self->phase_ != Phase::kClosed) self->QueueResponse(response);
+                    });
+}
+
+void Connection::SendEvents(std::string events, bool last) {
+  boost::asio::post(work_.get_executor(),
+                    [self = shared_from_this(), events = std::move(events), last] {
+                      if (self->phase_ != Phase::kClosed) self->QueueEvents(events, last);
+                    });
+}
+
+void Connection::Read() {
+  if (reading_ || phase_ == Phase::kClosed || input_.size() > kMaxPipelinedBytes) return;
+  reading_ = true;
+  socket_.async_read_some(boost::asio::buffer(read_buffer_),
+                          [self = shared_from_this()](const error_code& error, size_t size) {
+                            self->reading_ = false;
+                            error ? self->Close() : self->OnRead(size);
+                          });
+}
+
+void Connection::OnRead(size_t size) {
+  if (phase_ != Phase::kDraining) input_.append(read_buffer_.data(), size);
+  if (phase_ == Phase::kReceiving) Parse();
+  Read();
+}
+
+void Connection::Parse() {
+  if (const std::optional<HttpResponse> refusal = parser_.Consume(input_)) {
+    Refuse(*refusal);
+    return;
+  }
+  if (!parser_.has_head()) return;
+  deadline_ = Clock::now() + idle_timeout_;
+  if (!parser_.done()) {
+    if (parser_.expects_continue() && !std::exchange(sent_continue_, true)) {
+      queued_ += "HTTP/1.1 100 Continue\r\n\r\n";
+      Write();
+    }
+    return;
+  }
+
+  phase_ = Phase::kAnswering;
+  sent_continue_ = false;
+  keep_alive_ = parser_.keep_alive();
+  chunked_ = parser_.accepts_chunks();
+  HttpRequest request = parser_.Take();
+  head_only_ = request.method == "HEAD";
+  if (head_only_) request.method = "GET";
+  generation_ = Route(service_, std::move(request), shared_from_this());
+  if (generation_) generation_->Next();
+}
+
+const char* Connection::ConnectionHeader() const {
+  return keep_alive_ ? "" : "Connection: close\r\n";
+}
+
+void Connection::QueueResponse(const HttpResponse& response) {
+  queued_ += fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\n{}{}\r\n",
+                         response.status, ReasonPhrase(response.status), response.content_type,
+                         response.body.size(), response.extra_headers, ConnectionHeader());
+  if (!head_only_) queued_ += response.body;
+  phase_ = Phase::kFinishing;
+  Write();
+}
+
+void Connection::QueueEvents(const std::string& events, bool last) {
+  if (phase_ == Phase::kAnswering) {
+    // X-Accel-Buffering keeps nginx from holding events back.
+    queued_ += fmt::format(
+        "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nCache-Control: no-cache\r\n"
+        "X-Accel-Buffering: no\r\n{}{}\r\n",
+        chunked_ ? "Transfer-Encoding: chunked\r\n" : "", ConnectionHeader());
+  }
+  phase_ = last ? Phase::kFinishing : Phase::kStreaming;
+  if (!chunked_) {
+    queued_ += events;
+  } else {
+    if (!events.empty()) queued_ += fmt::format("{:x}\r\n{}\r\n", events.size(), events);
+    if (last) queued_ += "0\r\n\r\n";
+  }
+  Write();
+}
+
+void Connection::Write() {
+  if (!writing_.empty()) return;
+  if (queued_.empty()) {
+    OnAllWritten();
+    return;
+  }
+  writing_ = std::exchange(queued_, {});
+  written_ = 0;
+  WriteRest();
+}
+
+void Connection::WriteRest() {
+  deadline_ = Clock::now() + idle_timeout_;
+  socket_.async_write_some(boost::asio::buffer(writing_) + written_,
+                           [self = shared_from_this()](const error_code& error, size_t size) {
+                             error ? self->Close() : self->OnWritten(size);
+                           });
+}
+
+void Connection::OnWritten(size_t size) {
+  written_ += size;
+  if (written_ < writing_.size()) {
+    WriteRest();
+    return;
+  }
+  std::string().swap(writing_);  // an idle connection should not keep a large reply's memory
+  Write();
+}
+
+void Connection::OnAllWritten() {
+  if (phase_ == Phase::kStreaming) generation_->Next();
+  if (phase_ != Phase::kFinishing) return;
+  generation_.reset();
+  if (keep_alive_) {
+    phase_ = Phase::kReceiving;
+    deadline_ = Clock::now() + idle_timeout_;
+    Parse();
+  } else {
+    phase_ = Phase::kDraining;
+    deadline_ = Clock::now() + kDrainTime;
+    input_.clear();
+    error_code ignored;
+    socket_.shutdown(Socket::shutdown_send, ignored);
+  }
+  Read();
+}
+
+}  // namespace spillway

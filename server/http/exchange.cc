@@ -1,0 +1,53 @@
+#include "server/http/exchange.h"
+
+#include "server/http/json_text.h"
+#include "server/service/errors.h"
+
+namespace spillway {
+namespace {
+
+int HttpStatusOf(absl::StatusCode code) {
+  switch (code) {
+    case absl::StatusCode::kInvalidArgument:
+      return 400;
+    case absl::StatusCode::kUnauthenticated:
+      return 401;
+    case absl::StatusCode::kNotFound:
+      return 404;
+    case absl::StatusCode::kDeadlineExceeded:
+      return 408;
+    case absl::StatusCode::kResourceExhausted:
+      return 429;
+    case absl::StatusCode::kUnavailable:
+      return 503;
+    default:
+      return 500;
+  }
+}
+
+const char* ErrorTypeOf(int http_status) {
+  if (http_status == 401) return "authentication_error";
+  if (http_status == 429) return "rate_limit_error";
+  return http_status < 500 ? "invalid_request_error" : "server_error";
+}
+
+std::string QuoteOrNull(const std::string& text) { return text.empty() ? "null" : Quote(text); }
+
+}  // namespace
+
+HttpResponse ErrorResponse(const absl::Status& error) {
+  return ErrorResponse(error, HttpStatusOf(error.code()));
+}
+
+HttpResponse ErrorResponse(const absl::Status& error, int http_status) {
+  HttpResponse response{
+      .status = http_status,
+      .body = fmt::format(R"({{"error":{{"message":{},"type":"{}","param":{},"code":{}}}}})",
+                          Quote(MessageOf(error)), ErrorTypeOf(http_status),
+                          QuoteOrNull(ParamOf(error)), QuoteOrNull(ErrorCodeOf(error)))};
+  if (http_status == 429 || http_status == 503) response.extra_headers = "Retry-After: 1\r\n";
+  if (http_status == 401) response.extra_headers = "WWW-Authenticate: Bearer\r\n";
+  return response;
+}
+
+}  // namespace spillway

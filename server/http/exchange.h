@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+
+#include "kernels/api/status.h"
+
+namespace spillway {
+
+struct HttpRequest {
+  std::string method;
+  std::string path;  // without the query
+  std::string authorization;
+  std::string body;
+};
+
+struct HttpResponse {
+  int status = 200;
+  std::string body;
+  const char* content_type = "application/json";
+  std::string extra_headers;  // whole lines
+};
+
+// Answers one request, with one Send or with a series of SendEvents. Both are safe on any thread,
+// never wait, and do nothing once the client has gone.
+class Responder {
+ public:
+  virtual ~Responder() = default;
+
+  virtual void Send(HttpResponse response) = 0;
+  // The first call starts a 200 response of server-sent events. `events` may be empty.
+  virtual void SendEvents(std::string events, bool last) = 0;
+};
+
+// OpenAI's error object, under the HTTP status that matches the error unless one is given.
+HttpResponse ErrorResponse(const absl::Status& error);
+HttpResponse ErrorResponse(const absl::Status& error, int http_status);
+
+}  // namespace spillway

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kernels/api/status.h"
+#include "server/service/request.h"
+
+namespace spillway {
+
+using WireJson = nlohmann::json;
+
+// Parses a request's body, which must be an object within the limits on JSON.
+absl::StatusOr<WireJson> ParseBody(std::string_view body);
+
+// Reads the fields of a JSON object, where null means unset. A field of the wrong type also reads
+// as unset, and the first such fault is kept in `status`, so callers check once, at the end.
+// The JSON and the status must outlive this.
+class Fields {
+ public:
+  Fields(const WireJson& object, absl::Status& status, std::string path = "");
+
+  [[nodiscard]] const WireJson* Find(const char* key) const;
+  [[nodiscard]] std::optional<bool> Bool(const char* key) const;
+  [[nodiscard]] std::optional<int64_t> Integer(const char* key) const;
+  [[nodiscard]] std::optional<double> Number(const char* key) const;
+  [[nodiscard]] std::optional<std::string> Text(const char* key) const;
+  [[nodiscard]] std::optional<Fields> Object(const char* key) const;
+  [[nodiscard]] std::vector<Fields> Objects(const char* key) const;
+  [[nodiscard]] TokenIds Tokens(const char* key) const;
+  // For an array that lies somewhere under `key`.
+  [[nodiscard]] TokenIds TokensIn(const WireJson& array, const char* key) const;
+
+  // Records a fault. `problem` continues a sentence that starts with the field's name.
+  void Fail(const char* key, std::string_view problem) const;
+
+ private:
+  using TypeTest = bool (*)(const WireJson&);
+  [[nodiscard]] const WireJson* FindTyped(const char* key, TypeTest test, const char* type) const;
+
+  const WireJson* object_;
+  absl::Status* status_;
+  std::string path_;  // "messages[2]."
+};
+
+}  // namespace spillway

@@ -1,0 +1,86 @@
+#include "server/http/request_parser.h"
+
+#include <boost/beast/core/string.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/status.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <utility>
+
+#include "server/service/request_limits.h"
+
+namespace spillway {
+namespace {
+
+namespace http = boost::beast::http;
+
+constexpr uint32_t kMaxHeadBytes = 32 << 10;
+
+HttpResponse ParseFailure(const boost::beast::error_code& error) {
+  if (error == http::error::body_limit) {
+    return ErrorResponse(
+        InvalidArgument("the body is larger than {} MiB; send less", kMaxRequestBytes >> 20), 413);
+  }
+  if (error == http::error::header_limit) {
+    return ErrorResponse(
+        InvalidArgument("the headers are larger than {} KiB; send less", kMaxHeadBytes >> 10), 431);
+  }
+  return ErrorResponse(
+      InvalidArgument("malformed request ({}); send HTTP/1.1 without TLS", error.message()));
+}
+
+}  // namespace
+
+struct RequestParser::State {
+  State() {
+    parser.header_limit(kMaxHeadBytes);
+    parser.body_limit(kMaxRequestBytes);
+  }
+
+  http::request_parser<http::string_body> parser;
+};
+
+RequestParser::RequestParser() : state_(std::make_unique<State>()) {}
+
+RequestParser::~RequestParser() = default;
+
+std::optional<HttpResponse> RequestParser::Consume(std::string& input) {
+  size_t used = 0;
+  boost::beast::error_code error;
+  while (!error && used < input.size() && !done()) {
+    used += state_->parser.put(boost::asio::const_buffer(&input[used], input.size() - used), error);
+  }
+  input.erase(0, used);
+  if (error && error != http::error::need_more) return ParseFailure(error);
+  // Beast puts no bound on a chunk's header or on trailers.
+  if (!done() && input.size() > kMaxHeadBytes) return ParseFailure(http::error::header_limit);
+  return std::nullopt;
+}
+
+bool RequestParser::has_head() const { return state_->parser.is_header_done(); }
+
+bool RequestParser::done() const { return state_->parser.is_done(); }
+
+bool RequestParser::expects_continue() const {
+  return boost::beast::iequals(state_->parser.get()[http::field::expect], "100-continue");
+}
+
+bool RequestParser::keep_alive() const { return accepts_chunks() && state_->parser.keep_alive(); }
+
+bool RequestParser::accepts_chunks() const { return state_->parser.get().version() >= 11; }
+
+HttpRequest RequestParser::Take() {
+  auto& message = state_->parser.get();
+  const auto target = message.target();
+  HttpRequest request{.method = std::string(message.method_string()),
+                      .path = std::string(target.substr(0, target.find('?'))),
+                      .authorization = std::string(message[http::field::authorization]),
+                      .body = std::move(message.body())};
+  state_ = std::make_unique<State>();
+  return request;
+}
+
+std::string ReasonPhrase(int http_status) {
+  return std::string(http::obsolete_reason(http::int_to_status(http_status)));
+}
+
+}  // namespace spillway

@@ -1,0 +1,190 @@
+#include "server/http/routes.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <utility>
+
+#include "server/http/completion_format.h"
+#include "server/http/json_text.h"
+#include "server/http/read_request.h"
+#include "server/service/errors.h"
+
+namespace spillway {
+namespace {
+
+constexpr std::string_view kModelPathPrefix = "/v1/models/";
+
+using Answer = absl::StatusOr<HttpResponse>;
+
+Answer AnswerLive(const Service& /*service*/, const HttpRequest& /*request*/) {
+  return HttpResponse{.body = R"({"status":"ok"})"};
+}
+
+Answer AnswerHealth(const Service& service, const HttpRequest& request) {
+  SPILLWAY_RETURN_IF_ERROR(service.health());
+  return AnswerLive(service, request);
+}
+
+Answer AnswerMetrics(const Service& service, const HttpRequest& /*request*/) {
+  return HttpResponse{.body = service.RenderMetrics(),
+                      .content_type = "text/plain; version=0.0.4; charset=utf-8"};
+}
+
+std::string ModelObject(const ServedModel& model) {
+  return fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"spillway",)"
+                     R"("max_model_len":{},"vocab_size":{}}})",
+                     Quote(model.name), model.created, model.max_context, model.vocab_size);
+}
+
+Answer AnswerModels(const Service& service, const HttpRequest& /*request*/) {
+  SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel());
+  return HttpResponse{.body =
+                          fmt::format(R"({{"object":"list","data":[{}]}})", ModelObject(*model))};
+}
+
+std::string PercentDecode(std::string_view text) {
+  std::string decoded;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char* digits = text.data() + i + 1;
+    unsigned char byte = 0;
+    if (text[i] == '%' && i + 2 < text.size() &&
+        std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) {
+      decoded += static_cast<char>(byte);
+      i += 2;
+    } else {
+      decoded += text[i];
+    }
+  }
+  return decoded;
+}
+
+Answer AnswerModel(const Service& service, const HttpRequest& request) {
+  const std::string name = PercentDecode(request.path.substr(kModelPathPrefix.size()));
+  SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel(name));
+  return HttpResponse{.body = ModelObject(*model)};
+}
+
+Answer AnswerTokenize(const Service& service, const HttpRequest& request) {
+  SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel());
+  SPILLWAY_ASSIGN_OR_RETURN(const TokenizeRequest asked, ReadTokenizeRequest(request.body));
+  SPILLWAY_ASSIGN_OR_RETURN(const TokenIds ids, service.Tokenize(asked));
+  return HttpResponse{
+      .body = fmt::format(R"({{"count":{},"max_model_len":{},"tokens":[{}]}})", ids.size(),
+                          model->max_context,
+                          JoinJson(ids, [](int32_t id) { return std::to_string(id); }))};
+}
+
+Answer AnswerDetokenize(const Service& service, const HttpRequest& request) {
+  SPILLWAY_ASSIGN_OR_RETURN(const DetokenizeRequest asked, ReadDetokenizeRequest(request.body));
+  SPILLWAY_ASSIGN_OR_RETURN(const std::string text, service.Detokenize(asked));
+  return HttpResponse{.body = fmt::format(R"({{"prompt":{}}})", Quote(text))};
+}
+
+// A GET is answered on the I/O thread, so that no backlog of work can delay it.
+struct Endpoint {
+  std::string_view method;
+  std::string_view path;  // a prefix, if it ends in a slash
+  Answer (*answer)(const Service&, const HttpRequest&) = nullptr;  // without one, it generates
+  bool chat = false;
+  bool needs_key = true;
+};
+
+constexpr std::array<Endpoint, 9> kEndpoints = {{
+    {.method = "POST", .path = "/v1/completions"},
+    {.method = "POST", .path = "/v1/chat/completions", .chat = true},
+    {.method = "POST", .path = "/tokenize", .answer = AnswerTokenize},
+    {.method = "POST", .path = "/detokenize", .answer = AnswerDetokenize},
+    {.method = "GET", .path = "/v1/models", .answer = AnswerModels},
+    {.method = "GET", .path = kModelPathPrefix, .answer = AnswerModel},
+    {.method = "GET", .path = "/health", .answer = AnswerHealth, .needs_key = false},
+    {.method = "GET", .path = "/health/live", .answer = AnswerLive, .needs_key = false},
+    {.method = "GET", .path = "/metrics", .answer = AnswerMetrics, .needs_key = false},
+}};
+
+std::optional<HttpResponse> Refusal(const Service& service, const HttpRequest& request,
+                                    const Endpoint* endpoint) {
+  if (endpoint == nullptr) {
+    return ErrorResponse(absl::NotFoundError(
+        fmt::format("there is no route {}; OpenAI clients need a base URL that ends in /v1",
+                    Excerpt(request.path))));
+  }
+  if (request.method != endpoint->method) {
+    HttpResponse response =
+        ErrorResponse(InvalidArgument("{} is not allowed here; use {}", Excerpt(request.method),
+                                      endpoint->method),
+                      405);
+    response.extra_headers = fmt::format("Allow: {}\r\n", endpoint->method);
+    return response;
+  }
+  const absl::Status access = service.Authorize(request.authorization);
+  if (endpoint->needs_key && !access.ok()) return ErrorResponse(access);
+  return std::nullopt;
+}
+
+// The service calls Read and then Write, never two at once.
+class CompletionExchange {
+ public:
+  explicit CompletionExchange(std::shared_ptr<Responder> responder)
+      : responder_(std::move(responder)) {}
+
+  absl::StatusOr<GenerationRequest> Read(const Service& service, std::string_view body, bool chat) {
+    SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel());
+    SPILLWAY_ASSIGN_OR_RETURN(CompletionCall call, ReadCompletionCall(body, chat));
+    format_.emplace(*model, call.style);
+    return std::move(call.request);
+  }
+
+  void Write(const Update& update) {
+    if (!streaming_ && update.end && !update.end->ok()) {
+      responder_->Send(ErrorResponse(*update.end));
+    } else if (!format_->streams()) {
+      responder_->Send({.body = format_->Whole(update)});
+    } else {
+      std::string events = format_->Events(update);
+      if (streaming_ && update.choices.empty() && !update.end) events = ": keep-alive\n\n";
+      streaming_ = true;
+      responder_->SendEvents(std::move(events), update.end.has_value());
+    }
+  }
+
+ private:
+  std::shared_ptr<Responder> responder_;
+  std::optional<CompletionFormat> format_;  // once the request has been read
+  bool streaming_ = false;
+};
+
+}  // namespace
+
+std::shared_ptr<Generation> Route(Service& service, HttpRequest request,
+                                  std::shared_ptr<Responder> responder) {
+  const auto* found = std::ranges::find_if(kEndpoints, [&](const Endpoint& endpoint) {
+    return endpoint.path.ends_with('/') ? request.path.starts_with(endpoint.path)
+                                        : request.path == endpoint.path;
+  });
+  if (auto refusal = Refusal(service, request, found == kEndpoints.end() ? nullptr : found)) {
+    responder->Send(*std::move(refusal));
+    return nullptr;
+  }
+
+  if (found->answer == nullptr) {
+    auto exchange = std::make_shared<CompletionExchange>(std::move(responder));
+    return service.Generate(
+        [&service, exchange, found, body = std::move(request.body)] {
+          return exchange->Read(service, body, found->chat);
+        },
+        [exchange](const Update& update) { exchange->Write(update); });
+  }
+  auto respond = [&service, found, request = std::move(request), responder = std::move(responder)] {
+    Answer answer = found->answer(service, request);
+    responder->Send(answer.ok() ? *std::move(answer) : ErrorResponse(answer.status()));
+  };
+  if (found->method == "GET") {
+    respond();
+  } else {
+    service.Offload(std::move(respond));
+  }
+  return nullptr;
+}
+
+}  // namespace spillway

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "server/http/exchange.h"
+#include "server/service/service.h"
+
+namespace spillway {
+
+// Answers through `responder`, now or later, and never waits. If that takes a generation, it is
+// returned: call Next whenever all that was sent has been written, and Cancel if the client leaves.
+std::shared_ptr<Generation> Route(Service& service, HttpRequest request,
+                                  std::shared_ptr<Responder> responder);
+
+}  // namespace spillway

@@ -1,0 +1,116 @@
+#include "server/service/choice_writer.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+namespace spillway {
+namespace {
+
+int64_t CountCodePoints(std::string_view text) {
+  return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+const Prompt& PromptOfChoice(const GenerationRequest& request, int index) {
+  return request.prompts[index / request.n];
+}
+
+// A reply in a chat starts a text of its own, so it has no leading space to keep.
+std::span<const int32_t> ContinuedTokens(const Prompt& prompt, const TokenIds& ids) {
+  const auto* conversation = std::get_if<Conversation>(&prompt);
+  if (conversation != nullptr && conversation->add_generation_prompt) return {};
+  return ids;
+}
+
+}  // namespace
+
+ChoiceWriter::ChoiceWriter(const Tokenizer& tokenizer, const GenerationRequest& request, int index,
+                           const TokenIds& prompt_ids)
+    : tokenizer_(&tokenizer),
+      index_(index),
+      output_(request.output),
+      min_tokens_(request.stopping.min_tokens.value_or(0)),
+      detokenizer_(tokenizer, ContinuedTokens(PromptOfChoice(request, index), prompt_ids),
+                   output_.skip_special_tokens),
+      stop_matcher_(request.stopping.stop, output_.include_stop_str_in_output) {
+  if (!output_.echo) return;
+  echo_ = Echo{.ids = prompt_ids};
+  if (const auto* text = std::get_if<std::string>(&PromptOfChoice(request, index))) {
+    echo_->text = *text;
+  }
+}
+
+void ChoiceWriter::Write(Delivery delivery, std::vector<Choice>& pieces) {
+  if (echo_ && !delivery.prompt_scores.empty()) echo_->scores = std::move(delivery.prompt_scores);
+  if (finished_ || (delivery.tokens.empty() && !delivery.ending)) return;
+  if (echo_) {
+    pieces.push_back(EchoPrompt(*std::move(echo_)));
+    echo_.reset();
+  }
+
+  const bool has_stop_token = delivery.ending && delivery.ending->reason == EndReason::kStopToken;
+  for (OutputToken& token : delivery.tokens) {
+    const bool is_stop_token = has_stop_token && &token == &delivery.tokens.back();
+    pieces.push_back(WriteToken(std::move(token), is_stop_token));
+    if (stop_matcher_.stopped()) {
+      Finish(FinishReason::kStop, pieces.back());
+      return;
+    }
+  }
+  if (!delivery.ending) return;
+  if (delivery.tokens.empty()) pieces.push_back({.index = index_});
+  Finish(has_stop_token ? FinishReason::kStop : FinishReason::kLength, pieces.back());
+}
+
+Choice ChoiceWriter::EchoPrompt(Echo echo) {
+  Choice piece{.index = index_};
+  // Never flushed: a character that the prompt leaves unfinished comes out with the completion.
+  Detokenizer decoder(*tokenizer_, {}, /*skip_special_tokens=*/false);
+  for (size_t i = 0; i < echo.ids.size(); ++i) {
+    ReplyToken& token = piece.tokens.emplace_back();
+    token.id = echo.ids[i];
+    token.text_offset = text_offset_;
+    if (i > 0 && i <= echo.scores.size()) {
+      token.logprob = echo.scores[i - 1].logprob;
+      token.top = std::move(echo.scores[i - 1].top);
+    }
+    const bool added_by_tokenizer = i == 0 && echo.text && tokenizer_->IsSpecial(token.id) &&
+                                    !echo.text->starts_with(tokenizer_->TokenBytes(token.id));
+    if (added_by_tokenizer) continue;
+    const std::string text = decoder.Push(token.id);
+    text_offset_ += CountCodePoints(text);
+    piece.text += text;
+  }
+  if (echo.text) {
+    // The tokenizer may have normalized it.
+    piece.text = *std::move(echo.text);
+    text_offset_ = CountCodePoints(piece.text);
+    for (ReplyToken& token : piece.tokens) {
+      token.text_offset = std::min(token.text_offset, text_offset_);
+    }
+  }
+  return piece;
+}
+
+Choice ChoiceWriter::WriteToken(OutputToken token, bool is_stop_token) {
+  ++generated_tokens_;
+  Choice piece{.index = index_, .generated_tokens = 1};
+  piece.tokens.push_back({.id = token.token,
+                          .logprob = output_.logprobs ? std::optional(token.logprob) : std::nullopt,
+                          .top = std::move(token.top),
+                          .text_offset = text_offset_});
+  if (is_stop_token && !output_.include_stop_str_in_output) return piece;
+  const std::string text = detokenizer_.Push(token.token);
+  text_offset_ += CountCodePoints(text);
+  piece.text = stop_matcher_.Push(text, MayStop());
+  return piece;
+}
+
+void ChoiceWriter::Finish(FinishReason reason, Choice& piece) {
+  piece.text += stop_matcher_.Push(detokenizer_.Flush(), MayStop());
+  piece.text += stop_matcher_.Flush();
+  piece.finish = stop_matcher_.stopped() ? FinishReason::kStop : reason;
+  finished_ = true;
+}
+
+}  // namespace spillway

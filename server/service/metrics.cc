@@ -1,0 +1,149 @@
+#include "server/service/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include <mutex>
+
+namespace spillway {
+namespace {
+
+using prometheus::Counter;
+using prometheus::Family;
+using prometheus::Gauge;
+using prometheus::Histogram;
+
+const char* OutcomeOf(absl::StatusCode code) {
+  switch (code) {
+    case absl::StatusCode::kOk:
+      return "completed";
+    case absl::StatusCode::kCancelled:
+      return "cancelled";
+    case absl::StatusCode::kDeadlineExceeded:
+      return "stalled";
+    case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kNotFound:
+      return "invalid";
+    case absl::StatusCode::kResourceExhausted:
+      return "overloaded";
+    case absl::StatusCode::kUnavailable:
+      return "unavailable";
+    default:
+      return "failed";
+  }
+}
+
+double InSeconds(BatchClock::duration time) { return std::chrono::duration<double>(time).count(); }
+
+// For totals that the batcher keeps. A counter ignores a negative increment.
+void RaiseTo(Counter& counter, uint64_t total) {
+  counter.Increment(static_cast<double>(total) - counter.Value());
+}
+
+}  // namespace
+
+struct Metrics::Series {
+  Family<Counter>& Counters(const char* name, const char* help) {
+    return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
+  }
+  Family<Gauge>& Gauges(const char* name, const char* help) {
+    return prometheus::BuildGauge().Name(name).Help(help).Register(registry);
+  }
+  Histogram& Durations(const char* name, const char* help) {
+    const Histogram::BucketBoundaries seconds = {
+        0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600};
+    return prometheus::BuildHistogram().Name(name).Help(help).Register(registry).Add({}, seconds);
+  }
+  void SetMemory(const char* pool, size_t bytes) {
+    memory.Add({{"pool", pool}}).Set(static_cast<double>(bytes));
+  }
+
+  prometheus::Registry registry;
+  std::mutex render_mutex;  // RaiseTo reads and then adds
+
+  Gauge& ready = Gauges("spillway_ready", "1 while requests are being served.").Add({});
+  Gauge& running = Gauges("spillway_requests_running", "Sequences in the batch.").Add({});
+  Gauge& waiting =
+      Gauges("spillway_requests_waiting", "Sequences queued, preempted or paused.").Add({});
+  Family<Counter>& requests =
+      Counters("spillway_requests_total", "Generation requests that have ended, by outcome.");
+  Counter& prompt_tokens =
+      Counters("spillway_prompt_tokens_total", "Prompt tokens processed.").Add({});
+  Counter& generated_tokens =
+      Counters("spillway_generated_tokens_total", "Tokens generated.").Add({});
+  Counter& steps = Counters("spillway_steps_total", "Engine steps run.").Add({});
+  Counter& preemptions =
+      Counters("spillway_preemptions_total", "Sequences that gave up their cache.").Add({});
+  Counter& non_finite =
+      Counters("spillway_non_finite_failures_total", "Requests failed by NaN or infinite logits.")
+          .Add({});
+  Gauge& budget =
+      Gauges("spillway_memory_budget_bytes", "The budget on the compute device.").Add({});
+  Family<Gauge>& memory =
+      Gauges("spillway_memory_bytes", "Bytes held on the compute device, by pool.");
+  Family<Counter>& growths =
+      Counters("spillway_buffer_growths_total", "Times that a pool took more memory.");
+  Counter& expert_hits =
+      Counters("spillway_expert_cache_hits_total", "Experts found in the cache.").Add({});
+  Counter& expert_misses =
+      Counters("spillway_expert_cache_misses_total", "Experts not found in the cache.").Add({});
+  Histogram& queue_time =
+      Durations("spillway_queue_time_seconds", "From entering the queue to first running.");
+  Histogram& first_token =
+      Durations("spillway_time_to_first_token_seconds", "From arrival to the first token.");
+  Histogram& token_gap =
+      Durations("spillway_time_between_tokens_seconds", "From one token to the next.");
+};
+
+Metrics::Metrics() : series_(std::make_unique<Series>()) {
+  for (const char* outcome :
+       {"completed", "cancelled", "stalled", "invalid", "overloaded", "unavailable", "failed"}) {
+    series_->requests.Add({{"outcome", outcome}});
+  }
+}
+
+Metrics::~Metrics() = default;
+
+void Metrics::CountRequest(const absl::Status& end) {
+  series_->requests.Add({{"outcome", OutcomeOf(end.code())}}).Increment();
+}
+
+void Metrics::CountNonFinite() { series_->non_finite.Increment(); }
+
+void Metrics::ObserveQueueTime(BatchClock::duration time) {
+  series_->queue_time.Observe(InSeconds(time));
+}
+
+void Metrics::ObserveFirstToken(BatchClock::duration time) {
+  series_->first_token.Observe(InSeconds(time));
+}
+
+void Metrics::ObserveTokenGap(BatchClock::duration time) {
+  series_->token_gap.Observe(InSeconds(time));
+}
+
+std::string Metrics::Render(bool ready, const BatcherStats& stats) {
+  Series& series = *series_;
+  const std::scoped_lock lock(series.render_mutex);
+  series.ready.Set(ready ? 1 : 0);
+  series.running.Set(stats.running);
+  series.waiting.Set(stats.waiting);
+  RaiseTo(series.prompt_tokens, stats.prompt_tokens);
+  RaiseTo(series.generated_tokens, stats.generated_tokens);
+  RaiseTo(series.steps, stats.steps);
+  RaiseTo(series.preemptions, stats.preemptions);
+  series.budget.Set(static_cast<double>(stats.memory.budget));
+  series.SetMemory("weights", stats.memory.weights);
+  series.SetMemory("kv", stats.memory.kv);
+  series.SetMemory("prefix", 0);
+  series.SetMemory("scratch", stats.memory.scratch);
+  series.SetMemory("experts", 0);
+  RaiseTo(series.growths.Add({{"pool", "kv"}}), stats.memory.kv_growths);
+  RaiseTo(series.growths.Add({{"pool", "scratch"}}), stats.memory.scratch_growths);
+  return prometheus::TextSerializer().Serialize(series.registry.Collect());
+}
+
+}  // namespace spillway

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "server/batcher/batcher.h"
+
+namespace spillway {
+
+// The series of docs/metrics.md. All exist from the start. Every call is safe on any thread.
+class Metrics {
+ public:
+  Metrics();
+  ~Metrics();
+
+  // Counts a request under the outcome that its final status stands for.
+  void CountRequest(const absl::Status& end);
+  void CountNonFinite();
+  void ObserveQueueTime(BatchClock::duration time);
+  void ObserveFirstToken(BatchClock::duration time);
+  void ObserveTokenGap(BatchClock::duration time);
+
+  std::string Render(bool ready, const BatcherStats& stats);
+
+ private:
+  struct Series;
+  std::unique_ptr<Series> series_;
+};
+
+}  // namespace spillway

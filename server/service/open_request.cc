@@ -1,0 +1,179 @@
+#include "server/service/open_request.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/service/prompts.h"
+#include "server/service/settings.h"
+
+namespace spillway {
+
+OpenRequest::OpenRequest(WorkerPool& pool, Metrics& metrics, Listener listener)
+    : pool_(pool), metrics_(metrics), listener_(std::move(listener)) {}
+
+absl::StatusOr<std::vector<Submission>> OpenRequest::Prepare(const GenerationRequest& request,
+                                                             const ServedModel& model) {
+  SPILLWAY_ASSIGN_OR_RETURN(TokenRequest settings, ResolveSettings(request, model));
+  SPILLWAY_ASSIGN_OR_RETURN(const std::vector<TokenIds> prompts, EncodePrompts(request, model));
+  const auto wake = [weak = weak_from_this()] {
+    if (const auto self = weak.lock()) self->Wake();
+  };
+  std::vector<Submission> submissions;
+  for (const TokenIds& prompt : prompts) {
+    usage_.prompt_tokens += std::ssize(prompt);
+    const int room = model.max_context - static_cast<int>(prompt.size());
+    for (int64_t copy = 0; copy < request.n; ++copy) {
+      Submission submission{.request = settings, .outbox = std::make_shared<Outbox>(wake)};
+      submission.request.prompt = prompt;
+      submission.request.sampling.seed += copy;
+      submission.request.max_tokens = std::min(settings.max_tokens, room);
+      submission.request.min_tokens = std::min(settings.min_tokens, room);
+      const int index = static_cast<int>(sequences_.size());
+      sequences_.push_back({.outbox = submission.outbox,
+                            .writer = ChoiceWriter(*model.tokenizer, request, index, prompt)});
+      submissions.push_back(std::move(submission));
+    }
+  }
+  stream_ = request.stream;
+  if (!stream_) whole_choices_.resize(sequences_.size());
+  queued_ = BatchClock::now();
+  return submissions;
+}
+
+void OpenRequest::Begin(absl::Status admission, std::function<void()> on_end) {
+  on_end_ = std::move(on_end);
+  if (!admission.ok()) Abort(std::move(admission));
+  if (stream_) {
+    last_exchange_ = BatchClock::now();
+  } else {
+    wanted_ = true;
+  }
+  Run();
+}
+
+// Next and Wake each set a flag and then read the other's, so at least one of them signals.
+void OpenRequest::Next() {
+  if (last_exchange_.load() != BatchClock::time_point::max()) last_exchange_ = BatchClock::now();
+  wanted_ = true;
+  if (has_news_) Signal();
+}
+
+void OpenRequest::Wake() {
+  has_news_ = true;
+  if (wanted_) Signal();
+}
+
+void OpenRequest::Cancel() { Abort(absl::CancelledError("the client cancelled the request")); }
+
+void OpenRequest::Abort(absl::Status error) {
+  {
+    const std::scoped_lock lock(abort_mutex_);
+    abort_status_.Update(std::move(error));
+  }
+  Signal();
+}
+
+absl::Status OpenRequest::abort_status() const {
+  const std::scoped_lock lock(abort_mutex_);
+  return abort_status_;
+}
+
+void OpenRequest::Watch(const ServiceOptions& options) {
+  const bool wanted = wanted_;
+  const BatchClock::duration quiet = BatchClock::now() - last_exchange_.load();
+  if (wanted && quiet > options.keep_alive_interval) {
+    keep_alive_due_ = true;
+    Wake();
+  } else if (!wanted && quiet > options.stall_timeout) {
+    Abort(absl::DeadlineExceededError(
+        fmt::format("the client read nothing for {} s; read the stream as it arrives",
+                    std::chrono::duration<double>(options.stall_timeout).count())));
+  }
+}
+
+void OpenRequest::Signal() {
+  if (signals_.fetch_add(1) == 0) pool_.Post([self = shared_from_this()] { self->Run(); });
+}
+
+void OpenRequest::Run() {
+  int seen = 0;
+  do {
+    seen = signals_;
+    // The count then stays above zero, so no later signal starts a run.
+    if (!Advance()) return;
+  } while (signals_.fetch_sub(seen) != seen);
+}
+
+bool OpenRequest::Advance() {
+  absl::Status status = abort_status();
+  if (status.ok() && !wanted_) return true;
+  has_news_ = false;
+  std::vector<Choice> pieces;
+  for (Sequence& sequence : sequences_) {
+    if (status.ok() && !sequence.writer.finished()) status = Collect(sequence, pieces);
+  }
+  if (!status.ok()) {
+    End(std::move(status), {});
+    return false;
+  }
+
+  if (!stream_) {
+    for (Choice& piece : pieces) {
+      Choice& whole = whole_choices_[piece.index];
+      AppendPiece(std::move(piece), whole);
+    }
+  }
+  if (std::ranges::all_of(sequences_, [](const Sequence& s) { return s.writer.finished(); })) {
+    End(absl::OkStatus(), std::move(stream_ ? pieces : whole_choices_));
+    return false;
+  }
+  if (stream_ && (keep_alive_due_.exchange(false) || !pieces.empty())) {
+    last_exchange_ = BatchClock::now();
+    wanted_ = false;
+    listener_({.choices = std::move(pieces), .usage = usage_});
+  }
+  return true;
+}
+
+absl::Status OpenRequest::Collect(Sequence& sequence, std::vector<Choice>& pieces) {
+  Delivery delivery = sequence.outbox->Take();
+  Observe(delivery, sequence);
+  const std::optional<Ending> ending = delivery.ending;
+  const bool failed = ending && !ending->status.ok();
+  if (failed) delivery.ending.reset();
+
+  const int before = sequence.writer.generated_tokens();
+  sequence.writer.Write(std::move(delivery), pieces);
+  usage_.completion_tokens += sequence.writer.generated_tokens() - before;
+  if (sequence.writer.finished()) {
+    sequence.outbox->Cancel();  // the batcher knows nothing of stop strings
+  } else if (failed) {
+    if (ending->reason == EndReason::kNonFinite) metrics_.CountNonFinite();
+    return ending->status;
+  }
+  return absl::OkStatus();
+}
+
+void OpenRequest::Observe(const Delivery& delivery, Sequence& sequence) {
+  if (delivery.started) metrics_.ObserveQueueTime(*delivery.started - queued_);
+  for (const OutputToken& token : delivery.tokens) {
+    if (sequence.last_token) {
+      metrics_.ObserveTokenGap(token.time - *sequence.last_token);
+    } else {
+      metrics_.ObserveFirstToken(token.time - arrived_);
+    }
+    sequence.last_token = token.time;
+  }
+}
+
+void OpenRequest::End(absl::Status status, std::vector<Choice> choices) {
+  for (const Sequence& sequence : sequences_) sequence.outbox->Cancel();
+  sequences_.clear();
+  whole_choices_.clear();
+  metrics_.CountRequest(status);
+  std::exchange(listener_, nullptr)(
+      {.choices = std::move(choices), .usage = usage_, .end = std::move(status)});
+  std::exchange(on_end_, nullptr)();
+}
+
+}  // namespace spillway

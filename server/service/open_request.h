@@ -1,0 +1,79 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "server/batcher/batcher.h"
+#include "server/service/choice_writer.h"
+#include "server/service/metrics.h"
+#include "server/service/service.h"
+#include "server/service/worker_pool.h"
+
+namespace spillway {
+
+// One request from its arrival to its last update.
+//
+// Any thread may signal it. Signals are merged into runs of Advance on the pool, which never
+// overlap, and none starts before Begin or after the end. So only the state that signals carry
+// needs guarding, and the end comes exactly once.
+class OpenRequest final : public Generation, public std::enable_shared_from_this<OpenRequest> {
+ public:
+  // The pool and the metrics must last until the listener has had the last update.
+  OpenRequest(WorkerPool& pool, Metrics& metrics, Listener listener);
+
+  // Checks and encodes the request. The result is for the batcher. Call it before Begin.
+  absl::StatusOr<std::vector<Submission>> Prepare(const GenerationRequest& request,
+                                                  const ServedModel& model);
+  // Says whether the batcher took the request. `on_end` runs after the last update.
+  void Begin(absl::Status admission, std::function<void()> on_end);
+
+  void Next() override;
+  void Cancel() override;
+  // Ends the request with this error, unless another end comes first.
+  void Abort(absl::Status error);
+  [[nodiscard]] absl::Status abort_status() const;
+  // Looks for a stalled reader or a silent stream. One thread calls it, again and again.
+  void Watch(const ServiceOptions& options);
+
+ private:
+  struct Sequence {
+    std::shared_ptr<Outbox> outbox;
+    ChoiceWriter writer;
+    std::optional<BatchClock::time_point> last_token;
+  };
+
+  void Wake();
+  void Signal();
+  void Run();
+  bool Advance();  // false once the request has ended
+  absl::Status Collect(Sequence& sequence, std::vector<Choice>& pieces);
+  void Observe(const Delivery& delivery, Sequence& sequence);
+  void End(absl::Status status, std::vector<Choice> choices);
+
+  WorkerPool& pool_;
+  Metrics& metrics_;
+  const BatchClock::time_point arrived_ = BatchClock::now();
+
+  std::atomic<int> signals_ = 1;  // not yet acted on; the first is Begin's
+  std::atomic<bool> wanted_ = false;
+  std::atomic<bool> has_news_ = true;
+  std::atomic<bool> keep_alive_due_ = true;  // the first tells of acceptance
+  // When a stream's last update was given or the next asked for, whichever came later.
+  std::atomic<BatchClock::time_point> last_exchange_ = BatchClock::time_point::max();
+  mutable std::mutex abort_mutex_;
+  absl::Status abort_status_;
+
+  Listener listener_;
+  std::function<void()> on_end_;
+  bool stream_ = false;
+  BatchClock::time_point queued_;
+  std::vector<Sequence> sequences_;
+  std::vector<Choice> whole_choices_;  // unless streaming
+  Usage usage_;
+};
+
+}  // namespace spillway

@@ -1,0 +1,73 @@
+#include "server/service/prompts.h"
+
+#include <utility>
+
+#include "server/service/conversation.h"
+#include "server/service/errors.h"
+#include "server/service/request_limits.h"
+#include "server/service/settings.h"
+
+namespace spillway {
+namespace {
+
+const char* PromptParam(const Prompt& prompt) {
+  return std::holds_alternative<Conversation>(prompt) ? "messages" : "prompt";
+}
+
+// Clients recognize this error by its opening words.
+absl::Status PromptTooLong(const Prompt& prompt, int max_context, std::string_view length) {
+  absl::Status status = InvalidArgument(
+      "This model's maximum context length is {} tokens, but the prompt has {} tokens; shorten it",
+      max_context, length);
+  return WithErrorCode(WithParam(std::move(status), PromptParam(prompt)),
+                       "context_length_exceeded");
+}
+
+// With `must_fit`, text that is plainly too long is refused without the cost of tokenizing it.
+absl::StatusOr<TokenIds> EncodePrompt(const Prompt& prompt, std::optional<bool> add_special_tokens,
+                                      const ServedModel& model, bool must_fit) {
+  if (const auto* ids = std::get_if<TokenIds>(&prompt)) return *ids;
+  const auto* conversation = std::get_if<Conversation>(&prompt);
+  std::string rendered;
+  if (conversation != nullptr) {
+    SPILLWAY_ASSIGN_OR_RETURN(rendered, RenderConversation(*conversation, model));
+  }
+  const std::string& text = conversation != nullptr ? rendered : std::get<std::string>(prompt);
+  const size_t fewest_tokens = text.size() / model.longest_token_bytes;
+  if (must_fit && std::cmp_greater(fewest_tokens, model.max_context)) {
+    return PromptTooLong(prompt, model.max_context, fmt::format("at least {}", fewest_tokens));
+  }
+  absl::StatusOr<TokenIds> ids =
+      model.tokenizer->Encode(text, add_special_tokens.value_or(conversation == nullptr));
+  if (!ids.ok()) return WithParam(ids.status(), PromptParam(prompt));
+  return ids;
+}
+
+}  // namespace
+
+absl::StatusOr<TokenIds> TokenizePrompt(const TokenizeRequest& request, const ServedModel& model) {
+  return EncodePrompt(request.prompt, request.add_special_tokens, model, /*must_fit=*/false);
+}
+
+absl::StatusOr<std::vector<TokenIds>> EncodePrompts(const GenerationRequest& request,
+                                                    const ServedModel& model) {
+  if (request.prompts.empty()) return BadField("prompt", "is missing; send text or token ids");
+  if (std::ssize(request.prompts) * request.n > kMaxChoices) {
+    return BadField("prompt", "has {} entries with {} choices each; ask for at most {} in all",
+                    request.prompts.size(), request.n, kMaxChoices);
+  }
+  std::vector<TokenIds> encoded;
+  for (const Prompt& prompt : request.prompts) {
+    SPILLWAY_ASSIGN_OR_RETURN(
+        TokenIds ids, EncodePrompt(prompt, request.add_special_tokens, model, /*must_fit=*/true));
+    if (ids.empty()) return BadField(PromptParam(prompt), "is empty; send at least one token");
+    if (std::ssize(ids) > model.max_context) {
+      return PromptTooLong(prompt, model.max_context, std::to_string(ids.size()));
+    }
+    SPILLWAY_RETURN_IF_ERROR(CheckTokenIds(ids, model.vocab_size, PromptParam(prompt)));
+    encoded.push_back(std::move(ids));
+  }
+  return encoded;
+}
+
+}  // namespace spillway

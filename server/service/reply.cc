@@ -1,0 +1,21 @@
+#include "server/service/reply.h"
+
+#include <iterator>
+#include <utility>
+
+#include "server/service/random_bits.h"
+
+namespace spillway {
+
+void AppendPiece(Choice piece, Choice& whole) {
+  whole.index = piece.index;
+  whole.text += piece.text;
+  whole.tokens.insert(whole.tokens.end(), std::make_move_iterator(piece.tokens.begin()),
+                      std::make_move_iterator(piece.tokens.end()));
+  whole.generated_tokens += piece.generated_tokens;
+  whole.finish = piece.finish;
+}
+
+std::string NewReplyId() { return fmt::format("{:016x}{:016x}", RandomBits(), RandomBits()); }
+
+}  // namespace spillway

@@ -1,0 +1,41 @@
+#include "server/service/served_model.h"
+
+#include <algorithm>
+
+namespace spillway {
+
+absl::StatusOr<ServedModel> LoadServedModel(const ServedModelOptions& options) {
+  ServedModel model{
+      .name = options.name, .name_required = options.name_required, .defaults = options.defaults};
+  SPILLWAY_ASSIGN_OR_RETURN(model.tokenizer, Tokenizer::Load(options.folder));
+  const Tokenizer& tokenizer = *model.tokenizer;
+  for (int32_t id = 0; id < tokenizer.vocab_size(); ++id) {
+    model.longest_token_bytes =
+        std::max(model.longest_token_bytes, tokenizer.TokenBytes(id).size());
+  }
+
+  if (options.chat_template_file) {
+    model.chat_template =
+        ChatTemplate::LoadFile(*options.chat_template_file, tokenizer.special_tokens());
+    SPILLWAY_RETURN_IF_ERROR(model.chat_template.status());
+  } else {
+    model.chat_template = ChatTemplate::Load(options.folder, tokenizer.special_tokens());
+  }
+
+  // Fine-tunes often change the tokenizer's end token and leave the base model's configuration.
+  std::vector<int32_t>& eos_tokens = model.defaults.eos_token_ids;
+  const std::optional<int32_t> eos = tokenizer.eos_id();
+  if (eos && std::ranges::find(eos_tokens, *eos) == eos_tokens.end()) eos_tokens.push_back(*eos);
+  return model;
+}
+
+std::string TokenLabel(const Tokenizer& tokenizer, int32_t id) {
+  const std::string_view bytes = tokenizer.TokenBytes(id);
+  std::string label = tokenizer.TokenText(id);
+  if (label == bytes) return label;
+  label = "bytes:";
+  for (const char byte : bytes) label += fmt::format("\\x{:02x}", static_cast<uint8_t>(byte));
+  return label;
+}
+
+}  // namespace spillway

@@ -1,0 +1,196 @@
+#include "server/service/service.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <ctime>
+#include <deque>
+#include <mutex>
+#include <thread>
+#include <unordered_set>
+#include <utility>
+
+#include "server/service/api_key.h"
+#include "server/service/errors.h"
+#include "server/service/metrics.h"
+#include "server/service/open_request.h"
+#include "server/service/prompts.h"
+#include "server/service/request_limits.h"
+#include "server/service/settings.h"
+#include "server/service/worker_pool.h"
+
+namespace spillway {
+namespace {
+
+constexpr int kIntakeThreads = 4;
+constexpr int kOutputThreads = 2;
+constexpr std::chrono::milliseconds kWatchInterval(250);
+
+absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
+
+}  // namespace
+
+struct Service::State {
+  explicit State(ServiceOptions service_options) : options(std::move(service_options)) {}
+
+  [[nodiscard]] absl::Status HealthLocked() const {
+    if (batcher != nullptr) return batcher->health();
+    return stopped ? ShuttingDown()
+                   : absl::UnavailableError("the model is still loading; try again shortly");
+  }
+
+  absl::Status Admit(const Service& service, const RequestReader& read, OpenRequest& open) {
+    SPILLWAY_RETURN_IF_ERROR(open.abort_status());
+    SPILLWAY_RETURN_IF_ERROR(service.health());
+    SPILLWAY_ASSIGN_OR_RETURN(const GenerationRequest request, read());
+    SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* served, service.FindModel(request.model));
+    SPILLWAY_ASSIGN_OR_RETURN(std::vector<Submission> submissions, open.Prepare(request, *served));
+    const std::scoped_lock lock(mutex);
+    SPILLWAY_RETURN_IF_ERROR(HealthLocked());
+    return batcher->Submit(std::move(submissions));
+  }
+
+  void Forget(const std::shared_ptr<OpenRequest>& request) {
+    const std::scoped_lock lock(mutex);
+    open_requests.erase(request);
+    if (stopped) changed.notify_all();
+  }
+
+  void WatchRequests() {
+    std::unique_lock lock(mutex);
+    while (!changed.wait_for(lock, kWatchInterval, [this] { return stopped; })) {
+      for (const auto& request : open_requests) request->Watch(options);
+    }
+  }
+
+  const ServiceOptions options;
+  Metrics metrics;
+
+  mutable std::mutex mutex;
+  std::condition_variable changed;
+  std::optional<ServedModel> model;  // never changed once set
+  Batcher* batcher = nullptr;        // from Start to Stop
+  bool stopped = false;
+  std::unordered_set<std::shared_ptr<OpenRequest>> open_requests;
+
+  // Two pools, so that huge prompts cannot hold up the tokens of running streams.
+  WorkerPool output{kOutputThreads};
+  WorkerPool intake{kIntakeThreads};
+  std::jthread watcher{[this] { WatchRequests(); }};
+};
+
+Service::Service(ServiceOptions options) : state_(std::make_unique<State>(std::move(options))) {}
+
+Service::~Service() { Stop(); }
+
+void Service::Start(ServedModel model, Batcher& batcher) {
+  model.max_context = batcher.limits().max_context;
+  model.vocab_size = batcher.limits().vocab_size;
+  model.created = std::time(nullptr);
+  const std::scoped_lock lock(state_->mutex);
+  SPILLWAY_CHECK(!state_->model);
+  state_->model = std::move(model);
+  if (!state_->stopped) state_->batcher = &batcher;
+}
+
+void Service::Stop() {
+  std::unique_lock lock(state_->mutex);
+  state_->stopped = true;
+  state_->batcher = nullptr;
+  for (const auto& request : state_->open_requests) request->Abort(ShuttingDown());
+  state_->changed.notify_all();
+  state_->changed.wait(lock, [this] { return state_->open_requests.empty(); });
+}
+
+absl::Status Service::health() const {
+  const std::scoped_lock lock(state_->mutex);
+  return state_->HealthLocked();
+}
+
+absl::StatusOr<const ServedModel*> Service::FindModel(std::string_view name) const {
+  SPILLWAY_RETURN_IF_ERROR(health());
+  const ServedModel& model = *state_->model;
+  if (!model.name_required || name.empty() || name == model.name) return &model;
+  absl::Status status = absl::NotFoundError(
+      fmt::format("the model {} does not exist; ask for '{}'", Excerpt(name), model.name));
+  return WithErrorCode(WithParam(std::move(status), "model"), "model_not_found");
+}
+
+absl::Status Service::Authorize(std::string_view authorization) const {
+  return CheckApiKey(authorization, state_->options.api_key);
+}
+
+std::string Service::RenderMetrics() const {
+  std::unique_lock lock(state_->mutex);
+  const bool ready = state_->HealthLocked().ok();
+  const BatcherStats stats = state_->batcher != nullptr ? state_->batcher->stats() : BatcherStats{};
+  lock.unlock();
+  return state_->metrics.Render(ready, stats);
+}
+
+std::shared_ptr<Generation> Service::Generate(RequestReader read, Listener listener) {
+  State* state = state_.get();
+  auto open = std::make_shared<OpenRequest>(state->output, state->metrics, std::move(listener));
+  {
+    const std::scoped_lock lock(state->mutex);
+    state->open_requests.insert(open);
+  }
+  state->intake.Post([this, state, open, read = std::move(read)] {
+    absl::Status admission;
+    try {
+      admission = state->Admit(*this, read, *open);
+    } catch (const std::exception& error) {
+      spdlog::error("a request failed: {}", Excerpt(error.what()));
+      admission = absl::InternalError("the request could not be prepared; see the server's log");
+    }
+    open->Begin(std::move(admission), [state, open] { state->Forget(open); });
+  });
+  return open;
+}
+
+absl::Status Service::GenerateAndWait(GenerationRequest request,
+                                      const std::function<bool(const Update&)>& on_update) {
+  std::mutex mutex;
+  std::condition_variable arrived;
+  std::deque<Update> updates;
+  const auto listener = [&](Update update) {
+    const std::scoped_lock lock(mutex);
+    updates.push_back(std::move(update));
+    arrived.notify_one();
+  };
+  const auto generation = Generate([&request] { return std::move(request); }, listener);
+  for (bool wanted = true;;) {
+    wanted ? generation->Next() : generation->Cancel();
+    std::unique_lock lock(mutex);
+    arrived.wait(lock, [&] { return !updates.empty(); });
+    const Update update = std::move(updates.front());
+    updates.pop_front();
+    lock.unlock();
+    wanted = wanted && on_update(update);
+    if (update.end) return *update.end;
+  }
+}
+
+absl::StatusOr<TokenIds> Service::Tokenize(const TokenizeRequest& request) const {
+  SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, FindModel(request.model));
+  return TokenizePrompt(request, *model);
+}
+
+absl::StatusOr<std::string> Service::Detokenize(const DetokenizeRequest& request) const {
+  SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, FindModel(request.model));
+  const Tokenizer& tokenizer = *model->tokenizer;
+  const int vocab_size = std::max(model->vocab_size, tokenizer.vocab_size());
+  SPILLWAY_RETURN_IF_ERROR(CheckTokenIds(request.tokens, vocab_size, "tokens"));
+  size_t bytes = 0;
+  for (const int32_t id : request.tokens) bytes += tokenizer.TokenBytes(id).size();
+  if (bytes > kMaxRequestBytes) {
+    return BadField("tokens", "stand for more than {} MiB of text; send fewer",
+                    kMaxRequestBytes >> 20);
+  }
+  return tokenizer.Decode(request.tokens, request.skip_special_tokens);
+}
+
+void Service::Offload(std::function<void()> work) { state_->intake.Post(std::move(work)); }
+
+}  // namespace spillway

@@ -1,0 +1,52 @@
+#include "server/service/stop_matcher.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace spillway {
+
+StopMatcher::Search::Search(std::string stop)
+    : pattern(std::move(stop)), border(pattern.size() + 1) {
+  for (size_t i = 1; i < pattern.size(); ++i) border[i + 1] = Extend(border[i], pattern[i]);
+}
+
+size_t StopMatcher::Search::Extend(size_t length, char byte) const {
+  while (length > 0 && pattern[length] != byte) length = border[length];
+  return pattern[length] == byte ? length + 1 : 0;
+}
+
+StopMatcher::StopMatcher(const std::vector<std::string>& stops, bool keep_match)
+    : searches_(stops.begin(), stops.end()), keep_match_(keep_match) {}
+
+size_t StopMatcher::Advance(char byte) {
+  size_t longest = 0;
+  for (Search& search : searches_) {
+    search.matched = search.Extend(search.matched, byte);
+    if (search.matched == search.pattern.size()) {
+      longest = std::max(longest, search.matched);
+      search.matched = search.border[search.matched];
+    }
+  }
+  return longest;
+}
+
+std::string StopMatcher::Push(std::string_view text, bool armed) {
+  if (stopped_) return {};
+  for (const char byte : text) {
+    held_ += byte;
+    if (const size_t match = Advance(byte); match > 0 && armed) {
+      stopped_ = true;
+      if (!keep_match_) held_.resize(held_.size() - match);
+      return Flush();
+    }
+  }
+  size_t doubtful = 0;
+  for (const Search& search : searches_) doubtful = std::max(doubtful, search.matched);
+  std::string safe = held_.substr(0, held_.size() - doubtful);
+  held_.erase(0, safe.size());
+  return safe;
+}
+
+std::string StopMatcher::Flush() { return std::exchange(held_, {}); }
+
+}  // namespace spillway

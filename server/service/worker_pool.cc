@@ -1,0 +1,38 @@
+#include "server/service/worker_pool.h"
+
+#include <utility>
+
+namespace spillway {
+
+WorkerPool::WorkerPool(int threads) {
+  for (int i = 0; i < threads; ++i) {
+    threads_.emplace_back([this] {
+      while (const std::function<void()> task = Take()) task();
+    });
+  }
+}
+
+WorkerPool::~WorkerPool() {
+  const std::scoped_lock lock(mutex_);
+  stopping_ = true;
+  posted_.notify_all();
+}
+
+void WorkerPool::Post(std::function<void()> task) {
+  {
+    const std::scoped_lock lock(mutex_);
+    tasks_.push_back(std::move(task));
+  }
+  posted_.notify_one();
+}
+
+std::function<void()> WorkerPool::Take() {
+  std::unique_lock lock(mutex_);
+  posted_.wait(lock, [this] { return stopping_ || !tasks_.empty(); });
+  if (tasks_.empty()) return nullptr;
+  std::function<void()> task = std::move(tasks_.front());
+  tasks_.pop_front();
+  return task;
+}
+
+}  // namespace spillway

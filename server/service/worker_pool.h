@@ -1,0 +1,31 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace spillway {
+
+// Starts tasks in the order they were posted. Its threads sleep when idle, so they leave the cores
+// to the engine. Post is safe on any thread.
+class WorkerPool {
+ public:
+  explicit WorkerPool(int threads);
+  ~WorkerPool();  // finishes the tasks first
+
+  void Post(std::function<void()> task);
+
+ private:
+  std::function<void()> Take();  // empty when it is time to stop
+
+  std::mutex mutex_;
+  std::condition_variable posted_;
+  std::deque<std::function<void()>> tasks_;
+  bool stopping_ = false;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace spillway
