@@ -1,0 +1,33 @@
+"""Models and servers that tests share. Set SPILLWAY_DEVICE to choose where they run."""
+
+import pytest
+
+from tests.support.server import BASE_MODEL, CHAT_MODEL, Server, spillway
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """A folder with a very small random model, for tests in which the text does not matter."""
+    folder = tmp_path_factory.mktemp("models") / "tiny"
+    spillway("bench", "--write-model", "tiny", "--out", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_server(tiny_model):
+    with Server(tiny_model, "--threads", 1) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def chat_server():
+    """The default model, as `spillway serve` loads it with no flags."""
+    with Server(CHAT_MODEL, "--quantize", "hqq:8") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def base_server():
+    """GPT-2, which has no chat template."""
+    with Server(BASE_MODEL) as server:
+        yield server

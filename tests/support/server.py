@@ -1,0 +1,177 @@
+"""Runs `spillway serve` on loopback and talks to it. Needs only the standard library."""
+
+import http.client
+import json
+import os
+import shlex
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+COMMAND = shlex.split(os.environ.get("SPILLWAY", str(Path(__file__).parents[2] / "build/spillway")))
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+BASE_MODEL = "openai-community/gpt2"
+# Seconds. Only a test that is going to fail waits this long.
+PATIENCE = 180
+
+
+def spillway(*arguments):
+    """Runs a command to its end, and returns its output."""
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def free_ports(count):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [held.getsockname()[1] for held in sockets]
+    for held in sockets:
+        held.close()
+    return ports
+
+
+def wait_until(condition, patience=PATIENCE):
+    deadline = time.monotonic() + patience
+    while not condition():
+        assert time.monotonic() < deadline, f"still not so after {patience} s"
+        time.sleep(0.02)
+
+
+def events(response):
+    """Yields the JSON of each server-sent event, and checks that [DONE] comes last."""
+    for line in response:
+        if line == b"data: [DONE]\n":
+            assert response.read() == b"\n"
+            return
+        if line.startswith(b"data: "):
+            yield json.loads(line.removeprefix(b"data: ").decode())
+    raise AssertionError("the stream ended without [DONE]")
+
+
+class Server:
+    """`with Server(model, *flags) as server:` serves until the block ends.
+
+    Entering waits until `ready_path` answers 200. `key` is sent with every request.
+    """
+
+    def __init__(self, model, *flags, env=None, key=None, ready_path="/health"):
+        self.port, self.grpc_port = free_ports(2)
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.grpc_address = f"127.0.0.1:{self.grpc_port}"
+        self.key = key
+        self._ready_path = ready_path
+        self._env = os.environ | (env or {})
+        ports = ("--http-port", self.port, "--grpc-port", self.grpc_port)
+        arguments = ("serve", "--model", model, "--host", "127.0.0.1", *ports, *flags)
+        self._argv = [*COMMAND, *map(str, arguments)]
+
+    def __enter__(self):
+        self._log = tempfile.TemporaryFile("a+", errors="replace")
+        self.process = subprocess.Popen(
+            self._argv, env=self._env, stdout=self._log, stderr=self._log
+        )
+        try:
+            wait_until(self._answers)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        self._log.close()
+
+    def _answers(self):
+        assert self.process.poll() is None, self.log()
+        try:
+            return self.request(self._ready_path)[0] == 200
+        except OSError:
+            return False
+
+    def log(self):
+        self._log.seek(0)
+        return self._log.read()
+
+    def connect(self):
+        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+
+    @contextmanager
+    def sending(self, path, body=None, method=None):
+        """Sends a request and yields its connection. A body that is not bytes goes as JSON."""
+        headers = {"Content-Type": "application/json"}
+        if self.key:
+            headers["Authorization"] = f"Bearer {self.key}"
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        with closing(self.connect()) as connection:
+            connection.request(method or ("GET" if body is None else "POST"), path, data, headers)
+            yield connection
+
+    @contextmanager
+    def open(self, path, body=None, method=None):
+        """Yields the response, unread. Leaving the block drops the connection."""
+        with self.sending(path, body, method) as connection, connection.getresponse() as response:
+            yield response
+
+    def request(self, path, body=None, method=None):
+        """Returns the status and the text."""
+        with self.open(path, body, method) as response:
+            return response.status, response.read().decode()
+
+    def call(self, path, body=None):
+        status, text = self.request(path, body)
+        assert status == 200, text
+        return json.loads(text)
+
+    def refusal(self, path, body=None, status=400, method=None):
+        """Returns the error object of a request that must fail with this status."""
+        got, text = self.request(path, body, method)
+        assert got == status, text[:300]
+        error = json.loads(text)["error"]
+        assert set(error) == {"message", "type", "param", "code"}
+        return error
+
+    def stream(self, path, body):
+        """Returns all the chunks of a streamed request."""
+        with self.open(path, body | {"stream": True}) as response:
+            assert response.status == 200, response.read()
+            return list(events(response))
+
+    def complete(self, **fields):
+        """Returns the first choice of a completion, which is greedy unless told otherwise."""
+        return self.call("/v1/completions", {"temperature": 0, **fields})["choices"][0]
+
+    def generate_ids(self, **fields):
+        return token_ids(self.complete(logprobs=0, return_tokens_as_token_ids=True, **fields))
+
+    def tokenize(self, text):
+        return self.call("/tokenize", {"prompt": text})["tokens"]
+
+    def metrics(self):
+        """Each sample's value, under its name and labels as /metrics writes them."""
+        lines = self.request("/metrics")[1].splitlines()
+        samples = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
+        return {name: float(value) for name, value in samples}
+
+    def metric(self, name, **labels):
+        pairs = ",".join(f'{label}="{value}"' for label, value in labels.items())
+        return self.metrics()[f"{name}{{{pairs}}}" if labels else name]
+
+    def outcomes(self, outcome):
+        return self.metric("spillway_requests_total", outcome=outcome)
+
+    def wait_for_load(self, running, waiting):
+        def reached():
+            now = self.metrics()
+            load = now["spillway_requests_running"], now["spillway_requests_waiting"]
+            return load == (running, waiting)
+
+        wait_until(reached)
+
+
+def token_ids(choice):
+    """The ids of a completion that was asked for logprobs and return_tokens_as_token_ids."""
+    return [int(token.removeprefix("token_id:")) for token in choice["logprobs"]["tokens"]]
