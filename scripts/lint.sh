@@ -9,12 +9,24 @@ on_sources() {
     -print0 | xargs -0 "${@:2}"
 }
 
+tidy=(clang-tidy-19 --quiet --config-file=.clang-tidy --extra-arg=-w --extra-arg=-fno-caret-diagnostics)
+
 # Each unity file includes a whole layer, so the library headers are parsed once for it.
-tidy_units() {
+tidy_cxx() {
   sed -n 's/^ *"file": "\(.*\.\(cxx\|cc\)\)",\?$/\1/p' "$build/compile_commands.json" |
     grep -v -e "^$build/proto/" -e '\.pb\.cc$' |
-    xargs -d '\n' -n 1 -P "$(job_count)" clang-tidy-19 --quiet --config-file=.clang-tidy -p "$build" \
-      --extra-arg=-w --extra-arg=-fno-caret-diagnostics
+    xargs -d '\n' -n 1 -P "$(job_count)" "${tidy[@]}" -p "$build"
+}
+
+# Clang does not take nvcc's flags, so it gets its own. sm_80 shows it the tensor-core code.
+tidy_cuda() {
+  local toolkit
+  toolkit=$(dirname "$(dirname "$(realpath "$(cached CMAKE_CUDA_COMPILER)")")")
+  local flags=(-x cuda -std=c++20 --cuda-device-only --cuda-gpu-arch=sm_80 -nocudalib -I "$root"
+    "--cuda-path=$toolkit" -isystem "$toolkit/include/cccl"
+    -idirafter scripts/lint/clang_cuda -include nvcc_builtins.h)
+  find kernels -name '*.cu' -print0 |
+    xargs -0 -I {} -P "$(job_count)" "${tidy[@]}" {} -- "${flags[@]}"
 }
 
 install_packages "${server_packages[@]}" "${test_packages[@]}" clang-format-19 clang-tidy-19 shellcheck
@@ -32,5 +44,10 @@ check shellcheck on_sources 'scripts/[^/]*\.sh|\.ci/run' shellcheck --check-sour
 check ruff-check on_sources '.*\.py' "$venv/bin/ruff" check
 check ruff-format on_sources '.*\.py' "$venv/bin/ruff" format --check
 check mypy on_sources 'scripts/.*\.py' "$venv/bin/mypy"
-check clang-tidy tidy_units
+check clang-tidy tidy_cxx
+if [[ $(cached SPILLWAY_CUDA) == ON ]]; then
+  check clang-tidy-cuda tidy_cuda
+else
+  say "clang-tidy leaves out kernels/cuda, since this build has no CUDA compiler"
+fi
 report_checks
