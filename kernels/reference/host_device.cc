@@ -1,6 +1,7 @@
 #include "kernels/reference/host_device.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -69,7 +70,9 @@ HostDevice::HostDevice(std::string name, std::string kernels)
             .kernels = std::move(kernels),
             .asynchronous = false,
             .granule = kHostGranule,
-            .usable_memory = LessHeadroom(AvailableHostMemory())} {}
+            .usable_memory = LessHeadroom(AvailableHostMemory())} {
+  info_.total_memory = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+}
 
 absl::StatusOr<Buffer> HostDevice::UploadBytes(const void* source, size_t bytes) {
   SPILLWAY_ASSIGN_OR_RETURN(Buffer buffer, AllocateHost(bytes));

@@ -1,0 +1,104 @@
+#include "kernels/cpu/cpu_device.h"
+
+#include <algorithm>
+
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/processor.h"
+#include "kernels/cpu/sampler.h"
+#include "kernels/reference/host_device.h"
+
+namespace spillway {
+namespace {
+
+constexpr int kMostThreads = 1024;
+
+std::string DeviceName() {
+  const std::string processor = ProcessorName();
+  return processor.empty() ? "cpu" : fmt::format("cpu ({})", processor);
+}
+
+const PackedMatrix& AsPacked(const DeviceMatrix& matrix) {
+  return static_cast<const PackedMatrix&>(matrix);
+}
+
+void EmbedRow(const EmbedOp& op, int row) {
+  const int width = op.table->inputs();
+  float* output = op.output + static_cast<size_t>(row) * width;
+  const int32_t entry = op.tokens[row];
+  std::fill_n(output, width, 0.0F);
+  AsPacked(*op.table).AddRow(entry < 0 ? op.slot_tokens[~entry] : entry, output);
+  if (op.position_table != nullptr) AsPacked(*op.position_table).AddRow(op.positions[row], output);
+}
+
+class CpuDevice final : public HostDevice {
+ public:
+  CpuDevice(const KernelSet& kernels, std::unique_ptr<ThreadPool> pool)
+      : HostDevice(DeviceName(), fmt::format("{}, {} thread{}", kernels.name, pool->threads(),
+                                             pool->threads() == 1 ? "" : "s")),
+        kernels_(kernels),
+        pool_(std::move(pool)) {}
+
+  absl::StatusOr<std::unique_ptr<DeviceMatrix>> Upload(const Matrix& matrix,
+                                                       const UploadOptions& options) override {
+    return PackMatrix(matrix, options, kernels_.panel_width);
+  }
+
+  [[nodiscard]] size_t MatMulWorkspace(const DeviceMatrix& matrix, int rows) const override {
+    return rows * PreparedRowBytes(AsPacked(matrix));
+  }
+
+  [[nodiscard]] size_t AttentionWorkspace(const HeadShape& shape,
+                                          int /*sequences*/) const override {
+    return AttentionWorkspaceBytes(shape, pool_->threads());
+  }
+
+  void Run(const EmbedOp& op) override {
+    pool_->ForEachRow(op.rows, op.table->inputs(), [&](int row) { EmbedRow(op, row); });
+  }
+
+  void Run(const NormOp& op) override {
+    pool_->ForEachRow(op.rows, op.width, [&](int row) { kernels_.norm_row(op, row); });
+  }
+
+  void Run(const MatMulOp& op) override { RunMatMul(kernels_, *pool_, op); }
+
+  void Run(const GateOp& op) override {
+    pool_->ForEachRow(op.rows, op.width, [&](int row) { kernels_.gate_row(op, row); });
+  }
+
+  void Run(const RopeKvOp& op) override {
+    const int width = (op.shape.heads + 2 * op.shape.kv_heads) * op.shape.head_dim;
+    pool_->ForEachRow(op.rows, width, [&](int row) { kernels_.rope_row(op, row); });
+  }
+
+  void Run(const AttentionOp& op) override { RunAttention(kernels_, *pool_, op); }
+
+  void Run(const SampleOp& op) override {
+    pool_->ForEachRow(op.rows, op.vocab_size, [&](int row) { SampleOneRow(kernels_, op, row); });
+  }
+
+ private:
+  const KernelSet& kernels_;
+  std::unique_ptr<ThreadPool> pool_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Device>> OpenCpuDevice(const CpuOptions& options) {
+  if (options.threads < 0 || options.threads > kMostThreads) {
+    return InvalidArgument("cannot run on {} threads; give --threads a number from 1 to {}",
+                           options.threads, kMostThreads);
+  }
+  const KernelSet* kernels =
+      options.instruction_set ? KernelsFor(*options.instruction_set) : &BestKernels();
+  if (kernels == nullptr) {
+    return absl::FailedPreconditionError(
+        "this processor lacks the instruction set asked for; leave the choice to the device");
+  }
+  SPILLWAY_ASSIGN_OR_RETURN(
+      auto pool, ThreadPool::Start(options.threads > 0 ? options.threads : DefaultThreadCount()));
+  return std::make_unique<CpuDevice>(*kernels, std::move(pool));
+}
+
+}  // namespace spillway

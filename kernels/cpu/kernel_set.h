@@ -1,0 +1,106 @@
+#pragma once
+
+// The border between code for any processor, which plans work and shares it among threads, and
+// the kernels in simd/, which are compiled once for each instruction set.
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "kernels/api/ops.h"
+#include "kernels/cpu/packed_matrix.h"
+
+namespace spillway {
+
+// A product's inputs are rewritten into its workspace as [tile][block][row of the tile], so that
+// a kernel reads them in one stream. Only the last tile may have fewer rows.
+using FloatBlock = std::array<float, kBlockInputs>;
+
+struct ByteBlock {
+  std::array<int8_t, kBlockInputs> values;
+  float scale;
+  float group_sum;  // of the scaled values, from the start of the weights' group to here
+};
+
+struct Interval {
+  int begin = 0;
+  int end = 0;
+};
+
+struct MatMulKernels {
+  int tile_rows;
+  void (*prepare_row)(const MatMulOp& op, int row);
+  // `rows` starts at a tile.
+  void (*multiply)(const MatMulOp& op, Interval rows, Interval panels);
+};
+
+inline constexpr int kKeysPerBlock = 32;
+inline constexpr int kMostLanes = 16;
+
+// Attention's buffers hold head channels padded to this.
+constexpr int PaddedHeadDim(const HeadShape& shape) { return RoundUp(shape.head_dim, kMostLanes); }
+
+// The attention of one query over some of its keys is PaddedHeadDim weighted sums of values,
+// then the highest score, then the total weight, relative to that score.
+constexpr size_t PartialFloats(const HeadShape& shape) { return PaddedHeadDim(shape) + kMostLanes; }
+
+struct AttentionTask {
+  const AttentionOp& op;
+  const SequenceRows& sequence;
+  int kv_head;
+  float* scratch;  // AttentionScratchFloats, for this thread alone
+};
+
+// A block of the cache, and then a tile's queries and sums, or one row's queries and weights.
+constexpr size_t AttentionScratchFloats(const HeadShape& shape) {
+  const size_t padded = PaddedHeadDim(shape);
+  const size_t one_row = (padded + kKeysPerBlock) * (shape.heads / shape.kv_heads);
+  return kKeysPerBlock * padded + std::max(padded * 4 * kMostLanes, one_row);
+}
+
+struct LogitScan {
+  float highest;  // ignoring NaN
+  bool finite;
+};
+
+struct Tally {
+  int count = 0;
+  double sum = 0;
+};
+
+struct KernelSet {
+  const char* name;
+  int panel_width;  // two vectors; also the queries in a tile of attention
+
+  MatMulKernels integer_matmul;  // for Packing::kBlockGroups
+  MatMulKernels float_matmul;
+
+  void (*norm_row)(const NormOp& op, int row);
+  void (*gate_row)(const GateOp& op, int row);
+  void (*rope_row)(const RopeKvOp& op, int row);
+
+  // A kv head's queries are numbered [row of the sequence][query head that reads it].
+  void (*attend_tile)(const AttentionTask& task, int first_query);
+  // For a sequence with one row: writes a partial for each query head, and combines `count` such
+  // lists into the output.
+  void (*attend_keys)(const AttentionTask& task, Interval keys, float* partials);
+  void (*merge_partials)(const AttentionTask& task, const float* partials, int count);
+
+  LogitScan (*scan)(std::span<const float> values);
+  // The first index from `start` on whose value is at least `floor`, or the size.
+  int (*find_at_least)(std::span<const float> values, int start, float floor);
+  // Writes exp((value - highest) * factor). `weights` may be `values`.
+  void (*exponentiate)(std::span<const float> values, float highest, float factor, float* weights);
+  // Of the values that are at least `floor`, which is positive.
+  Tally (*tally)(std::span<const float> values, float floor);
+};
+
+// clang-format off
+namespace portable { extern const KernelSet kKernels; }
+namespace avx2 { extern const KernelSet kKernels; }
+namespace avx_vnni { extern const KernelSet kKernels; }
+namespace avx512_vnni { extern const KernelSet kKernels; }
+// clang-format on
+
+}  // namespace spillway

@@ -1,0 +1,204 @@
+#include "kernels/cpu/packed_matrix.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "kernels/reference/host_device.h"
+
+namespace spillway {
+namespace {
+
+// Streaming weights through small pages misses the TLB every few dozen loads.
+void AskForHugePages(std::byte* data, size_t bytes) {
+  constexpr size_t kHugePage = 2 * kMiB;
+  void* start = data;
+  if (std::align(kHugePage, kHugePage, start, bytes) == nullptr) return;
+  madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
+absl::Status AllocatePanels(size_t panel_bytes, PackedMatrix& packed) {
+  const size_t bytes = panel_bytes * packed.panels;
+  packed.panel_bytes = panel_bytes;
+  SPILLWAY_ASSIGN_OR_RETURN(packed.data, AllocateHost(bytes));
+  AskForHugePages(packed.data.get(), bytes);
+  std::memset(packed.data.get(), 0, bytes);
+  return absl::OkStatus();
+}
+
+DType StoredType(const DenseMatrix& matrix) {
+  if (matrix.dtype != DType::kF32) return matrix.dtype;
+  const std::span values(static_cast<const float*>(matrix.values.get()),
+                         static_cast<size_t>(matrix.outputs) * matrix.inputs);
+  const auto too_large = [](float value) { return std::abs(value) > kLargestHalf; };
+  return std::ranges::any_of(values, too_large) ? DType::kBF16 : DType::kF16;
+}
+
+absl::Status PackDense(const DenseMatrix& matrix, PackedMatrix& packed) {
+  const DType stored = StoredType(matrix);
+  const size_t width = packed.width;
+  const size_t inputs = matrix.inputs;
+  packed.packing = stored == DType::kF16 ? Packing::kHalf : Packing::kBFloat;
+  SPILLWAY_RETURN_IF_ERROR(
+      AllocatePanels(width * packed.blocks * kBlockInputs * sizeof(uint16_t), packed));
+  std::vector<uint16_t> narrowed;
+  for (int panel = 0; panel < packed.panels; ++panel) {
+    const size_t first = panel * width;
+    const size_t lanes = std::min(width, matrix.outputs - first);
+    const uint16_t* rows = nullptr;
+    if (matrix.dtype == stored) {
+      rows = static_cast<const uint16_t*>(matrix.values.get()) + first * inputs;
+    } else {
+      narrowed.resize(lanes * inputs);
+      FromFloats(static_cast<const float*>(matrix.values.get()) + first * inputs, narrowed.size(),
+                 stored, narrowed.data());
+      rows = narrowed.data();
+    }
+    auto* target = reinterpret_cast<uint16_t*>(packed.panel(panel));
+    // A block at a time, so that both sides of the transposition stay in the nearest cache.
+    for (size_t block = 0; block < inputs; block += kBlockInputs) {
+      const size_t end = std::min(inputs, block + kBlockInputs);
+      for (size_t lane = 0; lane < lanes; ++lane) {
+        for (size_t k = block; k < end; ++k) target[k * width + lane] = rows[lane * inputs + k];
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Packs one panel's codes for the places from `begin` to `end` in the order of groups.
+void PackCodes(const QuantizedMatrix& matrix, const PackedMatrix& packed, int panel, int begin,
+               int end, uint32_t* __restrict target) {
+  const int first = panel * packed.width;
+  const int lanes = std::min(packed.width, matrix.outputs - first);
+  const uint32_t mask = (1U << matrix.bits) - 1;
+  for (int place = begin; place < end; ++place) {
+    const int bit = (matrix.input_order.empty() ? place : matrix.input_order[place]) * matrix.bits;
+    const int from = bit % 32;
+    const uint32_t* low =
+        matrix.codes.get() + static_cast<size_t>(bit / 32) * matrix.outputs + first;
+    const int to = CodeShift(place - begin, packed.field_bits);
+    uint32_t* row =
+        target + static_cast<size_t>(CodeRow(place - begin, packed.field_bits)) * packed.width;
+    for (int lane = 0; lane < lanes; ++lane) row[lane] |= (low[lane] >> from & mask) << to;
+    if (from + matrix.bits <= 32) continue;
+    const uint32_t* high = low + matrix.outputs;
+    for (int lane = 0; lane < lanes; ++lane) row[lane] |= (high[lane] << (32 - from) & mask) << to;
+  }
+}
+
+float UnitFor(const QuantizedMatrix& matrix, float middle_code) {
+  float largest = 0;
+  for (size_t i = 0; i < matrix.scales.size(); ++i) {
+    const float reach = std::max(1.0F, std::abs(middle_code - matrix.zeros[i]));
+    const float size = std::abs(matrix.scales[i]) * reach;
+    if (std::isfinite(size)) largest = std::max(largest, size);
+  }
+  return std::ldexp(1.0F, std::max(std::ilogb(largest), -64) - 14);
+}
+
+absl::Status PackBlockGroups(const QuantizedMatrix& matrix, PackedMatrix& packed) {
+  packed.packing = Packing::kBlockGroups;
+  packed.group_blocks = CeilDiv(std::min(matrix.group_size, matrix.inputs), kBlockInputs);
+  packed.middle_code = static_cast<float>(1 << (matrix.bits - 1));
+  packed.unit = UnitFor(matrix, packed.middle_code);
+  const int groups = CeilDiv(packed.blocks, packed.group_blocks);
+  const int group_inputs = packed.group_blocks * kBlockInputs;
+  const size_t row_bytes = packed.width * sizeof(uint32_t);
+  const size_t group_bytes = (1 + CodeRow(group_inputs, packed.field_bits)) * row_bytes;
+  SPILLWAY_RETURN_IF_ERROR(AllocatePanels(
+      (groups + CodeRow(packed.blocks * kBlockInputs, packed.field_bits)) * row_bytes, packed));
+  for (int panel = 0; panel < packed.panels; ++panel) {
+    const int first = panel * packed.width;
+    for (int group = 0; group < groups; ++group) {
+      std::byte* start = packed.panel(panel) + group * group_bytes;
+      auto* halves = reinterpret_cast<uint16_t*>(start);
+      for (int lane = 0; lane < std::min(packed.width, matrix.outputs - first); ++lane) {
+        const size_t entry = static_cast<size_t>(group) * matrix.outputs + first + lane;
+        const float scale = matrix.scales[entry] / packed.unit;
+        halves[lane] = FloatToHalf(scale);
+        halves[packed.width + lane] =
+            FloatToHalf((packed.middle_code - matrix.zeros[entry]) * scale);
+      }
+      PackCodes(matrix, packed, panel, group * group_inputs,
+                std::min(matrix.inputs, (group + 1) * group_inputs),
+                reinterpret_cast<uint32_t*>(start + row_bytes));
+    }
+  }
+  return absl::OkStatus();
+}
+
+GroupTables MakeTables(const QuantizedMatrix& matrix, const PackedMatrix& packed) {
+  const size_t groups = matrix.groups();
+  const size_t width = packed.width;
+  const bool across_outputs = matrix.axis == GroupAxis::kOutputs;
+  // Across outputs, a panel's lanes are consecutive groups, so each input's list wraps around.
+  GroupTables tables{.inputs_per_step = across_outputs ? 1 : matrix.group_size,
+                     .step = across_outputs ? groups + width - 1 : width};
+  const size_t size = tables.step * (across_outputs ? matrix.inputs : groups * packed.panels);
+  tables.scales.resize(size);
+  tables.offsets.resize(size);
+  for (size_t i = 0; i < size; ++i) {
+    size_t entry = i % tables.step % groups * matrix.inputs + i / tables.step;
+    if (!across_outputs) {
+      const size_t output = i / (groups * width) * width + i % width;
+      if (output >= static_cast<size_t>(matrix.outputs)) continue;
+      entry = i / width % groups * matrix.outputs + output;
+    }
+    tables.scales[i] = matrix.scales[entry];
+    tables.offsets[i] = -matrix.zeros[entry] * matrix.scales[entry];
+  }
+  for (int panel = 0; panel < packed.panels; ++panel) {
+    tables.panel_starts.push_back(across_outputs ? panel * width % groups : panel * width * groups);
+  }
+  return tables;
+}
+
+absl::Status PackQuantized(const QuantizedMatrix& matrix, const UploadOptions& options,
+                           PackedMatrix& packed) {
+  packed.field_bits = matrix.bits <= 4 ? 4 : 8;
+  if (!options.input_is_ordered) packed.gather = matrix.input_order;
+  if (matrix.axis == GroupAxis::kInputs &&
+      (matrix.group_size % kBlockInputs == 0 || matrix.group_size >= matrix.inputs)) {
+    return PackBlockGroups(matrix, packed);
+  }
+  packed.packing = Packing::kTableGroups;
+  packed.tables = MakeTables(matrix, packed);
+  const int rows = CodeRow(packed.blocks * kBlockInputs, packed.field_bits);
+  SPILLWAY_RETURN_IF_ERROR(AllocatePanels(sizeof(uint32_t) * rows * packed.width, packed));
+  for (int panel = 0; panel < packed.panels; ++panel) {
+    PackCodes(matrix, packed, panel, 0, matrix.inputs,
+              reinterpret_cast<uint32_t*>(packed.panel(panel)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+size_t PackedMatrix::bytes() const {
+  return panels * panel_bytes + gather.size() * sizeof(int32_t) +
+         2 * tables.scales.size() * sizeof(float) + tables.panel_starts.size() * sizeof(size_t);
+}
+
+void PackedMatrix::AddRow(int output, float* sums) const {
+  SPILLWAY_CHECK(field_bits == 0 && output >= 0 && output < outputs());
+  const auto* value = reinterpret_cast<const uint16_t*>(panel(output / width)) + output % width;
+  for (int k = 0; k < inputs(); ++k, value += width) {
+    sums[k] += packing == Packing::kHalf ? HalfToFloat(*value) : BFloatToFloat(*value);
+  }
+}
+
+absl::StatusOr<std::unique_ptr<PackedMatrix>> PackMatrix(const Matrix& matrix,
+                                                         const UploadOptions& options,
+                                                         int panel_width) {
+  auto packed = std::make_unique<PackedMatrix>(OutputsOf(matrix), InputsOf(matrix), panel_width);
+  const auto* dense = std::get_if<DenseMatrix>(&matrix);
+  SPILLWAY_RETURN_IF_ERROR(
+      dense != nullptr ? PackDense(*dense, *packed)
+                       : PackQuantized(std::get<QuantizedMatrix>(matrix), options, *packed));
+  return packed;
+}
+
+}  // namespace spillway

@@ -1,0 +1,81 @@
+#pragma once
+
+// Weights are cut into panels of `width` adjacent outputs, two vectors wide, and a kernel reads a
+// panel once from start to end. Each output has its own lane, so no sum crosses a vector.
+// Inputs are padded to whole blocks and outputs to whole panels, both with zeros.
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "kernels/api/device.h"
+#include "kernels/api/sizes.h"
+
+namespace spillway {
+
+inline constexpr int kBlockInputs = 32;
+
+enum class Packing : uint8_t {
+  // [input][width] 16-bit values.
+  kHalf,
+  kBFloat,
+  // Groups of whole blocks, multiplied as integers. Each is `width` float16 scales, `width`
+  // float16 offsets, then its blocks of codes. A weight is
+  // ((code - middle_code) * scale + offset) * unit.
+  kBlockGroups,
+  // Any other grouping: blocks of codes alone, decoded to floats through GroupTables.
+  kTableGroups,
+};
+
+// A block of codes is rows of `width` words. A word holds four adjacent inputs, one in each byte,
+// and with 4-bit fields the next four in the upper halves.
+constexpr int CodeRow(int input, int field_bits) { return input * field_bits / 32; }
+constexpr int CodeShift(int input, int field_bits) {
+  return input % 4 * 8 + (field_bits == 4 ? input & 4 : 0);
+}
+
+// A weight is code * scale + offset. A panel's entries for one input are adjacent, and start at
+// panel_starts[panel] + input / inputs_per_step * step.
+struct GroupTables {
+  std::vector<float> scales;
+  std::vector<float> offsets;
+  std::vector<size_t> panel_starts;
+  int inputs_per_step = 1;
+  size_t step = 0;
+};
+
+struct PackedMatrix final : DeviceMatrix {
+  PackedMatrix(int outputs, int inputs, int panel_width)
+      : DeviceMatrix(outputs, inputs, DType::kF32),
+        width(panel_width),
+        panels(CeilDiv(outputs, panel_width)),
+        blocks(CeilDiv(inputs, kBlockInputs)) {}
+
+  [[nodiscard]] size_t bytes() const override;
+  [[nodiscard]] std::byte* panel(int index) const { return data.get() + index * panel_bytes; }
+
+  // Adds one row of a dense matrix to `sums`.
+  void AddRow(int output, float* sums) const;
+
+  int width;
+  int panels;
+  int blocks;
+  Packing packing = Packing::kHalf;
+  size_t panel_bytes = 0;
+  Buffer data;
+
+  int field_bits = 0;           // 4 or 8: what a code is stored in
+  std::vector<int32_t> gather;  // packed input p is arriving input gather[p]; empty if that is p
+
+  int group_blocks = 0;
+  float middle_code = 0;
+  float unit = 1;  // a power of two that brings scales and offsets into float16's range
+
+  GroupTables tables;
+};
+
+absl::StatusOr<std::unique_ptr<PackedMatrix>> PackMatrix(const Matrix& matrix,
+                                                         const UploadOptions& options,
+                                                         int panel_width);
+
+}  // namespace spillway

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/kernel_set.h"
+
+namespace spillway {
+
+// Null if this processor cannot run them.
+const KernelSet* KernelsFor(InstructionSet instruction_set);
+const KernelSet& BestKernels();
+
+// Like "AMD EPYC 9654". Empty where Linux gives no name.
+std::string ProcessorName();
+
+}  // namespace spillway

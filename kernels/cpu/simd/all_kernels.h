@@ -1,0 +1,33 @@
+#pragma once
+
+// Compiles every kernel for one target, which first defines SPILLWAY_TARGET (a namespace) and
+// SPILLWAY_TARGET_LANES (floats in a vector).
+
+#include "kernels/cpu/simd/decode_attention.h"
+#include "kernels/cpu/simd/float_matmul.h"
+#include "kernels/cpu/simd/integer_matmul.h"
+#include "kernels/cpu/simd/logit_kernels.h"
+#include "kernels/cpu/simd/prefill_attention.h"
+#include "kernels/cpu/simd/row_kernels.h"
+
+namespace spillway::SPILLWAY_TARGET {
+
+// Evaluated by the compiler, since start-up must run no code of a target that the processor lacks.
+consteval KernelSet MakeKernelSet(const char* name) {
+  return {.name = name,
+          .panel_width = kPanelWidth,
+          .integer_matmul = {kIntegerTileRows, PrepareByteRow, MultiplyIntegers},
+          .float_matmul = {kFloatTileRows, PrepareFloatRow, MultiplyFloats},
+          .norm_row = NormRow,
+          .gate_row = GateRow,
+          .rope_row = RopeRow,
+          .attend_tile = AttendTile,
+          .attend_keys = AttendKeys,
+          .merge_partials = MergePartials,
+          .scan = Scan,
+          .find_at_least = FindAtLeast,
+          .exponentiate = Exponentiate,
+          .tally = TallyAtLeast};
+}
+
+}  // namespace spillway::SPILLWAY_TARGET

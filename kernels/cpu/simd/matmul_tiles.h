@@ -1,0 +1,105 @@
+#pragma once
+
+// What the integer and the float products share. A tile is a few rows times one panel.
+
+#include "kernels/cpu/simd/vector_math.h"
+
+namespace spillway::SPILLWAY_TARGET {
+
+inline const PackedMatrix& MatrixOf(const MatMulOp& op) {
+  return static_cast<const PackedMatrix&>(*op.matrix);
+}
+
+// The hardware's own prefetching stops at each page, and keeps too few loads in flight.
+template <int kBytes>
+[[gnu::always_inline]] inline void PrefetchAhead(const std::byte* weights) {
+  constexpr int kDistance = 4096;
+  SPILLWAY_UNROLL
+  for (int line = 0; line < kBytes; line += 64) __builtin_prefetch(weights + kDistance + line);
+}
+
+// One row's blocks within the workspace.
+template <typename Block>
+struct PreparedRow {
+  PreparedRow(const MatMulOp& op, int row, int tile_rows) {
+    const int tile_start = row / tile_rows * tile_rows;
+    stride = std::min(tile_rows, op.rows - tile_start);
+    first = static_cast<Block*>(op.workspace) +
+            static_cast<size_t>(tile_start) * MatrixOf(op).blocks + (row - tile_start);
+  }
+
+  Block& operator[](int block) const { return first[block * stride]; }
+
+  Block* first;
+  size_t stride;
+};
+
+// One block of a row, in the matrix's order: in place if possible, else copied to `spare`.
+inline const float* ReadInputBlock(const MatMulOp& op, int row, int block, FloatBlock& spare) {
+  const PackedMatrix& matrix = MatrixOf(op);
+  const float* inputs =
+      static_cast<const float*>(op.input.data) + static_cast<size_t>(row) * op.input.stride;
+  const int first = block * kBlockInputs;
+  const int count = std::min(kBlockInputs, matrix.inputs() - first);
+  if (matrix.gather.empty() && count == kBlockInputs) return inputs + first;
+  spare = {};
+  for (int i = 0; i < count; ++i) {
+    spare[i] = inputs[matrix.gather.empty() ? first + i : matrix.gather[first + i]];
+  }
+  return spare.data();
+}
+
+[[gnu::noinline]] inline void ApplyEpilogue(const MatMulOp& op, int first_row, int panel,
+                                            std::span<const FloatsPair> sums) {
+  const int column = panel * kPanelWidth;
+  const int available = op.matrix->outputs() - column;
+  FloatsPair bias{};
+  for (int half = 0; op.bias != nullptr && half < 2; ++half) {
+    bias[half] = LoadUpTo(op.bias + column + half * kLanes, available - half * kLanes);
+  }
+  int row = first_row;
+  for (const FloatsPair& sum : sums) {
+    const FloatsPair y = {sum[0] + bias[0], sum[1] + bias[1]};
+    if (op.epilogue == Epilogue::kGate) {
+      StoreOutput(Activate(op.activation, Evens(y[0], y[1])) * Odds(y[0], y[1]), op.output, row,
+                  column / 2, available / 2);
+    }
+    for (int half = 0; op.epilogue != Epilogue::kGate && half < 2; ++half) {
+      const int start = column + half * kLanes;
+      const int count = available - half * kLanes;
+      if (op.epilogue == Epilogue::kStore) {
+        StoreOutput(Activate(op.activation, y[half]), op.output, row, start, count);
+      } else {
+        float* residual = static_cast<float*>(op.output.data) +
+                          static_cast<size_t>(row) * op.output.stride + start;
+        StoreUpTo(LoadUpTo(residual, count) + y[half], residual, count);
+      }
+    }
+    ++row;
+  }
+}
+
+// Picks the Kernel::Multiply that has exactly the rows that are left, up to kRows.
+template <typename Kernel, int kRows>
+void MultiplyTile(const MatMulOp& op, int row, int panel) {
+  if constexpr (kRows > 1) {
+    if (op.rows - row < kRows) return MultiplyTile<Kernel, kRows - 1>(op, row, panel);
+  }
+  const PackedMatrix& matrix = MatrixOf(op);
+  const auto* inputs = static_cast<const typename Kernel::Block*>(op.workspace) +
+                       static_cast<size_t>(row) * matrix.blocks;
+  std::array<FloatsPair, kRows> sums;
+  Kernel::template Multiply<kRows>(matrix, panel, inputs, sums.data());
+  ApplyEpilogue(op, row, panel, sums);
+}
+
+template <typename Kernel, int kTileRows>
+void MultiplyTiles(const MatMulOp& op, Interval rows, Interval panels) {
+  for (int panel = panels.begin; panel < panels.end; ++panel) {
+    for (int row = rows.begin; row < rows.end; row += kTileRows) {
+      MultiplyTile<Kernel, kTileRows>(op, row, panel);
+    }
+  }
+}
+
+}  // namespace spillway::SPILLWAY_TARGET

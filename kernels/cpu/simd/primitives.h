@@ -1,0 +1,18 @@
+#pragma once
+
+// What each instruction set does in its own way:
+//   kIntegerTileRows, kFloatTileRows   how many rows of sums its registers hold
+//   MulAdd(a, b, c)                    a * b + c
+//   LoadHalves, LoadBFloats            a vector of 16-bit values, widened
+//   StoreHalves, StoreBytes            a vector narrowed, whose values are in range
+//   AnyLane(mask)
+//   CodeDots<field bits>               in each lane, the sum over one block of
+//                                      (code - kBias) * input, added four bytes at a time
+
+#if SPILLWAY_TARGET_LANES == 16
+#include "kernels/cpu/simd/primitives_avx512.h"
+#elif SPILLWAY_TARGET_LANES == 8
+#include "kernels/cpu/simd/primitives_avx2.h"
+#else
+#include "kernels/cpu/simd/primitives_portable.h"
+#endif

@@ -1,0 +1,101 @@
+#pragma once
+
+#include "kernels/cpu/simd/vector_math.h"
+
+namespace spillway::SPILLWAY_TARGET {
+
+inline float MeanOf(const float* values, int count) {
+  Floats sums{};
+  for (int i = 0; i < count; i += kLanes) sums += LoadUpTo(values + i, count - i);
+  return SumOfLanes(sums) / static_cast<float>(count);
+}
+
+inline float InverseDeviation(const float* values, int count, float mean, float epsilon) {
+  Floats squares{};
+  for (int i = 0; i < count; i += kLanes) {
+    const Floats centred = LoadUpTo(values + i, count - i, mean) - mean;
+    squares = MulAdd(centred, centred, squares);
+  }
+  return 1 / std::sqrt(SumOfLanes(squares) / static_cast<float>(count) + epsilon);
+}
+
+// The vector at `start` of `values` arranged by `order`, which may be null.
+inline Floats LoadOrdered(const float* values, const int32_t* order, int start, int count) {
+  if (order == nullptr) return LoadUpTo(values + start, count - start);
+  std::array<float, kLanes> gathered{};
+  for (int i = 0; i < std::min(kLanes, count - start); ++i) gathered[i] = values[order[start + i]];
+  return Load(gathered.data());
+}
+
+inline void NormRow(const NormOp& op, int row) {
+  const size_t source = op.source_rows == nullptr ? row : op.source_rows[row];
+  const float* input = op.input + source * op.width;
+  const float mean = op.kind == NormKind::kLayer ? MeanOf(input, op.width) : 0;
+  const float factor = InverseDeviation(input, op.width, mean, op.epsilon);
+  for (int i = 0; i < op.width; i += kLanes) {
+    Floats result = (LoadOrdered(input, op.output_order, i, op.width) - mean) * factor *
+                    LoadOrdered(op.weight, op.output_order, i, op.width);
+    if (op.bias != nullptr) result += LoadOrdered(op.bias, op.output_order, i, op.width);
+    StoreOutput(result, op.output, row, i, op.width - i);
+  }
+}
+
+inline void GateRow(const GateOp& op, int row) {
+  const float* gate = op.gate_and_up + static_cast<size_t>(row) * 2 * op.width;
+  for (int i = 0; i < op.width; i += kLanes) {
+    const int left = op.width - i;
+    const Floats up = LoadUpTo(gate + op.width + i, left);
+    StoreOutput(Activate(op.activation, LoadUpTo(gate + i, left)) * up, op.output, row, i, left);
+  }
+}
+
+inline void NormHead(float* head, int dim, const float* weight, float epsilon) {
+  if (weight == nullptr) return;
+  const float factor = InverseDeviation(head, dim, 0, epsilon);
+  for (int i = 0; i < dim; ++i) head[i] *= factor * weight[i];
+}
+
+inline void RotateHeads(const RopeKvOp& op, float* heads, int position) {
+  const int half = op.rotary_dim / 2;
+  for (int i = 0; i < half; i += kLanes) {
+    const int left = half - i;
+    const FloatsPair turn =
+        SineAndCosine(LoadUpTo(op.frequencies + i, left) * static_cast<float>(position));
+    const Floats sine = turn[0] * op.rotary_scale;
+    const Floats cosine = turn[1] * op.rotary_scale;
+    float* first = heads + i;
+    for (int head = 0; head < op.shape.heads + op.shape.kv_heads; ++head) {
+      const Floats x = LoadUpTo(first, left);
+      const Floats y = LoadUpTo(first + half, left);
+      StoreUpTo(x * cosine - y * sine, first, left);
+      StoreUpTo(y * cosine + x * sine, first + half, left);
+      first += op.shape.head_dim;
+    }
+  }
+}
+
+inline void SaturateToHalves(const float* values, int count, uint16_t* target) {
+  int i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    StoreHalves(Min(Splat(kLargestHalf), Max(Splat(-kLargestHalf), Load(values + i))), target + i);
+  }
+  if (i < count) FromFloats(values + i, count - i, DType::kF16, target + i);
+}
+
+inline void RopeRow(const RopeKvOp& op, int row) {
+  const auto [heads, kv_heads, dim] = op.shape;
+  const size_t head_size = dim;
+  float* qkv = op.qkv + row * head_size * (heads + 2 * kv_heads);
+  for (int head = 0; head < heads + kv_heads; ++head) {
+    NormHead(qkv + head * head_size, dim, head < heads ? op.query_norm : op.key_norm,
+             op.norm_epsilon);
+  }
+  RotateHeads(op, qkv, op.positions[row]);
+  auto* page = reinterpret_cast<uint16_t*>(op.cache.base + op.row_pages[row] * op.cache.page_bytes);
+  for (int head = 0; head < 2 * kv_heads; ++head) {
+    const int slot = head * kPageTokens + op.positions[row] % kPageTokens;
+    SaturateToHalves(qkv + (heads + head) * head_size, dim, page + slot * head_size);
+  }
+}
+
+}  // namespace spillway::SPILLWAY_TARGET
