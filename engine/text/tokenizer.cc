@@ -85,6 +85,8 @@ absl::Status Tokenizer::Parts::IndexAddedTokens(std::vector<AddedToken> tokens,
     added_ids[token.content] = token.id;
     if (token.normalized) {
       SPILLWAY_ASSIGN_OR_RETURN(token.content, normalizer.Apply(token.content));
+      // It stands for the text that it matched, which may begin with SentencePiece's space.
+      if (!token.special) spellings[token.id] = token.content;
     }
     (token.normalized ? normalized : raw).push_back(std::move(token));
   }

@@ -52,8 +52,10 @@ std::string TranslateEscape(char letter, bool in_class) {
   const std::string word = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc})";
   if (letter == 's') return R"(\p{White_Space})";
   if (letter == 'S') return R"(\P{White_Space})";
-  if (letter == 'w') return in_class ? word : "[" + word + "]";
-  if (letter == 'W' && !in_class) return "[^" + word + "]";
+  if (in_class) return letter == 'w' ? word : std::string{'\\', letter};
+  // Outside a class, Oniguruma counts these numerals too.
+  if (letter == 'w') return "[" + word + "¹²³¼½¾]";
+  if (letter == 'W') return "[^" + word + "¹²³¼½¾]";
   return {'\\', letter};
 }
 

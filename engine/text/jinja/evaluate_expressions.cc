@@ -16,6 +16,19 @@ Value CallMethod(const Value& self, const std::string& name, const Arguments& ar
   return function.object().Call(arguments);
 }
 
+void Spread(const Value& collection, bool by_name, Arguments& arguments) {
+  Meter::Allocate(LengthOf(collection) * sizeof(Dict::value_type));
+  if (by_name) {
+    for (const auto& [key, value] : collection.dict()) {
+      Meter::Allocate(key.string().size());
+      arguments.named.emplace_back(key.string(), value);
+    }
+    return;
+  }
+  const Value items = ItemsOf(collection);
+  for (const Value& item : items.list()) arguments.positional.push_back(item);
+}
+
 }  // namespace
 
 Value Evaluator::Evaluate(const Expression& expression) {
@@ -86,6 +99,8 @@ Value Evaluator::EvaluateCall(const Expression& expression) {
   for (const Expression& operand : std::span(expression.operands).subspan(1)) {
     if (operand.kind == Expression::Kind::kKeyword) {
       arguments.named.emplace_back(operand.name, Evaluate(operand.operands[0]));
+    } else if (operand.kind == Expression::Kind::kSpread) {
+      Spread(Evaluate(operand.operands[0]), operand.name == "**", arguments);
     } else {
       arguments.positional.push_back(Evaluate(operand));
     }

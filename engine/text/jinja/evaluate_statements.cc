@@ -137,7 +137,6 @@ Value Evaluator::CallMacro(const Statement& macro, std::shared_ptr<Scope> outer,
   if (arguments.positional.size() > parameters.size()) {
     Fail("the macro '{}' takes at most {} arguments", macro.target.name, parameters.size());
   }
-  Meter::Step(parameters.size() * (1 + arguments.named.size()));
   const NestedScope scope(*this, std::move(outer));
   for (size_t i = 0; i < parameters.size(); ++i) {
     const Expression& parameter = parameters[i];

@@ -226,15 +226,20 @@ bool ExpressionParser::Continues(std::string_view close) {
 Expression ExpressionParser::ParseCall(NodeKind kind, Expression subject, std::string_view name) {
   Operands operands = Gather(subject);
   for (bool more = tokens_.Accept("(") && !tokens_.Accept(")"); more; more = Continues(")")) {
-    if (!tokens_.At("=", 1)) {
-      operands.push_back(ParseConditional());
-      continue;
-    }
-    const std::string& keyword = tokens_.ExpectName();
-    tokens_.Next();
-    operands.push_back(Wrap(NodeKind::kKeyword, ParseConditional(), keyword));
+    operands.push_back(ParseArgument());
   }
   return Branch(kind, std::move(operands), name);
+}
+
+Expression ExpressionParser::ParseArgument() {
+  if (tokens_.At("*") || tokens_.At("**")) {
+    const std::string& stars = tokens_.Next();
+    return Wrap(NodeKind::kSpread, ParseConditional(), stars);
+  }
+  if (!tokens_.At("=", 1)) return ParseConditional();
+  const std::string& keyword = tokens_.ExpectName();
+  tokens_.Next();
+  return Wrap(NodeKind::kKeyword, ParseConditional(), keyword);
 }
 
 Expression ExpressionParser::ParsePrimary() {

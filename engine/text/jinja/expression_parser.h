@@ -36,6 +36,7 @@ class ExpressionParser {
   Expression ParseAttribute(Expression value);
   Expression ParseSubscript(Expression value);
   Expression ParseCall(Expression::Kind kind, Expression subject, std::string_view name);
+  Expression ParseArgument();
   Expression ParsePrimary();
   Expression ParseCollection(Expression::Kind kind, std::string_view close);
   BinaryOperator AcceptComparison();

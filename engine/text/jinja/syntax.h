@@ -24,6 +24,7 @@ struct Expression {
     kFilter,       // input, arguments...
     kTest,         // input, arguments...
     kKeyword,      // the value of a named argument
+    kSpread,       // the list after * or the mapping after **, among arguments
     kNot,          // operand
     kNegate,       // operand
     kBinary,       // left, right

@@ -127,6 +127,7 @@ Value Object::Call(const Arguments& /*arguments*/) { Fail("the object is not cal
 
 const Value* Arguments::Find(size_t position, std::string_view name) const {
   if (position < positional.size()) return &positional[position];
+  Meter::Step(named.size());
   for (const auto& [key, value] : named) {
     if (key == name) return &value;
   }

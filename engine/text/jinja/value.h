@@ -102,7 +102,7 @@ struct Arguments {
   [[nodiscard]] Arguments After(size_t count) const;
 
   List positional;
-  std::vector<std::pair<std::string_view, Value>> named;
+  std::vector<std::pair<std::string, Value>> named;
 };
 
 }  // namespace spillway::jinja
