@@ -78,6 +78,7 @@ struct DeviceInfo {
   size_t granule = 0;
   // What a budget may take by default: the memory free at start-up, less headroom for a desktop.
   size_t usable_memory = 0;
+  size_t total_memory = 0;
 };
 
 // One compute device with one in-order queue.

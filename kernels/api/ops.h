@@ -1,7 +1,8 @@
 #pragma once
 
 // Arguments of the ops. Every pointer is device memory, aligned to 16 bytes where it starts a
-// buffer. Sizes are fixed when an op is recorded in a graph; what the pointers hold is not.
+// buffer. Index arrays and settings are written by copies, never by other ops. Sizes are fixed when
+// an op is recorded in a graph; what the pointers hold is not.
 
 #include <cstddef>
 #include <cstdint>

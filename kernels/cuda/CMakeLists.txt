@@ -1,5 +1,5 @@
 if(NOT SPILLWAY_HAS_CUDA)
-  add_library(kernels_cuda STATIC unavailable.cc)
+  add_library(kernels_cuda STATIC unavailable.cc installed_gpu.cc)
   target_link_libraries(kernels_cuda PUBLIC kernels_api)
   return()
 endif()

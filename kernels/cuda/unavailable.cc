@@ -1,18 +1,15 @@
-// Stands in for the back end in builds without a CUDA compiler.
-
-#include <filesystem>
+// Takes the back end's place in builds without a CUDA compiler.
 
 #include "kernels/cuda/cuda_device.h"
+#include "kernels/cuda/installed_gpu.h"
 
 namespace spillway {
 
 absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(const CudaOptions& /*options*/) {
-  std::error_code ignored;
-  const bool has_driver = std::filesystem::exists("/dev/nvidiactl", ignored) ||
-                          std::filesystem::exists("/dev/dxg", ignored);
-  if (!has_driver) return absl::NotFoundError("no NVIDIA GPU was found");
+  if (!cuda::HasNvidiaGpu()) return absl::NotFoundError("no NVIDIA GPU was found");
   return absl::FailedPreconditionError(
-      "this binary was built without CUDA; run scripts/build.sh on this machine to add it");
+      "there is an NVIDIA GPU, but this binary was built without CUDA; install the driver and run "
+      "scripts/build.sh");
 }
 
 }  // namespace spillway

@@ -1,0 +1,133 @@
+// A block takes 128 queries that share a KV head (tokens times the heads of its group) through all
+// their keys. Values arrive while keys are scored, and the next keys while values are added.
+
+#include "kernels/api/sizes.h"
+#include "kernels/cuda/attention/flash_tile.cuh"
+#include "kernels/cuda/attention/kernels.h"
+#include "kernels/cuda/launch.cuh"
+
+namespace spillway::cuda {
+namespace {
+
+constexpr int kWarps = 4;
+constexpr int kTiles = 2;
+constexpr int kWarpQueries = kTiles * 16;
+constexpr int kBlockQueries = kWarps * kWarpQueries;
+constexpr int kKeys = kWarps * kPageTokens;
+
+template <int kDim>
+__global__ void __launch_bounds__(kWarps* kWarpSize, 2) PrefillAttentionKernel(AttentionOp op) {
+  extern __shared__ __align__(128) std::byte tiles[];
+  LetNextKernelStart();
+  AwaitEarlierKernels();
+  const SequenceRows sequence = op.sequences[op.single_row_sequences + blockIdx.z];
+  const int kv_head = blockIdx.x;
+  const int group = op.shape.heads / op.shape.kv_heads;
+  // The last queries have the most keys, so they start first.
+  const int first_query = (gridDim.y - 1 - blockIdx.y) * kBlockQueries;
+  const int query_count = sequence.rows * group;
+  if (first_query >= query_count) return;
+  const auto position_of = [&](int query) {
+    return sequence.length - sequence.rows + min(query, query_count - 1) / group;
+  };
+  const int first_position = position_of(first_query);
+  const int last_position = position_of(first_query + kBlockQueries - 1);
+
+  const uint32_t query_tile = SharedAddress(tiles) + Warp() * kWarpQueries * kDim * 2;
+  const uint32_t key_tile = SharedAddress(tiles) + kBlockQueries * kDim * 2;
+  const uint32_t value_tile = key_tile + kKeys * kDim * 2;
+  const int warp_key = Warp() * kPageTokens;
+  const auto page_of = [&](int first_key) {
+    return op.pages[sequence.first_page + min(first_key + warp_key, last_position) / kPageTokens];
+  };
+  const auto fetch = [&](uint32_t tile, int page, int first_key, int offset) {
+    FetchPage<kDim>(tile + warp_key * kDim * 2,
+                    PageKeys(op.cache, op.shape, page, kv_head) + offset,
+                    last_position + 1 - first_key - warp_key);
+    CommitCopies();
+  };
+
+  int first_key = FirstVisibleKey(op, first_position) / kKeys * kKeys;
+  int page = page_of(first_key);
+  fetch(key_tile, page, first_key, 0);
+#pragma unroll 4
+  for (int i = threadIdx.x; i < kBlockQueries * kDim / 8; i += kWarps * kWarpSize) {
+    const int row = i / (kDim / 8);
+    const int piece = i % (kDim / 8);
+    const int query = min(first_query + row, query_count - 1);
+    const float* head = op.qkv + HeadOffset(op.shape, sequence.first_row + query / group,
+                                            kv_head * group + query % group);
+    *reinterpret_cast<uint4*>(tiles + PieceOffset<kDim>(row, piece)) =
+        LoadQueryPiece(head + piece * 8, op.scale);
+  }
+
+  const int lane_query = first_query + Warp() * kWarpQueries + Lane() / 4;
+  FlashState<kDim, kTiles, kKeys> state;
+  for (; first_key <= last_position; first_key += kKeys) {
+    AwaitCopies<0>();
+    __syncthreads();
+    fetch(value_tile, page, first_key, ValueOffset(op.shape));
+    page = page_of(first_key + kKeys);
+    state.Score(query_tile, key_tile);
+    AwaitCopies<0>();
+    __syncthreads();
+    if (first_key + kKeys <= last_position) fetch(key_tile, page, first_key + kKeys, 0);
+    if (first_key + kKeys - 1 > first_position || first_key < FirstVisibleKey(op, last_position)) {
+#pragma unroll
+      for (int row = 0; row < kTiles * 2; ++row) {
+        const int position = position_of(lane_query + 8 * row);
+        state.Mask(row / 2, row % 2, FirstVisibleKey(op, position) - first_key,
+                   position - first_key);
+      }
+    }
+    state.Weigh();
+    state.AddValues(value_tile);
+  }
+
+  // Through shared memory, so that a warp writes neighbouring channels together.
+  __syncthreads();
+  constexpr int kRowFloats = kDim + 8;
+  float* staged = reinterpret_cast<float*>(tiles) + Warp() * 16 * kRowFloats;
+#pragma unroll
+  for (int tile = 0; tile < kTiles; ++tile) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float inverse = 1.0F / state.RowWeight(tile, half);
+#pragma unroll
+      for (int piece = 0; piece < kDim / 8; ++piece) {
+        const float* pair = &state.outputs[tile][piece][half * 2];
+        *reinterpret_cast<float2*>(staged + (half * 8 + Lane() / 4) * kRowFloats + piece * 8 +
+                                   Lane() % 4 * 2) = {pair[0] * inverse, pair[1] * inverse};
+      }
+    }
+    __syncwarp();
+    const int tile_query = first_query + Warp() * kWarpQueries + tile * 16;
+    for (int query = tile_query; query < min(tile_query + 16, query_count); ++query) {
+      const float* row = staged + (query - tile_query) * kRowFloats;
+      for (int channel = 2 * Lane(); channel < kDim; channel += 2 * kWarpSize) {
+        StoreChannels(op, sequence.first_row + query / group,
+                      (kv_head * group + query % group) * kDim + channel, row[channel],
+                      row[channel + 1]);
+      }
+    }
+    __syncwarp();
+  }
+}
+
+}  // namespace
+
+cudaError_t PreloadPrefillAttention(const LaunchContext& context) {
+  return Preload(context, PrefillAttentionKernel<64>, PrefillAttentionKernel<128>);
+}
+
+cudaError_t RunPrefillAttention(const LaunchContext& context, const AttentionOp& op) {
+  const int group = op.shape.heads / op.shape.kv_heads;
+  const Grid grid = {dim3(op.shape.kv_heads, CeilDiv(op.most_rows * group, kBlockQueries),
+                          op.sequence_count - op.single_row_sequences),
+                     kWarps * kWarpSize, (kBlockQueries + 2 * kKeys) * op.shape.head_dim * 2};
+  return Launch(context,
+                op.shape.head_dim == 64 ? PrefillAttentionKernel<64> : PrefillAttentionKernel<128>,
+                grid, op);
+}
+
+}  // namespace spillway::cuda

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "kernels/api/status.h"
+
+namespace spillway::cuda {
+
+struct Card {
+  int index = 0;
+  std::string name;
+  int capability = 0;  // the lower of the card's and its kernels'; 80 for 8.0
+  int multiprocessors = 0;
+};
+
+// Makes the card current, or says why it cannot be used. NotFound if there is no NVIDIA GPU.
+absl::StatusOr<Card> OpenCard(int index);
+
+}  // namespace spillway::cuda

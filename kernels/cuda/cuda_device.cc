@@ -1,0 +1,199 @@
+#include "kernels/cuda/cuda_device.h"
+
+#include <algorithm>
+#include <semaphore>
+
+#include "kernels/cuda/attention/kernels.h"
+#include "kernels/cuda/card.h"
+#include "kernels/cuda/errors.h"
+#include "kernels/cuda/matmul/cuda_matrix.h"
+#include "kernels/cuda/matmul/kernels.h"
+#include "kernels/cuda/matmul/slab_matmul.h"
+#include "kernels/cuda/memory.h"
+#include "kernels/cuda/queue.h"
+#include "kernels/cuda/small_ops/kernels.h"
+#include "kernels/cuda/tier.h"
+
+namespace spillway::cuda {
+namespace {
+
+// Each upload holds a second copy of its matrix on the card while repacking it.
+constexpr int kConcurrentUploads = 3;
+
+// Left out of the default budget, for a desktop, graphs and the driver's own growth.
+size_t Headroom(size_t total) { return std::clamp(total / 20, 384 * kMiB, 2 * kGiB); }
+
+EmbeddingTable TableOf(const DeviceMatrix* matrix) {
+  if (matrix == nullptr) return {};
+  const auto& held = static_cast<const CudaMatrix&>(*matrix);
+  return {held.tiled(), held.plain()};
+}
+
+absl::Status PreloadKernels(const LaunchContext& context) {
+  std::vector preloads = {PreloadRowOps, PreloadSample, PreloadPlainMatMul, PreloadPlainAttention};
+  if (context.tensor_cores) {
+    preloads.insert(preloads.end(), {PreloadTiledMatMul, PreloadSlabKernels, PreloadDecodeAttention,
+                                     PreloadPrefillAttention});
+  }
+  for (const auto preload : preloads) {
+    SPILLWAY_RETURN_IF_ERROR(ToStatus(preload(context), "load its kernels"));
+  }
+  return absl::OkStatus();
+}
+
+class CudaDevice final : public Device {
+ public:
+  absl::Status Start(const Card& card, const Tier& tier, bool use_cublas) {
+    card_ = card.index;
+    SPILLWAY_ASSIGN_OR_RETURN(info_.granule, MappingGranule(card_));
+    SPILLWAY_ASSIGN_OR_RETURN(queue_, Queue::Create(card_));
+    const std::vector<uint32_t> zeros(kCounterCount);
+    SPILLWAY_ASSIGN_OR_RETURN(counters_,
+                              UploadBytes(zeros.data(), zeros.size() * sizeof(uint32_t)));
+    context_ = {.stream = queue_->stream(),
+                .multiprocessors = card.multiprocessors,
+                .shared_bytes_limit = tier.shared_bytes_limit,
+                .tensor_cores = tier.tensor_cores,
+                .overlap_launches = tier.overlap_launches,
+                .counters = reinterpret_cast<uint32_t*>(counters_.get())};
+    SPILLWAY_RETURN_IF_ERROR(PreloadKernels(context_));
+    if (use_cublas && tier.tensor_cores) cublas_ = Cublas::Open(context_.stream);
+
+    size_t free = 0;
+    size_t total = 0;
+    SPILLWAY_RETURN_IF_ERROR(ToStatus(cudaMemGetInfo(&free, &total), "report its memory"));
+    info_.usable_memory = free - std::min(free, Headroom(total));
+    info_.total_memory = total;
+    info_.name = fmt::format("cuda:{} ({})", card_, card.name);
+    info_.kernels = fmt::format("{} tier{}", tier.name, cublas_ ? ", cuBLAS for long prompts" : "");
+    info_.asynchronous = true;
+    return absl::OkStatus();
+  }
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+
+  absl::StatusOr<std::unique_ptr<DeviceMatrix>> Upload(const Matrix& matrix,
+                                                       const UploadOptions& options) override {
+    queue_->SelectCard();
+    upload_turns_.acquire();
+    auto uploaded = CudaMatrix::Upload(matrix, options, context_.tensor_cores);
+    upload_turns_.release();
+    return uploaded;
+  }
+
+  absl::StatusOr<Buffer> UploadBytes(const void* source, size_t bytes) override {
+    queue_->SelectCard();
+    SPILLWAY_ASSIGN_OR_RETURN(Buffer buffer, AllocateOnDevice(bytes));
+    SPILLWAY_RETURN_IF_ERROR(CopyToDevice(buffer.get(), source, bytes));
+    return buffer;
+  }
+
+  absl::StatusOr<Buffer> AllocateStaging(size_t bytes) override {
+    queue_->SelectCard();
+    return AllocatePinned(bytes);
+  }
+
+  absl::StatusOr<std::unique_ptr<AddressRange>> ReserveAddresses(size_t bytes) override {
+    queue_->SelectCard();
+    return ReserveDeviceAddresses(card_, RoundUp(bytes, info_.granule));
+  }
+
+  [[nodiscard]] size_t MatMulWorkspace(const DeviceMatrix& matrix, int rows) const override {
+    const auto& held = static_cast<const CudaMatrix&>(matrix);
+    if (!held.is_tiled()) return 0;
+    return std::max(TiledWorkspace(context_, held.tiled(), rows),
+                    UsesSlabs(held, rows) ? SlabWorkspace(held.tiled(), rows) : 0);
+  }
+
+  [[nodiscard]] size_t AttentionWorkspace(const HeadShape& shape, int sequences) const override {
+    return UsesTensorCores(shape) ? DecodeAttentionWorkspace(context_, shape, sequences) : 0;
+  }
+
+  void CopyIn(void* target, const void* host_source, size_t bytes) override {
+    QueueCopy(target, host_source, bytes, cudaMemcpyHostToDevice);
+  }
+  void CopyOut(void* host_target, const void* source, size_t bytes) override {
+    QueueCopy(host_target, source, bytes, cudaMemcpyDeviceToHost);
+  }
+  void Copy(void* target, const void* source, size_t bytes) override {
+    QueueCopy(target, source, bytes, cudaMemcpyDeviceToDevice);
+  }
+
+  void Run(const EmbedOp& op) override {
+    queue_->Note(
+        RunEmbed(Context(), op, op.table->inputs(), TableOf(op.table), TableOf(op.position_table)));
+  }
+  void Run(const NormOp& op) override { queue_->Note(RunNorm(Context(), op)); }
+  void Run(const GateOp& op) override { queue_->Note(RunGate(Context(), op)); }
+  void Run(const RopeKvOp& op) override { queue_->Note(RunRopeKv(Context(), op)); }
+  void Run(const SampleOp& op) override { queue_->Note(RunSample(Context(), op)); }
+  void Run(const MatMulOp& op) override { queue_->Note(Multiply(op)); }
+
+  void Run(const AttentionOp& op) override {
+    if (!UsesTensorCores(op.shape)) {
+      queue_->Note(RunPlainAttention(Context(), op));
+      return;
+    }
+    if (op.single_row_sequences > 0) queue_->Note(RunDecodeAttention(Context(), op));
+    if (op.single_row_sequences < op.sequence_count)
+      queue_->Note(RunPrefillAttention(Context(), op));
+  }
+
+  std::unique_ptr<Fence> InsertFence() override { return queue_->InsertFence(); }
+  std::unique_ptr<Graph> Record(const std::function<void()>& queue_ops) override {
+    return queue_->Record(queue_ops);
+  }
+
+ private:
+  const LaunchContext& Context() {
+    queue_->SelectCard();
+    return context_;
+  }
+
+  [[nodiscard]] bool UsesSlabs(const CudaMatrix& matrix, int rows) const {
+    return cublas_ != nullptr && SlabsPayOff(matrix.tiled(), rows);
+  }
+
+  [[nodiscard]] bool UsesTensorCores(const HeadShape& shape) const {
+    return context_.tensor_cores && HasTensorCoreAttention(shape.head_dim);
+  }
+
+  void QueueCopy(void* target, const void* source, size_t bytes, cudaMemcpyKind kind) {
+    queue_->Note(cudaMemcpyAsync(target, source, bytes, kind, Context().stream));
+  }
+
+  cudaError_t Multiply(const MatMulOp& op) {
+    const auto& matrix = static_cast<const CudaMatrix&>(*op.matrix);
+    if (!matrix.is_tiled()) return RunPlainMatMul(Context(), matrix.plain(), op);
+    // cuBLAS may allocate, which a recording forbids.
+    if (UsesSlabs(matrix, op.rows) && !queue_->recording()) {
+      const cudaError_t error = RunSlabMatMul(Context(), *cublas_, matrix.tiled(), op);
+      if (error != cudaErrorNotSupported) return error;
+    }
+    return RunTiledMatMul(Context(), matrix.tiled(),
+                          ChooseTiling(context_, matrix.tiled(), op.rows), op);
+  }
+
+  int card_ = 0;
+  DeviceInfo info_;
+  std::unique_ptr<Queue> queue_;
+  Buffer counters_;
+  LaunchContext context_;
+  std::unique_ptr<Cublas> cublas_;
+  std::counting_semaphore<kConcurrentUploads> upload_turns_{kConcurrentUploads};
+};
+
+}  // namespace
+}  // namespace spillway::cuda
+
+namespace spillway {
+
+absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(const CudaOptions& options) {
+  SPILLWAY_ASSIGN_OR_RETURN(const cuda::Card card, cuda::OpenCard(options.index));
+  SPILLWAY_ASSIGN_OR_RETURN(const cuda::Tier tier, cuda::ChooseTier(options.tier, card.capability));
+  auto device = std::make_unique<cuda::CudaDevice>();
+  SPILLWAY_RETURN_IF_ERROR(device->Start(card, tier, options.use_cublas));
+  return device;
+}
+
+}  // namespace spillway

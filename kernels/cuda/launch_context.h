@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+namespace spillway::cuda {
+
+inline constexpr int kCounterCount = 1 << 18;
+
+// What a kernel launch needs to know about the card and its queue.
+struct LaunchContext {
+  cudaStream_t stream = nullptr;
+  int multiprocessors = 0;
+  int shared_bytes_limit = 0;  // for one block
+  bool tensor_cores = false;
+  // A kernel may start, and fetch its weights, while the one before it is still running.
+  bool overlap_launches = false;
+  // kCounterCount zeros. Blocks that share a result count their arrivals here, and the last one
+  // restores the zero.
+  uint32_t* counters = nullptr;
+};
+
+}  // namespace spillway::cuda

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "kernels/cuda/launch_context.h"
+#include "kernels/cuda/matmul/layouts.h"
+
+namespace spillway::cuda {
+
+inline constexpr int kMaxBlockRows = 64;
+inline constexpr int kMaxTiledWarps = 8;
+inline constexpr int kMaxStages = 5;
+
+// How one product is dealt out. At each step a warp takes one record of one tile.
+struct Tiling {
+  int output_warps = 1;  // a block's warps lie side by side on this many tiles,
+  int input_warps = 1;   // and this many (a power of two) deep along the inputs
+  int splits = 1;        // blocks that share the inputs of the same tiles
+  int stages = 2;        // steps that shared memory holds
+};
+
+// Rows are padded by 16 bytes, which spreads them over the banks of shared memory.
+constexpr int InputRowBytes(const TiledMatrix& matrix, const Tiling& tiling) {
+  return tiling.input_warps * matrix.record_inputs() * 2 + 16;
+}
+
+constexpr int StageBytes(const TiledMatrix& matrix, const Tiling& tiling, int block_rows) {
+  return tiling.output_warps * tiling.input_warps * matrix.record_bytes() +
+         block_rows * InputRowBytes(matrix, tiling);
+}
+
+constexpr int SumRowFloats(const Tiling& tiling) { return tiling.output_warps * kTileOutputs + 4; }
+
+int SharedBytes(const TiledMatrix& matrix, const Tiling& tiling, int rows);
+size_t SplitSumBytes(const TiledMatrix& matrix, const Tiling& tiling, int rows);
+
+Tiling ChooseTiling(const LaunchContext& context, const TiledMatrix& matrix, int rows);
+
+// The most that ChooseTiling's choice needs for up to `rows` rows.
+size_t TiledWorkspace(const LaunchContext& context, const TiledMatrix& matrix, int rows);
+
+}  // namespace spillway::cuda

@@ -1,0 +1,203 @@
+// The ops that take each row on its own. In a decode step their cost is all latency, so they load
+// what they can before waiting for the kernel ahead of them.
+
+#include <algorithm>
+
+#include "kernels/cuda/attention/addresses.cuh"
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/matmul/fragments.cuh"
+#include "kernels/cuda/small_ops/kernels.h"
+
+namespace spillway::cuda {
+namespace {
+
+constexpr int kRowThreads = 256;
+constexpr int kNormThreads = 512;
+constexpr int kNormRegisters = 8;  // values that a thread keeps between passes
+constexpr int kRopeWarps = 4;
+
+__device__ float TableValue(const EmbeddingTable& table, int row, int column) {
+  if (table.tiled.records != nullptr) return DenseTiledValue(table.tiled, row, column);
+  const PlainMatrix& plain = table.plain;
+  return LoadValue(plain.values, plain.dtype, static_cast<size_t>(row) * plain.inputs + column);
+}
+
+__global__ void EmbedKernel(EmbedOp op, int width, EmbeddingTable tokens,
+                            EmbeddingTable positions) {
+  LetNextKernelStart();
+  AwaitEarlierKernels();
+  const int row = blockIdx.x;
+  const int column = blockIdx.y * kRowThreads + threadIdx.x;
+  if (column >= width) return;
+  const int token = op.tokens[row];
+  float value = TableValue(tokens, token < 0 ? op.slot_tokens[~token] : token, column);
+  if (op.position_table != nullptr) value += TableValue(positions, op.positions[row], column);
+  op.output[static_cast<size_t>(row) * width + column] = value;
+}
+
+__global__ void __launch_bounds__(kNormThreads) NormKernel(NormOp op) {
+  LetNextKernelStart();
+  const int row = blockIdx.x;
+  const int source_row = op.source_rows == nullptr ? row : op.source_rows[row];
+  const float* input = op.input + static_cast<size_t>(source_row) * op.width;
+  const auto column_at = [&](int place) {
+    return op.output_order == nullptr ? place : op.output_order[place];
+  };
+  const auto bias_at = [&](int column) { return op.bias == nullptr ? 0.0F : op.bias[column]; };
+  int columns[kNormRegisters];
+  float weights[kNormRegisters];
+  float biases[kNormRegisters];
+  float values[kNormRegisters];
+#pragma unroll
+  for (int i = 0; i < kNormRegisters; ++i) {
+    columns[i] = column_at(min(static_cast<int>(threadIdx.x + i * blockDim.x), op.width - 1));
+    weights[i] = op.weight[columns[i]];
+    biases[i] = bias_at(columns[i]);
+  }
+  AwaitEarlierKernels();
+#pragma unroll
+  for (int i = 0; i < kNormRegisters; ++i) values[i] = input[columns[i]];
+  const auto for_each = [&](auto visit) {
+    int place = threadIdx.x;
+#pragma unroll
+    for (int i = 0; i < kNormRegisters; ++i, place += blockDim.x) {
+      if (place < op.width) visit(place, values[i], weights[i], biases[i]);
+    }
+    for (; place < op.width; place += blockDim.x) {
+      const int column = column_at(place);
+      visit(place, input[column], op.weight[column], bias_at(column));
+    }
+  };
+
+  float mean = 0;
+  if (op.kind == NormKind::kLayer) {
+    for_each([&](int, float value, float, float) { mean += value; });
+    mean = BlockSum(mean) / op.width;
+  }
+  float squares = 0;
+  for_each([&](int, float value, float, float) { squares += (value - mean) * (value - mean); });
+  const float scale = rsqrtf(BlockSum(squares) / op.width + op.epsilon);
+  for_each([&](int place, float value, float weight, float bias) {
+    StoreValue(op.output, row, place, (value - mean) * scale * weight + bias);
+  });
+}
+
+__global__ void GateKernel(GateOp op) {
+  LetNextKernelStart();
+  AwaitEarlierKernels();
+  const int column = blockIdx.y * kRowThreads + threadIdx.x;
+  if (column >= op.width) return;
+  const float* gate = op.gate_and_up + static_cast<size_t>(blockIdx.x) * 2 * op.width + column;
+  StoreValue(op.output, blockIdx.x, column, Activate(op.activation, gate[0]) * gate[op.width]);
+}
+
+// A warp takes one head of one row.
+__global__ void RopeKvKernel(RopeKvOp op) {
+  LetNextKernelStart();
+  const HeadShape shape = op.shape;
+  const int row = blockIdx.x;
+  const int head = blockIdx.y * kRopeWarps + Warp();
+  const bool is_query = head < shape.heads;
+  const bool is_value = head >= shape.heads + shape.kv_heads;
+  const int position = op.positions[row];
+  const int page = op.row_pages[row];
+  const int pairs = is_value ? 0 : op.rotary_dim / 2;
+  const auto turn_of = [&](int pair) {
+    float2 turn = {};
+    if (pair < pairs)
+      sincosf(static_cast<float>(position) * op.frequencies[pair], &turn.y, &turn.x);
+    return float2{turn.x * op.rotary_scale, turn.y * op.rotary_scale};
+  };
+  const float2 early_turns[2] = {turn_of(Lane()), turn_of(Lane() + kWarpSize)};
+  AwaitEarlierKernels();
+  if (head >= shape.heads + 2 * shape.kv_heads) return;
+
+  float* channels = op.qkv + HeadOffset(shape, row, head);
+  const float* norm = is_value ? nullptr : is_query ? op.query_norm : op.key_norm;
+  float scale = 1;
+  if (norm != nullptr) {
+    float squares = 0;
+    for (int i = Lane(); i < shape.head_dim; i += kWarpSize) squares += channels[i] * channels[i];
+    scale = rsqrtf(WarpSum(squares) / shape.head_dim + op.norm_epsilon);
+    __syncwarp();
+  }
+  // Value heads follow key heads in a page, as they do in a row.
+  __half* cached =
+      PageKeys(op.cache, shape, page, head - shape.heads) + position % kPageTokens * shape.head_dim;
+  const auto load = [&](int i) {
+    return norm == nullptr ? channels[i] : channels[i] * scale * norm[i];
+  };
+  const auto store = [&](int i, float value) {
+    if (is_query) {
+      channels[i] = value;
+    } else {
+      cached[i] = __float2half_rn(ClampToHalf(value));
+    }
+  };
+  const auto rotate = [&](int pair, float2 value, float2 turn) {
+    store(pair, value.x * turn.x - value.y * turn.y);
+    store(pair + pairs, value.y * turn.x + value.x * turn.y);
+  };
+  const auto load_pair = [&](int pair) {
+    return pair < pairs ? float2{load(pair), load(pair + pairs)} : float2{};
+  };
+  const float2 early_values[2] = {load_pair(Lane()), load_pair(Lane() + kWarpSize)};
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    if (Lane() + i * kWarpSize < pairs)
+      rotate(Lane() + i * kWarpSize, early_values[i], early_turns[i]);
+  }
+  for (int pair = Lane() + 2 * kWarpSize; pair < pairs; pair += kWarpSize) {
+    rotate(pair, load_pair(pair), turn_of(pair));
+  }
+  constexpr int kBatch = 4;  // loads in flight together
+  for (int first = 2 * pairs + Lane(); first < shape.head_dim; first += kBatch * kWarpSize) {
+    float values[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      values[i] = first + i * kWarpSize < shape.head_dim ? load(first + i * kWarpSize) : 0.0F;
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i * kWarpSize < shape.head_dim) store(first + i * kWarpSize, values[i]);
+    }
+  }
+}
+
+}  // namespace
+
+cudaError_t GetCompiledCapability(int* capability) {
+  cudaFuncAttributes attributes = {};
+  const cudaError_t error = cudaFuncGetAttributes(&attributes, NormKernel);
+  *capability = attributes.ptxVersion;
+  return error;
+}
+
+cudaError_t PreloadRowOps(const LaunchContext& context) {
+  return Preload(context, EmbedKernel, NormKernel, GateKernel, RopeKvKernel);
+}
+
+cudaError_t RunEmbed(const LaunchContext& context, const EmbedOp& op, int width,
+                     const EmbeddingTable& tokens, const EmbeddingTable& positions) {
+  return Launch(context, EmbedKernel, {dim3(op.rows, CeilDiv(width, kRowThreads)), kRowThreads}, op,
+                width, tokens, positions);
+}
+
+cudaError_t RunNorm(const LaunchContext& context, const NormOp& op) {
+  const int threads =
+      std::min(RoundUp(CeilDiv(op.width, kNormRegisters), kWarpSize), int{kNormThreads});
+  return Launch(context, NormKernel, {dim3(op.rows), threads}, op);
+}
+
+cudaError_t RunGate(const LaunchContext& context, const GateOp& op) {
+  return Launch(context, GateKernel, {dim3(op.rows, CeilDiv(op.width, kRowThreads)), kRowThreads},
+                op);
+}
+
+cudaError_t RunRopeKv(const LaunchContext& context, const RopeKvOp& op) {
+  const int heads = op.shape.heads + 2 * op.shape.kv_heads;
+  return Launch(context, RopeKvKernel,
+                {dim3(op.rows, CeilDiv(heads, kRopeWarps)), kRopeWarps * kWarpSize}, op);
+}
+
+}  // namespace spillway::cuda

@@ -1,0 +1,151 @@
+// A block turns one row of logits into a token and its log-probabilities.
+
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/small_ops/kernels.h"
+#include "kernels/cuda/small_ops/logit_row.cuh"
+
+namespace spillway::cuda {
+namespace {
+
+// Depth is how far a token's scaled logit lies below the best, in steps of 2^-17. The limit is
+// then 32, where a token is 1e-14 times as likely as the best.
+constexpr float kDepthSteps = 1 << 17;
+constexpr float kColdestTemperature = 1e-20F;
+
+__device__ Candidate BestOwned(const LogitRow& row, bool& finite) {
+  Candidate best;
+  float probe = 0;  // turns into NaN at the first logit that is not finite
+  row.ForEachOwned([&](int token, float logit) {
+    probe = fmaf(logit, 0.0F, probe);
+    if (logit > best.value) best = {logit, token};
+  });
+  finite = probe == 0;
+  return best;
+}
+
+__device__ void ReportTop(const LogitRow& row, Candidate owned, int count, float highest,
+                          float log_sum, SampleResult& result) {
+  for (int rank = 0; rank < min(count, row.size); ++rank) {
+    const Candidate winner = BlockBest(owned);
+    if (threadIdx.x == 0) result.top[rank] = {winner.token, winner.value - highest - log_sum};
+    const int owner = LogitRow::OwnerOf(winner.token);
+    const int token = LogitRow::OwnedToken(owner, threadIdx.x);
+    Candidate successor;
+    if (token < row.size && winner.Beats({row.logits[token], token}))
+      successor = {row.logits[token], token};
+    successor = BlockBest(successor);
+    if (static_cast<int>(threadIdx.x) == owner) owned = successor;
+  }
+}
+
+__device__ float Adjusted(float logit, const TokenAdjustment& entry, const SampleRow& settings) {
+  if (entry.in_prompt != 0 || entry.times_generated > 0) {
+    logit = logit > 0 ? logit / settings.repetition_penalty : logit * settings.repetition_penalty;
+  }
+  if (entry.times_generated > 0) {
+    logit -= settings.presence_penalty + settings.frequency_penalty * entry.times_generated;
+  }
+  return logit + entry.bias;
+}
+
+__device__ void Adjust(const SampleOp& op, const SampleRow& settings, const LogitRow& raw,
+                       int recent_token, float* adjusted) {
+  raw.ForEachOwned([&](int token, float logit) {
+    adjusted[token] = token == recent_token ? Adjusted(logit, {token, 1}, settings) : logit;
+  });
+  __syncthreads();
+  for (int i = threadIdx.x; i < settings.adjustment_count; i += kSampleThreads) {
+    TokenAdjustment entry = op.adjustments[settings.first_adjustment + i];
+    entry.times_generated += entry.token == recent_token;
+    adjusted[entry.token] = Adjusted(raw.logits[entry.token], entry, settings);
+  }
+  __syncthreads();
+}
+
+__device__ int Draw(const LogitRow& row, const SampleRow& settings, float highest) {
+  const float coldness = 1.0F / settings.temperature;
+  const auto likelihood = [&](float logit) { return __expf((logit - highest) * coldness); };
+  const auto depth_of = [&](float logit) {
+    return static_cast<int>(fminf((highest - logit) * coldness * kDepthSteps, kDepthLimit));
+  };
+  int deepest = kDepthLimit - 1;
+  const auto kept = [&](float logit) {
+    return depth_of(logit) <= deepest ? likelihood(logit) : 0.0F;
+  };
+  if (settings.top_k > 0 && settings.top_k < row.size) {
+    deepest = DepthHolding(row, settings.top_k, depth_of, [](float) { return 1U; });
+  }
+  if (settings.top_p < 1) {
+    constexpr float kWhole = 1U << 31;
+    float total = 0;
+    row.ForEachOwned([&](int, float logit) { total += kept(logit); });
+    const float unit = kWhole / BlockSum(total);
+    deepest = min(deepest,
+                  DepthHolding(row, max(1U, __float2uint_rn(settings.top_p * kWhole)), depth_of,
+                               [&](float logit) { return __float2uint_rn(kept(logit) * unit); }));
+  }
+  const bool cut_by_depth = deepest < kDepthLimit - 1;
+  const auto weight_of = [&](float logit) {
+    const float weight = cut_by_depth ? kept(logit) : likelihood(logit);
+    return weight >= settings.min_p ? weight : 0.0F;
+  };
+  float owned = 0;
+  row.ForEachOwned([&](int, float logit) { owned += weight_of(logit); });
+  float fraction = settings.uniform;
+  const int owner = PickThread(owned, fraction);
+  const int token = LogitRow::OwnedToken(owner, threadIdx.x);
+  const float weight = token < row.size ? weight_of(row.logits[token]) : 0.0F;
+  return LogitRow::OwnedToken(owner, PickThread(weight, fraction));
+}
+
+__device__ int Choose(const SampleOp& op, const SampleRow& settings, LogitRow row, Candidate best) {
+  const bool counts_recent = settings.count_slot_token != 0 && settings.slot >= 0 &&
+                             (settings.repetition_penalty != 1 || settings.presence_penalty != 0 ||
+                              settings.frequency_penalty != 0);
+  if (counts_recent || settings.adjustment_count > 0) {
+    float* adjusted = op.workspace + static_cast<size_t>(blockIdx.x) * op.stride;
+    Adjust(op, settings, row, counts_recent ? op.slot_tokens[settings.slot] : -1, adjusted);
+    row.logits = adjusted;
+    bool finite = false;
+    best = BlockBest(BestOwned(row, finite));
+  }
+  if (settings.temperature < kColdestTemperature || !isfinite(best.value)) return best.token;
+  return Draw(row, settings, best.value);
+}
+
+__global__ void __launch_bounds__(kSampleThreads) SampleKernel(SampleOp op) {
+  const SampleRow settings = op.settings[blockIdx.x];
+  AwaitEarlierKernels();
+  const LogitRow row = {op.logits + static_cast<size_t>(blockIdx.x) * op.stride, op.vocab_size};
+  SampleResult& result = op.results[blockIdx.x];
+  bool finite = false;
+  const Candidate owned = BestOwned(row, finite);
+  const Candidate best = BlockBest(owned);
+  finite = __syncthreads_and(finite) != 0;
+
+  float log_sum = 0;
+  if (finite && settings.top_logprobs >= 0) {
+    float sum = 0;
+    row.ForEachOwned([&](int, float logit) { sum += __expf(logit - best.value); });
+    log_sum = logf(BlockSum(sum));
+    ReportTop(row, owned, settings.top_logprobs, best.value, log_sum, result);
+  }
+  int token = settings.forced_token;
+  if (token < 0) token = finite ? Choose(op, settings, row, best) : 0;
+  if (threadIdx.x != 0) return;
+  if (token >= row.size) token = 0;  // every token was banned
+  result.chosen = {token,
+                   settings.top_logprobs < 0 ? 0.0F : row.logits[token] - best.value - log_sum};
+  result.finite = finite;
+  if (settings.forced_token < 0 && settings.slot >= 0) op.slot_tokens[settings.slot] = token;
+}
+
+}  // namespace
+
+cudaError_t PreloadSample(const LaunchContext& context) { return Preload(context, SampleKernel); }
+
+cudaError_t RunSample(const LaunchContext& context, const SampleOp& op) {
+  return Launch(context, SampleKernel, {dim3(op.rows), kSampleThreads}, op);
+}
+
+}  // namespace spillway::cuda

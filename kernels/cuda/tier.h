@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "kernels/api/status.h"
+
+namespace spillway::cuda {
+
+// A tier keeps to the limits of its own cards, also when it is forced on a larger one.
+struct Tier {
+  std::string_view name;
+  int least_capability = 0;  // 80 for 8.0
+  int shared_bytes_limit = 0;
+  bool tensor_cores = false;
+  bool overlap_launches = false;
+};
+
+// `capability` is the lower of the card's and the one that its kernels were compiled for.
+absl::StatusOr<Tier> ChooseTier(std::string_view wanted, int capability);
+
+}  // namespace spillway::cuda
