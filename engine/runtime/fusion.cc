@@ -1,0 +1,106 @@
+#include "engine/runtime/fusion.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace spillway {
+namespace {
+
+bool EncodedAlike(const Matrix& first, const Matrix& second) {
+  if (first.index() != second.index()) return false;
+  if (const auto* dense = std::get_if<DenseMatrix>(&first)) {
+    return dense->dtype == std::get<DenseMatrix>(second).dtype;
+  }
+  const auto& left = std::get<QuantizedMatrix>(first);
+  const auto& right = std::get<QuantizedMatrix>(second);
+  return left.axis == GroupAxis::kInputs && right.axis == GroupAxis::kInputs &&
+         left.bits == right.bits && left.group_size == right.group_size &&
+         left.input_order == right.input_order;
+}
+
+// Selects from arrays of [rows][outputs], which `array_of` finds in each part.
+template <typename T, typename ArrayOf>
+void SelectColumns(LinearParts parts, std::span<const int32_t> picks, size_t rows, T* target,
+                   ArrayOf array_of) {
+  std::vector<T> joined;
+  for (size_t row = 0; row < rows; ++row) {
+    joined.clear();
+    for (const LinearWeights* part : parts) {
+      const size_t outputs = OutputsOf(part->matrix);
+      const T* source = array_of(std::get<QuantizedMatrix>(part->matrix)) + row * outputs;
+      joined.insert(joined.end(), source, source + outputs);
+    }
+    for (const int32_t pick : picks) *target++ = joined[pick];
+  }
+}
+
+QuantizedMatrix SelectQuantized(LinearParts parts, std::span<const int32_t> picks) {
+  const auto& first = std::get<QuantizedMatrix>(parts[0]->matrix);
+  const auto codes = AllocateShared<uint32_t>(first.code_rows() * picks.size());
+  QuantizedMatrix result = {.outputs = static_cast<int>(picks.size()),
+                            .inputs = first.inputs,
+                            .bits = first.bits,
+                            .group_size = first.group_size,
+                            .codes = codes,
+                            .scales = std::vector<float>(first.groups() * picks.size()),
+                            .zeros = std::vector<float>(first.groups() * picks.size()),
+                            .input_order = first.input_order};
+  SelectColumns(parts, picks, first.code_rows(), codes.get(),
+                [](const QuantizedMatrix& part) { return part.codes.get(); });
+  SelectColumns(parts, picks, first.groups(), result.scales.data(),
+                [](const QuantizedMatrix& part) { return part.scales.data(); });
+  SelectColumns(parts, picks, first.groups(), result.zeros.data(),
+                [](const QuantizedMatrix& part) { return part.zeros.data(); });
+  return result;
+}
+
+DenseMatrix SelectDense(LinearParts parts, std::span<const int32_t> picks) {
+  const auto& first = std::get<DenseMatrix>(parts[0]->matrix);
+  const size_t row_bytes = first.inputs * SizeOf(first.dtype);
+  std::vector<const std::byte*> rows;
+  for (const LinearWeights* part : parts) {
+    const auto& dense = std::get<DenseMatrix>(part->matrix);
+    for (int row = 0; row < dense.outputs; ++row) {
+      rows.push_back(static_cast<const std::byte*>(dense.values.get()) + row * row_bytes);
+    }
+  }
+  // Allocated as words, which are aligned for every dtype.
+  const auto values = AllocateShared<uint32_t>(picks.size() * row_bytes / sizeof(uint32_t) + 1);
+  for (size_t row = 0; row < picks.size(); ++row) {
+    std::memcpy(reinterpret_cast<std::byte*>(values.get()) + row * row_bytes, rows[picks[row]],
+                row_bytes);
+  }
+  return {static_cast<int>(picks.size()), first.inputs, first.dtype, values};
+}
+
+std::vector<float> SelectBias(LinearParts parts, std::span<const int32_t> picks) {
+  if (std::ranges::all_of(parts, [](const LinearWeights* part) { return part->bias.empty(); }))
+    return {};
+  std::vector<float> joined;
+  for (const LinearWeights* part : parts) {
+    const size_t end = joined.size() + OutputsOf(part->matrix);
+    joined.insert(joined.end(), part->bias.begin(), part->bias.end());
+    joined.resize(end);
+  }
+  std::vector<float> bias;
+  bias.reserve(picks.size());
+  for (const int32_t pick : picks) bias.push_back(joined[pick]);
+  return bias;
+}
+
+}  // namespace
+
+bool CanSelectOutputs(LinearParts parts) {
+  return std::ranges::all_of(parts, [&](const LinearWeights* part) {
+    return EncodedAlike(parts[0]->matrix, part->matrix);
+  });
+}
+
+LinearWeights SelectOutputs(LinearParts parts, std::span<const int32_t> picks) {
+  if (std::holds_alternative<DenseMatrix>(parts[0]->matrix)) {
+    return {SelectDense(parts, picks), SelectBias(parts, picks)};
+  }
+  return {SelectQuantized(parts, picks), SelectBias(parts, picks)};
+}
+
+}  // namespace spillway

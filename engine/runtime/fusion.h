@@ -1,0 +1,20 @@
+#pragma once
+
+// Rearranges the outputs of linear layers, so that one product can do the work of several.
+
+#include <span>
+
+#include "engine/models/model_source.h"
+
+namespace spillway {
+
+using LinearParts = std::span<const LinearWeights* const>;
+
+// Whether SelectOutputs can take these parts: they are encoded alike, with the same input order,
+// and no group spans outputs.
+bool CanSelectOutputs(LinearParts parts);
+
+// Output j of the result is output picks[j] of the parts laid end to end.
+LinearWeights SelectOutputs(LinearParts parts, std::span<const int32_t> picks);
+
+}  // namespace spillway

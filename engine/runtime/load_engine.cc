@@ -1,0 +1,71 @@
+#include "engine/runtime/load_engine.h"
+
+#include "engine/runtime/device_engine.h"
+#include "kernels/api/sizes.h"
+
+namespace spillway {
+namespace {
+
+// The sampler's threads each scan at most a thousand tokens.
+constexpr int kLargestVocabulary = 1 << 20;
+
+absl::Status CheckOptions(const ModelSpec& spec, const DeviceInfo& device,
+                          const EngineOptions& options) {
+  if (spec.vocab_size > kLargestVocabulary) {
+    return InvalidArgument("the model has {} tokens, above the limit of {}; choose another model",
+                           spec.vocab_size, kLargestVocabulary);
+  }
+  if (options.max_context.value_or(0) > spec.max_context) {
+    return InvalidArgument("--max-context is more than this model can attend to; use {} or less",
+                           spec.max_context);
+  }
+  if (options.memory_budget.value_or(0) > device.total_memory) {
+    return InvalidArgument(
+        "--memory-budget is more than the {} that {} has; lower it or leave it out",
+        FormatBytes(device.total_memory), device.name);
+  }
+  return absl::OkStatus();
+}
+
+// `need` completes "the model ...".
+absl::Status DoesNotFit(const std::string& need, const DeviceInfo& device,
+                        const EngineOptions& options) {
+  if (options.memory_budget && *options.memory_budget < device.usable_memory) {
+    return absl::ResourceExhaustedError(fmt::format(
+        "the model {}, but --memory-budget is {}; raise it, or use a smaller or quantized model",
+        need, FormatBytes(*options.memory_budget)));
+  }
+  return absl::ResourceExhaustedError(
+      fmt::format("the model {}, but {} has {} to spare; free some memory, or shrink a dense model "
+                  "with --quantize hqq:4{}",
+                  need, device.name, FormatBytes(device.usable_memory),
+                  device.asynchronous ? ", or use --device cpu" : ""));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Engine>> LoadEngine(const ModelSource& model, Device& device,
+                                                   const EngineOptions& options) {
+  const DeviceInfo& info = device.info();
+  SPILLWAY_RETURN_IF_ERROR(CheckOptions(model.spec(), info, options));
+  EngineOptions settled = options;
+  settled.memory_budget = options.memory_budget.value_or(info.usable_memory);
+
+  // Loading gives the exact need, so the estimate only spares a load that has no chance.
+  const size_t estimate = model.EstimateBytes();
+  const std::string rough_need =
+      fmt::format("needs about {} for its weights alone", FormatBytes(estimate));
+  const bool hopeless = estimate / 10 * 9 > *settled.memory_budget;
+  const bool quick_to_load = estimate < std::min(kGiB, info.usable_memory / 2);
+  if (hopeless && !quick_to_load) return DoesNotFit(rough_need, info, options);
+
+  absl::StatusOr<DeviceWeights> weights = UploadWeights(model, device, options.loader_threads);
+  if (absl::IsResourceExhausted(weights.status())) return DoesNotFit(rough_need, info, {});
+  SPILLWAY_RETURN_IF_ERROR(weights.status());
+  auto engine = DeviceEngine::Create(device, model.spec(), *std::move(weights), settled);
+  if (absl::IsOutOfRange(engine.status()))
+    return DoesNotFit("needs " + MessageOf(engine.status()), info, options);
+  return engine;
+}
+
+}  // namespace spillway

@@ -1,0 +1,83 @@
+#include "engine/runtime/scratch_plan.h"
+
+#include <algorithm>
+
+namespace spillway {
+namespace {
+
+constexpr size_t kMostLogitRows = 256;
+
+size_t InputRowBytes(const DeviceMatrix& matrix) {
+  return matrix.inputs() * SizeOf(matrix.input_type());
+}
+
+}  // namespace
+
+ScratchPlanner::ScratchPlanner(const ModelSpec& spec, const DeviceWeights& weights,
+                               const Device& device, size_t logit_bytes)
+    : spec_(spec),
+      weights_(weights),
+      device_(device),
+      most_logit_rows_(static_cast<int>(
+          std::clamp<size_t>(logit_bytes / (sizeof(float) * spec.vocab_size), 1, kMostLogitRows))) {
+  const auto reads_normed = [&](const DeviceLinear& linear) {
+    layer_matrices_.push_back(linear.matrix.get());
+    normed_row_bytes_ = std::max(normed_row_bytes_, InputRowBytes(*linear.matrix));
+  };
+  for (const DeviceLayer& layer : weights.layers) {
+    for (const NormedLinear& part : layer.qkv) reads_normed(part.linear);
+    for (const NormedLinear& part : layer.ffn_input) reads_normed(part.linear);
+    reads_normed(layer.attention_output);
+    layer_matrices_.push_back(layer.down.matrix.get());
+    hidden_row_bytes_ = std::max(hidden_row_bytes_, InputRowBytes(*layer.down.matrix));
+    has_unfused_gate_ = has_unfused_gate_ || layer.ffn_input.size() > 1;
+  }
+}
+
+ScratchPlan ScratchPlanner::Plan(const StepShape& shape) {
+  const size_t rows = shape.rows;
+  const HeadShape& heads = spec_.attention;
+  ScratchPlan plan;
+  Layout lasting;
+  plan.residual = lasting.Add<float>(rows * spec_.hidden_size);
+  plan.results = lasting.Add<SampleResult>(shape.logit_rows);
+
+  Layout layers(lasting.size());
+  plan.normed = layers.Add<std::byte>(rows * normed_row_bytes_);
+  plan.workspace = layers.Add<std::byte>(
+      std::max(LayerWorkspace(shape.rows), device_.AttentionWorkspace(heads, shape.sequences)));
+  Layout attention(layers.size());
+  plan.qkv = attention.Add<float>(rows * (heads.heads + 2 * heads.kv_heads) * heads.head_dim);
+  Layout feed_forward(layers.size());
+  plan.hidden = feed_forward.Add<std::byte>(rows * hidden_row_bytes_);
+  plan.gate_and_up = feed_forward.Add<float>(has_unfused_gate_ ? rows * 2 * spec_.ffn_size : 0);
+
+  Layout logits(lasting.size());
+  plan.logit_chunk_rows = std::min(shape.logit_rows, most_logit_rows_);
+  plan.logit_stride = RoundUp(spec_.vocab_size, 16);
+  if (shape.logit_rows > 0) {
+    const DeviceMatrix& head = *weights_.head.linear.matrix;
+    const size_t count = static_cast<size_t>(plan.logit_chunk_rows) * plan.logit_stride;
+    plan.head_input = logits.Add<std::byte>(plan.logit_chunk_rows * InputRowBytes(head));
+    plan.logits = logits.Add<float>(count);
+    plan.logit_workspace = logits.Add<std::byte>(
+        std::max(count * sizeof(float), device_.MatMulWorkspace(head, plan.logit_chunk_rows)));
+  }
+
+  Layout all(std::max({attention.size(), feed_forward.size(), logits.size()}));
+  plan.inputs = all.Add<std::byte>(LayOutInputs(shape).bytes);
+  plan.bytes = all.size();
+  return plan;
+}
+
+size_t ScratchPlanner::LayerWorkspace(int rows) {
+  const auto [entry, is_new] = layer_workspaces_.try_emplace(rows, 0);
+  if (is_new) {
+    for (const DeviceMatrix* matrix : layer_matrices_) {
+      entry->second = std::max(entry->second, device_.MatMulWorkspace(*matrix, rows));
+    }
+  }
+  return entry->second;
+}
+
+}  // namespace spillway

@@ -1,0 +1,51 @@
+#pragma once
+
+// Turns a StepPlan into the one block of memory that tells the device about a step.
+
+#include <vector>
+
+#include "engine/kv/kv_cache.h"
+#include "engine/memory/layout.h"
+#include "engine/runtime/step.h"
+
+namespace spillway {
+
+// All that a step's ops and memory needs depend on.
+struct StepShape {
+  int rows = 0;
+  int sequences = 0;
+  int single_row_sequences = 0;
+  int most_rows = 0;
+  int logit_rows = 0;  // tokens to score or draw
+  size_t adjustments = 0;
+  size_t pages = 0;  // entries in all page tables
+
+  // Such steps differ only in what their inputs hold, so one graph serves each count of rows.
+  [[nodiscard]] bool is_decode() const {
+    return single_row_sequences == rows && logit_rows == rows;
+  }
+};
+
+StepShape ShapeOf(const StepPlan& plan);
+int LogitRowsOf(const SequenceStep& step);
+
+struct InputLayout {
+  Placed<int32_t> tokens;
+  Placed<int32_t> positions;
+  Placed<int32_t> row_pages;
+  Placed<SequenceRows> sequences;
+  Placed<int32_t> logit_sources;
+  Placed<SampleRow> sample_rows;
+  // These two vary in length under one graph, so they come last and are indexed from one place.
+  Placed<TokenAdjustment> adjustments;
+  Placed<int32_t> pages;
+  size_t bytes = 0;
+};
+
+InputLayout LayOutInputs(const StepShape& shape);
+
+// The cache must hold the plan's tokens already. Results will come in the plan's order.
+void WriteInputs(const StepPlan& plan, const StepShape& shape, const KvCache& cache,
+                 std::byte* block);
+
+}  // namespace spillway

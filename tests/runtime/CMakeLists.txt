@@ -1,0 +1,1 @@
+spillway_test(USES engine_runtime kernels_cpu kernels_cuda kernels_reference)

@@ -1,0 +1,116 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstring>
+#include <random>
+#include <set>
+
+#include "engine/kv/kv_cache.h"
+#include "kernels/reference/reference_device.h"
+
+namespace spillway {
+namespace {
+
+constexpr size_t kExtent = 1024;
+
+// Memory that another process sometimes takes. What is unmapped loses its contents.
+class FlakyRange final : public AddressRange {
+ public:
+  FlakyRange(size_t bytes, unsigned seed) : memory_(bytes), random_(seed) {}
+
+  [[nodiscard]] std::byte* base() const override { return memory_.data(); }
+  [[nodiscard]] size_t mapped_bytes() const { return mapped_.size() * kExtent; }
+
+  bool Map(size_t offset, size_t bytes) override {
+    EXPECT_LE(offset + bytes, memory_.size());
+    if (random_() % 16 == 0) return false;
+    EXPECT_TRUE(mapped_.insert(offset).second);
+    return true;
+  }
+  void Unmap(size_t offset, size_t bytes) override {
+    EXPECT_EQ(mapped_.erase(offset), 1U);
+    std::memset(base() + offset, 0xFF, bytes);
+  }
+
+ private:
+  mutable std::vector<std::byte> memory_;
+  std::set<size_t> mapped_;
+  std::mt19937 random_;
+};
+
+TEST(RegionTest, TheBudgetMatchesWhatIsMappedThroughAnyFailure) {
+  Budget budget(40 * kExtent + 100);
+  std::vector<std::unique_ptr<Region>> regions;
+  std::vector<const FlakyRange*> ranges;
+  const std::array pools = {Pool::kKv, Pool::kScratch};
+  for (const Pool pool : pools) {
+    auto range = std::make_unique<FlakyRange>(budget.limit(), ranges.size());
+    ranges.push_back(range.get());
+    regions.push_back(std::make_unique<Region>(std::move(range), kExtent, budget, pool));
+  }
+  std::mt19937 random(1);
+  std::array<int, 2> outcomes = {};
+  for (int turn = 0; turn < 5000; ++turn) {
+    const size_t which = random() % 2;
+    Region& region = *regions[which];
+    const size_t bytes = random() % (45 * kExtent);
+    const size_t before = region.size();
+    if (random() % 2 == 0) {
+      region.ShrinkTo(bytes);
+      ASSERT_GE(region.size(), std::min(before, bytes));
+      ASSERT_LT(region.size(), bytes + kExtent);
+    } else {
+      const bool grew = region.GrowTo(bytes);
+      ++outcomes[grew ? 1 : 0];
+      ASSERT_TRUE(grew ? region.size() >= bytes : region.size() == before);
+    }
+    ASSERT_EQ(budget.held(pools[which]), ranges[which]->mapped_bytes());
+    ASSERT_LE(ranges[0]->mapped_bytes() + ranges[1]->mapped_bytes(), budget.limit());
+  }
+  EXPECT_GT(std::ranges::min(outcomes), 100);
+}
+
+TEST(KvCacheTest, PagesKeepTheirContentsThroughGrowthReleaseAndCompaction) {
+  constexpr int kSlots = 6;
+  const KvShape shape = {.layers = 3, .heads = {1, 1, 2}};  // pages straddle extents
+  const std::unique_ptr<Device> device = OpenReferenceDevice();
+  Budget budget(20 * kExtent);
+  Region region(std::make_unique<FlakyRange>(budget.limit(), 5), kExtent, budget, Pool::kKv);
+  KvCache cache(region, shape, kSlots);
+  const auto bytes_of = [&](int32_t page) {
+    return std::span(region.base() + page * shape.page_bytes(), shape.page_bytes());
+  };
+  std::vector<std::vector<std::byte>> marks(kSlots);
+  std::mt19937 random(2);
+  for (int turn = 0; turn < 3000; ++turn) {
+    const int slot = static_cast<int>(random() % kSlots);
+    const int tokens = static_cast<int>(random() % (20 * size_t{kPageTokens}));
+    if (random() % 4 == 0) {
+      cache.Release(slot);
+      marks[slot].clear();
+    } else if (random() % 5 == 0) {
+      ASSERT_TRUE(cache.Compact(*device, 0).ok());
+      ASSERT_LT(region.size(), cache.used_pages() * shape.page_bytes() + kExtent);
+    } else if (cache.Reserve(cache.MissingPages(slot, tokens))) {
+      cache.Extend(slot, tokens);
+      ASSERT_GE(std::ssize(cache.pages(slot)) * kPageTokens, tokens);
+      for (const int32_t page : cache.pages(slot).subspan(marks[slot].size())) {
+        std::ranges::fill(bytes_of(page),
+                          marks[slot].emplace_back(static_cast<std::byte>(random() % 255)));
+      }
+    }
+    size_t pages = 0;
+    for (int owner = 0; owner < kSlots; ++owner) {
+      ASSERT_EQ(cache.pages(owner).size(), marks[owner].size());
+      for (size_t i = 0; i < marks[owner].size(); ++i, ++pages) {
+        const std::span<std::byte> bytes = bytes_of(cache.pages(owner)[i]);
+        ASSERT_EQ(bytes.front(), marks[owner][i]);
+        ASSERT_EQ(bytes.back(), marks[owner][i]);
+      }
+    }
+    ASSERT_EQ(cache.used_pages(), pages);
+  }
+}
+
+}  // namespace
+}  // namespace spillway

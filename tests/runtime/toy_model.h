@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "engine/models/model_source.h"
+
+namespace spillway {
+
+enum class ToyEncoding : uint8_t {
+  kDense,
+  kPlainOrder,
+  kSharedOrders,    // act-order as GPTQ leaves it: matrices with one input have one order
+  kSeparateOrders,  // nothing can be fused
+  kOutputGroups,    // groups span outputs, and only `down` has an order, which cannot be folded
+};
+
+struct ToyOptions {
+  std::string name;
+  ToyEncoding encoding = ToyEncoding::kSharedOrders;
+  bool like_gpt2 = false;  // layer norms, learned positions, no gate, a tied head
+  int window = 0;
+  float ffn_gain = 1;  // multiplies the hidden activations, and `down` divides by it
+};
+
+// A small random model in memory, and its forward pass written out plainly.
+class ToyModel final : public ModelSource {
+ public:
+  explicit ToyModel(const ToyOptions& options);
+
+  [[nodiscard]] const ModelSpec& spec() const override { return spec_; }
+  [[nodiscard]] size_t EstimateBytes() const override { return 1; }
+  [[nodiscard]] absl::StatusOr<OuterWeights> ReadOuter() const override { return outer_; }
+  [[nodiscard]] absl::StatusOr<LayerWeights> ReadLayer(int index) const override {
+    return layers_[index];
+  }
+
+  // Entry [p][t] is the log-probability that token t follows tokens[0..p].
+  [[nodiscard]] std::vector<std::vector<double>> Logprobs(std::span<const int32_t> tokens) const;
+
+ private:
+  ModelSpec spec_;
+  OuterWeights outer_;
+  std::vector<LayerWeights> layers_;
+};
+
+}  // namespace spillway
