@@ -1,0 +1,102 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <limits>
+
+#include "kernels/cpu/cpu_device.h"
+#include "tests/ops/random.h"
+
+namespace spillway {
+namespace {
+
+std::vector<float> Multiply(Device& device, const Matrix& matrix, std::vector<float> inputs) {
+  const auto packed = device.Upload(matrix, {}).value();
+  const int rows = static_cast<int>(inputs.size()) / packed->inputs();
+  const Buffer workspace = device.AllocateStaging(device.MatMulWorkspace(*packed, rows)).value();
+  std::vector<float> outputs(static_cast<size_t>(rows) * packed->outputs());
+  device.Run(MatMulOp{.rows = rows,
+                      .matrix = packed.get(),
+                      .input = {inputs.data(), DType::kF32, packed->inputs()},
+                      .output = {outputs.data(), DType::kF32, packed->outputs()},
+                      .workspace = workspace.get()});
+  return outputs;
+}
+
+// Scales are near `magnitude`, and zero points may lie outside the codes' range.
+QuantizedMatrix FillRandomly(QuantizedMatrix matrix, float magnitude, Random& random) {
+  const size_t words = static_cast<size_t>(matrix.code_rows()) * matrix.outputs;
+  const auto codes = AllocateShared<uint32_t>(words);
+  std::generate_n(codes.get(), words, [&] { return static_cast<uint32_t>(random.Bits()); });
+  matrix.codes = codes;
+  const int entries =
+      matrix.groups() * (matrix.axis == GroupAxis::kInputs ? matrix.outputs : matrix.inputs);
+  for (int i = 0; i < entries; ++i) {
+    matrix.scales.push_back(random.Between(0.5F, 1) * magnitude);
+    matrix.zeros.push_back(std::ldexp(random.Between(-0.5F, 1.5F), matrix.bits));
+  }
+  return matrix;
+}
+
+// The product with the identity reads every weight back.
+void ExpectWeightsSurvive(Device& device, const Matrix& matrix, double tolerance) {
+  const size_t inputs = InputsOf(matrix);
+  const int outputs = OutputsOf(matrix);
+  std::vector<float> identity(inputs * inputs);
+  for (size_t k = 0; k < inputs; ++k) identity[k * inputs + k] = 1;
+  const std::vector<float> transposed = Multiply(device, matrix, identity);
+  std::vector<float> row(inputs);
+  for (int n = 0; n < outputs; ++n) {
+    DecodeRow(matrix, n, row.data());
+    for (size_t k = 0; k < inputs; ++k) {
+      ASSERT_NEAR(transposed[k * outputs + n], row[k], tolerance) << n << ", " << k;
+    }
+  }
+}
+
+TEST(PackedMatrixTest, KeepsEveryWeightOfRandomFormats) {
+  for (const InstructionSet set :
+       {InstructionSet::kPortable, InstructionSet::kAvx2, InstructionSet::kAvx512Vnni}) {
+    const auto device = OpenCpuDevice({1, set});
+    for (int seed = 0; device.ok() && seed < 300; ++seed) {
+      SCOPED_TRACE(fmt::format("{}, seed {}", (*device)->info().kernels, seed));
+      Random random(seed);
+      QuantizedMatrix shape{1 + random.Below(80), 1 + random.Below(150), 1 + random.Below(8)};
+      shape.group_size = random.Below(2) == 0 ? 32 * (1 + random.Below(4)) : 1 + random.Below(160);
+      if (seed % 3 == 1) shape.input_order = random.Permutation(shape.inputs);
+      if (seed % 6 == 2) shape.axis = GroupAxis::kOutputs;
+      const float magnitude = std::ldexp(1.0F, random.Below(60) - 40);
+      // The scale and the offset are each rounded to float16: at most a fifth of one code's step.
+      ExpectWeightsSurvive(**device, FillRandomly(shape, magnitude, random),
+                           std::ldexp(1.6 * magnitude, shape.bits - 11));
+    }
+  }
+}
+
+TEST(PackedMatrixTest, KeepsFloatsBeyondFloat16) {
+  const auto device = OpenCpuDevice({.threads = 1}).value();
+  ExpectWeightsSurvive(*device, MakeDense(2, 2, DType::kF32, {1, 0x1p20F, -3, 0.5F}), 0);
+}
+
+TEST(PackedMatrixTest, AddsOnlyTwoHalvesToEachGroup) {
+  const auto device = OpenCpuDevice({.threads = 1}).value();
+  Random random(1);
+  for (const int bits : {4, 8}) {
+    const auto packed = device->Upload(FillRandomly({64, 576, bits, 64}, 1, random), {}).value();
+    EXPECT_EQ(packed->bytes(), 64U * (576 * bits / 8 + 9 * 4));
+  }
+}
+
+// Rounding to integers must not hide a broken row from the check on its logits.
+TEST(PackedMatrixTest, NonFiniteInputsSpoilOnlyTheirOwnRow) {
+  const auto device = OpenCpuDevice({.threads = 1}).value();
+  Random random(1);
+  std::vector<float> inputs = random.Normals(size_t{3} * 64);
+  inputs[5] = std::numeric_limits<float>::quiet_NaN();
+  inputs.back() = std::numeric_limits<float>::infinity();
+  const std::vector<float> outputs =
+      Multiply(*device, FillRandomly({8, 64, 4, 32}, 1, random), inputs);
+  for (size_t i = 0; i < outputs.size(); ++i) EXPECT_EQ(std::isfinite(outputs[i]), i / 8 == 1) << i;
+}
+
+}  // namespace
+}  // namespace spillway
