@@ -37,6 +37,10 @@ absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::filesystem:
       .min_p = number("min_p", 0, 1),
       .repetition_penalty = number("repetition_penalty", kAboveZero, kLargestFactor)};
   if (defaults.top_k) defaults.top_k = std::max(*defaults.top_k, 0);  // -1 also means unlimited
+  const std::optional<int> limit =
+      source("max_new_tokens").Int("max_new_tokens", IntLimits::min(), IntLimits::max());
+  if (limit && in_range("max_new_tokens", *limit, 1, IntLimits::max()))
+    defaults.max_new_tokens = limit;
   std::vector<int32_t>& ends = defaults.eos_token_ids;
   for (const int id : source("eos_token_id").Ints("eos_token_id")) {
     if (std::ranges::find(ends, id) != ends.end()) continue;

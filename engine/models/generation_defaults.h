@@ -20,6 +20,7 @@ struct GenerationDefaults {
   std::optional<int> top_k;  // 0 is unlimited
   std::optional<float> min_p;
   std::optional<float> repetition_penalty;
+  std::optional<int> max_new_tokens;
 };
 
 // A value out of range is left out, with an entry in `warnings`.

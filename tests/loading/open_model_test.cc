@@ -152,11 +152,13 @@ TEST(OpenModel, TakesGenerationDefaultsKeyByKey) {
   toy.config.insert({{"eos_token_id", "2"}, {"temperature", "0.25"}, {"top_k", "5"}});
   EXPECT_THAT(toy.Open().value().generation.eos_token_ids, ElementsAre(2));
   toy.other_files["generation_config.json"] = R"({"eos_token_id": [7, 3, 7, 10], "top_k": -1,
-      "do_sample": true, "top_p": 1.5, "min_p": null, "repetition_penalty": 1.5})";
+      "do_sample": true, "top_p": 1.5, "min_p": null, "repetition_penalty": 1.5,
+      "max_new_tokens": 64})";
   const OpenedModel model = toy.Open().value();
   EXPECT_THAT(model.generation.eos_token_ids, ElementsAre(7, 3));
   EXPECT_EQ(model.generation.temperature, 0.25F);
   EXPECT_EQ(model.generation.top_k, 0);
+  EXPECT_EQ(model.generation.max_new_tokens, 64);
   EXPECT_EQ(model.generation.do_sample, true);
   EXPECT_EQ(model.generation.top_p, std::nullopt);
   EXPECT_EQ(model.generation.min_p, std::nullopt);

@@ -61,7 +61,7 @@ TEST(RandomModel, OpensInEveryFormatWithCentredWeights) {
       squares += weight * weight;
     }
     EXPECT_NEAR(squares / OutputsOf(up), 1, 0.1) << "each output keeps its input's variance";
-    // AWQ's zero points shift whole groups, which widens the sum's spread by a half.
+    // Three deviations of the sum for AWQ, whose zero points shift whole groups together.
     EXPECT_LT(std::abs(sum), 5 * std::sqrt(squares));
   }
 }
