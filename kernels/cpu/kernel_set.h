@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <type_traits>
 
 #include "kernels/api/ops.h"
 #include "kernels/cpu/packed_matrix.h"
@@ -17,11 +18,26 @@ namespace spillway {
 // a kernel reads them in one stream. Only the last tile may have fewer rows.
 using FloatBlock = std::array<float, kBlockInputs>;
 
-struct ByteBlock {
-  std::array<int8_t, kBlockInputs> values;
+// Inputs are rounded to twice the width of the codes that they meet.
+template <int kFieldBits>
+struct RoundedBlock {
+  using Value = std::conditional_t<kFieldBits == 4, int8_t, int16_t>;
+
+  std::array<Value, kBlockInputs> values;
   float scale;
-  float group_sum;  // of the scaled values, from the start of the weights' group to here
+  float group_sum;  // of the inputs, from the start of the weights' group to here
 };
+
+// An input that is kept out of an 8-bit block, where it would cost the others their precision.
+// After all blocks, the workspace has a list of OutlierSlots for each row.
+struct Outlier {
+  uint32_t codes_at;  // bytes into a panel; 0 ends the list
+  uint32_t scales_at;
+  int32_t shift;
+  float value;
+};
+
+inline int OutlierSlots(const PackedMatrix& matrix) { return matrix.blocks + 1; }
 
 struct Interval {
   int begin = 0;
@@ -73,7 +89,8 @@ struct KernelSet {
   const char* name;
   int panel_width;  // two vectors; also the queries in a tile of attention
 
-  MatMulKernels integer_matmul;  // for Packing::kBlockGroups
+  MatMulKernels nibble_matmul;  // for Packing::kBlockGroups with 4-bit fields
+  MatMulKernels byte_matmul;    // and with 8-bit fields
   MatMulKernels float_matmul;
 
   void (*norm_row)(const NormOp& op, int row);

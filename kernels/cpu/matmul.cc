@@ -14,19 +14,24 @@ constexpr size_t kLeastTaskBytes = 32 * kKiB;
 // Enough for a slow core not to hold up the rest, and few enough for long streams.
 constexpr int kTasksPerThread = 6;
 
+const MatMulKernels& MatMulFor(const KernelSet& kernels, const PackedMatrix& matrix) {
+  if (matrix.packing != Packing::kBlockGroups) return kernels.float_matmul;
+  return matrix.field_bits == 4 ? kernels.nibble_matmul : kernels.byte_matmul;
+}
+
 }  // namespace
 
 size_t PreparedRowBytes(const PackedMatrix& matrix) {
-  return matrix.blocks *
-         (matrix.packing == Packing::kBlockGroups ? sizeof(ByteBlock) : sizeof(FloatBlock));
+  if (matrix.packing != Packing::kBlockGroups) return matrix.blocks * sizeof(FloatBlock);
+  if (matrix.field_bits == 8) return matrix.blocks * sizeof(RoundedBlock<8>);
+  return matrix.blocks * sizeof(RoundedBlock<4>) + OutlierSlots(matrix) * sizeof(Outlier);
 }
 
 void RunMatMul(const KernelSet& kernels, ThreadPool& pool, const MatMulOp& op) {
   SPILLWAY_CHECK(op.input.dtype == DType::kF32);
   if (op.rows == 0) return;
   const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
-  const MatMulKernels& kernel =
-      matrix.packing == Packing::kBlockGroups ? kernels.integer_matmul : kernels.float_matmul;
+  const MatMulKernels& kernel = MatMulFor(kernels, matrix);
   pool.ForEachRow(op.rows, matrix.inputs(), [&](int row) { kernel.prepare_row(op, row); });
 
   const int tiles = CeilDiv(op.rows, kernel.tile_rows);

@@ -27,11 +27,13 @@ enum class Packing : uint8_t {
   kTableGroups,
 };
 
-// A block of codes is rows of `width` words. A word holds four adjacent inputs, one in each byte,
-// and with 4-bit fields the next four in the upper halves.
+// A block of codes is rows of `width` words. A word holds adjacent inputs in its even fields and
+// the next ones in its odd fields, so one mask widens either set to the size of rounded inputs.
+constexpr int InputsPerDot(int field_bits) { return 16 / field_bits; }
 constexpr int CodeRow(int input, int field_bits) { return input * field_bits / 32; }
 constexpr int CodeShift(int input, int field_bits) {
-  return input % 4 * 8 + (field_bits == 4 ? input & 4 : 0);
+  const int bit = input * field_bits;
+  return bit % 16 * 2 + bit / 16 % 2 * field_bits;
 }
 
 // A weight is code * scale + offset. A panel's entries for one input are adjacent, and start at

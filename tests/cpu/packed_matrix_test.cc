@@ -86,6 +86,29 @@ TEST(PackedMatrixTest, AddsOnlyTwoHalvesToEachGroup) {
   }
 }
 
+// In one 8-bit block with an outlier, ordinary inputs would lose most of their precision.
+TEST(PackedMatrixTest, OutliersLeaveOtherInputsTheirPrecision) {
+  constexpr int kInputs = 320;
+  const auto device = OpenCpuDevice({.threads = 1}).value();
+  for (const int bits : {3, 4, 8}) {
+    Random random(bits);
+    QuantizedMatrix shape{.outputs = 40, .inputs = kInputs, .bits = bits, .group_size = 96};
+    shape.input_order = random.Permutation(kInputs);
+    const Matrix matrix = FillRandomly(shape, std::ldexp(1.0F, -bits), random);
+    std::vector<float> inputs = random.Normals(size_t{9} * kInputs);
+    for (size_t i = 0; i < inputs.size(); i += 67) inputs[i] = i % 2 == 0 ? 80 : -80;
+    const std::vector<float> outputs = Multiply(*device, matrix, inputs);
+    std::vector<float> weights(kInputs);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      DecodeRow(matrix, static_cast<int>(i % 40), weights.data());
+      const double expected =
+          std::inner_product(weights.begin(), weights.end(), &inputs[i / 40 * kInputs], 0.0);
+      // Six deviations of 320 roundings to steps of 3.5 / 127, with weights of about 0.5.
+      EXPECT_NEAR(outputs[i], expected, 6 * std::sqrt(kInputs / 12.0) * 3.5 / 127 * 0.5);
+    }
+  }
+}
+
 // Rounding to integers must not hide a broken row from the check on its logits.
 TEST(PackedMatrixTest, NonFiniteInputsSpoilOnlyTheirOwnRow) {
   const auto device = OpenCpuDevice({.threads = 1}).value();

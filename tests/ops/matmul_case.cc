@@ -81,7 +81,7 @@ class MatMulCheck {
     const bool gated = test_.epilogue == Epilogue::kGate;
     const std::vector<float> y =
         gated ? Run(Oracle(), oracle_matrix_, {.outputs = test_.outputs}, rows) : expected;
-    const std::vector<double> row_errors = RowErrors(int8_inputs && !test_.dense);
+    const std::vector<double> row_errors = RowErrors(int8_inputs);
     // No activation is steeper than this, and fast approximations are good to 2^-10.
     const double slope = test_.activation == Activation::kNone ? 1 : 1.2;
     const double approximation = test_.activation == Activation::kNone ? 0x1p-22 : 0x1p-10;

@@ -37,7 +37,7 @@ struct MatMulCase {
 };
 
 // Compares with the oracle for every combination of the case's lists. With `int8_inputs` the
-// device may round the inputs of a quantized matrix to 8 bits.
+// device may round the inputs to 8 bits.
 void CheckMatMul(Device& device, bool int8_inputs, const MatMulCase& test);
 
 }  // namespace spillway

@@ -9,7 +9,7 @@ class MatMulTest : public DeviceTest {
   void Check(MatMulCase test) {
     // The CPU always takes float32.
     if (on_cpu()) test.input_fits_half = {false};
-    CheckMatMul(device(), on_cpu(), test);
+    CheckMatMul(device(), on_cpu() && !test.dense && test.bits <= 4, test);
   }
 
   // One weight format for each family of kernels.

@@ -16,7 +16,8 @@ namespace spillway::SPILLWAY_TARGET {
 consteval KernelSet MakeKernelSet(const char* name) {
   return {.name = name,
           .panel_width = kPanelWidth,
-          .integer_matmul = {kIntegerTileRows, PrepareByteRow, MultiplyIntegers},
+          .nibble_matmul = kIntegerMatMul<4>,
+          .byte_matmul = kIntegerMatMul<8>,
           .float_matmul = {kFloatTileRows, PrepareFloatRow, MultiplyFloats},
           .norm_row = NormRow,
           .gate_row = GateRow,

@@ -8,9 +8,8 @@ namespace spillway::SPILLWAY_TARGET {
 
 inline void PrepareFloatRow(const MatMulOp& op, int row) {
   const PreparedRow<FloatBlock> prepared(op, row, kFloatTileRows);
-  FloatBlock spare;
   for (int block = 0; block < MatrixOf(op).blocks; ++block) {
-    std::memcpy(&prepared[block], ReadInputBlock(op, row, block, spare), sizeof(FloatBlock));
+    ReadInputBlock(op, row, block, prepared[block]);
   }
 }
 
@@ -67,6 +66,7 @@ class TableReader {
 template <typename Reader>
 struct FloatKernel {
   using Block = FloatBlock;
+  static constexpr bool kHasOutliers = false;
 
   template <int kRows>
   [[gnu::noinline]] static void Multiply(const PackedMatrix& matrix, int panel,

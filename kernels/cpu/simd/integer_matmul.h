@@ -1,73 +1,39 @@
 #pragma once
 
-// Codes times inputs rounded to 8 bits, with a scale for each block of inputs. A group's offset
-// multiplies the sum of its inputs, so real-valued zero points cost nothing in the inner loop.
+// Codes times rounded inputs, in integers within each block. A group's offset multiplies the sum of
+// its inputs, so real-valued zero points cost nothing in the inner loop.
 
-#include "kernels/cpu/simd/matmul_tiles.h"
+#include "kernels/cpu/simd/round_inputs.h"
 
 namespace spillway::SPILLWAY_TARGET {
 
-// Returns the sum of the rounded values.
-inline float RoundBlock(const float* inputs, ByteBlock& block) {
-  // Compared as integers, so that NaN is the largest and reaches the result through the scale.
-  Ints largest_bits{};
-  for (int i = 0; i < kBlockInputs; i += kLanes) {
-    largest_bits = Max(largest_bits, As<Ints>(Abs(Load(inputs + i))));
-  }
-  const auto largest = As<float>(MaxOfLanes(largest_bits));
-  const Floats factor = Splat(largest > 1e-30F ? 127 / largest : 0);
-  Floats sum{};
-  for (int i = 0; i < kBlockInputs; i += kLanes) {
-    const Floats rounded = MulAdd(Load(inputs + i), factor, Splat(kRounder));
-    StoreBytes(As<Ints>(As<Words>(rounded) - As<uint32_t>(kRounder)), &block.values[i]);
-    sum += rounded - kRounder;
-  }
-  block.scale = largest * (1.0F / 127);
-  return SumOfLanes(sum);
-}
-
-inline void PrepareByteRow(const MatMulOp& op, int row) {
-  const PackedMatrix& matrix = MatrixOf(op);
-  const PreparedRow<ByteBlock> prepared(op, row, kIntegerTileRows);
-  FloatBlock spare;
-  for (int group = 0; group < matrix.blocks; group += matrix.group_blocks) {
-    float group_sum = 0;
-    for (int i = group; i < std::min(matrix.blocks, group + matrix.group_blocks); ++i) {
-      ByteBlock& block = prepared[i];
-      const float sum = RoundBlock(ReadInputBlock(op, row, i, spare), block);
-      block.scale *= matrix.unit;
-      group_sum += sum * block.scale;
-      block.group_sum = group_sum;
-    }
-  }
-}
-
 template <int kFieldBits>
 struct IntegerKernel {
-  using Block = ByteBlock;
+  using Block = RoundedBlock<kFieldBits>;
   using Dots = CodeDots<kFieldBits>;
-  static constexpr int kRowBytes = 2 * sizeof(Words);
+  static constexpr bool kHasOutliers = kFieldBits == 4;
   static constexpr int kBlockBytes = CodeRow(kBlockInputs, kFieldBits) * kRowBytes;
+  static constexpr uint32_t kEvenFields = kFieldBits == 4 ? 0x0F0F0F0F : 0x00FF00FF;
 
   [[gnu::always_inline]] static Words LoadCodes(const std::byte* block, int input, int half) {
     const auto words =
         Load<Words>(block + CodeRow(input, kFieldBits) * kRowBytes + half * sizeof(Words));
-    return kFieldBits == 8 ? words : words >> CodeShift(input, kFieldBits) & 0x0F0F0F0FU;
+    return words >> CodeShift(input, kFieldBits) & kEvenFields;
   }
 
   template <int kRows>
   [[gnu::always_inline]] static void AddBlock(const std::byte* codes, const FloatsPair& scales,
-                                              const ByteBlock* inputs, FloatsPair* sums) {
+                                              const Block* inputs, FloatsPair* sums) {
     std::array<std::array<Dots, 2>, kRows> dots{};
     SPILLWAY_UNROLL
-    for (int input = 0; input < kBlockInputs; input += 4) {
+    for (int input = 0; input < kBlockInputs; input += InputsPerDot(kFieldBits)) {
       const Words low = LoadCodes(codes, input, 0);
       const Words high = LoadCodes(codes, input, 1);
       SPILLWAY_UNROLL
       for (int row = 0; row < kRows; ++row) {
-        const Words four = Load<uint32_t>(&inputs[row].values[input]) - Words{};
-        dots[row][0].Add(low, four);
-        dots[row][1].Add(high, four);
+        const Words adjacent = Load<uint32_t>(&inputs[row].values[input]) - Words{};
+        dots[row][0].Add(low, adjacent);
+        dots[row][1].Add(high, adjacent);
       }
     }
     SPILLWAY_UNROLL
@@ -79,8 +45,8 @@ struct IntegerKernel {
   }
 
   template <int kRows>
-  [[gnu::noinline]] static void Multiply(const PackedMatrix& matrix, int panel,
-                                         const ByteBlock* inputs, FloatsPair* results) {
+  [[gnu::noinline]] static void Multiply(const PackedMatrix& matrix, int panel, const Block* inputs,
+                                         FloatsPair* results) {
     const std::byte* weights = matrix.panel(panel);
     std::array<FloatsPair, kRows> sums{};
     for (int left = matrix.blocks; left > 0; left -= matrix.group_blocks) {
@@ -96,7 +62,7 @@ struct IntegerKernel {
       }
       SPILLWAY_UNROLL
       for (int half = 0; half < 2; ++half) {
-        const Floats offsets = MulAdd(scales[half], Splat(Dots::kBias - matrix.middle_code),
+        const Floats offsets = MulAdd(scales[half], Splat(-matrix.middle_code),
                                       LoadHalves(header + (2 + half) * sizeof(Shorts)));
         SPILLWAY_UNROLL
         for (int row = 0; row < kRows; ++row) {
@@ -107,14 +73,32 @@ struct IntegerKernel {
     SPILLWAY_UNROLL
     for (int i = 0; i < 2 * kRows; ++i) results[i / 2][i % 2] = sums[i / 2][i % 2];
   }
+
+  // Their share of the offsets is already in the sums, through `group_sum`.
+  [[gnu::noinline]] static void AddOutliers(const MatMulOp& op, int row, int panel,
+                                            std::span<FloatsPair> sums) {
+    const std::byte* weights = MatrixOf(op).panel(panel);
+    for (FloatsPair& sum : sums) {
+      Floats low = sum[0];
+      Floats high = sum[1];
+      for (const Outlier* input = OutliersOf(op, row++); input->codes_at != 0; ++input) {
+        low = MulAdd(OutlierWeights(weights, *input, 0), Splat(input->value), low);
+        high = MulAdd(OutlierWeights(weights, *input, 1), Splat(input->value), high);
+      }
+      sum = {low, high};
+    }
+  }
+
+  static Floats OutlierWeights(const std::byte* panel, const Outlier& input, size_t half) {
+    const auto words = Load<Ints>(panel + input.codes_at + half * sizeof(Words));
+    return ToFloat(words >> input.shift & 0xF) *
+           LoadHalves(panel + input.scales_at + half * sizeof(Shorts));
+  }
 };
 
-inline void MultiplyIntegers(const MatMulOp& op, Interval rows, Interval panels) {
-  if (MatrixOf(op).field_bits == 4) {
-    MultiplyTiles<IntegerKernel<4>, kIntegerTileRows>(op, rows, panels);
-  } else {
-    MultiplyTiles<IntegerKernel<8>, kIntegerTileRows>(op, rows, panels);
-  }
-}
+template <int kFieldBits>
+constexpr MatMulKernels kIntegerMatMul = {
+    kIntegerTileRows, RoundRow<kFieldBits>,
+    MultiplyTiles<IntegerKernel<kFieldBits>, kIntegerTileRows>};
 
 }  // namespace spillway::SPILLWAY_TARGET

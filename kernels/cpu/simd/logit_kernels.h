@@ -20,7 +20,7 @@ inline LogitScan Scan(std::span<const float> values) {
 
 inline int FindAtLeast(std::span<const float> values, int start, float floor) {
   const int size = static_cast<int>(values.size());
-  while (start + kLanes <= size && !AnyLane(Load(&values[start]) >= floor)) start += kLanes;
+  while (start + kLanes <= size && LaneBits(Load(&values[start]) >= floor) == 0) start += kLanes;
   for (; start < size; ++start) {
     if (values[start] >= floor) break;
   }

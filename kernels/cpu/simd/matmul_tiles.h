@@ -34,19 +34,15 @@ struct PreparedRow {
   size_t stride;
 };
 
-// One block of a row, in the matrix's order: in place if possible, else copied to `spare`.
-inline const float* ReadInputBlock(const MatMulOp& op, int row, int block, FloatBlock& spare) {
+// One block of a row, in the matrix's order.
+[[gnu::always_inline]] inline void ReadInputBlock(const MatMulOp& op, size_t row, int block,
+                                                  FloatBlock& target) {
   const PackedMatrix& matrix = MatrixOf(op);
-  const float* inputs =
-      static_cast<const float*>(op.input.data) + static_cast<size_t>(row) * op.input.stride;
-  const int first = block * kBlockInputs;
-  const int count = std::min(kBlockInputs, matrix.inputs() - first);
-  if (matrix.gather.empty() && count == kBlockInputs) return inputs + first;
-  spare = {};
-  for (int i = 0; i < count; ++i) {
-    spare[i] = inputs[matrix.gather.empty() ? first + i : matrix.gather[first + i]];
+  const float* inputs = static_cast<const float*>(op.input.data) + row * op.input.stride;
+  for (int i = 0; i < kBlockInputs; i += kLanes) {
+    const int32_t* order = matrix.gather.empty() ? nullptr : matrix.gather.data();
+    Store(LoadOrdered(inputs, order, block * kBlockInputs + i, matrix.inputs()), &target[i]);
   }
-  return spare.data();
 }
 
 [[gnu::noinline]] inline void ApplyEpilogue(const MatMulOp& op, int first_row, int panel,
@@ -90,6 +86,7 @@ void MultiplyTile(const MatMulOp& op, int row, int panel) {
                        static_cast<size_t>(row) * matrix.blocks;
   std::array<FloatsPair, kRows> sums;
   Kernel::template Multiply<kRows>(matrix, panel, inputs, sums.data());
+  if constexpr (Kernel::kHasOutliers) Kernel::AddOutliers(op, row, panel, sums);
   ApplyEpilogue(op, row, panel, sums);
 }
 

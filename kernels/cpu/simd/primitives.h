@@ -4,10 +4,10 @@
 //   kIntegerTileRows, kFloatTileRows   how many rows of sums its registers hold
 //   MulAdd(a, b, c)                    a * b + c
 //   LoadHalves, LoadBFloats            a vector of 16-bit values, widened
-//   StoreHalves, StoreBytes            a vector narrowed, whose values are in range
-//   AnyLane(mask)
-//   CodeDots<field bits>               in each lane, the sum over one block of
-//                                      (code - kBias) * input, added four bytes at a time
+//   StoreHalves, StoreIntegers         a vector narrowed, whose values are in range
+//   LaneBits(mask)                     one bit for each lane
+//   CodeDots<field bits>               in each lane, the sum over one block of code * input, added
+//                                      four bytes or two 16-bit values at a time
 
 #if SPILLWAY_TARGET_LANES == 16
 #include "kernels/cpu/simd/primitives_avx512.h"

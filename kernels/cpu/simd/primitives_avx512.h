@@ -24,19 +24,25 @@ inline void StoreHalves(Floats values, void* target) {
   Store(_mm512_maskz_cvtps_ph(kAllLanes, values, _MM_FROUND_TO_NEAREST_INT), target);
 }
 
-inline void StoreBytes(Ints values, void* target) {
+inline void StoreIntegers(Ints values, int8_t* target) {
   Store(_mm512_maskz_cvtepi32_epi8(kAllLanes, As<__m512i>(values)), target);
 }
 
-inline bool AnyLane(Ints mask) { return _mm512_movepi32_mask(As<__m512i>(mask)) != 0; }
+inline void StoreIntegers(Ints values, int16_t* target) {
+  Store(_mm512_maskz_cvtepi32_epi16(kAllLanes, As<__m512i>(values)), target);
+}
+
+inline unsigned LaneBits(Ints mask) { return _mm512_movepi32_mask(As<__m512i>(mask)); }
 
 template <int kFieldBits>
 struct CodeDots {
-  static constexpr float kBias = 0;
-
-  // With the intrinsic, GCC copies the sums to another register and back each time.
+  // With intrinsics, GCC copies the sums to another register and back each time.
   void Add(Words codes, Words inputs) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(inputs));
+    if constexpr (kFieldBits == 4) {
+      asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(inputs));
+    } else {
+      asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(inputs));
+    }
   }
   [[nodiscard]] Ints Total() const { return sums; }
 

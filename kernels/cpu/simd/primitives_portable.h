@@ -27,30 +27,33 @@ inline void StoreHalves(Floats values, void* target) {
   FromFloats(As<std::array<float, kLanes>>(values).data(), kLanes, DType::kF16, target);
 }
 
-inline void StoreBytes(Ints values, void* target) {
-  for (int lane = 0; lane < kLanes; ++lane) {
-    static_cast<int8_t*>(target)[lane] = static_cast<int8_t>(values[lane]);
-  }
+template <typename Integer>
+void StoreIntegers(Ints values, Integer* target) {
+  for (int lane = 0; lane < kLanes; ++lane) target[lane] = static_cast<Integer>(values[lane]);
 }
 
-inline bool AnyLane(Ints mask) { return (mask[0] | mask[1] | mask[2] | mask[3]) != 0; }
+inline unsigned LaneBits(Ints mask) {
+  return (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8);
+}
 
-// A code times an input fits in 16 bits, which every vector unit multiplies quickly.
 template <int kFieldBits>
 struct CodeDots {
   using Pairs = int16_t __attribute__((vector_size(4 * kLanes)));
-  static constexpr float kBias = 0;
 
   void Add(Words codes, Words inputs) {
-    const Pairs even = As<Pairs>(codes & 0x00FF00FFU) * (As<Pairs>(inputs << 8) >> 8);
-    const Pairs odd = As<Pairs>(codes >> 8 & 0x00FF00FFU) * (As<Pairs>(inputs) >> 8);
-    sums += kFieldBits == 4 ? Widen(even + odd) : Widen(even) + Widen(odd);
+    if constexpr (kFieldBits == 4) {
+      // These products fit in 16 bits, which every vector unit multiplies quickly.
+      const auto pairs = As<Words>(As<Pairs>(codes & 0x00FF00FFU) * (As<Pairs>(inputs << 8) >> 8) +
+                                   As<Pairs>(codes >> 8 & 0x00FF00FFU) * (As<Pairs>(inputs) >> 8));
+      sums += LowHalves(pairs) + HighHalves(pairs);
+    } else {
+      sums += LowHalves(codes) * LowHalves(inputs) + HighHalves(codes) * HighHalves(inputs);
+    }
   }
   [[nodiscard]] Ints Total() const { return sums; }
 
-  static Ints Widen(Pairs pairs) {
-    return (As<Ints>(As<Words>(pairs) << 16) >> 16) + (As<Ints>(pairs) >> 16);
-  }
+  static Ints LowHalves(Words pairs) { return As<Ints>(pairs << 16) >> 16; }
+  static Ints HighHalves(Words pairs) { return As<Ints>(pairs) >> 16; }
 
   Ints sums;
 };

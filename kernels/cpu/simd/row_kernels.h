@@ -19,14 +19,6 @@ inline float InverseDeviation(const float* values, int count, float mean, float 
   return 1 / std::sqrt(SumOfLanes(squares) / static_cast<float>(count) + epsilon);
 }
 
-// The vector at `start` of `values` arranged by `order`, which may be null.
-inline Floats LoadOrdered(const float* values, const int32_t* order, int start, int count) {
-  if (order == nullptr) return LoadUpTo(values + start, count - start);
-  std::array<float, kLanes> gathered{};
-  for (int i = 0; i < std::min(kLanes, count - start); ++i) gathered[i] = values[order[start + i]];
-  return Load(gathered.data());
-}
-
 inline void NormRow(const NormOp& op, int row) {
   const size_t source = op.source_rows == nullptr ? row : op.source_rows[row];
   const float* input = op.input + source * op.width;

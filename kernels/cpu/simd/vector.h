@@ -56,6 +56,14 @@ inline void StoreUpTo(Floats vector, float* target, int available) {
   for (int lane = 0; lane < available; ++lane) target[lane] = vector[lane];
 }
 
+// The vector at `start` of `values` arranged by `order`, which may be null.
+inline Floats LoadOrdered(const float* values, const int32_t* order, int start, int count) {
+  if (order == nullptr) return LoadUpTo(values + start, count - start);
+  std::array<float, kLanes> gathered{};
+  for (int i = 0; i < std::min(kLanes, count - start); ++i) gathered[i] = values[order[start + i]];
+  return Load(gathered.data());
+}
+
 // `right` where either is NaN.
 template <typename Vector>
 Vector Max(Vector left, Vector right) {
