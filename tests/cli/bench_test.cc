@@ -10,7 +10,7 @@ namespace {
 TEST(DecodeWindow, LeavesOutTheStepsThatAlsoPrefill) {
   constexpr int kStreams = 8;
   // One stream starts in each slow step; then a step takes 0.01 s.
-  DecodeWindow window(kStreams, 4);
+  DecodeWindow window(kStreams, 4, 100);
   double now = 0;
   for (int step = 0; step < 100; ++step) {
     now += step < kStreams ? 1 : 0.01;
@@ -23,23 +23,35 @@ TEST(DecodeWindow, LeavesOutTheStepsThatAlsoPrefill) {
 }
 
 TEST(DecodeWindow, CountsChunksOfSeveralTokens) {
-  DecodeWindow window(1, 10);
+  DecodeWindow window(1, 10, 100);
   window.Record(0, 0, 0.5);
   window.Record(0, 3, 1);
   window.Record(0, 12, 2);
-  EXPECT_FALSE(window.closed());
+  EXPECT_FALSE(window.settled());
   window.Record(0, 19, 3);
   EXPECT_EQ(window.TokensPerSecond().value(), 8);
 }
 
-TEST(DecodeWindow, GivesNoRateUnlessAllStreamsRan) {
-  DecodeWindow window(2, 10);
-  window.Record(0, 100, 1);
-  EXPECT_FALSE(window.TokensPerSecond().ok());
-  window.Record(1, 1, 2);
-  window.Record(1, 11, 3);
-  EXPECT_TRUE(window.closed());
-  EXPECT_FALSE(window.TokensPerSecond().ok());
+TEST(DecodeWindow, WaitsForAStreamThatIsReadLate) {
+  DecodeWindow window(2, 10, 100);
+  window.Record(0, 500, 0.1);
+  window.Record(0, 501, 0.2);
+  window.Record(1, 1, 1);
+  window.Record(1, 11, 1.5);
+  EXPECT_FALSE(window.settled());
+  window.Record(0, 521, 2);
+  window.Record(1, 21, 2);
+  EXPECT_EQ(window.TokensPerSecond().value(), 40);
+}
+
+TEST(DecodeWindow, GivesUpOnAStreamThatIsQueuedOrPreempted) {
+  for (const int tokens_before_its_pause : {0, 5}) {
+    DecodeWindow window(2, 10, 100);
+    window.Record(0, tokens_before_its_pause, 0);
+    for (int count = 1; count <= 101; ++count) window.Record(1, count, count);
+    EXPECT_TRUE(window.settled());
+    EXPECT_FALSE(window.TokensPerSecond().ok());
+  }
 }
 
 TEST(CompletionStream, CountsTokensWhereverTheBytesAreCut) {

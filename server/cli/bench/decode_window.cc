@@ -1,36 +1,47 @@
 #include "server/cli/bench/decode_window.h"
 
-#include <cstdint>
-
 namespace spillway {
+namespace {
+
+// A very small model makes hundreds of tokens while a request is merely on its way.
+constexpr double kLeastPatienceSeconds = 2;
+
+}  // namespace
 
 void DecodeWindow::Record(int stream, int count, double seconds) {
-  if (closed_ || count <= counts_[stream]) return;
+  if (settled() || count <= counts_[stream]) return;
   const bool starts = counts_[stream] == 0;
   counts_[stream] = count;
-  if (starts && ++started_ == std::ssize(counts_)) {
+  if (starts) {
+    latest_start_ = seconds;
+    if (++started_ < std::ssize(counts_)) return;
     last_to_start_ = stream;
     counts_at_opening_ = counts_;
-    opened_at_ = seconds;
-  } else if (stream == last_to_start_ && count - counts_at_opening_[stream] >= tokens_) {
+  } else if (stream == last_to_start_ && Gained(stream) >= tokens_ && AllKeptUpWith(stream)) {
     closed_ = true;
     closed_at_ = seconds;
+  } else {
+    given_up_ = count > most_tokens_ && seconds - latest_start_ > kLeastPatienceSeconds;
   }
 }
 
-absl::StatusOr<double> DecodeWindow::TokensPerSecond() const {
-  bool together = closed_;
-  int64_t total = 0;
-  for (size_t stream = 0; together && stream < counts_.size(); ++stream) {
-    const int gained = counts_[stream] - counts_at_opening_[stream];
-    together = gained >= tokens_ / 2;  // any fewer, and it was preempted
-    total += gained;
+bool DecodeWindow::AllKeptUpWith(int stream) const {
+  for (int other = 0; other < std::ssize(counts_); ++other) {
+    if (Gained(other) < 0.75 * Gained(stream)) return false;
   }
-  if (together) return static_cast<double>(total) / (closed_at_ - opened_at_);
-  return absl::FailedPreconditionError(
-      fmt::format("the server did not run {} streams together for {} tokens; lower --concurrency, "
-                  "or raise its --max-batch, --memory-budget or --max-context",
-                  counts_.size(), tokens_));
+  return true;
+}
+
+absl::StatusOr<double> DecodeWindow::TokensPerSecond() const {
+  if (!closed_) {
+    return absl::FailedPreconditionError(
+        fmt::format("the server did not run {} streams together for {} tokens; lower "
+                    "--concurrency, or raise its --max-batch, --memory-budget or --max-context",
+                    counts_.size(), tokens_));
+  }
+  double total = 0;
+  for (int stream = 0; stream < std::ssize(counts_); ++stream) total += Gained(stream);
+  return total / (closed_at_ - latest_start_);
 }
 
 }  // namespace spillway

@@ -18,6 +18,7 @@ constexpr const char* kCompletionsPath = "/v1/completions";
 constexpr int kSmallestVocabulary = 256;
 // The first stream must outlast the other prompts, even if a step takes only this much of them.
 constexpr int kSlowestPrefillStep = 16;
+constexpr int kSurplusTokens = 16'384;
 
 double SecondsSince(std::chrono::steady_clock::time_point start) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -47,15 +48,16 @@ absl::StatusOr<Workloads> Workloads::Connect(BenchClient client) {
 }
 
 absl::StatusOr<double> Workloads::Decode(int streams, int prompt_tokens, int tokens) {
-  // Twice the window, since it opens late if the first chunk brings several tokens.
-  const int64_t wanted = 2 * (int64_t{tokens} + 1) +
-                         int64_t{streams - 1} * CeilDiv(prompt_tokens, kSlowestPrefillStep);
-  const int max_tokens = static_cast<int>(std::min<int64_t>(wanted, context_ - prompt_tokens));
+  // The streams are dropped once the window has closed, so they ask for far more than it needs.
+  const int64_t needed =
+      2 * int64_t{tokens} + int64_t{streams - 1} * CeilDiv(prompt_tokens, kSlowestPrefillStep);
+  const int max_tokens =
+      static_cast<int>(std::min<int64_t>(needed + kSurplusTokens, context_ - prompt_tokens));
   std::vector<std::string> requests(streams);
   for (std::string& request : requests) request = RandomRequest(prompt_tokens, max_tokens);
 
   std::vector<CompletionStream> replies(streams);
-  DecodeWindow window(streams, tokens);
+  DecodeWindow window(streams, tokens, needed);
   absl::Status status;
   const auto start = std::chrono::steady_clock::now();
   const auto receive = [&](int index, std::string_view bytes) {
@@ -63,7 +65,7 @@ absl::StatusOr<double> Workloads::Decode(int streams, int prompt_tokens, int tok
     status = reply.Feed(bytes);
     if (status.ok() && reply.done()) status = CheckWhole(reply, max_tokens);
     window.Record(index, reply.tokens(), SecondsSince(start));
-    return status.ok() && !reply.done() && !window.closed();
+    return status.ok() && !reply.done() && !window.settled();
   };
   SPILLWAY_RETURN_IF_ERROR(client_.PostAll(kCompletionsPath, requests, receive));
   SPILLWAY_RETURN_IF_ERROR(status);
