@@ -1,13 +1,36 @@
 #include "kernels/cuda/matmul/tiling.h"
 
 #include <algorithm>
+#include <array>
+#include <limits>
 
 namespace spillway::cuda {
 namespace {
 
-int BlockCount(const TiledMatrix& matrix, const Tiling& tiling, int rows) {
-  return CeilDiv(matrix.tiles(), tiling.output_warps) * CeilDiv(rows, kMaxBlockRows);
-}
+struct TilingRule {
+  int most_rows;
+  bool small_only;
+  int output_warps;
+  int input_warps;
+  int blocks_per_multiprocessor;  // inputs are split until there are this many
+  int least_steps;                // for a split to be worth adding up
+  int stages;
+};
+
+// Below this many records for each multiprocessor, latency counts for more than bandwidth.
+constexpr int kSmallRecords = 56;
+
+// The first rule that applies wins. They are fitted to the output of matmul_benchmark. More rows
+// want wider blocks, which fetch the inputs fewer times.
+constexpr std::array<TilingRule, 7> kRules = {{
+    {2, true, 1, 8, 2, 3, 3},
+    {8, true, 2, 4, 2, 1, 2},
+    {8, false, 2, 4, 2, 1, 3},
+    {16, false, 4, 2, 2, 2, 3},
+    {32, false, 4, 2, 2, 2, 2},
+    {64, true, 2, 2, 2, 1, 2},
+    {std::numeric_limits<int>::max(), false, 4, 1, 3, 2, 2},
+}};
 
 }  // namespace
 
@@ -23,23 +46,28 @@ size_t SplitSumBytes(const TiledMatrix& matrix, const Tiling& tiling, int rows) 
 }
 
 Tiling ChooseTiling(const LaunchContext& context, const TiledMatrix& matrix, int rows) {
-  Tiling tiling;
-  tiling.output_warps = rows <= 8 ? 1 : 4;
-  tiling.input_warps = rows <= 8 ? 8 : rows <= 32 ? 2 : 1;
-  const int steps = CeilDiv(matrix.records_per_tile(), tiling.input_warps);
-  const int wanted =
-      (rows <= 8 ? 1 : 2) * context.multiprocessors / BlockCount(matrix, tiling, rows);
-  tiling.splits = std::clamp(wanted, 1, std::max(1, steps / 3));
-  tiling.stages = 3;
+  const bool small =
+      matrix.tiles() * matrix.records_per_tile() < kSmallRecords * context.multiprocessors;
+  const TilingRule& rule = *std::ranges::find_if(kRules, [&](const TilingRule& candidate) {
+    return rows <= candidate.most_rows && (small || !candidate.small_only);
+  });
+  const int blocks = CeilDiv(matrix.tiles(), rule.output_warps) * CeilDiv(rows, kMaxBlockRows);
+  const int steps = CeilDiv(matrix.records_per_tile(), rule.input_warps);
+  const int wanted = rule.blocks_per_multiprocessor * context.multiprocessors / blocks;
+  const int splits = std::max(1, std::min(wanted, steps / rule.least_steps));
+  Tiling tiling = {rule.output_warps, rule.input_warps, splits,
+                   std::clamp(CeilDiv(steps, splits), 2, rule.stages)};
   while (SharedBytes(matrix, tiling, rows) > context.shared_bytes_limit) --tiling.stages;
   return tiling;
 }
 
 size_t TiledWorkspace(const LaunchContext& context, const TiledMatrix& matrix, int rows) {
   size_t most = 0;
-  for (int count = rows; count > 0;
-       count = count > kMaxBlockRows ? RoundUp(count, kMaxBlockRows) - kMaxBlockRows : count - 1) {
+  for (int count = 1; count <= rows; ++count) {
     most = std::max(most, SplitSumBytes(matrix, ChooseTiling(context, matrix, count), count));
+    // Beyond one block of rows, only the last count with each number of blocks matters.
+    if (count % kMaxBlockRows == 0)
+      count = std::max(count, std::min(count + kMaxBlockRows, rows) - 1);
   }
   return most;
 }
