@@ -3,14 +3,14 @@
 pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET GLOBAL grpc++ protobuf)
 find_program(PROTOC protoc REQUIRED)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
-find_path(GRPC_PROTO_ROOT grpc/health/v1/health.proto PATH_SUFFIXES share/grpc-proto REQUIRED)
 
 add_library(spillway_proto STATIC)
 target_include_directories(spillway_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(spillway_proto PUBLIC PkgConfig::GRPC)
 target_compile_options(spillway_proto PRIVATE -O1 -w)
 
-function(spillway_generate_proto root name)
+function(spillway_generate_proto name)
+  set(root ${CMAKE_CURRENT_SOURCE_DIR})
   set(out ${CMAKE_CURRENT_BINARY_DIR})
   set(stem ${out}/${name})
   add_custom_command(
@@ -24,5 +24,5 @@ function(spillway_generate_proto root name)
   set_source_files_properties(${stem}.pb.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
-spillway_generate_proto(${CMAKE_CURRENT_SOURCE_DIR} spillway/v1/inference)
-spillway_generate_proto(${GRPC_PROTO_ROOT} grpc/health/v1/health)
+spillway_generate_proto(spillway/v1/inference)
+spillway_generate_proto(grpc/health/v1/health)

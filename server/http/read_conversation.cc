@@ -20,7 +20,7 @@ std::string ReadContent(const Fields& message, bool required) {
   for (const Fields& part : message.Objects("content")) {
     const std::string type = RequiredText(part, "type");
     if (type != "text" && type != "refusal") {
-      part.Fail("type", fmt::format("is {}, but this server takes text only", Excerpt(type)));
+      part.Fail("type", fmt::format("is {}, but this server takes text only", Printable(type)));
       break;
     }
     if (!text.empty()) text += '\n';

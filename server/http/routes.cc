@@ -107,11 +107,11 @@ std::optional<HttpResponse> Refusal(const Service& service, const HttpRequest& r
   if (endpoint == nullptr) {
     return ErrorResponse(absl::NotFoundError(
         fmt::format("there is no route {}; OpenAI clients need a base URL that ends in /v1",
-                    Excerpt(request.path))));
+                    Printable(request.path))));
   }
   if (request.method != endpoint->method) {
     HttpResponse response =
-        ErrorResponse(InvalidArgument("{} is not allowed here; use {}", Excerpt(request.method),
+        ErrorResponse(InvalidArgument("{} is not allowed here; use {}", Printable(request.method),
                                       endpoint->method),
                       405);
     response.extra_headers = fmt::format("Allow: {}\r\n", endpoint->method);

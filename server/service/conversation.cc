@@ -25,7 +25,7 @@ absl::Status CheckMessages(const std::vector<ChatMessage>& messages) {
     if (std::ranges::find(kRoles, messages[i].role) == kRoles.end()) {
       return BadField(fmt::format("messages[{}].role", i),
                       "is {}; use system, developer, user, assistant or tool",
-                      Excerpt(messages[i].role));
+                      Printable(messages[i].role));
     }
   }
   return absl::OkStatus();

@@ -30,7 +30,7 @@ std::string ParamOf(const absl::Status& status) { return PayloadOf(status, kPara
 
 std::string ErrorCodeOf(const absl::Status& status) { return PayloadOf(status, kCodePayload); }
 
-std::string Excerpt(std::string_view text) {
+std::string Printable(std::string_view text) {
   constexpr size_t kLongest = 80;
   std::string excerpt(text.substr(0, kLongest));
   std::ranges::replace_if(

@@ -22,6 +22,6 @@ absl::Status BadField(std::string_view param, fmt::format_string<Args...> proble
 }
 
 // A client's text, cut short and made printable so that a message can quote it.
-std::string Excerpt(std::string_view text);
+std::string Printable(std::string_view text);
 
 }  // namespace spillway

@@ -113,7 +113,7 @@ absl::StatusOr<const ServedModel*> Service::FindModel(std::string_view name) con
   const ServedModel& model = *state_->model;
   if (!model.name_required || name.empty() || name == model.name) return &model;
   absl::Status status = absl::NotFoundError(
-      fmt::format("the model {} does not exist; ask for '{}'", Excerpt(name), model.name));
+      fmt::format("the model {} does not exist; ask for '{}'", Printable(name), model.name));
   return WithErrorCode(WithParam(std::move(status), "model"), "model_not_found");
 }
 
@@ -141,7 +141,7 @@ std::shared_ptr<Generation> Service::Generate(RequestReader read, Listener liste
     try {
       admission = state->Admit(*this, read, *open);
     } catch (const std::exception& error) {
-      spdlog::error("a request failed: {}", Excerpt(error.what()));
+      spdlog::error("a request failed: {}", Printable(error.what()));
       admission = absl::InternalError("the request could not be prepared; see the server's log");
     }
     open->Begin(std::move(admission), [state, open] { state->Forget(open); });

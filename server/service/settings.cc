@@ -99,9 +99,10 @@ absl::StatusOr<SamplingSettings> ResolveSampling(const SamplingOptions& asked,
   return settings;
 }
 
-int ResolveMaxTokens(const StoppingOptions& stopping) {
-  const int64_t unasked =
-      std::max(stopping.fallback_max_tokens.value_or(kLargestInt), stopping.min_tokens.value_or(0));
+int ResolveMaxTokens(const StoppingOptions& stopping, const GenerationDefaults& defaults) {
+  int64_t unasked = stopping.fallback_max_tokens.value_or(kLargestInt);
+  if (defaults.max_new_tokens) unasked = *defaults.max_new_tokens;
+  unasked = std::max(unasked, stopping.min_tokens.value_or(0));
   return static_cast<int>(std::min(stopping.max_tokens.value_or(unasked), kLargestInt));
 }
 
@@ -132,7 +133,7 @@ absl::StatusOr<TokenRequest> ResolveSettings(const GenerationRequest& request,
 
   TokenRequest settings;
   SPILLWAY_ASSIGN_OR_RETURN(settings.sampling, ResolveSampling(request.sampling, model));
-  settings.max_tokens = ResolveMaxTokens(request.stopping);
+  settings.max_tokens = ResolveMaxTokens(request.stopping, model.defaults);
   settings.min_tokens =
       static_cast<int>(std::min(request.stopping.min_tokens.value_or(0), kLargestInt));
   settings.stop_tokens = ResolveStopTokens(request.stopping, model);
