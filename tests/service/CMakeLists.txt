@@ -1,0 +1,2 @@
+spillway_test(USES server_http)
+target_sources(service_test PRIVATE ../text/toy_tokenizers.cc)

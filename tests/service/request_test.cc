@@ -1,0 +1,99 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "server/service/api_key.h"
+#include "server/service/errors.h"
+#include "server/service/json_bounds.h"
+#include "server/service/request_limits.h"
+#include "tests/service/rig.h"
+#include "tests/text/toy_tokenizers.h"
+
+namespace spillway {
+namespace {
+
+std::string Rendered(Rig& rig, Conversation conversation) {
+  const TokenIds ids = rig.service.Tokenize({.prompt = std::move(conversation)}).value();
+  return rig.service.Detokenize({.tokens = ids}).value();
+}
+
+TEST(ServiceRequest, EveryKindOfPromptHasOneBosAtMost) {
+  Rig rig(Bytes("a"),
+          {.sentence_piece = true, .chat_template = "{{ bos_token }}{{ messages[0].content }}"});
+  const auto count_bos = [&](Prompt prompt) {
+    GenerationRequest request = Ask(std::move(prompt), 0);
+    request.output.echo = true;
+    return std::ranges::count(rig.Run(request).whole.tokens, kToyBos, &ReplyToken::id);
+  };
+  EXPECT_EQ(count_bos("Hi"), 1);
+  EXPECT_EQ(count_bos(Conversation{.messages = {{"user", "Hi"}}}), 1);
+  EXPECT_EQ(count_bos(Bytes("Hi")), 0);
+}
+
+TEST(ServiceRequest, DeveloperMessagesFoldIntoOneLeadingSystemMessage) {
+  Rig rig(Bytes("a"));
+  EXPECT_EQ(Rendered(rig, {.messages = {{"system", "A"}, {"user", "B"}, {"developer", "C"}}}),
+            "system:A\n\nC;user:B;");
+  EXPECT_EQ(Rendered(rig, {.messages = {{"user", "B"}, {"system", "A"}}}), "user:B;system:A;");
+}
+
+TEST(ServiceRequest, TheTemplateSeesToolArgumentsAsAnObject) {
+  Rig rig(Bytes("a"),
+          {.chat_template = "{{ messages[0].tool_calls[0].function.arguments | tojson }}"});
+  const auto call = [](const char* arguments) {
+    return Conversation{.messages = {{.role = "assistant", .tool_calls = {{"1", "f", arguments}}}}};
+  };
+  EXPECT_EQ(Rendered(rig, call(R"({"z":1,"a":2})")), R"({"z": 1, "a": 2})");
+  EXPECT_EQ(Rendered(rig, call("{cut")), R"("{cut")");
+}
+
+TEST(ServiceRequest, TheModelsDefaultsFillOnlyWhatIsUnset) {
+  Rig rig(Bytes("a"), {.defaults = {.temperature = 0.5F, .top_p = 0.75F, .top_k = 20}});
+  GenerationRequest request = Ask("x", 1);
+  request.sampling.top_k = 0;
+  ASSERT_TRUE(rig.Run(request).status.ok());
+  EXPECT_EQ(rig.engine.last_sampling().temperature, 0.5F);
+  EXPECT_EQ(rig.engine.last_sampling().top_p, 0.75F);
+  EXPECT_EQ(rig.engine.last_sampling().top_k, 0);
+}
+
+TEST(ServiceRequest, AModelThatDoesNotSampleIsGreedyUnlessAsked) {
+  Rig rig(Bytes("a"), {.defaults = {.do_sample = false, .temperature = 0.5F}});
+  GenerationRequest request = Ask("x", 1);
+  ASSERT_TRUE(rig.Run(request).status.ok());
+  EXPECT_EQ(rig.engine.last_sampling().temperature, 0);
+  request.sampling.temperature = 2;
+  ASSERT_TRUE(rig.Run(request).status.ok());
+  EXPECT_EQ(rig.engine.last_sampling().temperature, 2);
+}
+
+TEST(ServiceRequest, ANanIsRefusedByName) {
+  Rig rig(Bytes("a"));
+  GenerationRequest request = Ask("x", 1);
+  request.sampling.top_p = std::nan("");
+  const absl::Status status = rig.Run(request).status;
+  EXPECT_TRUE(absl::IsInvalidArgument(status));
+  EXPECT_EQ(ParamOf(status), "top_p");
+}
+
+TEST(JsonBounds, CountsStructureButNotText) {
+  const std::string deepest = std::string(kMaxJsonDepth, '[') + std::string(kMaxJsonDepth, ']');
+  EXPECT_TRUE(CheckJsonBounds(deepest, 100).ok());
+  EXPECT_FALSE(CheckJsonBounds("[" + deepest + "]", 100).ok());
+  EXPECT_TRUE(CheckJsonBounds(R"(["\",,,[[["])", 2).ok());
+  EXPECT_FALSE(CheckJsonBounds(R"(["\\",1])", 2).ok());
+}
+
+TEST(ApiKey, OnlyTheWholeKeyPasses) {
+  EXPECT_TRUE(CheckApiKey("Bearer abc", "abc").ok());
+  EXPECT_TRUE(CheckApiKey("bearer abc", "abc").ok());
+  EXPECT_TRUE(CheckApiKey("", "").ok());
+  for (const char* wrong : {"", "abc", "Bearer ", "Bearer ab", "Bearer abcabc", "Bearer abd"}) {
+    EXPECT_TRUE(absl::IsUnauthenticated(CheckApiKey(wrong, "abc"))) << wrong;
+  }
+}
+
+}  // namespace
+}  // namespace spillway
