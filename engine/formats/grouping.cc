@@ -43,7 +43,7 @@ absl::StatusOr<Grouping> GroupByIndex(std::span<const uint32_t> group_of_input, 
     if (group < static_cast<uint32_t>(groups)) continue;
     return InvalidArgument("names group {} of {}", static_cast<int32_t>(group), groups);
   }
-  const absl::Status uneven = InvalidArgument("makes groups of unequal sizes");
+  absl::Status uneven = InvalidArgument("makes groups of unequal sizes");
   if (size == 0 || CeilDiv(inputs, size) != groups) return uneven;
 
   Grouping grouping{.size = size, .input_order = std::vector<int32_t>(inputs)};

@@ -71,8 +71,11 @@ SyntheticTokenizer MakeSyntheticTokenizer(int vocab_size) {
       {"post_processor", nullptr},
       {"decoder", byte_level},
       {"model", MakeBpeModel(start_token)}};
+  // For a padding or unknown token left unstated, transformers adds one past the vocabulary.
   const nlohmann::json config = {{"tokenizer_class", "PreTrainedTokenizerFast"},
                                  {"eos_token", kTurnEnd},
+                                 {"pad_token", kTurnEnd},
+                                 {"unk_token", nullptr},
                                  {"chat_template", kChatTemplate}};
   return {
       .tokenizer_json = tokenizer.dump(), .config_json = config.dump(2), .end_token = end_token};
