@@ -1,12 +1,10 @@
 """Runs Spillway and huggingface_hub as one user, whose cache is empty and whose hub is a mock."""
 
-import os
-import shlex
 import subprocess
 import sys
 from pathlib import Path
 
-COMMAND = shlex.split(os.environ.get("SPILLWAY", str(Path(__file__).parents[2] / "build/spillway")))
+from tests.support.server import COMMAND
 
 
 def files_in(folder):

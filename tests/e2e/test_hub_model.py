@@ -1,0 +1,135 @@
+"""`spillway serve --model ID` against a mock hub."""
+
+import shutil
+
+import pytest
+
+from tests.support.hub_user import HubUser, files_in
+from tests.support.mock_hub import Fault, MockHub
+from tests.support.server import Server, free_ports, wait_until
+
+REPO = "org/tiny"
+TEMPLATE = "chat_template.jinja"
+
+
+@pytest.fixture
+def model(tiny_model):
+    return files_in(tiny_model) | {TEMPLATE: b"{{ messages[0].content }}"}
+
+
+@pytest.fixture
+def shard(model):
+    return max(name for name in model if name.endswith(".safetensors"))
+
+
+@pytest.fixture
+def hub(model):
+    hub = MockHub(REPO)
+    hub.publish(model)
+    yield hub
+    hub.close()
+
+
+@pytest.fixture
+def user(hub, tmp_path):
+    return HubUser(hub, tmp_path)
+
+
+def server_of(user, **options):
+    # Server adds to this process's variables, and an empty one counts as unset.
+    env = {"HF_HUB_CACHE": str(user.cache), "HF_TOKEN": "hf_test", "HF_HUB_OFFLINE": ""}
+    return Server(REPO, "--threads", 1, env=env | user.env, **options)
+
+
+def serve(user):
+    """Returns the log of a server that became ready and generated."""
+    with server_of(user) as server:
+        assert len(server.generate_ids(prompt=[1, 2], max_tokens=2, ignore_eos=True)) == 2
+        return server.log()
+
+
+def refusal(user, model=REPO):
+    http, grpc = map(str, free_ports(2))
+    return user.failure("serve", "--model", model, "--http-port", http, "--grpc-port", grpc)
+
+
+def forget_listing(user):
+    """Leaves the cache as transformers would have made it."""
+    shutil.rmtree(user.repo_folder / "trees")
+
+
+def test_downloads_once_and_leaves_updates_to_pull(hub, user, model):
+    serve(user)
+    assert files_in(user.repo_folder / "snapshots" / hub.refs["main"]) == model
+    hub.publish({"config.json": b"newer"})
+    hub.requests.clear()
+    # With a file in the place of the locks, not even root could download into this cache.
+    shutil.rmtree(user.cache / ".locks")
+    (user.cache / ".locks").touch()
+    changed = {path: path.lstat().st_mtime_ns for path in user.cache.rglob("*")}
+    serve(user)
+    assert hub.requests == []
+    assert {path: path.lstat().st_mtime_ns for path in user.cache.rglob("*")} == changed
+
+
+def test_serves_what_huggingface_hub_fetched(hub, user):
+    user.python("snapshot_download(repo)")
+    hub.requests.clear()
+    serve(user)
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize(
+    ("missing", "listed"), [("shard", True), (TEMPLATE, True), ("shard", False)]
+)
+def test_a_partial_snapshot_does_not_pass_for_whole(user, model, shard, missing, listed):
+    missing = shard if missing == "shard" else missing
+    snapshot = user.python(f"snapshot_download(repo, ignore_patterns={missing!r})")
+    if not listed:
+        forget_listing(user)
+    user.env["HF_HUB_OFFLINE"] = "1"
+    assert "no whole copy of org/tiny; unset HF_HUB_OFFLINE" in refusal(user)
+    del user.env["HF_HUB_OFFLINE"]
+    serve(user)
+    assert files_in(snapshot) == model
+
+
+def test_a_cut_file_is_fetched_again(user, model, shard):
+    snapshot = user.pull()
+    (snapshot / shard).write_bytes(model[shard][:1000])
+    serve(user)
+    assert files_in(snapshot) == model
+
+
+def test_a_snapshot_without_a_listing_is_checked_when_the_hub_answers(hub, user, model):
+    snapshot = user.pull()
+    forget_listing(user)
+    (snapshot / TEMPLATE).unlink()
+    hub.publish({"config.json": b"newer"})
+    hub.faults["tree"] = [Fault(status=503)]
+    assert "may lack a chat template" in serve(user)
+    assert "may lack a chat template" not in serve(user)
+    assert files_in(snapshot) == model
+
+
+def test_can_be_stopped_while_it_downloads(hub, user, shard):
+    hub.faults[shard] = [Fault(stall_after=1000)]
+    user.env["HF_HUB_DOWNLOAD_TIMEOUT"] = "600"
+    with server_of(user, ready_path="/health/live") as server:
+        wait_until(lambda: hub.downloads(shard))
+        assert server.request("/health")[0] == 503
+        server.process.terminate()
+        server.process.wait(timeout=30)
+    assert not list(user.repo_folder.glob(f"snapshots/*/{shard}"))
+
+
+@pytest.mark.parametrize("path", ["./tiny", "/no/tiny", "a/b/c", "tiny/", "tiny.safetensors"])
+def test_a_mistyped_path_is_named_as_such(user, path):
+    assert f"no such file or folder: {path}; check the path" in refusal(user, path)
+
+
+def test_a_name_that_could_be_a_path_or_an_id(hub, user):
+    assert "not a local file or folder, and the hub has no model" in refusal(user, "models/tiny")
+    (user.home / "models").mkdir()
+    hub.close()
+    assert "no such file or folder: models/tiny" in refusal(user, "models/tiny")
