@@ -17,8 +17,9 @@ struct TemplateSources {
 
 absl::Status ReadIfPresent(const std::filesystem::path& file, std::optional<std::string>& source) {
   absl::StatusOr<std::string> text = ReadTextFile(file);
-  if (text.ok()) source = *std::move(text);
-  return absl::IsNotFound(text.status()) ? absl::OkStatus() : text.status();
+  if (absl::IsNotFound(text.status())) return absl::OkStatus();
+  SPILLWAY_ASSIGN_OR_RETURN(source, std::move(text));
+  return absl::OkStatus();
 }
 
 // "chat_template" is a string, or a list of {"name", "template"}.
