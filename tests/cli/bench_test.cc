@@ -59,7 +59,7 @@ TEST(CompletionStream, CountsTokensWhereverTheBytesAreCut) {
       ": keep-alive\n\n"
       R"(data: {"choices":[{"text":"data: [DONE]"}],"usage":{"completion_tokens":1}})"
       "\r\n\r\n"
-      R"(data:{"choices":[{"text":""}],"usage":{"completion_tokens":4}})"
+      R"(data:{"usage":{"completion_tokens": 4},"text":"\"error\":\"completion_tokens\":9"})"
       "\n\ndata: [DONE]\n";
   for (size_t cut = 0; cut < reply.size(); ++cut) {
     CompletionStream stream;

@@ -1,5 +1,6 @@
 #include "server/cli/bench/completion_stream.h"
 
+#include <charconv>
 #include <nlohmann/json.hpp>
 
 namespace spillway {
@@ -21,17 +22,22 @@ absl::Status CompletionStream::ReadEvent(std::string_view data) {
     done_ = true;
     return absl::OkStatus();
   }
-  auto event = nlohmann::json::parse(data, nullptr, false);
-  if (!event.is_object() || event.contains("error")) {
+  // Parsing every event would take most of the client's time. Quotes inside a string are escaped,
+  // so generated text cannot pass for these keys.
+  constexpr std::string_view kCountKey = R"("completion_tokens":)";
+  if (data.find('{') == std::string_view::npos ||
+      data.find(R"("error":)") != std::string_view::npos) {
     return absl::UnavailableError("a request failed: " + ServerMessage(data));
   }
-  nlohmann::json& usage = event["usage"];
-  if (!usage.is_object() || !usage["completion_tokens"].is_number_integer()) {
-    return absl::FailedPreconditionError(
-        "a streamed chunk has no token count; use a server that honours continuous_usage_stats");
+  if (const size_t key = data.rfind(kCountKey); key != std::string_view::npos) {
+    std::string_view count = data.substr(key + kCountKey.size());
+    while (count.starts_with(' ')) count.remove_prefix(1);
+    if (std::from_chars(count.begin(), count.end(), tokens_).ec == std::errc()) {
+      return absl::OkStatus();
+    }
   }
-  tokens_ = usage["completion_tokens"].get<int>();
-  return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "a streamed chunk has no token count; use a server that honours continuous_usage_stats");
 }
 
 std::string ServerMessage(std::string_view body) {
