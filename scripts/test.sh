@@ -21,7 +21,8 @@ compile all
 unlock_build_folder
 
 cd "$root"
-check ctest ctest --test-dir "$build" --parallel "$(job_count)" --output-on-failure --progress \
+check ctest ctest --test-dir "$build" --parallel "$(job_count)" --output-on-failure \
   --no-tests=error --timeout 600
-check pytest env SPILLWAY="$build/spillway" "$venv/bin/python" -m pytest "$@"
+check pytest env SPILLWAY="$(spillway_command)" TEXT_PROBE="$build/tests/text_probe" \
+  "$venv/bin/python" -m pytest "$@"
 report_checks

@@ -23,6 +23,9 @@ quietly() {
   return 1
 }
 
+# Tests read SPILLWAY as a command line, so a path with spaces needs them escaped.
+spillway_command() { echo "${build// /\\ }/spillway"; }
+
 failed_checks=()
 
 # check NAME COMMAND...: a failure is kept for report_checks, so that one run shows every fault.

@@ -23,8 +23,10 @@ job_count() {
   local bytes_per_job=$((2 << 30)) jobs limit quota period
   jobs=$(nproc)
   while read -r quota period; do
-    [[ $quota == max ]] || jobs=$((quota < jobs * period ? (quota + period - 1) / period : jobs))
-  done < <(cgroup_values cpu.max)
+    [[ $quota == max || $quota == -1 ]] ||
+      jobs=$((quota < jobs * period ? (quota + period - 1) / period : jobs))
+  done < <(cgroup_values cpu.max
+    paste <(cgroup_values cpu.cfs_quota_us) <(cgroup_values cpu.cfs_period_us))
   for limit in $(available_memory) $(cgroup_values memory.max) \
     $(cgroup_values memory.limit_in_bytes); do
     [[ $limit == max ]] || jobs=$((limit / bytes_per_job < jobs ? limit / bytes_per_job : jobs))
