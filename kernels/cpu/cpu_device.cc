@@ -33,15 +33,18 @@ void EmbedRow(const EmbedOp& op, int row) {
 
 class CpuDevice final : public HostDevice {
  public:
-  CpuDevice(const KernelSet& kernels, std::unique_ptr<ThreadPool> pool)
+  CpuDevice(const KernelSet& kernels, std::unique_ptr<ThreadPool> pool, const CpuOptions& options)
       : HostDevice(DeviceName(), fmt::format("{}, {} thread{}", kernels.name, pool->threads(),
                                              pool->threads() == 1 ? "" : "s")),
         kernels_(kernels),
-        pool_(std::move(pool)) {}
+        pool_(std::move(pool)),
+        least_weights_for_byte_inputs_(options.least_weights_for_byte_inputs) {}
 
   absl::StatusOr<std::unique_ptr<DeviceMatrix>> Upload(const Matrix& matrix,
                                                        const UploadOptions& options) override {
-    return PackMatrix(matrix, options, kernels_.panel_width);
+    const size_t weights = static_cast<size_t>(OutputsOf(matrix)) * InputsOf(matrix);
+    return PackMatrix(matrix, options, kernels_.panel_width,
+                      weights >= least_weights_for_byte_inputs_);
   }
 
   [[nodiscard]] size_t MatMulWorkspace(const DeviceMatrix& matrix, int rows) const override {
@@ -81,6 +84,7 @@ class CpuDevice final : public HostDevice {
  private:
   const KernelSet& kernels_;
   std::unique_ptr<ThreadPool> pool_;
+  size_t least_weights_for_byte_inputs_;
 };
 
 }  // namespace
@@ -98,7 +102,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenCpuDevice(const CpuOptions& options)
   }
   SPILLWAY_ASSIGN_OR_RETURN(
       auto pool, ThreadPool::Start(options.threads > 0 ? options.threads : DefaultThreadCount()));
-  return std::make_unique<CpuDevice>(*kernels, std::move(pool));
+  return std::make_unique<CpuDevice>(*kernels, std::move(pool), options);
 }
 
 }  // namespace spillway

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -13,6 +14,9 @@ enum class InstructionSet : uint8_t { kPortable, kAvx2, kAvxVnni, kAvx512Vnni };
 struct CpuOptions {
   int threads = 0;                                // 0 is DefaultThreadCount()
   std::optional<InstructionSet> instruction_set;  // by default the best that the processor has
+  // Matrices of up to 4 bits with this many weights round their inputs to 8 bits instead of 16,
+  // which is faster. Smaller ones would gain little time, and small models lose the most precision.
+  size_t least_weights_for_byte_inputs = size_t{1} << 21;
 };
 
 // Ops run on the calling thread and the device's own workers, and are done when Run returns.

@@ -18,10 +18,9 @@ namespace spillway {
 // a kernel reads them in one stream. Only the last tile may have fewer rows.
 using FloatBlock = std::array<float, kBlockInputs>;
 
-// Inputs are rounded to twice the width of the codes that they meet.
-template <int kFieldBits>
+template <int kInputBits>
 struct RoundedBlock {
-  using Value = std::conditional_t<kFieldBits == 4, int8_t, int16_t>;
+  using Value = std::conditional_t<kInputBits == 8, int8_t, int16_t>;
 
   std::array<Value, kBlockInputs> values;
   float scale;
@@ -89,8 +88,10 @@ struct KernelSet {
   const char* name;
   int panel_width;  // two vectors; also the queries in a tile of attention
 
-  MatMulKernels nibble_matmul;  // for Packing::kBlockGroups with 4-bit fields
-  MatMulKernels byte_matmul;    // and with 8-bit fields
+  // For Packing::kBlockGroups, by the bits of a field and of an input.
+  MatMulKernels matmul_4_by_8;
+  MatMulKernels matmul_4_by_16;
+  MatMulKernels matmul_8_by_16;
   MatMulKernels float_matmul;
 
   void (*norm_row)(const NormOp& op, int row);

@@ -16,15 +16,16 @@ constexpr int kTasksPerThread = 6;
 
 const MatMulKernels& MatMulFor(const KernelSet& kernels, const PackedMatrix& matrix) {
   if (matrix.packing != Packing::kBlockGroups) return kernels.float_matmul;
-  return matrix.field_bits == 4 ? kernels.nibble_matmul : kernels.byte_matmul;
+  if (matrix.input_bits == 8) return kernels.matmul_4_by_8;
+  return matrix.field_bits == 4 ? kernels.matmul_4_by_16 : kernels.matmul_8_by_16;
 }
 
 }  // namespace
 
 size_t PreparedRowBytes(const PackedMatrix& matrix) {
   if (matrix.packing != Packing::kBlockGroups) return matrix.blocks * sizeof(FloatBlock);
-  if (matrix.field_bits == 8) return matrix.blocks * sizeof(RoundedBlock<8>);
-  return matrix.blocks * sizeof(RoundedBlock<4>) + OutlierSlots(matrix) * sizeof(Outlier);
+  if (matrix.input_bits == 16) return matrix.blocks * sizeof(RoundedBlock<16>);
+  return matrix.blocks * sizeof(RoundedBlock<8>) + OutlierSlots(matrix) * sizeof(Outlier);
 }
 
 void RunMatMul(const KernelSet& kernels, ThreadPool& pool, const MatMulOp& op) {

@@ -79,7 +79,7 @@ void PackCodes(const QuantizedMatrix& matrix, const PackedMatrix& packed, int pa
     const int from = bit % 32;
     const uint32_t* low =
         matrix.codes.get() + static_cast<size_t>(bit / 32) * matrix.outputs + first;
-    const int to = CodeShift(place - begin, packed.field_bits);
+    const int to = CodeShift(place - begin, packed.field_bits, packed.input_bits);
     uint32_t* row =
         target + static_cast<size_t>(CodeRow(place - begin, packed.field_bits)) * packed.width;
     for (int lane = 0; lane < lanes; ++lane) row[lane] |= (low[lane] >> from & mask) << to;
@@ -157,11 +157,12 @@ GroupTables MakeTables(const QuantizedMatrix& matrix, const PackedMatrix& packed
 }
 
 absl::Status PackQuantized(const QuantizedMatrix& matrix, const UploadOptions& options,
-                           PackedMatrix& packed) {
+                           bool allow_byte_inputs, PackedMatrix& packed) {
   packed.field_bits = matrix.bits <= 4 ? 4 : 8;
   if (!options.input_is_ordered) packed.gather = matrix.input_order;
   if (matrix.axis == GroupAxis::kInputs &&
       (matrix.group_size % kBlockInputs == 0 || matrix.group_size >= matrix.inputs)) {
+    if (allow_byte_inputs && packed.field_bits == 4) packed.input_bits = 8;
     return PackBlockGroups(matrix, packed);
   }
   packed.packing = Packing::kTableGroups;
@@ -192,12 +193,12 @@ void PackedMatrix::AddRow(int output, float* sums) const {
 
 absl::StatusOr<std::unique_ptr<PackedMatrix>> PackMatrix(const Matrix& matrix,
                                                          const UploadOptions& options,
-                                                         int panel_width) {
+                                                         int panel_width, bool allow_byte_inputs) {
   auto packed = std::make_unique<PackedMatrix>(OutputsOf(matrix), InputsOf(matrix), panel_width);
   const auto* dense = std::get_if<DenseMatrix>(&matrix);
-  SPILLWAY_RETURN_IF_ERROR(
-      dense != nullptr ? PackDense(*dense, *packed)
-                       : PackQuantized(std::get<QuantizedMatrix>(matrix), options, *packed));
+  SPILLWAY_RETURN_IF_ERROR(dense != nullptr ? PackDense(*dense, *packed)
+                                            : PackQuantized(std::get<QuantizedMatrix>(matrix),
+                                                            options, allow_byte_inputs, *packed));
   return packed;
 }
 

@@ -27,13 +27,12 @@ enum class Packing : uint8_t {
   kTableGroups,
 };
 
-// A block of codes is rows of `width` words. A word holds adjacent inputs in its even fields and
-// the next ones in its odd fields, so one mask widens either set to the size of rounded inputs.
-constexpr int InputsPerDot(int field_bits) { return 16 / field_bits; }
+// A block of codes is rows of `width` words. Adjacent inputs lie `input_bits` apart in a word, and
+// the next ones fill the gaps, so a shift and a mask line codes up with the rounded inputs.
+constexpr int InputsPerDot(int input_bits) { return 32 / input_bits; }
 constexpr int CodeRow(int input, int field_bits) { return input * field_bits / 32; }
-constexpr int CodeShift(int input, int field_bits) {
-  const int bit = input * field_bits;
-  return bit % 16 * 2 + bit / 16 % 2 * field_bits;
+constexpr int CodeShift(int input, int field_bits, int input_bits) {
+  return input * input_bits % 32 + input / InputsPerDot(input_bits) * field_bits % input_bits;
 }
 
 // A weight is code * scale + offset. A panel's entries for one input are adjacent, and start at
@@ -69,6 +68,7 @@ struct PackedMatrix final : DeviceMatrix {
   int field_bits = 0;           // 4 or 8: what a code is stored in
   std::vector<int32_t> gather;  // packed input p is arriving input gather[p]; empty if that is p
 
+  int input_bits = 16;  // what inputs are rounded to; 8 only for 4-bit fields
   int group_blocks = 0;
   float middle_code = 0;
   float unit = 1;  // a power of two that brings scales and offsets into float16's range
@@ -78,6 +78,6 @@ struct PackedMatrix final : DeviceMatrix {
 
 absl::StatusOr<std::unique_ptr<PackedMatrix>> PackMatrix(const Matrix& matrix,
                                                          const UploadOptions& options,
-                                                         int panel_width);
+                                                         int panel_width, bool allow_byte_inputs);
 
 }  // namespace spillway

@@ -56,8 +56,9 @@ void ExpectWeightsSurvive(Device& device, const Matrix& matrix, double tolerance
 TEST(PackedMatrixTest, KeepsEveryWeightOfRandomFormats) {
   for (const InstructionSet set :
        {InstructionSet::kPortable, InstructionSet::kAvx2, InstructionSet::kAvx512Vnni}) {
-    const auto device = OpenCpuDevice({1, set});
-    for (int seed = 0; device.ok() && seed < 300; ++seed) {
+    for (int seed = 0; seed < 300; ++seed) {
+      const auto device = OpenCpuDevice({1, set, seed % 2 == 0 ? 0 : SIZE_MAX});
+      if (!device.ok()) break;
       SCOPED_TRACE(fmt::format("{}, seed {}", (*device)->info().kernels, seed));
       Random random(seed);
       QuantizedMatrix shape{1 + random.Below(80), 1 + random.Below(150), 1 + random.Below(8)};
@@ -89,7 +90,7 @@ TEST(PackedMatrixTest, AddsOnlyTwoHalvesToEachGroup) {
 // In one 8-bit block with an outlier, ordinary inputs would lose most of their precision.
 TEST(PackedMatrixTest, OutliersLeaveOtherInputsTheirPrecision) {
   constexpr int kInputs = 320;
-  const auto device = OpenCpuDevice({.threads = 1}).value();
+  const auto device = OpenCpuDevice({.threads = 1, .least_weights_for_byte_inputs = 0}).value();
   for (const int bits : {3, 4, 8}) {
     Random random(bits);
     QuantizedMatrix shape{.outputs = 40, .inputs = kInputs, .bits = bits, .group_size = 96};
@@ -111,7 +112,7 @@ TEST(PackedMatrixTest, OutliersLeaveOtherInputsTheirPrecision) {
 
 // Rounding to integers must not hide a broken row from the check on its logits.
 TEST(PackedMatrixTest, NonFiniteInputsSpoilOnlyTheirOwnRow) {
-  const auto device = OpenCpuDevice({.threads = 1}).value();
+  const auto device = OpenCpuDevice({.threads = 1, .least_weights_for_byte_inputs = 0}).value();
   Random random(1);
   std::vector<float> inputs = random.Normals(size_t{3} * 64);
   inputs[5] = std::numeric_limits<float>::quiet_NaN();

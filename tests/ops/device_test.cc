@@ -1,5 +1,6 @@
 #include "tests/ops/device_test.h"
 
+#include <cstdint>
 #include <map>
 
 #include "kernels/reference/reference_device.h"
@@ -10,7 +11,9 @@ namespace {
 absl::StatusOr<std::unique_ptr<Device>> OpenTarget(const Target& target) {
   if (!target.instruction_set) return OpenCudaDevice(target.cuda);
   // An odd count, so that work divides unevenly.
-  return OpenCpuDevice({.threads = 3, .instruction_set = target.instruction_set});
+  return OpenCpuDevice({.threads = 3,
+                        .instruction_set = target.instruction_set,
+                        .least_weights_for_byte_inputs = target.byte_inputs ? 0 : SIZE_MAX});
 }
 
 }  // namespace
@@ -29,6 +32,10 @@ std::vector<Target> AllTargets() {
 
 std::vector<Target> MatMulTargets() {
   std::vector<Target> targets = AllTargets();
+  for (const Target& target : AllTargets()) {
+    if (!target.instruction_set) continue;
+    targets.push_back({target.name + "_byte_inputs", target.instruction_set, {}, true});
+  }
   targets.push_back({"cuda_sm90_no_cublas", std::nullopt, {.tier = "sm90", .use_cublas = false}});
   targets.push_back({"cuda_sm80_no_cublas", std::nullopt, {.tier = "sm80", .use_cublas = false}});
   return targets;

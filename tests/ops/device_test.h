@@ -15,12 +15,13 @@ struct Target {
   std::string name;
   std::optional<InstructionSet> instruction_set;  // set for the CPU
   CudaOptions cuda;
+  bool byte_inputs = false;  // the CPU rounds inputs to 8 bits, however small a matrix is
 };
 
 void PrintTo(const Target& target, std::ostream* stream);
 
 std::vector<Target> AllTargets();
-std::vector<Target> MatMulTargets();  // also the tensor-core tiers without cuBLAS
+std::vector<Target> MatMulTargets();  // also with byte inputs, and without cuBLAS
 
 // Skips where the machine lacks the target. Each device is opened once a process.
 class DeviceTest : public testing::TestWithParam<Target> {

@@ -9,7 +9,9 @@ class MatMulTest : public DeviceTest {
   void Check(MatMulCase test) {
     // The CPU always takes float32.
     if (on_cpu()) test.input_fits_half = {false};
-    CheckMatMul(device(), on_cpu() && !test.dense && test.bits <= 4, test);
+    // Byte inputs change nothing for other weights.
+    if (GetParam().byte_inputs && (test.dense || test.bits > 4)) return;
+    CheckMatMul(device(), GetParam().byte_inputs, test);
   }
 
   // One weight format for each family of kernels.
@@ -46,6 +48,7 @@ TEST_P(MatMulTest, TakesEveryGroupSize) {
 }
 
 TEST_P(MatMulTest, TakesDenseWeights) {
+  if (GetParam().byte_inputs) GTEST_SKIP() << "dense weights take unrounded inputs";
   for (const DType dtype : {DType::kF32, DType::kF16, DType::kBF16}) {
     Check({.rows = {1, 9, 65}, .outputs = 96, .inputs = 576, .dense = dtype});
     Check({.rows = {2, 130}, .outputs = 51, .inputs = 101, .dense = dtype});

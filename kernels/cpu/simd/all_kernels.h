@@ -16,8 +16,9 @@ namespace spillway::SPILLWAY_TARGET {
 consteval KernelSet MakeKernelSet(const char* name) {
   return {.name = name,
           .panel_width = kPanelWidth,
-          .nibble_matmul = kIntegerMatMul<4>,
-          .byte_matmul = kIntegerMatMul<8>,
+          .matmul_4_by_8 = kIntegerMatMul<4, 8>,
+          .matmul_4_by_16 = kIntegerMatMul<4, 16>,
+          .matmul_8_by_16 = kIntegerMatMul<8, 16>,
           .float_matmul = {kFloatTileRows, PrepareFloatRow, MultiplyFloats},
           .norm_row = NormRow,
           .gate_row = GateRow,

@@ -49,7 +49,7 @@ class TableReader {
     const int bits = matrix_.field_bits;
     const size_t row = CodeRow(input_, bits);
     const Words codes =
-        Load<Words>(codes_ + (2 * row + half) * sizeof(Words)) >> CodeShift(input_, bits) &
+        Load<Words>(codes_ + (2 * row + half) * sizeof(Words)) >> CodeShift(input_, bits, 16) &
         ((1U << bits) - 1);
     const size_t entry = entry_ + half * kLanes;
     return MulAdd(ToFloat(As<Ints>(codes)), Load(&matrix_.tables.scales[entry]),

@@ -7,18 +7,19 @@
 
 namespace spillway::SPILLWAY_TARGET {
 
-template <int kFieldBits>
+template <int kFieldBits, int kInputBits>
 struct IntegerKernel {
-  using Block = RoundedBlock<kFieldBits>;
-  using Dots = CodeDots<kFieldBits>;
-  static constexpr bool kHasOutliers = kFieldBits == 4;
+  using Block = RoundedBlock<kInputBits>;
+  using Dots = CodeDots<kInputBits>;
+  static constexpr bool kHasOutliers = kInputBits == 8;
   static constexpr int kBlockBytes = CodeRow(kBlockInputs, kFieldBits) * kRowBytes;
-  static constexpr uint32_t kEvenFields = kFieldBits == 4 ? 0x0F0F0F0F : 0x00FF00FF;
+  static constexpr uint32_t kFieldMask =
+      ((1U << kFieldBits) - 1) * (kInputBits == 8 ? 0x01010101 : 0x00010001);
 
   [[gnu::always_inline]] static Words LoadCodes(const std::byte* block, int input, int half) {
     const auto words =
         Load<Words>(block + CodeRow(input, kFieldBits) * kRowBytes + half * sizeof(Words));
-    return words >> CodeShift(input, kFieldBits) & kEvenFields;
+    return words >> CodeShift(input, kFieldBits, kInputBits) & kFieldMask;
   }
 
   template <int kRows>
@@ -26,7 +27,7 @@ struct IntegerKernel {
                                               const Block* inputs, FloatsPair* sums) {
     std::array<std::array<Dots, 2>, kRows> dots{};
     SPILLWAY_UNROLL
-    for (int input = 0; input < kBlockInputs; input += InputsPerDot(kFieldBits)) {
+    for (int input = 0; input < kBlockInputs; input += InputsPerDot(kInputBits)) {
       const Words low = LoadCodes(codes, input, 0);
       const Words high = LoadCodes(codes, input, 1);
       SPILLWAY_UNROLL
@@ -96,9 +97,9 @@ struct IntegerKernel {
   }
 };
 
-template <int kFieldBits>
+template <int kFieldBits, int kInputBits>
 constexpr MatMulKernels kIntegerMatMul = {
-    kIntegerTileRows, RoundRow<kFieldBits>,
-    MultiplyTiles<IntegerKernel<kFieldBits>, kIntegerTileRows>};
+    kIntegerTileRows, RoundRow<kInputBits>,
+    MultiplyTiles<IntegerKernel<kFieldBits, kInputBits>, kIntegerTileRows>};
 
 }  // namespace spillway::SPILLWAY_TARGET

@@ -6,7 +6,7 @@
 //   LoadHalves, LoadBFloats            a vector of 16-bit values, widened
 //   StoreHalves, StoreIntegers         a vector narrowed, whose values are in range
 //   LaneBits(mask)                     one bit for each lane
-//   CodeDots<field bits>               in each lane, the sum over one block of code * input, added
+//   CodeDots<input bits>               in each lane, the sum over one block of code * input, added
 //                                      four bytes or two 16-bit values at a time
 
 #if SPILLWAY_TARGET_LANES == 16

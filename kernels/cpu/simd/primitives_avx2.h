@@ -34,11 +34,11 @@ inline unsigned LaneBits(Ints mask) { return _mm256_movemask_ps(As<Floats>(mask)
 
 #ifdef SPILLWAY_TARGET_HAS_VNNI
 
-template <int kFieldBits>
+template <int kInputBits>
 struct CodeDots {
   // With intrinsics, GCC copies the sums to another register and back each time.
   void Add(Words codes, Words inputs) {
-    if constexpr (kFieldBits == 4) {
+    if constexpr (kInputBits == 8) {
       asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(codes), "x"(inputs));
     } else {
       asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(codes), "x"(inputs));
@@ -52,10 +52,10 @@ struct CodeDots {
 #else
 
 // The products of a whole block of 4-bit codes fit in 16-bit sums, which are widened only once.
-template <int kFieldBits>
+template <int kInputBits>
 struct CodeDots {
   void Add(Words codes, Words inputs) {
-    if constexpr (kFieldBits == 4) {
+    if constexpr (kInputBits == 8) {
       sums = _mm256_add_epi16(sums, _mm256_maddubs_epi16(As<__m256i>(codes), As<__m256i>(inputs)));
     } else {
       sums = _mm256_add_epi32(sums, _mm256_madd_epi16(As<__m256i>(codes), As<__m256i>(inputs)));
@@ -64,7 +64,7 @@ struct CodeDots {
     asm("" : "+x"(sums));
   }
   [[nodiscard]] Ints Total() const {
-    return As<Ints>(kFieldBits == 4 ? _mm256_madd_epi16(sums, _mm256_set1_epi16(1)) : sums);
+    return As<Ints>(kInputBits == 8 ? _mm256_madd_epi16(sums, _mm256_set1_epi16(1)) : sums);
   }
 
   __m256i sums;

@@ -34,11 +34,11 @@ inline void StoreIntegers(Ints values, int16_t* target) {
 
 inline unsigned LaneBits(Ints mask) { return _mm512_movepi32_mask(As<__m512i>(mask)); }
 
-template <int kFieldBits>
+template <int kInputBits>
 struct CodeDots {
   // With intrinsics, GCC copies the sums to another register and back each time.
   void Add(Words codes, Words inputs) {
-    if constexpr (kFieldBits == 4) {
+    if constexpr (kInputBits == 8) {
       asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(inputs));
     } else {
       asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(inputs));

@@ -36,12 +36,12 @@ inline unsigned LaneBits(Ints mask) {
   return (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8);
 }
 
-template <int kFieldBits>
+template <int kInputBits>
 struct CodeDots {
   using Pairs = int16_t __attribute__((vector_size(4 * kLanes)));
 
   void Add(Words codes, Words inputs) {
-    if constexpr (kFieldBits == 4) {
+    if constexpr (kInputBits == 8) {
       // These products fit in 16 bits, which every vector unit multiplies quickly.
       const auto pairs = As<Words>(As<Pairs>(codes & 0x00FF00FFU) * (As<Pairs>(inputs << 8) >> 8) +
                                    As<Pairs>(codes >> 8 & 0x00FF00FFU) * (As<Pairs>(inputs) >> 8));

@@ -13,7 +13,7 @@ inline constexpr int kRowBytes = 2 * sizeof(Words);  // of codes, or of a group'
 inline Outlier* OutliersOf(const MatMulOp& op, size_t row) {
   const PackedMatrix& matrix = MatrixOf(op);
   void* after_blocks =
-      static_cast<RoundedBlock<4>*>(op.workspace) + static_cast<size_t>(op.rows) * matrix.blocks;
+      static_cast<RoundedBlock<8>*>(op.workspace) + static_cast<size_t>(op.rows) * matrix.blocks;
   return static_cast<Outlier*>(after_blocks) + row * OutlierSlots(matrix);
 }
 
@@ -46,7 +46,7 @@ inline float TakeOutliers(const PackedMatrix& matrix, int group, int block, floa
   for (; found != 0; found &= found - 1) {
     const int i = std::countr_zero(found);
     const uint32_t code_row = group + 1 + CodeRow(block * kBlockInputs + i, 4);
-    *next = {code_row * kRowBytes, header_row * kRowBytes, CodeShift(i, 4),
+    *next = {code_row * kRowBytes, header_row * kRowBytes, CodeShift(i, 4, 8),
              inputs[i] * matrix.unit};
     sum += next++->value;
   }
@@ -78,11 +78,11 @@ float RoundBlock(const float* inputs, float unit, Block& block) {
   return SumOfLanes(sum) * block.scale;
 }
 
-template <int kFieldBits>
+template <int kInputBits>
 void RoundRow(const MatMulOp& op, int row) {
-  constexpr bool kListsOutliers = kFieldBits == 4;
+  constexpr bool kListsOutliers = kInputBits == 8;
   const PackedMatrix& matrix = MatrixOf(op);
-  const PreparedRow<RoundedBlock<kFieldBits>> prepared(op, row, kIntegerTileRows);
+  const PreparedRow<RoundedBlock<kInputBits>> prepared(op, row, kIntegerTileRows);
   const float threshold = kListsOutliers ? OutlierThreshold(op, row) : kInfinity;
   Outlier* next_outlier = kListsOutliers ? OutliersOf(op, row) : nullptr;
   for (int group = 0, block = 0; block < matrix.blocks; ++group) {
