@@ -1,5 +1,7 @@
 #include "server/http/connection.h"
 
+#include <netinet/tcp.h>
+
 #include <boost/asio/post.hpp>
 #include <utility>
 
@@ -12,6 +14,9 @@ using boost::system::error_code;
 
 // How much of later requests is buffered while one is being answered.
 constexpr size_t kMaxPipelinedBytes = 64 << 10;
+// Left alone, the kernel takes megabytes for a slow reader, and then reports no progress until a
+// third of them have gone, which looks like a stall.
+constexpr int kMaxUnsentBytes = 64 << 10;
 constexpr std::chrono::seconds kDrainTime(10);
 
 }  // namespace
@@ -26,6 +31,8 @@ Connection::Connection(Socket socket, Service& service, Clock::duration idle_tim
 void Connection::Start() {
   error_code ignored;
   socket_.set_option(boost::asio::ip::tcp::no_delay(true), ignored);
+  setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kMaxUnsentBytes,
+             sizeof kMaxUnsentBytes);
   Read();
 }
 
@@ -48,8 +55,8 @@ void Connection::Close() {
 }
 
 void Connection::CloseIfOverdue(Clock::time_point now) {
-  const bool awaits_service = phase_ == Phase::kAnswering || phase_ == Phase::kStreaming;
-  if (now > deadline_ && (!awaits_service || !writing_.empty())) Close();
+  // While a request is open, it is the service that watches for a stalled reader.
+  if (now > deadline_ && phase_ != Phase::kAnswering && phase_ != Phase::kStreaming) Close();
 }
 
 void Connection::Send(HttpResponse response) {

@@ -1,5 +1,6 @@
 #include "server/http/http_server.h"
 
+#include <pthread.h>
 #include <sys/resource.h>
 
 #include <boost/asio/post.hpp>
@@ -36,6 +37,7 @@ class HttpServer::Loop {
     acceptor_.assign(listener.is_ipv6 ? Tcp::v6() : Tcp::v4(), listener.descriptor);
     Sweep();
     thread_ = std::thread([this] { context_.run(); });
+    pthread_setname_np(thread_.native_handle(), "http");
   }
 
   [[nodiscard]] int port() const { return port_; }

@@ -29,6 +29,17 @@ constexpr std::chrono::milliseconds kWatchInterval(250);
 
 absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
 
+// An exception from a library, such as running out of memory, fails one request and not the server.
+template <typename Work>
+auto Contained(const Work& work) -> decltype(work()) {
+  try {
+    return work();
+  } catch (const std::exception& error) {
+    spdlog::error("a request failed: {}", Printable(error.what()));
+    return absl::InternalError("the request could not be prepared; see the server's log");
+  }
+}
+
 }  // namespace
 
 struct Service::State {
@@ -75,8 +86,8 @@ struct Service::State {
   std::unordered_set<std::shared_ptr<OpenRequest>> open_requests;
 
   // Two pools, so that huge prompts cannot hold up the tokens of running streams.
-  WorkerPool output{kOutputThreads};
-  WorkerPool intake{kIntakeThreads};
+  WorkerPool output{"output", kOutputThreads};
+  WorkerPool intake{"intake", kIntakeThreads};
   std::jthread watcher{[this] { WatchRequests(); }};
 };
 
@@ -137,13 +148,7 @@ std::shared_ptr<Generation> Service::Generate(RequestReader read, Listener liste
     state->open_requests.insert(open);
   }
   state->intake.Post([this, state, open, read = std::move(read)] {
-    absl::Status admission;
-    try {
-      admission = state->Admit(*this, read, *open);
-    } catch (const std::exception& error) {
-      spdlog::error("a request failed: {}", Printable(error.what()));
-      admission = absl::InternalError("the request could not be prepared; see the server's log");
-    }
+    absl::Status admission = Contained([&] { return state->Admit(*this, read, *open); });
     open->Begin(std::move(admission), [state, open] { state->Forget(open); });
   });
   return open;
@@ -174,7 +179,7 @@ absl::Status Service::GenerateAndWait(GenerationRequest request,
 
 absl::StatusOr<TokenIds> Service::Tokenize(const TokenizeRequest& request) const {
   SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, FindModel(request.model));
-  return TokenizePrompt(request, *model);
+  return Contained([&] { return TokenizePrompt(request, *model); });
 }
 
 absl::StatusOr<std::string> Service::Detokenize(const DetokenizeRequest& request) const {

@@ -1,14 +1,17 @@
 #include "server/service/worker_pool.h"
 
+#include <pthread.h>
+
 #include <utility>
 
 namespace spillway {
 
-WorkerPool::WorkerPool(int threads) {
+WorkerPool::WorkerPool(const char* name, int threads) {
   for (int i = 0; i < threads; ++i) {
     threads_.emplace_back([this] {
       while (const std::function<void()> task = Take()) task();
     });
+    pthread_setname_np(threads_.back().native_handle(), name);
   }
 }
 

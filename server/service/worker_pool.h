@@ -13,8 +13,8 @@ namespace spillway {
 // to the engine. Post is safe on any thread.
 class WorkerPool {
  public:
-  explicit WorkerPool(int threads);
-  ~WorkerPool();  // finishes the tasks first
+  WorkerPool(const char* name, int threads);  // the name shows in top and in debuggers
+  ~WorkerPool();                              // finishes the tasks first
 
   void Post(std::function<void()> task);
 
