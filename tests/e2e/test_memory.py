@@ -1,0 +1,113 @@
+"""The budget under load. Needs only the standard library and pytest."""
+
+import json
+import random
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.server import Server, token_ids, wait_until
+
+POOLS = ("weights", "kv", "prefix", "scratch", "experts")
+SCORED = {"logprobs": 0, "return_tokens_as_token_ids": True}
+# Room for rounding that depends on what else is in the batch.
+MEAN_ERROR, MAX_ERROR = 0.06, 0.2
+# For cache and scratch. The tiny model's cache takes 1 KiB a token.
+TIGHT_ROOM = 12 << 20
+
+
+def random_prompt(seed, length):
+    return random.Random(seed).choices(range(256), k=length)
+
+
+def held_bytes(server):
+    metrics = server.metrics()
+    return sum(metrics[f'spillway_memory_bytes{{pool="{pool}"}}'] for pool in POOLS)
+
+
+def kv_bytes(server):
+    return server.metric("spillway_memory_bytes", pool="kv")
+
+
+@pytest.fixture(scope="module")
+def tight_server(tiny_model, tiny_server):
+    budget = int(tiny_server.metric("spillway_memory_bytes", pool="weights")) + TIGHT_ROOM
+    with Server(tiny_model, "--threads", 1, "--memory-budget", budget) as server:
+        yield server
+
+
+def test_requests_beyond_the_budget_are_preempted_and_come_out_right(tight_server):
+    server = tight_server
+    budget = server.metric("spillway_memory_budget_bytes")
+    length = 2 * (TIGHT_ROOM >> 10) // 64  # together, twice the room that there is
+    prompts = [random_prompt(seed, 8 + seed) for seed in range(64)]
+
+    def generate(seed):
+        settings = {"max_tokens": length, "ignore_eos": True, "temperature": 1, "seed": seed}
+        choice = server.complete(prompt=prompts[seed], **settings, **SCORED)
+        assert held_bytes(server) <= budget
+        return choice
+
+    with ThreadPoolExecutor(len(prompts)) as pool:
+        choices = list(pool.map(generate, range(len(prompts))))
+    assert server.metric("spillway_preemptions_total") > 0
+
+    for prompt, choice in zip(prompts, choices, strict=True):
+        output = token_ids(choice)
+        assert (len(output), choice["finish_reason"]) == (length, "length")
+        alone = server.complete(prompt=prompt + output, max_tokens=0, echo=True, **SCORED)
+        rescored = alone["logprobs"]["token_logprobs"][len(prompt) :]
+        pairs = zip(rescored, choice["logprobs"]["token_logprobs"], strict=True)
+        errors = [abs(again - first) for again, first in pairs]
+        assert sum(errors) / length <= MEAN_ERROR
+        assert max(errors) <= MAX_ERROR
+
+
+def test_a_prompt_beyond_what_the_budget_holds_is_refused_at_once(tight_server):
+    context = tight_server.call("/v1/models")["data"][0]["max_model_len"]
+    assert 4096 <= context < 32768
+    error = tight_server.refusal("/v1/completions", {"prompt": [1] * (context + 1)})
+    assert f"This model's maximum context length is {context} tokens" in error["message"]
+
+
+def test_scoring_a_long_prompt_stays_within_the_budget(tight_server):
+    # All of its logits at once would not fit.
+    vocabulary = tight_server.call("/v1/models")["data"][0]["vocab_size"]
+    budget = tight_server.metric("spillway_memory_budget_bytes")
+    assert 4096 * vocabulary * 4 > TIGHT_ROOM
+    choice = tight_server.complete(
+        prompt=random_prompt(1, 4096), max_tokens=0, echo=True, logprobs=5
+    )
+    assert len(choice["logprobs"]["top_logprobs"]) == 4096
+    assert held_bytes(tight_server) <= budget
+
+
+def test_the_cache_grows_with_a_request_and_shrinks_when_idle(tiny_model):
+    with Server(tiny_model, "--threads", 1) as server:
+        idle = kv_bytes(server)
+        growths = server.metric("spillway_buffer_growths_total", pool="kv")
+        prompts = [random_prompt(seed, 1000) for seed in range(8)]
+        server.complete(prompt=prompts, max_tokens=64, ignore_eos=True)
+        assert kv_bytes(server) > idle
+        assert server.metric("spillway_buffer_growths_total", pool="kv") > growths
+        wait_until(lambda: kv_bytes(server) <= idle, patience=10)
+
+
+@pytest.mark.parametrize("damage", ["cut", "overwritten", "removed"])
+def test_model_files_do_not_matter_once_ready(tiny_model, tmp_path, damage):
+    folder = shutil.copytree(tiny_model, tmp_path / "model")
+    chat = {"messages": [{"role": "user", "content": "Hi"}], "temperature": 0, "max_tokens": 8}
+
+    def answers(server):
+        scores = server.complete(prompt=list(range(1000)), max_tokens=8, echo=True, logprobs=1)
+        return json.dumps([scores, server.call("/v1/chat/completions", chat)["choices"]])
+
+    with Server(folder, "--threads", 1) as server:
+        before = answers(server)
+        for path in folder.iterdir():
+            if damage == "removed":
+                path.unlink()
+            else:
+                path.write_bytes(b"" if damage == "cut" else b"\x55" * path.stat().st_size)
+        assert answers(server) == before

@@ -1,0 +1,31 @@
+"""Generates the stubs of Spillway's gRPC API, as a client's project would."""
+
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import grpc
+import pytest
+
+PROTO_ROOT = Path(__file__).parents[2] / "proto"
+
+sys.path.append(str(PROTO_ROOT))
+pb, _services = grpc.protos_and_services("spillway/v1/inference.proto")
+
+
+@contextmanager
+def connect(server, options=()):
+    """Yields a stub of spillway.v1.Inference, with its channel as `channel`."""
+    direct = [("grpc.enable_http_proxy", 0), *options]
+    with grpc.insecure_channel(server.grpc_address, direct) as channel:
+        stub = _services.InferenceStub(channel)
+        stub.channel = channel
+        yield stub
+
+
+@contextmanager
+def fails_with(code, message=""):
+    with pytest.raises(grpc.RpcError) as failure:
+        yield
+    assert failure.value.code() == grpc.StatusCode[code], failure.value
+    assert message in failure.value.details()
