@@ -94,7 +94,10 @@ float SumOutliers(std::span<const float> weights, const HqqGrid& grid, const Hqq
 // Returns the zero with the least absolute error.
 float TuneZero(std::span<const float> weights, HqqGrid grid, const HqqSchedule& schedule) {
   const size_t count = weights.size();
-  const float first_zero = grid.zero;
+  const float spanning_zero = grid.zero;
+  // Starting with a level at exactly 0 errs a little more on the weights, yet keeps a model's
+  // predictions closer to the dense ones.
+  grid.zero = std::round(grid.zero);
   float best_zero = grid.zero;
   float best_error = std::numeric_limits<float>::infinity();
   for (const HqqRound& round : schedule) {
@@ -111,7 +114,7 @@ float TuneZero(std::span<const float> weights, HqqGrid grid, const HqqSchedule& 
       best_zero = grid.zero;
     }
     // Few groups have steps so coarse that they can hold an outlier, and powers are slow.
-    const float largest_error = std::max(0.5F, std::abs(grid.zero - first_zero)) * grid.step;
+    const float largest_error = std::max(0.5F, std::abs(grid.zero - spanning_zero)) * grid.step;
     if (largest_error > round.outlier_threshold) sum -= SumOutliers(weights, grid, round);
     const float move = sum / static_cast<float>(count);
     if (std::abs(move) < kSettled) break;

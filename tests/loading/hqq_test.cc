@@ -31,7 +31,7 @@ double PlainHqqError(std::span<const float> group, int bits, int rounds) {
   const double top = (1 << bits) - 1;
   const double least = std::min(0.0F, std::ranges::min(group));
   const double step = (std::max(0.0F, std::ranges::max(group)) - least) / top;
-  double zero = -least / step;
+  double zero = std::round(-least / step);
   double best = std::numeric_limits<double>::infinity();
   for (int round = 0; round < rounds; ++round) {
     const double beta = 10 * std::pow(1.01, round);
