@@ -94,7 +94,7 @@ absl::Status NeitherPathNorId(const std::string& model, const absl::Status& from
 
 absl::StatusOr<std::filesystem::path> ResolveModel(const std::string& model,
                                                    const HubOptions& options) {
-  const std::filesystem::path path = model;
+  std::filesystem::path path = model;
   std::error_code error;
   if (std::filesystem::exists(path, error)) return path;
   const std::optional<RepoId> id = ParseRepoId(model);

@@ -82,7 +82,7 @@ absl::StatusOr<HttpGetReply> HubClient::GetPatiently(HttpGetRequest request, int
     request.offset = held();
     absl::StatusOr<HttpGetReply> reply = http_.Get(request);
     if (reply.ok() && reply->ok()) return reply;
-    const absl::Status failure = reply.ok() ? Refusal(*reply) : reply.status();
+    absl::Status failure = reply.ok() ? Refusal(*reply) : reply.status();
     if (held() > most_held) {
       most_held = held();
       failures = 1;
