@@ -3,7 +3,7 @@
 import json
 import random
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -30,6 +30,21 @@ def kv_bytes(server):
     return server.metric("spillway_memory_bytes", pool="kv")
 
 
+def complete_together(server, bodies):
+    """Yields the replies. No request is whole until all but the last byte of each has been sent."""
+    with ExitStack() as stack:
+        connections = [stack.enter_context(closing(server.connect())) for _ in bodies]
+        for connection, body in zip(connections, bodies, strict=True):
+            data = json.dumps(body).encode()
+            connection.request("POST", "/v1/completions", data[:-1], {"Content-Length": len(data)})
+        for connection in connections:
+            connection.send(b"}")
+        for connection in connections:
+            response = connection.getresponse()
+            assert response.status == 200, response.read()
+            yield json.load(response)
+
+
 @pytest.fixture(scope="module")
 def tight_server(tiny_model, tiny_server):
     budget = int(tiny_server.metric("spillway_memory_bytes", pool="weights")) + TIGHT_ROOM
@@ -43,14 +58,12 @@ def test_requests_beyond_the_budget_are_preempted_and_come_out_right(tight_serve
     length = 2 * (TIGHT_ROOM >> 10) // 64  # together, twice the room that there is
     prompts = [random_prompt(seed, 8 + seed) for seed in range(64)]
 
-    def generate(seed):
-        settings = {"max_tokens": length, "ignore_eos": True, "temperature": 1, "seed": seed}
-        choice = server.complete(prompt=prompts[seed], **settings, **SCORED)
+    settings = {"max_tokens": length, "ignore_eos": True, "temperature": 1, **SCORED}
+    bodies = [settings | {"prompt": prompt, "seed": seed} for seed, prompt in enumerate(prompts)]
+    choices = []
+    for reply in complete_together(server, bodies):
+        choices += reply["choices"]
         assert held_bytes(server) <= budget
-        return choice
-
-    with ThreadPoolExecutor(len(prompts)) as pool:
-        choices = list(pool.map(generate, range(len(prompts))))
     assert server.metric("spillway_preemptions_total") > 0
 
     for prompt, choice in zip(prompts, choices, strict=True):
