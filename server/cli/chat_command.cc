@@ -78,14 +78,13 @@ class TerminalChat {
     if (!model_.chat_template.ok()) request.stopping.fallback_max_tokens = kContinuationTokens;
 
     std::string text;
-    const absl::Status status =
-        service_.GenerateAndWait(std::move(request), [&](const Update& update) {
-          for (const Choice& piece : update.choices) {
-            text += piece.text;
-            output_open_ = output_open_ && WriteNow(stdout, piece.text);
-          }
-          return output_open_ && !StopRequested();
-        });
+    absl::Status status = service_.GenerateAndWait(std::move(request), [&](const Update& update) {
+      for (const Choice& piece : update.choices) {
+        text += piece.text;
+        output_open_ = output_open_ && WriteNow(stdout, piece.text);
+      }
+      return output_open_ && !StopRequested();
+    });
     const bool failed = !status.ok() && !absl::IsCancelled(status);
     if (!failed || !text.empty()) WriteNow(stdout, "\n");
     if (failed) return status;

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <string>
+#include <utility>
 
 #include "engine/quantize/quantize_on_load.h"
 #include "server/cli/bench_command.h"
@@ -23,7 +24,7 @@ constexpr int kMostTokens = 1 << 24;
 template <typename Parse, typename Store>
 CLI::Option* AddParsed(CLI::App& command, const std::string& name, const std::string& type,
                        const std::string& help, Parse parse, Store store) {
-  const auto read = [=](const CLI::results_t& texts) {
+  const auto read = [name, parse = std::move(parse), store](const CLI::results_t& texts) {
     for (const std::string& text : texts) {
       const auto value = parse(text);
       if (!value.ok()) throw CLI::ValidationError(name, MessageOf(value.status()));
@@ -165,10 +166,19 @@ void AddCommands(CLI::App& app, AllFlags& flags) {
 
   CLI::App& bench = *app.add_subcommand("bench", "Measure a running server");
   AddBenchFlags(bench, flags.bench);
+  const std::vector<CLI::Option*> measuring = bench.get_options();
   AddChoice(bench, "--write-model", flags.random_model.shape, RandomModelShapes(),
             "Instead, write a model with random weights");
   AddText(bench, "--out", "DIR", flags.random_model_folder, "Its folder, new or empty");
   AddChoice(bench, "--format", flags.random_model.format, RandomModelFormats(), "Its format");
+  // Option::excludes would repeat itself on every line of the help.
+  bench.callback([&bench, measuring] {
+    for (const CLI::Option* option : measuring) {
+      if (option->count() > 0 && bench.count("--write-model") > 0) {
+        throw CLI::ExcludesError("--write-model", option->get_name());
+      }
+    }
+  });
   bench.get_option("--out")->needs("--write-model");
   bench.get_option("--format")->needs("--write-model");
 }

@@ -3,6 +3,7 @@
 
 #include <csignal>
 #include <new>
+#include <system_error>
 
 #include "server/cli/command_line.h"
 #include "server/cli/console.h"
@@ -32,5 +33,7 @@ int main(int argc, char** argv) {
   } catch (const std::bad_alloc&) {
     return Complain("out of host memory; close other programs, or use a smaller model",
                     kExitFailure);
+  } catch (const std::system_error& error) {
+    return Complain(error.what(), kExitFailure);  // such as a limit on threads
   }
 }

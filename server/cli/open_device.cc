@@ -19,11 +19,13 @@ absl::StatusOr<ChosenDevice> OpenChosenDevice(const DeviceFlags& flags) {
   if (flags.choice.kind != Kind::kCpu) {
     auto gpu = OpenCudaDevice({.index = flags.choice.index, .tier = flags.kernel_tier});
     if (gpu.ok()) return ChosenDevice{*std::move(gpu)};
+    const bool absent = absl::IsNotFound(gpu.status());
     if (flags.choice.kind == Kind::kCuda || gpu_tier) {
-      return InvalidArgument("{} needs a GPU: {}", gpu_tier ? "--kernel-tier" : "--device cuda",
-                             MessageOf(gpu.status()));
+      return InvalidArgument("{} cannot work: {}{}", gpu_tier ? "--kernel-tier" : "--device cuda",
+                             MessageOf(gpu.status()),
+                             absent ? "; drop the flag to use the CPU" : "");
     }
-    if (!absl::IsNotFound(gpu.status())) {
+    if (!absent) {
       chosen.warning = "using the CPU, because the GPU is unusable: " + MessageOf(gpu.status());
     }
   }

@@ -123,6 +123,7 @@ def test_version_and_help():
         ("bench --concurrency 1,,2", "--concurrency"),
         ("bench --write-model tiny", "--out"),
         ("bench --out folder", "--write-model"),
+        ("bench --write-model tiny --runs 5", "--runs"),
     ],
 )
 def test_a_bad_command_line_is_one_message(arguments, named):
