@@ -23,6 +23,7 @@ set(SPILLWAY_LAYERS
   engine/models
   engine/text
   engine/kv
+  engine/experts
   engine/runtime
   engine/quantize
   server/batcher

@@ -31,6 +31,29 @@ struct LayerWeights {
   std::optional<LinearWeights> gate;  // without it the activation applies to `up`
   LinearWeights up;
   LinearWeights down;
+  // In a layer with experts, gate, up and down are its shared expert, whose output is multiplied
+  // by the sigmoid of shared_expert_gate's one output. Without that they are empty.
+  std::optional<LinearWeights> router;
+  std::optional<LinearWeights> shared_expert_gate;
+};
+
+struct ExpertWeights {
+  Matrix gate;
+  Matrix up;
+  Matrix down;
+};
+
+// The narrowest packed form that holds one kind of matrix for all of a layer's experts.
+struct PackedEncoding {
+  // 16 if any is dense, or has groups that span outputs or are no multiple of 32 inputs.
+  int bits = 4;
+  int group_inputs = 128;  // 32, 64 or 128: no aligned run of this many sorted inputs spans groups
+};
+
+struct ExpertEncoding {
+  PackedEncoding gate_and_up;  // also 16 bits if the two differ in input order within an expert
+  PackedEncoding down;
+  bool has_input_order = false;  // in some gate and up
 };
 
 // The weights before the first layer and after the last.
@@ -48,10 +71,18 @@ class ModelSource {
   virtual ~ModelSource() = default;
 
   [[nodiscard]] virtual const ModelSpec& spec() const = 0;
-  // Roughly what the weights take on a device, with dense values at 2 bytes. Reads no weights.
+  // Roughly what the weights take on a device, without routed experts and with dense values at 2
+  // bytes. Reads no weights.
   [[nodiscard]] virtual size_t EstimateBytes() const = 0;
   [[nodiscard]] virtual absl::StatusOr<OuterWeights> ReadOuter() const = 0;
   [[nodiscard]] virtual absl::StatusOr<LayerWeights> ReadLayer(int index) const = 0;
+
+  // For layers with experts. An expert leaves nothing behind in this process's memory once its
+  // matrices are gone, not even mapped pages.
+  [[nodiscard]] virtual ExpertEncoding EncodingOfExperts(int layer) const = 0;
+  [[nodiscard]] virtual absl::StatusOr<ExpertWeights> ReadExpert(int layer, int expert) const = 0;
+  // Changes whenever the weights that this source hands out may have.
+  [[nodiscard]] virtual std::string Fingerprint() const = 0;
 };
 
 }  // namespace spillway

@@ -16,6 +16,15 @@ struct RotarySpec {
 struct LayerSpec {
   int attention_window = 0;  // 0 is unlimited
   float attention_scale = 1;
+  bool has_experts = false;
+};
+
+// The same in every layer that has experts. Each is a gated feed-forward block without biases.
+struct ExpertSpec {
+  int count = 0;
+  int top_k = 0;
+  int width = 0;
+  bool normalise_weights = true;  // the chosen experts' probabilities are scaled to a sum of 1
 };
 
 // A decoder as data: all that the runtime knows about a family.
@@ -32,6 +41,7 @@ struct ModelSpec {
   RotarySpec rotary;
   std::vector<LayerSpec> layers;
   bool gated_ffn = true;  // the layers have a `gate`
+  ExpertSpec experts;
 };
 
 }  // namespace spillway

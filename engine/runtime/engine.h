@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
+#include "engine/experts/expert_stats.h"
 #include "engine/runtime/step.h"
 #include "kernels/api/status.h"
 
@@ -19,6 +21,12 @@ struct EngineLimits {
   // The same while other sequences are decoding, whose next tokens wait for the step.
   int max_mixed_step_tokens = 0;
   int max_steps_in_flight = 1;
+
+  // Where experts are offloaded, a step costs much the same for few prompt tokens as for many.
+  // So beside decoding sequences, more than max_mixed_step_tokens should run as a step of their
+  // own, in parts of this many layers. It is 0 where steps cannot be parted.
+  int layers_per_part = 0;
+  int layers = 0;
 };
 
 // Bytes held on the compute device.
@@ -27,17 +35,21 @@ struct MemoryUsage {
   size_t weights = 0;
   size_t kv = 0;
   size_t scratch = 0;
+  size_t experts = 0;  // resident experts, or the slots of their cache
   uint64_t kv_growths = 0;
   uint64_t scratch_growths = 0;
 };
 
-// Runs steps. One thread drives it; limits() and memory() are safe on any thread and never wait.
+// Runs steps. One thread drives it; the first four calls are safe on any thread and never wait.
 class Engine {
  public:
   virtual ~Engine() = default;
 
   [[nodiscard]] virtual const EngineLimits& limits() const = 0;
   [[nodiscard]] virtual MemoryUsage memory() const = 0;
+  [[nodiscard]] virtual ExpertStats expert_stats() const = 0;
+  // Where the experts lie, for people. Empty without any.
+  [[nodiscard]] virtual std::string DescribeExperts() const = 0;
 
   // About how many more tokens the cache could take. A guide for admission, not a promise.
   [[nodiscard]] virtual int64_t spare_tokens() const = 0;
@@ -48,7 +60,8 @@ class Engine {
   // another process has taken the device's memory.
   [[nodiscard]] virtual bool Submit(const StepPlan& plan) = 0;
 
-  // Waits for the oldest step in flight. An error means that the device is lost.
+  // Waits for the oldest step in flight. After an error (a lost device, a failed read of
+  // experts or a stuck worker) the engine is of no more use, and destroying it may hang.
   virtual absl::StatusOr<StepResult> Collect() = 0;
 
   // Frees the slot's cache. A step in flight may still name the slot, and the next may reuse it.

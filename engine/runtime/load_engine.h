@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "engine/experts/expert_options.h"
 #include "engine/models/model_source.h"
 #include "engine/runtime/engine.h"
 #include "kernels/api/device.h"
@@ -14,6 +15,7 @@ struct EngineOptions {
   std::optional<int> max_context;       // default: the model's
   int max_sequences = 256;
   int loader_threads = 1;
+  ExpertOptions experts;
 };
 
 // Puts the model on the device, which must outlive the engine. `model` may go afterwards.

@@ -33,6 +33,15 @@ struct SequenceStep {
 // A slot appears at most once.
 struct StepPlan {
   std::vector<SequenceStep> sequences;
+
+  // Where EngineLimits::layers_per_part allows it, a step may run in parts, with whole steps of
+  // other slots between them. Each part is a submission of the same sequences, for the layers from
+  // where the last part ended; only the final one has results. Of `end_layer`, 0 means all.
+  // One step at a time can be in parts. Releasing any of its slots, or starting another step in
+  // parts, abandons it; its other sequences may then be submitted again from the same positions.
+  // kTokenInFlight may not appear in it.
+  int first_layer = 0;
+  int end_layer = 0;
 };
 
 struct SequenceResult {

@@ -3,8 +3,11 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 
+#include "kernels/api/expert_ops.h"
 #include "kernels/api/matrix.h"
 #include "kernels/api/ops.h"
 #include "kernels/api/sample_op.h"
@@ -63,6 +66,19 @@ class Fence {
   virtual absl::Status Wait() = 0;
 };
 
+struct TransferPiece {
+  std::byte* target = nullptr;
+  const std::byte* host_source = nullptr;
+  size_t bytes = 0;
+};
+
+// Copies to the device that run beside its queue, in the order in which they were started.
+class Transfer : public Fence {
+ public:
+  // How long the copies took, once they are done. Never waits.
+  [[nodiscard]] virtual std::optional<double> seconds() = 0;
+};
+
 // Recorded ops, queued again with one call.
 class Graph {
  public:
@@ -95,13 +111,22 @@ class Device {
   virtual absl::StatusOr<std::unique_ptr<DeviceMatrix>> Upload(const Matrix& matrix,
                                                                const UploadOptions& options) = 0;
   virtual absl::StatusOr<Buffer> UploadBytes(const void* source, size_t bytes) = 0;
-  // Host memory for the queued copies below.
+  virtual absl::StatusOr<Buffer> AllocateBytes(size_t bytes) = 0;
+  virtual absl::Status WriteBytes(void* target, const void* source, size_t bytes) = 0;
+  // Makes transfers from these whole pages fast, for as long as the result lives. Null if the
+  // driver refuses; transfers then still work, through its own buffers.
+  virtual std::shared_ptr<void> Pin(std::byte* host_memory, size_t bytes) = 0;
+  // Host memory for the queued copies below, which ops can also reach.
   virtual absl::StatusOr<Buffer> AllocateStaging(size_t bytes) = 0;
   virtual absl::StatusOr<std::unique_ptr<AddressRange>> ReserveAddresses(size_t bytes) = 0;
 
   // Enough for any op with at most this many rows and sequences.
   [[nodiscard]] virtual size_t MatMulWorkspace(const DeviceMatrix& matrix, int rows) const = 0;
   [[nodiscard]] virtual size_t AttentionWorkspace(const HeadShape& shape, int sequences) const = 0;
+  [[nodiscard]] virtual size_t ExpertsWorkspace(const ExpertFormat& format, int choices) const = 0;
+
+  // Nothing in the queue may use the targets, until it has been told to Await the result.
+  virtual std::shared_ptr<Transfer> StartTransfer(std::span<const TransferPiece> pieces) = 0;
 
   // Queued. Host memory must stay untouched until a later fence has passed.
   virtual void CopyIn(void* target, const void* host_source, size_t bytes) = 0;
@@ -114,6 +139,10 @@ class Device {
   virtual void Run(const RopeKvOp& op) = 0;
   virtual void Run(const AttentionOp& op) = 0;
   virtual void Run(const SampleOp& op) = 0;
+  virtual void Run(const RouteOp& op) = 0;
+  virtual void Run(const ExpertsOp& op) = 0;
+  virtual void Run(const CombineOp& op) = 0;
+  virtual void Await(Transfer& transfer) = 0;
   virtual std::unique_ptr<Fence> InsertFence() = 0;
 
   // Records the ops that `queue_ops` runs, without running them. Null, with nothing run, where

@@ -44,7 +44,7 @@ std::vector<Tiling> AllTilings(const LaunchContext& context, const TiledMatrix& 
           const Tiling tiling = {warps / input_warps, input_warps, splits, stages};
           const int blocks = CeilDiv(matrix.tiles(), tiling.output_warps) * splits;
           const bool sensible = splits == 1 || (blocks <= 5 * context.multiprocessors &&
-                                                splits * input_warps <= matrix.records_per_tile());
+                                                splits * input_warps <= matrix.strips_per_tile());
           if (sensible && SharedBytes(matrix, tiling, rows) < context.shared_bytes_limit)
             tilings.push_back(tiling);
         }
@@ -58,7 +58,7 @@ absl::StatusOr<double> Microseconds(Queue& queue, const LaunchContext& context, 
                                     const Tiling& tiling, const MatMulOp& op) {
   const size_t copies = CeilDiv(kRotatedBytes, matrix.bytes());
   const std::unique_ptr<Graph> graph = queue.Record([&] {
-    for (size_t copy = 0; copy < copies; ++copy, matrix.records += matrix.bytes()) {
+    for (size_t copy = 0; copy < copies; ++copy, matrix.strips += matrix.bytes()) {
       queue.Note(RunTiledMatMul(context, matrix, tiling, op));
     }
   });
@@ -86,7 +86,7 @@ absl::Status TimeShape(Queue& queue, const LaunchContext& context, const std::st
   SPILLWAY_ASSIGN_OR_RETURN(const Buffer weights,
                             SmallRandomValues(kRotatedBytes + matrix.bytes()));
   SPILLWAY_ASSIGN_OR_RETURN(const Buffer buffers, SmallRandomValues(3 * kBufferBytes));
-  matrix.records = weights.get();
+  matrix.strips = weights.get();
   std::istringstream row_counts(row_list);
   for (int rows = 0; row_counts >> rows; row_counts >> separator) {
     const MatMulOp op = {.rows = rows,

@@ -93,7 +93,7 @@ absl::Status CudaMatrix::FillPlain(const QuantizedMatrix& matrix, const UploadOp
 
 absl::Status CudaMatrix::FillTiled(const DenseMatrix& matrix, const UploadOptions& /*options*/) {
   tiled_ = {.outputs = outputs(), .inputs = inputs(), .bits = 16, .dtype = input_type()};
-  SPILLWAY_ASSIGN_OR_RETURN(tiled_.records, Allocate(tiled_.bytes()));
+  SPILLWAY_ASSIGN_OR_RETURN(tiled_.strips, Allocate(tiled_.bytes()));
   const size_t row_bytes = inputs() * SizeOf(matrix.dtype);
   const int piece_rows = std::min(
       outputs(), RoundUp(static_cast<int>(CeilDiv(kUploadPieceBytes, row_bytes)), kTileOutputs));
@@ -115,10 +115,10 @@ absl::Status CudaMatrix::FillTiled(const QuantizedMatrix& matrix, const UploadOp
             .inputs = inputs(),
             .bits = matrix.bits <= 4 ? 4 : 8,
             .dtype = input_type()};
-  // A scale set serves the longest run of chunks that stays inside one group and one record.
-  const unsigned run = tiled_.record_inputs() | (IsOneGroup(matrix) ? 0 : matrix.group_size);
+  // A scale set serves the longest run of chunks that stays inside one group and one strip.
+  const unsigned run = tiled_.strip_inputs() | (IsOneGroup(matrix) ? 0 : matrix.group_size);
   tiled_.chunks_per_set_log2 = std::countr_zero(run / kChunkInputs);
-  SPILLWAY_ASSIGN_OR_RETURN(tiled_.records, Allocate(tiled_.bytes()));
+  SPILLWAY_ASSIGN_OR_RETURN(tiled_.strips, Allocate(tiled_.bytes()));
   if (!options.input_is_ordered) {
     SPILLWAY_ASSIGN_OR_RETURN(tiled_.gather,
                               Keep(matrix.input_order.data(), matrix.input_order.size()));

@@ -19,7 +19,7 @@ class CudaMatrix final : public DeviceMatrix {
   using DeviceMatrix::DeviceMatrix;
 
   [[nodiscard]] size_t bytes() const override { return bytes_; }
-  [[nodiscard]] bool is_tiled() const { return tiled_.records != nullptr; }
+  [[nodiscard]] bool is_tiled() const { return tiled_.strips != nullptr; }
   [[nodiscard]] const TiledMatrix& tiled() const { return tiled_; }
   [[nodiscard]] const PlainMatrix& plain() const { return plain_; }
 

@@ -8,7 +8,7 @@
 
 namespace spillway::cuda {
 
-// A lane's sixteen words of a record are stored as four 16-byte pieces.
+// A lane's sixteen words of a strip are stored as four 16-byte pieces.
 __device__ inline int WordOffset(int lane, int word) {
   return (word / 4 * kWarpSize + lane) * 16 + word % 4 * 4;
 }
@@ -69,18 +69,18 @@ struct WeightChunk {
 };
 
 template <DType kType, int kBits>
-__device__ WeightChunk DecodeChunk(const std::byte* record, int chunk, int chunks_per_set_log2) {
+__device__ WeightChunk DecodeChunk(const std::byte* strip, int chunk, int chunks_per_set_log2) {
   constexpr int kPieces = kBits / 4;
   constexpr int kPairsPerWord = 16 / kBits;
   uint4 pieces[kPieces];
 #pragma unroll
   for (int piece = 0; piece < kPieces; ++piece) {
     pieces[piece] =
-        *reinterpret_cast<const uint4*>(record + WordOffset(Lane(), (chunk * kPieces + piece) * 4));
+        *reinterpret_cast<const uint4*>(strip + WordOffset(Lane(), (chunk * kPieces + piece) * 4));
   }
   uint4 set = {};
   if constexpr (kBits < 16) {
-    set = *reinterpret_cast<const uint4*>(record + kRecordCodeBytes +
+    set = *reinterpret_cast<const uint4*>(strip + kStripCodeBytes +
                                           (chunk >> chunks_per_set_log2) * kScaleSetBytes +
                                           Lane() / 4 * 16);
   }
@@ -106,9 +106,9 @@ __device__ WeightChunk DecodeChunk(const std::byte* record, int chunk, int chunk
 __device__ inline float DenseTiledValue(const TiledMatrix& matrix, int output, int input) {
   const int lane = output % 8 * 4 + input % 8 / 2;
   const int word = input / 16 % 2 * 8 + output / 16 % 2 * 4 + input / 8 % 2 * 2 + output / 8 % 2;
-  const std::byte* record =
-      matrix.records + matrix.offset(output / kTileOutputs, input / kChunkInputs);
-  return LoadValue(record + WordOffset(lane, word), matrix.dtype, input % 2);
+  const std::byte* strip =
+      matrix.strips + matrix.offset(output / kTileOutputs, input / kChunkInputs);
+  return LoadValue(strip + WordOffset(lane, word), matrix.dtype, input % 2);
 }
 
 // Calls `body.template operator()<dtype, bits>()` for the matrix's encoding.

@@ -27,11 +27,11 @@ __device__ uint32_t ScaleAndOffset(const PlainMatrix& source, DType dtype, int o
   return PackPair(dtype, scale, (middle - source.zeros[group]) * scale);
 }
 
-// A block writes one record, and a thread one word of its codes.
+// A block writes one strip, and a thread one word of its codes.
 __global__ void PackTilesKernel(PlainMatrix source, TiledMatrix target, int first_tile) {
-  std::byte* record = target.records + target.offset(first_tile + blockIdx.x, blockIdx.y);
+  std::byte* strip = target.strips + target.offset(first_tile + blockIdx.x, blockIdx.y);
   const int first_output = blockIdx.x * kTileOutputs;
-  const int first_place = blockIdx.y * target.record_inputs();
+  const int first_place = blockIdx.y * target.strip_inputs();
   const int pairs_per_word = 16 / target.bits;
   uint32_t word = 0;
   for (int i = 0; i < pairs_per_word; ++i) {
@@ -41,12 +41,12 @@ __global__ void PackTilesKernel(PlainMatrix source, TiledMatrix target, int firs
     word |= (Field(source, target, output, place) | Field(source, target, output, place + 1) << 16)
             << (i * target.bits);
   }
-  *reinterpret_cast<uint32_t*>(record + WordOffset(Lane(), Warp())) = word;
+  *reinterpret_cast<uint32_t*>(strip + WordOffset(Lane(), Warp())) = word;
 
   if (Warp() < target.scale_sets()) {
     const int output = first_output + Lane() % 4 * 8 + Lane() / 4;
     const int place = first_place + (Warp() * kChunkInputs << target.chunks_per_set_log2);
-    reinterpret_cast<uint32_t*>(record + kRecordCodeBytes)[threadIdx.x] =
+    reinterpret_cast<uint32_t*>(strip + kStripCodeBytes)[threadIdx.x] =
         ScaleAndOffset(source, target.dtype, output, place);
   }
 }
@@ -55,9 +55,9 @@ __global__ void PackTilesKernel(PlainMatrix source, TiledMatrix target, int firs
 
 cudaError_t PackTiles(cudaStream_t stream, const PlainMatrix& source, const TiledMatrix& target,
                       int first_tile) {
-  const dim3 blocks(CeilDiv(source.outputs, kTileOutputs), target.records_per_tile());
+  const dim3 blocks(CeilDiv(source.outputs, kTileOutputs), target.strips_per_tile());
   cudaGetLastError();  // an earlier failed allocation is not this launch's error
-  PackTilesKernel<<<blocks, kRecordCodeBytes / 4, 0, stream>>>(source, target, first_tile);
+  PackTilesKernel<<<blocks, kStripCodeBytes / 4, 0, stream>>>(source, target, first_tile);
   return cudaGetLastError();
 }
 

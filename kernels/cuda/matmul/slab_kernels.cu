@@ -12,17 +12,17 @@ constexpr int kExpandWarps = 4;
 constexpr int kFinishThreads = 256;
 constexpr int kFinishRows = 4;
 
-// A warp expands one record, turning it in shared memory so that whole rows are written together.
+// A warp expands one strip, turning it in shared memory so that whole rows are written together.
 template <DType kType, int kBits>
 __global__ void ExpandKernel(TiledMatrix matrix, Slab slab, uint16_t* values) {
   constexpr int kRowWords = 256 / kBits;
   __shared__ __align__(16) uint32_t turned[kExpandWarps][kTileOutputs][kRowWords + 4];
   LetNextKernelStart();
   AwaitEarlierKernels();
-  const int record = blockIdx.x * kExpandWarps + Warp();
-  if (record >= matrix.records_per_tile()) return;
+  const int strip = blockIdx.x * kExpandWarps + Warp();
+  if (strip >= matrix.strips_per_tile()) return;
   const std::byte* source =
-      matrix.records + matrix.offset(slab.first_output / kTileOutputs + blockIdx.y, record);
+      matrix.strips + matrix.offset(slab.first_output / kTileOutputs + blockIdx.y, strip);
 #pragma unroll
   for (int chunk = 0; chunk < kRowWords / 16; ++chunk) {
     const WeightChunk weights =
@@ -37,7 +37,7 @@ __global__ void ExpandKernel(TiledMatrix matrix, Slab slab, uint16_t* values) {
   __syncwarp();
   constexpr int kRowPieces = kRowWords / 4;
   const int piece = Lane() % kRowPieces;
-  const int input = record * kRowWords * 2 + piece * 8;
+  const int input = strip * kRowWords * 2 + piece * 8;
 #pragma unroll
   for (int row = Lane() / kRowPieces; row < kTileOutputs; row += kWarpSize / kRowPieces) {
     const int output = blockIdx.y * kTileOutputs + row;
@@ -79,7 +79,7 @@ cudaError_t PreloadSlabKernels(const LaunchContext& context) {
 cudaError_t ExpandSlab(const LaunchContext& context, const TiledMatrix& matrix, const Slab& slab,
                        void* values) {
   const Grid grid = {
-      dim3(CeilDiv(matrix.records_per_tile(), kExpandWarps), CeilDiv(slab.outputs, kTileOutputs)),
+      dim3(CeilDiv(matrix.strips_per_tile(), kExpandWarps), CeilDiv(slab.outputs, kTileOutputs)),
       kExpandWarps * kWarpSize};
   return WithEncoding(matrix.dtype, matrix.bits, [&]<DType kType, int kBits>() {
     return Launch(context, ExpandKernel<kType, kBits>, grid, matrix, slab,

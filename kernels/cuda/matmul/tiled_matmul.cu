@@ -16,8 +16,8 @@ struct Product {
   TiledMatrix matrix;
   Tiling tiling;
   uint32_t* counters;
-  int records_per_tile;
-  int record_bytes;
+  int strips_per_tile;
+  int strip_bytes;
   int stage_bytes;
   int input_row_bytes;
   int input_warps_log2;
@@ -34,9 +34,9 @@ struct Share {
         tile(blockIdx.y * product.tiling.output_warps + output_warp),
         first_step(product.steps * blockIdx.z / gridDim.z),
         end_step(product.steps * (blockIdx.z + 1) / gridDim.z),
-        end_record(tile < product.matrix.tiles()
-                       ? min(product.records_per_tile, end_step * product.tiling.input_warps)
-                       : 0) {}
+        end_strip(tile < product.matrix.tiles()
+                      ? min(product.strips_per_tile, end_step * product.tiling.input_warps)
+                      : 0) {}
 
   int first_row;
   int rows;
@@ -45,23 +45,23 @@ struct Share {
   int tile;
   int first_step;
   int end_step;
-  int end_record;
+  int end_strip;
 };
 
 __device__ inline void FetchWeights(const Product& product, const Share& share, int step,
                                     std::byte* stage) {
-  const int record = step * product.tiling.input_warps + share.input_warp;
-  if (record >= share.end_record) return;
+  const int strip = step * product.tiling.input_warps + share.input_warp;
+  if (strip >= share.end_strip) return;
   const std::byte* source =
-      product.matrix.records + Lane() * 16 +
-      static_cast<size_t>(share.tile * product.records_per_tile + record) * product.record_bytes;
-  const uint32_t target = SharedAddress(stage) + Warp() * product.record_bytes + Lane() * 16;
+      product.matrix.strips + Lane() * 16 +
+      static_cast<size_t>(share.tile * product.strips_per_tile + strip) * product.strip_bytes;
+  const uint32_t target = SharedAddress(stage) + Warp() * product.strip_bytes + Lane() * 16;
 #pragma unroll
-  for (int offset = 0; offset < kRecordCodeBytes; offset += kWarpSize * 16) {
+  for (int offset = 0; offset < kStripCodeBytes; offset += kWarpSize * 16) {
     CopyAsync(target + offset, source + offset);
   }
-  if (kRecordCodeBytes + Lane() * 16 < product.record_bytes) {
-    CopyAsync(target + kRecordCodeBytes, source + kRecordCodeBytes);
+  if (kStripCodeBytes + Lane() * 16 < product.strip_bytes) {
+    CopyAsync(target + kStripCodeBytes, source + kStripCodeBytes);
   }
 }
 
@@ -74,8 +74,8 @@ template <int kBits>
 __device__ void FetchInputs(const Product& product, const Share& share, int step,
                             std::byte* stage) {
   if (step >= share.end_step) return;
-  constexpr int kRecordPiecesLog2 = kBits == 4 ? 4 : kBits == 8 ? 3 : 2;
-  const int pieces_log2 = kRecordPiecesLog2 + product.input_warps_log2;
+  constexpr int kStripPiecesLog2 = kBits == 4 ? 4 : kBits == 8 ? 3 : 2;
+  const int pieces_log2 = kStripPiecesLog2 + product.input_warps_log2;
   const int piece = threadIdx.x & ((1 << pieces_log2) - 1);
   const int first_row = threadIdx.x >> pieces_log2;
   const int row_step = blockDim.x >> pieces_log2;
@@ -84,7 +84,7 @@ __device__ void FetchInputs(const Product& product, const Share& share, int step
   const uint16_t* source = static_cast<const uint16_t*>(product.op.input.data) +
                            IndexOf(product.op.input, share.first_row + first_row, 0);
   std::byte* target =
-      stage + WarpCount() * product.record_bytes + first_row * product.input_row_bytes + piece * 16;
+      stage + WarpCount() * product.strip_bytes + first_row * product.input_row_bytes + piece * 16;
   const bool gathers = product.matrix.gather != nullptr && inside;
 #pragma unroll 1
   for (int row = first_row; row < share.rows; row += row_step) {
@@ -172,14 +172,14 @@ __global__ void __launch_bounds__(kMaxTiledWarps* kWarpSize, kRowTiles < 8 ? 2 :
     CommitCopies();
   }
 
-  constexpr int kRecordInputs = 512 / kBits;
+  constexpr int kStripInputs = 512 / kBits;
   // Rows past the end repeat the last one, so they need no room in a stage.
   uint32_t input_offsets[kRowTiles];
 #pragma unroll
   for (int i = 0; i < kRowTiles; ++i) {
-    input_offsets[i] = WarpCount() * product.record_bytes +
+    input_offsets[i] = WarpCount() * product.strip_bytes +
                        min(8 * i + Lane() % 8, share.rows - 1) * product.input_row_bytes +
-                       share.input_warp * kRecordInputs * 2 + Lane() / 8 * 16;
+                       share.input_warp * kStripInputs * 2 + Lane() / 8 * 16;
   }
   float sums[kRowTiles][2][4] = {};
   std::byte* const last_stage = ring + ahead * product.stage_bytes;
@@ -190,11 +190,11 @@ __global__ void __launch_bounds__(kMaxTiledWarps* kWarpSize, kRowTiles < 8 ? 2 :
     FetchWeights(product, share, step + ahead, vacant);
     FetchInputs<kBits>(product, share, step + ahead, vacant);
     CommitCopies();
-    if (step * product.tiling.input_warps + share.input_warp < share.end_record) {
+    if (step * product.tiling.input_warps + share.input_warp < share.end_strip) {
 #pragma unroll
-      for (int chunk = 0; chunk < kRecordInputs / kChunkInputs; ++chunk) {
+      for (int chunk = 0; chunk < kStripInputs / kChunkInputs; ++chunk) {
         const WeightChunk weights = DecodeChunk<kType, kBits>(
-            stage + Warp() * product.record_bytes, chunk, product.matrix.chunks_per_set_log2);
+            stage + Warp() * product.strip_bytes, chunk, product.matrix.chunks_per_set_log2);
 #pragma unroll
         for (int i = 0; i < kRowTiles; ++i) {
           uint32_t inputs[4];
@@ -245,12 +245,12 @@ cudaError_t RunTiledMatMul(const LaunchContext& context, const TiledMatrix& matr
       .matrix = matrix,
       .tiling = tiling,
       .counters = context.counters,
-      .records_per_tile = matrix.records_per_tile(),
-      .record_bytes = matrix.record_bytes(),
+      .strips_per_tile = matrix.strips_per_tile(),
+      .strip_bytes = matrix.strip_bytes(),
       .stage_bytes = StageBytes(matrix, tiling, op.rows < kMaxBlockRows ? op.rows : kMaxBlockRows),
       .input_row_bytes = InputRowBytes(matrix, tiling),
       .input_warps_log2 = __builtin_ctz(tiling.input_warps),
-      .steps = CeilDiv(matrix.records_per_tile(), tiling.input_warps)};
+      .steps = CeilDiv(matrix.strips_per_tile(), tiling.input_warps)};
   const Grid grid = {dim3(CeilDiv(op.rows, kMaxBlockRows),
                           CeilDiv(matrix.tiles(), tiling.output_warps), tiling.splits),
                      tiling.output_warps * tiling.input_warps * kWarpSize,

@@ -17,8 +17,8 @@ struct TilingRule {
   int stages;
 };
 
-// Below this many records for each multiprocessor, latency counts for more than bandwidth.
-constexpr int kSmallRecords = 56;
+// Below this many strips for each multiprocessor, latency counts for more than bandwidth.
+constexpr int kSmallStrips = 56;
 
 // The first rule that applies wins. They are fitted to the output of matmul_benchmark. More rows
 // want wider blocks, which fetch the inputs fewer times.
@@ -47,12 +47,12 @@ size_t SplitSumBytes(const TiledMatrix& matrix, const Tiling& tiling, int rows) 
 
 Tiling ChooseTiling(const LaunchContext& context, const TiledMatrix& matrix, int rows) {
   const bool small =
-      matrix.tiles() * matrix.records_per_tile() < kSmallRecords * context.multiprocessors;
+      matrix.tiles() * matrix.strips_per_tile() < kSmallStrips * context.multiprocessors;
   const TilingRule& rule = *std::ranges::find_if(kRules, [&](const TilingRule& candidate) {
     return rows <= candidate.most_rows && (small || !candidate.small_only);
   });
   const int blocks = CeilDiv(matrix.tiles(), rule.output_warps) * CeilDiv(rows, kMaxBlockRows);
-  const int steps = CeilDiv(matrix.records_per_tile(), rule.input_warps);
+  const int steps = CeilDiv(matrix.strips_per_tile(), rule.input_warps);
   const int wanted = rule.blocks_per_multiprocessor * context.multiprocessors / blocks;
   const int splits = std::max(1, std::min(wanted, steps / rule.least_steps));
   Tiling tiling = {rule.output_warps, rule.input_warps, splits,

@@ -9,7 +9,7 @@ inline constexpr int kMaxBlockRows = 64;
 inline constexpr int kMaxTiledWarps = 8;
 inline constexpr int kMaxStages = 5;
 
-// How one product is dealt out. At each step a warp takes one record of one tile.
+// How one product is dealt out. At each step a warp takes one strip of one tile.
 struct Tiling {
   int output_warps = 1;  // a block's warps lie side by side on this many tiles,
   int input_warps = 1;   // and this many (a power of two) deep along the inputs
@@ -19,11 +19,11 @@ struct Tiling {
 
 // Rows are padded by 16 bytes, which spreads them over the banks of shared memory.
 constexpr int InputRowBytes(const TiledMatrix& matrix, const Tiling& tiling) {
-  return tiling.input_warps * matrix.record_inputs() * 2 + 16;
+  return tiling.input_warps * matrix.strip_inputs() * 2 + 16;
 }
 
 constexpr int StageBytes(const TiledMatrix& matrix, const Tiling& tiling, int block_rows) {
-  return tiling.output_warps * tiling.input_warps * matrix.record_bytes() +
+  return tiling.output_warps * tiling.input_warps * matrix.strip_bytes() +
          block_rows * InputRowBytes(matrix, tiling);
 }
 

@@ -17,7 +17,7 @@ constexpr int kNormRegisters = 8;  // values that a thread keeps between passes
 constexpr int kRopeWarps = 4;
 
 __device__ float TableValue(const EmbeddingTable& table, int row, int column) {
-  if (table.tiled.records != nullptr) return DenseTiledValue(table.tiled, row, column);
+  if (table.tiled.strips != nullptr) return DenseTiledValue(table.tiled, row, column);
   const PlainMatrix& plain = table.plain;
   return LoadValue(plain.values, plain.dtype, static_cast<size_t>(row) * plain.inputs + column);
 }

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "kernels/api/expert_format.h"
+
+namespace spillway {
+
+// (layer * experts + expert) * slices + slice. Here `layer` counts only layers with experts.
+using RecordId = int;
+
+// All of a model's records.
+struct ExpertLayout {
+  int experts = 0;
+  int slices = 1;
+  std::vector<ExpertFormat> formats;  // for each layer with experts
+  std::vector<int> model_layers;      // the model's own index of each
+
+  [[nodiscard]] int layers() const { return static_cast<int>(formats.size()); }
+  [[nodiscard]] int layer_records() const { return experts * slices; }
+  [[nodiscard]] int records() const { return layers() * layer_records(); }
+  [[nodiscard]] int LayerOf(RecordId record) const { return record / layer_records(); }
+  [[nodiscard]] size_t BytesOf(RecordId record) const {
+    return formats[LayerOf(record)].record_bytes();
+  }
+
+  // A slot holds any record.
+  [[nodiscard]] size_t slot_bytes() const {
+    size_t largest = 0;
+    for (const ExpertFormat& format : formats) largest = std::max(largest, format.record_bytes());
+    return largest;
+  }
+  [[nodiscard]] size_t total_bytes() const {
+    size_t total = 0;
+    for (const ExpertFormat& format : formats) total += layer_records() * format.record_bytes();
+    return total;
+  }
+};
+
+}  // namespace spillway
