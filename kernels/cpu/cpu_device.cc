@@ -7,6 +7,7 @@
 #include "kernels/cpu/processor.h"
 #include "kernels/cpu/sampler.h"
 #include "kernels/reference/host_device.h"
+#include "kernels/reference/reference_ops.h"
 
 namespace spillway {
 namespace {
@@ -56,6 +57,11 @@ class CpuDevice final : public HostDevice {
     return AttentionWorkspaceBytes(shape, pool_->threads());
   }
 
+  [[nodiscard]] size_t ExpertsWorkspace(const ExpertFormat& /*format*/,
+                                        int /*choices*/) const override {
+    return 0;
+  }
+
   void Run(const EmbedOp& op) override {
     pool_->ForEachRow(op.rows, op.table->inputs(), [&](int row) { EmbedRow(op, row); });
   }
@@ -80,6 +86,10 @@ class CpuDevice final : public HostDevice {
   void Run(const SampleOp& op) override {
     pool_->ForEachRow(op.rows, op.vocab_size, [&](int row) { SampleOneRow(kernels_, op, row); });
   }
+
+  void Run(const RouteOp& op) override { reference::Route(op); }
+  void Run(const ExpertsOp& op) override { reference::Experts(op); }
+  void Run(const CombineOp& op) override { reference::Combine(op); }
 
  private:
   const KernelSet& kernels_;

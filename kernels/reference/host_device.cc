@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
@@ -48,6 +49,26 @@ class PassedFence final : public Fence {
   absl::Status Wait() override { return absl::OkStatus(); }
 };
 
+class FinishedTransfer final : public Transfer {
+ public:
+  explicit FinishedTransfer(std::chrono::duration<double> taken) : seconds_(taken.count()) {}
+
+  absl::Status Wait() override { return absl::OkStatus(); }
+  [[nodiscard]] std::optional<double> seconds() override { return seconds_; }
+
+ private:
+  double seconds_;
+};
+
+// Weights are read in long streams, which otherwise miss the TLB at every page.
+void PreferHugePages(std::byte* memory, size_t bytes) {
+  constexpr size_t kHugePage = 2 * kMiB;
+  const auto start = reinterpret_cast<uintptr_t>(memory);
+  const size_t skipped = RoundUp(start, kHugePage) - start;
+  if (bytes < skipped + kHugePage) return;
+  madvise(memory + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
 // Leaves room for the rest of the process and of the machine.
 size_t LessHeadroom(size_t available) {
   const size_t headroom = std::clamp(available / 8, 128 * kMiB, 4 * kGiB);
@@ -80,6 +101,21 @@ absl::StatusOr<Buffer> HostDevice::UploadBytes(const void* source, size_t bytes)
   return buffer;
 }
 
+absl::StatusOr<Buffer> HostDevice::AllocateBytes(size_t bytes) {
+  SPILLWAY_ASSIGN_OR_RETURN(Buffer buffer, AllocateHost(bytes));
+  PreferHugePages(buffer.get(), bytes);
+  return buffer;
+}
+
+absl::Status HostDevice::WriteBytes(void* target, const void* source, size_t bytes) {
+  Copy(target, source, bytes);
+  return absl::OkStatus();
+}
+
+std::shared_ptr<void> HostDevice::Pin(std::byte* /*host_memory*/, size_t /*bytes*/) {
+  return std::make_shared<std::byte>();
+}
+
 absl::StatusOr<Buffer> HostDevice::AllocateStaging(size_t bytes) { return AllocateHost(bytes); }
 
 absl::StatusOr<std::unique_ptr<AddressRange>> HostDevice::ReserveAddresses(size_t bytes) {
@@ -91,6 +127,12 @@ absl::StatusOr<std::unique_ptr<AddressRange>> HostDevice::ReserveAddresses(size_
                     FormatBytes(bytes)));
   }
   return std::make_unique<HostAddressRange>(base, bytes);
+}
+
+std::shared_ptr<Transfer> HostDevice::StartTransfer(std::span<const TransferPiece> pieces) {
+  const auto start = std::chrono::steady_clock::now();
+  for (const TransferPiece& piece : pieces) Copy(piece.target, piece.host_source, piece.bytes);
+  return std::make_shared<FinishedTransfer>(std::chrono::steady_clock::now() - start);
 }
 
 void HostDevice::CopyIn(void* target, const void* host_source, size_t bytes) {

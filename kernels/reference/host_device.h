@@ -15,8 +15,15 @@ class HostDevice : public Device {
   [[nodiscard]] const DeviceInfo& info() const final { return info_; }
 
   absl::StatusOr<Buffer> UploadBytes(const void* source, size_t bytes) final;
+  absl::StatusOr<Buffer> AllocateBytes(size_t bytes) final;
+  absl::Status WriteBytes(void* target, const void* source, size_t bytes) final;
+  std::shared_ptr<void> Pin(std::byte* host_memory, size_t bytes) final;
   absl::StatusOr<Buffer> AllocateStaging(size_t bytes) final;
   absl::StatusOr<std::unique_ptr<AddressRange>> ReserveAddresses(size_t bytes) final;
+
+  // The copies are done on return.
+  std::shared_ptr<Transfer> StartTransfer(std::span<const TransferPiece> pieces) final;
+  void Await(Transfer& /*transfer*/) final {}
 
   void CopyIn(void* target, const void* host_source, size_t bytes) final;
   void CopyOut(void* host_target, const void* source, size_t bytes) final;

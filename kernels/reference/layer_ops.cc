@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 #include <numeric>
 #include <utility>
 
@@ -12,22 +11,6 @@ namespace {
 
 const DecodedMatrix& Decoded(const DeviceMatrix* matrix) {
   return dynamic_cast<const DecodedMatrix&>(*matrix);
-}
-
-double Activate(Activation activation, double x) {
-  switch (activation) {
-    case Activation::kSilu:
-      return x / (1 + std::exp(-x));
-    case Activation::kGeluTanh:
-      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
-    case Activation::kGelu:
-      return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
-    case Activation::kRelu:
-      return std::max(x, 0.0);
-    case Activation::kNone:
-      break;
-  }
-  return x;
 }
 
 void ApplyEpilogue(const MatMulOp& op, int row, std::span<const double> y) {

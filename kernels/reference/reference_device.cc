@@ -23,6 +23,10 @@ class ReferenceDevice final : public HostDevice {
                                           int /*sequences*/) const override {
     return 0;
   }
+  [[nodiscard]] size_t ExpertsWorkspace(const ExpertFormat& /*format*/,
+                                        int /*choices*/) const override {
+    return 0;
+  }
 
   void Run(const EmbedOp& op) override { reference::Embed(op); }
   void Run(const NormOp& op) override { reference::Norm(op); }
@@ -31,6 +35,9 @@ class ReferenceDevice final : public HostDevice {
   void Run(const RopeKvOp& op) override { reference::RopeKv(op); }
   void Run(const AttentionOp& op) override { reference::Attention(op); }
   void Run(const SampleOp& op) override { reference::Sample(op); }
+  void Run(const RouteOp& op) override { reference::Route(op); }
+  void Run(const ExpertsOp& op) override { reference::Experts(op); }
+  void Run(const CombineOp& op) override { reference::Combine(op); }
 };
 
 }  // namespace

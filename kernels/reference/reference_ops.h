@@ -28,6 +28,15 @@ void Gate(const GateOp& op);
 void RopeKv(const RopeKvOp& op);
 void Attention(const AttentionOp& op);
 void Sample(const SampleOp& op);
+void Route(const RouteOp& op);
+void Experts(const ExpertsOp& op);
+void Combine(const CombineOp& op);
+
+// All that a RouteOp writes once its choices are made: places, jobs and the host's copies.
+void PublishChoices(const RouteOp& op);
+
+// One weight of a matrix in host memory. `place` counts the inputs in their stored order.
+float TiledWeight(const TiledMatrix& matrix, const std::byte* strips, int output, int place);
 
 // The chance that SampleOp draws each token for one row of finite logits.
 std::vector<double> TokenProbabilities(std::span<const float> logits, const SampleRow& settings,

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstddef>
+#include <numbers>
 #include <span>
 
 #include "kernels/api/ops.h"
@@ -26,6 +29,22 @@ inline double Dot(std::span<const float> left, const float* right) {
   double sum = 0;
   for (size_t i = 0; i < left.size(); ++i) sum += static_cast<double>(left[i]) * right[i];
   return sum;
+}
+
+inline double Activate(Activation activation, double x) {
+  switch (activation) {
+    case Activation::kSilu:
+      return x / (1 + std::exp(-x));
+    case Activation::kGeluTanh:
+      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    case Activation::kGelu:
+      return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
+    case Activation::kRelu:
+      return std::max(x, 0.0);
+    case Activation::kNone:
+      break;
+  }
+  return x;
 }
 
 }  // namespace spillway::reference
