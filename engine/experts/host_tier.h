@@ -21,7 +21,8 @@ class HostTier {
   // Acquire can take this many more records. It is at least 2 when none is held.
   [[nodiscard]] virtual int room() const = 0;
   // Holds each record (holds are counted), reading the missing ones side by side. Without
-  // `may_keep` those displace as little as they can. A failed or stuck read is an error.
+  // `may_keep` those displace as little as they can. A failed or stuck read is an error, after
+  // which none of `records` has gained a hold.
   virtual absl::Status Acquire(std::span<const RecordId> records, bool may_keep) = 0;
   [[nodiscard]] virtual const std::byte* Address(RecordId held) const = 0;
   virtual void Release(RecordId held) = 0;
@@ -36,7 +37,8 @@ class HostTier {
 
 // Packs the experts on `loader_threads` threads into at most `most_bytes` of memory, though never
 // less than two slots, pinned for `device` as far as it and the options allow. If they do not all
-// fit, it opens or writes their file. `device` and `policy` must outlive the result.
+// fit, it opens or writes their file, and starts with the last records of every layer. `device` and
+// `policy` must outlive the result.
 absl::StatusOr<std::unique_ptr<HostTier>> LoadHostTier(
     const ModelSource& model, const ExpertLayout& layout, const ExpertPolicy& policy,
     Device& device, size_t most_bytes, const ExpertOptions& options, int loader_threads);
