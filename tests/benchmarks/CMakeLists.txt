@@ -4,3 +4,7 @@ if(SPILLWAY_HAS_CUDA)
   target_include_directories(matmul_benchmark SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   set_target_properties(matmul_benchmark PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 endif()
+
+add_executable(replay_routing replay_routing.cc replay_trace.cc)
+target_link_libraries(replay_routing PRIVATE engine_experts nlohmann_json::nlohmann_json)
+set_target_properties(replay_routing PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
