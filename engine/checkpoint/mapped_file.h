@@ -5,7 +5,7 @@
 #include <memory>
 #include <string_view>
 
-#include "kernels/api/status.h"
+#include "engine/checkpoint/open_file.h"
 
 namespace spillway {
 
@@ -14,6 +14,7 @@ namespace spillway {
 struct MappedFile {
   std::shared_ptr<const std::byte> data;  // null if the file is empty
   size_t size = 0;
+  std::shared_ptr<const OpenFile> source;
 
   [[nodiscard]] std::string_view text() const {
     return {reinterpret_cast<const char*>(data.get()), size};

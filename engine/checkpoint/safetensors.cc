@@ -56,7 +56,9 @@ absl::StatusOr<Tensor> ParseTensor(const std::string& name, const nlohmann::json
   Tensor tensor{.type = type->get<std::string>(),
                 .shape = *std::move(shape),
                 .data = {file.data, file.data.get() + data_start + offsets[0]},
-                .bytes = static_cast<size_t>(offsets[1] - offsets[0])};
+                .bytes = static_cast<size_t>(offsets[1] - offsets[0]),
+                .file = file.source,
+                .file_offset = data_start + offsets[0]};
   if (!FillsShape(tensor)) {
     return InvalidArgument("gives {} a size that contradicts its shape", Excerpt(name));
   }

@@ -35,6 +35,27 @@ std::shared_ptr<const uint32_t> Tensor::Words() const {
   return std::static_pointer_cast<const uint32_t>(Aligned());
 }
 
+Tensor Tensor::Part(size_t first, TensorShape part_shape) const {
+  Tensor part = *this;
+  part.bytes = ElementBytes(type).value_or(1);
+  const size_t skipped = first * part.bytes;
+  for (const int64_t size : part_shape) part.bytes *= size;
+  SPILLWAY_CHECK(skipped + part.bytes <= bytes);
+  part.shape = std::move(part_shape);
+  part.data = {data, data.get() + skipped};
+  part.file_offset += skipped;
+  return part;
+}
+
+absl::StatusOr<Tensor> Tensor::CopiedInto(BufferPool* pool) const {
+  Tensor copy = *this;
+  if (pool == nullptr) return copy;
+  const std::shared_ptr<uint32_t> buffer = pool->TakeWords(CeilDiv(bytes, sizeof(uint32_t)));
+  SPILLWAY_RETURN_IF_ERROR(file->Read(file_offset, bytes, buffer.get()));
+  copy.data = {buffer, reinterpret_cast<const std::byte*>(buffer.get())};
+  return copy;
+}
+
 std::optional<size_t> ElementBytes(std::string_view type) {
   if (type == "F64" || type == "I64" || type == "U64") return 8;
   if (type == "F32" || type == "I32" || type == "U32") return 4;

@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/checkpoint/buffer_pool.h"
+#include "engine/checkpoint/open_file.h"
 #include "kernels/api/dtype.h"
 
 namespace spillway {
@@ -22,6 +24,8 @@ struct Tensor {
   TensorShape shape;
   std::shared_ptr<const std::byte> data;  // may be unaligned
   size_t bytes = 0;
+  std::shared_ptr<const OpenFile> file;
+  size_t file_offset = 0;
 
   // The size along `axis` of a matrix; 0 for any other rank.
   [[nodiscard]] int64_t MatrixSize(int axis) const { return shape.size() == 2 ? shape[axis] : 0; }
@@ -32,6 +36,12 @@ struct Tensor {
   // what is not aligned already.
   [[nodiscard]] std::shared_ptr<const void> Aligned() const;
   [[nodiscard]] std::shared_ptr<const uint32_t> Words() const;
+
+  // The elements from `first` on, as a smaller tensor.
+  [[nodiscard]] Tensor Part(size_t first, TensorShape part_shape) const;
+  // The tensor with its data read into a buffer, which maps no page of the file into the process.
+  // Without a pool, the tensor as it is.
+  [[nodiscard]] absl::StatusOr<Tensor> CopiedInto(BufferPool* pool) const;
 };
 
 using TensorMap = std::map<std::string, Tensor, std::less<>>;

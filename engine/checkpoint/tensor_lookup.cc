@@ -14,8 +14,18 @@ bool TensorLookup::AnyStartsWith(std::string_view prefix) const {
   return entry != tensors_.end() && entry->first.starts_with(prefix);
 }
 
-const Tensor* TensorLookup::Shaped(const std::string& name, const TensorShape& shape) {
-  const Tensor* tensor = Peek(name);
+TensorLookup::Members TensorLookup::MembersOf(const std::string& module) const {
+  const std::string prefix = module + ".";
+  Members members;
+  for (auto entry = tensors_.lower_bound(prefix);
+       entry != tensors_.end() && entry->first.starts_with(prefix); ++entry) {
+    members.emplace_back(std::string_view(entry->first).substr(prefix.size()), &entry->second);
+  }
+  return members;
+}
+
+const Tensor* TensorLookup::Shaped(const std::string& name, const Tensor* tensor,
+                                   const TensorShape& shape) {
   if (tensor == nullptr) {
     missing_.push_back(name);
     return nullptr;
@@ -29,7 +39,7 @@ const Tensor* TensorLookup::Shaped(const std::string& name, const TensorShape& s
 
 const Tensor* TensorLookup::Floats(const std::string& name, const TensorShape& shape) {
   const Tensor* tensor = Peek(name);
-  if (tensor == nullptr || tensor->FloatType()) return Shaped(name, shape);
+  if (tensor == nullptr || tensor->FloatType()) return Shaped(name, tensor, shape);
   Refuse(InvalidArgument("{} is stored as {}; use a copy in F16, BF16 or F32, GPTQ or AWQ", name,
                          Excerpt(tensor->type)));
   return nullptr;
@@ -37,7 +47,7 @@ const Tensor* TensorLookup::Floats(const std::string& name, const TensorShape& s
 
 const Tensor* TensorLookup::Words(const std::string& name, const TensorShape& shape) {
   const Tensor* tensor = Peek(name);
-  if (tensor == nullptr || tensor->type == "I32") return Shaped(name, shape);
+  if (tensor == nullptr || tensor->type == "I32") return Shaped(name, tensor, shape);
   Refuse(InvalidArgument("{} is packed as {}; use a copy that is packed as I32", name,
                          Excerpt(tensor->type)));
   return nullptr;

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <set>
 #include <string>
 #include <string_view>
+#include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "engine/checkpoint/tensor.h"
@@ -19,6 +20,9 @@ class TensorLookup {
   // Null if absent, which is no fault.
   [[nodiscard]] const Tensor* Peek(std::string_view name) const;
   [[nodiscard]] bool AnyStartsWith(std::string_view prefix) const;
+  // The tensors named "<module>.<suffix>", with their suffixes.
+  using Members = std::vector<std::pair<std::string_view, const Tensor*>>;
+  [[nodiscard]] Members MembersOf(const std::string& module) const;
 
   // Null, with the fault recorded, unless the tensor is there with that shape and type.
   const Tensor* Floats(const std::string& name, const TensorShape& shape);
@@ -32,10 +36,10 @@ class TensorLookup {
   [[nodiscard]] std::vector<std::string> Unused() const;
 
  private:
-  const Tensor* Shaped(const std::string& name, const TensorShape& shape);
+  const Tensor* Shaped(const std::string& name, const Tensor* tensor, const TensorShape& shape);
 
   const TensorMap& tensors_;
-  std::set<const Tensor*> used_;
+  std::unordered_set<const Tensor*> used_;
   std::vector<std::string> missing_;
   std::vector<std::string> misshapen_;
   absl::Status refusal_;

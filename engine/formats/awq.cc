@@ -43,12 +43,14 @@ void TransposeEightInputs(const uint32_t* __restrict rows, size_t row_words,
   }
 }
 
-std::shared_ptr<const uint32_t> TransposeAwqCodes(const Tensor& qweight) {
+std::shared_ptr<const uint32_t> TransposeAwqCodes(const Tensor& qweight, BufferPool* pool) {
   const size_t inputs = qweight.shape[0];
   const size_t row_words = qweight.shape[1];
   const size_t outputs = row_words * kNibbles;
   const std::shared_ptr<const uint32_t> words = qweight.Words();
-  std::shared_ptr<uint32_t> codes = AllocateShared<uint32_t>(CeilDiv(inputs, kNibbles) * outputs);
+  const size_t count = CeilDiv(inputs, kNibbles) * outputs;
+  std::shared_ptr<uint32_t> codes =
+      pool == nullptr ? AllocateShared<uint32_t>(count) : pool->TakeWords(count);
   const size_t whole_rows = inputs / kNibbles;
   for (size_t row = 0; row < whole_rows; ++row) {
     TransposeEightInputs(words.get() + row * outputs, row_words, codes.get() + row * outputs);
@@ -73,6 +75,21 @@ std::vector<float> UnpackAwqZeros(const Tensor& qzeros) {
     }
   }
   return zeros;
+}
+
+absl::StatusOr<Matrix> ReadAwq(const MatrixSlot& slot, int group_size, const Tensor& stored_qweight,
+                               const Tensor& stored_qzeros, const Tensor& stored_scales) {
+  BufferPool* pool = slot.buffers.get();
+  SPILLWAY_ASSIGN_OR_RETURN(const Tensor qweight, stored_qweight.CopiedInto(pool));
+  SPILLWAY_ASSIGN_OR_RETURN(const Tensor qzeros, stored_qzeros.CopiedInto(pool));
+  SPILLWAY_ASSIGN_OR_RETURN(const Tensor scales, stored_scales.CopiedInto(pool));
+  return Matrix(QuantizedMatrix{.outputs = slot.outputs,
+                                .inputs = slot.inputs,
+                                .bits = 4,
+                                .group_size = group_size,
+                                .codes = TransposeAwqCodes(qweight, pool),
+                                .scales = scales.Floats(),
+                                .zeros = UnpackAwqZeros(qzeros)});
 }
 
 }  // namespace
@@ -101,15 +118,8 @@ std::optional<StoredMatrix> ImportAwqGemm(const ImportSite& site) {
   const std::optional<int> group_size = FindGroupSize(site, groups);
   if (!group_size) return std::nullopt;
 
-  auto read = [slot, size = *group_size, qweight = *qweight, qzeros = *qzeros,
-               scales = *scales]() -> absl::StatusOr<Matrix> {
-    return Matrix(QuantizedMatrix{.outputs = slot.outputs,
-                                  .inputs = slot.inputs,
-                                  .bits = 4,
-                                  .group_size = size,
-                                  .codes = TransposeAwqCodes(qweight),
-                                  .scales = scales.Floats(),
-                                  .zeros = UnpackAwqZeros(qzeros)});
+  auto read = [slot, size = *group_size, qweight = *qweight, qzeros = *qzeros, scales = *scales] {
+    return ReadAwq(slot, size, qweight, qzeros, scales);
   };
   const MatrixFormat format{.name = "AWQ", .bits = 4, .group_size = groups == 1 ? -1 : *group_size};
   return StoredMatrix{format, std::move(read)};

@@ -41,8 +41,13 @@ std::optional<StoredMatrix> ImportDense(const ImportSite& site) {
       site.Name("weight"), slot.transposed ? TensorShape{slot.inputs, slot.outputs}
                                            : TensorShape{slot.outputs, slot.inputs});
   if (weight == nullptr) return std::nullopt;
-  const DType dtype = weight->FloatType().value_or(DType::kF32);
-  auto read = [slot, dtype, tensor = *weight]() -> absl::StatusOr<Matrix> {
+  return DenseMatrixIn(*weight, slot);
+}
+
+StoredMatrix DenseMatrixIn(const Tensor& weight, const MatrixSlot& slot) {
+  const DType dtype = weight.FloatType().value_or(DType::kF32);
+  auto read = [slot, dtype, weight]() -> absl::StatusOr<Matrix> {
+    SPILLWAY_ASSIGN_OR_RETURN(const Tensor tensor, weight.CopiedInto(slot.buffers.get()));
     DenseMatrix matrix{.outputs = slot.outputs, .inputs = slot.inputs, .dtype = dtype};
     if (!slot.transposed) {
       matrix.values = tensor.Aligned();

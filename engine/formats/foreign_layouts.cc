@@ -36,7 +36,7 @@ std::optional<std::string> NameForeignLayout(const ImportSite& site) {
   }
   const Tensor* weight = site.Peek("weight");
   if (weight != nullptr && weight->FloatType()) return std::nullopt;
-  if (!site.config.foreign_layout.empty() && site.lookup.AnyStartsWith(site.Name(""))) {
+  if (!site.config.foreign_layout.empty() && !site.members.empty()) {
     return site.config.foreign_layout;
   }
   const Tensor* packed = site.Peek("qweight");

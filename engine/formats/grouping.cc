@@ -6,6 +6,20 @@
 #include "kernels/api/sizes.h"
 
 namespace spillway {
+namespace {
+
+// The usual case, and far quicker to check than to sort.
+bool RisesInRunsOf(std::span<const uint32_t> group_of_input, size_t size) {
+  uint32_t differences = 0;
+  for (uint32_t group = 0; !group_of_input.empty(); ++group) {
+    const auto run = group_of_input.first(std::min(size, group_of_input.size()));
+    for (const uint32_t stated : run) differences |= stated ^ group;
+    group_of_input = group_of_input.subspan(run.size());
+  }
+  return differences == 0;
+}
+
+}  // namespace
 
 int CountGroups(const ImportSite& site) {
   const int64_t stored = site.SizeOf("scales", 0);
@@ -39,12 +53,14 @@ std::optional<int> FindGroupSize(const ImportSite& site, int groups) {
 absl::StatusOr<Grouping> GroupByIndex(std::span<const uint32_t> group_of_input, int groups) {
   const auto inputs = static_cast<int>(group_of_input.size());
   const auto size = static_cast<int>(std::ranges::count(group_of_input, 0U));
+  const bool fills_groups = size > 0 && CeilDiv(inputs, size) == groups;
+  if (fills_groups && RisesInRunsOf(group_of_input, size)) return Grouping{.size = size};
   for (const uint32_t group : group_of_input) {
     if (group < static_cast<uint32_t>(groups)) continue;
     return InvalidArgument("names group {} of {}", static_cast<int32_t>(group), groups);
   }
   absl::Status uneven = InvalidArgument("makes groups of unequal sizes");
-  if (size == 0 || CeilDiv(inputs, size) != groups) return uneven;
+  if (!fills_groups) return uneven;
 
   Grouping grouping{.size = size, .input_order = std::vector<int32_t>(inputs)};
   std::vector<int> filled(groups);
@@ -54,7 +70,6 @@ absl::StatusOr<Grouping> GroupByIndex(std::span<const uint32_t> group_of_input, 
     if (++filled[group] > size || place >= inputs) return uneven;
     grouping.input_order[place] = input;
   }
-  if (std::ranges::is_sorted(grouping.input_order)) grouping.input_order.clear();
   return grouping;
 }
 

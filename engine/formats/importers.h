@@ -13,12 +13,17 @@ struct ImportSite {
   const MatrixSlot& slot;
   const QuantizationConfig& config;
   TensorLookup& lookup;
+  // Searched once, since a model may have tens of thousands of slots.
+  TensorLookup::Members members = lookup.MembersOf(slot.module);
 
   [[nodiscard]] std::string Name(std::string_view suffix) const {
     return fmt::format("{}.{}", slot.module, suffix);
   }
   [[nodiscard]] const Tensor* Peek(std::string_view suffix) const {
-    return lookup.Peek(Name(suffix));
+    for (const auto& [name, tensor] : members) {
+      if (name == suffix) return tensor;
+    }
+    return nullptr;
   }
   // The size of a matrix along `axis`; 0 if the tensor is absent or no matrix.
   [[nodiscard]] int64_t SizeOf(std::string_view suffix, int axis) const {

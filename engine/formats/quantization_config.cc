@@ -79,7 +79,21 @@ void ReadZeroRule(const SettingSources& sources, QuantizationConfig& config) {
   }
 }
 
+bool IsSymmetricThroughout(const SettingSources& sources) {
+  const ConfigFile overrides = FindSetting(sources, {"dynamic"}).source.Section("dynamic");
+  return FindSetting(sources, {"sym"}).IsOn() &&
+         std::ranges::all_of(overrides.Keys(), [&](const std::string& pattern) {
+           return pattern.starts_with("-:") ||
+                  overrides.Section(pattern).Bool("sym").value_or(true);
+         });
+}
+
 }  // namespace
+
+std::string QuantizationConfig::DecodingRules() const {
+  return fmt::format("{} {} {} {} {} {} {}", method, bits.value_or(0), group_size.value_or(0),
+                     scattered_groups, symmetric, static_cast<int>(zeros), fieldwise_3bit_zeros);
+}
 
 absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem::path& folder,
                                                           const ConfigFile& model_config) {
@@ -100,6 +114,7 @@ absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem:
                               !FindSetting(sources, {"static_groups"}).IsOn();
     config.varies_by_layer =
         !FindSetting(sources, {"dynamic"}).source.Section("dynamic").Keys().empty();
+    config.symmetric = IsSymmetricThroughout(sources);
     ReadZeroRule(sources, config);
   }
   for (const ConfigFile& source : sources) SPILLWAY_RETURN_IF_ERROR(source.status());

@@ -23,12 +23,15 @@ struct QuantizationConfig {
   std::optional<int> group_size;  // -1 is one group
   bool scattered_groups = false;  // act-order, which only g_idx can describe
   bool varies_by_layer = false;
+  bool symmetric = false;  // in every layer, each zero point is 2^(bits - 1)
   GptqZeros zeros = GptqZeros::kFieldMinusOne;
   bool fieldwise_3bit_zeros = false;  // from GPTQModel 7, 3 bits are exempt from kWordMinusOnes
   // If not empty, the setting that puts the quantized layers in a layout with no importer.
   std::string foreign_layout;
 
   [[nodiscard]] bool claims_quantization() const { return bits || !method.empty(); }
+  // Every setting that can change what the tensors decode to.
+  [[nodiscard]] std::string DecodingRules() const;
 };
 
 // Takes each setting from the first that has it: quantize_config.json, quant_config.json, and

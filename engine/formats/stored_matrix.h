@@ -16,6 +16,8 @@ struct MatrixSlot {
   int outputs = 0;
   int inputs = 0;
   bool transposed = false;  // if dense, it is stored as [inputs][outputs]
+  // If set, the tensors are read into these buffers and not through the file's mapping.
+  std::shared_ptr<BufferPool> buffers;
 };
 
 struct MatrixFormat {
@@ -23,6 +25,7 @@ struct MatrixFormat {
   int bits = 0;        // 0 if dense
   int group_size = 0;  // -1 is one group
   bool act_order = false;
+  uint64_t order_digest = 0;  // equal for equal orders of the inputs
 
   [[nodiscard]] bool dense() const { return bits == 0; }
   // "GPTQ 4-bit group 128 act-order"
@@ -41,5 +44,8 @@ struct StoredMatrix {
 // Decides the format from the slot's own tensors. Gives nothing after recording why in `lookup`.
 std::optional<StoredMatrix> FindMatrix(const MatrixSlot& slot, const QuantizationConfig& config,
                                        TensorLookup& lookup);
+
+// For a tensor that has a FloatType() and the slot's shape.
+StoredMatrix DenseMatrixIn(const Tensor& weight, const MatrixSlot& slot);
 
 }  // namespace spillway

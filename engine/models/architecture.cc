@@ -19,8 +19,11 @@ struct Family {
 constexpr std::array kFamilies = {
     Family{"Llama", "llama", "LlamaForCausalLM", DescribeLlama},
     Family{"Mistral", "mistral", "MistralForCausalLM", DescribeMistral},
+    Family{"Mixtral", "mixtral", "MixtralForCausalLM", DescribeMixtral},
     Family{"Qwen2", "qwen2", "Qwen2ForCausalLM", DescribeQwen2},
+    Family{"Qwen2-MoE", "qwen2_moe", "Qwen2MoeForCausalLM", DescribeQwen2Moe},
     Family{"Qwen3", "qwen3", "Qwen3ForCausalLM", DescribeQwen3},
+    Family{"Qwen3-MoE", "qwen3_moe", "Qwen3MoeForCausalLM", DescribeQwen3Moe},
     Family{"GPT-2", "gpt2", "GPT2LMHeadModel", DescribeGpt2},
 };
 
@@ -41,6 +44,14 @@ const Family* FindFamily(const ConfigFile& config) {
   return nullptr;
 }
 
+// A family leaves the width of a dense layer in the spec, although no layer may be dense.
+void SettleFfnSizes(Architecture& model) {
+  for (const LayerSpec& layer : model.spec.layers) {
+    model.ffn_sizes.push_back(layer.has_experts ? model.shared_expert_size : model.spec.ffn_size);
+  }
+  model.spec.ffn_size = std::ranges::max(model.ffn_sizes);
+}
+
 }  // namespace
 
 absl::StatusOr<Architecture> ReadArchitecture(const ConfigFile& config) {
@@ -50,6 +61,7 @@ absl::StatusOr<Architecture> ReadArchitecture(const ConfigFile& config) {
   architecture.spec.family = family->name;
   architecture.spec.gated_ffn = !architecture.names.gate.empty();
   SPILLWAY_RETURN_IF_ERROR(config.status());
+  SettleFfnSizes(architecture);
   return architecture;
 }
 

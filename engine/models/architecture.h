@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "engine/checkpoint/config_file.h"
 #include "engine/models/model_spec.h"
@@ -29,6 +30,10 @@ struct ModuleNames {
   std::string gate;
   std::string up;
   std::string down;
+
+  // Within a layer with experts. The router is "<block>.gate" and the experts lie in
+  // "<block>.experts", for whichever of these blocks the checkpoint has.
+  std::vector<std::string> expert_blocks;
 };
 
 // Which biases must be there. Any other that is there is applied too.
@@ -45,6 +50,9 @@ struct Architecture {
   RequiredBiases biases;
   bool tied_head = false;
   bool transposed_layers = false;  // dense matrices in layers are [inputs][outputs]
+  int shared_expert_size = 0;      // 0 if there is none
+  // The width of each layer's dense feed-forward block or shared expert; 0 if it has neither.
+  std::vector<int> ffn_sizes;
 };
 
 absl::StatusOr<Architecture> ReadArchitecture(const ConfigFile& config);

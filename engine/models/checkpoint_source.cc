@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/formats/slice_outputs.h"
+#include "engine/models/expert_encoding.h"
 
 namespace spillway {
 namespace {
@@ -25,6 +26,14 @@ std::vector<float> UnlessAllZero(std::vector<float> bias) {
 absl::StatusOr<LinearWeights> ReadLinear(const StoredLinear& stored) {
   SPILLWAY_ASSIGN_OR_RETURN(Matrix matrix, stored.matrix.read());
   return LinearWeights{std::move(matrix), UnlessAllZero(ReadVector(stored.bias))};
+}
+
+// `target` is a LinearWeights, or an optional one.
+absl::Status ReadIfStored(const std::optional<StoredLinear>& stored, auto& target) {
+  if (stored) {
+    SPILLWAY_ASSIGN_OR_RETURN(target, ReadLinear(*stored));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<DenseMatrix> ReadTable(const StoredMatrix& stored) {
@@ -60,11 +69,12 @@ absl::Status ReadQkv(const std::vector<StoredLinear>& stored, const HeadShape& s
 
 class CheckpointSource final : public ModelSource {
  public:
-  CheckpointSource(ModelSpec spec, StoredModel stored)
-      : spec_(std::move(spec)), stored_(std::move(stored)) {}
+  CheckpointSource(ModelSpec spec, StoredModel stored, std::string fingerprint)
+      : spec_(std::move(spec)), stored_(std::move(stored)), fingerprint_(std::move(fingerprint)) {}
 
   [[nodiscard]] const ModelSpec& spec() const override { return spec_; }
   [[nodiscard]] size_t EstimateBytes() const override { return stored_.device_bytes; }
+  [[nodiscard]] std::string Fingerprint() const override { return fingerprint_; }
 
   [[nodiscard]] absl::StatusOr<OuterWeights> ReadOuter() const override {
     OuterWeights outer{.final_norm = ReadNorm(stored_.final_norm)};
@@ -72,9 +82,7 @@ class CheckpointSource final : public ModelSource {
     if (stored_.position_embedding) {
       SPILLWAY_ASSIGN_OR_RETURN(outer.position_embedding, ReadTable(*stored_.position_embedding));
     }
-    if (stored_.head) {
-      SPILLWAY_ASSIGN_OR_RETURN(outer.head, ReadLinear(*stored_.head));
-    }
+    SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored_.head, outer.head));
     return outer;
   }
 
@@ -86,23 +94,39 @@ class CheckpointSource final : public ModelSource {
                        .ffn_norm = ReadNorm(stored.ffn_norm)};
     SPILLWAY_RETURN_IF_ERROR(ReadQkv(stored.qkv, spec_.attention, layer));
     SPILLWAY_ASSIGN_OR_RETURN(layer.attention_output, ReadLinear(stored.attention_output));
-    if (stored.gate) {
-      SPILLWAY_ASSIGN_OR_RETURN(layer.gate, ReadLinear(*stored.gate));
-    }
-    SPILLWAY_ASSIGN_OR_RETURN(layer.up, ReadLinear(stored.up));
-    SPILLWAY_ASSIGN_OR_RETURN(layer.down, ReadLinear(stored.down));
+    SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.gate, layer.gate));
+    SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.up, layer.up));
+    SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.down, layer.down));
+    SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.router, layer.router));
+    SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.shared_expert_gate, layer.shared_expert_gate));
     return layer;
+  }
+
+  [[nodiscard]] ExpertEncoding EncodingOfExperts(int layer) const override {
+    return CommonEncoding(stored_.layers.at(layer).experts);
+  }
+
+  [[nodiscard]] absl::StatusOr<ExpertWeights> ReadExpert(int layer, int expert) const override {
+    const StoredExpert& stored = stored_.layers.at(layer).experts.at(expert);
+    ExpertWeights weights;
+    SPILLWAY_ASSIGN_OR_RETURN(weights.gate, stored.gate.read());
+    SPILLWAY_ASSIGN_OR_RETURN(weights.up, stored.up.read());
+    SPILLWAY_ASSIGN_OR_RETURN(weights.down, stored.down.read());
+    return weights;
   }
 
  private:
   ModelSpec spec_;
   StoredModel stored_;
+  std::string fingerprint_;
 };
 
 }  // namespace
 
-std::unique_ptr<ModelSource> MakeCheckpointSource(ModelSpec spec, StoredModel stored) {
-  return std::make_unique<CheckpointSource>(std::move(spec), std::move(stored));
+std::unique_ptr<ModelSource> MakeCheckpointSource(ModelSpec spec, StoredModel stored,
+                                                  std::string fingerprint) {
+  return std::make_unique<CheckpointSource>(std::move(spec), std::move(stored),
+                                            std::move(fingerprint));
 }
 
 }  // namespace spillway

@@ -8,6 +8,7 @@
 namespace spillway {
 
 // Reads the pieces of a whole StoredModel on demand.
-std::unique_ptr<ModelSource> MakeCheckpointSource(ModelSpec spec, StoredModel stored);
+std::unique_ptr<ModelSource> MakeCheckpointSource(ModelSpec spec, StoredModel stored,
+                                                  std::string fingerprint);
 
 }  // namespace spillway

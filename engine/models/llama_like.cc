@@ -13,7 +13,7 @@ namespace {
 HeadShape ReadHeadShape(const ConfigFile& config, const LlamaLikeDefaults& defaults,
                         int hidden_size) {
   constexpr std::string_view kKvHeads = "num_key_value_heads";
-  const int heads = config.Int("num_attention_heads", 1, kMostHeads).value_or(32);
+  const int heads = config.Int("num_attention_heads", 1, kMostHeads).value_or(defaults.heads);
   const int usual_kv_heads = config.IsNull(kKvHeads) ? heads : defaults.kv_heads.value_or(heads);
   const int kv_heads = config.Int(kKvHeads, 1, kMostHeads).value_or(usual_kv_heads);
   if (heads % kv_heads != 0) {
@@ -32,20 +32,20 @@ HeadShape ReadHeadShape(const ConfigFile& config, const LlamaLikeDefaults& defau
 ModelSpec ReadLlamaLikeSpec(const ConfigFile& config, const LlamaLikeDefaults& defaults) {
   ModelSpec spec;
   spec.vocab_size = config.Int("vocab_size", 1, kLargestWidth).value_or(defaults.vocab_size);
-  spec.hidden_size = config.Int("hidden_size", 1, kLargestWidth).value_or(4096);
+  spec.hidden_size = config.Int("hidden_size", 1, kLargestWidth).value_or(defaults.hidden_size);
   spec.ffn_size = config.Int("intermediate_size", 1, kLargestWidth).value_or(defaults.ffn_size);
   spec.attention = ReadHeadShape(config, defaults, spec.hidden_size);
-  spec.norm_epsilon = ReadNormEpsilon(config, "rms_norm_eps", 1e-6);
+  spec.norm_epsilon = ReadNormEpsilon(config, "rms_norm_eps", defaults.norm_epsilon);
   spec.activation = ReadActivation(config, "hidden_act", Activation::kSilu);
 
   const int positions = config.Int("max_position_embeddings", 1, std::numeric_limits<int>::max())
                             .value_or(defaults.max_context);
-  ScaledRotary rotary = ReadRotary(config, spec.attention.head_dim, positions);
+  ScaledRotary rotary = ReadRotary(config, spec.attention.head_dim, positions, defaults.rope_theta);
   spec.rotary = std::move(rotary.spec);
   spec.max_context = static_cast<int>(std::min<double>(rotary.context, kLongestContext));
 
   const auto scale = static_cast<float>(1 / std::sqrt(spec.attention.head_dim));
-  spec.layers.assign(config.Int("num_hidden_layers", 1, kMostLayers).value_or(32),
+  spec.layers.assign(config.Int("num_hidden_layers", 1, kMostLayers).value_or(defaults.layers),
                      {.attention_scale = scale});
   return spec;
 }

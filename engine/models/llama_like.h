@@ -13,6 +13,11 @@ struct LlamaLikeDefaults {
   int max_context = 0;
   std::optional<int> kv_heads;  // without it, one for each query head
   std::optional<int> head_dim;  // without it, the heads share out the hidden size
+  int hidden_size = 4096;
+  int layers = 32;
+  int heads = 32;
+  double norm_epsilon = 1e-6;
+  double rope_theta = 10000;
 };
 
 // RMS norms, RoPE and a gated feed-forward block under Llama's names, with no biases or windows.

@@ -5,9 +5,11 @@
 #include <map>
 
 #include "engine/checkpoint/checkpoint.h"
+#include "engine/checkpoint/digest.h"
 #include "engine/checkpoint/examples.h"
 #include "engine/checkpoint/mapped_file.h"
 #include "engine/models/checkpoint_source.h"
+#include "engine/models/expert_encoding.h"
 
 namespace spillway {
 namespace {
@@ -79,6 +81,15 @@ absl::Status CheckUnused(std::vector<std::string> names, std::vector<std::string
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::string> FingerprintOf(const TensorMap& tensors,
+                                          const QuantizationConfig& quantization,
+                                          const ModelSpec& spec) {
+  SPILLWAY_ASSIGN_OR_RETURN(Digest digest, DigestCheckpoint(tensors));
+  digest.AddBytes(quantization.DecodingRules());
+  for (const LayerSpec& layer : spec.layers) digest.Add(layer.has_experts ? spec.experts.count : 0);
+  return fmt::format("{:016x}", digest.value());
+}
+
 }  // namespace
 
 std::string OpenedModel::Description() const {
@@ -112,7 +123,12 @@ absl::StatusOr<OpenedModel> OpenModel(const std::filesystem::path& path) {
   if (auto warning = CompareWithClaim(stored.formats, quantization, model.dense)) {
     model.warnings.push_back(*std::move(warning));
   }
-  model.source = MakeCheckpointSource(std::move(architecture.spec), std::move(stored));
+  if (auto warning = WarnOfWidenedExperts(stored)) model.warnings.push_back(*std::move(warning));
+  SPILLWAY_ASSIGN_OR_RETURN(std::string fingerprint,
+                            FingerprintOf(tensors, quantization, architecture.spec));
+  model.ffn_sizes = std::move(architecture.ffn_sizes);
+  model.source =
+      MakeCheckpointSource(std::move(architecture.spec), std::move(stored), std::move(fingerprint));
   return model;
 }
 

@@ -16,6 +16,7 @@ struct OpenedModel {
   std::filesystem::path folder;  // holds config.json and the tokenizer
   std::string weights_format;    // "GPTQ 4-bit group 128 act-order", "dense bfloat16"
   bool dense = true;             // no matrix is quantized
+  std::vector<int> ffn_sizes;    // of each layer's dense feed-forward block or shared expert
   GenerationDefaults generation;
   std::vector<std::string> warnings;  // for the caller to log
 

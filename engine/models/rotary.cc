@@ -129,7 +129,8 @@ constexpr std::array kRotaryKinds = {
     RotaryKind{"llama3", ScaleAsLlama3},
 };
 
-RotarySettings ReadRotarySettings(const ConfigFile& config, int head_dim, int positions) {
+RotarySettings ReadRotarySettings(const ConfigFile& config, int head_dim, int positions,
+                                  double usual_theta) {
   const ConfigFile older = config.Section("rope_scaling");
   const ConfigFile newer = config.Section("rope_parameters");
   const ConfigFile& scaling = older.Keys().empty() ? newer : older;
@@ -146,7 +147,7 @@ RotarySettings ReadRotarySettings(const ConfigFile& config, int head_dim, int po
   constexpr std::string_view kOriginal = "original_max_position_embeddings";
   const ConfigFile& original = config.Has(kOriginal) ? config : scaling;
   return {.scaling = scaling,
-          .theta = first_stated("rope_theta", 2, kLargestSetting).value_or(10000),
+          .theta = first_stated("rope_theta", 2, kLargestSetting).value_or(usual_theta),
           .head_dim = head_dim,
           .positions = static_cast<double>(positions),
           .original_positions = original.Number(kOriginal, 1, kLargestSetting).value_or(positions)};
@@ -154,8 +155,8 @@ RotarySettings ReadRotarySettings(const ConfigFile& config, int head_dim, int po
 
 }  // namespace
 
-ScaledRotary ReadRotary(const ConfigFile& config, int head_dim, int positions) {
-  const RotarySettings settings = ReadRotarySettings(config, head_dim, positions);
+ScaledRotary ReadRotary(const ConfigFile& config, int head_dim, int positions, double usual_theta) {
+  const RotarySettings settings = ReadRotarySettings(config, head_dim, positions, usual_theta);
   const char* key = settings.scaling.Has("rope_type") ? "rope_type" : "type";
   const std::string name = settings.scaling.LowerCase(key).value_or("default");
   std::string known;

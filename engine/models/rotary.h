@@ -11,8 +11,9 @@ struct ScaledRotary {
 };
 
 // Reads rope_theta and rope_scaling, or transformers 5's rope_parameters. `positions` is
-// max_position_embeddings. The arithmetic is float32 wherever transformers' is, because positions
-// in the tens of thousands magnify the last bit of a frequency.
-ScaledRotary ReadRotary(const ConfigFile& config, int head_dim, int positions);
+// max_position_embeddings, and `usual_theta` stands in for an absent rope_theta. The arithmetic is
+// float32 wherever transformers' is, because positions in the tens of thousands magnify the last
+// bit of a frequency.
+ScaledRotary ReadRotary(const ConfigFile& config, int head_dim, int positions, double usual_theta);
 
 }  // namespace spillway

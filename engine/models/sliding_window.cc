@@ -12,6 +12,10 @@ int ReadSlidingWindow(const ConfigFile& config) {
   return config.Int("sliding_window", 0, std::numeric_limits<int>::max()).value_or(4096);
 }
 
+int ReadQwenSlidingWindow(const ConfigFile& config) {
+  return config.Bool("use_sliding_window").value_or(false) ? ReadSlidingWindow(config) : 0;
+}
+
 void ApplySlidingWindow(const ConfigFile& config, int window, int first_sliding_layer,
                         ModelSpec& spec) {
   if (window >= spec.max_context) window = 0;  // it can hide nothing
@@ -37,8 +41,7 @@ void ApplySlidingWindow(const ConfigFile& config, int window, int first_sliding_
 }
 
 void ApplyQwenSlidingWindow(const ConfigFile& config, ModelSpec& spec) {
-  const bool enabled = config.Bool("use_sliding_window").value_or(false);
-  ApplySlidingWindow(config, enabled ? ReadSlidingWindow(config) : 0,
+  ApplySlidingWindow(config, ReadQwenSlidingWindow(config),
                      config.Int("max_window_layers", 0, kMostLayers).value_or(28), spec);
 }
 

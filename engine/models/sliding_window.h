@@ -7,6 +7,8 @@ namespace spillway {
 
 // The value of sliding_window: 4096 if absent, and 0 (unlimited) if null.
 int ReadSlidingWindow(const ConfigFile& config);
+// The same, but 0 unless use_sliding_window is set.
+int ReadQwenSlidingWindow(const ConfigFile& config);
 
 // Gives `window` to the layers that layer_types marks or, without that key, to all from
 // `first_sliding_layer` on.

@@ -3,6 +3,9 @@
 #include <cstring>
 #include <utility>
 
+#include "engine/formats/slice_outputs.h"
+#include "kernels/api/sizes.h"
+
 namespace spillway {
 namespace {
 
@@ -28,7 +31,7 @@ class WeightFinder {
       model_.position_embedding = Table(body_ + names_.position_embedding, spec_.max_context);
     }
     for (size_t layer = 0; layer < spec_.layers.size(); ++layer) {
-      model_.layers.push_back(Layer(fmt::format("{}{}{}.", body_, names_.layers, layer)));
+      model_.layers.push_back(Layer(layer));
     }
     model_.final_norm = Norm(body_ + names_.final_norm, spec_.hidden_size);
     return std::move(model_);
@@ -84,7 +87,8 @@ class WeightFinder {
     model_.head = Linear({names_.head, spec_.vocab_size, spec_.hidden_size}, false);
   }
 
-  StoredLayer Layer(const std::string& prefix) {
+  StoredLayer Layer(size_t index) {
+    const std::string prefix = fmt::format("{}{}{}.", body_, names_.layers, index);
     const auto linear = [&](const std::string& name, int outputs, int inputs, bool needs_bias) {
       return Linear({prefix + name, outputs, inputs, architecture_.transposed_layers}, needs_bias);
     };
@@ -110,10 +114,59 @@ class WeightFinder {
     layer.attention_output =
         linear(names_.attention_output, hidden, queries, biases.attention_output);
     layer.ffn_norm = Norm(prefix + names_.ffn_norm, hidden);
-    if (!names_.gate.empty()) layer.gate = linear(names_.gate, spec_.ffn_size, hidden, biases.ffn);
-    layer.up = linear(names_.up, spec_.ffn_size, hidden, biases.ffn);
-    layer.down = linear(names_.down, hidden, spec_.ffn_size, biases.ffn);
+    const int ffn_size = architecture_.ffn_sizes[index];
+    if (spec_.layers[index].has_experts) {
+      FindExpertBlock(prefix, ffn_size, layer);
+      return layer;
+    }
+    if (!names_.gate.empty()) layer.gate = linear(names_.gate, ffn_size, hidden, biases.ffn);
+    layer.up = linear(names_.up, ffn_size, hidden, biases.ffn);
+    layer.down = linear(names_.down, hidden, ffn_size, biases.ffn);
     return layer;
+  }
+
+  // The module called `name` in the first of the family's blocks that has one.
+  [[nodiscard]] std::string InExpertBlock(const std::string& prefix, const char* name) const {
+    for (const std::string& block : names_.expert_blocks) {
+      std::string module = fmt::format("{}{}.{}", prefix, block, name);
+      if (lookup_.AnyStartsWith(module + ".")) return module;
+    }
+    return fmt::format("{}{}.{}", prefix, names_.expert_blocks.front(), name);
+  }
+
+  // A matrix of few outputs, which some GPTQ producers pad to a multiple of 32.
+  StoredLinear NarrowLinear(const std::string& module, int outputs) {
+    const int padded = RoundUp(outputs, 32);
+    const Tensor* scales = lookup_.Peek(module + ".scales");
+    if (padded == outputs || scales == nullptr || scales->MatrixSize(1) != padded) {
+      return Linear({module, outputs, spec_.hidden_size}, false);
+    }
+    const Tensor* bias = lookup_.Peek(module + ".bias");
+    const bool padded_bias = bias != nullptr && bias->shape == TensorShape{padded};
+    StoredLinear linear{Weights({module, padded, spec_.hidden_size}),
+                        Vector(module + ".bias", padded_bias ? padded : outputs, false)};
+    if (linear.bias) linear.bias = linear.bias->Part(0, {outputs});
+    linear.matrix.read = [read = linear.matrix.read, outputs]() -> absl::StatusOr<Matrix> {
+      SPILLWAY_ASSIGN_OR_RETURN(const Matrix whole, read());
+      return SliceOutputs(whole, 0, outputs);
+    };
+    model_.formats.push_back(linear.matrix.format);
+    return linear;
+  }
+
+  void FindExpertBlock(const std::string& prefix, int shared_size, StoredLayer& layer) {
+    layer.router = NarrowLinear(InExpertBlock(prefix, "gate"), spec_.experts.count);
+    layer.experts = FindExperts(
+        {InExpertBlock(prefix, "experts"), spec_, quantization_, lookup_, expert_buffers_});
+    for (const auto& [gate, up, down] : layer.experts) {
+      model_.formats.insert(model_.formats.end(), {gate.format, up.format, down.format});
+    }
+    if (shared_size == 0) return;
+    const std::string shared = InExpertBlock(prefix, "shared_expert");
+    layer.gate = Linear({shared + ".gate_proj", shared_size, spec_.hidden_size}, false);
+    layer.up = Linear({shared + ".up_proj", shared_size, spec_.hidden_size}, false);
+    layer.down = Linear({shared + ".down_proj", spec_.hidden_size, shared_size}, false);
+    layer.shared_expert_gate = NarrowLinear(shared + "_gate", 1);
   }
 
   const Architecture& architecture_;
@@ -122,6 +175,7 @@ class WeightFinder {
   const QuantizationConfig& quantization_;
   TensorLookup& lookup_;
   std::string body_;
+  std::shared_ptr<BufferPool> expert_buffers_ = std::make_shared<BufferPool>();
   StoredModel model_;
 };
 

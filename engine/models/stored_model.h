@@ -7,6 +7,7 @@
 
 #include "engine/formats/stored_matrix.h"
 #include "engine/models/architecture.h"
+#include "engine/models/stored_experts.h"
 
 namespace spillway {
 
@@ -28,8 +29,11 @@ struct StoredLayer {
   StoredLinear attention_output;
   StoredNorm ffn_norm;
   std::optional<StoredLinear> gate;
-  StoredLinear up;
-  StoredLinear down;
+  std::optional<StoredLinear> up;
+  std::optional<StoredLinear> down;
+  std::optional<StoredLinear> router;
+  std::optional<StoredLinear> shared_expert_gate;
+  std::vector<StoredExpert> experts;
 };
 
 struct StoredModel {
@@ -40,7 +44,7 @@ struct StoredModel {
   std::optional<StoredLinear> head;
 
   std::vector<MatrixFormat> formats;  // of each matrix but the embeddings
-  size_t device_bytes = 0;
+  size_t device_bytes = 0;            // without routed experts
 };
 
 // The result is whole only if `lookup` has recorded no fault.

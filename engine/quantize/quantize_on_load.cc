@@ -4,6 +4,7 @@
 
 #include "engine/checkpoint/examples.h"
 #include "engine/formats/stored_matrix.h"
+#include "engine/models/expert_encoding.h"
 #include "engine/quantize/hqq.h"
 
 namespace spillway {
@@ -13,26 +14,30 @@ MatrixFormat FormatOf(const QuantizeRequest& request) {
   return {.name = "HQQ", .bits = request.bits, .group_size = request.group_size};
 }
 
-size_t LayerMatrixBytes(const ModelSpec& spec, const MatrixFormat& format) {
+size_t LayerMatrixBytes(const ModelSpec& spec, int ffn_size, const MatrixFormat& format) {
   const int hidden = spec.hidden_size;
   const int queries = spec.attention.heads * spec.attention.head_dim;
   const int keys = spec.attention.kv_heads * spec.attention.head_dim;
-  const int widened = spec.gated_ffn ? 2 * spec.ffn_size : spec.ffn_size;
+  const int widened = spec.gated_ffn ? 2 * ffn_size : ffn_size;
   return format.DeviceBytes(queries + 2 * keys + widened, hidden) +
-         format.DeviceBytes(hidden, queries) + format.DeviceBytes(hidden, spec.ffn_size);
+         format.DeviceBytes(hidden, queries) + format.DeviceBytes(hidden, ffn_size);
 }
 
 class QuantizingSource final : public ModelSource {
  public:
-  QuantizingSource(std::unique_ptr<ModelSource> dense, const QuantizeRequest& request)
-      : dense_(std::move(dense)), request_(request) {}
+  QuantizingSource(std::unique_ptr<ModelSource> dense, std::vector<int> ffn_sizes,
+                   const QuantizeRequest& request)
+      : dense_(std::move(dense)), ffn_sizes_(std::move(ffn_sizes)), request_(request) {}
 
   [[nodiscard]] const ModelSpec& spec() const override { return dense_->spec(); }
 
   [[nodiscard]] size_t EstimateBytes() const override {
-    const size_t layers = spec().layers.size();
-    return dense_->EstimateBytes() - layers * LayerMatrixBytes(spec(), MatrixFormat()) +
-           layers * LayerMatrixBytes(spec(), FormatOf(request_));
+    size_t bytes = dense_->EstimateBytes();
+    for (const int ffn_size : ffn_sizes_) {
+      bytes -= LayerMatrixBytes(spec(), ffn_size, MatrixFormat());
+      bytes += LayerMatrixBytes(spec(), ffn_size, FormatOf(request_));
+    }
+    return bytes;
   }
 
   [[nodiscard]] absl::StatusOr<OuterWeights> ReadOuter() const override {
@@ -41,22 +46,45 @@ class QuantizingSource final : public ModelSource {
 
   [[nodiscard]] absl::StatusOr<LayerWeights> ReadLayer(int index) const override {
     SPILLWAY_ASSIGN_OR_RETURN(LayerWeights layer, dense_->ReadLayer(index));
-    std::vector linears = {&layer.query, &layer.key, &layer.value, &layer.attention_output,
-                           &layer.up,    &layer.down};
-    if (layer.gate) linears.push_back(&*layer.gate);
-    for (LinearWeights* linear : linears) {
-      auto quantized = QuantizeHqq(linear->matrix, request_.bits, request_.group_size);
-      if (!quantized.ok()) {
-        return InvalidArgument("cannot quantize layer {}: {}; download the model again", index,
-                               MessageOf(quantized.status()));
-      }
-      linear->matrix = *std::move(quantized);
-    }
+    std::vector matrices = {&layer.query.matrix, &layer.key.matrix, &layer.value.matrix,
+                            &layer.attention_output.matrix};
+    if (ffn_sizes_[index] > 0)
+      matrices.insert(matrices.end(), {&layer.up.matrix, &layer.down.matrix});
+    if (layer.gate) matrices.push_back(&layer.gate->matrix);
+    SPILLWAY_RETURN_IF_ERROR(Quantize(matrices, index));
     return layer;
   }
 
+  [[nodiscard]] ExpertEncoding EncodingOfExperts(int /*layer*/) const override {
+    const PackedEncoding encoding = PackedEncodingOf(FormatOf(request_));
+    return {.gate_and_up = encoding, .down = encoding};
+  }
+
+  [[nodiscard]] absl::StatusOr<ExpertWeights> ReadExpert(int layer, int expert) const override {
+    SPILLWAY_ASSIGN_OR_RETURN(ExpertWeights weights, dense_->ReadExpert(layer, expert));
+    SPILLWAY_RETURN_IF_ERROR(Quantize({&weights.gate, &weights.up, &weights.down}, layer));
+    return weights;
+  }
+
+  [[nodiscard]] std::string Fingerprint() const override {
+    return fmt::format("{}-hqq{}g{}", dense_->Fingerprint(), request_.bits, request_.group_size);
+  }
+
  private:
+  absl::Status Quantize(const std::vector<Matrix*>& matrices, int layer) const {
+    for (Matrix* matrix : matrices) {
+      auto quantized = QuantizeHqq(*matrix, request_.bits, request_.group_size);
+      if (!quantized.ok()) {
+        return InvalidArgument("cannot quantize layer {}: {}; download the model again", layer,
+                               MessageOf(quantized.status()));
+      }
+      *matrix = *std::move(quantized);
+    }
+    return absl::OkStatus();
+  }
+
   std::unique_ptr<ModelSource> dense_;
+  std::vector<int> ffn_sizes_;
   QuantizeRequest request_;
 };
 
@@ -79,7 +107,8 @@ absl::StatusOr<OpenedModel> QuantizeOnLoad(OpenedModel model, const QuantizeRequ
   model.weights_format =
       fmt::format("{}, quantized from {}", FormatOf(request).Description(), model.weights_format);
   model.dense = false;
-  model.source = std::make_unique<QuantizingSource>(std::move(model.source), request);
+  model.source =
+      std::make_unique<QuantizingSource>(std::move(model.source), model.ffn_sizes, request);
   return model;
 }
 

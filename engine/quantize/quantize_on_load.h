@@ -15,7 +15,8 @@ struct QuantizeRequest {
 absl::StatusOr<QuantizeRequest> ParseQuantizeRequest(std::string_view text);
 
 // Returns the model with a source that quantizes each layer's matrices by HQQ as they are read, on
-// the reader's thread. The embedding and the head stay dense. Refuses a model that is not dense.
+// the reader's thread. The embedding, the head, routers and the gates of shared experts stay dense.
+// Refuses a model that is not dense.
 absl::StatusOr<OpenedModel> QuantizeOnLoad(OpenedModel model, const QuantizeRequest& request);
 
 }  // namespace spillway

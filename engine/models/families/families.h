@@ -8,8 +8,11 @@ namespace spillway {
 // are recorded in `config`.
 Architecture DescribeLlama(const ConfigFile& config);
 Architecture DescribeMistral(const ConfigFile& config);
+Architecture DescribeMixtral(const ConfigFile& config);
 Architecture DescribeQwen2(const ConfigFile& config);
+Architecture DescribeQwen2Moe(const ConfigFile& config);
 Architecture DescribeQwen3(const ConfigFile& config);
+Architecture DescribeQwen3Moe(const ConfigFile& config);
 Architecture DescribeGpt2(const ConfigFile& config);
 
 }  // namespace spillway

@@ -1,0 +1,52 @@
+#include "engine/checkpoint/digest.h"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+#include <string>
+
+namespace spillway {
+namespace {
+
+absl::Status DigestFile(const OpenFile& file, Digest& digest) {
+  constexpr size_t kSamples = 8;
+  constexpr size_t kSampleBytes = 1024;
+  digest.Add(file.size());
+  digest.Add(file.modified_nanoseconds());
+  std::string sample(std::min(kSampleBytes, file.size()), '\0');
+  const size_t stride = (file.size() - sample.size()) / kSamples;
+  for (size_t i = 1; i <= kSamples; ++i) {
+    SPILLWAY_RETURN_IF_ERROR(file.Read(i * stride, sample.size(), sample.data()));
+    digest.AddBytes(sample);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void Digest::AddBytes(std::string_view bytes) {
+  Add(bytes.size());
+  uint64_t word = 0;
+  for (; bytes.size() >= sizeof(word); bytes.remove_prefix(sizeof(word))) {
+    std::memcpy(&word, bytes.data(), sizeof(word));
+    Add(word);
+  }
+  for (const char byte : bytes) Add(static_cast<unsigned char>(byte));
+}
+
+absl::StatusOr<Digest> DigestCheckpoint(const TensorMap& tensors) {
+  Digest digest;
+  std::set<const OpenFile*> seen;
+  for (const auto& [name, tensor] : tensors) {
+    digest.AddBytes(name);
+    digest.AddBytes(tensor.type);
+    for (const int64_t size : tensor.shape) digest.Add(size);
+    digest.Add(tensor.file_offset);
+    if (seen.insert(tensor.file.get()).second) {
+      SPILLWAY_RETURN_IF_ERROR(DigestFile(*tensor.file, digest));
+    }
+  }
+  return digest;
+}
+
+}  // namespace spillway

@@ -1,0 +1,25 @@
+#include "engine/models/expert_keys.h"
+#include "engine/models/families/families.h"
+#include "engine/models/llama_like.h"
+#include "engine/models/sliding_window.h"
+
+namespace spillway {
+
+Architecture DescribeQwen3Moe(const ConfigFile& config) {
+  Architecture model = DescribeLlamaLike(config, {.vocab_size = 151936,
+                                                  .ffn_size = 6144,
+                                                  .max_context = 32768,
+                                                  .kv_heads = 4,
+                                                  .hidden_size = 2048,
+                                                  .layers = 24});
+  model.names.query_norm = "self_attn.q_norm";
+  model.names.key_norm = "self_attn.k_norm";
+  const bool attention_bias = config.Bool("attention_bias").value_or(false);
+  model.biases = {.qkv = attention_bias, .attention_output = attention_bias};
+  ApplyQwenExperts(config, {.count = 128, .top_k = 8, .width = 768}, model);
+  // Unlike Qwen3, it has no max_window_layers.
+  ApplySlidingWindow(config, ReadQwenSlidingWindow(config), /*first_sliding_layer=*/0, model.spec);
+  return model;
+}
+
+}  // namespace spillway
