@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <thread>
 
@@ -15,12 +16,49 @@
 namespace spillway {
 namespace {
 
-// Name, layers, hidden size, feed-forward size, heads, KV heads, vocabulary, tied head.
+// Name, layers, hidden size, feed-forward size, heads, KV heads, head size, vocabulary, tied head.
 constexpr std::array kRandomShapes = {
-    RandomShape{"qwen2-7b", 28, 3584, 18944, 28, 4, 152064, false},
-    RandomShape{"qwen2.5-1.5b", 28, 1536, 8960, 12, 2, 151936, true},
-    RandomShape{"tiny", 2, 256, 512, 4, 2, 1024, false},
+    RandomShape{"qwen2-7b", 28, 3584, 18944, 28, 4, 128, 152064, false},
+    RandomShape{"qwen2.5-1.5b", 28, 1536, 8960, 12, 2, 128, 151936, true},
+    RandomShape{"tiny", 2, 256, 512, 4, 2, 64, 1024, false},
+    // At a skew of 1.2, these shares let a layer predict 87% of the next one's experts.
+    RandomShape{"qwen3-30b-a3b",
+                48,
+                2048,
+                768,
+                32,
+                4,
+                128,
+                151936,
+                false,
+                RandomFamily::kQwen3Moe,
+                {.count = 128, .top_k = 8, .attention_share = 0.052F, .experts_share = 0.008F}},
+    RandomShape{"mixtral-8x7b",
+                32,
+                4096,
+                14336,
+                32,
+                8,
+                128,
+                32000,
+                false,
+                RandomFamily::kMixtral,
+                {.count = 8, .top_k = 2, .attention_share = 0.12F, .experts_share = 0.01F}},
+    // Its experts have a large share, so that a wrong one shows in a test.
+    RandomShape{"tiny-moe",
+                3,
+                256,
+                256,
+                4,
+                2,
+                64,
+                1024,
+                false,
+                RandomFamily::kQwen3Moe,
+                {.count = 16, .top_k = 4, .attention_share = 0.05F, .experts_share = 0.2F}},
 };
+
+constexpr double kLargestSkew = 4;
 
 constexpr std::array kRandomFormats = {
     RandomFormat{.name = "gptq"},
@@ -46,6 +84,34 @@ absl::StatusOr<Row> FindRow(const std::array<Row, kSize>& table, std::string_vie
   return InvalidArgument("there is no {} \"{}\"; choose from {}", kind, Excerpt(name), known);
 }
 
+nlohmann::json FamilySettings(const RandomShape& shape) {
+  if (shape.family == RandomFamily::kQwen2) {
+    return {{"architectures", nlohmann::json::array({"Qwen2ForCausalLM"})},
+            {"model_type", "qwen2"}};
+  }
+  if (shape.family == RandomFamily::kMixtral) {
+    return {{"architectures", nlohmann::json::array({"MixtralForCausalLM"})},
+            {"model_type", "mixtral"},
+            {"num_local_experts", shape.experts.count},
+            {"num_experts_per_tok", shape.experts.top_k}};
+  }
+  return {{"architectures", nlohmann::json::array({"Qwen3MoeForCausalLM"})},
+          {"model_type", "qwen3_moe"},
+          {"head_dim", shape.head_dim},
+          {"moe_intermediate_size", shape.ffn_size},
+          {"num_experts", shape.experts.count},
+          {"num_experts_per_tok", shape.experts.top_k},
+          {"norm_topk_prob", true}};
+}
+
+absl::Status CheckSkew(double skew, const RandomShape& shape) {
+  if (std::isnan(skew) || skew < 0 || skew > kLargestSkew) {
+    return InvalidArgument("the skew cannot be {}; give a number from 0 to {}", skew, kLargestSkew);
+  }
+  if (skew == 0 || shape.experts.count > 0) return absl::OkStatus();
+  return InvalidArgument("the shape {} has no experts; leave out the skew", shape.name);
+}
+
 std::string RandomModelConfig(const RandomShape& shape, const RandomFormat& format, int end_token) {
   nlohmann::json quantization = {{"bits", 4}, {"group_size", kRandomGroupSize}};
   if (format.awq) {
@@ -53,22 +119,21 @@ std::string RandomModelConfig(const RandomShape& shape, const RandomFormat& form
   } else {
     quantization.update({{"quant_method", "gptq"}, {"desc_act", format.act_order}, {"sym", true}});
   }
-  const nlohmann::json config = {{"architectures", nlohmann::json::array({"Qwen2ForCausalLM"})},
-                                 {"model_type", "qwen2"},
-                                 {"num_hidden_layers", shape.layers},
-                                 {"hidden_size", shape.hidden_size},
-                                 {"intermediate_size", shape.ffn_size},
-                                 {"num_attention_heads", shape.heads},
-                                 {"num_key_value_heads", shape.kv_heads},
-                                 {"vocab_size", shape.vocab_size},
-                                 {"tie_word_embeddings", shape.tied_head},
-                                 {"max_position_embeddings", 32768},
-                                 {"hidden_act", "silu"},
-                                 {"rms_norm_eps", 1e-6},
-                                 {"rope_theta", 1e6},
-                                 {"eos_token_id", end_token},
-                                 {"torch_dtype", "float16"},
-                                 {"quantization_config", quantization}};
+  nlohmann::json config = {{"num_hidden_layers", shape.layers},
+                           {"hidden_size", shape.hidden_size},
+                           {"intermediate_size", shape.ffn_size},
+                           {"num_attention_heads", shape.heads},
+                           {"num_key_value_heads", shape.kv_heads},
+                           {"vocab_size", shape.vocab_size},
+                           {"tie_word_embeddings", shape.tied_head},
+                           {"max_position_embeddings", 32768},
+                           {"hidden_act", "silu"},
+                           {"rms_norm_eps", 1e-6},
+                           {"rope_theta", 1e6},
+                           {"eos_token_id", end_token},
+                           {"torch_dtype", "float16"},
+                           {"quantization_config", quantization}};
+  config.update(FamilySettings(shape));
   return config.dump(2);
 }
 
@@ -85,7 +150,7 @@ PlannedFile TextFile(std::string name, std::string text) {
 }
 
 // Adds the shards and their index, and returns the tensors' bytes.
-size_t PlanShards(const std::vector<Shard>& shards, std::vector<PlannedFile>& files) {
+size_t PlanShards(std::vector<Shard> shards, std::vector<PlannedFile>& files) {
   nlohmann::json index;
   size_t bytes = 0;
   for (size_t i = 0; i < shards.size(); ++i) {
@@ -94,7 +159,7 @@ size_t PlanShards(const std::vector<Shard>& shards, std::vector<PlannedFile>& fi
       index["weight_map"][tensor.name] = name;
       bytes += tensor.bytes();
     }
-    files.push_back({name, [shard = shards[i]](const std::filesystem::path& path) {
+    files.push_back({name, [shard = std::move(shards[i])](const std::filesystem::path& path) {
                        return WriteSafetensors(path, shard);
                      }});
   }
@@ -154,8 +219,10 @@ absl::StatusOr<size_t> WriteRandomModel(const std::filesystem::path& folder,
                                         const RandomModelOptions& options) {
   SPILLWAY_ASSIGN_OR_RETURN(const auto shape, FindRow(kRandomShapes, "shape", options.shape));
   SPILLWAY_ASSIGN_OR_RETURN(const auto format, FindRow(kRandomFormats, "format", options.format));
+  SPILLWAY_RETURN_IF_ERROR(CheckSkew(options.skew, shape));
   std::vector<PlannedFile> files;
-  const size_t bytes = PlanShards(PlanRandomWeights(shape, format, options.seed), files);
+  const size_t bytes = PlanShards(
+      PlanRandomWeights(shape, format, options.seed, static_cast<float>(options.skew)), files);
   SPILLWAY_RETURN_IF_ERROR(PrepareEmptyFolder(folder, bytes));
 
   SyntheticTokenizer tokenizer = MakeSyntheticTokenizer(shape.vocab_size);

@@ -14,10 +14,12 @@ struct RandomModelOptions {
   std::string format = "gptq";     // one of RandomModelFormats()
   uint64_t seed = 0;               // the files do not depend on `threads`
   int threads = 1;
+  // A router logit is N(0, 1) for each token plus skew * N(0, 1) for each expert. From 0 to 4.
+  double skew = 0;
 };
 
-std::vector<std::string> RandomModelShapes();   // qwen2-7b, qwen2.5-1.5b, tiny
-std::vector<std::string> RandomModelFormats();  // gptq, gptq-act-order, awq
+std::vector<std::string> RandomModelShapes();
+std::vector<std::string> RandomModelFormats();
 
 // Writes a complete model folder with random 4-bit weights, for benchmarks, and returns the size of
 // the weights in bytes. `folder` must be absent or empty. A failure leaves no files behind.

@@ -1,7 +1,9 @@
 #include "engine/quantize/random_tensors.h"
 
 #include <array>
+#include <cmath>
 #include <cstring>
+#include <numbers>
 #include <utility>
 
 namespace spillway {
@@ -37,10 +39,8 @@ std::vector<int32_t> GroupsInOrder(int inputs, int group_size) {
   return groups;
 }
 
-TensorToWrite::Fill CopyOf(std::vector<int32_t> values) {
-  return [values = std::move(values)](size_t offset, std::span<std::byte> piece) {
-    std::memcpy(piece.data(), values.data() + offset / sizeof(int32_t), piece.size());
-  };
+void CopyPiece(const std::vector<int32_t>& values, size_t offset, std::span<std::byte> piece) {
+  std::memcpy(piece.data(), values.data() + offset / sizeof(int32_t), piece.size());
 }
 
 }  // namespace
@@ -48,6 +48,19 @@ TensorToWrite::Fill CopyOf(std::vector<int32_t> values) {
 uint64_t DeriveSeed(uint64_t seed, std::string_view name) {
   for (const char letter : name) seed = RandomWord(seed, static_cast<unsigned char>(letter));
   return seed;
+}
+
+// By Box and Muller's transform; std::normal_distribution differs between standard libraries.
+std::vector<float> NormalValues(uint64_t seed, int count, float deviation) {
+  const auto uniform = [seed](uint64_t index) {
+    return static_cast<double>((RandomWord(seed, index) >> 11) + 1) * 0x1p-53;
+  };
+  std::vector<float> values(count);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const double radius = deviation * std::sqrt(-2 * std::log(uniform(2 * i)));
+    values[i] = static_cast<float>(radius * std::cos(2 * std::numbers::pi * uniform(2 * i + 1)));
+  }
+  return values;
 }
 
 TensorToWrite::Fill UniformHalves(uint64_t seed, float least, float most) {
@@ -82,16 +95,20 @@ TensorToWrite::Fill SevensAndEights(uint64_t seed) {
 }
 
 TensorToWrite::Fill OrderedGroups(int inputs, int group_size) {
-  return CopyOf(GroupsInOrder(inputs, group_size));
+  return [=](size_t offset, std::span<std::byte> piece) {
+    CopyPiece(GroupsInOrder(inputs, group_size), offset, piece);
+  };
 }
 
 TensorToWrite::Fill ShuffledGroups(uint64_t seed, int inputs, int group_size) {
-  std::vector<int32_t> groups = GroupsInOrder(inputs, group_size);
-  // std::shuffle differs between standard libraries.
-  for (size_t count = groups.size(); count > 1; --count) {
-    std::swap(groups[count - 1], groups[RandomWord(seed, count) % count]);
-  }
-  return CopyOf(std::move(groups));
+  return [=](size_t offset, std::span<std::byte> piece) {
+    std::vector<int32_t> groups = GroupsInOrder(inputs, group_size);
+    // std::shuffle differs between standard libraries.
+    for (size_t count = groups.size(); count > 1; --count) {
+      std::swap(groups[count - 1], groups[RandomWord(seed, count) % count]);
+    }
+    CopyPiece(groups, offset, piece);
+  };
 }
 
 }  // namespace spillway

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "engine/quantize/safetensors_writer.h"
 
@@ -12,6 +13,9 @@ namespace spillway {
 
 // The seed of the stream called `name`.
 uint64_t DeriveSeed(uint64_t seed, std::string_view name);
+
+// Normally distributed about 0.
+std::vector<float> NormalValues(uint64_t seed, int count, float deviation);
 
 // Float16 values spread evenly from `least` to `most`.
 TensorToWrite::Fill UniformHalves(uint64_t seed, float least, float most);

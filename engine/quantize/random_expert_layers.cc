@@ -1,0 +1,156 @@
+#include "engine/quantize/random_expert_layers.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "engine/quantize/random_tensors.h"
+#include "kernels/api/sizes.h"
+
+namespace spillway {
+namespace {
+
+// On queries and keys. With heads of 128 a token then outweighs 32,768 others a hundredfold.
+constexpr float kFocusGain = 1.2F;
+// By how much a norm's and a matrix's uneven factors raise the variance.
+constexpr float kNormPower = 1 + kNormSpread * kNormSpread / 3;
+constexpr float kScalePower = 1 + kScaleSpread * kScaleSpread / 3;
+// The variance of an expert's output at a gain of 1: mostly the mean square of SiLU on N(0, 1).
+constexpr float kExpertPower = 0.39F;
+// The chosen experts' squared weights add up to about this over top_k.
+constexpr float kWeightConcentration = 1.4F;
+
+// Row i of a float16 tensor starts with values[i], or with the only value.
+TensorToWrite WithFirstColumn(TensorToWrite tensor, std::vector<float> values) {
+  const size_t row_bytes = tensor.shape.back() * sizeof(uint16_t);
+  tensor.fill = [fill = std::move(tensor.fill), values = std::move(values), row_bytes](
+                    size_t offset, std::span<std::byte> piece) {
+    fill(offset, piece);
+    for (size_t row = CeilDiv(offset, row_bytes); row * row_bytes < offset + piece.size(); ++row) {
+      const uint16_t half = FloatToHalf(values[row % values.size()]);
+      std::memcpy(&piece[row * row_bytes - offset], &half, sizeof(half));
+    }
+  };
+  return tensor;
+}
+
+// A tensor of the key's matrix, with each head's columns repeated for all its query heads.
+TensorToWrite RepeatedForQueries(const TensorToWrite& key, const RandomShape& shape) {
+  TensorToWrite query = key;
+  query.name.at(key.name.find("k_proj")) = 'q';
+  if (key.shape.size() == 1) return query;  // g_idx
+  const int repeats = shape.heads / shape.kv_heads;
+  const size_t head_bytes = key.bytes() / key.shape[0] / shape.kv_heads;
+  query.shape[1] *= repeats;
+  query.fill = [key, repeats, head_bytes](size_t offset, std::span<std::byte> piece) {
+    std::vector<std::byte> source(key.bytes());
+    key.fill(0, source);
+    for (size_t done = 0; done < piece.size();) {
+      const size_t key_head = (offset + done) / head_bytes / repeats;
+      const size_t within = (offset + done) % head_bytes;
+      const size_t count = std::min(head_bytes - within, piece.size() - done);
+      std::memcpy(&piece[done], &source[key_head * head_bytes + within], count);
+      done += count;
+    }
+  };
+  return query;
+}
+
+class ExpertLayerPlanner {
+ public:
+  explicit ExpertLayerPlanner(const ExpertLayerRequest& request)
+      : request_(request),
+        shape_(request.shape),
+        modules_(request.modules),
+        mixtral_(shape_.family == RandomFamily::kMixtral),
+        layer_(fmt::format("model.layers.{}.", request.index)),
+        block_(layer_ + (mixtral_ ? "block_sparse_moe." : "mlp.")) {}
+
+  Shard Plan() && {
+    const RandomExperts& experts = shape_.experts;
+    const float growth = (1 + experts.attention_share) * (1 + experts.experts_share);
+    float variance = std::pow(growth, static_cast<float>(request_.index));
+    AddAttention(variance * experts.attention_share);
+    variance *= 1 + experts.attention_share;
+    AddRouter(variance);
+    AddExperts(variance * experts.experts_share);
+    return std::move(shard_);
+  }
+
+ private:
+  void AddWriterOfResidual(const RandomLinear& linear) {
+    modules_.AddLinear(linear, shard_);
+    shard_.back() = WithFirstColumn(shard_.back(), {0});  // the scales of the constant channel
+  }
+
+  void AddAttention(float output_variance) {
+    const std::string attention = layer_ + "self_attn.";
+    const int hidden = shape_.hidden_size;
+    const int keys = shape_.kv_heads * shape_.head_dim;
+    shard_.push_back(modules_.Norm(layer_ + "input_layernorm.weight", hidden));
+    if (!mixtral_) {
+      for (const char* norm : {"q_norm.weight", "k_norm.weight"}) {
+        shard_.push_back(modules_.Norm(attention + norm, shape_.head_dim, kFocusGain));
+      }
+    }
+    Shard key;
+    modules_.AddLinear({attention + "k_proj", keys, hidden, kFocusGain, attention}, key);
+    for (const TensorToWrite& tensor : key) {
+      shard_.insert(shard_.end(), {tensor, RepeatedForQueries(tensor, shape_)});
+    }
+    modules_.AddLinear({attention + "v_proj", keys, hidden, 1, attention}, shard_);
+    const float gain = std::sqrt(output_variance / (kNormPower * kScalePower * kScalePower));
+    AddWriterOfResidual(
+        {attention + "o_proj", hidden, shape_.heads * shape_.head_dim, gain, attention + "heads"});
+  }
+
+  void AddRouter(float stream_variance) {
+    const int hidden = shape_.hidden_size;
+    const int count = shape_.experts.count;
+    // This weight undoes the norm's division, so that the router sees a constant of 1.
+    shard_.push_back(
+        WithFirstColumn(modules_.Norm(layer_ + "post_attention_layernorm.weight", hidden),
+                        {std::sqrt(stream_variance)}));
+    const std::string name = block_ + "gate.weight";
+    const float deviation = 1 / std::sqrt(kNormPower * static_cast<float>(hidden));
+    shard_.push_back(WithFirstColumn(
+        modules_.Centred(name, {count, hidden}, deviation),
+        NormalValues(DeriveSeed(request_.seed, name + ".skew"), count, request_.skew)));
+  }
+
+  void AddExperts(float output_variance) {
+    const int hidden = shape_.hidden_size;
+    const int width = shape_.ffn_size;
+    const auto top_k = static_cast<float>(shape_.experts.top_k);
+    const float gain = std::sqrt(output_variance * top_k / (kExpertPower * kWeightConcentration));
+    for (int index = 0; index < shape_.experts.count; ++index) {
+      const std::string expert = fmt::format("{}experts.{}.", block_, index);
+      for (const char* name : {mixtral_ ? "w1" : "gate_proj", mixtral_ ? "w3" : "up_proj"}) {
+        modules_.AddLinear({expert + name, width, hidden, 1, expert}, shard_);
+      }
+      AddWriterOfResidual(
+          {expert + (mixtral_ ? "w2" : "down_proj"), hidden, width, gain, expert + "gated"});
+    }
+  }
+
+  const ExpertLayerRequest& request_;
+  const RandomShape& shape_;
+  const RandomModules& modules_;
+  bool mixtral_;
+  std::string layer_;
+  std::string block_;
+  Shard shard_;
+};
+
+}  // namespace
+
+TensorToWrite WithConstantChannel(TensorToWrite embedding) {
+  return WithFirstColumn(std::move(embedding), {1});
+}
+
+Shard PlanExpertLayer(const ExpertLayerRequest& request) {
+  return ExpertLayerPlanner(request).Plan();
+}
+
+}  // namespace spillway

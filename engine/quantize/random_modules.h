@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/quantize/random_shape.h"
+#include "engine/quantize/safetensors_writer.h"
+
+namespace spillway {
+
+using Shard = std::vector<TensorToWrite>;
+
+// A norm's weights, and a matrix's scales, lie within these shares of their mean.
+inline constexpr float kNormSpread = 0.2F;
+inline constexpr float kScaleSpread = 0.25F;
+
+struct RandomLinear {
+  std::string module;
+  int outputs = 0;
+  int inputs = 0;
+  float gain = 1;          // of the output's deviation over the input's
+  std::string input_name;  // act-order sorts by the input, so its readers share one permutation
+};
+
+// Plans the tensors of one module. Each depends only on the seed and its name.
+class RandomModules {
+ public:
+  RandomModules(const RandomFormat& format, uint64_t seed) : format_(format), seed_(seed) {}
+
+  [[nodiscard]] TensorToWrite Centred(const std::string& name, TensorShape shape,
+                                      float deviation) const;
+  [[nodiscard]] TensorToWrite Norm(const std::string& name, int size, float mean = 1) const;
+  // The scales come last.
+  void AddLinear(const RandomLinear& linear, Shard& shard) const;
+
+ private:
+  [[nodiscard]] TensorToWrite Uniform(const std::string& name, TensorShape shape, float least,
+                                      float most) const;
+
+  RandomFormat format_;
+  uint64_t seed_;
+};
+
+}  // namespace spillway
