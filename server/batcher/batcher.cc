@@ -50,12 +50,18 @@ class Batcher::EngineThread {
             .prompt_tokens = counters.prompt_tokens,
             .generated_tokens = counters.generated_tokens,
             .steps = counters.steps,
-            .memory = engine_.memory()};
+            .memory = engine_.memory(),
+            .experts = engine_.expert_stats()};
   }
 
   [[nodiscard]] absl::Status health() const {
     const std::lock_guard lock(mutex_);
     return health_;
+  }
+
+  [[nodiscard]] absl::Status engine_failure() const {
+    const std::lock_guard lock(mutex_);
+    return engine_failure_;
   }
 
   void Stop() {
@@ -75,6 +81,12 @@ class Batcher::EngineThread {
       if (health_.ok()) health_ = std::move(cause);
     }
     news_.notify_one();
+  }
+
+  void Fail(const absl::Status& cause) {
+    const std::lock_guard lock(mutex_);
+    engine_failure_ = absl::UnavailableError("the engine failed: " + MessageOf(cause));
+    if (health_.ok()) health_ = engine_failure_;
   }
 
   // Rests, unless there is news. False once closed, after which nothing more can arrive.
@@ -97,12 +109,12 @@ class Batcher::EngineThread {
     absl::StatusOr<BatchClock::duration> rest = BatchClock::duration::zero();
     while (TakeArrivals(rest.value_or(BatchClock::duration::zero()))) {
       rest = scheduler_.Advance();
-      if (!rest.ok()) {
-        Close(absl::UnavailableError("the device failed: " + MessageOf(rest.status())));
-      }
+      if (!rest.ok()) Fail(rest.status());
     }
     scheduler_.EndAll(health());
-    if (rest.ok()) scheduler_.CollectAll().IgnoreError();  // leaves the engine at rest
+    if (!rest.ok()) return;
+    scheduler_.FreeSlotsOfEnded();
+    if (const absl::Status at_rest = scheduler_.CollectAll(); !at_rest.ok()) Fail(at_rest);
   }
 
   Engine& engine_;
@@ -114,6 +126,7 @@ class Batcher::EngineThread {
   std::condition_variable news_;
   std::vector<std::unique_ptr<Sequence>> arrivals_;
   absl::Status health_;
+  absl::Status engine_failure_;
 
   std::once_flag joined_;
   std::thread thread_;  // last, so that it starts with everything else in place
@@ -145,6 +158,8 @@ const EngineLimits& Batcher::limits() const { return thread_->limits(); }
 BatcherStats Batcher::stats() const { return thread_->stats(); }
 
 absl::Status Batcher::health() const { return thread_->health(); }
+
+absl::Status Batcher::engine_failure() const { return thread_->engine_failure(); }
 
 void Batcher::Stop() { thread_->Stop(); }
 

@@ -24,6 +24,7 @@ struct BatcherStats {
   uint64_t generated_tokens = 0;
   uint64_t steps = 0;
   MemoryUsage memory;
+  ExpertStats experts;
 };
 
 // Runs requests together on a thread of its own, the only one to drive the engine.
@@ -44,8 +45,10 @@ class Batcher {
   [[nodiscard]] const EngineLimits& limits() const;
   [[nodiscard]] BatcherStats stats() const;  // takes no lock
 
-  // Unavailable, with the cause, after Stop or once the device is lost. Neither is undone.
+  // Unavailable, with the cause, after Stop or once the engine has failed. Neither is undone.
   [[nodiscard]] absl::Status health() const;
+  // The cause, if the engine has failed, even while stopping. Destroying it may then hang.
+  [[nodiscard]] absl::Status engine_failure() const;
 
   // Ends every open request as kUnavailable and joins the thread. No outbox wakes afterwards.
   void Stop();

@@ -30,7 +30,7 @@ enum class EndReason : uint8_t {
   kStalled,      // DeadlineExceeded: the outbox stayed full for too long
   kNonFinite,    // Internal: the logits held a NaN or an infinity
   kOutOfMemory,  // ResourceExhausted: it could not advance, even alone
-  kUnavailable,  // Unavailable: the batcher stopped, or the device was lost
+  kUnavailable,  // Unavailable: the batcher stopped, or the engine failed
 };
 
 struct Ending {

@@ -16,6 +16,11 @@ constexpr int kMaxOvertakes = 16;
 constexpr BatchClock::duration kPollInterval = std::chrono::milliseconds(10);
 constexpr BatchClock::duration kIdleInterval = std::chrono::hours(1);
 
+// kTokenInFlight reaches back only one step, and so not across a part.
+int MostStepsInFlight(const EngineLimits& limits) {
+  return limits.layers_per_part > 0 ? 1 : std::clamp(limits.max_steps_in_flight, 1, 2);
+}
+
 }  // namespace
 
 Scheduler::Scheduler(Engine& engine, const BatcherOptions& options,
@@ -24,9 +29,8 @@ Scheduler::Scheduler(Engine& engine, const BatcherOptions& options,
       options_(options),
       clock_(std::move(clock)),
       slot_count_(std::min(options.max_batch, engine.limits().max_sequences)),
-      planner_(engine.limits()),
-      // kTokenInFlight reaches back only one step.
-      steps_(std::clamp(engine.limits().max_steps_in_flight, 1, 2)),
+      chooser_(engine.limits()),
+      steps_(MostStepsInFlight(engine.limits())),
       trim_timer_(options.trim_delay) {
   SPILLWAY_CHECK(slot_count_ > 0);
   for (int slot = slot_count_ - 1; slot >= 0; --slot) free_slots_.push_back(slot);
@@ -76,8 +80,10 @@ void Scheduler::Sweep() {
                           timeout.count()))});
     }
   }
-  std::erase_if(sequences_,
-                [](const auto& sequence) { return sequence->ended && !sequence->in_flight(); });
+  if (!chooser_.parted().under_way() || chooser_.parted().deserted()) FreeSlotsOfEnded();
+  std::erase_if(sequences_, [](const auto& sequence) {
+    return sequence->ended && sequence->slot < 0 && !sequence->in_flight();
+  });
 }
 
 // Oldest first. A few may pass a new request that does not fit; none passes a preempted one.
@@ -105,7 +111,8 @@ void Scheduler::Admit() {
 }
 
 int64_t Scheduler::UnclaimedTokens() const {
-  int64_t tokens = engine_.spare_tokens();
+  // The engine has found room for the parted step, whose members still have its tokens to come.
+  int64_t tokens = engine_.spare_tokens() + chooser_.parted().tokens();
   for (const auto& sequence : sequences_) {
     if (sequence->slot >= 0) tokens -= sequence->TokensToCome(kLookaheadTokens);
   }
@@ -119,14 +126,16 @@ bool Scheduler::Fits(const Sequence& sequence, int64_t unclaimed) const {
 
 // False if there is nothing to run, or no memory to run it in.
 absl::StatusOr<bool> Scheduler::SubmitStep() {
+  chooser_.BeginTurn(clock_());
   while (true) {
-    planner_.Plan(sequences_, max_prompt_tokens_);
-    if (planner_.members().empty()) return false;
-    if (engine_.Submit(planner_.plan())) break;
+    chooser_.Choose(sequences_, max_prompt_tokens_);
+    if (chooser_.members().empty()) return false;
+    if (engine_.Submit(chooser_.plan())) break;
+    chooser_.MarkRefused();
     if (steps_in_flight_ > 0) {
       SPILLWAY_RETURN_IF_ERROR(CollectAll());
     } else if (!MakeRoom()) {
-      WaitForMemory(*planner_.members().front());
+      WaitForMemory(*chooser_.members().front());
       return false;
     }
   }
@@ -135,20 +144,31 @@ absl::StatusOr<bool> Scheduler::SubmitStep() {
 }
 
 void Scheduler::RecordSubmitted() {
-  const std::vector<Sequence*>& members = steps_[steps_in_flight_++] = planner_.members();
-  for (size_t i = 0; i < members.size(); ++i) {
-    MarkStarted(*members[i]);
-    members[i]->MarkSubmitted(planner_.plan().sequences[i]);
+  for (Sequence* member : chooser_.members()) MarkStarted(*member);
+  std::vector<Sequence*>& awaiting = steps_[steps_in_flight_++];
+  awaiting.clear();
+  if (chooser_.has_results()) {
+    awaiting = chooser_.members();
+    for (size_t i = 0; i < awaiting.size(); ++i) {
+      awaiting[i]->MarkSubmitted(chooser_.plan().sequences[i]);
+    }
+    ++counters_.steps;
   }
+  chooser_.MarkSubmitted();
   starved_since_.reset();
-  ++counters_.steps;
 }
 
 // False once a single sequence is left with the smallest step.
 bool Scheduler::MakeRoom() {
   const int smallest = std::max(1, engine_.limits().min_step_tokens);
-  if (planner_.prompt_tokens() > smallest) {
-    max_prompt_tokens_ = std::max(smallest, planner_.prompt_tokens() / 2);
+  if (chooser_.can_wait()) {
+    // So that the next parted step leaves room.
+    max_prompt_tokens_ = std::max(smallest, chooser_.parted().tokens() / 2);
+    return true;
+  }
+  if (FreeSlotsOfEnded()) return true;
+  if (chooser_.prompt_tokens() > smallest) {
+    max_prompt_tokens_ = std::max(smallest, chooser_.prompt_tokens() / 2);
     return true;
   }
   if (PreemptStalled()) return true;
@@ -179,7 +199,7 @@ void Scheduler::Preempt(Sequence& sequence) {
 // at a time.
 void Scheduler::WaitForMemory(Sequence& sequence) {
   const auto now = clock_();
-  max_prompt_tokens_ = kUnlimited;  // whoever took the memory may give all of it back
+  max_prompt_tokens_ = kUnlimitedTokens;  // whoever took the memory may give all of it back
   if (!starved_since_) starved_since_ = now;
   if (now - *starved_since_ < options_.memory_timeout) return;
   End(sequence, {EndReason::kOutOfMemory,
@@ -191,7 +211,7 @@ absl::Status Scheduler::CollectOldest() {
   SPILLWAY_ASSIGN_OR_RETURN(const StepResult result, engine_.Collect());
   const auto now = clock_();
   const std::vector<Sequence*>& members = steps_.front();
-  SPILLWAY_CHECK(result.sequences.size() == members.size());
+  SPILLWAY_CHECK(members.empty() || result.sequences.size() == members.size());
   for (size_t i = 0; i < members.size(); ++i) {
     auto [token, ending] = members[i]->Absorb(result.sequences[i], now);
     if (token) ++counters_.generated_tokens;
@@ -213,7 +233,7 @@ absl::Status Scheduler::CollectAll() {
 
 absl::Status Scheduler::TrimIfDue() {
   const auto due = trim_timer_.due();
-  if (!due || clock_() < *due) return absl::OkStatus();
+  if (!due || clock_() < *due || chooser_.parted().under_way()) return absl::OkStatus();
   SPILLWAY_RETURN_IF_ERROR(CollectAll());
   engine_.Trim();
   trim_timer_.MarkTrimmed();
@@ -223,8 +243,18 @@ absl::Status Scheduler::TrimIfDue() {
 
 void Scheduler::EndAll(const absl::Status& cause) {
   for (const auto& sequence : sequences_) {
-    if (!sequence->ended) End(*sequence, {EndReason::kUnavailable, cause});
+    if (!sequence->ended) PostEnding(*sequence, {EndReason::kUnavailable, cause}, std::nullopt);
   }
+}
+
+bool Scheduler::FreeSlotsOfEnded() {
+  const int held = slots_held();
+  for (const auto& sequence : sequences_) {
+    if (sequence->ended && sequence->slot >= 0) FreeSlot(*sequence);
+  }
+  if (slots_held() == held) return false;
+  crowded_ = false;
+  return true;
 }
 
 void Scheduler::MarkStarted(Sequence& sequence) {
@@ -234,27 +264,33 @@ void Scheduler::MarkStarted(Sequence& sequence) {
 }
 
 void Scheduler::End(Sequence& sequence, Ending ending, std::optional<OutputToken> last) {
-  if (sequence.slot >= 0) {
+  // Releasing a slot of the parted step would throw away the other members' layers.
+  if (sequence.slot >= 0 && !sequence.in_parts) {
     FreeSlot(sequence);
     crowded_ = false;
   }
+  PostEnding(sequence, std::move(ending), std::move(last));
+}
+
+void Scheduler::PostEnding(Sequence& sequence, Ending ending, std::optional<OutputToken> last) {
   sequence.ended = true;
   ++counters_.ended;
   sequence.outbox().Post(std::move(last), std::move(ending));
 }
 
 void Scheduler::FreeSlot(Sequence& sequence) {
+  if (sequence.in_parts) chooser_.AbandonParts();
   engine_.Release(sequence.slot);
   free_slots_.push_back(std::exchange(sequence.slot, -1));
-  max_prompt_tokens_ = kUnlimited;
+  max_prompt_tokens_ = kUnlimitedTokens;
 }
 
 void Scheduler::TakeStock() {
   int running = 0;
-  int64_t cached_tokens = 0;
+  int64_t cached_tokens = chooser_.parted().tokens();
   for (const auto& sequence : sequences_) {
     if (sequence->slot < 0) continue;
-    if (!sequence->stalled_since) ++running;
+    if (sequence->runnable()) ++running;
     cached_tokens += sequence->cached_tokens();
   }
   counters_.running = running;

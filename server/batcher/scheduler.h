@@ -3,7 +3,6 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <limits>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -11,7 +10,7 @@
 #include "engine/runtime/engine.h"
 #include "server/batcher/batcher_options.h"
 #include "server/batcher/sequence.h"
-#include "server/batcher/step_planner.h"
+#include "server/batcher/step_chooser.h"
 #include "server/batcher/trim_timer.h"
 
 namespace spillway {
@@ -39,16 +38,18 @@ class Scheduler {
   void Add(std::unique_ptr<Sequence> sequence);
 
   // Submits a step, collects one, or both. Returns how long the caller may rest unless it adds a
-  // sequence: zero while there is work. An error means that the device is lost.
+  // sequence: zero while there is work. An error means that the engine has failed.
   absl::StatusOr<BatchClock::duration> Advance();
 
   // Waits for the steps in flight and delivers their results.
   absl::Status CollectAll();
+  // Makes no call to the engine, which may have failed.
   void EndAll(const absl::Status& cause);
+  // Frees the slots that ended sequences still hold, and gives up a parted step that has one.
+  // False if there were none.
+  bool FreeSlotsOfEnded();
 
  private:
-  static constexpr int kUnlimited = std::numeric_limits<int>::max();
-
   void Sweep();
   void Admit();
   [[nodiscard]] int64_t UnclaimedTokens() const;
@@ -63,6 +64,7 @@ class Scheduler {
   absl::Status TrimIfDue();
   void MarkStarted(Sequence& sequence);
   void End(Sequence& sequence, Ending ending, std::optional<OutputToken> last = std::nullopt);
+  void PostEnding(Sequence& sequence, Ending ending, std::optional<OutputToken> last);
   void FreeSlot(Sequence& sequence);
   void TakeStock();
   [[nodiscard]] int slots_held() const {
@@ -75,16 +77,17 @@ class Scheduler {
   const int slot_count_;
   SchedulerCounters counters_;
 
-  // Oldest first. One that has ended stays until no step in flight names it.
+  // Oldest first. One that has ended stays until no step, in flight or in parts, names it.
   std::vector<std::unique_ptr<Sequence>> sequences_;
   std::vector<int> free_slots_;
-  StepPlanner planner_;
-  std::vector<std::vector<Sequence*>> steps_;  // the members of each step in flight, oldest first
-  size_t steps_in_flight_ = 0;                 // the rest of steps_ are spare buffers
+  StepChooser chooser_;
+  // Who awaits the results of each step in flight, oldest first.
+  std::vector<std::vector<Sequence*>> steps_;
+  size_t steps_in_flight_ = 0;  // the rest of steps_ are spare buffers
   TrimTimer trim_timer_;
 
   // What the last shortage of memory taught. It holds until some memory comes free.
-  int max_prompt_tokens_ = kUnlimited;
+  int max_prompt_tokens_ = kUnlimitedTokens;
   bool crowded_ = false;  // admit nobody
   std::optional<BatchClock::time_point> starved_since_;
 };

@@ -33,6 +33,7 @@ class Sequence {
   [[nodiscard]] int prompt_size() const { return prompt_size_; }
   [[nodiscard]] int cached_tokens() const { return fed_; }
   [[nodiscard]] bool in_flight() const { return steps_in_flight_ > 0; }
+  [[nodiscard]] bool runnable() const { return slot >= 0 && !ended && !stalled_since; }
   // Nothing to generate and nothing to score.
   [[nodiscard]] bool complete() const { return size() == limit_ && !scoring_; }
 
@@ -53,6 +54,7 @@ class Sequence {
   int slot = -1;  // negative while it waits
   bool started = false;
   bool ended = false;
+  bool in_parts = false;  // a member of the parted step; it keeps its slot even if it ends
   int times_overtaken = 0;
   std::optional<BatchClock::time_point> stalled_since;
 

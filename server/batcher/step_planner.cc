@@ -6,21 +6,22 @@
 
 namespace spillway {
 
-void StepPlanner::Plan(std::span<const std::unique_ptr<Sequence>> sequences,
-                       int max_prompt_tokens) {
+void StepPlanner::Plan(SequenceList sequences, const StepScope& scope) {
+  plan_.end_layer = scope.end_layer;
   plan_.sequences.clear();
   members_.clear();
   prefilling_.clear();
   prompt_tokens_ = 0;
   for (const auto& sequence : sequences) {
-    if (sequence->slot < 0 || sequence->stalled_since) continue;
+    if (!sequence->runnable() || (sequence->in_parts && scope.end_layer == 0)) continue;
     const int ready = sequence->ready_tokens();
+    if (ready < scope.least_ready || ready > scope.most_ready) continue;
     if (ready == 1) Add(*sequence, 1);
     if (ready > 1) prefilling_.push_back(sequence.get());
   }
   if (prefilling_.empty()) return;
   const int worthwhile = members_.empty() ? limits_.max_step_tokens : limits_.max_mixed_step_tokens;
-  SharePrefill(std::max(1, std::min(worthwhile, max_prompt_tokens)));
+  SharePrefill(std::max(1, std::min(worthwhile, scope.max_prompt_tokens)));
 }
 
 // The prompts nearest their end go first, so a short one never waits for a long one. Half of the

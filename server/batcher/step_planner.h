@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <memory>
 #include <span>
 #include <vector>
@@ -9,14 +10,27 @@
 
 namespace spillway {
 
+using SequenceList = std::span<const std::unique_ptr<Sequence>>;  // oldest first
+
+inline constexpr int kUnlimitedTokens = std::numeric_limits<int>::max();
+
+// What a step may take.
+struct StepScope {
+  // Sequences are left out unless their number of ready tokens is in this range.
+  int least_ready = 1;
+  int most_ready = kUnlimitedTokens;
+  int max_prompt_tokens = kUnlimitedTokens;
+  // Set for a first part. Only that may take members of the parted step, since it replaces it.
+  int end_layer = 0;
+};
+
 // Chooses the tokens of one step: one for each decoding sequence, and a share of the prompts.
 // Its buffers are reused from step to step.
 class StepPlanner {
  public:
   explicit StepPlanner(const EngineLimits& limits) : limits_(limits) {}
 
-  // `sequences` are oldest first; those without a slot and those stalled are left out.
-  void Plan(std::span<const std::unique_ptr<Sequence>> sequences, int max_prompt_tokens);
+  void Plan(SequenceList sequences, const StepScope& scope);
 
   [[nodiscard]] const StepPlan& plan() const { return plan_; }
   [[nodiscard]] const std::vector<Sequence*>& members() const { return members_; }  // in its order

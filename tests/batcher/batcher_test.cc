@@ -95,6 +95,7 @@ TEST(Batcher, TakesABurstThatFitsAndRefusesTheRestWhileTheEngineIsBusy) {
   EXPECT_EQ(idle.running + idle.waiting, 0);
   EXPECT_EQ(idle.generated_tokens, 25);
   EXPECT_EQ(idle.memory.budget, engine.memory().budget);
+  EXPECT_EQ(idle.experts.hits, engine.expert_stats().hits);
 }
 
 TEST(Batcher, HasRoomAsSoonAsAClientHasItsEnding) {
@@ -126,6 +127,7 @@ TEST(Batcher, ALostDeviceEndsEveryRequest) {
     EXPECT_EQ(client.reason(), EndReason::kUnavailable);
   }
   EXPECT_THAT(MessageOf(batcher.health()), testing::HasSubstr("fell off the bus"));
+  EXPECT_EQ(batcher.engine_failure(), batcher.health());
   EXPECT_TRUE(absl::IsUnavailable(WokenClient(MakeRequest(5, 5)).SubmitTo(batcher)));
 }
 
@@ -153,6 +155,7 @@ TEST(Batcher, EndsEachAcceptedRequestOnceWhenStoppedUnderLoad) {
     batcher.Stop();
   }
   EXPECT_EQ(batcher.stats().running + batcher.stats().waiting, 0);
+  EXPECT_TRUE(batcher.engine_failure().ok());
   EXPECT_EQ(engine.cached(), 0);
   EXPECT_EQ(engine.in_flight(), 0);
 }

@@ -62,16 +62,74 @@ bool FakeEngine::Submit(const StepPlan& plan) {
     summary.adjustments += static_cast<int>(step.adjustments.size());
   }
   EXPECT_LE(summary.tokens, limits_.max_step_tokens + summary.sequences - 1);
+  const bool last = plan.end_layer == 0 || plan.end_layer == limits_.layers;
+  summary.first_layer = plan.first_layer;
+  summary.part = plan.first_layer > 0 || !last;
+  CheckLayers(plan, summary.part);
 
-  const int scratch = std::max(0, summary.tokens - limits_.min_step_tokens);
-  if (cached() + summary.tokens + scratch > capacity || (refuses && refuses())) {
+  if (!HasRoom(summary) || (refuses && refuses())) {
     ++refusals;
     return false;
   }
   steps.push_back(summary);
   StepResult& result = results_.emplace_back();
+  if (summary.part) {
+    if (plan.first_layer == 0 && in_parts()) ++abandoned;
+    parted_ = last ? std::vector<Share>() : SharesOf(plan);
+    next_layer_ = plan.end_layer;
+  }
+  if (!last) return true;
   for (const SequenceStep& step : plan.sequences) result.sequences.push_back(Run(step));
   return true;
+}
+
+std::vector<FakeEngine::Share> FakeEngine::SharesOf(const StepPlan& plan) {
+  std::vector<Share> shares;
+  shares.reserve(plan.sequences.size());
+  for (const SequenceStep& step : plan.sequences) {
+    shares.push_back({step.slot,
+                      step.first_position,
+                      {step.tokens.begin(), step.tokens.end()},
+                      {step.scored_tokens.begin(), step.scored_tokens.end()},
+                      step.samples});
+  }
+  return shares;
+}
+
+void FakeEngine::CheckLayers(const StepPlan& plan, bool part) const {
+  for (const SequenceStep& step : plan.sequences) {
+    EXPECT_TRUE(part ? step.tokens.front() != kTokenInFlight : !IsInParts(step.slot));
+  }
+  if (!part) return;
+  EXPECT_EQ(plan.end_layer, std::min(plan.first_layer + limits_.layers_per_part, limits_.layers));
+  if (plan.first_layer == 0) return;
+  EXPECT_EQ(plan.first_layer, next_layer_);
+  EXPECT_TRUE(SharesOf(plan) == parted_);
+}
+
+// A part continues or replaces the step in parts, so only a whole step needs room beside it.
+bool FakeEngine::HasRoom(const Step& step) const {
+  const auto scratch = [this](int tokens) { return std::max(0, tokens - limits_.min_step_tokens); };
+  const int beside = step.part ? -parted_tokens() : scratch(parted_tokens());
+  return cached() + beside + step.tokens + scratch(step.tokens) <= capacity;
+}
+
+bool FakeEngine::IsInParts(int slot) const {
+  return std::ranges::any_of(parted_, [slot](const Share& share) { return share.slot == slot; });
+}
+
+int FakeEngine::parted_tokens() const {
+  size_t tokens = 0;
+  for (const Share& share : parted_) tokens += share.tokens.size();
+  return static_cast<int>(tokens);
+}
+
+void FakeEngine::Release(int slot) {
+  if (IsInParts(slot)) {
+    parted_.clear();
+    ++abandoned;
+  }
+  slots_.at(slot) = {};
 }
 
 SequenceResult FakeEngine::Run(const SequenceStep& step) {
@@ -120,13 +178,14 @@ absl::StatusOr<StepResult> FakeEngine::Collect() {
 
 void FakeEngine::Trim() {
   EXPECT_EQ(in_flight(), 0);
+  EXPECT_FALSE(in_parts());
   ++trims;
 }
 
 int FakeEngine::cached() const {
   size_t tokens = 0;
   for (const Slot& slot : slots_) tokens += slot.history.size();
-  return static_cast<int>(tokens);
+  return static_cast<int>(tokens) + parted_tokens();
 }
 
 }  // namespace spillway

@@ -23,6 +23,7 @@ SampleResult FakeScore(std::span<const int32_t> history, int32_t next);
 
 // Runs that model, and fails the test on any breach of Engine's contract. Memory is counted in
 // tokens: those cached, and one of scratch for each that a step takes beyond min_step_tokens.
+// A step in parts holds both from its first part on.
 class FakeEngine : public Engine {
  public:
   static constexpr EngineLimits kLimits = {.vocab_size = kFakeVocabulary,
@@ -38,14 +39,18 @@ class FakeEngine : public Engine {
 
   [[nodiscard]] const EngineLimits& limits() const override { return limits_; }
   [[nodiscard]] MemoryUsage memory() const override { return {.budget = 1234}; }
+  [[nodiscard]] ExpertStats expert_stats() const override { return {.hits = 56}; }
+  [[nodiscard]] std::string DescribeExperts() const override { return ""; }
   [[nodiscard]] int64_t spare_tokens() const override { return capacity - cached() + optimism; }
   bool Submit(const StepPlan& plan) override;
   absl::StatusOr<StepResult> Collect() override;
-  void Release(int slot) override { slots_.at(slot) = {}; }
+  void Release(int slot) override;
   void Trim() override;
 
   [[nodiscard]] int cached() const;
   [[nodiscard]] int in_flight() const { return static_cast<int>(results_.size()); }
+
+  [[nodiscard]] bool in_parts() const { return !parted_.empty(); }
 
   int capacity = 1 << 20;
   int optimism = 0;                          // by how much spare_tokens() is wrong
@@ -57,10 +62,13 @@ class FakeEngine : public Engine {
     int tokens = 0;
     int adjustments = 0;
     bool overlapped = false;
+    int first_layer = 0;
+    bool part = false;
   };
   std::vector<Step> steps;
   int refusals = 0;
   int trims = 0;
+  int abandoned = 0;  // steps in parts
 
  private:
   struct Slot {
@@ -69,11 +77,28 @@ class FakeEngine : public Engine {
     size_t latest_step = 0;
   };
 
+  // What every part of a step has to repeat.
+  struct Share {
+    bool operator==(const Share&) const = default;
+    int slot = 0;
+    int first_position = 0;
+    std::vector<int32_t> tokens;
+    std::vector<int32_t> scored_tokens;
+    bool samples = false;
+  };
+
+  static std::vector<Share> SharesOf(const StepPlan& plan);
+  void CheckLayers(const StepPlan& plan, bool part) const;
+  [[nodiscard]] bool HasRoom(const Step& step) const;
+  [[nodiscard]] bool IsInParts(int slot) const;
+  [[nodiscard]] int parted_tokens() const;
   SequenceResult Run(const SequenceStep& step);
 
   const EngineLimits limits_;
   std::vector<Slot> slots_;
   std::deque<StepResult> results_;
+  std::vector<Share> parted_;
+  int next_layer_ = 0;
 };
 
 }  // namespace spillway

@@ -21,12 +21,18 @@ class Dice {
   std::mt19937 random_;
 };
 
-EngineLimits RandomLimits(Dice& dice) {
+EngineLimits RandomLimits(Dice& dice, bool parts) {
   EngineLimits limits = FakeEngine::kLimits;
   limits.max_sequences = dice.Between(1, 12);
   limits.min_step_tokens = dice.Between(1, 8);
   limits.max_mixed_step_tokens = dice.Between(limits.min_step_tokens, limits.max_step_tokens);
   limits.max_steps_in_flight = dice.Between(1, 2);
+  if (parts) {
+    limits.max_mixed_step_tokens = dice.Between(limits.min_step_tokens, 12);
+    limits.max_step_tokens = dice.Between(16, 200);
+    limits.layers = dice.Between(2, 7);
+    limits.layers_per_part = dice.Between(1, 3);
+  }
   return limits;
 }
 
@@ -47,12 +53,17 @@ TokenRequest RandomRequest(Dice& dice) {
   return request;
 }
 
-TEST(Property, EachRequestGetsWhatItWouldAloneWhateverElseHappens) {
+// The parameter says whether the engine can run steps in parts.
+class Property : public testing::TestWithParam<bool> {};
+INSTANTIATE_TEST_SUITE_P(Parts, Property, testing::Bool());
+
+TEST_P(Property, EachRequestGetsWhatItWouldAloneWhateverElseHappens) {
   uint64_t preemptions = 0;
+  int abandoned = 0;
   for (int seed = 0; seed < 150 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Dice dice(seed);
-    Harness harness(RandomLimits(dice));
+    Harness harness(RandomLimits(dice, GetParam()));
     harness.engine.capacity = dice.Between(200, 400);
     harness.engine.optimism = dice.Between(-30, 300);
     harness.engine.refuses = [&] { return seed % 2 == 1 && dice.OneIn(6); };
@@ -71,22 +82,28 @@ TEST(Property, EachRequestGetsWhatItWouldAloneWhateverElseHappens) {
       EXPECT_TRUE(!cut_short || client.outbox->cancelled());
     }
     preemptions += harness.scheduler.counters().preemptions;
+    abandoned += harness.engine.abandoned;
   }
   EXPECT_GT(preemptions, 300);
+  EXPECT_EQ(abandoned > 100, GetParam());
 }
 
 // Arrivals outrun the engine throughout, so only the order of service gets anybody through.
-TEST(Property, TheOldestRequestAdvancesUnderOverload) {
+TEST_P(Property, TheOldestRequestAdvancesUnderOverload) {
   // To wait out those that passed it or were admitted beside it, and then to read its prompt.
-  constexpr int kPatienceTurns = 400;
+  // Parts take half of the turns from those that it waits for.
+  const int patience_turns = GetParam() ? 2 * 400 : 400;
   for (int seed = 0; seed < 20 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Dice dice(seed);
-    Harness harness(RandomLimits(dice));
+    Harness harness(RandomLimits(dice, GetParam()));
     harness.engine.capacity = dice.Between(200, 300);
+    harness.engine.refuses = [&] {
+      return harness.engine.in_parts() && seed % 2 == 1 && dice.OneIn(4);
+    };
     size_t oldest = 0;
     int turns_since_progress = 0;
-    for (int turn = 0; turn < 1500; ++turn) {
+    for (int turn = 0; turn < 4 * patience_turns; ++turn) {
       if (harness.clients.size() < harness.scheduler.counters().ended + 30) {
         harness.Add(RandomRequest(dice));
       }
@@ -96,7 +113,7 @@ TEST(Property, TheOldestRequestAdvancesUnderOverload) {
       ++turns_since_progress;
       if (client.ending || client.tokens.size() > tokens) turns_since_progress = 0;
       if (client.ending) ++oldest;
-      ASSERT_LT(turns_since_progress, kPatienceTurns);
+      ASSERT_LT(turns_since_progress, patience_turns);
     }
     EXPECT_GT(oldest, 30);
     harness.Finish();
