@@ -1,7 +1,9 @@
 #include "server/cli/bench_command.h"
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
+#include <utility>
 
 #include "kernels/api/sizes.h"
 #include "kernels/cpu/cpu_device.h"
@@ -37,22 +39,42 @@ absl::StatusOr<std::vector<BenchRow>> PlanBenchRows(const BenchFlags& flags, int
   return rows;
 }
 
-// Run 0 is the warm-up, in which the server grows its buffers and records its graphs.
-absl::Status MeasureBenchRow(Workloads& workloads, const BenchFlags& flags, BenchRow& row) {
-  for (int run = 0; run <= flags.runs; ++run) {
+class BenchRunner {
+ public:
+  BenchRunner(Workloads& workloads, const BenchFlags& flags)
+      : workloads_(workloads), flags_(flags) {}
+
+  // In the warm-up the server grows its buffers, records its graphs and fills its caches.
+  absl::Status Measure(BenchRow& row) {
+    constexpr int kShortWarmUpDivisor = 8;
+    if (flags_.warm_up != "none") {
+      const int divisor = flags_.warm_up == "short" ? kShortWarmUpDivisor : 1;
+      SPILLWAY_RETURN_IF_ERROR(RunOnce(row, divisor).status());
+    }
+    for (int run = 0; run < flags_.runs; ++run) {
+      SPILLWAY_ASSIGN_OR_RETURN(row.rates.emplace_back(), RunOnce(row, 1));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::StatusOr<double> RunOnce(const BenchRow& row, int divisor) {
+    std::this_thread::sleep_for(std::exchange(time_to_drain_, {}));
+    const int prompt_tokens = CeilDiv(row.prompt_tokens, divisor);
+    if (row.workload == "prefill") return workloads_.Prefill(prompt_tokens);
     SPILLWAY_ASSIGN_OR_RETURN(
         const double rate,
-        row.workload == "prefill"
-            ? workloads.Prefill(row.prompt_tokens)
-            : workloads.Decode(row.concurrency, row.prompt_tokens, flags.decode_tokens));
-    if (run > 0) row.rates.push_back(rate);
-    if (row.workload == "decode") {
-      // The dropped streams take a few steps to leave the batch.
-      std::this_thread::sleep_for(std::chrono::duration<double>(0.02 + 4 * row.concurrency / rate));
-    }
+        workloads_.Decode(row.concurrency, prompt_tokens, CeilDiv(flags_.decode_tokens, divisor)));
+    // The dropped streams take a few steps to leave the batch; slow steps need fewer.
+    const double step = row.concurrency / rate;
+    time_to_drain_ = std::chrono::duration<double>(0.02 + std::min(4 * step, 0.2 + 1.5 * step));
+    return rate;
   }
-  return absl::OkStatus();
-}
+
+  Workloads& workloads_;
+  const BenchFlags& flags_;
+  std::chrono::duration<double> time_to_drain_{};
+};
 
 }  // namespace
 
@@ -61,8 +83,9 @@ absl::Status RunBench(const BenchFlags& flags) {
                             Workloads::Connect(BenchClient(flags.url, flags.api_key)));
   SPILLWAY_ASSIGN_OR_RETURN(std::vector<BenchRow> rows, PlanBenchRows(flags, workloads.context()));
   if (!flags.json) WriteNow(stdout, BenchTableHeader(workloads.model()));
+  BenchRunner runner(workloads, flags);
   for (BenchRow& row : rows) {
-    SPILLWAY_RETURN_IF_ERROR(MeasureBenchRow(workloads, flags, row));
+    SPILLWAY_RETURN_IF_ERROR(runner.Measure(row));
     if (!flags.json) WriteNow(stdout, BenchTableRow(row));
   }
   if (flags.json) WriteNow(stdout, BenchJson(workloads.model(), rows));

@@ -16,6 +16,7 @@ struct BenchFlags {
   int decode_tokens = 128;
   int prefill_tokens = 4096;
   int runs = 3;
+  std::string warm_up = "full";  // or "short", or "none"
   bool json = false;
 };
 

@@ -79,7 +79,7 @@ class TerminalChat {
 
     std::string text;
     absl::Status status = service_.GenerateAndWait(std::move(request), [&](const Update& update) {
-      for (const Choice& piece : update.choices) {
+      for (const ReplyChoice& piece : update.choices) {
         text += piece.text;
         output_open_ = output_open_ && WriteNow(stdout, piece.text);
       }
@@ -122,7 +122,10 @@ absl::Status RunChat(const ChatFlags& flags) {
   SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel());
   absl::Status outcome = TerminalChat(service, *model, flags).Run();
   service.Stop();
-  return outcome;
+  batcher.Stop();
+  if (batcher.engine_failure().ok()) return outcome;
+  TellFailure(batcher.engine_failure());
+  ExitWithoutUnloading();
 }
 
 }  // namespace spillway

@@ -77,6 +77,38 @@ absl::StatusOr<std::string> CheckQuantizeFlag(const std::string& text) {
   return text;
 }
 
+absl::StatusOr<MissPath> ParseMissPath(const std::string& text) {
+  if (text == "auto") return MissPath::kAuto;
+  if (text == "gpu") return MissPath::kGpu;
+  if (text == "cpu") return MissPath::kCpu;
+  return InvalidArgument("'{}' is unknown; use one of auto, gpu, cpu", text);
+}
+
+void AddExpertFlags(CLI::App& command, ExpertOptions& options) {
+  AddParsed(command, "--host-memory", "SIZE",
+            "RAM for experts; the rest go to disk (default: most of what is available)",
+            ParseByteSizeOrZero, Into(options.host_bytes));
+  AddParsed(command, "--expert-cache", "SIZE",
+            "A cap on the experts kept on the device (default: what the budget leaves)",
+            ParseByteSizeOrZero, Into(options.cache_bytes));
+  AddParsed(command, "--expert-misses", "PATH",
+            "Where experts that miss the cache are computed: auto (default), gpu, cpu",
+            ParseMissPath, Into(options.misses));
+  AddParsed(command, "--pinned-memory", "SIZE",
+            "The most RAM to pin for experts (default: what the driver allows)",
+            ParseByteSizeOrZero, Into(options.pinned_bytes));
+  command.add_flag_callback(
+      "--no-expert-prefetch", [&options] { options.prefetch = false; },
+      "Do not fetch experts before the router has chosen them");
+  const auto as_path = [](const std::string& text) { return absl::StatusOr<std::string>(text); };
+  AddParsed(command, "--expert-folder", "DIR",
+            "Where experts on disk lie (default: ~/.cache/spillway/experts)", as_path,
+            Into(options.file_folder));
+  AddParsed(command, "--trace-routing", "FILE",
+            "Append each decoded token's choice of experts to this file", as_path,
+            Into(options.routing_trace));
+}
+
 void AddModelFlags(CLI::App& command, ModelFlags& flags) {
   AddText(command, "--model", "MODEL", flags.model,
           fmt::format("A folder, weights file or hub id (default: {}, as {})", kDefaultModel,
@@ -96,6 +128,7 @@ void AddModelFlags(CLI::App& command, ModelFlags& flags) {
             {"auto", "sm90", "sm80", "sm75", "portable"}, "Force a set of kernels");
   AddParsed(command, "--max-context", "N", "The longest sequence, in tokens (default: the model's)",
             Between(2, kMostTokens), Into(flags.max_context));
+  AddExpertFlags(command, flags.experts);
 }
 
 void AddServeFlags(CLI::App& command, ServeFlags& flags) {
@@ -144,7 +177,9 @@ void AddBenchFlags(CLI::App& command, BenchFlags& flags) {
            "Tokens timed in each stream");
   AddCount(command, "--prefill-tokens", flags.prefill_tokens, 1, kMostTokens,
            "The prefill workload's prompt");
-  AddCount(command, "--runs", flags.runs, 1, 1000, "Runs to take the median of, after a warm-up");
+  AddCount(command, "--runs", flags.runs, 1, 1000, "Runs to take the median of");
+  AddChoice(command, "--warm-up", flags.warm_up, {"full", "short", "none"},
+            "The unmeasured run before each row (default: full)");
   command.add_flag("--json", flags.json, "Print JSON instead of a table");
 }
 
@@ -171,6 +206,8 @@ void AddCommands(CLI::App& app, AllFlags& flags) {
             "Instead, write a model with random weights");
   AddText(bench, "--out", "DIR", flags.random_model_folder, "Its folder, new or empty");
   AddChoice(bench, "--format", flags.random_model.format, RandomModelFormats(), "Its format");
+  AddParsed(bench, "--skew", "S", "How much its routers favour some experts (default: 0)",
+            Between(0.0, 4.0), Into(flags.random_model.skew));
   // Option::excludes would repeat itself on every line of the help.
   bench.callback([&bench, measuring] {
     for (const CLI::Option* option : measuring) {
@@ -181,6 +218,7 @@ void AddCommands(CLI::App& app, AllFlags& flags) {
   });
   bench.get_option("--out")->needs("--write-model");
   bench.get_option("--format")->needs("--write-model");
+  bench.get_option("--skew")->needs("--write-model");
 }
 
 // CLI11 can read variables itself, but some of its releases silently skip a bad value.

@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "kernels/api/status.h"
+
 namespace spillway {
 
 // Writes at once. False if nobody is reading any more, which unlike fmt::print throws nothing.
@@ -14,5 +16,7 @@ inline bool WriteNow(std::FILE* stream, std::string_view text) {
 
 // One line on stderr, which leaves stdout to a command's results.
 inline void TellUser(const std::string& line) { WriteNow(stderr, line + "\n"); }
+
+inline void TellFailure(const absl::Status& cause) { TellUser("spillway: " + MessageOf(cause)); }
 
 }  // namespace spillway

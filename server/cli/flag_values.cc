@@ -51,6 +51,11 @@ absl::StatusOr<size_t> ParseByteSize(std::string_view text) {
   return InvalidArgument("'{}' is not a size; write one like 512MiB or 8GiB", text);
 }
 
+absl::StatusOr<size_t> ParseByteSizeOrZero(std::string_view text) {
+  if (text.starts_with('0') && BytesOfUnit(std::string(text.substr(1)))) return 0;
+  return ParseByteSize(text);
+}
+
 std::string VariableOfFlag(std::string_view flag) {
   std::string name = "SPILLWAY_";
   for (const char letter : flag) name += letter == '-' ? '_' : absl::ascii_toupper(letter);

@@ -1,11 +1,14 @@
 #include "server/cli/load_model.h"
 
 #include <chrono>
+#include <cstdlib>
 #include <filesystem>
 #include <functional>
 #include <future>
 #include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "engine/hub/hub.h"
 #include "engine/models/open_model.h"
 #include "engine/quantize/quantize_on_load.h"
@@ -37,7 +40,7 @@ class SideTask {
   std::future<absl::StatusOr<T>> result_;
 };
 
-// Lets a load be given up between layers.
+// Lets a load be given up between layers and between experts.
 class AbandonableSource : public ModelSource {
  public:
   AbandonableSource(const ModelSource& source, std::function<bool()> abandoned)
@@ -49,11 +52,24 @@ class AbandonableSource : public ModelSource {
     return source_.ReadOuter();
   }
   [[nodiscard]] absl::StatusOr<LayerWeights> ReadLayer(int index) const override {
-    if (abandoned_()) return absl::CancelledError("stopped while loading the model");
+    SPILLWAY_RETURN_IF_ERROR(CheckWanted());
     return source_.ReadLayer(index);
   }
+  [[nodiscard]] ExpertEncoding EncodingOfExperts(int layer) const override {
+    return source_.EncodingOfExperts(layer);
+  }
+  [[nodiscard]] absl::StatusOr<ExpertWeights> ReadExpert(int layer, int expert) const override {
+    SPILLWAY_RETURN_IF_ERROR(CheckWanted());
+    return source_.ReadExpert(layer, expert);
+  }
+  [[nodiscard]] std::string Fingerprint() const override { return source_.Fingerprint(); }
 
  private:
+  [[nodiscard]] absl::Status CheckWanted() const {
+    if (abandoned_()) return absl::CancelledError("stopped while loading the model");
+    return absl::OkStatus();
+  }
+
   const ModelSource& source_;
   std::function<bool()> abandoned_;
 };
@@ -79,14 +95,38 @@ absl::StatusOr<OpenedModel> FetchAndOpen(const ModelFlags& flags, std::function<
 }
 
 // A local model goes by its folder's name, so that clients do not learn the server's paths.
-std::string PublicName(const ModelFlags& flags, const std::filesystem::path& folder) {
-  if (!flags.served_name.empty()) return flags.served_name;
+std::string OwnName(const ModelFlags& flags, const std::filesystem::path& folder) {
   std::error_code error;
   if (!std::filesystem::exists(flags.model, error)) return flags.model;
   return (std::filesystem::absolute(folder, error) / "")
       .lexically_normal()
       .parent_path()
       .filename();
+}
+
+// Empty for a user without a home.
+std::filesystem::path DefaultExpertFolder() {
+  for (const auto& [variable, rest] : {std::pair("XDG_CACHE_HOME", "spillway/experts"),
+                                       std::pair("HOME", ".cache/spillway/experts")}) {
+    const char* base = std::getenv(variable);
+    if (base != nullptr && *base != '\0') return std::filesystem::path(base) / rest;
+  }
+  return {};
+}
+
+ExpertOptions CompleteExpertOptions(ExpertOptions options, std::string model_name, int threads) {
+  options.threads = threads;
+  options.model_name = std::move(model_name);
+  options.tell_user = TellUser;
+  if (options.file_folder.empty()) options.file_folder = DefaultExpertFolder();
+  return options;
+}
+
+std::string SummarizeExperts(const Engine& engine) {
+  std::string description = engine.DescribeExperts();
+  absl::StripTrailingAsciiWhitespace(&description);
+  if (description.empty()) return "";
+  return "Experts  " + absl::StrReplaceAll(description, {{"\n", "\n         "}}) + "\n";
 }
 
 std::string SummarizeLoad(const LoadedModel& loaded, const OpenedModel& opened,
@@ -103,10 +143,12 @@ std::string SummarizeLoad(const LoadedModel& loaded, const OpenedModel& opened,
   return fmt::format(
       "Model    {}: {}\n"
       "Device   {}: {} of weights in a budget of {}\n"
+      "{}"
       "Kernels  {}\n"
       "Context  {} tokens{}",
       loaded.served.name, opened.Description(), device.name, FormatBytes(memory.weights),
-      FormatBytes(memory.budget), device.kernels, context, shortfall);
+      FormatBytes(memory.budget), SummarizeExperts(*loaded.engine), device.kernels, context,
+      shortfall);
 }
 
 absl::StatusOr<LoadedModel> LoadNamedModel(const ModelFlags& flags, int max_sequences) {
@@ -115,8 +157,9 @@ absl::StatusOr<LoadedModel> LoadNamedModel(const ModelFlags& flags, int max_sequ
   if (device.failed()) return device.Finish().status();
   SPILLWAY_RETURN_IF_ERROR(opened.status());
 
+  const std::string own_name = OwnName(flags, opened->folder);
   ServedModelOptions text_options{.folder = opened->folder,
-                                  .name = PublicName(flags, opened->folder),
+                                  .name = flags.served_name.empty() ? own_name : flags.served_name,
                                   .name_required = !flags.served_name.empty(),
                                   .defaults = opened->generation};
   if (!flags.chat_template.empty()) text_options.chat_template_file = flags.chat_template;
@@ -132,7 +175,8 @@ absl::StatusOr<LoadedModel> LoadNamedModel(const ModelFlags& flags, int max_sequ
                            {.memory_budget = flags.memory_budget,
                             .max_context = flags.max_context,
                             .max_sequences = max_sequences,
-                            .loader_threads = threads});
+                            .loader_threads = threads,
+                            .experts = CompleteExpertOptions(flags.experts, own_name, threads)});
   SPILLWAY_ASSIGN_OR_RETURN(ServedModel served, text.Finish());
   SPILLWAY_RETURN_IF_ERROR(engine.status());
 
@@ -146,5 +190,7 @@ absl::StatusOr<LoadedModel> LoadNamedModel(const ModelFlags& flags, int max_sequ
 absl::StatusOr<LoadedModel> LoadModel(const ModelFlags& flags, int max_sequences) {
   return LoadNamedModel(WithDefaultModel(flags), max_sequences);
 }
+
+void ExitWithoutUnloading() { std::_Exit(EXIT_FAILURE); }
 
 }  // namespace spillway

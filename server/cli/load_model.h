@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "engine/experts/expert_options.h"
 #include "engine/runtime/engine.h"
 #include "server/cli/open_device.h"
 #include "server/service/served_model.h"
@@ -22,6 +23,7 @@ struct ModelFlags {
   DeviceFlags device;
   std::optional<size_t> memory_budget;
   std::optional<int> max_context;
+  ExpertOptions experts;  // loading supplies the threads, the name and a missing folder
 };
 
 struct LoadedModel {
@@ -34,5 +36,8 @@ struct LoadedModel {
 // Downloads the model if need be, and puts it on the device. Progress and warnings go to stderr.
 // Ends as Cancelled soon after a stop signal. The model's files are closed when it returns.
 absl::StatusOr<LoadedModel> LoadModel(const ModelFlags& flags, int max_sequences);
+
+// Ends the process with status 1 and runs no destructor, since a failed engine's may hang.
+[[noreturn]] void ExitWithoutUnloading();
 
 }  // namespace spillway

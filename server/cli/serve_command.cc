@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <chrono>
+#include <functional>
 #include <thread>
 #include <utility>
 
@@ -34,12 +35,16 @@ std::string ExampleRequest(const std::string& address, bool chats, bool needs_ke
             : R"("prompt": "A spillway is")");
 }
 
-absl::Status WaitForStop(const Batcher& batcher) {
-  while (!StopRequested()) {
-    SPILLWAY_RETURN_IF_ERROR(batcher.health());
+void WaitForSignalOr(const std::function<bool()>& condition) {
+  while (!StopRequested() && !condition()) {
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
-  return absl::OkStatus();
+}
+
+// Lets probes and a last scrape see the failure before the ports close.
+void LingerAfterFailure() {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(10);
+  WaitForSignalOr([end] { return std::chrono::steady_clock::now() >= end; });
 }
 
 }  // namespace
@@ -80,11 +85,19 @@ absl::Status RunServe(const ServeFlags& flags) {
                        took.count(), address, LocalAddress(flags.host, grpc->port()),
                        ExampleRequest(address, chats, !flags.api_key.empty())));
 
-  absl::Status outcome = WaitForStop(batcher);
+  WaitForSignalOr([&batcher] { return !batcher.health().ok(); });
+  const absl::Status health = batcher.health();
+  if (!health.ok()) {
+    TellFailure(health);
+    LingerAfterFailure();
+  }
   service.Stop();
   http->Stop();
   grpc->Stop();
-  return outcome;
+  batcher.Stop();
+  if (batcher.engine_failure().ok()) return absl::OkStatus();
+  if (health.ok()) TellFailure(batcher.engine_failure());
+  ExitWithoutUnloading();
 }
 
 }  // namespace spillway

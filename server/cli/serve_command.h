@@ -16,7 +16,7 @@ struct ServeFlags {
   BatcherOptions batcher;
 };
 
-// Serves until a stop signal, which is success, or until the device is lost.
+// Serves until a stop signal, which is success. If the engine fails, it ends the process.
 absl::Status RunServe(const ServeFlags& flags);
 
 // The "host:port" at which a client on this machine reaches a server bound to `host`.

@@ -79,7 +79,7 @@ void TokenToProto(int32_t id, std::optional<float> logprob, const Tokenizer& tok
   if (logprob) proto.set_logprob(*logprob);
 }
 
-void PieceToProto(const Choice& piece, const Tokenizer* tokenizer, v1::Choice& proto) {
+void PieceToProto(const ReplyChoice& piece, const Tokenizer* tokenizer, v1::Choice& proto) {
   proto.set_index(piece.index);
   proto.mutable_text()->append(piece.text);
   for (const ReplyToken& token : piece.tokens) {
@@ -155,7 +155,7 @@ void ToProto(const Update& update, const Tokenizer* logprobs_tokenizer,
              v1::GenerateResponse& response) {
   response.clear_choices();
   v1::Choice* choice = nullptr;
-  for (const Choice& piece : update.choices) {
+  for (const ReplyChoice& piece : update.choices) {
     if (choice == nullptr || choice->index() != piece.index) choice = response.add_choices();
     PieceToProto(piece, logprobs_tokenizer, *choice);
   }

@@ -31,13 +31,13 @@ CompletionFormat::CompletionFormat(const ServedModel& model, CompletionStyle sty
                         std::time(nullptr), Quote(model.name))) {}
 
 std::string CompletionFormat::Whole(const Update& update) const {
-  const auto write = [this](const Choice& choice) { return ChoiceObject(choice); };
+  const auto write = [this](const ReplyChoice& choice) { return ChoiceObject(choice); };
   return Envelope(JoinJson(update.choices, write), &update.usage);
 }
 
 std::string CompletionFormat::Events(const Update& update) {
   std::string events;
-  for (const Choice& piece : update.choices) {
+  for (const ReplyChoice& piece : update.choices) {
     streamed_tokens_ += piece.generated_tokens;
     if (piece.text.empty() && !piece.finish && !style_.logprobs && !style_.continuous_usage) {
       continue;
@@ -55,7 +55,7 @@ std::string CompletionFormat::Events(const Update& update) {
   return events + Event("[DONE]");
 }
 
-std::string CompletionFormat::ChoiceObject(const Choice& choice) const {
+std::string CompletionFormat::ChoiceObject(const ReplyChoice& choice) const {
   const std::string content =
       style_.chat ? fmt::format(R"("{}":{{{}"content":{}}})", style_.stream ? "delta" : "message",
                                 role_sent_[choice.index] ? "" : R"("role":"assistant",)",

@@ -30,7 +30,7 @@ class CompletionFormat {
   std::string Events(const Update& update);
 
  private:
-  [[nodiscard]] std::string ChoiceObject(const Choice& choice) const;
+  [[nodiscard]] std::string ChoiceObject(const ReplyChoice& choice) const;
   [[nodiscard]] std::string Envelope(const std::string& choices, const Usage* usage) const;
 
   const Tokenizer* tokenizer_;

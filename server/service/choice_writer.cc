@@ -40,7 +40,7 @@ ChoiceWriter::ChoiceWriter(const Tokenizer& tokenizer, const GenerationRequest& 
   }
 }
 
-void ChoiceWriter::Write(Delivery delivery, std::vector<Choice>& pieces) {
+void ChoiceWriter::Write(Delivery delivery, std::vector<ReplyChoice>& pieces) {
   if (echo_ && !delivery.prompt_scores.empty()) echo_->scores = std::move(delivery.prompt_scores);
   if (finished_ || (delivery.tokens.empty() && !delivery.ending)) return;
   if (echo_) {
@@ -62,8 +62,8 @@ void ChoiceWriter::Write(Delivery delivery, std::vector<Choice>& pieces) {
   Finish(has_stop_token ? FinishReason::kStop : FinishReason::kLength, pieces.back());
 }
 
-Choice ChoiceWriter::EchoPrompt(Echo echo) {
-  Choice piece{.index = index_};
+ReplyChoice ChoiceWriter::EchoPrompt(Echo echo) {
+  ReplyChoice piece{.index = index_};
   // Never flushed: a character that the prompt leaves unfinished comes out with the completion.
   Detokenizer decoder(*tokenizer_, {}, /*skip_special_tokens=*/false);
   for (size_t i = 0; i < echo.ids.size(); ++i) {
@@ -92,9 +92,9 @@ Choice ChoiceWriter::EchoPrompt(Echo echo) {
   return piece;
 }
 
-Choice ChoiceWriter::WriteToken(OutputToken token, bool is_stop_token) {
+ReplyChoice ChoiceWriter::WriteToken(OutputToken token, bool is_stop_token) {
   ++generated_tokens_;
-  Choice piece{.index = index_, .generated_tokens = 1};
+  ReplyChoice piece{.index = index_, .generated_tokens = 1};
   piece.tokens.push_back({.id = token.token,
                           .logprob = output_.logprobs ? std::optional(token.logprob) : std::nullopt,
                           .top = std::move(token.top),
@@ -106,7 +106,7 @@ Choice ChoiceWriter::WriteToken(OutputToken token, bool is_stop_token) {
   return piece;
 }
 
-void ChoiceWriter::Finish(FinishReason reason, Choice& piece) {
+void ChoiceWriter::Finish(FinishReason reason, ReplyChoice& piece) {
   piece.text += stop_matcher_.Push(detokenizer_.Flush(), MayStop());
   piece.text += stop_matcher_.Flush();
   piece.finish = stop_matcher_.stopped() ? FinishReason::kStop : reason;

@@ -22,7 +22,7 @@ class ChoiceWriter {
                const TokenIds& prompt_ids);
 
   // Appends a piece for each token until the choice is finished. An ending must not be an error.
-  void Write(Delivery delivery, std::vector<Choice>& pieces);
+  void Write(Delivery delivery, std::vector<ReplyChoice>& pieces);
 
   [[nodiscard]] bool finished() const { return finished_; }
   [[nodiscard]] int generated_tokens() const { return generated_tokens_; }
@@ -34,9 +34,9 @@ class ChoiceWriter {
     std::vector<OutputToken> scores;
   };
 
-  Choice EchoPrompt(Echo echo);
-  Choice WriteToken(OutputToken token, bool is_stop_token);
-  void Finish(FinishReason reason, Choice& piece);
+  ReplyChoice EchoPrompt(Echo echo);
+  ReplyChoice WriteToken(OutputToken token, bool is_stop_token);
+  void Finish(FinishReason reason, ReplyChoice& piece);
   [[nodiscard]] bool MayStop() const { return generated_tokens_ > min_tokens_; }
 
   const Tokenizer* tokenizer_;

@@ -39,7 +39,7 @@ const char* OutcomeOf(absl::StatusCode code) {
 double InSeconds(BatchClock::duration time) { return std::chrono::duration<double>(time).count(); }
 
 // For totals that the batcher keeps. A counter ignores a negative increment.
-void RaiseTo(Counter& counter, uint64_t total) {
+void RaiseTo(Counter& counter, auto total) {
   counter.Increment(static_cast<double>(total) - counter.Value());
 }
 
@@ -59,6 +59,22 @@ struct Metrics::Series {
   }
   void SetMemory(const char* pool, size_t bytes) {
     memory.Add({{"pool", pool}}).Set(static_cast<double>(bytes));
+  }
+
+  void SetExperts(const ExpertStats& stats) {
+    RaiseTo(expert_hits, stats.hits);
+    RaiseTo(expert_misses, stats.fetched_misses + stats.host_misses);
+    RaiseTo(expert_paths.Add({{"path", "gpu"}}), stats.fetched_misses);
+    RaiseTo(expert_paths.Add({{"path", "cpu"}}), stats.host_misses);
+    RaiseTo(expert_evictions, stats.evictions);
+    RaiseTo(expert_traffic.Add({{"over", "link"}}), stats.fetched_bytes);
+    RaiseTo(expert_traffic.Add({{"over", "disk"}}), stats.disk_bytes);
+    RaiseTo(expert_stalls, stats.stalled_seconds);
+    RaiseTo(expert_predictions, stats.predictions);
+    RaiseTo(expert_correct_predictions, stats.correct_predictions);
+    RaiseTo(expert_prefetches, stats.prefetches);
+    expert_host_bytes.Set(static_cast<double>(stats.host_bytes));
+    expert_pinned_bytes.Set(static_cast<double>(stats.pinned_bytes));
   }
 
   prometheus::Registry registry;
@@ -90,6 +106,24 @@ struct Metrics::Series {
       Counters("spillway_expert_cache_hits_total", "Experts found in the cache.").Add({});
   Counter& expert_misses =
       Counters("spillway_expert_cache_misses_total", "Experts not found in the cache.").Add({});
+  Family<Counter>& expert_paths =
+      Counters("spillway_expert_misses_served_total", "Misses, by the path that served them.");
+  Counter& expert_evictions =
+      Counters("spillway_expert_cache_evictions_total", "Experts that lost their slot.").Add({});
+  Family<Counter>& expert_traffic =
+      Counters("spillway_expert_moved_bytes_total", "Bytes copied to slots, or read from disk.");
+  Counter& expert_stalls =
+      Counters("spillway_expert_stalled_seconds_total", "Time spent serving misses.").Add({});
+  Counter& expert_predictions =
+      Counters("spillway_expert_predictions_total", "Choices made by an early router.").Add({});
+  Counter& expert_correct_predictions =
+      Counters("spillway_expert_correct_predictions_total", "Predictions that came true.").Add({});
+  Counter& expert_prefetches =
+      Counters("spillway_expert_prefetches_total", "Experts fetched on a prediction.").Add({});
+  Gauge& expert_host_bytes =
+      Gauges("spillway_expert_host_bytes", "Bytes of experts in host memory.").Add({});
+  Gauge& expert_pinned_bytes =
+      Gauges("spillway_expert_pinned_bytes", "Those of them that are pinned.").Add({});
   Histogram& queue_time =
       Durations("spillway_queue_time_seconds", "From entering the queue to first running.");
   Histogram& first_token =
@@ -140,9 +174,10 @@ std::string Metrics::Render(bool ready, const BatcherStats& stats) {
   series.SetMemory("kv", stats.memory.kv);
   series.SetMemory("prefix", 0);
   series.SetMemory("scratch", stats.memory.scratch);
-  series.SetMemory("experts", 0);
+  series.SetMemory("experts", stats.memory.experts);
   RaiseTo(series.growths.Add({{"pool", "kv"}}), stats.memory.kv_growths);
   RaiseTo(series.growths.Add({{"pool", "scratch"}}), stats.memory.scratch_growths);
+  series.SetExperts(stats.experts);
   return prometheus::TextSerializer().Serialize(series.registry.Collect());
 }
 

@@ -108,7 +108,7 @@ bool OpenRequest::Advance() {
   absl::Status status = abort_status();
   if (status.ok() && !wanted_) return true;
   has_news_ = false;
-  std::vector<Choice> pieces;
+  std::vector<ReplyChoice> pieces;
   for (Sequence& sequence : sequences_) {
     if (status.ok() && !sequence.writer.finished()) status = Collect(sequence, pieces);
   }
@@ -118,8 +118,8 @@ bool OpenRequest::Advance() {
   }
 
   if (!stream_) {
-    for (Choice& piece : pieces) {
-      Choice& whole = whole_choices_[piece.index];
+    for (ReplyChoice& piece : pieces) {
+      ReplyChoice& whole = whole_choices_[piece.index];
       AppendPiece(std::move(piece), whole);
     }
   }
@@ -135,7 +135,7 @@ bool OpenRequest::Advance() {
   return true;
 }
 
-absl::Status OpenRequest::Collect(Sequence& sequence, std::vector<Choice>& pieces) {
+absl::Status OpenRequest::Collect(Sequence& sequence, std::vector<ReplyChoice>& pieces) {
   Delivery delivery = sequence.outbox->Take();
   Observe(delivery, sequence);
   const std::optional<Ending> ending = delivery.ending;
@@ -166,7 +166,7 @@ void OpenRequest::Observe(const Delivery& delivery, Sequence& sequence) {
   }
 }
 
-void OpenRequest::End(absl::Status status, std::vector<Choice> choices) {
+void OpenRequest::End(absl::Status status, std::vector<ReplyChoice> choices) {
   for (const Sequence& sequence : sequences_) sequence.outbox->Cancel();
   sequences_.clear();
   whole_choices_.clear();

@@ -50,9 +50,9 @@ class OpenRequest final : public Generation, public std::enable_shared_from_this
   void Signal();
   void Run();
   bool Advance();  // false once the request has ended
-  absl::Status Collect(Sequence& sequence, std::vector<Choice>& pieces);
+  absl::Status Collect(Sequence& sequence, std::vector<ReplyChoice>& pieces);
   void Observe(const Delivery& delivery, Sequence& sequence);
-  void End(absl::Status status, std::vector<Choice> choices);
+  void End(absl::Status status, std::vector<ReplyChoice> choices);
 
   WorkerPool& pool_;
   Metrics& metrics_;
@@ -72,7 +72,7 @@ class OpenRequest final : public Generation, public std::enable_shared_from_this
   bool stream_ = false;
   BatchClock::time_point queued_;
   std::vector<Sequence> sequences_;
-  std::vector<Choice> whole_choices_;  // unless streaming
+  std::vector<ReplyChoice> whole_choices_;  // unless streaming
   Usage usage_;
 };
 

@@ -7,7 +7,7 @@
 
 namespace spillway {
 
-void AppendPiece(Choice piece, Choice& whole) {
+void AppendPiece(ReplyChoice piece, ReplyChoice& whole) {
   whole.index = piece.index;
   whole.text += piece.text;
   whole.tokens.insert(whole.tokens.end(), std::make_move_iterator(piece.tokens.begin()),

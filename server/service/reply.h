@@ -20,7 +20,7 @@ struct ReplyToken {
 enum class FinishReason : uint8_t { kStop, kLength };
 
 // A whole answer, or the next piece of one.
-struct Choice {
+struct ReplyChoice {
   int index = 0;
   std::string text;                // valid UTF-8; may be empty while a piece has tokens
   std::vector<ReplyToken> tokens;  // an echoed prompt's come first
@@ -29,7 +29,7 @@ struct Choice {
 };
 
 // Adds the next piece to what came before it.
-void AppendPiece(Choice piece, Choice& whole);
+void AppendPiece(ReplyChoice piece, ReplyChoice& whole);
 
 struct Usage {
   int64_t prompt_tokens = 0;
@@ -39,9 +39,9 @@ struct Usage {
 // A stream's first update comes as soon as the request is accepted. An update without choices only
 // says that the stream is alive.
 struct Update {
-  std::vector<Choice> choices;      // by index; in a stream, a piece for each token
-  Usage usage;                      // so far
-  std::optional<absl::Status> end;  // set in the last update only; an error comes without choices
+  std::vector<ReplyChoice> choices;  // by index; in a stream, a piece for each token
+  Usage usage;                       // so far
+  std::optional<absl::Status> end;   // set in the last update only; an error comes without choices
 };
 
 // The caller's hold on a request. Both calls are safe on any thread at any time, also inside the

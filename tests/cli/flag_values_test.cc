@@ -25,6 +25,12 @@ TEST(ParseByteSize, RefusesAllElse) {
   }
 }
 
+TEST(ParseByteSizeOrZero, AddsOnlyZero) {
+  for (const char* text : {"0", "0B", "0 GiB"}) EXPECT_EQ(ParseByteSizeOrZero(text).value_or(1), 0);
+  EXPECT_EQ(ParseByteSizeOrZero("0.5KiB").value_or(0), 512);
+  for (const char* text : {"", "0x", "0.5", "-1"}) EXPECT_FALSE(ParseByteSizeOrZero(text).ok());
+}
+
 // Errors quote the budget that a model needs, for the user to paste.
 TEST(ParseByteSize, GivesAtLeastWhatWasFormatted) {
   for (size_t bytes = 1; bytes < 1000 * kGiB; bytes = bytes * 3 + 1) {

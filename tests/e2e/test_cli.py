@@ -120,6 +120,11 @@ def test_version_and_help():
         ("serve --http-port 65536", "--http-port"),
         ("serve --kernel-tier sm61", "portable"),
         ("serve --quantize hqq:9", "--quantize"),
+        ("serve --expert-cache some", "8GiB"),
+        ("chat --expert-misses disk", "auto, gpu, cpu"),
+        ("bench --warm-up long", "short"),
+        ("bench --skew 1", "--write-model"),
+        ("bench --write-model tiny-moe --skew 5", "0 to 4"),
         ("bench --concurrency 1,,2", "--concurrency"),
         ("bench --write-model tiny", "--out"),
         ("bench --out folder", "--write-model"),
@@ -309,6 +314,14 @@ def test_bench_measures_each_workload(tiny_model):
 
         _, table, _ = run(*bench, "--api-key=key", "--only=prefill")
         assert table.splitlines()[-1].split()[:3] == ["prefill", "1", "300"]
+
+
+@pytest.mark.parametrize(("warm_up", "tokens"), [("full", 320), ("short", 40), ("none", 0)])
+def test_bench_can_shorten_its_warm_up(tiny_server, warm_up, tokens):
+    before = tiny_server.metric("spillway_prompt_tokens_total")
+    flags = ("--only=prefill", "--prefill-tokens=320", "--runs=1", "--warm-up", warm_up)
+    assert run("bench", "--url", tiny_server.url, *flags)[0] == 0
+    assert tiny_server.metric("spillway_prompt_tokens_total") - before == 320 + tokens
 
 
 def test_bench_gives_no_figure_for_work_that_the_server_cannot_do(tiny_model):

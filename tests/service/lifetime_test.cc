@@ -29,6 +29,28 @@ TEST(ServiceLifetime, IsUnavailableBeforeStartAndAfterStop) {
   EXPECT_TRUE(absl::IsUnavailable(rig.Run(Ask("x", 1)).status));
 }
 
+TEST(ServiceMetrics, ShowEachFigureOfTheExpertCache) {
+  Rig rig(Bytes("a"));
+  rig.engine.experts = {1, 2, 3, 4, 6, 7, 8, 9, 10, 0.5, 11, 12};
+  const std::vector<std::pair<std::string, double>> samples = {
+      {"cache_hits_total", 1},
+      {"cache_misses_total", 5},
+      {R"(misses_served_total{path="gpu"})", 2},
+      {R"(misses_served_total{path="cpu"})", 3},
+      {"cache_evictions_total", 4},
+      {R"(moved_bytes_total{over="link"})", 6},
+      {R"(moved_bytes_total{over="disk"})", 7},
+      {"predictions_total", 8},
+      {"correct_predictions_total", 9},
+      {"prefetches_total", 10},
+      {"stalled_seconds_total", 0.5},
+      {"host_bytes", 11},
+      {"pinned_bytes", 12}};
+  for (const auto& [name, value] : samples) {
+    EXPECT_EQ(rig.Metric("spillway_expert_" + name), value) << name;
+  }
+}
+
 TEST(ServiceLifetime, AStreamThatIsNotReadPausesAndLosesNothing) {
   Rig rig(Bytes("abc"));
   Inbox inbox;
@@ -42,7 +64,7 @@ TEST(ServiceLifetime, AStreamThatIsNotReadPausesAndLosesNothing) {
   for (Update update; !update.end;) {
     generation->Next();
     update = inbox.Wait();
-    for (const Choice& piece : update.choices) text += piece.text;
+    for (const ReplyChoice& piece : update.choices) text += piece.text;
   }
   ASSERT_EQ(text.size(), 3000);
   for (size_t i = 0; i < text.size(); ++i) ASSERT_EQ(text[i], "abc"[i % 3]);

@@ -41,7 +41,7 @@ Rig::~Rig() { engine.frozen = false; }
 Outcome Rig::Run(GenerationRequest request) {
   Outcome outcome;
   outcome.status = service.GenerateAndWait(std::move(request), [&](const Update& update) {
-    for (const Choice& piece : update.choices) {
+    for (const ReplyChoice& piece : update.choices) {
       outcome.pieces.push_back(piece);
       AppendPiece(piece, outcome.whole);
     }

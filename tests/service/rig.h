@@ -23,6 +23,8 @@ class ScriptedEngine final : public Engine {
 
   [[nodiscard]] const EngineLimits& limits() const override { return limits_; }
   [[nodiscard]] MemoryUsage memory() const override { return {}; }
+  [[nodiscard]] ExpertStats expert_stats() const override { return experts; }
+  [[nodiscard]] std::string DescribeExperts() const override { return ""; }
   [[nodiscard]] int64_t spare_tokens() const override { return int64_t{1} << 30; }
   bool Submit(const StepPlan& plan) override;
   absl::StatusOr<StepResult> Collect() override;
@@ -33,6 +35,7 @@ class ScriptedEngine final : public Engine {
   [[nodiscard]] SampleRow last_sampling() const { return last_sampling_; }
 
   std::atomic<bool> frozen = false;  // no step finishes while it is set
+  ExpertStats experts;
 
  private:
   const EngineLimits limits_ = {.vocab_size = 300,
@@ -57,8 +60,8 @@ struct RigOptions {
 // What a request came to, with its pieces joined.
 struct Outcome {
   absl::Status status;
-  std::vector<Choice> pieces;
-  Choice whole;
+  std::vector<ReplyChoice> pieces;
+  ReplyChoice whole;
   Usage usage;
 };
 

@@ -13,7 +13,7 @@ constexpr const char* kReplacement = "\xEF\xBF\xBD";
 
 std::vector<std::string> TextsOf(const Outcome& outcome) {
   std::vector<std::string> texts;
-  for (const Choice& piece : outcome.pieces) texts.push_back(piece.text);
+  for (const ReplyChoice& piece : outcome.pieces) texts.push_back(piece.text);
   return texts;
 }
 
@@ -87,7 +87,7 @@ TEST(ServiceText, EchoLinesUpTokensScoresAndOffsets) {
   Rig rig(Paris(), {.sentence_piece = true});
   GenerationRequest request = Ask("is é", 1);
   request.output = {.logprobs = 1, .echo = true};
-  const Choice whole = rig.Run(request).whole;
+  const ReplyChoice whole = rig.Run(request).whole;
   EXPECT_EQ(whole.text, "is é Paris");
   std::vector<int64_t> offsets;
   for (const ReplyToken& token : whole.tokens) {

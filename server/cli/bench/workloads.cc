@@ -16,8 +16,9 @@ namespace {
 constexpr const char* kCompletionsPath = "/v1/completions";
 // For a server that does not state its vocabulary: any has this many tokens.
 constexpr int kSmallestVocabulary = 256;
-// The first stream must outlast the other prompts, even if a step takes only this much of them.
-constexpr int kSlowestPrefillStep = 16;
+// The first stream must outlast the other prompts, even if only this much of them is read for each
+// of its tokens, as when a server shares its time evenly between the two.
+constexpr int kSlowestPrefillStep = 4;
 constexpr int kSurplusTokens = 16'384;
 
 double SecondsSince(std::chrono::steady_clock::time_point start) {
