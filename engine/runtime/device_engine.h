@@ -3,30 +3,33 @@
 #include <array>
 #include <memory>
 
+#include "engine/experts/expert_store.h"
 #include "engine/runtime/engine.h"
 #include "engine/runtime/graph_cache.h"
 #include "engine/runtime/load_engine.h"
 #include "engine/runtime/scratch_plan.h"
+#include "engine/runtime/step_memory.h"
 
 namespace spillway {
 
 // The engine for a model on one device: finds each step's memory, queues it and collects it.
 class DeviceEngine final : public Engine {
  public:
-  // `options.memory_budget` must be set. If it leaves no room for a sequence, the error is
-  // OutOfRange, and its message is the size that would.
-  static absl::StatusOr<std::unique_ptr<Engine>> Create(Device& device, const ModelSpec& spec,
-                                                        DeviceWeights weights,
-                                                        const EngineOptions& options);
   DeviceEngine(Device& device, ModelSpec spec, DeviceWeights weights, size_t budget);
   ~DeviceEngine() override;
 
+  // Loads the experts, if there are any. If the budget leaves no room for a sequence, the error is
+  // OutOfRange, and its message is the size that would.
+  absl::Status Start(const ModelSource& model, const EngineOptions& options);
+
   [[nodiscard]] const EngineLimits& limits() const override { return limits_; }
-  [[nodiscard]] MemoryUsage memory() const override;
+  [[nodiscard]] MemoryUsage memory() const override { return memory_->usage(); }
+  [[nodiscard]] ExpertStats expert_stats() const override;
+  [[nodiscard]] std::string DescribeExperts() const override { return experts_.description; }
   [[nodiscard]] int64_t spare_tokens() const override;
   bool Submit(const StepPlan& plan) override;
   absl::StatusOr<StepResult> Collect() override;
-  void Release(int slot) override { cache_->Release(slot); }
+  void Release(int slot) override;
   void Trim() override;
 
  private:
@@ -35,29 +38,34 @@ class DeviceEngine final : public Engine {
     size_t staging_bytes = 0;
     Placed<SampleResult> results;
     std::vector<int> result_counts;
+    absl::Status queued;
     std::unique_ptr<Fence> done;
   };
 
-  absl::Status Start(const EngineOptions& options);
-  absl::Status SetLimits(const EngineOptions& options, size_t extent);
-  bool FindMemory(size_t missing_pages, size_t scratch_bytes);
+  // The step that is running in parts, if `slots` is not empty.
+  struct PartedStep {
+    std::vector<int> slots;
+    size_t residual_bytes = 0;
+  };
+
   bool GrowStaging(Flight& flight, size_t bytes);
+  void NoteParts(const StepPlan& plan, bool unfinished, size_t residual_bytes);
 
   Device& device_;
   ModelSpec spec_;
   DeviceWeights weights_;
   Budget budget_;
-  ScratchPlanner planner_;
+  ExpertStore experts_;
+  std::unique_ptr<ScratchPlanner> planner_;
+  std::unique_ptr<StepMemory> memory_;
   EngineLimits limits_;
   size_t most_pages_ = 0;
   DeviceVector<int32_t> slot_tokens_;
-  std::unique_ptr<Region> kv_region_;
-  std::unique_ptr<Region> scratch_;
-  std::unique_ptr<KvCache> cache_;
   GraphCache graphs_;
   std::array<Flight, 2> flights_;
   uint64_t submitted_ = 0;
   uint64_t collected_ = 0;
+  PartedStep parted_;
 };
 
 }  // namespace spillway

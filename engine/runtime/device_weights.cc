@@ -64,7 +64,11 @@ class Uploader {
   DeviceLayer UploadLayer(const LayerWeights& source) {
     DeviceLayer layer;
     PutAttention(source, layer);
-    PutFeedForward(source, layer);
+    layer.ffn_norm = Put(source.ffn_norm);
+    if (source.router) layer.router = PutAfter(source.ffn_norm, *source.router);
+    if (source.shared_expert_gate)
+      layer.shared_expert_gate.push_back(PutAfter(source.ffn_norm, *source.shared_expert_gate));
+    if (!source.router || source.shared_expert_gate) PutFeedForward(source, layer);
     return layer;
   }
 
@@ -121,7 +125,6 @@ class Uploader {
 
   // Where it can, this computes the hidden channels in the order that `down` reads them.
   void PutFeedForward(const LayerWeights& source, DeviceLayer& layer) {
-    layer.ffn_norm = Put(source.ffn_norm);
     layer.gated = source.gate.has_value();
     std::vector parts = {&source.up};
     if (source.gate) parts.insert(parts.begin(), &*source.gate);

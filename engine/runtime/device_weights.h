@@ -43,6 +43,9 @@ struct DeviceLayer {
   bool gated = false;
   std::vector<NormedLinear> ffn_input;  // gate and up, if they could not be fused; else one
   DeviceLinear down;
+  // With experts, ffn_input and down are the shared expert. If there is none, its gate is empty.
+  NormedLinear router;
+  std::vector<NormedLinear> shared_expert_gate;
 };
 
 struct DeviceWeights {

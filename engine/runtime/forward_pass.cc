@@ -11,37 +11,50 @@ Rows InputFor(const DeviceLinear& linear, std::byte* data) {
 
 }  // namespace
 
-void ForwardPass::Queue() const {
-  device.Run(EmbedOp{.rows = shape.rows,
-                     .table = weights.embedding.get(),
-                     .position_table = weights.position_embedding.get(),
-                     .tokens = Input(inputs.tokens),
-                     .slot_tokens = slot_tokens,
-                     .positions = Input(inputs.positions),
-                     .output = plan.residual.In(scratch)});
-  for (int index = 0; const DeviceLayer& layer : weights.layers) {
-    Attend(index++);
-    FeedForward(layer);
+absl::Status ForwardPass::Queue(int first_layer, int end_layer) const {
+  if (first_layer == 0) {
+    device.Run(EmbedOp{.rows = shape.rows,
+                       .table = weights.embedding.get(),
+                       .position_table = weights.position_embedding.get(),
+                       .tokens = Input(inputs.tokens),
+                       .slot_tokens = slot_tokens,
+                       .positions = Input(inputs.positions),
+                       .output = residual});
   }
+  for (int index = first_layer; index < end_layer; ++index) {
+    Attend(index);
+    if (spec.layers[index].has_experts) {
+      SPILLWAY_RETURN_IF_ERROR(MixExperts(index));
+    } else {
+      AddToResidual(weights.layers[index].down, FeedForwardHidden(weights.layers[index]));
+    }
+  }
+  if (end_layer < std::ssize(weights.layers)) return absl::OkStatus();
   for (int first = 0; first < shape.logit_rows; first += plan.logit_chunk_rows) {
     Sample(first, std::min(plan.logit_chunk_rows, shape.logit_rows - first));
   }
+  return absl::OkStatus();
 }
 
 Rows ForwardPass::Normalise(const DeviceNorm& norm, const NormedLinear& consumer, int rows,
                             const int32_t* source_rows, std::byte* target) const {
   const Rows output = InputFor(consumer.linear, target);
+  NormaliseInto(norm, consumer.input_order.get(), rows, source_rows, output);
+  return output;
+}
+
+void ForwardPass::NormaliseInto(const DeviceNorm& norm, const int32_t* order, int rows,
+                                const int32_t* source_rows, Rows output) const {
   device.Run(NormOp{.rows = rows,
                     .width = spec.hidden_size,
                     .kind = spec.norm,
                     .epsilon = spec.norm_epsilon,
-                    .input = plan.residual.In(scratch),
+                    .input = residual,
                     .weight = norm.weight.get(),
                     .bias = norm.bias.get(),
                     .source_rows = source_rows,
-                    .output_order = consumer.input_order.get(),
+                    .output_order = order,
                     .output = output});
-  return output;
 }
 
 void ForwardPass::Multiply(const DeviceLinear& linear, Rows input, Rows output, Epilogue epilogue,
@@ -57,8 +70,8 @@ void ForwardPass::Multiply(const DeviceLinear& linear, Rows input, Rows output, 
 }
 
 void ForwardPass::AddToResidual(const DeviceLinear& linear, Rows input) const {
-  Multiply(linear, input, {plan.residual.In(scratch), DType::kF32, spec.hidden_size},
-           Epilogue::kAccumulate, Activation::kNone);
+  Multiply(linear, input, {residual, DType::kF32, spec.hidden_size}, Epilogue::kAccumulate,
+           Activation::kNone);
 }
 
 // Parts that could not be fused differ in input order or type, so each gets its own norm.
@@ -108,7 +121,7 @@ void ForwardPass::Attend(int layer_index) const {
   AddToResidual(layer.attention_output, attended);
 }
 
-void ForwardPass::FeedForward(const DeviceLayer& layer) const {
+Rows ForwardPass::FeedForwardHidden(const DeviceLayer& layer) const {
   const Rows hidden = InputFor(layer.down, plan.hidden.In(scratch));
   if (layer.ffn_input.size() == 1) {
     const NormedLinear& up = layer.ffn_input[0];
@@ -117,14 +130,14 @@ void ForwardPass::FeedForward(const DeviceLayer& layer) const {
              spec.activation);
   } else {
     float* gate_and_up = plan.gate_and_up.In(scratch);
-    ProjectSideBySide(layer.ffn_norm, layer.ffn_input, gate_and_up, 2 * spec.ffn_size);
+    ProjectSideBySide(layer.ffn_norm, layer.ffn_input, gate_and_up, 2 * hidden.stride);
     device.Run(GateOp{.rows = shape.rows,
-                      .width = spec.ffn_size,
+                      .width = hidden.stride,
                       .activation = spec.activation,
                       .gate_and_up = gate_and_up,
                       .output = hidden});
   }
-  AddToResidual(layer.down, hidden);
+  return hidden;
 }
 
 void ForwardPass::Sample(int first_row, int rows) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/experts/expert_store.h"
 #include "engine/kv/kv_cache.h"
 #include "engine/runtime/device_weights.h"
 #include "engine/runtime/scratch_plan.h"
@@ -8,16 +9,19 @@ namespace spillway {
 
 // The one decoder: queues a step's ops, from tokens to samples. It allocates nothing.
 struct ForwardPass {
-  void Queue() const;
+  // Embeds before layer 0 and samples after the last. Only offloaded experts can fail here.
+  [[nodiscard]] absl::Status Queue(int first_layer, int end_layer) const;
 
   Device& device;
   const ModelSpec& spec;
   const DeviceWeights& weights;
+  const ExpertStore& experts;
   const KvCache& cache;
   const StepShape& shape;
   const InputLayout& inputs;
   const ScratchPlan& plan;
   std::byte* scratch;
+  float* residual;
   int32_t* slot_tokens;
 
  private:
@@ -29,13 +33,19 @@ struct ForwardPass {
   // Writes the residual, normalised, at `target` in the form that `consumer` reads.
   Rows Normalise(const DeviceNorm& norm, const NormedLinear& consumer, int rows,
                  const int32_t* source_rows, std::byte* target) const;
+  void NormaliseInto(const DeviceNorm& norm, const int32_t* order, int rows,
+                     const int32_t* source_rows, Rows output) const;
   void Multiply(const DeviceLinear& linear, Rows input, Rows output, Epilogue epilogue,
                 Activation activation) const;
   void AddToResidual(const DeviceLinear& linear, Rows input) const;
   void ProjectSideBySide(const DeviceNorm& norm, const std::vector<NormedLinear>& parts,
                          float* output, int stride) const;
   void Attend(int layer_index) const;
-  void FeedForward(const DeviceLayer& layer) const;
+  [[nodiscard]] Rows FeedForwardHidden(const DeviceLayer& layer) const;
+  [[nodiscard]] absl::Status MixExperts(int layer_index) const;
+  [[nodiscard]] RouteOp Route(const NormedLinear& router, Rows input) const;
+  [[nodiscard]] std::unique_ptr<Fence> Predict(const DeviceLayer& next) const;
+  void RunSharedExpert(const DeviceLayer& layer, CombineOp& combine) const;
   void Sample(int first_row, int rows) const;
 };
 

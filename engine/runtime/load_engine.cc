@@ -48,23 +48,23 @@ absl::StatusOr<std::unique_ptr<Engine>> LoadEngine(const ModelSource& model, Dev
                                                    const EngineOptions& options) {
   const DeviceInfo& info = device.info();
   SPILLWAY_RETURN_IF_ERROR(CheckOptions(model.spec(), info, options));
-  EngineOptions settled = options;
-  settled.memory_budget = options.memory_budget.value_or(info.usable_memory);
+  const size_t budget = options.memory_budget.value_or(info.usable_memory);
 
   // Loading gives the exact need, so the estimate only spares a load that has no chance.
   const size_t estimate = model.EstimateBytes();
   const std::string rough_need =
       fmt::format("needs about {} for its weights alone", FormatBytes(estimate));
-  const bool hopeless = estimate / 10 * 9 > *settled.memory_budget;
-  const bool quick_to_load = estimate < std::min(kGiB, info.usable_memory / 2);
-  if (hopeless && !quick_to_load) return DoesNotFit(rough_need, info, options);
+  const bool hopeless = estimate / 10 * 9 > budget;
+  if (hopeless && estimate > info.usable_memory / 10 * 9)
+    return DoesNotFit(rough_need, info, options);
 
   absl::StatusOr<DeviceWeights> weights = UploadWeights(model, device, options.loader_threads);
   if (absl::IsResourceExhausted(weights.status())) return DoesNotFit(rough_need, info, {});
   SPILLWAY_RETURN_IF_ERROR(weights.status());
-  auto engine = DeviceEngine::Create(device, model.spec(), *std::move(weights), settled);
-  if (absl::IsOutOfRange(engine.status()))
-    return DoesNotFit("needs " + MessageOf(engine.status()), info, options);
+  auto engine = std::make_unique<DeviceEngine>(device, model.spec(), *std::move(weights), budget);
+  const absl::Status started = engine->Start(model, options);
+  if (absl::IsOutOfRange(started)) return DoesNotFit("needs " + MessageOf(started), info, options);
+  SPILLWAY_RETURN_IF_ERROR(started);
   return engine;
 }
 

@@ -14,9 +14,10 @@ size_t InputRowBytes(const DeviceMatrix& matrix) {
 }  // namespace
 
 ScratchPlanner::ScratchPlanner(const ModelSpec& spec, const DeviceWeights& weights,
-                               const Device& device, size_t logit_bytes)
+                               ExpertLayout experts, const Device& device, size_t logit_bytes)
     : spec_(spec),
       weights_(weights),
+      experts_(std::move(experts)),
       device_(device),
       most_logit_rows_(static_cast<int>(
           std::clamp<size_t>(logit_bytes / (sizeof(float) * spec.vocab_size), 1, kMostLogitRows))) {
@@ -28,18 +29,24 @@ ScratchPlanner::ScratchPlanner(const ModelSpec& spec, const DeviceWeights& weigh
     for (const NormedLinear& part : layer.qkv) reads_normed(part.linear);
     for (const NormedLinear& part : layer.ffn_input) reads_normed(part.linear);
     reads_normed(layer.attention_output);
+    if (layer.router.linear.matrix) reads_normed(layer.router.linear);
+    for (const NormedLinear& part : layer.shared_expert_gate) reads_normed(part.linear);
+    has_shared_expert_ = has_shared_expert_ || !layer.shared_expert_gate.empty();
+    if (!layer.down.matrix) continue;
     layer_matrices_.push_back(layer.down.matrix.get());
     hidden_row_bytes_ = std::max(hidden_row_bytes_, InputRowBytes(*layer.down.matrix));
-    has_unfused_gate_ = has_unfused_gate_ || layer.ffn_input.size() > 1;
+    if (layer.ffn_input.size() > 1) {
+      unfused_width_ = std::max<size_t>(unfused_width_, layer.down.matrix->inputs());
+    }
   }
 }
 
-ScratchPlan ScratchPlanner::Plan(const StepShape& shape) {
+ScratchPlan ScratchPlanner::Plan(const StepShape& shape, bool with_residual) {
   const size_t rows = shape.rows;
   const HeadShape& heads = spec_.attention;
   ScratchPlan plan;
   Layout lasting;
-  plan.residual = lasting.Add<float>(rows * spec_.hidden_size);
+  plan.residual = lasting.Add<float>(with_residual ? rows * spec_.hidden_size : 0);
   plan.results = lasting.Add<SampleResult>(shape.logit_rows);
 
   Layout layers(lasting.size());
@@ -50,7 +57,8 @@ ScratchPlan ScratchPlanner::Plan(const StepShape& shape) {
   plan.qkv = attention.Add<float>(rows * (heads.heads + 2 * heads.kv_heads) * heads.head_dim);
   Layout feed_forward(layers.size());
   plan.hidden = feed_forward.Add<std::byte>(rows * hidden_row_bytes_);
-  plan.gate_and_up = feed_forward.Add<float>(has_unfused_gate_ ? rows * 2 * spec_.ffn_size : 0);
+  plan.gate_and_up = feed_forward.Add<float>(rows * 2 * unfused_width_);
+  if (experts_.layers() > 0) plan.experts = PlanExperts(shape.rows, feed_forward);
 
   Layout logits(lasting.size());
   plan.logit_chunk_rows = std::min(shape.logit_rows, most_logit_rows_);
@@ -68,6 +76,26 @@ ScratchPlan ScratchPlanner::Plan(const StepShape& shape) {
   plan.inputs = all.Add<std::byte>(LayOutInputs(shape).bytes);
   plan.bytes = all.size();
   return plan;
+}
+
+ExpertBuffers ScratchPlanner::PlanExperts(int rows, Layout& layout) const {
+  const int choices = rows * spec_.experts.top_k;
+  const size_t hidden_size = spec_.hidden_size;
+  size_t workspace = 0;
+  for (const ExpertFormat& format : experts_.formats) {
+    workspace = std::max(workspace, device_.ExpertsWorkspace(format, choices));
+  }
+  return {.input = layout.Add<std::byte>(rows * hidden_size * SizeOf(DType::kF16)),
+          .logits = layout.Add<float>(static_cast<size_t>(rows) * experts_.experts),
+          .choices = layout.Add<Choice>(choices),
+          .predicted = layout.Add<Choice>(choices),
+          .places = layout.Add<int32_t>(choices),
+          .place_rows = layout.Add<int32_t>(choices),
+          .jobs = layout.Add<ExpertJob>(choices),
+          .outputs = layout.Add<float>(hidden_size * choices * experts_.slices),
+          .workspace = layout.Add<std::byte>(workspace),
+          .shared = layout.Add<float>(has_shared_expert_ ? rows * hidden_size : 0),
+          .shared_gate = layout.Add<float>(rows)};
 }
 
 size_t ScratchPlanner::LayerWorkspace(int rows) {

@@ -2,10 +2,25 @@
 
 #include <unordered_map>
 
+#include "engine/experts/expert_layout.h"
 #include "engine/runtime/device_weights.h"
 #include "engine/runtime/step_inputs.h"
 
 namespace spillway {
+
+struct ExpertBuffers {
+  Placed<std::byte> input;
+  Placed<float> logits;
+  Placed<Choice> choices;
+  Placed<Choice> predicted;
+  Placed<int32_t> places;
+  Placed<int32_t> place_rows;
+  Placed<ExpertJob> jobs;
+  Placed<float> outputs;
+  Placed<std::byte> workspace;
+  Placed<float> shared;
+  Placed<float> shared_gate;
+};
 
 // Where a step's buffers lie in scratch. The layers' buffers and the logits' share their room.
 struct ScratchPlan {
@@ -17,6 +32,7 @@ struct ScratchPlan {
   Placed<std::byte> hidden;
   Placed<float> gate_and_up;
   Placed<std::byte> workspace;
+  ExpertBuffers experts;
 
   int logit_chunk_rows = 0;
   int logit_stride = 0;
@@ -30,23 +46,27 @@ struct ScratchPlan {
 
 class ScratchPlanner {
  public:
-  // All three must outlive the planner. Logits are computed in chunks of about `logit_bytes`.
-  ScratchPlanner(const ModelSpec& spec, const DeviceWeights& weights, const Device& device,
-                 size_t logit_bytes);
+  // The references must outlive the planner. Logits are computed in chunks of about `logit_bytes`.
+  ScratchPlanner(const ModelSpec& spec, const DeviceWeights& weights, ExpertLayout experts,
+                 const Device& device, size_t logit_bytes);
 
-  ScratchPlan Plan(const StepShape& shape);
+  // A step that runs in parts keeps its residual elsewhere.
+  ScratchPlan Plan(const StepShape& shape, bool with_residual = true);
 
  private:
   size_t LayerWorkspace(int rows);
+  ExpertBuffers PlanExperts(int rows, Layout& layout) const;
 
   const ModelSpec& spec_;
   const DeviceWeights& weights_;
+  ExpertLayout experts_;
   const Device& device_;
   int most_logit_rows_;
   std::vector<const DeviceMatrix*> layer_matrices_;
   size_t normed_row_bytes_ = 0;
   size_t hidden_row_bytes_ = 0;
-  bool has_unfused_gate_ = false;
+  size_t unfused_width_ = 0;
+  bool has_shared_expert_ = false;
   std::unordered_map<int, size_t> layer_workspaces_;
 };
 

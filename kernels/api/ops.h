@@ -1,7 +1,7 @@
 #pragma once
 
 // Arguments of the ops. Every pointer is device memory, aligned to 16 bytes where it starts a
-// buffer. Index arrays and settings are written by copies, never by other ops. Sizes are fixed when
+// buffer. Their index arrays and settings come from copies, not from ops. Sizes are fixed when
 // an op is recorded in a graph; what the pointers hold is not.
 
 #include <cstddef>

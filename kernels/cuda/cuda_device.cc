@@ -6,6 +6,8 @@
 #include "kernels/cuda/attention/kernels.h"
 #include "kernels/cuda/card.h"
 #include "kernels/cuda/errors.h"
+#include "kernels/cuda/experts/kernels.h"
+#include "kernels/cuda/link.h"
 #include "kernels/cuda/matmul/cuda_matrix.h"
 #include "kernels/cuda/matmul/kernels.h"
 #include "kernels/cuda/matmul/slab_matmul.h"
@@ -30,10 +32,11 @@ EmbeddingTable TableOf(const DeviceMatrix* matrix) {
 }
 
 absl::Status PreloadKernels(const LaunchContext& context) {
-  std::vector preloads = {PreloadRowOps, PreloadSample, PreloadPlainMatMul, PreloadPlainAttention};
+  std::vector preloads = {PreloadRowOps,         PreloadSample,  PreloadPlainMatMul,
+                          PreloadPlainAttention, PreloadRouting, PreloadPlainExperts};
   if (context.tensor_cores) {
     preloads.insert(preloads.end(), {PreloadTiledMatMul, PreloadSlabKernels, PreloadDecodeAttention,
-                                     PreloadPrefillAttention});
+                                     PreloadPrefillAttention, PreloadTiledExperts});
   }
   for (const auto preload : preloads) {
     SPILLWAY_RETURN_IF_ERROR(ToStatus(preload(context), "load its kernels"));
@@ -47,6 +50,7 @@ class CudaDevice final : public Device {
     card_ = card.index;
     SPILLWAY_ASSIGN_OR_RETURN(info_.granule, MappingGranule(card_));
     SPILLWAY_ASSIGN_OR_RETURN(queue_, Queue::Create(card_));
+    SPILLWAY_ASSIGN_OR_RETURN(link_, Link::Create());
     const std::vector<uint32_t> zeros(kCounterCount);
     SPILLWAY_ASSIGN_OR_RETURN(counters_,
                               UploadBytes(zeros.data(), zeros.size() * sizeof(uint32_t)));
@@ -88,6 +92,21 @@ class CudaDevice final : public Device {
     return buffer;
   }
 
+  absl::StatusOr<Buffer> AllocateBytes(size_t bytes) override {
+    queue_->SelectCard();
+    return AllocateOnDevice(bytes);
+  }
+
+  absl::Status WriteBytes(void* target, const void* source, size_t bytes) override {
+    queue_->SelectCard();
+    return CopyToDevice(target, source, bytes);
+  }
+
+  std::shared_ptr<void> Pin(std::byte* host_memory, size_t bytes) override {
+    queue_->SelectCard();
+    return PinHostMemory(host_memory, bytes);
+  }
+
   absl::StatusOr<Buffer> AllocateStaging(size_t bytes) override {
     queue_->SelectCard();
     return AllocatePinned(bytes);
@@ -109,6 +128,18 @@ class CudaDevice final : public Device {
     return UsesTensorCores(shape) ? DecodeAttentionWorkspace(context_, shape, sequences) : 0;
   }
 
+  [[nodiscard]] size_t ExpertsWorkspace(const ExpertFormat& format, int choices) const override {
+    return HiddenBytes(format, choices);
+  }
+
+  std::shared_ptr<Transfer> StartTransfer(std::span<const TransferPiece> pieces) override {
+    queue_->SelectCard();
+    return link_->Start(pieces);
+  }
+  void Await(Transfer& transfer) override {
+    queue_->Note(Link::MakeStreamWait(Context().stream, transfer));
+  }
+
   void CopyIn(void* target, const void* host_source, size_t bytes) override {
     QueueCopy(target, host_source, bytes, cudaMemcpyHostToDevice);
   }
@@ -127,6 +158,9 @@ class CudaDevice final : public Device {
   void Run(const GateOp& op) override { queue_->Note(RunGate(Context(), op)); }
   void Run(const RopeKvOp& op) override { queue_->Note(RunRopeKv(Context(), op)); }
   void Run(const SampleOp& op) override { queue_->Note(RunSample(Context(), op)); }
+  void Run(const RouteOp& op) override { queue_->Note(RunRoute(Context(), op)); }
+  void Run(const ExpertsOp& op) override { queue_->Note(RunExperts(Context(), op)); }
+  void Run(const CombineOp& op) override { queue_->Note(RunCombine(Context(), op)); }
   void Run(const MatMulOp& op) override { queue_->Note(Multiply(op)); }
 
   void Run(const AttentionOp& op) override {
@@ -177,6 +211,7 @@ class CudaDevice final : public Device {
   int card_ = 0;
   DeviceInfo info_;
   std::unique_ptr<Queue> queue_;
+  std::unique_ptr<Link> link_;
   Buffer counters_;
   LaunchContext context_;
   std::unique_ptr<Cublas> cublas_;

@@ -121,6 +121,11 @@ absl::StatusOr<Buffer> AllocatePinned(size_t bytes) {
   return Buffer(static_cast<std::byte*>(memory), cudaFreeHost);
 }
 
+std::shared_ptr<void> PinHostMemory(std::byte* memory, size_t bytes) {
+  if (cudaHostRegister(memory, bytes, cudaHostRegisterDefault) != cudaSuccess) return nullptr;
+  return {memory, cudaHostUnregister};
+}
+
 absl::Status CopyToDevice(void* target, const void* source, size_t bytes) {
   if (bytes == 0) return absl::OkStatus();
   SPILLWAY_RETURN_IF_ERROR(

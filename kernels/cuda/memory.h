@@ -11,6 +11,9 @@ namespace spillway::cuda {
 absl::StatusOr<Buffer> AllocateOnDevice(size_t bytes);
 absl::StatusOr<Buffer> AllocatePinned(size_t bytes);
 
+// Null if the driver refuses.
+std::shared_ptr<void> PinHostMemory(std::byte* memory, size_t bytes);
+
 // Returns once the bytes have arrived.
 absl::Status CopyToDevice(void* target, const void* source, size_t bytes);
 

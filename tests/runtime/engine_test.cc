@@ -1,6 +1,8 @@
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <deque>
+#include <numeric>
 #include <random>
 
 #include "engine/runtime/load_engine.h"
@@ -27,15 +29,22 @@ class EngineTest : public testing::TestWithParam<std::string> {
     device_ = *std::move(opened);
   }
 
-  absl::StatusOr<std::unique_ptr<Engine>> Load(const ToyModel& model, size_t budget) {
-    return LoadEngine(model, *device_,
-                      {.memory_budget = budget, .max_sequences = 8, .loader_threads = 2});
+  absl::StatusOr<std::unique_ptr<Engine>> Load(const ToyModel& model, size_t budget,
+                                               ExpertOptions experts = {}) {
+    experts.file_folder = folder_;
+    experts.threads = 2;
+    return LoadEngine(
+        model, *device_,
+        {.memory_budget = budget, .max_sequences = 8, .loader_threads = 2, .experts = experts});
   }
+
+  void TearDown() override { std::filesystem::remove_all(folder_); }
 
   // The reference rounds only the cache. The others get the bound set for served checkpoints.
   static double Tolerance() { return GetParam() == "reference" ? 0.005 : 0.2; }
 
   std::unique_ptr<Device> device_;
+  std::filesystem::path folder_ = testing::TempDir() + "engine-test-" + std::to_string(getpid());
 };
 
 // Feeds sequences in random chunks, two steps in flight, scoring each prompt and then drawing.
@@ -49,7 +58,7 @@ class RandomDriver {
     while (finished_ < sequence_count) {
       Submit();
       const bool drain = Below(4) == 0;
-      while (in_flight_.size() > (drain ? 0U : 1U)) Collect();
+      while (std::ssize(in_flight_) > (drain ? 0 : depth_ - 1)) Collect();
       if (drain) engine_.Trim();
     }
     while (!in_flight_.empty()) Collect();
@@ -134,6 +143,8 @@ class RandomDriver {
   double tolerance_;
   std::vector<Sequence> sequences_;
   std::deque<std::vector<int>> in_flight_;
+  // A synchronous device can take two steps as well, unless it offloads experts.
+  int depth_ = engine_.limits().layers_per_part > 0 ? 1 : 2;
   int finished_ = 0;
   std::mt19937 random_{3};
 };
@@ -159,6 +170,50 @@ TEST_P(EngineTest, AnyBatchingAgreesWithThePlainDecoder) {
     const auto engine = Load(model, 64 * kMiB);
     ASSERT_TRUE(engine.ok()) << engine.status();
     RandomDriver(**engine, model, Tolerance()).Run(10);
+  }
+}
+
+TEST_P(EngineTest, ExpertsAgreeWithThePlainDecoderWhereverTheyLie) {
+  const ToyModel model({.name = "experts", .experts = 6});
+  const size_t record = Load(model, 64 * kMiB).value()->memory().experts / 12;
+  for (const auto& [name, options] : std::vector<std::pair<std::string, ExpertOptions>>{
+           {"resident", {}},
+           {"no slots", {.cache_bytes = 0}},
+           {"one slot", {.cache_bytes = record, .misses = MissPath::kGpu}},
+           {"both paths, unpinned", {.cache_bytes = 7 * record, .pinned_bytes = 0}},
+           {"on the CPU, from disk",
+            {.cache_bytes = 4 * record, .host_bytes = 4 * record, .misses = MissPath::kCpu}}}) {
+    SCOPED_TRACE(name);
+    const auto engine = Load(model, 64 * kMiB, options);
+    ASSERT_TRUE(engine.ok()) << engine.status();
+    // Records keep their scales in 16 bits, so even the reference rounds here.
+    RandomDriver(**engine, model, std::max(Tolerance(), 0.05)).Run(4);
+    const ExpertStats stats = (*engine)->expert_stats();
+    EXPECT_EQ(stats.fetched_misses + stats.host_misses > 0, options.cache_bytes.has_value());
+    EXPECT_LE((*engine)->memory().experts, options.cache_bytes.value_or(12 * record));
+  }
+}
+
+TEST_P(EngineTest, AStepInPartsIsNotDisturbedByStepsBetweenThem) {
+  const ToyModel model({.name = "experts", .experts = 6});
+  const auto engine = Load(model, 64 * kMiB, {.cache_bytes = 128 * kKiB}).value();
+  std::vector<int32_t> tokens(40);
+  std::iota(tokens.begin(), tokens.end(), 0);
+  StepPlan plan = {
+      {{.slot = 1, .tokens = tokens, .scored_tokens = std::span(tokens).subspan(1)}}, 0, 1};
+  ASSERT_TRUE(Feed(*engine, 0, 0, 50));
+  ASSERT_TRUE(engine->Submit(plan) && engine->Collect().ok());
+  engine->Release(0);
+  engine->Trim();  // moves the parted step's pages
+  ASSERT_TRUE(Feed(*engine, 2, 0, 64));
+  plan.first_layer = 1;
+  plan.end_layer = 2;
+  ASSERT_TRUE(engine->Submit(plan));
+  const std::vector<SampleResult> scores = engine->Collect().value().sequences[0].tokens;
+  const auto expected = model.Logprobs(tokens);
+  ASSERT_EQ(scores.size(), tokens.size() - 1);
+  for (size_t p = 0; p < scores.size(); ++p) {
+    EXPECT_NEAR(scores[p].chosen.logprob, expected[p][tokens[p + 1]], std::max(Tolerance(), 0.05));
   }
 }
 

@@ -1,5 +1,6 @@
 // The decoder with no batching, paging, fusion or device: what the engine must agree with.
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -92,6 +93,34 @@ void AddTo(Table& sums, const Table& addends) {
   }
 }
 
+Table Mixed(const LayerWeights& layer, const std::vector<ExpertWeights>& experts,
+            const Table& input) {
+  Table weights = Apply(*layer.router, input);
+  for (std::vector<double>& row : weights) {
+    double total = 0;
+    for (double& weight : row) total += weight = std::exp(weight);
+    for (double& weight : row) weight /= total;
+    *std::ranges::min_element(row) = 0;
+  }
+  Table sums(input.size(), std::vector<double>(input[0].size()));
+  const auto add = [&](const LayerWeights& block, auto weight_at) {
+    const Table outputs = Apply(block.down, Hidden(block, input));
+    for (size_t p = 0; p < sums.size(); ++p) {
+      for (size_t i = 0; i < sums[p].size(); ++i) sums[p][i] += weight_at(p) * outputs[p][i];
+    }
+  };
+  for (size_t index = 0; index < experts.size(); ++index) {
+    const ExpertWeights& expert = experts[index];
+    add({.gate = LinearWeights{expert.gate}, .up = {expert.up}, .down = {expert.down}},
+        [&](size_t p) { return weights[p][index]; });
+  }
+  if (layer.shared_expert_gate) {
+    const Table gates = Apply(*layer.shared_expert_gate, input);
+    add(layer, [&](size_t p) { return 1 / (1 + std::exp(-gates[p][0])); });
+  }
+  return sums;
+}
+
 Table RowsOf(const DenseMatrix& matrix, std::span<const int32_t> indices) {
   Table table;
   std::vector<float> row(matrix.inputs);
@@ -116,7 +145,9 @@ Table ToyModel::Logprobs(std::span<const int32_t> tokens) const {
         Attended(spec_.attention, spec_.layers[index], Rotated(spec_, Apply(layer.query, input)),
                  Rotated(spec_, Apply(layer.key, input)), Apply(layer.value, input));
     AddTo(residual, Apply(layer.attention_output, attended));
-    AddTo(residual, Apply(layer.down, Hidden(layer, Normalised(spec_, layer.ffn_norm, residual))));
+    const Table normed = Normalised(spec_, layer.ffn_norm, residual);
+    AddTo(residual, layer.router ? Mixed(layer, experts_[index], normed)
+                                 : Apply(layer.down, Hidden(layer, normed)));
   }
   Table logits = Apply(outer_.head.value_or(LinearWeights{outer_.embedding}),
                        Normalised(spec_, outer_.final_norm, residual));

@@ -61,7 +61,7 @@ class WeightMaker {
 
 }  // namespace
 
-ToyModel::ToyModel(const ToyOptions& options) {
+ToyModel::ToyModel(const ToyOptions& options) : options_(options) {
   constexpr int kHidden = 96;
   constexpr int kFfn = 160;
   constexpr int kHeadDim = 64;
@@ -100,6 +100,23 @@ ToyModel::ToyModel(const ToyOptions& options) {
                        .down = make.Linear(kHidden, kFfn, 'd', 1 / options.ffn_gain)});
     if (!gpt2) layers_.back().gate = make.Linear(kFfn, kHidden, 'f');
   }
+  if (options.experts == 0) return;
+  spec_.experts = {options.experts, options.experts - 1, kFfn, false};
+  for (size_t index = 0; index < layers_.size(); ++index) {
+    spec_.layers[index].has_experts = true;
+    layers_[index].router = make.Linear(options.experts, kHidden, 'r', 3);
+    if (index == 1) layers_[index].shared_expert_gate = LinearWeights{make.Dense(1, kHidden, 0.2F)};
+    std::generate_n(std::back_inserter(experts_.emplace_back()), options.experts, [&] {
+      return ExpertWeights{make.Linear(kFfn, kHidden, 'f').matrix,
+                           make.Linear(kFfn, kHidden, 'f').matrix,
+                           make.Linear(kHidden, kFfn, 'd').matrix};
+    });
+  }
+}
+
+ExpertEncoding ToyModel::EncodingOfExperts(int /*layer*/) const {
+  const PackedEncoding packed = {options_.encoding == ToyEncoding::kDense ? 16 : 4, 32};
+  return {packed, packed, options_.encoding == ToyEncoding::kSharedOrders};
 }
 
 }  // namespace spillway

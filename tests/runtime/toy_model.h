@@ -21,6 +21,9 @@ struct ToyOptions {
   bool like_gpt2 = false;  // layer norms, learned positions, no gate, a tied head
   int window = 0;
   float ffn_gain = 1;  // multiplies the hidden activations, and `down` divides by it
+  // In both layers, the second with a shared expert. Every token chooses all but one, so a choice
+  // that rounding flips has little weight.
+  int experts = 0;
 };
 
 // A small random model in memory, and its forward pass written out plainly.
@@ -35,13 +38,21 @@ class ToyModel final : public ModelSource {
     return layers_[index];
   }
 
+  [[nodiscard]] ExpertEncoding EncodingOfExperts(int layer) const override;
+  [[nodiscard]] absl::StatusOr<ExpertWeights> ReadExpert(int layer, int expert) const override {
+    return experts_[layer][expert];
+  }
+  [[nodiscard]] std::string Fingerprint() const override { return options_.name; }
+
   // Entry [p][t] is the log-probability that token t follows tokens[0..p].
   [[nodiscard]] std::vector<std::vector<double>> Logprobs(std::span<const int32_t> tokens) const;
 
  private:
+  ToyOptions options_;
   ModelSpec spec_;
   OuterWeights outer_;
   std::vector<LayerWeights> layers_;
+  std::vector<std::vector<ExpertWeights>> experts_;
 };
 
 }  // namespace spillway

@@ -61,6 +61,17 @@ Tiling ChooseTiling(const LaunchContext& context, const TiledMatrix& matrix, int
   return tiling;
 }
 
+Tiling ChooseExpertTiling(const LaunchContext& context, const TiledMatrix& matrix, int rows,
+                          int jobs) {
+  const int strips = matrix.strips_per_tile();
+  const int tiles = jobs * matrix.tiles();
+  Tiling tiling = {4, rows > 32 ? 1 : 2, 1, rows > 16 ? 2 : 3};
+  if (rows <= 8 && (strips >= 12 || tiles < 4 * context.multiprocessors)) tiling = {2, 4, 1, 3};
+  if (rows <= 2 && strips >= 8 && tiles < 3 * context.multiprocessors) tiling = {1, 8, 1, 3};
+  tiling.stages = std::clamp(CeilDiv(strips, tiling.input_warps), 2, tiling.stages);
+  return tiling;
+}
+
 size_t TiledWorkspace(const LaunchContext& context, const TiledMatrix& matrix, int rows) {
   size_t most = 0;
   for (int count = 1; count <= rows; ++count) {

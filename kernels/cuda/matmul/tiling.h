@@ -6,7 +6,7 @@
 namespace spillway::cuda {
 
 inline constexpr int kMaxBlockRows = 64;
-inline constexpr int kMaxTiledWarps = 8;
+inline constexpr int kMaxTiledThreads = 256;
 inline constexpr int kMaxStages = 5;
 
 // How one product is dealt out. At each step a warp takes one strip of one tile.
@@ -33,6 +33,10 @@ int SharedBytes(const TiledMatrix& matrix, const Tiling& tiling, int rows);
 size_t SplitSumBytes(const TiledMatrix& matrix, const Tiling& tiling, int rows);
 
 Tiling ChooseTiling(const LaunchContext& context, const TiledMatrix& matrix, int rows);
+
+// For `jobs` products at once, which leave no need to split inputs between blocks.
+Tiling ChooseExpertTiling(const LaunchContext& context, const TiledMatrix& matrix, int rows,
+                          int jobs);
 
 // The most that ChooseTiling's choice needs for up to `rows` rows.
 size_t TiledWorkspace(const LaunchContext& context, const TiledMatrix& matrix, int rows);

@@ -1,0 +1,154 @@
+#include "engine/experts/expert_store.h"
+
+#include <algorithm>
+#include <limits>
+#include <mutex>
+#include <thread>
+
+#include "engine/experts/expert_packer.h"
+#include "kernels/cpu/cpu_device.h"
+#include "kernels/reference/host_limits.h"
+
+namespace spillway {
+namespace {
+
+constexpr size_t kNoLimit = std::numeric_limits<size_t>::max();
+// Small enough for one large expert to be shared between the link and the CPU.
+constexpr size_t kMostOffloadedRecordBytes = 24 * kMiB;
+// Where the slots are host memory too, the host tier only receives reads from the disk.
+constexpr size_t kReadBufferSlots = 8;
+
+size_t SlotCap(const DeviceInfo& device, const ExpertOptions& options) {
+  return std::min(options.cache_bytes.value_or(kNoLimit),
+                  device.asynchronous ? kNoLimit : options.host_bytes.value_or(kNoLimit));
+}
+
+size_t HostBytes(const DeviceInfo& device, const ExpertLayout& layout,
+                 const ExpertOptions& options) {
+  if (!device.asynchronous) return kReadBufferSlots * layout.slot_bytes();
+  const size_t available = AvailableHostMemory();
+  return options.host_bytes.value_or(available -
+                                     std::min(available, std::max(2 * kGiB, available / 10)));
+}
+
+absl::Status UploadUnclaimed(const ModelSource& model, const ExpertStore& store, Device& device,
+                             std::atomic<int>& next) {
+  const ExpertLayout& layout = store.layout;
+  const auto record = AllocateShared<std::byte>(layout.slot_bytes());
+  for (int index = next++; index < layout.records(); index = next++) {
+    const int layer = layout.LayerOf(index);
+    const int expert = index % layout.experts;
+    SPILLWAY_ASSIGN_OR_RETURN(const ExpertWeights weights,
+                              model.ReadExpert(layout.model_layers[layer], expert));
+    PackExpert(weights, layout.formats[layer], std::array{record.get()});
+    const size_t bytes = layout.BytesOf(index);
+    SPILLWAY_RETURN_IF_ERROR(
+        device.WriteBytes(store.resident[layer].get() + expert * bytes, record.get(), bytes));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status LoadResident(const ModelSource& model, Device& device, int threads,
+                          ExpertStore& store) {
+  for (const ExpertFormat& format : store.layout.formats) {
+    SPILLWAY_ASSIGN_OR_RETURN(store.resident.emplace_back(),
+                              device.AllocateBytes(store.layout.experts * format.record_bytes()));
+  }
+  std::atomic<int> next = 0;
+  std::vector<absl::Status> outcomes(std::max(threads, 1));
+  {
+    std::vector<std::jthread> workers;
+    workers.reserve(outcomes.size());
+    for (absl::Status& outcome : outcomes) {
+      workers.emplace_back([&] {
+        outcome = UploadUnclaimed(model, store, device, next);
+        if (!outcome.ok()) next = store.layout.records();
+      });
+    }
+  }
+  for (const absl::Status& outcome : outcomes) SPILLWAY_RETURN_IF_ERROR(outcome);
+  return absl::OkStatus();
+}
+
+std::string DescribeTiers(const ExpertCache& cache, const ExpertLayout& layout,
+                          const DeviceInfo& device) {
+  const HostTier& host = cache.host();
+  std::string text =
+      fmt::format("{} offloaded; up to {} cached in {}", FormatBytes(layout.total_bytes()),
+                  FormatBytes(cache.slot_bytes()), device.asynchronous ? "GPU memory" : "RAM");
+  if (device.asynchronous) {
+    text += fmt::format("\n{} in RAM, ", FormatBytes(host.bytes()));
+    text += host.pinned_bytes() >= host.bytes()
+                ? "pinned"
+                : fmt::format("{} of it pinned; the rest is staged by the driver, which is slower",
+                              FormatBytes(host.pinned_bytes()));
+  }
+  if (!host.file().empty()) text += fmt::format("\nall on disk, in {}", host.file().string());
+  return text;
+}
+
+}  // namespace
+
+size_t ExpertPlan::FloorBytes() const {
+  return offloaded ? std::min(most_slots, ExpertCache::kFloorSlots) * layout.slot_bytes()
+                   : layout.total_bytes();
+}
+
+absl::StatusOr<ExpertPlan> PlanExperts(const ModelSource& model, const DeviceInfo& device,
+                                       size_t room, const ExpertOptions& options) {
+  ExpertPlan plan;
+  if (std::ranges::none_of(model.spec().layers, &LayerSpec::has_experts)) return plan;
+  const size_t cap = SlotCap(device, options);
+  SPILLWAY_ASSIGN_OR_RETURN(plan.layout, LayOutExperts(model, kNoLimit));
+  if (plan.layout.total_bytes() <= std::min(room, cap)) return plan;
+  SPILLWAY_ASSIGN_OR_RETURN(plan.layout, LayOutExperts(model, kMostOffloadedRecordBytes));
+  plan.offloaded = true;
+  plan.most_slots =
+      static_cast<int>(std::min<size_t>(cap / plan.layout.slot_bytes(), plan.layout.records()));
+  return plan;
+}
+
+absl::StatusOr<ExpertStore> LoadExperts(const ModelSource& model, const ExpertPlan& plan,
+                                        Device& device, Budget& budget, size_t extent,
+                                        const ExpertOptions& options, int loader_threads) {
+  const ExpertLayout& layout = plan.layout;
+  const DeviceInfo& info = device.info();
+  ExpertStore store = {.layout = layout};
+  if (layout.layers() == 0) return store;
+  if (!plan.offloaded) {
+    SPILLWAY_CHECK(budget.Take(Pool::kExperts, layout.total_bytes()));
+    SPILLWAY_RETURN_IF_ERROR(LoadResident(model, device, loader_threads, store));
+    store.description = fmt::format("{}, all resident", FormatBytes(layout.total_bytes()));
+    return store;
+  }
+
+  if (!options.routing_trace.empty() && !std::ofstream(options.routing_trace, std::ios::app)) {
+    return InvalidArgument("cannot write to {}; give --trace-routing another path",
+                           options.routing_trace.string());
+  }
+  ExpertCache::Parts parts = {device, layout, model.spec().experts.top_k, options, plan.most_slots};
+  if (!info.asynchronous) {
+    // There is no link to keep busy, and only one set of cores.
+    parts.options.prefetch = false;
+    if (options.misses == MissPath::kAuto) parts.options.misses = MissPath::kGpu;
+  }
+  SPILLWAY_ASSIGN_OR_RETURN(auto range, device.ReserveAddresses(RoundUp(budget.spare(), extent)));
+  parts.region = std::make_unique<Region>(std::move(range), extent, budget, Pool::kExperts);
+  parts.policy = std::make_unique<ExpertPolicy>(layout.layers(), layout.experts);
+  // Where pinned memory is scarce, this much is saved for the steps' own staging.
+  SPILLWAY_ASSIGN_OR_RETURN(Buffer saved, device.AllocateStaging(32 * kMiB));
+  SPILLWAY_ASSIGN_OR_RETURN(
+      parts.host, LoadHostTier(model, layout, *parts.policy, device,
+                               HostBytes(info, layout, options), options, loader_threads));
+  saved.reset();
+  // Beside a GPU, the engine's own thread keeps one core busy.
+  SPILLWAY_ASSIGN_OR_RETURN(
+      parts.host_device,
+      OpenCpuDevice({.threads = std::max(1, options.threads - (info.asynchronous ? 1 : 0))}));
+  store.cache = std::make_unique<ExpertCache>(std::move(parts));
+  store.cache->Refill(budget.spare() / extent * extent);
+  store.description = DescribeTiers(*store.cache, layout, info);
+  return store;
+}
+
+}  // namespace spillway

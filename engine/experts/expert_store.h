@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/experts/expert_cache.h"
+#include "engine/memory/budget.h"
+
+namespace spillway {
+
+// Where a model's experts will lie. It has no layers if the model has no experts.
+struct ExpertPlan {
+  ExpertLayout layout;
+  bool offloaded = false;
+  int most_slots = 0;
+
+  // What the budget has to keep for experts, whatever else wants it.
+  [[nodiscard]] size_t FloorBytes() const;
+};
+
+// Experts are resident if they fit in `room` and in the options' caps.
+absl::StatusOr<ExpertPlan> PlanExperts(const ModelSource& model, const DeviceInfo& device,
+                                       size_t room, const ExpertOptions& options);
+
+// The experts, loaded as planned: in `resident`, or behind `cache`.
+struct ExpertStore {
+  ExpertLayout layout;
+  std::vector<Buffer> resident;  // each layer's records, end to end
+  std::unique_ptr<ExpertCache> cache;
+  std::string description;
+};
+
+// Takes the resident experts' bytes from the budget, or else fills what is spare with slots.
+absl::StatusOr<ExpertStore> LoadExperts(const ModelSource& model, const ExpertPlan& plan,
+                                        Device& device, Budget& budget, size_t extent,
+                                        const ExpertOptions& options, int loader_threads);
+
+}  // namespace spillway

@@ -1,0 +1,105 @@
+// The forward pass through a layer with experts.
+
+#include <algorithm>
+
+#include "engine/runtime/forward_pass.h"
+
+namespace spillway {
+
+absl::Status ForwardPass::MixExperts(int layer_index) const {
+  const DeviceLayer& layer = weights.layers[layer_index];
+  const std::vector<int>& model_layers = experts.layout.model_layers;
+  const auto index =
+      static_cast<int>(std::ranges::find(model_layers, layer_index) - model_layers.begin());
+  const ExpertBuffers& buffers = plan.experts;
+  const ExpertFormat& format = experts.layout.formats[index];
+  const int choices = shape.rows * spec.experts.top_k;
+
+  const Rows input = {buffers.input.In(scratch), DType::kF16, spec.hidden_size};
+  NormaliseInto(layer.ffn_norm, nullptr, shape.rows, nullptr, input);
+  const NormedLinear& router = layer.router;
+  const bool shares_input =
+      router.linear.matrix->input_type() == input.dtype && router.input_order.get() == nullptr;
+  RouteOp route = Route(router, shares_input ? input
+                                             : Normalise(layer.ffn_norm, router, shape.rows,
+                                                         nullptr, plan.normed.In(scratch)));
+  route.choices = buffers.choices.In(scratch);
+  route.places = buffers.places.In(scratch);
+  route.place_rows = buffers.place_rows.In(scratch);
+  route.input = input;
+  ExpertsOp compute = {.format = format,
+                       .activation = spec.activation,
+                       .choices = choices,
+                       .job_rows = std::min(JobRows(choices, spec.experts.count), shape.rows),
+                       .input = input,
+                       .place_rows = route.place_rows,
+                       .outputs = buffers.outputs.In(scratch),
+                       .workspace = buffers.workspace.In(scratch)};
+  CombineOp combine = {.rows = shape.rows,
+                       .width = spec.hidden_size,
+                       .top_k = spec.experts.top_k,
+                       .slices = format.slices,
+                       .choices = route.choices,
+                       .places = route.places,
+                       .outputs = compute.outputs,
+                       .residual = residual};
+
+  if (experts.cache == nullptr) {
+    route.jobs = buffers.jobs.In(scratch);
+    route.records = experts.resident[index].get();
+    route.record_bytes = format.record_bytes();
+    compute.routed_jobs = route.jobs;
+    compute.routed_job_count = MostJobs(choices, spec.experts.count);
+    device.Run(route);
+    device.Run(compute);
+    RunSharedExpert(layer, combine);
+  } else {
+    experts.cache->AddHostCopies(route);
+    device.Run(route);
+    const std::unique_ptr<Fence> routed = device.InsertFence();
+    // The device does these while the host plans.
+    const std::unique_ptr<Fence> predicted = experts.cache->WantsPrediction(index)
+                                                 ? Predict(weights.layers[model_layers[index + 1]])
+                                                 : nullptr;
+    RunSharedExpert(layer, combine);
+    SPILLWAY_RETURN_IF_ERROR(
+        experts.cache->Compute(index, compute, *routed, predicted.get(), combine));
+  }
+  device.Run(combine);
+  return absl::OkStatus();
+}
+
+// Queues the router's product, and returns the op that reads it.
+RouteOp ForwardPass::Route(const NormedLinear& router, Rows input) const {
+  float* logits = plan.experts.logits.In(scratch);
+  Multiply(router.linear, input, {logits, DType::kF32, spec.experts.count}, Epilogue::kStore,
+           Activation::kNone);
+  return {.rows = shape.rows,
+          .experts = spec.experts.count,
+          .top_k = spec.experts.top_k,
+          .normalise_weights = spec.experts.normalise_weights,
+          .logits = logits};
+}
+
+// A layer changes the residual little, so the next router mostly chooses now what it will later.
+std::unique_ptr<Fence> ForwardPass::Predict(const DeviceLayer& next) const {
+  RouteOp route = Route(next.router, Normalise(next.ffn_norm, next.router, shape.rows, nullptr,
+                                               plan.normed.In(scratch)));
+  route.choices = plan.experts.predicted.In(scratch);
+  experts.cache->AddPrediction(route);
+  device.Run(route);
+  return device.InsertFence();
+}
+
+void ForwardPass::RunSharedExpert(const DeviceLayer& layer, CombineOp& combine) const {
+  if (layer.shared_expert_gate.empty()) return;
+  float* gate = plan.experts.shared_gate.In(scratch);
+  float* shared = plan.experts.shared.In(scratch);
+  ProjectSideBySide(layer.ffn_norm, layer.shared_expert_gate, gate, 1);
+  Multiply(layer.down, FeedForwardHidden(layer), {shared, DType::kF32, spec.hidden_size},
+           Epilogue::kStore, Activation::kNone);
+  combine.shared = shared;
+  combine.shared_gate = gate;
+}
+
+}  // namespace spillway

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <span>
+
+#include "kernels/api/device.h"
+
+namespace spillway::cuda {
+
+// Copies to the card on a stream of their own, so that they overlap its kernels.
+class Link {
+ public:
+  static absl::StatusOr<std::unique_ptr<Link>> Create();
+  explicit Link(cudaStream_t stream) : stream_(stream) {}
+  ~Link();
+
+  std::shared_ptr<Transfer> Start(std::span<const TransferPiece> pieces);
+
+  // `transfer` must come from a link. Its own error, if it has one, is returned too.
+  static cudaError_t MakeStreamWait(cudaStream_t stream, Transfer& transfer);
+
+ private:
+  cudaStream_t stream_;
+};
+
+}  // namespace spillway::cuda
