@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/experts.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/processor.h"
+#include "kernels/cpu/router.h"
 #include "kernels/cpu/sampler.h"
 #include "kernels/reference/host_device.h"
 #include "kernels/reference/reference_ops.h"
@@ -57,9 +59,8 @@ class CpuDevice final : public HostDevice {
     return AttentionWorkspaceBytes(shape, pool_->threads());
   }
 
-  [[nodiscard]] size_t ExpertsWorkspace(const ExpertFormat& /*format*/,
-                                        int /*choices*/) const override {
-    return 0;
+  [[nodiscard]] size_t ExpertsWorkspace(const ExpertFormat& format, int choices) const override {
+    return ExpertsWorkspaceBytes(format, choices, pool_->threads());
   }
 
   void Run(const EmbedOp& op) override {
@@ -87,9 +88,16 @@ class CpuDevice final : public HostDevice {
     pool_->ForEachRow(op.rows, op.vocab_size, [&](int row) { SampleOneRow(kernels_, op, row); });
   }
 
-  void Run(const RouteOp& op) override { reference::Route(op); }
-  void Run(const ExpertsOp& op) override { reference::Experts(op); }
-  void Run(const CombineOp& op) override { reference::Combine(op); }
+  void Run(const RouteOp& op) override {
+    pool_->ForEachRow(op.rows, op.experts, [&](int row) { RouteOneRow(kernels_, op, row); });
+    reference::PublishChoices(op);
+  }
+
+  void Run(const ExpertsOp& op) override { RunExperts(kernels_, *pool_, op); }
+
+  void Run(const CombineOp& op) override {
+    pool_->ForEachRow(op.rows, op.width, [&](int row) { kernels_.combine_row(op, row); });
+  }
 
  private:
   const KernelSet& kernels_;

@@ -11,6 +11,7 @@
 
 #include "kernels/api/ops.h"
 #include "kernels/cpu/packed_matrix.h"
+#include "kernels/cpu/tiled_product.h"
 
 namespace spillway {
 
@@ -97,6 +98,11 @@ struct KernelSet {
   void (*norm_row)(const NormOp& op, int row);
   void (*gate_row)(const GateOp& op, int row);
   void (*rope_row)(const RopeKvOp& op, int row);
+
+  // `source` is a whole row in float16, which the matrix may gather, or in float32.
+  void (*prepare_tile_row)(const TiledProduct& product, int row, const void* source, DType dtype);
+  void (*multiply_tiled)(const TiledProduct& product, Interval tiles);
+  void (*combine_row)(const CombineOp& op, int row);
 
   // A kv head's queries are numbered [row of the sequence][query head that reads it].
   void (*attend_tile)(const AttentionTask& task, int first_query);

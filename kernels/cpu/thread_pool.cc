@@ -11,8 +11,10 @@ namespace {
 
 using std::chrono::microseconds;
 
-// Longer than the gaps between the ops of a step, since waking a thread takes longer than an op.
-constexpr microseconds kSpinTime(500);
+// Waking a thread takes longer than an op, so a worker spins through the gaps between the ops of a
+// step, and beside a GPU through several layers that have no work for it.
+constexpr microseconds kWorkerSpinTime(4000);
+constexpr microseconds kCallerSpinTime(500);
 // After this a spinning worker lets any other thread have its core.
 constexpr microseconds kWorkerYieldsAfter(10);
 
@@ -27,7 +29,7 @@ void Pause() {
 }
 
 template <typename Condition>
-bool SpinUntil(Condition met, microseconds yield_after) {
+bool SpinUntil(Condition met, microseconds limit, microseconds yield_after) {
   const auto start = std::chrono::steady_clock::now();
   while (true) {
     for (int i = 0; i < 16; ++i) {
@@ -35,7 +37,7 @@ bool SpinUntil(Condition met, microseconds yield_after) {
       Pause();
     }
     const auto waited = std::chrono::steady_clock::now() - start;
-    if (waited > kSpinTime) return false;
+    if (waited > limit) return false;
     if (waited > yield_after) std::this_thread::yield();
   }
 }
@@ -74,7 +76,7 @@ void ThreadPool::Run(int count, Task task) {
   RunUnclaimed(0);
 
   const auto finished = [this] { return unfinished_ == 0; };
-  if (unfinished_ == 0 || SpinUntil(finished, kSpinTime)) return;
+  if (unfinished_ == 0 || SpinUntil(finished, kCallerSpinTime, kCallerSpinTime)) return;
   std::unique_lock lock(mutex_);
   for (caller_asleep_ = true; !finished(); caller_asleep_ = true) work_finished_.wait(lock);
   caller_asleep_ = false;
@@ -89,10 +91,16 @@ void ThreadPool::ForEachRow(int rows, int values_per_row, absl::FunctionRef<void
   });
 }
 
+void ThreadPool::AwaitEarlierTask(absl::FunctionRef<bool()> done) {
+  while (!SpinUntil(done, kWorkerSpinTime, kWorkerYieldsAfter)) {
+    std::this_thread::sleep_for(kWorkerYieldsAfter);
+  }
+}
+
 void ThreadPool::Work(int thread) {
   const auto needed = [this] { return unclaimed_ > 0 || stopping_; };
   while (!stopping_) {
-    if (SpinUntil(needed, kWorkerYieldsAfter)) {
+    if (SpinUntil(needed, kWorkerSpinTime, kWorkerYieldsAfter)) {
       RunUnclaimed(thread);
       continue;
     }

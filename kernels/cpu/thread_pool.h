@@ -35,6 +35,9 @@ class ThreadPool {
   // Calls `each` for every row, on several threads if that outweighs the hand-over.
   void ForEachRow(int rows, int values_per_row, absl::FunctionRef<void(int row)> each);
 
+  // For a task that needs what one with a lower index makes, which is sure to be running.
+  static void AwaitEarlierTask(absl::FunctionRef<bool()> done);
+
  private:
   ThreadPool() = default;
 

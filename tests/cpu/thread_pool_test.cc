@@ -11,7 +11,7 @@
 namespace spillway {
 namespace {
 
-constexpr std::chrono::milliseconds kLongerThanASpin(3);
+constexpr std::chrono::milliseconds kLongerThanASpin(8);
 
 TEST(ThreadPoolTest, RunsEveryTaskOnceWhetherWorkersSpinOrSleep) {
   for (const int threads : {1, 2, 9}) {

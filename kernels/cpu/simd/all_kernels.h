@@ -4,6 +4,7 @@
 // SPILLWAY_TARGET_LANES (floats in a vector).
 
 #include "kernels/cpu/simd/decode_attention.h"
+#include "kernels/cpu/simd/expert_kernels.h"
 #include "kernels/cpu/simd/float_matmul.h"
 #include "kernels/cpu/simd/integer_matmul.h"
 #include "kernels/cpu/simd/logit_kernels.h"
@@ -23,6 +24,9 @@ consteval KernelSet MakeKernelSet(const char* name) {
           .norm_row = NormRow,
           .gate_row = GateRow,
           .rope_row = RopeRow,
+          .prepare_tile_row = PrepareTileRow,
+          .multiply_tiled = MultiplyTiled,
+          .combine_row = CombineRow,
           .attend_tile = AttendTile,
           .attend_keys = AttendKeys,
           .merge_partials = MergePartials,
