@@ -1,0 +1,115 @@
+#include "engine/experts/expert_packer.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <numeric>
+
+#include "engine/experts/tile_writer.h"
+#include "kernels/api/expert_ops.h"
+
+namespace spillway {
+namespace {
+
+// No scale set and no strip spans two slices.
+constexpr int kSliceStep = 128;
+
+absl::Status CheckExpertShape(const ModelSpec& spec) {
+  const ExpertSpec& experts = spec.experts;
+  if (experts.count < 1 || experts.count > kMaxLayerRecords) {
+    return InvalidArgument("a layer has {} experts; use a model with 1 to {}", experts.count,
+                           kMaxLayerRecords);
+  }
+  if (const int most = std::min(experts.count, kMaxTopK);
+      experts.top_k < 1 || experts.top_k > most) {
+    return InvalidArgument("a token chooses {} experts; use a model that chooses 1 to {}",
+                           experts.top_k, most);
+  }
+  if (spec.hidden_size < 1 || spec.hidden_size % 8 != 0) {
+    return InvalidArgument(
+        "experts cannot have a hidden size of {}; use a model with a multiple of 8",
+        spec.hidden_size);
+  }
+  if (experts.width < 1) {
+    return InvalidArgument("experts cannot be {} wide; check the model's config.json",
+                           experts.width);
+  }
+  return absl::OkStatus();
+}
+
+ExpertFormat::Encoding ContainerOf(PackedEncoding encoding) {
+  if (encoding.bits > 8) return {16, 0};
+  const int bits = encoding.bits <= 4 ? 4 : 8;
+  const unsigned set_inputs =
+      std::min(encoding.group_inputs, TiledMatrix{.bits = bits}.strip_inputs());
+  return {bits, std::countr_zero(set_inputs / kChunkInputs)};
+}
+
+void CutIntoSlices(ExpertLayout& layout, int width, int slices) {
+  layout.slices = slices;
+  for (ExpertFormat& format : layout.formats) {
+    format.slices = slices;
+    format.width = RoundUp(width / slices, kChunkInputs);
+  }
+}
+
+// The matrix's inputs sorted by group, and then padding up to `size`.
+std::vector<int32_t> PaddedOrder(const Matrix& matrix, bool sorted, int size) {
+  SPILLWAY_CHECK(InputsOf(matrix) <= size);
+  std::vector<int32_t> order(size, kPaddingIndex);
+  std::iota(order.begin(), order.begin() + InputsOf(matrix), 0);
+  if (sorted) std::ranges::copy(InputOrderOf(matrix), order.begin());
+  return order;
+}
+
+}  // namespace
+
+absl::StatusOr<ExpertLayout> LayOutExperts(const ModelSource& model, size_t most_record_bytes) {
+  const ModelSpec& spec = model.spec();
+  ExpertLayout layout{.experts = spec.experts.count};
+  for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
+    if (!spec.layers[layer].has_experts) continue;
+    const ExpertEncoding encoding = model.EncodingOfExperts(layer);
+    layout.model_layers.push_back(layer);
+    layout.formats.push_back(
+        {.hidden_size = spec.hidden_size,
+         .gate_up_encoding = ContainerOf(encoding.gate_and_up),
+         .down_encoding = ContainerOf(encoding.down),
+         .has_input_order = encoding.has_input_order && encoding.gate_and_up.bits <= 8});
+  }
+  if (layout.formats.empty()) return layout;
+  SPILLWAY_RETURN_IF_ERROR(CheckExpertShape(spec));
+
+  const int width = spec.experts.width;
+  CutIntoSlices(layout, width, 1);
+  const int most_slices = std::min(kMaxLayerRecords / layout.experts, width / kSliceStep);
+  for (int slices = 2; slices <= most_slices && layout.slot_bytes() > most_record_bytes; ++slices) {
+    if (width % (slices * kSliceStep) == 0) CutIntoSlices(layout, width, slices);
+  }
+  return layout;
+}
+
+void PackExpert(const ExpertWeights& weights, const ExpertFormat& format,
+                std::span<std::byte* const> records) {
+  SPILLWAY_CHECK(std::ssize(records) == format.slices);
+  const int hidden = format.hidden_size;
+  const auto channels = PaddedOrder(weights.down, true, format.slices * format.width);
+  const auto inputs = PaddedOrder(weights.gate, format.has_input_order, hidden);
+  const std::array gate_and_up = {&weights.gate, &weights.up};
+  WriteTiles({gate_and_up, channels, inputs}, format.gate_up(), records);
+
+  std::vector<std::byte*> downs;
+  for (std::byte* record : records) downs.push_back(record + format.down_offset());
+  const std::array down = {&weights.down};
+  WriteTiles({down, PaddedOrder(weights.gate, false, hidden), channels}, format.down(), downs);
+
+  const size_t order_bytes = format.has_input_order ? hidden * sizeof(int32_t) : 0;
+  for (std::byte* record : records) {
+    std::memcpy(record + format.order_offset(), inputs.data(), order_bytes);
+    std::fill(record + format.order_offset() + order_bytes, record + format.record_bytes(),
+              std::byte{0});
+  }
+}
+
+}  // namespace spillway

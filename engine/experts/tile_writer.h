@@ -1,0 +1,28 @@
+#pragma once
+
+// Writes host matrices in the layout of TiledMatrix.
+
+#include <span>
+
+#include "kernels/api/matrix.h"
+#include "kernels/api/tiled_matrix.h"
+
+namespace spillway {
+
+// Stands for an input or output that only pads a matrix.
+inline constexpr int32_t kPaddingIndex = -1;
+
+// Matrices with the same inputs, as one: its output n * parts + p is parts[p]'s output rows[n].
+// It is cut into equal blocks, either by outputs or by inputs, one for each target.
+struct TileSource {
+  std::span<const Matrix* const> parts;
+  std::span<const int32_t> rows;
+  // The source's input at each place. Where codes stay codes, this must be their sorted order.
+  std::span<const int32_t> columns;
+};
+
+// `block` is the shape at each of `targets`, and every byte of it is written.
+void WriteTiles(const TileSource& source, const TiledMatrix& block,
+                std::span<std::byte* const> targets);
+
+}  // namespace spillway
