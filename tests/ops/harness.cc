@@ -62,10 +62,13 @@ void Harness::Queue(Launch launch, const std::function<void()>& queue_ops,
   if (launch == Launch::kTwice) queue_ops();
 }
 
-void Harness::Write(void* target, const void* source, size_t bytes) {
+void* Harness::StageBytes(const void* source, size_t bytes) {
   const Buffer& staging = buffers_.emplace_back(ValueOrThrow(device_.AllocateStaging(bytes)));
-  std::memcpy(staging.get(), source, bytes);
-  device_.CopyIn(target, staging.get(), bytes);
+  return std::memcpy(staging.get(), source, bytes);
+}
+
+void Harness::Write(void* target, const void* source, size_t bytes) {
+  device_.CopyIn(target, StageBytes(source, bytes), bytes);
 }
 
 void Harness::Read(void* target, const void* source, size_t bytes) {

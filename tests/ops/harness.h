@@ -29,9 +29,18 @@ class Harness {
   }
   void* Put(const std::vector<float>& values, DType dtype);
   const DeviceMatrix* Put(const Matrix& matrix, const UploadOptions& options);
+  // In staging memory.
+  template <typename T>
+  T* Staged(const std::vector<T>& values) {
+    return static_cast<T*>(StageBytes(values.data(), values.size() * sizeof(T)));
+  }
 
   // Memory that reads as NaN in every type.
   void* Poisoned(size_t bytes);
+  template <typename T>
+  T* Poisoned(size_t count) {
+    return static_cast<T*>(Poisoned(count * sizeof(T)));
+  }
   // Poisoned, except where `initial` gives [rows][width] values.
   Rows Output(int rows, int width, OutputLayout layout, const std::vector<float>& initial = {});
 
@@ -53,6 +62,7 @@ class Harness {
 
  private:
   void* PutBytes(const void* source, size_t bytes);
+  void* StageBytes(const void* source, size_t bytes);
   void Read(void* target, const void* source, size_t bytes);
 
   Device& device_;
