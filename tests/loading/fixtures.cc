@@ -1,5 +1,6 @@
 #include "tests/loading/fixtures.h"
 
+#include <array>
 #include <cstdlib>
 #include <fstream>
 #include <numeric>
@@ -7,6 +8,23 @@
 #include <utility>
 
 namespace spillway {
+namespace {
+
+// Expert e's gate, up and down count from 10e + 1, 10e + 2 and 10e + 3.
+void AddToyExperts(const std::string& block, const std::array<const char*, 3>& names,
+                   RawTensors& tensors) {
+  tensors[block + "gate.weight"] = CountingTensor({ToyModel::kExperts, ToyModel::kHidden}, 100);
+  for (int expert = 0; expert < ToyModel::kExperts; ++expert) {
+    for (int part = 0; part < 3; ++part) {
+      std::vector shape = {ToyModel::kExpertWidth, ToyModel::kHidden};
+      if (part == 2) std::swap(shape[0], shape[1]);
+      tensors[fmt::format("{}experts.{}.{}.weight", block, expert, names[part])] =
+          CountingTensor(shape, static_cast<float>(10 * expert + part + 1));
+    }
+  }
+}
+
+}  // namespace
 
 TempFolder::TempFolder() {
   std::string name = std::filesystem::temp_directory_path() / "spillway-loading-XXXXXX";
@@ -103,6 +121,42 @@ ToyModel ToyModel::Llama() {
   return model;
 }
 
+ToyModel ToyModel::Mixtral() {
+  ToyModel model = Llama();
+  model.config["model_type"] = R"("mixtral")";
+  model.config["intermediate_size"] = std::to_string(kExpertWidth);
+  model.config["num_local_experts"] = std::to_string(kExperts);
+  for (const std::string layer : {"model.layers.0.", "model.layers.1."}) {
+    model.Drop(layer + "mlp.");
+    AddToyExperts(layer + "block_sparse_moe.", {"w1", "w3", "w2"}, model.tensors);
+  }
+  return model;
+}
+
+ToyModel ToyModel::Qwen2Moe() {
+  ToyModel model = Llama();
+  model.config["model_type"] = R"("qwen2_moe")";
+  model.config.insert({{"num_experts", std::to_string(kExperts)},
+                       {"num_experts_per_tok", "2"},
+                       {"moe_intermediate_size", std::to_string(kExpertWidth)},
+                       {"shared_expert_intermediate_size", std::to_string(kSharedWidth)},
+                       {"mlp_only_layers", "[0]"},
+                       {"qkv_bias", "false"}});
+  const std::string block = "model.layers.1.mlp.";
+  model.Drop(block);
+  AddToyExperts(block, {"gate_proj", "up_proj", "down_proj"}, model.tensors);
+  const std::string shared = block + "shared_expert";
+  model.tensors[shared + ".gate_proj.weight"] = CountingTensor({kSharedWidth, kHidden}, -1);
+  model.tensors[shared + ".up_proj.weight"] = CountingTensor({kSharedWidth, kHidden}, -2);
+  model.tensors[shared + ".down_proj.weight"] = CountingTensor({kHidden, kSharedWidth}, -3);
+  model.tensors[shared + "_gate.weight"] = CountingTensor({1, kHidden}, -4);
+  return model;
+}
+
+void ToyModel::Drop(const std::string& prefix) {
+  std::erase_if(tensors, [&](const auto& entry) { return entry.first.starts_with(prefix); });
+}
+
 ToyModel ToyModel::Gpt2(const std::string& prefix) {
   ToyModel model;
   model.config = {{"model_type", R"("gpt2")"},
@@ -130,11 +184,15 @@ ToyModel ToyModel::Gpt2(const std::string& prefix) {
   return model;
 }
 
-absl::StatusOr<OpenedModel> ToyModel::Open() const {
-  const TempFolder folder;  // mappings outlive their files' names
+void ToyModel::WriteTo(const TempFolder& folder) const {
   folder.Write("config.json", JsonObject(config));
   folder.Write("model.safetensors", SafetensorsBytes(tensors));
   for (const auto& [name, content] : other_files) folder.Write(name, content);
+}
+
+absl::StatusOr<OpenedModel> ToyModel::Open() const {
+  const TempFolder folder;  // open files outlive their names
+  WriteTo(folder);
   return OpenModel(folder.path());
 }
 

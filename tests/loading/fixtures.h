@@ -55,13 +55,22 @@ struct ToyModel {
   static constexpr int kHidden = 32;
   static constexpr int kFfn = 48;
 
+  static constexpr int kExperts = 3;
+  static constexpr int kExpertWidth = 64;
+  static constexpr int kSharedWidth = 40;
+
   static ToyModel Llama();
+  static ToyModel Mixtral();
+  static ToyModel Qwen2Moe();  // layer 0 is dense
   static ToyModel Gpt2(const std::string& prefix);
 
   JsonFields config;
   RawTensors tensors;
   std::map<std::string, std::string> other_files;
 
+  // Removes the tensors whose names start so.
+  void Drop(const std::string& prefix);
+  void WriteTo(const TempFolder& folder) const;
   [[nodiscard]] absl::StatusOr<OpenedModel> Open() const;
 };
 
