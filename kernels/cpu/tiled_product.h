@@ -26,7 +26,11 @@ constexpr size_t PreparedRowBytes(const TiledMatrix& matrix) {
 // How far ahead of its reads a product asks for weights. The caller asks for the first ones.
 inline constexpr size_t kTilePrefetchBytes = 4096;
 
-inline void PrefetchTileLine(const std::byte* line) { __builtin_prefetch(line, 0, 2); }
+// Into the second-level cache, which has more requests in flight. GCC drops calls that it does not
+// inline at once, as having no effect.
+[[gnu::always_inline]] inline void PrefetchTileLine(const std::byte* line) {
+  __builtin_prefetch(line, 0, 2);
+}
 
 // One of a record's matrices times a job's rows.
 struct TiledProduct {

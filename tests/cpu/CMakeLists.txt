@@ -1,1 +1,2 @@
 spillway_test(USES kernels_cpu)
+add_subdirectory(benchmark)

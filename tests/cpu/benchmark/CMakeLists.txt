@@ -1,0 +1,4 @@
+add_executable(experts_benchmark experts_benchmark.cc)
+target_link_libraries(experts_benchmark PRIVATE kernels_cpu)
+set_target_properties(experts_benchmark PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
