@@ -21,9 +21,15 @@ ExpertCache::ExpertCache(Parts parts)
       slots_(parts_.device, *parts_.region, *parts_.host, parts_.layout, *parts_.policy,
              costs_.link),
       trace_(parts_.options.routing_trace),
-      worker_(std::move(parts_.host_device)) {}
+      worker_(std::make_unique<HostWorker>(std::move(parts_.host_device))) {}
 
-ExpertCache::~ExpertCache() { parts_.device.InsertFence()->Wait().IgnoreError(); }
+ExpertCache::~ExpertCache() {
+  parts_.device.InsertFence()->Wait().IgnoreError();
+  if (!worker_->busy() || worker_->Finish(parts_.options.patience).ok()) return;
+  // A stuck worker cannot be joined and may yet wake, so it and what it uses are never freed.
+  static auto& abandoned = *new std::vector<std::shared_ptr<void>>;
+  abandoned.insert(abandoned.end(), {std::move(worker_), std::move(parts_.host), staging_});
+}
 
 ExpertStats ExpertCache::stats() const {
   const std::scoped_lock lock(published_mutex_);
@@ -99,7 +105,7 @@ bool ExpertCache::Prepare(int rows) {
     staging_bytes_ = bytes;
   }
   for (const ExpertFormat& format : parts_.layout.formats) {
-    if (uses_host && !worker_.Prepare(format, static_cast<int>(choices))) return false;
+    if (uses_host && !worker_->Prepare(format, static_cast<int>(choices))) return false;
   }
   rows_ = rows;
   choices_ = choices_at.In(staging_.get());

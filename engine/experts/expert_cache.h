@@ -121,7 +121,7 @@ class ExpertCache {
   mutable std::mutex published_mutex_;
   ExpertStats published_;
   std::atomic<size_t> held_slot_bytes_ = 0;
-  HostWorker worker_;  // last, so that it stops before what it reads is freed
+  std::unique_ptr<HostWorker> worker_;  // last, so that it stops before what it reads is freed
 };
 
 }  // namespace spillway

@@ -13,6 +13,8 @@ namespace {
 // passes through this few bytes of the cache, and leaves the rest alone.
 constexpr size_t kWaveBytes = 32 * kMiB;
 constexpr size_t kMostWaves = 3;
+// In a small cache, the waves together take no more than one slot in this many.
+constexpr size_t kSlotsPerWaveSlot = 8;
 
 // About the time from one layer's experts to the next one's routing.
 constexpr double kSecondsBetweenLayers = 50e-6;
@@ -130,12 +132,14 @@ void ExpertCache::SplitMisses() {
 // Sets the CPU going, then the link, then the device. Small tiers take their share in turns.
 absl::Status ExpertCache::Dispatch(CombineOp& combine) {
   HostTier& host = *parts_.host;
-  const auto wave_records = static_cast<int>(std::max<size_t>(kWaveBytes / record_bytes(), 1));
+  const size_t wave_slots = slots_.table().size() / (kSlotsPerWaveSlot * kMostWaves);
+  const auto wave_records =
+      static_cast<int>(std::max<size_t>(std::min(kWaveBytes / record_bytes(), wave_slots), 1));
   bool hits_queued = false;
   while (!hits_queued || !to_fetch_.empty() || !for_host_.empty()) {
     const int host_share = to_fetch_.empty() ? host.room() : CeilDiv(host.room(), 2);
     const int on_host =
-        worker_.busy() ? 0 : std::min(static_cast<int>(for_host_.size()), host_share);
+        worker_->busy() ? 0 : std::min(static_cast<int>(for_host_.size()), host_share);
     if (on_host > 0) SPILLWAY_RETURN_IF_ERROR(StartOnHost(on_host, combine));
 
     const int fetching = waves_.size() >= kMostWaves
@@ -157,7 +161,7 @@ absl::Status ExpertCache::StartOnHost(int count, CombineOp& combine) {
   on_host_ = for_host_.first(count);
   for_host_ = for_host_.subspan(count);
   SPILLWAY_RETURN_IF_ERROR(parts_.host->Acquire(on_host_, decoding()));
-  HostWorker::Task& task = worker_.task();
+  HostWorker::Task& task = worker_->task();
   task = {.format = op_.format,
           .activation = op_.activation,
           .experts = parts_.layout.experts,
@@ -174,17 +178,17 @@ absl::Status ExpertCache::StartOnHost(int count, CombineOp& combine) {
     combine.skipped.insert(index);
     rows += RowsOf(record);
   }
-  worker_.Start();
+  worker_->Start();
   combine.extra = host_sums_;
   host_amounts_ = HostAmounts(record_bytes(), count, rows);
   return absl::OkStatus();
 }
 
 absl::Status ExpertCache::FinishOnHost() {
-  if (!worker_.busy()) return absl::OkStatus();
+  if (!worker_->busy()) return absl::OkStatus();
   const std::chrono::duration<double> expected(costs_.host.Seconds(host_amounts_));
   SPILLWAY_ASSIGN_OR_RETURN(const double seconds,
-                            worker_.Finish(parts_.options.patience + 20 * expected));
+                            worker_->Finish(parts_.options.patience + 20 * expected));
   costs_.host.Learn(host_amounts_, seconds);
   for (const RecordId record : on_host_) parts_.host->Release(record);
   return absl::OkStatus();
@@ -224,7 +228,7 @@ absl::Status ExpertCache::AwaitRoom() {
     return slots_.ReapFinished();
   }
   if (slots_.fetching() && (host_is_full || !to_fetch_.empty())) return slots_.ReapOldest();
-  SPILLWAY_CHECK(worker_.busy());
+  SPILLWAY_CHECK(worker_->busy());
   return FinishOnHost();
 }
 
@@ -237,7 +241,7 @@ void ExpertCache::ReleaseOldestWave() {
 // records that the CPU had to compute but that deserve a slot.
 absl::Status ExpertCache::UseIdleLink(Fence* predicted) {
   SlotTable& table = slots_.table();
-  const double on_host = worker_.busy() ? costs_.host.Seconds(host_amounts_) : 0;
+  const double on_host = worker_->busy() ? costs_.host.Seconds(host_amounts_) : 0;
   const double idle = std::max(0.0, on_host - slots_.BacklogSeconds()) + kSecondsBetweenLayers;
   const auto fitting =
       static_cast<int>(std::min(idle / costs_.link.Seconds(LinkAmounts(record_bytes())), 1e3));
