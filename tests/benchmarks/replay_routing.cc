@@ -17,7 +17,7 @@ class LayerCaches {
  public:
   enum class Rank : uint8_t { kLastUse, kDecayedFrequency };
 
-  LayerCaches(const RoutingTrace& trace, Rank rank)
+  LayerCaches(const RecordedRouting& trace, Rank rank)
       : rank_(rank),
         capacity_(trace.experts / 4),
         ranks_(trace.layers, std::vector<double>(trace.experts)),
@@ -34,15 +34,15 @@ class LayerCaches {
     }
 
     std::vector<int>& cached = cached_[layer];
-    int hits = 0;
+    // Hits are in use, so they come first and stay.
+    const auto unused = std::ranges::stable_partition(
+        cached, [&](int expert) { return std::ranges::count(chosen, expert) > 0; });
+    const auto hits = static_cast<int>(unused.begin() - cached.begin());
     for (const int expert : chosen) {
-      if (std::ranges::count(cached, expert) > 0) {
-        ++hits;
-      } else {
-        cached.push_back(expert);
-      }
+      if (std::ranges::count(cached, expert) == 0) cached.push_back(expert);
     }
-    std::ranges::stable_sort(cached, std::greater(), [&](int expert) { return ranks[expert]; });
+    std::ranges::stable_sort(std::span(cached).subspan(hits), std::greater(),
+                             [&](int expert) { return ranks[expert]; });
     cached.resize(std::min(cached.size(), capacity_));
     return hits;
   }
@@ -59,7 +59,7 @@ class LayerCaches {
 // `fetch_all` sends it through a slot as well.
 class ServerCache {
  public:
-  ServerCache(const RoutingTrace& trace, bool fetch_all)
+  ServerCache(const RecordedRouting& trace, bool fetch_all)
       : experts_(trace.experts),
         fetch_all_(fetch_all),
         policy_(trace.layers, trace.experts),
@@ -101,7 +101,7 @@ class ServerCache {
 };
 
 template <typename Cache>
-double HitPercent(const RoutingTrace& trace, Cache cache) {
+double HitPercent(const RecordedRouting& trace, Cache cache) {
   double hits = 0;
   double lookups = 0;
   for (size_t token = 0; token < trace.tokens.size(); ++token) {
@@ -120,7 +120,7 @@ int ReplayTraces(const std::vector<std::string_view>& paths, bool check) {
   double total_lead = 0;
   double least_lead = 100;
   for (const std::string_view path : paths) {
-    const absl::StatusOr<RoutingTrace> trace = ReadRoutingTrace(path);
+    const absl::StatusOr<RecordedRouting> trace = ReadRecordedRouting(path);
     if (!trace.ok()) {
       fmt::print(stderr, "{}\n", MessageOf(trace.status()));
       return 2;

@@ -14,14 +14,14 @@ namespace {
 
 constexpr int kMostTraceLayers = 1024;
 
-bool AddJsonLine(const std::string& line, RoutingTrace& trace) try {
-  trace.tokens.push_back(nlohmann::json::parse(line).at("layers").get<RoutingTrace::Token>());
+bool AddJsonLine(const std::string& line, RecordedRouting& trace) try {
+  trace.tokens.push_back(nlohmann::json::parse(line).at("layers").get<RecordedRouting::Token>());
   return true;
 } catch (const nlohmann::json::exception&) {
   return false;
 }
 
-bool AddCsvLine(const std::string& line, std::pair<int, int>& last_step, RoutingTrace& trace) {
+bool AddCsvLine(const std::string& line, std::pair<int, int>& last_step, RecordedRouting& trace) {
   int turn = 0;
   int phase = 0;
   int step = 0;
@@ -35,15 +35,15 @@ bool AddCsvLine(const std::string& line, std::pair<int, int>& last_step, Routing
   if (phase != 1) return true;
   if (trace.tokens.empty() || last_step != std::pair(turn, step)) trace.tokens.emplace_back();
   last_step = {turn, step};
-  RoutingTrace::Token& token = trace.tokens.back();
+  RecordedRouting::Token& token = trace.tokens.back();
   if (layer >= std::ssize(token)) token.resize(layer + 1);
   token[layer].push_back(expert);
   return true;
 }
 
 // Sorts the choices. False unless all tokens have the same layers, with distinct ids in range.
-bool MeasureTrace(RoutingTrace& trace) {
-  for (RoutingTrace::Token& token : trace.tokens) {
+bool MeasureTrace(RecordedRouting& trace) {
+  for (RecordedRouting::Token& token : trace.tokens) {
     std::erase(token, std::vector<int>());  // dense layers
     if (token.empty() || token.size() != trace.tokens.front().size()) return false;
     trace.layers = static_cast<int>(token.size());
@@ -59,10 +59,10 @@ bool MeasureTrace(RoutingTrace& trace) {
 
 }  // namespace
 
-absl::StatusOr<RoutingTrace> ReadRoutingTrace(const std::filesystem::path& path) {
+absl::StatusOr<RecordedRouting> ReadRecordedRouting(const std::filesystem::path& path) {
   std::ifstream file(path);
   if (!file) return InvalidArgument("cannot read {}; name a trace file", path.string());
-  RoutingTrace trace;
+  RecordedRouting trace;
   std::pair<int, int> last_step;
   std::string line;
   for (int number = 1; std::getline(file, line); ++number) {

@@ -8,7 +8,7 @@
 namespace spillway {
 
 // The experts that each decoded token of one stream chose.
-struct RoutingTrace {
+struct RecordedRouting {
   using Token = std::vector<std::vector<int>>;  // [layer][choice], by rising id
 
   std::vector<Token> tokens;
@@ -18,6 +18,6 @@ struct RoutingTrace {
 
 // Reads JSON lines like {"tok": 1, "layers": [[3, 7], [0, 2]]}, or CSV whose columns start with
 // turn,phase,step,layer,slot,expert, of which phase 1 is decoding. Lines with # first are comments.
-absl::StatusOr<RoutingTrace> ReadRoutingTrace(const std::filesystem::path& path);
+absl::StatusOr<RecordedRouting> ReadRecordedRouting(const std::filesystem::path& path);
 
 }  // namespace spillway
