@@ -9,7 +9,9 @@ AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
 def pack_rows(values, bits):
     """Makes each row one stream of bits, the lowest first, in int32 words."""
     stream = (values[..., None] >> np.arange(bits)) & 1
-    packed = np.packbits(stream.reshape(len(values), -1), axis=1, bitorder="little")
+    stream = stream.reshape(len(values), -1)
+    stream = np.pad(stream, ((0, 0), (0, -stream.shape[1] % 32)))
+    packed = np.packbits(stream, axis=1, bitorder="little")
     return np.ascontiguousarray(packed).view(np.int32)
 
 

@@ -5,9 +5,7 @@ are downloaded, unless SPILLWAY_TEST_MODELS names a folder with `gpt2` and `Smol
 """
 
 import copy
-import json
 import os
-import shutil
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -26,12 +24,11 @@ from tests.reference.model_cases import (
     token_logprobs,
 )
 from tests.reference.model_packing import dequantize, quantize
-from tests.support.server import BASE_MODEL, CHAT_MODEL, Server, spillway, token_ids
+from tests.reference.model_serving import PROMPT, as_transformers_4, edit_config, served_logprobs
+from tests.support.server import BASE_MODEL, CHAT_MODEL, Server, spillway
 
 # These leave room for activations in bfloat16 or 8 bits.
 MEAN_ERROR, LARGEST_ERROR = 0.03, 0.2
-
-PROMPT = np.random.default_rng(0).integers(VOCABULARY - 2, size=150).tolist()
 
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32}
 AWQ = {"quant_method": "awq", "bits": 4, "group_size": 64, "version": "gemm"}
@@ -53,42 +50,17 @@ QUANTIZED = {
 }
 
 
-def served_logprobs(server, prompt, max_tokens=1):
-    """Returns the prompt with its continuation, and their log-probabilities but the first."""
-    choice = server.complete(
-        prompt=prompt,
-        max_tokens=max_tokens,
-        echo=True,
-        logprobs=1,
-        ignore_eos=True,
-        return_tokens_as_token_ids=True,
-    )
-    tokens = token_ids(choice)
-    assert tokens[: len(prompt)] == prompt and len(tokens) == len(prompt) + max_tokens
-    return tokens, np.array(choice["logprobs"]["token_logprobs"][1:])
-
-
-def assert_serves_as(model, folder):
+def assert_matches(server, model):
     """Covers prefill with the prompt, and decoding with the tokens that follow it."""
-    with Server(folder, "--threads", 2) as server:
-        tokens, served = served_logprobs(server, PROMPT, max_tokens=20)
+    tokens, served = served_logprobs(server, PROMPT, max_tokens=20)
     errors = np.abs(served - token_logprobs(model, tokens))
     print(f"mean error {errors.mean():.4f}, largest {errors.max():.4f}")
     assert errors.mean() <= MEAN_ERROR and errors.max() <= LARGEST_ERROR
 
 
-def edit_config(folder, edit):
-    config = json.loads((folder / "config.json").read_text())
-    edit(config)
-    (folder / "config.json").write_text(json.dumps(config))
-
-
-def as_transformers_4(config):
-    config["torch_dtype"] = config.pop("dtype")
-    config["rope_scaling"] = config.pop("rope_parameters")
-    config["rope_theta"] = config["rope_scaling"].pop("rope_theta")
-    config["rope_scaling"]["type"] = config["rope_scaling"].pop("rope_type")
-    config.pop("layer_types", None)
+def assert_serves_as(model, folder):
+    with Server(folder, "--threads", 2) as server:
+        assert_matches(server, model)
 
 
 def real_model(name):
@@ -102,14 +74,6 @@ def passages(folder, count):
     tokenizer = AutoTokenizer.from_pretrained(folder)
     chapters = ("naming", "objects", "calls", "import")[:count]
     return [tokenizer(topics[chapter][:4000]).input_ids[:512] for chapter in chapters]
-
-
-@pytest.fixture
-def folder(tmp_path, tiny_model):
-    """A folder with a tokenizer, for the test to put a model in."""
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        shutil.copy(tiny_model / name, tmp_path)
-    return tmp_path
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -158,6 +122,17 @@ def test_activations_beyond_float16(folder):
     model.save_pretrained(folder)
     assert_serves_as(model, folder)
     assert max(peaks) > 65504
+
+
+@pytest.mark.parametrize("settings", [None, GPTQ], ids=["dense", "gptq"])
+def test_weights_cut_after_start_up_change_no_answer(settings, folder):
+    model = random_model(CASES["llama"])
+    model.save_pretrained(folder)
+    if settings:
+        save_file(quantize(model, settings), folder / "model.safetensors")
+    with Server(folder) as server:
+        os.truncate(folder / "model.safetensors", 0)
+        assert_matches(server, model)
 
 
 def test_benchmark_model_is_a_valid_checkpoint(tiny_model):
