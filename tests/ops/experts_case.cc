@@ -39,6 +39,9 @@ ExpertsOp ExpertsCheck::MakeOp(Harness& harness, int rows, int choices) {
     input =
         HalfToFloat(FloatToHalf(test_.outliers && random_.Below(100) == 0 ? 100 * input : input));
   }
+  for (int row = 0; test_.nan_rows && row < rows; row += 3) {
+    inputs_[row * format_.hidden_size + random_.Below(format_.hidden_size)] = NAN;
+  }
   const size_t outputs = static_cast<size_t>(format_.slices) * choices * format_.hidden_size;
   return {.format = format_,
           .activation = test_.activation,
@@ -154,6 +157,7 @@ void ExpertsCheck::Compare(Harness& harness, const ExpertsOp& op,
     for (size_t n = 0, i = row * size; n < size; ++n, ++i) {
       const float* weights = &experts_[sources[row].expert].down[n * hidden.size()];
       expected[i] = static_cast<float>(reference::Dot(hidden, weights));
+      if (std::isnan(expected[i])) continue;
       deviations[i] =
           deviation_ * std::sqrt(mean_square * reference::Dot({weights, hidden.size()}, weights));
       squared_errors += std::pow(actual[i] - expected[i], 2);

@@ -10,6 +10,7 @@ struct ExpertsCase {
   int experts = 3;
   Activation activation = Activation::kSilu;
   bool outliers = false;  // a few inputs are a hundred times the rest
+  bool nan_rows = false;  // every third row has an input that is NaN
   Launch launch = Launch::kOnce;
 };
 

@@ -116,6 +116,13 @@ TEST_P(ExpertsTest, HiddenValuesBeyondFloat16AndOutliers) {
   Load({.outliers = true}).CheckJobs({1, 10});
 }
 
+TEST_P(ExpertsTest, RowsThatAreNotFiniteHarmNoOther) {
+  for (const WeightKind& kind : std::vector<WeightKind>{{}, {.dense = DType::kF16}}) {
+    const ExpertShape shape = {.hidden = 136, .width = 96, .gate = kind, .down = kind};
+    Load({.shape = shape, .nan_rows = true}).CheckJobs({1, 7, 20});
+  }
+}
+
 TEST_P(ExpertsTest, RunsTwiceInOneWorkspace) {
   Load({.shape = {.hidden = 1024}, .launch = Launch::kTwice}).CheckJobs({1, 2});
 }

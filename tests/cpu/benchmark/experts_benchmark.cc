@@ -2,6 +2,7 @@
 // Usage: experts_benchmark [threads [bits [group size [instruction set, 0 to 3]]]]
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <chrono>
 #include <numeric>
@@ -10,6 +11,8 @@
 
 #include "absl/strings/numbers.h"
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/cpu/tiled_product.h"
 
 namespace spillway {
 namespace {
@@ -64,6 +67,22 @@ class ExpertsBenchmark {
     return seconds[seconds.size() / 2];
   }
 
+  // The ceiling: bytes a second when threads only touch each cache line.
+  [[nodiscard]] double ReadRate(ThreadPool& pool) const {
+    std::atomic<unsigned> checksum = 0;
+    const auto start = Clock::now();
+    pool.Run(kArenaBytes / kMiB, [&](int task, int /*thread*/) {
+      const std::byte* bytes = arena_.get() + task * kMiB;
+      unsigned sum = 0;
+      for (size_t i = 0; i < kMiB; i += 64) {
+        PrefetchTileLine(bytes + std::min(i + kTilePrefetchBytes, kMiB - 1));
+        sum += static_cast<unsigned>(bytes[i]);
+      }
+      checksum += sum;
+    });
+    return kArenaBytes / std::chrono::duration<double>(Clock::now() - start).count();
+  }
+
  private:
   const std::byte* NextRecord(size_t bytes) {
     if (next_ + bytes > kArenaBytes) next_ = 0;
@@ -114,6 +133,11 @@ absl::Status RunBenchmark(std::span<char* const> arguments) {
   SPILLWAY_ASSIGN_OR_RETURN(const auto device, OpenCpuDevice(options));
   fmt::print("{}: {}\n", device->info().name, device->info().kernels);
   ExpertsBenchmark benchmark(*device);
+  SPILLWAY_ASSIGN_OR_RETURN(auto readers,
+                            ThreadPool::Start(threads > 0 ? threads : DefaultThreadCount()));
+  fmt::print("plain reads: {:.1f} GB/s\n",
+             std::max(benchmark.ReadRate(*readers), benchmark.ReadRate(*readers)) / 1e9);
+  readers.reset();
   const unsigned set_chunks = std::gcd(group / kChunkInputs, 16 / bits);
   const ExpertFormat::Encoding encoding = {bits, std::countr_zero(set_chunks)};
   PrintTable(benchmark, {2048, 768, 1, encoding, encoding});
