@@ -27,6 +27,11 @@ absl::StatusOr<TensorMap> ReadCheckpoint(const std::filesystem::path& path) {
   TensorMap tensors;
   for (const std::filesystem::path& file : files) {
     SPILLWAY_ASSIGN_OR_RETURN(TensorMap shard, ReadSafetensors(file));
+    if (shard.contains("w1.W_q")) {  // each expert's file has these same names
+      return InvalidArgument(
+          "{} is saved HQQ for mixtral-offloading; use a GPTQ, AWQ GEMM or dense copy of the model",
+          file.string());
+    }
     tensors.merge(shard);
     if (!shard.empty()) {  // merging leaves behind the names that were taken
       return InvalidArgument("{} repeats {} from another shard; download the model again",

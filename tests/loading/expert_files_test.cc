@@ -54,6 +54,12 @@ TEST(ExpertFiles, FailToReadOnceCutShort) {
   EXPECT_THAT(Complaint(model.source->ReadExpert(1, 2)), HasSubstr("was cut short"));
 }
 
+TEST(ExpertFiles, OfMixtralOffloadingAreRefusedByName) {
+  ToyModel toy = ToyModel::Mixtral();
+  toy.tensors["w1.W_q"] = CountingTensor({1});
+  EXPECT_THAT(Complaint(toy.Open()), HasSubstr("saved HQQ for mixtral-offloading"));
+}
+
 TEST(ExpertFiles, HaveAFingerprintThatFollowsEveryChange) {
   const TempFolder folder;
   const auto file = folder.path() / "model.safetensors";
