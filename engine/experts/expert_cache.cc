@@ -27,7 +27,7 @@ ExpertCache::~ExpertCache() {
   parts_.device.InsertFence()->Wait().IgnoreError();
   if (!worker_->busy() || worker_->Finish(parts_.options.patience).ok()) return;
   // A stuck worker cannot be joined and may yet wake, so it and what it uses are never freed.
-  static auto& abandoned = *new std::vector<std::shared_ptr<void>>;
+  static auto& abandoned = *std::make_unique<std::vector<std::shared_ptr<void>>>().release();
   abandoned.insert(abandoned.end(), {std::move(worker_), std::move(parts_.host), staging_});
 }
 

@@ -109,7 +109,6 @@ TEST(ExpertPolicy, PrefillLeavesWhatDecodingUses) {
   const double before = cache.Run(decoding, 50, 1);
   ToyRouter prompt(QuarterCache::kLayers, 64, 4, 0.5, 2);
   cache.Run(prompt, 3, 1000, /*may_keep=*/false, /*in_flight=*/8);
-  // A flushed cache would hit a quarter at most in its first step, and under 60% in these.
   EXPECT_GT(cache.Run(decoding, 4, 1), before - 0.06);
 }
 
