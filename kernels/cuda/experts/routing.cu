@@ -166,7 +166,8 @@ cudaError_t PreloadRouting(const LaunchContext& context) {
 }
 
 cudaError_t RunRoute(const LaunchContext& context, const RouteOp& op) {
-  const int shared_bytes = op.experts * 4;
+  // The compiler reads the logits several at a time, also past the last one.
+  const int shared_bytes = RoundUp(op.experts, kWarpSize) * 4;
   const bool sorts = op.places != nullptr;
   const bool in_place = sorts && op.rows * op.top_k <= kMostChoicesSortedInPlace;
   const cudaError_t error =
