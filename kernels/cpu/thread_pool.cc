@@ -109,7 +109,7 @@ void ThreadPool::RunUnclaimed(int thread) {
     (*task_)(count_ - left, thread);
     ++done;
   }
-  if (done > 0 && (unfinished_ -= done) == 0) Wake(caller_asleep_, work_finished_);
+  if (done > 0 && unfinished_.fetch_sub(done) == done) Wake(caller_asleep_, work_finished_);
 }
 
 // A sleeper sets its flag before it checks its condition, and the waker reads the flag after it
