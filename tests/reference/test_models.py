@@ -68,13 +68,17 @@ def served_logprobs(server, prompt, max_tokens=1):
     return tokens, np.array(choice["logprobs"]["token_logprobs"][1:])
 
 
-def assert_serves_as(model, folder):
+def assert_matches(server, model):
     """Covers prefill with the prompt, and decoding with the tokens that follow it."""
-    with Server(folder, "--threads", 2) as server:
-        tokens, served = served_logprobs(server, PROMPT, max_tokens=20)
+    tokens, served = served_logprobs(server, PROMPT, max_tokens=20)
     errors = np.abs(served - token_logprobs(model, tokens))
     print(f"mean error {errors.mean():.4f}, largest {errors.max():.4f}")
     assert errors.mean() <= MEAN_ERROR and errors.max() <= LARGEST_ERROR
+
+
+def assert_serves_as(model, folder):
+    with Server(folder, "--threads", 2) as server:
+        assert_matches(server, model)
 
 
 def edit_config(folder, edit):
@@ -158,6 +162,17 @@ def test_activations_beyond_float16(folder):
     model.save_pretrained(folder)
     assert_serves_as(model, folder)
     assert max(peaks) > 65504
+
+
+@pytest.mark.parametrize("settings", [None, GPTQ], ids=["dense", "gptq"])
+def test_weights_cut_after_start_up_change_no_answer(settings, folder):
+    model = random_model(CASES["llama"])
+    model.save_pretrained(folder)
+    if settings:
+        save_file(quantize(model, settings), folder / "model.safetensors")
+    with Server(folder) as server:
+        os.truncate(folder / "model.safetensors", 0)
+        assert_matches(server, model)
 
 
 def test_benchmark_model_is_a_valid_checkpoint(tiny_model):
