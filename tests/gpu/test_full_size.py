@@ -1,4 +1,4 @@
-"""A model of Qwen2-7B's size on a GPU, with no flags. Writes 6 GB to the temporary folder."""
+"""A model of Qwen2-7B's size on a GPU. Writes 6 GB to the temporary folder."""
 
 import math
 import random
@@ -24,15 +24,18 @@ pytestmark = pytest.mark.skipif(not has_gpu(), reason="needs an NVIDIA GPU")
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("full-size") / "qwen2-7b"
     spillway("bench", "--write-model", "qwen2-7b", "--format", "gptq-act-order", "--out", folder)
-    try:
-        with Server(folder) as running:
-            assert "cuda" in running.log()
-            yield running
-    finally:
-        shutil.rmtree(folder)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def server(model):
+    with Server(model) as running:
+        assert "cuda" in running.log()
+        yield running
 
 
 def random_prompt(length, seed=0):
@@ -78,9 +81,12 @@ def test_the_cache_grows_for_a_long_sequence_and_shrinks_after_it(server, prompt
     wait_until(lambda: held("kv") + held("scratch") == 0, patience=10)
 
 
-def test_batched_sequences_agree_with_lone_ones(server):
-    prompts = [random_prompt(20 + 37 * index, seed=index) for index in range(48)]
-    with ThreadPoolExecutor(len(prompts)) as pool:
-        outputs = list(pool.map(lambda prompt: generate(server, prompt, 64), prompts))
-    for prompt, output in list(zip(prompts, outputs, strict=True))[::6]:
-        assert_rescoring_agrees(server, prompt, *output)
+def test_preempted_sequences_agree_with_lone_ones(model):
+    prompts = [random_prompt(20 + 3 * index, seed=index) for index in range(64)]
+    with Server(model, "--memory-budget", "6GiB") as server:
+        with ThreadPoolExecutor(len(prompts)) as pool:
+            outputs = list(pool.map(lambda prompt: generate(server, prompt, 256), prompts))
+        print(f"{server.metric('spillway_preemptions_total'):.0f} preemptions")
+        assert server.metric("spillway_preemptions_total") > 0
+        for prompt, output in zip(prompts, outputs, strict=True):
+            assert_rescoring_agrees(server, prompt, *output)
