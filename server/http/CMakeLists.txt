@@ -2,3 +2,4 @@ find_package(Boost 1.81 CONFIG REQUIRED)
 
 spillway_layer(USES server_service)
 target_link_libraries(server_http PRIVATE Boost::headers)
+target_compile_definitions(server_http PRIVATE BOOST_ASIO_NO_DEPRECATED)

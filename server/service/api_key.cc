@@ -1,7 +1,8 @@
 #include "server/service/api_key.h"
 
-#include <strings.h>
+#include <string>
 
+#include "absl/strings/match.h"
 #include "server/service/errors.h"
 
 namespace spillway {
@@ -21,9 +22,9 @@ bool EqualInConstantTime(std::string_view guess, std::string_view key) {
 absl::Status CheckApiKey(std::string_view authorization, std::string_view key) {
   constexpr std::string_view kScheme = "Bearer ";
   if (key.empty()) return absl::OkStatus();
-  if (authorization.size() > kScheme.size() &&
-      strncasecmp(authorization.data(), kScheme.data(), kScheme.size()) == 0 &&
-      EqualInConstantTime(authorization.substr(kScheme.size()), key)) {
+  const std::string scheme(authorization.substr(0, kScheme.size()));
+  if (absl::EqualsIgnoreCase(scheme, std::string(kScheme)) &&
+      EqualInConstantTime(authorization.substr(scheme.size()), key)) {
     return absl::OkStatus();
   }
   return WithErrorCode(absl::UnauthenticatedError(

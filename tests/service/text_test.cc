@@ -13,6 +13,7 @@ constexpr const char* kReplacement = "\xEF\xBF\xBD";
 
 std::vector<std::string> TextsOf(const Outcome& outcome) {
   std::vector<std::string> texts;
+  texts.reserve(outcome.pieces.size());
   for (const Choice& piece : outcome.pieces) texts.push_back(piece.text);
   return texts;
 }
