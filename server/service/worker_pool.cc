@@ -22,11 +22,9 @@ WorkerPool::~WorkerPool() {
 }
 
 void WorkerPool::Post(std::function<void()> task) {
-  {
-    const std::scoped_lock lock(mutex_);
-    tasks_.push_back(std::move(task));
-  }
-  posted_.notify_one();
+  const std::scoped_lock lock(mutex_);
+  tasks_.push_back(std::move(task));
+  posted_.notify_one();  // under the lock: once the task has run, the pool may be destroyed
 }
 
 std::function<void()> WorkerPool::Take() {
