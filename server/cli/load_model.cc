@@ -90,6 +90,10 @@ absl::StatusOr<OpenedModel> FetchAndOpen(const ModelFlags& flags, std::function<
   hub.cancelled = std::move(abandoned);
   SPILLWAY_ASSIGN_OR_RETURN(const std::filesystem::path path, ResolveModel(flags.model, hub));
   SPILLWAY_ASSIGN_OR_RETURN(OpenedModel model, OpenModel(path));
+  // So small a model rambles at temperature 1, and its files name no other.
+  if (flags.model == kDefaultModel && !model.generation.temperature) {
+    model.generation.temperature = kDefaultModelTemperature;
+  }
   if (quantize) return QuantizeOnLoad(std::move(model), *quantize);
   return model;
 }

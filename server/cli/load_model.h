@@ -13,6 +13,7 @@ namespace spillway {
 
 inline constexpr const char* kDefaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
 inline constexpr const char* kDefaultModelQuantization = "hqq:8";
+inline constexpr float kDefaultModelTemperature = 0.2F;
 
 // Empty strings are unset.
 struct ModelFlags {
