@@ -45,9 +45,9 @@ struct ExpertWeights {
 
 // The narrowest packed form that holds one kind of matrix for all of a layer's experts.
 struct PackedEncoding {
-  // 16 if any is dense, or has groups that span outputs or are no multiple of 32 inputs.
-  int bits = 4;
-  int group_inputs = 128;  // 32, 64 or 128: no aligned run of this many sorted inputs spans groups
+  int bits = 4;  // the widest; 16 if any is dense, or if no TileEncoding holds all their groups
+  int group_inputs = 128;  // 16 to 128: no aligned run of this many sorted inputs spans groups
+  int output_group = 0;    // if not 0, all have groups of this many outputs instead
 };
 
 struct ExpertEncoding {

@@ -10,7 +10,8 @@ namespace spillway {
 struct RotarySpec {
   // One for each turned pair of channels, with any scaling applied. Empty without RoPE.
   std::vector<float> frequencies;
-  float scale = 1;  // multiplies the sine and cosine
+  float scale = 1;              // multiplies the sine and cosine
+  bool adjacent_pairs = false;  // channel 2i turns with 2i + 1, not i with i + the number of pairs
 };
 
 struct LayerSpec {
@@ -42,6 +43,8 @@ struct ModelSpec {
   std::vector<LayerSpec> layers;
   bool gated_ffn = true;  // the layers have a `gate`
   ExpertSpec experts;
+  // The feed-forward block reads the layer's input, not what attention made of it.
+  bool parallel_blocks = false;
 };
 
 }  // namespace spillway

@@ -12,31 +12,21 @@ inline constexpr size_t kRecordAlignment = 4096;
 // channels that can be cached, moved and computed apart. A slice is one contiguous record: its gate
 // and up rows interleaved (float16), its columns of down (bfloat16), then the input order of gate
 // and up if there is one. Channels are in the order of down's groups, so down needs no gather.
+// Where the groups of gate and up run across outputs, a slice is some whole groups of each.
 struct ExpertFormat {
-  struct Encoding {
-    int bits = 4;
-    int chunks_per_set_log2 = 0;
-  };
-
   int hidden_size = 0;  // a multiple of 8
   int width = 0;        // channels in a slice, padded with zeros to a multiple of 32
   int slices = 1;
-  Encoding gate_up_encoding;
-  Encoding down_encoding;
+  TileEncoding gate_up_encoding;
+  TileEncoding down_encoding;
   bool has_input_order = false;
 
   // Without addresses: the parts lie at 0, down_offset() and order_offset().
   [[nodiscard]] constexpr TiledMatrix gate_up() const {
-    return {nullptr,
-            2 * width,
-            hidden_size,
-            gate_up_encoding.bits,
-            gate_up_encoding.chunks_per_set_log2,
-            DType::kF16};
+    return {nullptr, 2 * width, hidden_size, gate_up_encoding, DType::kF16};
   }
   [[nodiscard]] constexpr TiledMatrix down() const {
-    return {nullptr,     hidden_size, width, down_encoding.bits, down_encoding.chunks_per_set_log2,
-            DType::kBF16};
+    return {nullptr, hidden_size, width, down_encoding, DType::kBF16};
   }
   [[nodiscard]] constexpr size_t down_offset() const { return gate_up().bytes(); }
   [[nodiscard]] constexpr size_t order_offset() const { return down_offset() + down().bytes(); }

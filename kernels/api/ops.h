@@ -113,7 +113,8 @@ struct RopeKvOp {
   // position * frequencies[i]. Channels from rotary_dim on stay as they are.
   int rotary_dim = 0;
   const float* frequencies = nullptr;
-  float rotary_scale = 1;  // multiplies the sine and cosine
+  float rotary_scale = 1;       // multiplies the sine and cosine
+  bool adjacent_pairs = false;  // instead, channel 2i turns with channel 2i + 1
   const int32_t* positions = nullptr;
   const int32_t* row_pages = nullptr;  // row r goes to slot positions[r] % kPageTokens of this page
   KvLayer cache;

@@ -10,40 +10,85 @@ namespace spillway {
 
 inline constexpr int kTileOutputs = 32;
 inline constexpr int kChunkInputs = 32;
-inline constexpr int kStripCodeBytes = 2048;
+inline constexpr int kStepInputs = 16;
+inline constexpr int kPieceBytes = 512;
+inline constexpr int kStripCodeBytes = 4 * kPieceBytes;  // at 4 bits and more
 inline constexpr int kScaleSetBytes = kTileOutputs * 4;
 
+struct TileEncoding {
+  int bits = 4;  // 1 to 4, 8 (which holds 5 to 7 in its middle), or 16 for dense values
+  // The inputs that one scale set serves: a power of two from 16 to those of a strip.
+  int set_inputs = 128;
+  // If not 0, groups run across outputs and have this many, a multiple of 16. They must be whole
+  // and even in number, and set_inputs is 16.
+  int output_group = 0;
+
+  bool operator==(const TileEncoding&) const = default;
+};
+
 // Weights as tensor cores consume them, with inputs sorted by group and padded with zeros.
+// A weight is (code - 2^(bits - 1)) * scale + offset, with scale and offset in `dtype`.
 //
-// A tile of 32 outputs is a run of strips, each covering 512 / bits inputs. A strip starts with
-// sixteen words for each of 32 lanes; word w of lane l is at byte (w / 4 * 32 + l) * 16 + w % 4
-// * 4. A word holds 16 / bits pairs of adjacent inputs: its pair i has the first at bit i * bits
-// and the second 16 bits higher. A lane's pair p, counted through its words, belongs to
-//   output p / 4 % 2 * 16 + p % 2 * 8 + l / 4, and input p / 8 * 16 + p / 2 % 2 * 8 + l % 4 * 2.
-// Scale sets follow. In a set, word o % 8 * 4 + o / 8 has output o's scale in its low half and its
-// offset in the high one, both in `dtype`. A weight is (code - 2^(bits - 1)) * scale + offset.
+// Codes. A tile of 32 rows is a run of strips. A strip has sixteen words for each of 32 lanes, in
+// four pieces: word w of lane l is at byte (w / 4 * 32 + l) * 16 + w % 4 * 4. A word holds
+// 16 / field_bits pairs of adjacent inputs; its pair i has the first at bit i * field_bits and the
+// second 16 bits higher. A lane's pair p, counted through its words, belongs to
+//   row p / 4 % 2 * 16 + p % 2 * 8 + l / 4, and input p / 8 * 16 + p / 2 % 2 * 8 + l % 4 * 2.
+// Below 4 bits, the pieces P0 to P3 of 4-bit fields are folded, word by word, into `bits` pieces:
+//   1 bit: P0 | P1 << 1 | P2 << 2 | P3 << 3
+//   2 bits: P0 | P1 << 2, and P2 | P3 << 2
+//   3 bits: Pi | (P3 >> i & 0x11111111) << 3, for i from 0 to 2
+//
+// Groups of inputs. Row r is output r, and a strip's scale sets follow its codes. In a set, word
+// r % 8 * 4 + r / 8 has row r's scale in its low half and its offset in the high one.
+//
+// Groups of outputs. Rows take two groups at a time and alternate between them (see OutputOf).
+// Their scale sets follow all strips: for each two groups, for each 16 inputs, one set. In it, with
+// t = input % 8 / 2, the 16-bit value r % 2 * 32 + t * 8 + input % 16 / 8 * 2 + input % 2 is the
+// scale, and the one 4 after it the offset.
 struct TiledMatrix {
   std::byte* strips = nullptr;
   int outputs = 0;
   int inputs = 0;
-  int bits = 0;                 // 4 or 8, holding any narrower code; 16 for dense values
-  int chunks_per_set_log2 = 0;  // a scale set serves this many chunks of 32 inputs
+  TileEncoding encoding;
   DType dtype = DType::kF16;
   const int32_t* gather = nullptr;  // the input order, if rows do not arrive in it
 
-  [[nodiscard]] constexpr int strip_inputs() const { return 512 / bits; }
-  [[nodiscard]] constexpr int scale_sets() const {
-    return bits == 16 ? 0 : (strip_inputs() / kChunkInputs) >> chunks_per_set_log2;
+  [[nodiscard]] constexpr int field_bits() const { return encoding.bits < 4 ? 4 : encoding.bits; }
+  [[nodiscard]] constexpr int strip_inputs() const { return 512 / field_bits(); }
+  [[nodiscard]] constexpr int code_bytes() const {
+    return encoding.bits < 4 ? encoding.bits * kPieceBytes : kStripCodeBytes;
   }
+  // Of one strip.
+  [[nodiscard]] constexpr int scale_sets() const {
+    return encoding.bits == 16 ? 0 : strip_inputs() / encoding.set_inputs;
+  }
+  [[nodiscard]] constexpr int scale_bytes() const { return scale_sets() * kScaleSetBytes; }
   [[nodiscard]] constexpr int strip_bytes() const {
-    return kStripCodeBytes + scale_sets() * kScaleSetBytes;
+    return code_bytes() + (encoding.output_group == 0 ? scale_bytes() : 0);
   }
   [[nodiscard]] constexpr int strips_per_tile() const { return CeilDiv(inputs, strip_inputs()); }
   [[nodiscard]] constexpr int tiles() const { return CeilDiv(outputs, kTileOutputs); }
+
   [[nodiscard]] constexpr size_t offset(int tile, int strip) const {
     return (static_cast<size_t>(tile) * strips_per_tile() + strip) * strip_bytes();
   }
-  [[nodiscard]] constexpr size_t bytes() const { return offset(tiles(), 0); }
+  [[nodiscard]] constexpr size_t scales_offset(int tile, int strip) const {
+    if (encoding.output_group == 0) return offset(tile, strip) + code_bytes();
+    const size_t group_pair = tile * kTileOutputs / (2 * encoding.output_group);
+    return offset(tiles(), 0) + (group_pair * strips_per_tile() + strip) * scale_bytes();
+  }
+  [[nodiscard]] constexpr size_t bytes() const {
+    return encoding.output_group == 0 ? offset(tiles(), 0) : scales_offset(tiles(), 0);
+  }
+
+  // Output n is in group n % (outputs / output_group). Rows 2j and 2j + 1 are always an even
+  // output and the next, so a gate and its up stay together.
+  [[nodiscard]] constexpr int OutputOf(int row) const {
+    const int size = encoding.output_group;
+    if (size == 0) return row;
+    return row % (2 * size) / 2 * (outputs / size) + row / (2 * size) * 2 + row % 2;
+  }
 };
 
 }  // namespace spillway
