@@ -53,7 +53,7 @@ ExpertFileFormat::ExpertFileFormat(const ExpertLayout& layout, std::string_view 
     const ExpertFormat& format = layout.formats[layer];
     AppendHeaderWords(header_, {layout.model_layers[layer], format.hidden_size, format.width});
     for (const auto& encoding : {format.gate_up_encoding, format.down_encoding}) {
-      AppendHeaderWords(header_, {encoding.bits, encoding.chunks_per_set_log2});
+      AppendHeaderWords(header_, {encoding.bits, encoding.set_inputs, encoding.output_group});
     }
     AppendHeaderWords(header_, {format.has_input_order ? 1 : 0});
   }

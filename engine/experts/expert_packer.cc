@@ -38,12 +38,10 @@ absl::Status CheckExpertShape(const ModelSpec& spec) {
   return absl::OkStatus();
 }
 
-ExpertFormat::Encoding ContainerOf(PackedEncoding encoding) {
-  if (encoding.bits > 8) return {16, 0};
+TileEncoding ContainerOf(PackedEncoding encoding) {
+  if (encoding.bits > 8) return {16, kChunkInputs};
   const int bits = encoding.bits <= 4 ? 4 : 8;
-  const unsigned set_inputs =
-      std::min(encoding.group_inputs, TiledMatrix{.bits = bits}.strip_inputs());
-  return {bits, std::countr_zero(set_inputs / kChunkInputs)};
+  return {bits, std::min(encoding.group_inputs, TiledMatrix{.encoding = {bits}}.strip_inputs())};
 }
 
 void CutIntoSlices(ExpertLayout& layout, int width, int slices) {

@@ -44,7 +44,7 @@ class CodeWriter {
         block_(block),
         grid_(grid),
         stride_(grid.tiles() * kTileOutputs + kRowGap),
-        codes_(kStripRows * stride_, MiddleCodes(block.bits)),
+        codes_(kStripRows * stride_, MiddleCodes(block.encoding.bits)),
         sets_(block.scale_sets() * stride_),
         words_(OutputsOf(*source.parts[0])),
         offsets_(words_.size()),
@@ -54,15 +54,15 @@ class CodeWriter {
     const int first = strip * block_.strip_inputs();
     for (size_t part = 0; part < source_.parts.size(); ++part) {
       const auto& matrix = std::get<QuantizedMatrix>(*source_.parts[part]);
-      SPILLWAY_CHECK(matrix.bits <= block_.bits && matrix.axis == GroupAxis::kInputs);
-      const int per_word = 32 / block_.bits;
+      SPILLWAY_CHECK(matrix.bits <= block_.encoding.bits && matrix.axis == GroupAxis::kInputs);
+      const int per_word = 32 / block_.encoding.bits;
       for (int row = 0; row < kStripRows; ++row) {
         const auto inputs = Columns(first + row * per_word, per_word);
-        Select(GatherCodeRow(matrix, inputs, block_.bits, words_.data()),
+        Select(GatherCodeRow(matrix, inputs, block_.encoding.bits, words_.data()),
                &codes_[row * stride_ + part]);
       }
       for (int set = 0; set < block_.scale_sets(); ++set) {
-        MakeScaleRow(matrix, first + (set * kChunkInputs << block_.chunks_per_set_log2));
+        MakeScaleRow(matrix, first + set * block_.encoding.set_inputs);
         Select(words_.data(), &sets_[set * stride_ + part]);
       }
     }
@@ -104,7 +104,8 @@ class CodeWriter {
 
   void WriteTile(int tile, std::byte* target) const {
     for (int row = 0; row < kStripRows; row += kQuarterRows, target += kQuarterBytes) {
-      InterleaveQuarter(&codes_[row * stride_ + tile * kTileOutputs], stride_, block_.bits, target);
+      InterleaveQuarter(&codes_[row * stride_ + tile * kTileOutputs], stride_, block_.encoding.bits,
+                        target);
     }
     for (int set = 0; set < block_.scale_sets(); ++set) {
       const uint32_t* words = &sets_[set * stride_ + tile * kTileOutputs];
@@ -165,7 +166,7 @@ void WriteValues(const TileSource& source, const TiledMatrix& block, const TileG
 void WriteTiles(const TileSource& source, const TiledMatrix& block,
                 std::span<std::byte* const> targets) {
   const TileGrid grid(source, block, targets);
-  if (block.bits == 16) return WriteValues(source, block, grid);
+  if (block.encoding.bits == 16) return WriteValues(source, block, grid);
   CodeWriter writer(source, block, grid);
   for (int strip = 0; strip < grid.strips(); ++strip) writer.WriteStrip(strip);
 }

@@ -20,7 +20,7 @@ using FloatChunk = std::array<float, kChunkInputs>;
 
 constexpr size_t PreparedRowBytes(const TiledMatrix& matrix) {
   const size_t chunks = matrix.strips_per_tile() * matrix.strip_inputs() / kChunkInputs;
-  return chunks * (matrix.bits == 16 ? sizeof(FloatChunk) : sizeof(RoundedChunk));
+  return chunks * (matrix.encoding.bits == 16 ? sizeof(FloatChunk) : sizeof(RoundedChunk));
 }
 
 // How far ahead of its reads a product asks for weights. The caller asks for the first ones.

@@ -28,11 +28,12 @@ void RotateHead(std::span<float> head, const RopeKvOp& op, int position) {
   const int half = op.rotary_dim / 2;
   for (int i = 0; i < half; ++i) {
     const double angle = static_cast<float>(position) * op.frequencies[i];
-    const double x = head[i];
-    const double y = head[i + half];
-    head[i] = static_cast<float>((x * std::cos(angle) - y * std::sin(angle)) * op.rotary_scale);
-    head[i + half] =
-        static_cast<float>((y * std::cos(angle) + x * std::sin(angle)) * op.rotary_scale);
+    float& first = head[op.adjacent_pairs ? 2 * i : i];
+    float& second = head[op.adjacent_pairs ? 2 * i + 1 : i + half];
+    const double x = first;
+    const double y = second;
+    first = static_cast<float>((x * std::cos(angle) - y * std::sin(angle)) * op.rotary_scale);
+    second = static_cast<float>((y * std::cos(angle) + x * std::sin(angle)) * op.rotary_scale);
   }
 }
 

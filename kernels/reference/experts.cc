@@ -1,4 +1,5 @@
 #include <cstring>
+#include <utility>
 
 #include "kernels/reference/reference_ops.h"
 #include "kernels/reference/scalar_math.h"
@@ -25,7 +26,8 @@ std::vector<float> TiledProduct(const TiledMatrix& matrix, const std::byte* stri
   for (int n = 0; n < matrix.outputs; ++n) {
     for (int k = 0; k < matrix.inputs; ++k) weights[k] = TiledWeight(matrix, strips, n, k);
     for (size_t row = 0; row < rows; ++row) {
-      y[row * matrix.outputs + n] = static_cast<float>(Dot(weights, &x[row * matrix.inputs]));
+      y[row * matrix.outputs + matrix.OutputOf(n)] =
+          static_cast<float>(Dot(weights, &x[row * matrix.inputs]));
     }
   }
   return y;
@@ -52,26 +54,53 @@ void RunJob(const ExpertsOp& op, const ExpertJob& job) {
                     op.outputs + first * format.hidden_size);
 }
 
+// A word of the piece as it was before folding.
+uint32_t UnfoldedWord(const std::byte* first_piece, int bits, int piece) {
+  constexpr uint32_t kOnes = 0x11111111;
+  const auto stored = [&](int index) { return WordAt(first_piece + index * kPieceBytes); };
+  if (bits == 1) return stored(0) >> piece & kOnes;
+  if (bits == 2) return stored(piece / 2) >> piece % 2 * 2 & 3 * kOnes;
+  if (bits > 3) return stored(piece);
+  if (piece < 3) return stored(piece) & 7 * kOnes;
+  uint32_t word = 0;
+  for (int bit = 0; bit < 3; ++bit) word |= (stored(bit) >> 3 & kOnes) << bit;
+  return word;
+}
+
+// Among the strip's 16-bit scales and offsets, those of row n and input k.
+std::pair<int, int> ScaleAndOffsetIndex(const TileEncoding& encoding, int n, int k) {
+  const int set = k / encoding.set_inputs * kScaleSetBytes / 2;
+  if (encoding.output_group == 0) {
+    const int scale = set + (n % 8 * 4 + n / 8) * 2;
+    return {scale, scale + 1};
+  }
+  const int scale = set + n % 2 * 32 + k % 8 / 2 * 8 + k % 16 / 8 * 2 + k % 2;
+  return {scale, scale + 4};
+}
+
 }  // namespace
 
-float TiledWeight(const TiledMatrix& matrix, const std::byte* strips, int output, int place) {
-  const std::byte* strip =
-      strips + matrix.offset(output / kTileOutputs, place / matrix.strip_inputs());
-  const int n = output % kTileOutputs;
+float TiledWeight(const TiledMatrix& matrix, const std::byte* strips, int row, int place) {
+  const int tile = row / kTileOutputs;
+  const int strip = place / matrix.strip_inputs();
+  const int n = row % kTileOutputs;
   const int k = place % matrix.strip_inputs();
   const int lane = n % 8 * 4 + k % 8 / 2;
   const int pair = k / 16 * 8 + n / 16 * 4 + k / 8 % 2 * 2 + n / 8 % 2;
-  const int pairs_per_word = 16 / matrix.bits;
+  const int pairs_per_word = 16 / matrix.field_bits();
   const int word = pair / pairs_per_word;
-  const uint32_t field = WordAt(strip + (word / 4 * 32 + lane) * 16 + word % 4 * 4) >>
-                         (pair % pairs_per_word * matrix.bits + k % 2 * 16);
-  if (matrix.bits == 16) return Widen(matrix.dtype, field);
-  const int set = k / kChunkInputs >> matrix.chunks_per_set_log2;
-  const uint32_t scale_and_offset =
-      WordAt(strip + kStripCodeBytes + set * kScaleSetBytes + (n % 8 * 4 + n / 8) * 4);
-  const int code = static_cast<int>(field % (1U << matrix.bits)) - (1 << (matrix.bits - 1));
-  return static_cast<float>(code) * Widen(matrix.dtype, scale_and_offset) +
-         Widen(matrix.dtype, scale_and_offset >> 16);
+  const int bits = matrix.encoding.bits;
+  const std::byte* first_piece = strips + matrix.offset(tile, strip) + lane * 16 + word % 4 * 4;
+  const uint32_t field = UnfoldedWord(first_piece, bits, word / 4) >>
+                         (pair % pairs_per_word * matrix.field_bits() + k % 2 * 16);
+  if (bits == 16) return Widen(matrix.dtype, field);
+  const auto value = [&](int index) {
+    const std::byte* sets = strips + matrix.scales_offset(tile, strip);
+    return Widen(matrix.dtype, WordAt(sets + index / 2 * 4) >> index % 2 * 16);
+  };
+  const auto [scale, offset] = ScaleAndOffsetIndex(matrix.encoding, n, k);
+  const int code = static_cast<int>(field % (1U << bits)) - (1 << (bits - 1));
+  return static_cast<float>(code) * value(scale) + value(offset);
 }
 
 void Experts(const ExpertsOp& op) {

@@ -36,7 +36,7 @@ void Combine(const CombineOp& op);
 void PublishChoices(const RouteOp& op);
 
 // One weight of a matrix in host memory. `place` counts the inputs in their stored order.
-float TiledWeight(const TiledMatrix& matrix, const std::byte* strips, int output, int place);
+float TiledWeight(const TiledMatrix& matrix, const std::byte* strips, int row, int place);
 
 // The chance that SampleOp draws each token for one row of finite logits.
 std::vector<double> TokenProbabilities(std::span<const float> logits, const SampleRow& settings,

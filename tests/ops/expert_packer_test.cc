@@ -91,12 +91,12 @@ TEST(ExpertLayoutTest, GivesEachLayerItsOwnEncoding) {
   EXPECT_EQ(layout.model_layers, (std::vector{1, 3}));
   const auto summary = [](const ExpertFormat& format) {
     return fmt::format("{}x{} {}/{} {}/{} {}", format.slices, format.width,
-                       format.gate_up_encoding.bits, format.gate_up_encoding.chunks_per_set_log2,
-                       format.down_encoding.bits, format.down_encoding.chunks_per_set_log2,
+                       format.gate_up_encoding.bits, format.gate_up_encoding.set_inputs,
+                       format.down_encoding.bits, format.down_encoding.set_inputs,
                        format.has_input_order);
   };
-  EXPECT_EQ(summary(layout.formats.at(0)), "1x768 4/1 8/1 true");
-  EXPECT_EQ(summary(layout.formats.at(1)), "1x768 16/0 4/0 false");
+  EXPECT_EQ(summary(layout.formats.at(0)), "1x768 4/64 8/64 true");
+  EXPECT_EQ(summary(layout.formats.at(1)), "1x768 16/32 4/32 false");
 }
 
 TEST(ExpertLayoutTest, CutsIntoTheFewestSlicesThatFit) {

@@ -55,9 +55,9 @@ int MultiplyPass(const TilePass& pass, int tile) {
 
 inline void MultiplyTiled(const TiledProduct& product, Interval tiles) {
   const TiledMatrix& matrix = product.matrix;
-  const auto multiply = matrix.bits == 4   ? MultiplyPass<CodeTiles<4>, kMostPassRows>
-                        : matrix.bits == 8 ? MultiplyPass<CodeTiles<8>, kMostPassRows>
-                                           : MultiplyPass<ValueTiles, kMostPassRows>;
+  const auto multiply = matrix.encoding.bits == 4   ? MultiplyPass<CodeTiles<4>, kMostPassRows>
+                        : matrix.encoding.bits == 8 ? MultiplyPass<CodeTiles<8>, kMostPassRows>
+                                                    : MultiplyPass<ValueTiles, kMostPassRows>;
   const size_t tile_bytes = matrix.offset(1, 0);
   for (int tile = tiles.begin; tile < tiles.end; ++tile) {
     TilePass pass = {product, product.strips + tile * tile_bytes,

@@ -47,6 +47,15 @@ inline void NormHead(float* head, int dim, const float* weight, float epsilon) {
   for (int i = 0; i < dim; ++i) head[i] *= factor * weight[i];
 }
 
+inline void RotateAdjacent(float* channels, int pairs, Floats sine, Floats cosine) {
+  for (int i = 0; i < pairs; ++i) {
+    const float x = channels[2 * i];
+    const float y = channels[2 * i + 1];
+    channels[2 * i] = x * cosine[i] - y * sine[i];
+    channels[2 * i + 1] = y * cosine[i] + x * sine[i];
+  }
+}
+
 inline void RotateHeads(const RopeKvOp& op, float* heads, int position) {
   const int half = op.rotary_dim / 2;
   for (int i = 0; i < half; i += kLanes) {
@@ -55,13 +64,16 @@ inline void RotateHeads(const RopeKvOp& op, float* heads, int position) {
         SineAndCosine(LoadUpTo(op.frequencies + i, left) * static_cast<float>(position));
     const Floats sine = turn[0] * op.rotary_scale;
     const Floats cosine = turn[1] * op.rotary_scale;
-    float* first = heads + i;
     for (int head = 0; head < op.shape.heads + op.shape.kv_heads; ++head) {
-      const Floats x = LoadUpTo(first, left);
-      const Floats y = LoadUpTo(first + half, left);
-      StoreUpTo(x * cosine - y * sine, first, left);
-      StoreUpTo(y * cosine + x * sine, first + half, left);
-      first += op.shape.head_dim;
+      float* channels = heads + head * op.shape.head_dim;
+      if (op.adjacent_pairs) {
+        RotateAdjacent(channels + 2 * i, std::min(left, kLanes), sine, cosine);
+        continue;
+      }
+      const Floats x = LoadUpTo(channels + i, left);
+      const Floats y = LoadUpTo(channels + i + half, left);
+      StoreUpTo(x * cosine - y * sine, channels + i, left);
+      StoreUpTo(y * cosine + x * sine, channels + i + half, left);
     }
   }
 }

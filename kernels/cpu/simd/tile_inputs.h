@@ -54,10 +54,10 @@ inline void RoundSet(const float* inputs, int count, RoundedChunk* chunks, int s
 
 inline void PrepareTileRow(const TiledProduct& product, int row, const void* source, DType dtype) {
   const TiledMatrix& matrix = product.matrix;
-  const int step = matrix.bits == 16 ? kChunkInputs : kChunkInputs << matrix.chunks_per_set_log2;
+  const int step = matrix.encoding.bits == 16 ? kChunkInputs : matrix.encoding.set_inputs;
   for (int first = 0; first < matrix.inputs; first += step) {
     const int index = first / kChunkInputs * product.rows + row;
-    if (matrix.bits == 16) {
+    if (matrix.encoding.bits == 16) {
       FloatChunk& chunk = static_cast<FloatChunk*>(product.prepared)[index];
       ReadTileInputs(matrix, source, dtype, first, step, chunk.data());
       continue;

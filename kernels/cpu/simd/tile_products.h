@@ -101,7 +101,7 @@ struct CodeTiles {
   [[gnu::noinline]] static void Multiply(const TilePass& pass, TileSums* __restrict sums) {
     const TiledMatrix matrix = pass.product.matrix;
     const int stride = pass.product.rows;
-    const int set_chunks = 1 << matrix.chunks_per_set_log2;
+    const int set_chunks = matrix.encoding.set_inputs / kChunkInputs;
     const int strip_sets = matrix.scale_sets();
     const std::byte* strip = pass.tile;
     const auto* inputs = static_cast<const RoundedChunk*>(pass.product.prepared) + pass.first_row;
