@@ -143,6 +143,13 @@ TEST_P(AttentionTest, TakesEveryHeadShape) {
   for (const int head_dim : {8, 20, 32, 96, 256}) Check({{4, 2, head_dim}, {{1, 50}, {20, 40}}});
 }
 
+TEST_P(AttentionTest, TakesWideAndUnevenHeadsAtLength) {
+  for (const int head_dim : {256, 96, 20}) {
+    Check({{2, 2, head_dim}, {{1, 1}, {1, 17}, {1, 1100}, {70, 70}, {9, 300}}});
+    Check({{9, 1, head_dim}, {{1, 257}, {18, 120}}, 100, true, {DType::kF16}});
+  }
+}
+
 TEST_P(AttentionTest, DecodesAtEveryLength) {
   for (const int length : {1, 2, 15, 16, 17, 31, 33, 64, 65, 127, 256, 257, 1000, 4099}) {
     Check({{6, 2, 64}, {{1, length}}});

@@ -27,6 +27,7 @@ std::vector<Target> AllTargets() {
           {"cpu_avx512_vnni", InstructionSet::kAvx512Vnni},
           {"cuda_sm90", std::nullopt, {.tier = "sm90"}},
           {"cuda_sm80", std::nullopt, {.tier = "sm80"}},
+          {"cuda_sm75", std::nullopt, {.tier = "sm75"}},
           {"cuda_portable", std::nullopt, {.tier = "portable"}}};
 }
 
@@ -38,6 +39,7 @@ std::vector<Target> MatMulTargets() {
   }
   targets.push_back({"cuda_sm90_no_cublas", std::nullopt, {.tier = "sm90", .use_cublas = false}});
   targets.push_back({"cuda_sm80_no_cublas", std::nullopt, {.tier = "sm80", .use_cublas = false}});
+  targets.push_back({"cuda_sm75_no_cublas", std::nullopt, {.tier = "sm75", .use_cublas = false}});
   return targets;
 }
 

@@ -35,11 +35,16 @@ Matrix RandomMatrix(const MatMulCase& test, bool exact, Random& random) {
   return MakeDense(test.outputs, test.inputs, *test.dense, weights);
 }
 
-std::vector<float> RandomInputs(size_t count, Values values, DType dtype, Random& random) {
+std::vector<float> RandomInputs(size_t rows, size_t width, Values values, DType dtype,
+                                Random& random) {
+  const size_t count = rows * width;
   std::vector<float> inputs = random.Normals(count, values == Values::kHuge ? 1e5F : 1);
   for (float& input : inputs) {
     if (values == Values::kExact) input = std::clamp(std::round(input), -1.0F, 1.0F);
     if (values == Values::kOutliers && random.Below(100) == 0) input *= 100;
+  }
+  for (size_t i = 0; values == Values::kUneven && i < count; ++i) {
+    inputs[i] = std::ldexp(inputs[i], static_cast<int>(i / width % 5) * 15 - 30);
   }
   std::vector<std::byte> rounded(count * SizeOf(dtype));
   FromFloats(inputs.data(), count, dtype, rounded.data());
@@ -71,8 +76,7 @@ class MatMulCheck {
 
   void Compare(int rows, bool int8_inputs) {
     const int width = WidthOf(test_);
-    inputs_ = RandomInputs(static_cast<size_t>(rows) * test_.inputs, values_, matrix_->input_type(),
-                           random_);
+    inputs_ = RandomInputs(rows, test_.inputs, values_, matrix_->input_type(), random_);
     if (test_.epilogue == Epilogue::kAccumulate) {
       residual_ = random_.Normals(static_cast<size_t>(rows) * width);
     }
@@ -87,7 +91,9 @@ class MatMulCheck {
     const double approximation = test_.activation == Activation::kNone ? 0x1p-22 : 0x1p-10;
     ExpectClose(actual, expected, width, test_.output.dtype, [&](size_t i) {
       const auto error = [&](size_t n) { return row_errors[i / width] * weight_lengths_[n]; };
-      if (!gated) return slope * error(i % width) + approximation * (std::abs(y[i]) + 4);
+      // Small rows have no bias, and must keep their own precision.
+      const double floor = values_ == Values::kUneven ? 0 : 4;
+      if (!gated) return slope * error(i % width) + approximation * (std::abs(y[i]) + floor);
       const double gate_error = slope * error(i % width * 2) + approximation * std::abs(y[2 * i]);
       const double up_error = error(i % width * 2 + 1);
       return gate_error * (std::abs(y[2 * i + 1]) + up_error) + std::abs(y[2 * i]) * up_error;

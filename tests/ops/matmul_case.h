@@ -15,6 +15,7 @@ enum class Values : uint8_t {
   kRandom,    // with real-valued zeros
   kOutliers,  // a few inputs are a hundred times the rest
   kHuge,      // inputs beyond float16
+  kUneven,    // rows from far below float16's range to far above it
 };
 
 struct MatMulCase {

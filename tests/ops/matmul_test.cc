@@ -1,3 +1,5 @@
+#include <tuple>
+
 #include "tests/ops/device_test.h"
 #include "tests/ops/matmul_case.h"
 
@@ -10,7 +12,8 @@ class MatMulTest : public DeviceTest {
     // The CPU always takes float32.
     if (on_cpu()) test.input_fits_half = {false};
     // Byte inputs change nothing for other weights.
-    if (GetParam().byte_inputs && (test.dense || test.bits > 4)) return;
+    const bool small_groups = test.axis == GroupAxis::kOutputs || test.group_size == 16;
+    if (GetParam().byte_inputs && (test.dense || test.bits > 4 || small_groups)) return;
     CheckMatMul(device(), GetParam().byte_inputs, test);
   }
 
@@ -25,10 +28,62 @@ class MatMulTest : public DeviceTest {
     test.dense = DType::kBF16;
     Check(test);
   }
+
+  // Folded codes and groups of 16, along either axis.
+  void CheckEachTileEncoding(MatMulCase test) {
+    constexpr GroupAxis kInputs = GroupAxis::kInputs;
+    constexpr GroupAxis kOutputs = GroupAxis::kOutputs;
+    for (const auto& encoding : {std::tuple{1, 32, kInputs},
+                                 {2, 16, kInputs},
+                                 {3, 64, kInputs},
+                                 {8, 16, kInputs},
+                                 {2, 16, kOutputs},
+                                 {8, 32, kOutputs}}) {
+      std::tie(test.bits, test.group_size, test.axis) = encoding;
+      Check(test);
+    }
+  }
 };
 
 TEST_P(MatMulTest, TakesAnyNumberOfRows) {
   CheckEachFormat({.rows = {1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64, 65, 130, 600}});
+}
+
+TEST_P(MatMulTest, TakesAnyNumberOfRowsInEachTileEncoding) {
+  CheckEachTileEncoding({.rows = {1, 2, 3, 7, 8, 9, 16, 17, 33, 65, 130, 600}, .inputs = 160});
+}
+
+TEST_P(MatMulTest, TakesNarrowCodesInEveryGroupSize) {
+  for (const int bits : {1, 2, 3}) {
+    for (const int group_size : {16, 32, 48, 128, 1024}) {
+      Check({.outputs = 72, .inputs = 592, .bits = bits, .group_size = group_size});
+    }
+    Check({.bits = bits, .group_size = 16 * bits, .order = InputOrder::kGathered});
+    Check({.bits = bits, .group_size = 16 * bits, .order = InputOrder::kOrdered});
+  }
+}
+
+TEST_P(MatMulTest, AppliesEveryEpilogueInEachTileEncoding) {
+  for (const auto& [epilogue, layout] : {std::pair{Epilogue::kStore, OutputLayout{DType::kF16, 0}},
+                                         {Epilogue::kGate, {DType::kBF16, 3}},
+                                         {Epilogue::kAccumulate, {DType::kF32, 8}}}) {
+    const bool accumulates = epilogue == Epilogue::kAccumulate;
+    MatMulCase test = {.rows = {1, 20, 600},
+                       .outputs = 192,
+                       .inputs = 64,
+                       .values = {Values::kExact},
+                       .input_fits_half = {epilogue != Epilogue::kGate},
+                       .bias = true,
+                       .epilogue = epilogue,
+                       .activation = accumulates ? Activation::kNone : Activation::kSilu,
+                       .output = layout};
+    CheckEachTileEncoding(test);
+    test.rows = {2, 33};
+    test.outputs = 96;  // an odd number of groups of 32
+    test.inputs = 2048;
+    test.launch = accumulates ? Launch::kTwice : Launch::kRecorded;
+    CheckEachTileEncoding(test);
+  }
 }
 
 TEST_P(MatMulTest, TakesEveryBitWidth) {
@@ -91,7 +146,19 @@ TEST_P(MatMulTest, FollowsTheInputOrder) {
 
 TEST_P(MatMulTest, TakesGroupsAcrossOutputs) {
   const GroupAxis axis = GroupAxis::kOutputs;
+  for (const int bits : {1, 2, 3, 4, 6, 8}) {
+    for (const auto& [group_size, groups] :
+         {std::pair{16, 6}, {16, 5}, {64, 4}, {64, 3}, {48, 2}}) {
+      Check({.rows = {1, 17},
+             .outputs = group_size * groups,
+             .inputs = groups == 4 ? 200 : 256,
+             .bits = bits,
+             .group_size = group_size,
+             .axis = axis});
+    }
+  }
   Check({.rows = {1, 9, 130}, .axis = axis});
+  Check({.outputs = 2080, .inputs = 512, .bits = 2, .group_size = 16, .axis = axis});
   Check({.outputs = 384, .inputs = 100, .bits = 2, .group_size = 16, .axis = axis});
   Check({.outputs = 50, .bits = 8, .group_size = 16, .axis = axis, .epilogue = Epilogue::kGate});
 }
@@ -99,6 +166,10 @@ TEST_P(MatMulTest, TakesGroupsAcrossOutputs) {
 TEST_P(MatMulTest, KeepsLargeInputsFinite) {
   const std::vector<int> rows = {1, 17, 600};
   CheckEachFormat({.rows = rows, .outputs = 64, .values = {Values::kOutliers}});
+  CheckEachTileEncoding({.outputs = 64, .values = {Values::kOutliers}});
+  CheckEachTileEncoding({.outputs = 64, .values = {Values::kHuge}, .input_fits_half = {false}});
+  CheckEachFormat(
+      {.rows = rows, .outputs = 64, .values = {Values::kUneven}, .input_fits_half = {false}});
   CheckEachFormat({.rows = rows,
                    .outputs = 64,
                    .values = {Values::kHuge},

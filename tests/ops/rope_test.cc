@@ -13,6 +13,7 @@ struct RopeCase {
   int rows = 21;
   bool norms = false;
   float rotary_scale = 1;
+  bool adjacent_pairs = false;
   float deviation = 1;  // of the inputs
   Launch launch = Launch::kOnce;
 };
@@ -52,6 +53,7 @@ RopeResult RunRope(Device& device, const RopeCase& test) {
                     .rotary_dim = test.rotary_dim,
                     .frequencies = harness.Put(frequencies),
                     .rotary_scale = test.rotary_scale,
+                    .adjacent_pairs = test.adjacent_pairs,
                     .positions = harness.Put(positions),
                     .row_pages = harness.Put(row_pages),
                     .cache = {cache + layer_bytes, 2 * layer_bytes}};
@@ -87,6 +89,16 @@ TEST_P(RopeTest, RotatesAndCachesEveryShape) {
     Check({.shape = {2, 1, 256}, .rotary_dim = 64, .norms = norms, .rotary_scale = 1.2F});
     Check({.shape = {3, 1, 20}, .rotary_dim = 20, .norms = norms, .launch = Launch::kRecorded});
     Check({.shape = {12, 12, 64}, .rotary_dim = 0, .norms = norms});
+  }
+}
+
+TEST_P(RopeTest, RotatesAdjacentPairs) {
+  for (const auto& [dim, rotary_dim] : {std::pair{256, 64}, {64, 64}, {96, 44}, {20, 2}}) {
+    Check({.shape = {4, 2, dim},
+           .rotary_dim = rotary_dim,
+           .norms = dim == 96,
+           .rotary_scale = 1.2F,
+           .adjacent_pairs = true});
   }
 }
 
