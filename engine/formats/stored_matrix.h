@@ -26,6 +26,7 @@ struct MatrixFormat {
   int group_size = 0;  // -1 is one group
   bool act_order = false;
   uint64_t order_digest = 0;  // equal for equal orders of the inputs
+  GroupAxis axis = GroupAxis::kInputs;
 
   [[nodiscard]] bool dense() const { return bits == 0; }
   // "GPTQ 4-bit group 128 act-order"
