@@ -1,15 +1,28 @@
 # Sets SPILLWAY_HAS_CUDA, and enables the language where a compiler is found.
 set(SPILLWAY_HAS_CUDA OFF)
 if(SPILLWAY_CUDA)
+  include(CheckCXXSymbolExists)
+  check_cxx_symbol_exists(sinpi math.h SPILLWAY_LIBC_HAS_SINPI)
+  if(SPILLWAY_LIBC_HAS_SINPI)
+    # Through the environment, it also reaches CMake's own trials of the compiler.
+    set(ENV{CUDAFLAGS} "$ENV{CUDAFLAGS} -isystem \"${CMAKE_CURRENT_LIST_DIR}/glibc_for_cuda\"")
+  endif()
   include(CheckLanguage)
   check_language(CUDA)
   if(CMAKE_CUDA_COMPILER)
     if(NOT CMAKE_CUDA_ARCHITECTURES)
       # sm_80 code runs on every 8.x card, and newer cards compile the sm_90 PTX.
       set(CMAKE_CUDA_ARCHITECTURES "75-real;80-real;90")
+      set(all_cards ON)
     endif()
     set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
     enable_language(CUDA)
+    if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 13)
+      add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-Wno-deprecated-gpu-targets>")
+      if(all_cards)
+        list(PREPEND CMAKE_CUDA_ARCHITECTURES 60-real 70-real)
+      endif()
+    endif()
     set(CMAKE_CUDA_STANDARD 20)
     # Debian 12's CMake 3.25.1 is one patch short of knowing this flag of nvcc.
     set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)

@@ -1,7 +1,9 @@
 # shellcheck shell=bash
 # Chooses a CUDA compiler and the architectures to compile for.
 
-oldest_capability=75
+oldest_capability=60
+# CUDA 13 dropped the cards below this one.
+oldest_wheel_capability=75
 # PyPI has nvcc from this release on. Its wheels for CUDA 12 hold only the assembler.
 first_wheel_major=13
 
@@ -15,6 +17,8 @@ card_capabilities() {
     say "nvidia-smi fails, so no GPU is assumed: ${answer%%$'\n'*}"
   fi
 }
+
+dotted() { echo "${1%?}.${1: -1}"; }
 
 # The newest CUDA release that the driver runs, written like 13.0.
 driver_release() { nvidia-smi | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\.[0-9]*\).*/\1/p'; }
@@ -36,24 +40,34 @@ architectures_for() {
   (IFS=';' && echo "${targets[*]}")
 }
 
-# nvcc_suits NVCC [DRIVER_RELEASE]: a driver runs machine code from any release of its own major
-# version, or an older one.
+# nvcc_suits NVCC [DRIVER_RELEASE CAPABILITY]: a driver runs machine code from any release of its
+# own major version, or an older one.
 nvcc_suits() {
-  local nvcc=$1 driver=${2:-} major
+  local nvcc=$1 driver=${2:-} capability=${3:-} major
   [[ -x $nvcc ]] || return
   major=$("$nvcc" --version | sed -n 's/.*release \([0-9]*\)\..*/\1/p')
   if [[ $driver ]] && ((major > ${driver%.*})); then
     say "passing over $nvcc: it is CUDA $major, and the driver runs $driver at most"
     return 1
   fi
+  if [[ $capability && ! $(architectures_for "$nvcc" "$capability") ]]; then
+    say "passing over $nvcc: CUDA $major cannot target the GPU of compute capability $(dotted "$capability")"
+    return 1
+  fi
   [[ $nvcc != "$(cached CMAKE_CUDA_COMPILER)" ]] || return 0
-  if ! "$nvcc" -std=c++20 -x cu -c /dev/null -o "$build/nvcc-probe.o" &>"$build/nvcc-probe.log"; then
+  if ! "$nvcc" -std=c++20 -isystem "$root/cmake/glibc_for_cuda" -x cu -c /dev/null \
+    -o "$build/nvcc-probe.o" &>"$build/nvcc-probe.log"; then
     say "passing over $nvcc: it cannot compile C++20 on this system; see $build/nvcc-probe.log"
     return 1
   fi
 }
 
 wheel_nvcc() { compgen -G "$build/cuda/nvidia/cu*/bin/nvcc" || true; }
+
+conda_nvcc() { [[ ! -f $build/cuda12/.whole ]] || echo "$build/cuda12/bin/nvcc"; }
+
+# conda's own set-up makes it a shell function, and leaves the program's path in a variable.
+conda_client() { type -P micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}" | sed -n 1p || true; }
 
 find_nvcc() {
   local nvcc
@@ -63,7 +77,7 @@ find_nvcc() {
       return
     fi
   done < <(printf '%s\n' "${CUDACXX:-}" "$(cached CMAKE_CUDA_COMPILER)" "$(command -v nvcc)" \
-    "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" "$(wheel_nvcc)" | awk '!seen[$0]++')
+    "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" "$(wheel_nvcc)" "$(conda_nvcc)" | awk '!seen[$0]++')
 }
 
 fetch_nvcc() {
@@ -81,30 +95,63 @@ fetch_nvcc() {
   ln -sfn lib "${nvcc%/bin/nvcc}/lib64"
 }
 
+fetch_cuda12() {
+  local client
+  client=$(conda_client)
+  [[ ! $(conda_nvcc) ]] || return 0
+  say "fetching conda-forge's compiler for CUDA 12.9 into $build/cuda12"
+  rm -rf "$build/cuda12"
+  # cuda-nvcc would add a C++ compiler and a C library, which the system's packages do not match.
+  quietly "$client" create --yes --prefix "$build/cuda12" --override-channels --channel conda-forge \
+    cuda-version=12.9 cuda-nvcc-impl cuda-cudart-dev cuda-cudart-static </dev/null ||
+    die "cannot fetch it; check the network, or set CUDACXX=none to build for the CPU alone"
+  # A conda environment cannot be renamed, so a mark says that it is whole.
+  touch "$build/cuda12/.whole"
+}
+
+# provide_nvcc DRIVER_RELEASE CAPABILITY: sets `nvcc`, empty if none suits or can be fetched.
+provide_nvcc() {
+  local driver=$1 capability=$2
+  nvcc=$(find_nvcc "$driver" "$capability")
+  [[ ! $nvcc && $driver ]] || return 0
+  if ((${driver%.*} >= first_wheel_major && capability >= oldest_wheel_capability)); then
+    fetch_nvcc "$driver"
+  elif [[ $(conda_client) ]]; then
+    fetch_cuda12
+  else
+    say "this GPU or its driver needs CUDA 12; install a CUDA 12.9 toolkit and set CUDACXX to its" \
+      "nvcc, or install micromamba, mamba or conda, with which this script fetches one"
+    return
+  fi
+  nvcc=$(find_nvcc "$driver" "$capability" 2>/dev/null)
+  [[ $nvcc ]] || say "the fetched compiler does not suit either; see $build/nvcc-probe.log"
+}
+
+# choose_cuda_for_cards CAPABILITY...: in rising order.
 choose_cuda_for_cards() {
   local capability cards=() driver
   for capability in "$@"; do
     if ((capability >= oldest_capability)); then cards+=("$capability"); fi
   done
   if ((${#cards[@]} == 0)); then
-    say "building for the CPU alone: the GPU has compute capability ${1%?}.${1: -1}, below 7.5"
+    say "building for the CPU alone: the GPU has compute capability $(dotted "$1")," \
+      "below $(dotted $oldest_capability)"
     return
   fi
   driver=$(driver_release)
-  nvcc=$(find_nvcc "$driver")
-  if [[ ! $nvcc && $driver ]] && ((${driver%.*} >= first_wheel_major)); then
-    fetch_nvcc "$driver"
-    nvcc=$(find_nvcc "$driver")
-  fi
-  if [[ ! $nvcc ]]; then
-    say "building for the CPU alone: there is no compiler for this driver's CUDA $driver;" \
-      "to use the GPU, update the driver to 580 or newer, or install a CUDA ${driver%.*} toolkit"
+  if [[ $driver ]] && ((${driver%.*} < 12)); then
+    say "building for the CPU alone: the driver runs CUDA $driver at most; update it to 525 or newer"
     return
   fi
-  architectures=$(architectures_for "$nvcc" "${cards[@]}")
-  if [[ ! $architectures ]]; then
-    say "building for the CPU alone: $nvcc cannot target the GPU; set CUDACXX to one that can"
-    nvcc=
+  provide_nvcc "$driver" "${cards[0]}"
+  if [[ ! $nvcc ]] && ((cards[0] < oldest_wheel_capability && cards[-1] >= oldest_wheel_capability)); then
+    say "leaving out the cards below compute capability $(dotted $oldest_wheel_capability)"
+    provide_nvcc "$driver" "${cards[-1]}"
+  fi
+  if [[ $nvcc ]]; then
+    architectures=$(architectures_for "$nvcc" "${cards[@]}")
+  else
+    say "building for the CPU alone: there is no CUDA compiler for this GPU and driver"
   fi
 }
 

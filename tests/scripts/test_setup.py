@@ -23,10 +23,17 @@ class Machine:
         answers = f"printf '%s\\n' {capabilities}; else echo '| CUDA Version: {driver} |'"
         self.program("nvidia-smi", f"if (($#)); then {answers}; fi")
 
-    def toolkit(self, release, architectures):
+    def toolkit(self, release, architectures, name="nvcc"):
         version = f"--version) echo 'tools, release {release}, V{release}.1';;"
         listed = f"--list-gpu-arch) printf 'compute_%s\\n' {architectures};;"
-        self.program("nvcc", f"case $1 in {version} {listed} esac")
+        self.program(name, f"case $1 in {version} {listed} esac")
+
+    def conda(self):
+        """A client that logs its arguments and installs CUDA 12.9."""
+        self.toolkit("12.9", "50 60 61 70 75 80 89 90", name="packaged")
+        install = 'mkdir -p "$4/bin"; cp "$BUILD_DIR/packaged" "$4/bin/nvcc"'
+        self.program("micromamba", f'echo "$*" >>"$BUILD_DIR/conda.log"; {install}')
+        return self.folder / "conda.log"
 
     def run(self, commands):
         env = {
@@ -42,6 +49,8 @@ class Machine:
     def choice(self, purpose):
         """The architectures, "default", or "cpu"."""
         fetch = 'fetch_nvcc() { say "fetch for $1"; }'
+        if not (self.folder / "micromamba").exists():
+            fetch += "; conda_client() { :; }"
         show = "if [[ $nvcc ]]; then echo ${architectures:-default}; else echo cpu; fi"
         return self.run(f"{fetch}; choose_cuda {purpose}; {show}")
 
@@ -55,10 +64,12 @@ def machine(tmp_path):
     ("capabilities", "driver", "choice", "message"),
     [
         ("8.9", "13.0", "89-real", ""),
-        ("9.0 7.5 9.0 6.1", "13.2", "75-real;90-real", ""),
+        ("9.0 7.5 9.0 6.1", "13.2", "75-real;90-real", "leaving out the cards below"),
         ("12.0", "13.0", "90-virtual", ""),
-        ("6.1", "13.0", "cpu", "compute capability 6.1, below 7.5"),
-        ("8.9", "12.4", "cpu", "update the driver to 580 or newer"),
+        ("5.2", "13.0", "cpu", "compute capability 5.2, below 6.0"),
+        ("6.1", "13.0", "cpu", "install a CUDA 12.9 toolkit"),
+        ("8.9", "12.4", "cpu", "install a CUDA 12.9 toolkit"),
+        ("6.1", "11.4", "cpu", "update it to 525 or newer"),
     ],
 )
 def test_builds_for_the_cards_present(machine, capabilities, driver, choice, message):
@@ -66,7 +77,38 @@ def test_builds_for_the_cards_present(machine, capabilities, driver, choice, mes
     machine.toolkit("13.0", "75 80 89 90")
     assert machine.choice("serve") == choice
     assert message in machine.log
-    assert "fetch" not in machine.log
+    assert "fetch for" not in machine.log
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "driver", "choice"),
+    [("6.1", "13.0", "61-real"), ("9.0 7.0", "13.0", "70-real;90-real"), ("8.9", "12.4", "89-real")],
+)
+def test_old_cards_and_drivers_get_cuda_12_once(machine, capabilities, driver, choice):
+    machine.gpus(capabilities, driver)
+    machine.toolkit("13.0", "75 80 89 90")
+    log = machine.conda()
+    assert machine.choice("serve") == machine.choice("serve") == choice
+    (request,) = log.read_text().splitlines()
+    assert "--override-channels --channel conda-forge cuda-version=12.9" in request
+
+
+def test_an_installed_cuda_12_comes_first(machine):
+    machine.gpus("6.1", "12.2")
+    machine.toolkit("12.4", "60 61 70")
+    log = machine.conda()
+    assert machine.choice("serve") == "61-real"
+    assert not log.exists()
+
+
+def test_a_failed_fetch_of_cuda_12_is_not_used(machine):
+    machine.gpus("6.1", "13.0")
+    machine.conda()
+    with (machine.folder / "micromamba").open("a") as client:
+        client.write("exit 1\n")
+    for _ in range(2):
+        assert machine.choice("serve") == ""
+        assert "cannot fetch it" in machine.log
 
 
 def test_fetches_a_compiler_that_the_driver_runs(machine):
