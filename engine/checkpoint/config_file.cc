@@ -66,6 +66,8 @@ bool ConfigFile::IsNull(std::string_view key) const {
   return object_ != nullptr && object_->contains(std::string(key)) && !Has(key);
 }
 
+bool ConfigFile::IsString(std::string_view key) const { return Has(key) && Find(key)->is_string(); }
+
 std::vector<std::string> ConfigFile::Keys() const {
   std::vector<std::string> keys;
   if (object_ == nullptr) return keys;

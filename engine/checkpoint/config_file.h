@@ -23,6 +23,7 @@ class ConfigFile {
 
   [[nodiscard]] bool Has(std::string_view key) const { return Find(key) != nullptr; }
   [[nodiscard]] bool IsNull(std::string_view key) const;  // present, and null
+  [[nodiscard]] bool IsString(std::string_view key) const;
   [[nodiscard]] std::vector<std::string> Keys() const;
 
   [[nodiscard]] std::optional<bool> Bool(std::string_view key) const;

@@ -27,12 +27,20 @@ class TensorLookup {
   // Null, with the fault recorded, unless the tensor is there with that shape and type.
   const Tensor* Floats(const std::string& name, const TensorShape& shape);
   const Tensor* Words(const std::string& name, const TensorShape& shape);
+  // The same for any type, and for any shape.
+  const Tensor* Take(const std::string& name, const TensorShape& shape) {
+    return Shaped(name, Peek(name), shape);
+  }
+  const Tensor* Take(const std::string& name) {
+    const Tensor* tensor = Peek(name);
+    return Shaped(name, tensor, tensor == nullptr ? TensorShape() : tensor->shape);
+  }
 
   // Records a fault that outranks missing and misshapen tensors, since it tends to cause them.
   void Refuse(const absl::Status& reason) { refusal_.Update(reason); }
 
   [[nodiscard]] absl::Status status() const;
-  // The names never asked for through Floats or Words.
+  // The names never asked for through Floats, Words or Take.
   [[nodiscard]] std::vector<std::string> Unused() const;
 
  private:

@@ -1,28 +1,15 @@
-#include <algorithm>
-#include <cstring>
-
 #include "engine/formats/importers.h"
+#include "engine/formats/repacking.h"
 
 namespace spillway {
 namespace {
 
-// Goes tile by tile, so that both sides stay in the cache.
 template <typename Element>
 std::shared_ptr<const void> Transposed(const Tensor& tensor) {
-  constexpr int64_t kTile = 32;
-  const int64_t rows = tensor.shape[0];
-  const int64_t columns = tensor.shape[1];
+  const size_t rows = tensor.shape[0];
+  const size_t columns = tensor.shape[1];
   std::shared_ptr<Element> target = AllocateShared<Element>(rows * columns);
-  for (int64_t first_row = 0; first_row < rows; first_row += kTile) {
-    const int64_t end_row = std::min(first_row + kTile, rows);
-    for (int64_t column = 0; column < columns; ++column) {
-      for (int64_t row = first_row; row < end_row; ++row) {
-        std::memcpy(target.get() + column * rows + row,
-                    tensor.data.get() + (row * columns + column) * sizeof(Element),
-                    sizeof(Element));
-      }
-    }
-  }
+  TransposeRows({tensor.data.get(), rows, columns, columns}, target.get(), rows);
   return target;
 }
 

@@ -14,10 +14,9 @@ struct TellingTensor {
 };
 
 constexpr std::array kTellingTensors = {
-    TellingTensor{"weight_packed", "compressed-tensors"},
-    TellingTensor{"weight_scale", "FP8, FP4 or INT8 with weight_scale"},
+    TellingTensor{"weight_global_scale", "NVFP4"},
+    TellingTensor{"scaled_zeros", "AWQ GEMV-fast"},
     TellingTensor{"weight_scale_inv", "block-scaled FP8"},
-    TellingTensor{"W_q", "saved HQQ"},
     TellingTensor{"weight.absmax", "bitsandbytes 4-bit"},
     TellingTensor{"SCB", "bitsandbytes 8-bit"},
     TellingTensor{"B", "Marlin"},
@@ -25,7 +24,6 @@ constexpr std::array kTellingTensors = {
     TellingTensor{"trellis", "EXL3"},
     TellingTensor{"codebooks", "AQLM"},
     TellingTensor{"biases", "MLX"},
-    TellingTensor{"zeros", "early GPTQ with floating-point zeros"},
 };
 
 }  // namespace
@@ -35,22 +33,19 @@ std::optional<std::string> NameForeignLayout(const ImportSite& site) {
     if (site.Peek(telling.suffix) != nullptr) return std::string(telling.layout);
   }
   const Tensor* weight = site.Peek("weight");
+  if (weight != nullptr && site.Peek("weight_scale") != nullptr) {
+    return "FP8, FP4 or INT8 with weight_scale";
+  }
   if (weight != nullptr && weight->FloatType()) return std::nullopt;
   if (!site.config.foreign_layout.empty() && !site.members.empty()) {
     return site.config.foreign_layout;
   }
   const Tensor* packed = site.Peek("qweight");
-  if (packed == nullptr || site.Peek("scales") == nullptr) return std::nullopt;
-  const int outputs = site.slot.outputs;
-  const int inputs = site.slot.inputs;
-  if (site.SizeOf("scales", 1) == outputs) {
-    if (packed->shape == TensorShape{inputs / 16, int64_t{2} * outputs}) return "Marlin";
-    return std::nullopt;
-  }
-  if (packed->shape == TensorShape{outputs, inputs / 8}) return "AWQ GEMV";
-  if (packed->shape == TensorShape{inputs / 4, outputs / 2} &&
-      site.SizeOf("scales", 1) == int64_t{2} * outputs) {
-    return "AWQ QUICK";
+  if (packed == nullptr) return std::nullopt;
+  const int64_t outputs = site.slot.outputs;
+  if (site.SizeOf("scales", 1) == outputs &&
+      packed->shape == TensorShape{site.slot.inputs / 16, 2 * outputs}) {
+    return "Marlin";
   }
   return std::nullopt;
 }

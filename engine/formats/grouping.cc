@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "engine/checkpoint/digest.h"
 #include "kernels/api/sizes.h"
 
 namespace spillway {
@@ -19,10 +20,64 @@ bool RisesInRunsOf(std::span<const uint32_t> group_of_input, size_t size) {
   return differences == 0;
 }
 
+uint64_t DigestOrder(const std::vector<int32_t>& order) {
+  Digest digest;
+  digest.AddBytes({reinterpret_cast<const char*>(order.data()), order.size() * sizeof(int32_t)});
+  return order.empty() ? 0 : digest.value();
+}
+
+std::optional<Grouping> ConsecutiveGroups(const ImportSite& site, int groups) {
+  const std::optional<int> size = FindGroupSize(site, groups);
+  if (!size) return std::nullopt;
+  return Grouping{.size = *size};
+}
+
+std::optional<Grouping> IndexedGroups(const ImportSite& site, const GroupIndex& index, int groups) {
+  const std::string name = site.Name(index.suffix);
+  const Tensor* stored = site.lookup.Words(name, {site.slot.inputs});
+  if (stored == nullptr) return std::nullopt;
+  const absl::StatusOr<Tensor> tensor = stored->CopiedInto(site.slot.buffers.get());
+  if (!tensor.ok()) return site.Refuse("{}", MessageOf(tensor.status()));
+  const std::shared_ptr<const uint32_t> words = tensor->Words();
+  const std::span entries(words.get(), static_cast<size_t>(site.slot.inputs));
+  if (index.may_be_unset && std::ranges::count(entries, ~0U) > 0) {
+    return ConsecutiveGroups(site, groups);
+  }
+  absl::StatusOr<Grouping> grouping = GroupByIndex(entries, groups);
+  if (grouping.ok()) return *std::move(grouping);
+  return site.Refuse("{} {}; download or quantize the model again", name,
+                     MessageOf(grouping.status()));
+}
+
 }  // namespace
 
-int CountGroups(const ImportSite& site) {
-  const int64_t stored = site.SizeOf("scales", 0);
+absl::StatusOr<Grouping> StoredGrouping::Read(BufferPool* pool) const {
+  if (!index) return Grouping{.size = size};
+  SPILLWAY_ASSIGN_OR_RETURN(const Tensor tensor, index->CopiedInto(pool));
+  const std::shared_ptr<const uint32_t> words = tensor.Words();
+  absl::StatusOr<Grouping> grouping =
+      GroupByIndex({words.get(), tensor.bytes / sizeof(uint32_t)}, groups);
+  if (grouping.ok() && grouping->size == size) return grouping;
+  return InvalidArgument("the weights changed while they were loading; start again");
+}
+
+std::optional<StoredGrouping> FindGrouping(const ImportSite& site, const GroupIndex& index,
+                                           int groups, MatrixFormat& format) {
+  const Tensor* tensor = site.Peek(index.suffix);
+  const bool indexed =
+      (tensor != nullptr && tensor->bytes > 0) || (site.config.scattered_groups && groups > 1);
+  const std::optional<Grouping> grouping =
+      indexed ? IndexedGroups(site, index, groups) : ConsecutiveGroups(site, groups);
+  if (!grouping) return std::nullopt;
+  format.group_size = groups == 1 ? -1 : grouping->size;
+  format.act_order = !grouping->input_order.empty();
+  format.order_digest = DigestOrder(grouping->input_order);
+  StoredGrouping stored{.groups = groups, .size = grouping->size};
+  if (format.act_order && tensor != nullptr) stored.index = *tensor;
+  return stored;
+}
+
+int CountGroups(const ImportSite& site, int64_t stored) {
   if (stored >= 1 && stored <= site.slot.inputs) return static_cast<int>(stored);
   const int64_t size = site.config.group_size.value_or(-1);
   return size < 1 ? 1 : static_cast<int>(CeilDiv<int64_t>(site.slot.inputs, size));

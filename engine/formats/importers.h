@@ -1,8 +1,11 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "engine/formats/stored_matrix.h"
 
@@ -30,7 +33,31 @@ struct ImportSite {
     const Tensor* tensor = Peek(suffix);
     return tensor == nullptr ? 0 : tensor->MatrixSize(axis);
   }
+
+  // Records why the slot cannot be imported.
+  template <typename... Args>
+  std::nullopt_t Refuse(fmt::format_string<Args...> format, Args&&... args) const {
+    lookup.Refuse(InvalidArgument(format, std::forward<Args>(args)...));
+    return std::nullopt;
+  }
+  // The numbers in a small tensor that describes the layer; none if it is absent.
+  [[nodiscard]] std::vector<double> Setting(std::string_view suffix) const;
+  // False, after recording why, if that setting is there and is not the slot's outputs and inputs.
+  [[nodiscard]] bool ConfirmShape(std::string_view suffix) const;
 };
+
+// What GPTQ and AWQ store for a matrix.
+struct PackedTensors {
+  Tensor codes;
+  Tensor zeros;
+  Tensor scales;
+
+  // In the order above.
+  static std::optional<PackedTensors> IfAll(const std::array<const Tensor*, 3>& found);
+  [[nodiscard]] absl::StatusOr<PackedTensors> CopiedInto(BufferPool* pool) const;
+};
+
+int64_t CountElements(const Tensor& tensor);
 
 // Each format has a test for its tensors, and an importer that checks them in full.
 bool LooksDense(const ImportSite& site);
@@ -39,8 +66,23 @@ std::optional<StoredMatrix> ImportDense(const ImportSite& site);
 bool LooksLikeGptq(const ImportSite& site);
 std::optional<StoredMatrix> ImportGptq(const ImportSite& site);
 
+bool LooksLikeEarlyGptq(const ImportSite& site);
+std::optional<StoredMatrix> ImportEarlyGptq(const ImportSite& site);
+
 bool LooksLikeAwqGemm(const ImportSite& site);
 std::optional<StoredMatrix> ImportAwqGemm(const ImportSite& site);
+
+bool LooksLikeAwqGemv(const ImportSite& site);
+std::optional<StoredMatrix> ImportAwqGemv(const ImportSite& site);
+
+bool LooksLikeAwqQuick(const ImportSite& site);
+std::optional<StoredMatrix> ImportAwqQuick(const ImportSite& site);
+
+bool LooksLikeHqq(const ImportSite& site);
+std::optional<StoredMatrix> ImportHqq(const ImportSite& site);
+
+bool LooksLikeCompressedTensors(const ImportSite& site);
+std::optional<StoredMatrix> ImportCompressedTensors(const ImportSite& site);
 
 // The name of the slot's layout if it is one that has no importer.
 std::optional<std::string> NameForeignLayout(const ImportSite& site);

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <charconv>
 #include <initializer_list>
 #include <limits>
 
-#include "engine/checkpoint/examples.h"
+#include "engine/formats/method_settings.h"
 
 namespace spillway {
 namespace {
@@ -34,38 +35,44 @@ Setting FindSetting(const SettingSources& sources, Spellings keys) {
   return {sources.front(), *keys.begin()};
 }
 
-// Describes the setting if its value is stated and is none of `known`.
 std::string Unless(const Setting& setting, Spellings known) {
-  const std::string value = setting.Name();
-  if (value.empty() || std::ranges::find(known, value) != known.end()) return "";
-  return fmt::format("{} \"{}\"", setting.key, Excerpt(value));
+  return UnlessOneOf(setting.source, setting.key, known);
 }
 
+// For GPTQ and AWQ; other methods give these keys other meanings.
 std::string FindForeignLayout(const SettingSources& sources, const std::string& method) {
-  // Other methods give the keys below other meanings.
   std::string layout = Unless(FindSetting(sources, {"quant_method"}), {"gptq", "awq"});
   if (!layout.empty()) return layout;
   if (FindSetting(sources, {"is_marlin_format"}).IsOn()) return "is_marlin_format";
-  if (const Setting rotation = FindSetting(sources, {"rotation"});
-      rotation.source.Has("rotation")) {
-    return "a rotation";
-  }
+  if (FindSetting(sources, {"rotation"}).source.Has("rotation")) return "a rotation";
   const Setting format = FindSetting(sources, {"checkpoint_format", "format"});
-  layout = method == "awq" ? Unless(format, {"gemm"}) : Unless(format, {"gptq", "gptq_v2"});
-  if (layout.empty() && method == "awq")
-    layout = Unless(FindSetting(sources, {"version"}), {"gemm"});
-  return layout.empty() ? Unless(FindSetting(sources, {"pack_dtype"}), {"int32"}) : layout;
+  if (method == "awq") {
+    for (const Setting& setting : {format, FindSetting(sources, {"version"})}) {
+      if (layout.empty()) layout = Unless(setting, {"gemm", "gemv", "quick"});
+    }
+  } else {
+    layout = Unless(format, {"gptq", "gptq_v2"});
+  }
+  if (!layout.empty()) return layout;
+  return Unless(FindSetting(sources, {"pack_dtype"}), {"int32", "torch.int32"});
 }
 
-// The major version in an entry of meta.quantizer like "gptqmodel:2.2.0".
-std::optional<int> GptqModelVersion(const SettingSources& sources) {
+using Version = std::array<int, 3>;
+
+// From an entry of meta.quantizer like "gptqmodel:2.2.0".
+std::optional<Version> GptqModelVersion(const SettingSources& sources) {
   constexpr std::string_view kProducer = "gptqmodel:";
   const ConfigFile meta = FindSetting(sources, {"meta"}).source.Section("meta");
-  for (const std::string& entry : meta.Strings("quantizer")) {
+  for (std::string entry : meta.Strings("quantizer")) {
+    for (char& letter : entry) letter = static_cast<char>(std::tolower(letter & 0xFF));
     if (!entry.starts_with(kProducer)) continue;
-    int major = 0;
-    std::from_chars(entry.data() + kProducer.size(), entry.data() + entry.size(), major);
-    return major;
+    Version version{};
+    const char* next = entry.data() + kProducer.size();
+    for (int& part : version) {
+      next = std::from_chars(next, entry.data() + entry.size(), part).ptr;
+      if (*next == '.') ++next;
+    }
+    return version;
   }
   return std::nullopt;
 }
@@ -73,9 +80,10 @@ std::optional<int> GptqModelVersion(const SettingSources& sources) {
 void ReadZeroRule(const SettingSources& sources, QuantizationConfig& config) {
   if (FindSetting(sources, {"checkpoint_format", "format"}).Name() == "gptq_v2") {
     config.zeros = GptqZeros::kPlain;
-  } else if (const std::optional<int> version = GptqModelVersion(sources)) {
+  } else if (const std::optional<Version> version = GptqModelVersion(sources)) {
     config.zeros = GptqZeros::kWordMinusOnes;
-    config.fieldwise_3bit_zeros = *version >= 7;
+    config.fieldwise_3bit_zeros = *version >= Version{7, 0, 0};
+    config.zeros_follow_global_bits = config.varies_by_layer && *version < Version{7, 3, 2};
   }
 }
 
@@ -88,11 +96,25 @@ bool IsSymmetricThroughout(const SettingSources& sources) {
          });
 }
 
+void ReadGptqOrAwqSettings(const SettingSources& sources, QuantizationConfig& config) {
+  config.foreign_layout = FindForeignLayout(sources, config.method);
+  if (!config.foreign_layout.empty()) return;
+  config.bits = FindSetting(sources, {"bits", "w_bit", "wbits"}).Int(1);
+  config.group_size = FindSetting(sources, {"group_size", "q_group_size", "groupsize"}).Int(-1);
+  config.scattered_groups =
+      FindSetting(sources, {"desc_act"}).IsOn() && !FindSetting(sources, {"static_groups"}).IsOn();
+  config.varies_by_layer =
+      !FindSetting(sources, {"dynamic"}).source.Section("dynamic").Keys().empty();
+  config.symmetric = IsSymmetricThroughout(sources);
+  ReadZeroRule(sources, config);
+}
+
 }  // namespace
 
 std::string QuantizationConfig::DecodingRules() const {
-  return fmt::format("{} {} {} {} {} {} {}", method, bits.value_or(0), group_size.value_or(0),
-                     scattered_groups, symmetric, static_cast<int>(zeros), fieldwise_3bit_zeros);
+  return fmt::format("{} {} {} {} {} {} {} {}", method, bits.value_or(0), group_size.value_or(0),
+                     scattered_groups, symmetric, static_cast<int>(zeros), fieldwise_3bit_zeros,
+                     zeros_follow_global_bits);
 }
 
 absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem::path& folder,
@@ -104,18 +126,15 @@ absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem:
   const SettingSources sources = {first, second, model_config.Section("quantization_config")};
 
   QuantizationConfig config;
-  config.method = FindSetting(sources, {"quant_method"}).Name();
+  const Setting method = FindSetting(sources, {"quant_method"});
+  config.method = method.Name();
   if (config.method.empty() && FindSetting(sources, {"w_bit"}).Int(1)) config.method = "awq";
-  config.foreign_layout = FindForeignLayout(sources, config.method);
-  if (config.foreign_layout.empty()) {
-    config.bits = FindSetting(sources, {"bits", "w_bit", "wbits"}).Int(1);
-    config.group_size = FindSetting(sources, {"group_size", "q_group_size", "groupsize"}).Int(-1);
-    config.scattered_groups = FindSetting(sources, {"desc_act"}).IsOn() &&
-                              !FindSetting(sources, {"static_groups"}).IsOn();
-    config.varies_by_layer =
-        !FindSetting(sources, {"dynamic"}).source.Section("dynamic").Keys().empty();
-    config.symmetric = IsSymmetricThroughout(sources);
-    ReadZeroRule(sources, config);
+  if (config.method == "hqq") {
+    ReadHqqSettings(method.source, config);
+  } else if (config.method == "compressed-tensors" || config.method == "compressed_tensors") {
+    ReadCompressedTensorsSettings(method.source, config);
+  } else {
+    ReadGptqOrAwqSettings(sources, config);
   }
   for (const ConfigFile& source : sources) SPILLWAY_RETURN_IF_ERROR(source.status());
   return config;

@@ -23,9 +23,12 @@ struct QuantizationConfig {
   std::optional<int> group_size;  // -1 is one group
   bool scattered_groups = false;  // act-order, which only g_idx can describe
   bool varies_by_layer = false;
-  bool symmetric = false;  // in every layer, each zero point is 2^(bits - 1)
+  bool symmetric = false;   // in every layer, each zero point is 2^(bits - 1)
+  bool asymmetric = false;  // every layer needs stored zero points
   GptqZeros zeros = GptqZeros::kFieldMinusOne;
   bool fieldwise_3bit_zeros = false;  // from GPTQModel 7, 3 bits are exempt from kWordMinusOnes
+  // Before GPTQModel 7.3.2, `dynamic` did not change the width that v1's shift assumed.
+  bool zeros_follow_global_bits = false;
   // If not empty, the setting that puts the quantized layers in a layout with no importer.
   std::string foreign_layout;
 

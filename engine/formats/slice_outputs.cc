@@ -2,9 +2,37 @@
 
 #include <algorithm>
 
-#include "kernels/api/status.h"
+#include "engine/formats/repacking.h"
 
 namespace spillway {
+namespace {
+
+template <typename Element>
+void CopyColumns(const StridedRows& source, Element* target) {
+  for (size_t row = 0; row < source.rows; ++row) {
+    std::copy_n(static_cast<const Element*>(source.start) + row * source.stride, source.columns,
+                target + row * source.columns);
+  }
+}
+
+std::vector<float> SliceGroupValues(const QuantizedMatrix& whole, const std::vector<float>& values,
+                                    int first, const QuantizedMatrix& slice) {
+  const size_t groups = slice.groups();
+  if (whole.axis == GroupAxis::kInputs) {
+    std::vector<float> part(groups * slice.outputs);
+    CopyColumns({&values[first], groups, part.size() / groups, values.size() / groups},
+                part.data());
+    return part;
+  }
+  const size_t inputs = whole.inputs;
+  std::vector<float> part(groups * inputs);
+  for (size_t group = 0; group < groups; ++group) {
+    std::copy_n(&values[(first + group) % whole.groups() * inputs], inputs, &part[group * inputs]);
+  }
+  return part;
+}
+
+}  // namespace
 
 Matrix SliceOutputs(const Matrix& matrix, int first, int count) {
   if (const auto* dense = std::get_if<DenseMatrix>(&matrix)) {
@@ -15,26 +43,24 @@ Matrix SliceOutputs(const Matrix& matrix, int first, int count) {
     return slice;
   }
   const auto& whole = std::get<QuantizedMatrix>(matrix);
-  SPILLWAY_CHECK(whole.axis == GroupAxis::kInputs);
-  const auto copy_columns = [&](const auto* source, size_t rows, auto* target) {
-    for (size_t row = 0; row < rows; ++row) {
-      std::copy_n(source + row * whole.outputs + first, count, target + row * count);
-    }
-  };
   const size_t code_rows = whole.code_rows();
-  const size_t groups = whole.groups();
   const std::shared_ptr<uint32_t> codes = AllocateShared<uint32_t>(code_rows * count);
+  CopyColumns({whole.codes.get() + first, code_rows, static_cast<size_t>(count),
+               static_cast<size_t>(whole.outputs)},
+              codes.get());
   QuantizedMatrix slice{.outputs = count,
                         .inputs = whole.inputs,
                         .bits = whole.bits,
                         .group_size = whole.group_size,
+                        .axis = whole.axis,
                         .codes = codes,
-                        .scales = std::vector<float>(groups * count),
-                        .zeros = std::vector<float>(groups * count),
                         .input_order = whole.input_order};
-  copy_columns(whole.codes.get(), code_rows, codes.get());
-  copy_columns(whole.scales.data(), groups, slice.scales.data());
-  copy_columns(whole.zeros.data(), groups, slice.zeros.data());
+  if (whole.axis == GroupAxis::kOutputs) {
+    // Unless the slice has an equal share of each group, its outputs each become one.
+    slice.group_size = count % whole.groups() == 0 ? count / whole.groups() : 1;
+  }
+  slice.scales = SliceGroupValues(whole, whole.scales, first, slice);
+  slice.zeros = SliceGroupValues(whole, whole.zeros, first, slice);
   return slice;
 }
 

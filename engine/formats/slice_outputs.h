@@ -4,8 +4,7 @@
 
 namespace spillway {
 
-// Outputs `first` to `first + count - 1` of a fused matrix, whose groups, if any, run along its
-// inputs. A dense slice shares its values.
+// Outputs `first` to `first + count - 1` of a fused matrix. A dense slice shares its values.
 Matrix SliceOutputs(const Matrix& matrix, int first, int count);
 
 }  // namespace spillway

@@ -15,6 +15,11 @@ struct Importer {
 
 constexpr std::array kImporters = {
     Importer{LooksDense, ImportDense},
+    Importer{LooksLikeHqq, ImportHqq},
+    Importer{LooksLikeCompressedTensors, ImportCompressedTensors},
+    Importer{LooksLikeEarlyGptq, ImportEarlyGptq},
+    Importer{LooksLikeAwqGemv, ImportAwqGemv},
+    Importer{LooksLikeAwqQuick, ImportAwqQuick},
     Importer{LooksLikeAwqGemm, ImportAwqGemm},
     Importer{LooksLikeGptq, ImportGptq},
 };
@@ -24,24 +29,26 @@ constexpr std::array kImporters = {
 std::string MatrixFormat::Description() const {
   if (dense()) return name;
   const std::string groups = group_size < 0 ? "per channel" : fmt::format("group {}", group_size);
-  return fmt::format("{} {}-bit {}{}", name, bits, groups, act_order ? " act-order" : "");
+  return fmt::format("{} {}-bit {}{}{}", name, bits, groups, act_order ? " act-order" : "",
+                     axis == GroupAxis::kOutputs ? " axis 0" : "");
 }
 
 size_t MatrixFormat::DeviceBytes(int outputs, int inputs) const {
   const size_t weights = static_cast<size_t>(outputs) * inputs;
   if (dense()) return 2 * weights;
-  const size_t groups = group_size < 0 ? 1 : CeilDiv(inputs, group_size);
-  return weights * bits / 8 + groups * outputs * 4;  // a 16-bit scale and zero for each group
+  const bool along_inputs = axis == GroupAxis::kInputs;
+  const size_t runs = group_size < 0 ? 1 : CeilDiv(along_inputs ? inputs : outputs, group_size);
+  const size_t groups = runs * (along_inputs ? outputs : inputs);
+  return weights * bits / 8 + groups * 4;  // a 16-bit scale and zero for each group
 }
 
 std::optional<StoredMatrix> FindMatrix(const MatrixSlot& slot, const QuantizationConfig& config,
                                        TensorLookup& lookup) {
   const ImportSite site{slot, config, lookup};
   if (const std::optional<std::string> layout = NameForeignLayout(site)) {
-    lookup.Refuse(InvalidArgument(
-        "{} is in an unsupported layout, {}; use a GPTQ, AWQ GEMM or dense copy of the model",
-        slot.module, *layout));
-    return std::nullopt;
+    return site.Refuse(
+        "{} is in an unsupported layout, {}; use a GPTQ, AWQ GEMM, HQQ or dense copy of the model",
+        slot.module, *layout);
   }
   for (const Importer& importer : kImporters) {
     if (importer.recognises(site)) return importer.import(site);

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "engine/formats/divided_inputs.h"
 #include "engine/formats/slice_outputs.h"
 #include "kernels/api/sizes.h"
 
@@ -10,8 +11,9 @@ namespace spillway {
 namespace {
 
 bool SameTensor(const Tensor& left, const Tensor& right) {
-  return left.type == right.type && left.shape == right.shape && left.bytes == right.bytes &&
-         std::memcmp(left.data.get(), right.data.get(), left.bytes) == 0;
+  if (left.type != right.type || left.shape != right.shape || !left.FloatType()) return false;
+  if (left.data == right.data && !left.strided && !right.strided) return true;
+  return std::memcmp(left.Aligned().get(), right.Aligned().get(), left.bytes) == 0;
 }
 
 class WeightFinder {
@@ -83,8 +85,30 @@ class WeightFinder {
     model_.embedding = Table(only_head ? names_.head : embedding, spec_.vocab_size);
     if (tied && !lookup_.AnyStartsWith(names_.head + ".")) return;
     const bool repeated = tied && head != nullptr && (only_head || SameTensor(*table, *head));
-    if (repeated && lookup_.Peek(names_.head + ".bias") == nullptr) return;
-    model_.head = Linear({names_.head, spec_.vocab_size, spec_.hidden_size}, false);
+    const bool has_bias = lookup_.Peek(names_.head + ".bias") != nullptr;
+    if (repeated && !has_bias) return;
+    // safetensors keeps a tied head's bias alone.
+    const bool only_bias = tied && lookup_.MembersOf(names_.head).size() == 1 && has_bias;
+    model_.head = StoredLinear{
+        Weights({only_bias ? embedding : names_.head, spec_.vocab_size, spec_.hidden_size}),
+        Vector(names_.head + ".bias", spec_.vocab_size, architecture_.biases.head)};
+    model_.formats.push_back(model_.head->matrix.format);
+  }
+
+  // `down` is the last matrix that was found.
+  void FoldActivationScales(const std::string& name, int ffn_size, StoredMatrix& down) {
+    const std::optional<Tensor> divisors = Vector(name, ffn_size, false);
+    if (!divisors) return;
+    model_.device_bytes -= down.format.DeviceBytes(spec_.hidden_size, ffn_size);
+    down = WithInputsDivided(std::move(down), *divisors);
+    model_.device_bytes += down.format.DeviceBytes(spec_.hidden_size, ffn_size);
+    model_.formats.back() = down.format;
+  }
+
+  // Empty if the layer has three matrices. QUICK's first release fused those of any family.
+  [[nodiscard]] std::string FusedQkvName(const std::string& prefix) const {
+    constexpr const char* kFusedByQuick = "self_attn.qkv_proj";
+    return lookup_.AnyStartsWith(prefix + kFusedByQuick + ".") ? kFusedByQuick : names_.fused_qkv;
   }
 
   StoredLayer Layer(size_t index) {
@@ -100,12 +124,13 @@ class WeightFinder {
 
     StoredLayer layer;
     layer.attention_norm = Norm(prefix + names_.attention_norm, hidden);
-    if (names_.fused_qkv.empty()) {
+    const std::string fused_qkv = FusedQkvName(prefix);
+    if (fused_qkv.empty()) {
       layer.qkv.push_back(linear(names_.query, queries, hidden, biases.qkv));
       layer.qkv.push_back(linear(names_.key, keys, hidden, biases.qkv));
       layer.qkv.push_back(linear(names_.value, keys, hidden, biases.qkv));
     } else {
-      layer.qkv.push_back(linear(names_.fused_qkv, queries + 2 * keys, hidden, biases.qkv));
+      layer.qkv.push_back(linear(fused_qkv, queries + 2 * keys, hidden, biases.qkv));
     }
     if (!names_.query_norm.empty()) {
       layer.query_norm = Norm(prefix + names_.query_norm, head_dim);
@@ -122,6 +147,7 @@ class WeightFinder {
     if (!names_.gate.empty()) layer.gate = linear(names_.gate, ffn_size, hidden, biases.ffn);
     layer.up = linear(names_.up, ffn_size, hidden, biases.ffn);
     layer.down = linear(names_.down, hidden, ffn_size, biases.ffn);
+    FoldActivationScales(prefix + "mlp.act.scales", ffn_size, layer.down->matrix);
     return layer;
   }
 

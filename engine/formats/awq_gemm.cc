@@ -7,6 +7,7 @@
 
 #include "engine/formats/grouping.h"
 #include "engine/formats/importers.h"
+#include "engine/formats/repacking.h"
 #include "kernels/api/sizes.h"
 
 namespace spillway {
@@ -49,8 +50,7 @@ std::shared_ptr<const uint32_t> TransposeAwqCodes(const Tensor& qweight, BufferP
   const size_t outputs = row_words * kNibbles;
   const std::shared_ptr<const uint32_t> words = qweight.Words();
   const size_t count = CeilDiv(inputs, kNibbles) * outputs;
-  std::shared_ptr<uint32_t> codes =
-      pool == nullptr ? AllocateShared<uint32_t>(count) : pool->TakeWords(count);
+  std::shared_ptr<uint32_t> codes = NewWords(pool, count);
   const size_t whole_rows = inputs / kNibbles;
   for (size_t row = 0; row < whole_rows; ++row) {
     TransposeEightInputs(words.get() + row * outputs, row_words, codes.get() + row * outputs);
@@ -77,19 +77,17 @@ std::vector<float> UnpackAwqZeros(const Tensor& qzeros) {
   return zeros;
 }
 
-absl::StatusOr<Matrix> ReadAwq(const MatrixSlot& slot, int group_size, const Tensor& stored_qweight,
-                               const Tensor& stored_qzeros, const Tensor& stored_scales) {
+absl::StatusOr<Matrix> ReadAwq(const MatrixSlot& slot, int group_size,
+                               const PackedTensors& stored) {
   BufferPool* pool = slot.buffers.get();
-  SPILLWAY_ASSIGN_OR_RETURN(const Tensor qweight, stored_qweight.CopiedInto(pool));
-  SPILLWAY_ASSIGN_OR_RETURN(const Tensor qzeros, stored_qzeros.CopiedInto(pool));
-  SPILLWAY_ASSIGN_OR_RETURN(const Tensor scales, stored_scales.CopiedInto(pool));
+  SPILLWAY_ASSIGN_OR_RETURN(const PackedTensors tensors, stored.CopiedInto(pool));
   return Matrix(QuantizedMatrix{.outputs = slot.outputs,
                                 .inputs = slot.inputs,
                                 .bits = 4,
                                 .group_size = group_size,
-                                .codes = TransposeAwqCodes(qweight, pool),
-                                .scales = scales.Floats(),
-                                .zeros = UnpackAwqZeros(qzeros)});
+                                .codes = TransposeAwqCodes(tensors.codes, pool),
+                                .scales = tensors.scales.Floats(),
+                                .zeros = UnpackAwqZeros(tensors.zeros)});
 }
 
 }  // namespace
@@ -104,22 +102,21 @@ bool LooksLikeAwqGemm(const ImportSite& site) {
 std::optional<StoredMatrix> ImportAwqGemm(const ImportSite& site) {
   const MatrixSlot& slot = site.slot;
   if (slot.outputs % kNibbles != 0) {
-    site.lookup.Refuse(InvalidArgument(
-        "AWQ cannot hold the {} outputs of {}; use the config.json of these weights", slot.outputs,
-        slot.module));
-    return std::nullopt;
+    return site.Refuse("AWQ cannot hold the {} outputs of {}; use the config.json of these weights",
+                       slot.outputs, slot.module);
   }
-  const int groups = CountGroups(site);
+  const int groups = CountGroups(site, site.SizeOf("scales", 0));
   const int row_words = slot.outputs / kNibbles;
-  const Tensor* qweight = site.lookup.Words(site.Name("qweight"), {slot.inputs, row_words});
-  const Tensor* qzeros = site.lookup.Words(site.Name("qzeros"), {groups, row_words});
-  const Tensor* scales = site.lookup.Floats(site.Name("scales"), {groups, slot.outputs});
-  if (qweight == nullptr || qzeros == nullptr || scales == nullptr) return std::nullopt;
+  const std::optional<PackedTensors> stored =
+      PackedTensors::IfAll({site.lookup.Words(site.Name("qweight"), {slot.inputs, row_words}),
+                            site.lookup.Words(site.Name("qzeros"), {groups, row_words}),
+                            site.lookup.Floats(site.Name("scales"), {groups, slot.outputs})});
+  if (!stored) return std::nullopt;
   const std::optional<int> group_size = FindGroupSize(site, groups);
   if (!group_size) return std::nullopt;
 
-  auto read = [slot, size = *group_size, qweight = *qweight, qzeros = *qzeros, scales = *scales] {
-    return ReadAwq(slot, size, qweight, qzeros, scales);
+  auto read = [slot, size = *group_size, tensors = *stored] {
+    return ReadAwq(slot, size, tensors);
   };
   const MatrixFormat format{.name = "AWQ", .bits = 4, .group_size = groups == 1 ? -1 : *group_size};
   return StoredMatrix{format, std::move(read)};

@@ -1,0 +1,103 @@
+// AWQ's GEMV layout, always 4 bits, lowest nibble first:
+//   qweight [outputs][inputs / 8]
+//   qzeros  [outputs][width]      a nibble for each group, then padding
+//   scales  [outputs][8 * width]  a value for each group, then padding
+
+#include "engine/formats/grouping.h"
+#include "engine/formats/importers.h"
+#include "engine/formats/repacking.h"
+#include "kernels/api/sizes.h"
+
+namespace spillway {
+namespace {
+
+int GemvZeroWords(int inputs, int group_size) {
+  const int multiple = group_size >= 128 ? 1 : (group_size >= 64 ? 2 : 4);
+  return RoundUp(CeilDiv(CeilDiv(inputs, group_size), 8), multiple);
+}
+
+// The groups up to the last that has a scale, going by the first outputs.
+absl::StatusOr<int> CountFilledGroups(const Tensor& scales, BufferPool* pool) {
+  const int64_t columns = scales.shape[1];
+  const Tensor first_rows = scales.Part(0, {std::min<int64_t>(scales.shape[0], 16), columns});
+  SPILLWAY_ASSIGN_OR_RETURN(const Tensor sample, first_rows.CopiedInto(pool));
+  const std::vector<float> values = sample.Floats();
+  size_t filled = 1;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (values[i] != 0) filled = std::max<size_t>(filled, i % columns + 1);
+  }
+  return static_cast<int>(filled);
+}
+
+// The padding hides the number of groups from the shapes. So the settings decide, unless the
+// tensors rule them out; then it is left to the padding being zeros, as AutoAWQ writes it.
+std::optional<int> FindGemvGroupSize(const ImportSite& site, const Tensor& scales) {
+  const int inputs = site.slot.inputs;
+  const absl::StatusOr<int> filled = CountFilledGroups(scales, site.slot.buffers.get());
+  if (!filled.ok()) return site.Refuse("{}", MessageOf(filled.status()));
+  const auto fits = [&](int size) {
+    const int groups = CeilDiv(inputs, size);
+    return groups <= *filled && (int64_t{8} * GemvZeroWords(inputs, size) == scales.shape[1] ||
+                                 RoundUp(groups, 8) == scales.shape[1]);
+  };
+  if (const std::optional<int> stated = site.config.group_size) {
+    const int size = *stated < 1 ? inputs : *stated;
+    if (size <= 16 * inputs && fits(size)) return std::min(size, inputs);
+  }
+  const std::optional<int> size = FindGroupSize(site, std::min(*filled, inputs));
+  if (!size || fits(*size)) return size;
+  return site.Refuse("cannot tell the group size of {}; set it in the quantization settings",
+                     site.slot.module);
+}
+
+absl::StatusOr<Matrix> ReadAwqGemv(const MatrixSlot& slot, int group_size,
+                                   const PackedTensors& stored) {
+  BufferPool* pool = slot.buffers.get();
+  SPILLWAY_ASSIGN_OR_RETURN(const PackedTensors tensors, stored.CopiedInto(pool));
+  const size_t outputs = slot.outputs;
+  const size_t groups = CeilDiv(slot.inputs, group_size);
+  const std::shared_ptr<const uint32_t> zero_words = CodesFromRowStreams(tensors.zeros, pool);
+  std::vector<float> zeros(groups * outputs);
+  for (size_t group = 0; group < groups; ++group) {
+    const uint32_t* row = zero_words.get() + group / 8 * outputs;
+    for (size_t output = 0; output < outputs; ++output) {
+      zeros[group * outputs + output] = static_cast<float>((row[output] >> (group % 8 * 4)) & 0xF);
+    }
+  }
+  return Matrix(QuantizedMatrix{.outputs = slot.outputs,
+                                .inputs = slot.inputs,
+                                .bits = 4,
+                                .group_size = group_size,
+                                .codes = CodesFromRowStreams(tensors.codes, pool),
+                                .scales = ByGroup(tensors.scales.Floats(), outputs, groups),
+                                .zeros = std::move(zeros)});
+}
+
+}  // namespace
+
+bool LooksLikeAwqGemv(const ImportSite& site) {
+  // GPTQ has these shapes too, with groups of 8 and eight times as many inputs as outputs.
+  if (site.config.method == "gptq" || site.Peek("g_idx") != nullptr) return false;
+  return site.SizeOf("scales", 0) == site.slot.outputs &&
+         site.SizeOf("qweight", 0) == site.slot.outputs &&
+         site.SizeOf("qweight", 1) == CeilDiv(site.slot.inputs, 8);
+}
+
+std::optional<StoredMatrix> ImportAwqGemv(const ImportSite& site) {
+  const MatrixSlot& slot = site.slot;
+  const int64_t width = std::max<int64_t>(1, CeilDiv(site.SizeOf("scales", 1), 8));
+  const std::optional<PackedTensors> stored = PackedTensors::IfAll(
+      {site.lookup.Words(site.Name("qweight"), {slot.outputs, CeilDiv(slot.inputs, 8)}),
+       site.lookup.Words(site.Name("qzeros"), {slot.outputs, width}),
+       site.lookup.Floats(site.Name("scales"), {slot.outputs, 8 * width})});
+  if (!stored) return std::nullopt;
+  const std::optional<int> group_size = FindGemvGroupSize(site, stored->scales);
+  if (!group_size) return std::nullopt;
+  const MatrixFormat format{
+      .name = "AWQ GEMV", .bits = 4, .group_size = *group_size == slot.inputs ? -1 : *group_size};
+  return StoredMatrix{format, [slot, size = *group_size, tensors = *stored] {
+                        return ReadAwqGemv(slot, size, tensors);
+                      }};
+}
+
+}  // namespace spillway

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "engine/formats/stored_matrix.h"
+
+namespace spillway {
+
+// AWQ divides the output of an activation that cannot absorb its scaling. This folds the divisors,
+// one float for each input, into the matrix that follows. No scale of a group can hold them, so the
+// result is dense.
+StoredMatrix WithInputsDivided(StoredMatrix matrix, const Tensor& divisors);
+
+}  // namespace spillway
