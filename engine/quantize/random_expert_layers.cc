@@ -35,26 +35,37 @@ TensorToWrite WithFirstColumn(TensorToWrite tensor, std::vector<float> values) {
   return tensor;
 }
 
-// A tensor of the key's matrix, with each head's columns repeated for all its query heads.
-TensorToWrite RepeatedForQueries(const TensorToWrite& key, const RandomShape& shape) {
-  TensorToWrite query = key;
-  query.name.at(key.name.find("k_proj")) = 'q';
-  if (key.shape.size() == 1) return query;  // g_idx
-  const int repeats = shape.heads / shape.kv_heads;
-  const size_t head_bytes = key.bytes() / key.shape[0] / shape.kv_heads;
-  query.shape[1] *= repeats;
-  query.fill = [key, repeats, head_bytes](size_t offset, std::span<std::byte> piece) {
+// The first `count` values of a float16 tensor are zero.
+TensorToWrite WithLeadingZeros(TensorToWrite tensor, size_t count) {
+  tensor.fill = [fill = std::move(tensor.fill), end = count * sizeof(uint16_t)](
+                    size_t offset, std::span<std::byte> piece) {
+    fill(offset, piece);
+    if (offset < end) std::memset(piece.data(), 0, std::min(end - offset, piece.size()));
+  };
+  return tensor;
+}
+
+// The runs that a tensor of the key's matrix falls into, such that repeating each repeats the
+// heads.
+size_t CountHeadRuns(const TensorToWrite& key, const RandomFormat& format, size_t kv_heads) {
+  if (!format.hqq()) return key.shape[0] * kv_heads;
+  if (key.name.ends_with(".W_q")) return kv_heads / 2;  // a byte spans both halves of the outputs
+  return format.hqq_axis() == 1 ? kv_heads : 1;
+}
+
+TensorToWrite::Fill RepeatedRuns(const TensorToWrite& key, size_t runs, size_t repeats) {
+  const size_t run_bytes = key.bytes() / runs;
+  return [key, repeats, run_bytes](size_t offset, std::span<std::byte> piece) {
     std::vector<std::byte> source(key.bytes());
     key.fill(0, source);
     for (size_t done = 0; done < piece.size();) {
-      const size_t key_head = (offset + done) / head_bytes / repeats;
-      const size_t within = (offset + done) % head_bytes;
-      const size_t count = std::min(head_bytes - within, piece.size() - done);
-      std::memcpy(&piece[done], &source[key_head * head_bytes + within], count);
+      const size_t run = (offset + done) / run_bytes / repeats;
+      const size_t within = (offset + done) % run_bytes;
+      const size_t count = std::min(run_bytes - within, piece.size() - done);
+      std::memcpy(&piece[done], &source[run * run_bytes + within], count);
       done += count;
     }
   };
-  return query;
 }
 
 class ExpertLayerPlanner {
@@ -79,9 +90,32 @@ class ExpertLayerPlanner {
   }
 
  private:
+  // With zeros for the constant channel's scales, which HQQ's axis 0 shares with a few others.
   void AddWriterOfResidual(const RandomLinear& linear) {
     modules_.AddLinear(linear, shard_);
-    shard_.back() = WithFirstColumn(shard_.back(), {0});  // the scales of the constant channel
+    const RandomFormat& format = modules_.format();
+    const int leading = linear.inputs / (format.hqq_axis() == 1 ? format.group_size : 1);
+    TensorToWrite& scales = shard_.back();
+    scales = format.hqq() ? WithLeadingZeros(scales, leading) : WithFirstColumn(scales, {0});
+  }
+
+  void AddEqualQueriesAndKeys(const std::string& attention) {
+    const auto plan = [&](const char* name, int heads) {
+      Shard tensors;
+      modules_.AddLinear(
+          {attention + name, heads * shape_.head_dim, shape_.hidden_size, kFocusGain, attention},
+          tensors);
+      return tensors;
+    };
+    const Shard key = plan("k_proj", shape_.kv_heads);
+    Shard query = plan("q_proj", shape_.heads);
+    for (size_t i = 0; i < key.size(); ++i) {
+      if (query[i].shape.size() == 2) {
+        const size_t runs = CountHeadRuns(key[i], modules_.format(), shape_.kv_heads);
+        query[i].fill = RepeatedRuns(key[i], runs, shape_.heads / shape_.kv_heads);
+      }
+      shard_.insert(shard_.end(), {key[i], query[i]});
+    }
   }
 
   void AddAttention(float output_variance) {
@@ -94,11 +128,7 @@ class ExpertLayerPlanner {
         shard_.push_back(modules_.Norm(attention + norm, shape_.head_dim, kFocusGain));
       }
     }
-    Shard key;
-    modules_.AddLinear({attention + "k_proj", keys, hidden, kFocusGain, attention}, key);
-    for (const TensorToWrite& tensor : key) {
-      shard_.insert(shard_.end(), {tensor, RepeatedForQueries(tensor, shape_)});
-    }
+    AddEqualQueriesAndKeys(attention);
     modules_.AddLinear({attention + "v_proj", keys, hidden, 1, attention}, shard_);
     const float gain = std::sqrt(output_variance / (kNormPower * kScalePower * kScalePower));
     AddWriterOfResidual(

@@ -63,7 +63,12 @@ constexpr double kLargestSkew = 4;
 constexpr std::array kRandomFormats = {
     RandomFormat{.name = "gptq"},
     RandomFormat{.name = "gptq-act-order", .act_order = true},
-    RandomFormat{.name = "awq", .awq = true},
+    RandomFormat{.name = "gptq-2bit", .bits = 2},
+    RandomFormat{.name = "gptq-3bit", .bits = 3},
+    RandomFormat{.name = "gptq-8bit", .bits = 8},
+    RandomFormat{.name = "awq", .layout = RandomLayout::kAwq},
+    RandomFormat{.name = "hqq", .layout = RandomLayout::kHqqAlongInputs, .group_size = 64},
+    RandomFormat{.name = "hqq-axis0", .layout = RandomLayout::kHqqAlongOutputs, .group_size = 64},
 };
 
 std::vector<std::string> NamesIn(const auto& table) {
@@ -112,13 +117,24 @@ absl::Status CheckSkew(double skew, const RandomShape& shape) {
   return InvalidArgument("the shape {} has no experts; leave out the skew", shape.name);
 }
 
-std::string RandomModelConfig(const RandomShape& shape, const RandomFormat& format, int end_token) {
-  nlohmann::json quantization = {{"bits", 4}, {"group_size", kRandomGroupSize}};
-  if (format.awq) {
-    quantization.update({{"quant_method", "awq"}, {"version", "gemm"}, {"zero_point", true}});
-  } else {
-    quantization.update({{"quant_method", "gptq"}, {"desc_act", format.act_order}, {"sym", true}});
+nlohmann::json QuantizationSettings(const RandomFormat& format) {
+  if (format.hqq()) {
+    nlohmann::json settings = {{"quant_method", "hqq"}};
+    settings["quant_config"]["weight_quant_params"] = {
+        {"nbits", format.bits}, {"group_size", format.group_size}, {"axis", format.hqq_axis()}};
+    return settings;
   }
+  nlohmann::json settings = {{"bits", format.bits}, {"group_size", format.group_size}};
+  if (format.layout == RandomLayout::kAwq) {
+    settings.update({{"quant_method", "awq"}, {"version", "gemm"}, {"zero_point", true}});
+  } else {
+    settings.update(
+        {{"quant_method", "gptq"}, {"desc_act", format.act_order}, {"sym", format.symmetric()}});
+  }
+  return settings;
+}
+
+std::string RandomModelConfig(const RandomShape& shape, const RandomFormat& format, int end_token) {
   nlohmann::json config = {{"num_hidden_layers", shape.layers},
                            {"hidden_size", shape.hidden_size},
                            {"intermediate_size", shape.ffn_size},
@@ -132,7 +148,7 @@ std::string RandomModelConfig(const RandomShape& shape, const RandomFormat& form
                            {"rope_theta", 1e6},
                            {"eos_token_id", end_token},
                            {"torch_dtype", "float16"},
-                           {"quantization_config", quantization}};
+                           {"quantization_config", QuantizationSettings(format)}};
   config.update(FamilySettings(shape));
   return config.dump(2);
 }

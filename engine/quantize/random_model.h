@@ -21,8 +21,8 @@ struct RandomModelOptions {
 std::vector<std::string> RandomModelShapes();
 std::vector<std::string> RandomModelFormats();
 
-// Writes a complete model folder with random 4-bit weights, for benchmarks, and returns the size of
-// the weights in bytes. `folder` must be absent or empty. A failure leaves no files behind.
+// Writes a complete model folder with random weights, for benchmarks, and returns the size of the
+// weights in bytes. `folder` must be absent or empty. A failure leaves no files behind.
 absl::StatusOr<size_t> WriteRandomModel(const std::filesystem::path& folder,
                                         const RandomModelOptions& options);
 

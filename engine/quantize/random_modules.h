@@ -32,8 +32,14 @@ class RandomModules {
   [[nodiscard]] TensorToWrite Norm(const std::string& name, int size, float mean = 1) const;
   // The scales come last.
   void AddLinear(const RandomLinear& linear, Shard& shard) const;
+  [[nodiscard]] const RandomFormat& format() const { return format_; }
 
  private:
+  // Each adds all but the scales, and returns their shape.
+  TensorShape AddGptq(const RandomLinear& linear, Shard& shard) const;
+  TensorShape AddAwq(const RandomLinear& linear, Shard& shard) const;
+  TensorShape AddHqq(const RandomLinear& linear, Shard& shard) const;
+
   [[nodiscard]] TensorToWrite Uniform(const std::string& name, TensorShape shape, float least,
                                       float most) const;
 

@@ -30,12 +30,18 @@ struct RandomShape {
   RandomExperts experts;
 };
 
+enum class RandomLayout : uint8_t { kGptq, kAwq, kHqqAlongInputs, kHqqAlongOutputs };
+
 struct RandomFormat {
   std::string_view name;
-  bool awq = false;  // else symmetric GPTQ
+  RandomLayout layout = RandomLayout::kGptq;
+  int bits = 4;  // only GPTQ has other widths
+  int group_size = 128;
   bool act_order = false;
-};
 
-inline constexpr int kRandomGroupSize = 128;
+  [[nodiscard]] bool symmetric() const { return layout == RandomLayout::kGptq && bits == 4; }
+  [[nodiscard]] bool hqq() const { return layout >= RandomLayout::kHqqAlongInputs; }
+  [[nodiscard]] int hqq_axis() const { return layout == RandomLayout::kHqqAlongInputs ? 1 : 0; }
+};
 
 }  // namespace spillway

@@ -74,7 +74,7 @@ TensorToWrite::Fill UniformHalves(uint64_t seed, float least, float most) {
   });
 }
 
-TensorToWrite::Fill UniformNibbles(uint64_t seed) {
+TensorToWrite::Fill UniformCodes(uint64_t seed) {
   return ShapedWords(seed, [](uint64_t word) { return word; });
 }
 
@@ -92,6 +92,27 @@ TensorToWrite::Fill Sevens() {
 TensorToWrite::Fill SevensAndEights(uint64_t seed) {
   return ShapedWords(seed,
                      [](uint64_t word) { return 7 * kLowNibbleBits + (word & kLowNibbleBits); });
+}
+
+TensorToWrite::Fill MiddleZerosLessOne(uint64_t seed, int bits) {
+  // Fields of 2, 3 or 8 bits line up with the bytes again after three of them.
+  uint32_t lowest_bits = 0;
+  for (int bit = 0; bit < 24; bit += bits) lowest_bits |= 1U << bit;
+  const uint32_t even_fields = lowest_bits * ((1U << (bits - 1)) - 2);
+  return [=, random = UniformCodes(seed)](size_t offset, std::span<std::byte> piece) {
+    random(offset, piece);
+    for (size_t i = 0; i < piece.size(); ++i) {
+      const size_t shift = (offset + i) % 3 * 8;
+      piece[i] &= static_cast<std::byte>(lowest_bits >> shift);
+      piece[i] |= static_cast<std::byte>(even_fields >> shift);
+    }
+  };
+}
+
+TensorToWrite::Fill FixedBytes(std::string bytes) {
+  return [bytes = std::move(bytes)](size_t offset, std::span<std::byte> piece) {
+    std::memcpy(piece.data(), bytes.data() + offset, piece.size());
+  };
 }
 
 TensorToWrite::Fill OrderedGroups(int inputs, int group_size) {

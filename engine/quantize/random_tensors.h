@@ -20,15 +20,25 @@ std::vector<float> NormalValues(uint64_t seed, int count, float deviation);
 // Float16 values spread evenly from `least` to `most`.
 TensorToWrite::Fill UniformHalves(uint64_t seed, float least, float most);
 
-// 4-bit codes spread evenly about 7.5, and about 8 (from 1 to 15, with 8 twice as often).
-TensorToWrite::Fill UniformNibbles(uint64_t seed);
+// Codes of any width, all equally likely.
+TensorToWrite::Fill UniformCodes(uint64_t seed);
+constexpr float UniformCodeVariance(int bits) {
+  return static_cast<float>((1 << 2 * bits) - 1) / 12;
+}
+
+// 4-bit codes from 1 to 15, with 8 twice as often.
 TensorToWrite::Fill NibblesAboutEight(uint64_t seed);
-inline constexpr float kUniformNibbleVariance = 21.25F;
 inline constexpr float kNibblesAboutEightVariance = 17.5F;
 
 // 4-bit fields that all hold 7, or that hold 7 or 8 at random.
 TensorToWrite::Fill Sevens();
 TensorToWrite::Fill SevensAndEights(uint64_t seed);
+
+// A bit stream of the two zero points nearest the codes' mean, each less one as in GPTQ version 1.
+TensorToWrite::Fill MiddleZerosLessOne(uint64_t seed, int bits);
+
+// The bytes of a small tensor.
+TensorToWrite::Fill FixedBytes(std::string bytes);
 
 // The int32 group of each input: in order, or shuffled as act-order leaves them.
 TensorToWrite::Fill OrderedGroups(int inputs, int group_size);
