@@ -3,6 +3,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "engine/checkpoint/lenient_json.h"
+
 namespace spillway {
 
 absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& file) {
@@ -21,12 +23,18 @@ absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& file) {
   if (!stream.read(text.data(), static_cast<std::streamsize>(size))) {
     return InvalidArgument("cannot read {}; check its permissions", file.string());
   }
+  if (text.starts_with("version https://git-lfs")) {
+    return InvalidArgument("{} is a Git LFS pointer; run `git lfs pull` in its folder",
+                           file.string());
+  }
   return text;
 }
 
 absl::StatusOr<nlohmann::json> ParseJsonSettings(std::string_view text, std::string_view name) {
   nlohmann::json settings = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!settings.is_object()) {
+    // Python writes Infinity for a model_max_length without a limit.
+    if (auto lenient = ParseLenientJsonObject(text); lenient.ok()) return lenient;
     return InvalidArgument("{} is not a JSON object; download it again", name);
   }
   return absl::StatusOr<nlohmann::json>(absl::in_place, std::move(settings));

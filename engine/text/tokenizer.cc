@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/text/bpe/added_tokens.h"
-#include "engine/text/bpe/bpe_model.h"
 #include "engine/text/bpe/normalizer.h"
 #include "engine/text/bpe/post_processor.h"
 #include "engine/text/bpe/pre_tokenizer.h"
@@ -11,17 +10,18 @@
 #include "engine/text/bpe/tokenizer_config.h"
 #include "engine/text/detokenizer.h"
 #include "engine/text/text_file.h"
+#include "engine/text/tokenizer_source.h"
 #include "engine/text/utf8.h"
 
 namespace spillway {
 
 struct Tokenizer::Parts {
-  static absl::StatusOr<std::unique_ptr<Tokenizer>> Assemble(std::string_view tokenizer_json,
-                                                             const nlohmann::json& config);
-  absl::Status Read(const nlohmann::json& file, const nlohmann::json& config);
+  using Reader = absl::FunctionRef<absl::StatusOr<TokenizerSource>()>;
+  static absl::StatusOr<std::unique_ptr<Tokenizer>> Assemble(Reader read);
+  absl::Status Read(TokenizerSource source);
   absl::Status IndexAddedTokens(std::vector<AddedToken> tokens,
                                 std::vector<std::string>& spellings);
-  void ApplyLlamaSwitches(const nlohmann::json& config);
+  void ApplySwitches(const nlohmann::json& config);
 
   [[nodiscard]] std::optional<int32_t> Find(std::string_view token) const;
   [[nodiscard]] std::optional<int32_t> FindRole(const std::string& role) const;
@@ -31,7 +31,7 @@ struct Tokenizer::Parts {
   Normalizer normalizer;
   AddedTokenMatcher normalized_tokens;
   PreTokenizer pre_tokenizer;
-  BpeModel model;
+  std::unique_ptr<const Vocabulary> model;
   PostProcessor post_processor;
   TokenDecoder decoder;
 
@@ -40,34 +40,34 @@ struct Tokenizer::Parts {
   SpecialTokens special_tokens;
 };
 
-absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Parts::Assemble(
-    std::string_view tokenizer_json, const nlohmann::json& config) {
-  const auto file = ParseJsonSettings(tokenizer_json, "tokenizer.json");
-  if (!file.ok()) return file.status();
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Parts::Assemble(Reader read) {
   auto parts = std::make_unique<Parts>();
   try {
-    SPILLWAY_RETURN_IF_ERROR(parts->Read(*file, config));
+    SPILLWAY_ASSIGN_OR_RETURN(TokenizerSource source, read());
+    SPILLWAY_RETURN_IF_ERROR(parts->Read(std::move(source)));
   } catch (const nlohmann::json::exception& error) {
     const std::string_view tagged = error.what();
-    return InvalidArgument("tokenizer.json or its config is malformed ({}); download them again",
+    return InvalidArgument("the tokenizer or its config is malformed ({}); download them again",
                            tagged.substr(tagged.find(' ') + 1));
   }
   return std::unique_ptr<Tokenizer>(new Tokenizer(std::move(parts)));
 }
 
-absl::Status Tokenizer::Parts::Read(const nlohmann::json& file, const nlohmann::json& config) {
-  SPILLWAY_ASSIGN_OR_RETURN(model, BpeModel::FromJson(file.at("model")));
+absl::Status Tokenizer::Parts::Read(TokenizerSource source) {
+  const nlohmann::json& file = source.components;
+  const nlohmann::json& config = source.config;
+  model = std::move(source.vocabulary);
   SPILLWAY_ASSIGN_OR_RETURN(normalizer, Normalizer::FromJson(SettingOf(file, "normalizer")));
   const nlohmann::json& splitting = SettingOf(file, "pre_tokenizer");
   SPILLWAY_ASSIGN_OR_RETURN(pre_tokenizer, PreTokenizer::FromJson(splitting));
   const nlohmann::json& wrapping = SettingOf(file, "post_processor");
   SPILLWAY_ASSIGN_OR_RETURN(post_processor, PostProcessor::FromJson(wrapping));
   const nlohmann::json& listed = SettingOf(file, "added_tokens");
-  SPILLWAY_ASSIGN_OR_RETURN(auto added, ReadAddedTokens(listed, config, model));
-  std::vector<std::string> spellings = model.Spellings();
+  SPILLWAY_ASSIGN_OR_RETURN(auto added, ReadAddedTokens(listed, config, *model));
+  std::vector<std::string> spellings = model->Spellings();
   SPILLWAY_RETURN_IF_ERROR(IndexAddedTokens(std::move(added), spellings));
   special_tokens = ReadSpecialTokens(config, spellings);
-  ApplyLlamaSwitches(config);
+  if (source.obeys_switches) ApplySwitches(config);
   const nlohmann::json& decoding = SettingOf(file, "decoder");
   SPILLWAY_ASSIGN_OR_RETURN(decoder, TokenDecoder::FromJson(decoding, std::move(spellings)));
   return absl::OkStatus();
@@ -95,10 +95,7 @@ absl::Status Tokenizer::Parts::IndexAddedTokens(std::vector<AddedToken> tokens,
   return absl::OkStatus();
 }
 
-// Checkpoints of the LlamaTokenizer class were trained with what these switches say, and some
-// carry a post-processor that disagrees.
-void Tokenizer::Parts::ApplyLlamaSwitches(const nlohmann::json& config) {
-  if (!TextOf(config, "tokenizer_class").starts_with("Llama")) return;
+void Tokenizer::Parts::ApplySwitches(const nlohmann::json& config) {
   const auto apply = [&](const char* key, const char* role, std::vector<int32_t>& side) {
     const std::optional<int32_t> id = FindRole(role);
     const nlohmann::json& adds = SettingOf(config, key);
@@ -110,7 +107,7 @@ void Tokenizer::Parts::ApplyLlamaSwitches(const nlohmann::json& config) {
 
 std::optional<int32_t> Tokenizer::Parts::Find(std::string_view token) const {
   const auto added = added_ids.find(token);
-  return added == added_ids.end() ? model.Find(token) : added->second;
+  return added == added_ids.end() ? model->Find(token) : added->second;
 }
 
 std::optional<int32_t> Tokenizer::Parts::FindRole(const std::string& role) const {
@@ -123,23 +120,14 @@ Tokenizer::Tokenizer(std::unique_ptr<const Parts> parts) : parts_(std::move(part
 Tokenizer::~Tokenizer() = default;
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem::path& folder) {
-  const absl::StatusOr<std::string> text = ReadTextFile(folder / "tokenizer.json");
-  if (absl::IsNotFound(text.status())) {
-    return absl::NotFoundError(
-        fmt::format("{} has no tokenizer.json; copy it from the model that this one was made from",
-                    folder.string()));
-  }
-  if (!text.ok()) return text.status();
-  const auto config = ReadTokenizerConfig(folder);
-  if (!config.ok()) return config.status();
-  return Parts::Assemble(*text, *config);
+  return Parts::Assemble([&] { return ReadTokenizerSource(folder); });
 }
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Parse(std::string_view tokenizer_json,
                                                             std::string_view config_json) {
-  const auto config = ParseJsonSettings(config_json, "tokenizer_config.json");
+  auto config = ParseJsonSettings(config_json, "tokenizer_config.json");
   if (!config.ok()) return config.status();
-  return Parts::Assemble(tokenizer_json, *config);
+  return Parts::Assemble([&] { return ParseTokenizerJson(tokenizer_json, *std::move(config)); });
 }
 
 absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
@@ -152,9 +140,10 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
   const Parts& parts = *parts_;
   std::vector<int32_t> ids;
   if (add_special_tokens) ids = parts.post_processor.before;
-  BpeModel::Scratch scratch;
+  WordScratch scratch;
+  absl::Status words;
   const auto encode_word = [&](PreTokenizer::Word word) {
-    parts.model.Encode(word.text, scratch, ids);
+    words.Update(parts.model->Encode(word.text, scratch, ids));
   };
   const auto encode_raw = [&](std::string_view raw) -> absl::Status {
     SPILLWAY_ASSIGN_OR_RETURN(const std::string normalized, parts.normalizer.Apply(raw));
@@ -164,6 +153,7 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
     });
   };
   SPILLWAY_RETURN_IF_ERROR(parts.raw_tokens.Encode(text, ids, encode_raw));
+  SPILLWAY_RETURN_IF_ERROR(words);
   if (add_special_tokens) {
     ids.insert(ids.end(), parts.post_processor.after.begin(), parts.post_processor.after.end());
   }

@@ -17,14 +17,14 @@ namespace spillway {
 // Token texts by role: "bos_token", "eos_token", "pad_token" and so on.
 using SpecialTokens = std::map<std::string, std::string>;
 
-// A BPE tokenizer that gives the same ids as Hugging Face's `tokenizers`. Immutable once loaded,
+// A tokenizer that gives the same ids as Hugging Face's transformers. Immutable once loaded,
 // so every method is safe on any thread.
 //
 // Padded models can emit ids that the tokenizer lacks. Those, and negative ids, have no text.
 class Tokenizer {
  public:
-  // Reads tokenizer.json, and tokenizer_config.json and special_tokens_map.json where present.
-  // The error is NotFound if there is no tokenizer.json.
+  // Reads tokenizer.json, else tokenizer.model, else vocab.json with merges.txt, and the settings
+  // beside them. The error is NotFound if there is none of these.
   static absl::StatusOr<std::unique_ptr<Tokenizer>> Load(const std::filesystem::path& folder);
   // The same from the contents of tokenizer.json and tokenizer_config.json.
   static absl::StatusOr<std::unique_ptr<Tokenizer>> Parse(std::string_view tokenizer_json,

@@ -57,6 +57,17 @@ def wrap(*items: str) -> Json:
     return part("TemplateProcessing", single=single, pair=pair, special_tokens=tokens)
 
 
+PIECE_DECODER = part(
+    "Sequence",
+    decoders=[
+        part("Replace", pattern={"String": "▁"}, content=" "),
+        part("ByteFallback"),
+        part("Fuse"),
+        part("Strip", content=" ", start=1, stop=0),
+    ],
+)
+
+
 def _train(tokenizer: Tokenizer, **settings: Any) -> Json:
     # Merges are learned across the usual word boundaries, so that a misplaced boundary shows.
     text = "".join(documents(seed=1, total_bytes=150_000))
@@ -69,14 +80,23 @@ def _train(tokenizer: Tokenizer, **settings: Any) -> Json:
 
 
 @functools.cache
-def _byte_level_base() -> Json:
+def _whole_byte_level_base() -> Json:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trained = _train(tokenizer, special_tokens=SPECIAL, initial_alphabet=alphabet)
+    return _train(tokenizer, special_tokens=SPECIAL, initial_alphabet=alphabet)
+
+
+def byte_level_model() -> Json:
+    model: Json = _whole_byte_level_base()["model"]
+    return model
+
+
+def _byte_level_base() -> Json:
     # Tokens that no merge makes are what ignore_merges is for.
-    del trained["model"]["merges"][::50]
-    return trained | {"decoder": byte_level()}
+    merges = [pair for i, pair in enumerate(byte_level_model()["merges"]) if i % 50]
+    model = byte_level_model() | {"merges": merges}
+    return _whole_byte_level_base() | {"model": model, "decoder": byte_level()}
 
 
 @functools.cache
@@ -86,15 +106,9 @@ def _sentencepiece_base() -> Json:
     tokenizer.normalizer = normalizers.Replace(" ", "▁")
     fallbacks = [f"<0x{byte:02X}>" for byte in range(256)]
     trained = _train(tokenizer, special_tokens=SPECIAL + fallbacks, limit_alphabet=1500)
-    steps = [
-        part("Replace", pattern={"String": "▁"}, content=" "),
-        part("ByteFallback"),
-        part("Fuse"),
-        part("Strip", content=" ", start=1, stop=0),
-    ]
     return trained | {
         "normalizer": None,
-        "decoder": part("Sequence", decoders=steps),
+        "decoder": PIECE_DECODER,
         "post_processor": wrap("<s>", "A"),
     }
 

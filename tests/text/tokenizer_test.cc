@@ -107,7 +107,19 @@ TEST(Tokenizer, RefusesMalformedFiles) {
   EXPECT_THAT(ErrorWith("/model/merges/1", R"(["a"])"), HasSubstr("malformed"));
 }
 
-TEST(TokenizerFolder, NeedsTokenizerJson) {
+TEST(Tokenizer, RefusesStepsThatMultiplyTheText) {
+  const nlohmann::json bytes = {{"type", "ByteLevel"}};
+  const nlohmann::json thrice = {{"type", "Sequence"}, {"pretokenizers", {bytes, bytes, bytes}}};
+  EXPECT_THAT(ErrorWith("/pre_tokenizer", thrice.dump()), HasSubstr("repetition"));
+  const char* doubles = R"({"type": "Replace", "pattern": {"String": "a"}, "content": "aa"})";
+  EXPECT_THAT(ErrorWith("/decoder", doubles), HasSubstr("lengthening"));
+  nlohmann::json file = ByteLevelFile();
+  file["normalizer"] = {{"type", "Sequence"},
+                        {"normalizers", nlohmann::json(60, nlohmann::json::parse(doubles))}};
+  EXPECT_THAT(MessageOf(ToyTokenizer(file)->Encode("a", false).status()), HasSubstr("far longer"));
+}
+
+TEST(TokenizerFolder, NeedsATokenizer) {
   const ToyFolder folder;
   EXPECT_TRUE(absl::IsNotFound(Tokenizer::Load(folder.path()).status()));
 }

@@ -26,7 +26,8 @@ std::pair<std::string_view, std::string_view> SidesOfMerge(const nlohmann::json&
 
 }  // namespace
 
-absl::StatusOr<BpeModel> BpeModel::FromJson(const nlohmann::json& model) {
+absl::StatusOr<std::unique_ptr<BpeModel>> BpeModel::FromJson(const nlohmann::json& model,
+                                                             std::string_view file) {
   const std::string type = TextOf(model, "type", model.contains("merges") ? "BPE" : "untyped");
   if (type != "BPE") return UnsupportedComponent("model", type);
   for (const char* option : {"continuing_subword_prefix", "end_of_word_suffix"}) {
@@ -36,11 +37,11 @@ absl::StatusOr<BpeModel> BpeModel::FromJson(const nlohmann::json& model) {
   if (!dropout.is_null() && dropout.get<double>() != 0) {
     return UnsupportedComponent("BPE option", "dropout");
   }
-  BpeModel result;
-  SPILLWAY_RETURN_IF_ERROR(result.ReadVocabulary(model.at("vocab")));
-  SPILLWAY_RETURN_IF_ERROR(result.ReadMerges(model.at("merges")));
-  result.ReadFallbacks(model);
-  result.ignores_merges_ = FlagOf(model, "ignore_merges", false);
+  auto result = std::make_unique<BpeModel>();
+  SPILLWAY_RETURN_IF_ERROR(result->ReadVocabulary(model.at("vocab")));
+  SPILLWAY_RETURN_IF_ERROR(result->ReadMerges(model.at("merges"), file));
+  result->ReadFallbacks(model);
+  result->ignores_merges_ = FlagOf(model, "ignore_merges", false);
   return result;
 }
 
@@ -57,7 +58,7 @@ absl::Status BpeModel::ReadVocabulary(const nlohmann::json& vocabulary) {
   return absl::OkStatus();
 }
 
-absl::Status BpeModel::ReadMerges(const nlohmann::json& merges) {
+absl::Status BpeModel::ReadMerges(const nlohmann::json& merges, std::string_view file) {
   merges_.reserve(merges.size());
   ranks_.reserve(merges.size());
   std::string joined;
@@ -67,8 +68,8 @@ absl::Status BpeModel::ReadMerges(const nlohmann::json& merges) {
     const Merge merge = {IdOf(left), IdOf(right), IdOf(joined.assign(left).append(right))};
     if (merge.left == kNone || merge.right == kNone || merge.result == kNone) {
       return InvalidArgument(
-          "merge {} of tokenizer.json names a token outside its vocabulary; download it again",
-          merges_.size());
+          "merge {} of {} names a token outside the vocabulary; download it again", merges_.size(),
+          file);
     }
     ranks_[PackPair(merge.left, merge.right)] = static_cast<uint32_t>(merges_.size());
     merges_.push_back(merge);
@@ -104,19 +105,21 @@ std::vector<std::string> BpeModel::Spellings() const {
   return spellings;
 }
 
-void BpeModel::Encode(std::string_view word, Scratch& scratch, std::vector<int32_t>& ids) const {
+absl::Status BpeModel::Encode(std::string_view word, WordScratch& scratch,
+                              std::vector<int32_t>& ids) const {
   if (const int32_t whole = ignores_merges_ ? IdOf(word) : kNone; whole != kNone) {
     ids.push_back(whole);
-    return;
+    return absl::OkStatus();
   }
   SplitIntoSymbols(word, scratch);
   ApplyMerges(scratch);
-  for (const Scratch::Symbol& symbol : scratch.symbols) {
+  for (const WordScratch::Symbol& symbol : scratch.symbols) {
     if (symbol.id != kNone) ids.push_back(symbol.id);
   }
+  return absl::OkStatus();
 }
 
-void BpeModel::SplitIntoSymbols(std::string_view word, Scratch& scratch) const {
+void BpeModel::SplitIntoSymbols(std::string_view word, WordScratch& scratch) const {
   auto& symbols = scratch.symbols;
   symbols.clear();
   const auto add = [&](int32_t id) {
@@ -146,9 +149,9 @@ void BpeModel::SplitIntoSymbols(std::string_view word, Scratch& scratch) const {
   if (!symbols.empty()) symbols.back().next = kNone;
 }
 
-void BpeModel::OfferMerge(int32_t left, Scratch& scratch) const {
+void BpeModel::OfferMerge(int32_t left, WordScratch& scratch) const {
   if (left == kNone) return;
-  const Scratch::Symbol& symbol = scratch.symbols[left];
+  const WordScratch::Symbol& symbol = scratch.symbols[left];
   if (symbol.next == kNone) return;
   const auto rank = ranks_.find(PackPair(symbol.id, scratch.symbols[symbol.next].id));
   if (rank == ranks_.end()) return;
@@ -156,7 +159,7 @@ void BpeModel::OfferMerge(int32_t left, Scratch& scratch) const {
   std::ranges::push_heap(scratch.candidates, std::greater());
 }
 
-void BpeModel::ApplyMerges(Scratch& scratch) const {
+void BpeModel::ApplyMerges(WordScratch& scratch) const {
   auto& [symbols, candidates] = scratch;
   for (int32_t left = 0; left < std::ssize(symbols); ++left) OfferMerge(left, scratch);
   while (!candidates.empty()) {
@@ -164,12 +167,12 @@ void BpeModel::ApplyMerges(Scratch& scratch) const {
     const Merge& merge = merges_[candidates.back() >> 32];
     const auto index = static_cast<int32_t>(candidates.back() & UINT32_MAX);
     candidates.pop_back();
-    Scratch::Symbol& left = symbols[index];
+    WordScratch::Symbol& left = symbols[index];
     // An earlier merge may have taken either side.
     if (left.id != merge.left || left.next == kNone || symbols[left.next].id != merge.right) {
       continue;
     }
-    Scratch::Symbol& right = symbols[left.next];
+    WordScratch::Symbol& right = symbols[left.next];
     left.id = merge.result;
     left.next = right.next;
     right.id = kNone;

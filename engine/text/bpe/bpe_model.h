@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
@@ -9,33 +10,22 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "kernels/api/status.h"
+#include "engine/text/vocabulary.h"
 
 namespace spillway {
 
 // The "model" of tokenizer.json: a vocabulary and its ranked merges. Safe on any thread.
-class BpeModel {
+class BpeModel final : public Vocabulary {
  public:
-  // Working memory, kept between words to spare allocations. One for each thread.
-  struct Scratch {
-    struct Symbol {
-      int32_t id;  // kNone once merged into the symbol before
-      int32_t previous;
-      int32_t next;
-    };
-    std::vector<Symbol> symbols;
-    // A heap of possible merges: the rank in the upper half, the left symbol in the lower.
-    std::vector<uint64_t> candidates;
-  };
+  // `file` is where the merges come from, for errors.
+  static absl::StatusOr<std::unique_ptr<BpeModel>> FromJson(
+      const nlohmann::json& model, std::string_view file = "tokenizer.json");
 
-  static absl::StatusOr<BpeModel> FromJson(const nlohmann::json& model);
-
-  // Appends the word's ids, in O(n log n) time. The word must be shorter than 2 GiB.
-  void Encode(std::string_view word, Scratch& scratch, std::vector<int32_t>& ids) const;
-
-  [[nodiscard]] std::optional<int32_t> Find(std::string_view token) const;
-  // By id, with an empty string for an unused one.
-  [[nodiscard]] std::vector<std::string> Spellings() const;
+  // Takes O(n log n) time.
+  absl::Status Encode(std::string_view word, WordScratch& scratch,
+                      std::vector<int32_t>& ids) const override;
+  [[nodiscard]] std::optional<int32_t> Find(std::string_view token) const override;
+  [[nodiscard]] std::vector<std::string> Spellings() const override;
 
  private:
   static constexpr int32_t kNone = -1;
@@ -47,13 +37,13 @@ class BpeModel {
   };
 
   absl::Status ReadVocabulary(const nlohmann::json& vocabulary);
-  absl::Status ReadMerges(const nlohmann::json& merges);
+  absl::Status ReadMerges(const nlohmann::json& merges, std::string_view file);
   void ReadFallbacks(const nlohmann::json& model);
 
   [[nodiscard]] int32_t IdOf(std::string_view token) const;
-  void SplitIntoSymbols(std::string_view word, Scratch& scratch) const;
-  void OfferMerge(int32_t left, Scratch& scratch) const;
-  void ApplyMerges(Scratch& scratch) const;
+  void SplitIntoSymbols(std::string_view word, WordScratch& scratch) const;
+  void OfferMerge(int32_t left, WordScratch& scratch) const;
+  void ApplyMerges(WordScratch& scratch) const;
 
   absl::flat_hash_map<std::string, int32_t> ids_;
   std::vector<Merge> merges_;                      // by rank

@@ -17,6 +17,15 @@ namespace {
 
 using CodePoints = std::vector<utf8proc_int32_t>;
 
+// Steps multiply, so a short file could otherwise fill the memory. NFKC grows a text 11 times at
+// most.
+size_t MostNormalizedBytes(std::string_view text) { return (16 * text.size()) + 1024; }
+
+absl::Status OvergrownText() {
+  return InvalidArgument(
+      "the tokenizer's normalizer makes the text far longer; check tokenizer.json");
+}
+
 CodePoints Decompose(std::string_view text, bool compatibility) {
   const auto options =
       static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (compatibility ? UTF8PROC_COMPAT : 0));
@@ -98,11 +107,13 @@ Normalizer::Step StripStep(bool left, bool right) {
 absl::StatusOr<Normalizer::Step> ReplaceStep(absl::StatusOr<Pattern> pattern, std::string content) {
   if (!pattern.ok()) return pattern.status();
   return [pattern = *std::move(pattern), content = std::move(content)](std::string& text) {
+    const size_t most = MostNormalizedBytes(text);
     std::string replaced;
-    absl::Status status = pattern.Partition(
-        text, [&](std::string_view part, bool is_match) { replaced += is_match ? content : part; });
+    absl::Status status = pattern.Partition(text, [&](std::string_view part, bool is_match) {
+      if (replaced.size() <= most) replaced += is_match ? content : part;
+    });
     text = std::move(replaced);
-    return status;
+    return text.size() > most ? OvergrownText() : status;
   };
 }
 
@@ -136,7 +147,10 @@ absl::StatusOr<Normalizer> Normalizer::FromJson(const nlohmann::json& normalizer
 
 absl::StatusOr<std::string> Normalizer::Apply(std::string_view text) const {
   std::string normalized(text);
-  for (const Step& step : steps_) SPILLWAY_RETURN_IF_ERROR(step(normalized));
+  for (const Step& step : steps_) {
+    SPILLWAY_RETURN_IF_ERROR(step(normalized));
+    if (normalized.size() > MostNormalizedBytes(text)) return OvergrownText();
+  }
   return normalized;
 }
 

@@ -93,7 +93,13 @@ std::string MarkSpaces(Word word, std::string_view mark, PrependScheme scheme) {
 absl::StatusOr<PreTokenizer> PreTokenizer::FromJson(const nlohmann::json& pre_tokenizer) {
   SPILLWAY_ASSIGN_OR_RETURN(const auto components, FlattenSequence(pre_tokenizer, "pretokenizers"));
   PreTokenizer result;
+  int respellings = 0;
   for (const nlohmann::json* component : components) {
+    // Each of these multiplies the text's size.
+    const std::string type = TextOf(*component, "type");
+    if ((type == "ByteLevel" || type == "Metaspace") && ++respellings > 2) {
+      return UnsupportedComponent("repetition of", type);
+    }
     SPILLWAY_RETURN_IF_ERROR(result.AddStages(*component));
   }
   return result;
@@ -129,6 +135,7 @@ absl::Status PreTokenizer::AddByteLevel(const nlohmann::json& component) {
 absl::Status PreTokenizer::AddMetaspace(const nlohmann::json& component) {
   SPILLWAY_ASSIGN_OR_RETURN(const PrependScheme scheme, ReadPrependScheme(component));
   const std::string mark = TextOf(component, "replacement", "▁");
+  if (mark.empty() || mark.size() > 4) return UnsupportedComponent("replacement in", "Metaspace");
   stages_.emplace_back([mark, scheme](Word word, Sink sink) {
     sink({MarkSpaces(word, mark, scheme), word.starts_input});
     return absl::OkStatus();

@@ -55,7 +55,10 @@ absl::Status TokenDecoder::ApplyToEachToken(const nlohmann::json& step) {
   } else if (type == "ByteFallback") {
     for (std::string& token : bytes_) DecodeFallbackByte(token);
   } else if (type == "Replace" && step.at("pattern").contains("String")) {
-    ReplaceInEachToken(TextOf(step.at("pattern"), "String"), TextOf(step, "content"));
+    const std::string from = TextOf(step.at("pattern"), "String");
+    const std::string to = TextOf(step, "content");
+    if (to.size() > from.size()) return UnsupportedComponent("lengthening decoder", type);
+    ReplaceInEachToken(from, to);
   } else if (type == "Metaspace") {
     SPILLWAY_ASSIGN_OR_RETURN(const PrependScheme scheme, ReadPrependScheme(step));
     ReplaceInEachToken(TextOf(step, "replacement", "▁"), " ");

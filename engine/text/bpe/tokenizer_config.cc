@@ -20,6 +20,20 @@ SpecialTokens TokensByRole(const nlohmann::json& config) {
   return tokens;
 }
 
+constexpr const char* kRoleless = "additional_special_tokens";
+
+std::vector<std::string> SpecialTexts(const nlohmann::json& config) {
+  std::vector<std::string> texts;
+  for (const auto& [role, text] : TokensByRole(config)) texts.push_back(text);
+  for (const char* list : {kRoleless, "extra_special_tokens"}) {
+    for (const nlohmann::json& token : SettingOf(config, list)) {
+      const nlohmann::json& text = token.is_object() ? SettingOf(token, "content") : token;
+      if (text.is_string()) texts.push_back(text.get<std::string>());
+    }
+  }
+  return texts;
+}
+
 absl::StatusOr<AddedToken> ReadAddedToken(const nlohmann::json& entry, const nlohmann::json& id) {
   AddedToken token;
   SPILLWAY_ASSIGN_OR_RETURN(token.id, ReadTokenId(id));
@@ -37,12 +51,15 @@ absl::StatusOr<AddedToken> ReadAddedToken(const nlohmann::json& entry, const nlo
 absl::StatusOr<nlohmann::json> ReadTokenizerConfig(const std::filesystem::path& folder) {
   absl::StatusOr<nlohmann::json> config = ReadJsonSettings(folder / "tokenizer_config.json");
   if (!config.ok()) return config;
-  const auto map = ReadJsonSettings(folder / "special_tokens_map.json");
+  auto map = ReadJsonSettings(folder / "special_tokens_map.json");
   if (!map.ok()) return map.status();
   // Configs with added_tokens_decoder are complete; before them the map had the last word.
   const bool map_wins = !config->contains("added_tokens_decoder");
   for (const auto& [role, text] : TokensByRole(*map)) {
     if (map_wins || !config->contains(role)) (*config)[role] = text;
+  }
+  if (map->contains(kRoleless) && SettingOf(*config, kRoleless).empty()) {
+    (*config)[kRoleless] = std::move((*map)[kRoleless]);
   }
   if (!TokensByRole(*config).empty()) return config;
   if (const auto model_config = ReadJsonSettings(folder / "config.json"); model_config.ok()) {
@@ -53,6 +70,32 @@ absl::StatusOr<nlohmann::json> ReadTokenizerConfig(const std::filesystem::path& 
     }
   }
   return config;
+}
+
+void DeclareAddedToken(int32_t id, std::string_view text, bool special, nlohmann::json& config) {
+  nlohmann::json& entry = config["added_tokens_decoder"][std::to_string(id)];
+  if (!entry.is_null()) return;
+  entry["content"] = text;
+  entry["special"] = special;
+}
+
+absl::Status DeclareListedTokens(const std::filesystem::path& folder, nlohmann::json& config) {
+  if (config.contains("added_tokens_decoder")) return absl::OkStatus();
+  SPILLWAY_ASSIGN_OR_RETURN(const auto listed, ReadJsonSettings(folder / "added_tokens.json"));
+  const std::vector<std::string> texts = SpecialTexts(config);
+  const std::unordered_set<std::string> special(texts.begin(), texts.end());
+  for (const auto& [text, number] : listed.get_ref<const nlohmann::json::object_t&>()) {
+    SPILLWAY_ASSIGN_OR_RETURN(const int32_t id, ReadTokenId(number));
+    DeclareAddedToken(id, text, special.contains(text), config);
+  }
+  return absl::OkStatus();
+}
+
+// The first conversions of Llama have an empty text for each role. Null means that there is none.
+void DefaultSpecialToken(const char* role, std::string_view text, nlohmann::json& config) {
+  const nlohmann::json& token = SettingOf(config, role);
+  const bool blank = token.is_string() && token.get_ref<const std::string&>().empty();
+  if (blank || !config.contains(role)) config[role] = text;
 }
 
 SpecialTokens ReadSpecialTokens(const nlohmann::json& config,
@@ -67,7 +110,7 @@ SpecialTokens ReadSpecialTokens(const nlohmann::json& config,
 
 absl::StatusOr<std::vector<AddedToken>> ReadAddedTokens(const nlohmann::json& listed,
                                                         const nlohmann::json& config,
-                                                        const BpeModel& model) {
+                                                        const Vocabulary& model) {
   std::vector<AddedToken> tokens;
   std::unordered_set<std::string> contents;
   std::unordered_set<int32_t> ids;
@@ -85,7 +128,7 @@ absl::StatusOr<std::vector<AddedToken>> ReadAddedTokens(const nlohmann::json& li
     SPILLWAY_ASSIGN_OR_RETURN(AddedToken token, ReadAddedToken(entry.value(), id));
     add(std::move(token));
   }
-  for (const auto& [role, text] : TokensByRole(config)) {
+  for (const std::string& text : SpecialTexts(config)) {
     if (const auto id = model.Find(text)) add({.content = text, .id = *id, .special = true});
   }
   return tokens;
