@@ -11,6 +11,7 @@ using WorkerClock = std::chrono::steady_clock;
 // Waking a sleeping thread takes as long as a small task, so both sides poll for a while first.
 constexpr auto kPollTime = std::chrono::milliseconds(2);
 constexpr int kHostJobRows = 64;
+constexpr size_t kKeptBufferBytes = 128 * kMiB;
 
 size_t OutputBytes(const ExpertFormat& format, int choices) {
   return RoundUp(sizeof(float) * format.slices * choices * format.hidden_size, 64);
@@ -39,7 +40,9 @@ HostWorker::~HostWorker() {
 
 bool HostWorker::Prepare(const ExpertFormat& format, int choices) {
   const size_t bytes = OutputBytes(format, choices) + device_->ExpertsWorkspace(format, choices);
-  if (bytes <= buffer_bytes_) return true;
+  // What a long prompt needed is given back, since no budget counts it.
+  const bool oversized = buffer_bytes_ > kKeptBufferBytes && bytes < buffer_bytes_ / 8;
+  if (bytes <= buffer_bytes_ && !oversized) return true;
   absl::StatusOr<Buffer> buffers = device_->AllocateBytes(bytes);
   if (!buffers.ok()) return false;
   buffers_ = *std::move(buffers);

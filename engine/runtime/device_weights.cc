@@ -142,6 +142,9 @@ class Uploader {
         picks.insert(picks.end(), {channel, width + channel});
       }
       layer.ffn_input.push_back(PutAfter(source.ffn_norm, SelectOutputs(parts, picks)));
+    } else if (const auto both =
+                   source.gate ? InterleaveOutputGroups(*source.gate, source.up) : std::nullopt) {
+      layer.ffn_input.push_back(PutAfter(source.ffn_norm, *both));
     } else {
       for (const LinearWeights* part : parts) {
         layer.ffn_input.push_back(

@@ -22,11 +22,13 @@ absl::Status ForwardPass::Queue(int first_layer, int end_layer) const {
                        .output = residual});
   }
   for (int index = first_layer; index < end_layer; ++index) {
+    const DeviceLayer& layer = weights.layers[index];
+    const Rows early_hidden = spec.parallel_blocks ? FeedForwardHidden(layer) : Rows{};
     Attend(index);
     if (spec.layers[index].has_experts) {
       SPILLWAY_RETURN_IF_ERROR(MixExperts(index));
     } else {
-      AddToResidual(weights.layers[index].down, FeedForwardHidden(weights.layers[index]));
+      AddToResidual(layer.down, spec.parallel_blocks ? early_hidden : FeedForwardHidden(layer));
     }
   }
   if (end_layer < std::ssize(weights.layers)) return absl::OkStatus();
@@ -100,6 +102,7 @@ void ForwardPass::Attend(int layer_index) const {
                       .rotary_dim = 2 * static_cast<int>(spec.rotary.frequencies.size()),
                       .frequencies = weights.rotary_frequencies.get(),
                       .rotary_scale = spec.rotary.scale,
+                      .adjacent_pairs = spec.rotary.adjacent_pairs,
                       .positions = Input(inputs.positions),
                       .row_pages = Input(inputs.row_pages),
                       .cache = cache.layer(layer_index)});

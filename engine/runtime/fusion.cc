@@ -1,6 +1,7 @@
 #include "engine/runtime/fusion.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 namespace spillway {
@@ -101,6 +102,34 @@ LinearWeights SelectOutputs(LinearParts parts, std::span<const int32_t> picks) {
     return {SelectDense(parts, picks), SelectBias(parts, picks)};
   }
   return {SelectQuantized(parts, picks), SelectBias(parts, picks)};
+}
+
+std::optional<LinearWeights> InterleaveOutputGroups(const LinearWeights& gate,
+                                                    const LinearWeights& up) {
+  const auto* even = std::get_if<QuantizedMatrix>(&gate.matrix);
+  const auto* odd = std::get_if<QuantizedMatrix>(&up.matrix);
+  if (even == nullptr || odd == nullptr || even->axis != GroupAxis::kOutputs ||
+      odd->axis != GroupAxis::kOutputs || even->bits != odd->bits ||
+      even->group_size != odd->group_size || even->outputs % even->group_size != 0) {
+    return std::nullopt;
+  }
+  std::vector<int32_t> picks;
+  for (int output = 0; output < even->outputs; ++output)
+    picks.insert(picks.end(), {output, even->outputs + output});
+  const std::array parts = {&gate, &up};
+  const auto codes = AllocateShared<uint32_t>(even->code_rows() * picks.size());
+  SelectColumns(parts, picks, even->code_rows(), codes.get(),
+                [](const QuantizedMatrix& part) { return part.codes.get(); });
+  QuantizedMatrix both = {2 * even->outputs, even->inputs,        even->bits,
+                          even->group_size,  GroupAxis::kOutputs, codes};
+  // Output 2n + i is then in group 2 * (n % groups) + i.
+  for (size_t first = 0; first < even->scales.size(); first += even->inputs) {
+    for (const QuantizedMatrix* part : {even, odd}) {
+      std::copy_n(&part->scales[first], even->inputs, std::back_inserter(both.scales));
+      std::copy_n(&part->zeros[first], even->inputs, std::back_inserter(both.zeros));
+    }
+  }
+  return LinearWeights{std::move(both), SelectBias(parts, picks)};
 }
 
 }  // namespace spillway

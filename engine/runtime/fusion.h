@@ -2,6 +2,7 @@
 
 // Rearranges the outputs of linear layers, so that one product can do the work of several.
 
+#include <optional>
 #include <span>
 
 #include "engine/models/model_source.h"
@@ -16,5 +17,9 @@ bool CanSelectOutputs(LinearParts parts);
 
 // Output j of the result is output picks[j] of the parts laid end to end.
 LinearWeights SelectOutputs(LinearParts parts, std::span<const int32_t> picks);
+
+// Gate and up with their outputs alternating, if both have whole groups of outputs of one size.
+std::optional<LinearWeights> InterleaveOutputGroups(const LinearWeights& gate,
+                                                    const LinearWeights& up);
 
 }  // namespace spillway

@@ -55,7 +55,7 @@ ScratchPlan ScratchPlanner::Plan(const StepShape& shape, bool with_residual) {
       std::max(LayerWorkspace(shape.rows), device_.AttentionWorkspace(heads, shape.sequences)));
   Layout attention(layers.size());
   plan.qkv = attention.Add<float>(rows * (heads.heads + 2 * heads.kv_heads) * heads.head_dim);
-  Layout feed_forward(layers.size());
+  Layout feed_forward(spec_.parallel_blocks ? attention.size() : layers.size());
   plan.hidden = feed_forward.Add<std::byte>(rows * hidden_row_bytes_);
   plan.gate_and_up = feed_forward.Add<float>(rows * 2 * unfused_width_);
   if (experts_.layers() > 0) plan.experts = PlanExperts(shape.rows, feed_forward);

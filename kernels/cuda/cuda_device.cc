@@ -5,12 +5,14 @@
 
 #include "kernels/cuda/attention/kernels.h"
 #include "kernels/cuda/card.h"
+#include "kernels/cuda/card_memory.h"
 #include "kernels/cuda/errors.h"
 #include "kernels/cuda/experts/kernels.h"
 #include "kernels/cuda/link.h"
 #include "kernels/cuda/matmul/cuda_matrix.h"
 #include "kernels/cuda/matmul/kernels.h"
 #include "kernels/cuda/matmul/slab_matmul.h"
+#include "kernels/cuda/matmul/tiled_product.h"
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/cuda/small_ops/kernels.h"
@@ -22,9 +24,6 @@ namespace {
 // Each upload holds a second copy of its matrix on the card while repacking it.
 constexpr int kConcurrentUploads = 3;
 
-// Left out of the default budget, for a desktop, graphs and the driver's own growth.
-size_t Headroom(size_t total) { return std::clamp(total / 20, 384 * kMiB, 2 * kGiB); }
-
 EmbeddingTable TableOf(const DeviceMatrix* matrix) {
   if (matrix == nullptr) return {};
   const auto& held = static_cast<const CudaMatrix&>(*matrix);
@@ -32,12 +31,12 @@ EmbeddingTable TableOf(const DeviceMatrix* matrix) {
 }
 
 absl::Status PreloadKernels(const LaunchContext& context) {
-  std::vector preloads = {PreloadRowOps,         PreloadSample,  PreloadPlainMatMul,
-                          PreloadPlainAttention, PreloadRouting, PreloadPlainExperts};
-  if (context.tensor_cores) {
-    preloads.insert(preloads.end(), {PreloadTiledMatMul, PreloadSlabKernels, PreloadDecodeAttention,
-                                     PreloadPrefillAttention, PreloadTiledExperts});
-  }
+  std::vector preloads = {PreloadRowOps,           PreloadSample,      PreloadRouting,
+                          PreloadTiledProducts,    PreloadPlainMatMul, PreloadPlainAttention,
+                          PreloadPortableAttention};
+  if (context.cores != Cores::kPortable) preloads.push_back(PreloadPrefillAttention);
+  if (context.cores == Cores::kSm80)
+    preloads.insert(preloads.end(), {PreloadSlabKernels, PreloadDecodeAttention});
   for (const auto preload : preloads) {
     SPILLWAY_RETURN_IF_ERROR(ToStatus(preload(context), "load its kernels"));
   }
@@ -57,16 +56,16 @@ class CudaDevice final : public Device {
     context_ = {.stream = queue_->stream(),
                 .multiprocessors = card.multiprocessors,
                 .shared_bytes_limit = tier.shared_bytes_limit,
-                .tensor_cores = tier.tensor_cores,
+                .cores = tier.cores,
                 .overlap_launches = tier.overlap_launches,
                 .counters = reinterpret_cast<uint32_t*>(counters_.get())};
     SPILLWAY_RETURN_IF_ERROR(PreloadKernels(context_));
-    if (use_cublas && tier.tensor_cores) cublas_ = Cublas::Open(context_.stream);
+    if (use_cublas && tier.cores == Cores::kSm80) cublas_ = Cublas::Open(context_.stream);
 
     size_t free = 0;
     size_t total = 0;
     SPILLWAY_RETURN_IF_ERROR(ToStatus(cudaMemGetInfo(&free, &total), "report its memory"));
-    info_.usable_memory = free - std::min(free, Headroom(total));
+    info_.usable_memory = free - std::min(free, CardHeadroom(total));
     info_.total_memory = total;
     info_.name = fmt::format("cuda:{} ({})", card_, card.name);
     info_.kernels = fmt::format("{} tier{}", tier.name, cublas_ ? ", cuBLAS for long prompts" : "");
@@ -80,7 +79,7 @@ class CudaDevice final : public Device {
                                                        const UploadOptions& options) override {
     queue_->SelectCard();
     upload_turns_.acquire();
-    auto uploaded = CudaMatrix::Upload(matrix, options, context_.tensor_cores);
+    auto uploaded = CudaMatrix::Upload(matrix, options);
     upload_turns_.release();
     return uploaded;
   }
@@ -125,7 +124,7 @@ class CudaDevice final : public Device {
   }
 
   [[nodiscard]] size_t AttentionWorkspace(const HeadShape& shape, int sequences) const override {
-    return UsesTensorCores(shape) ? DecodeAttentionWorkspace(context_, shape, sequences) : 0;
+    return DecodeAttentionWorkspace(context_, shape, sequences);
   }
 
   [[nodiscard]] size_t ExpertsWorkspace(const ExpertFormat& format, int choices) const override {
@@ -163,15 +162,7 @@ class CudaDevice final : public Device {
   void Run(const CombineOp& op) override { queue_->Note(RunCombine(Context(), op)); }
   void Run(const MatMulOp& op) override { queue_->Note(Multiply(op)); }
 
-  void Run(const AttentionOp& op) override {
-    if (!UsesTensorCores(op.shape)) {
-      queue_->Note(RunPlainAttention(Context(), op));
-      return;
-    }
-    if (op.single_row_sequences > 0) queue_->Note(RunDecodeAttention(Context(), op));
-    if (op.single_row_sequences < op.sequence_count)
-      queue_->Note(RunPrefillAttention(Context(), op));
-  }
+  void Run(const AttentionOp& op) override { queue_->Note(RunAttention(Context(), op)); }
 
   std::unique_ptr<Fence> InsertFence() override { return queue_->InsertFence(); }
   std::unique_ptr<Graph> Record(const std::function<void()>& queue_ops) override {
@@ -186,10 +177,6 @@ class CudaDevice final : public Device {
 
   [[nodiscard]] bool UsesSlabs(const CudaMatrix& matrix, int rows) const {
     return cublas_ != nullptr && SlabsPayOff(matrix.tiled(), rows);
-  }
-
-  [[nodiscard]] bool UsesTensorCores(const HeadShape& shape) const {
-    return context_.tensor_cores && HasTensorCoreAttention(shape.head_dim);
   }
 
   void QueueCopy(void* target, const void* source, size_t bytes, cudaMemcpyKind kind) {

@@ -4,6 +4,13 @@
 
 #include "kernels/cuda/launch_context.h"
 
+// Lets a kernel index its arguments in place. Pascal makes a copy instead.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#define SPILLWAY_IN_PLACE const
+#else
+#define SPILLWAY_IN_PLACE const __grid_constant__
+#endif
+
 namespace spillway::cuda {
 
 struct Grid {

@@ -8,12 +8,18 @@ namespace spillway::cuda {
 
 inline constexpr int kCounterCount = 1 << 18;
 
+enum class Cores : uint8_t {
+  kPortable,  // float32 arithmetic alone
+  kSm75,      // float16 tensor cores
+  kSm80,      // also bfloat16, and asynchronous copies
+};
+
 // What a kernel launch needs to know about the card and its queue.
 struct LaunchContext {
   cudaStream_t stream = nullptr;
   int multiprocessors = 0;
   int shared_bytes_limit = 0;  // for one block
-  bool tensor_cores = false;
+  Cores cores = Cores::kPortable;
   // A kernel may start, and fetch its weights, while the one before it is still running.
   bool overlap_launches = false;
   // kCounterCount zeros. Blocks that share a result count their arrivals here, and the last one

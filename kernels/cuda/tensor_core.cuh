@@ -1,7 +1,7 @@
 #pragma once
 
-// The instructions of compute capability 8.0. They compile to nothing for older cards, whose tier
-// never launches a kernel that uses them.
+// The instructions of compute capabilities 7.5 and 8.0. They compile to nothing for older cards,
+// whose tier never launches a kernel that uses them.
 
 #include <cstdint>
 
@@ -11,6 +11,12 @@
 #define SPILLWAY_SM80_ASM(...) asm volatile(__VA_ARGS__)
 #else
 #define SPILLWAY_SM80_ASM(...) static_cast<void>(0)
+#endif
+
+#if __CUDA_ARCH__ >= 750
+#define SPILLWAY_SM75_ASM(...) asm volatile(__VA_ARGS__)
+#else
+#define SPILLWAY_SM75_ASM(...) static_cast<void>(0)
 #endif
 
 namespace spillway::cuda {
@@ -39,13 +45,13 @@ __device__ void AwaitCopies() {
 
 // Four 8x8 blocks of 16-bit values. Lane l gives the address of row l % 8 of block l / 8.
 __device__ inline void LoadBlocks(uint32_t (&blocks)[4], uint32_t shared) {
-  SPILLWAY_SM80_ASM(
+  SPILLWAY_SM75_ASM(
       "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(blocks[0]),
       "=r"(blocks[1]), "=r"(blocks[2]), "=r"(blocks[3]) : "r"(shared));
 }
 
 __device__ inline void LoadBlocksTransposed(uint32_t (&blocks)[4], uint32_t shared) {
-  SPILLWAY_SM80_ASM(
+  SPILLWAY_SM75_ASM(
       "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(blocks[0]),
       "=r"(blocks[1]), "=r"(blocks[2]), "=r"(blocks[3]) : "r"(shared));
 }
@@ -68,6 +74,19 @@ __device__ void MultiplyTiles(float (&sums)[4], const uint32_t (&left)[4], uint3
     SPILLWAY_MMA("bf16");
   }
 #undef SPILLWAY_MMA
+}
+
+// The same in float16, as the two halves that 7.5 has.
+__device__ inline void MultiplyTilesSm75(float (&sums)[4], const uint32_t (&left)[4],
+                                         uint32_t right_low, uint32_t right_high) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    SPILLWAY_SM75_ASM(
+        "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
+        "{%0, %1, %2, %3};" : "+f"(sums[0]),
+        "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "r"(left[2 * half]), "r"(left[2 * half + 1]),
+        "r"(half == 0 ? right_low : right_high));
+  }
 }
 
 }  // namespace spillway::cuda

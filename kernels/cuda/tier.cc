@@ -6,25 +6,25 @@ namespace spillway::cuda {
 namespace {
 
 // Best first.
-constexpr std::array<Tier, 3> kTiers = {{
-    {"sm90", 90, 99 * 1024, true, true},
-    {"sm80", 80, 99 * 1024, true, false},
-    {"portable", 0, 48 * 1024, false, false},
+constexpr std::array<Tier, 4> kTiers = {{
+    {"sm90", 90, 99 * 1024, Cores::kSm80, true},
+    {"sm80", 80, 99 * 1024, Cores::kSm80, false},
+    {"sm75", 75, 64 * 1024, Cores::kSm75, false},
+    {"portable", 0, 48 * 1024, Cores::kPortable, false},
 }};
 
 }  // namespace
 
 absl::StatusOr<Tier> ChooseTier(std::string_view wanted, int capability) {
-  // These cards have no kernels of their own.
-  if (wanted == "sm75") wanted = "portable";
   for (const Tier& tier : kTiers) {
     const bool runs = capability >= tier.least_capability;
     if (runs && (wanted == "auto" || wanted == tier.name)) return tier;
     if (wanted == tier.name) {
       return absl::FailedPreconditionError(fmt::format(
-          "the {} tier needs compute capability {}.0, but this GPU and build offer {}.{}; use "
+          "the {} tier needs compute capability {}.{}, but this GPU and build offer {}.{}; use "
           "--kernel-tier auto",
-          wanted, tier.least_capability / 10, capability / 10, capability % 10));
+          wanted, tier.least_capability / 10, tier.least_capability % 10, capability / 10,
+          capability % 10));
     }
   }
   return InvalidArgument("there is no kernel tier '{}'; use auto, sm90, sm80, sm75 or portable",

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "kernels/api/status.h"
+#include "kernels/cuda/launch_context.h"
 
 namespace spillway::cuda {
 
@@ -12,7 +13,7 @@ struct Tier {
   std::string_view name;
   int least_capability = 0;  // 80 for 8.0
   int shared_bytes_limit = 0;
-  bool tensor_cores = false;
+  Cores cores = Cores::kPortable;
   bool overlap_launches = false;
 };
 

@@ -1,5 +1,6 @@
 // Takes the back end's place in builds without a CUDA compiler.
 
+#include "kernels/cuda/card_memory.h"
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/cuda/installed_gpu.h"
 
@@ -10,6 +11,10 @@ absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(const CudaOptions& /*opti
   return absl::FailedPreconditionError(
       "there is an NVIDIA GPU, but this binary was built without CUDA; install the driver and run "
       "scripts/build.sh");
+}
+
+absl::StatusOr<DeviceInfo> EstimateCard(int /*index*/) {
+  return absl::FailedPreconditionError("this binary was built without CUDA");
 }
 
 }  // namespace spillway

@@ -10,7 +10,7 @@
 
 #include "kernels/cuda/card.h"
 #include "kernels/cuda/errors.h"
-#include "kernels/cuda/matmul/kernels.h"
+#include "kernels/cuda/matmul/tiled_product.h"
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/cuda/tier.h"
@@ -45,7 +45,7 @@ std::vector<Tiling> AllTilings(const LaunchContext& context, const TiledMatrix& 
           const int blocks = CeilDiv(matrix.tiles(), tiling.output_warps) * splits;
           const bool sensible = splits == 1 || (blocks <= 5 * context.multiprocessors &&
                                                 splits * input_warps <= matrix.strips_per_tile());
-          if (sensible && SharedBytes(matrix, tiling, rows) < context.shared_bytes_limit)
+          if (sensible && SharedBytes(matrix, tiling, rows) < context.shared_bytes_limit - 1024)
             tilings.push_back(tiling);
         }
       }
@@ -78,11 +78,11 @@ absl::Status TimeShape(Queue& queue, const LaunchContext& context, const std::st
                        const std::string& row_list, bool all) {
   TiledMatrix matrix;
   char separator = 0;
-  std::istringstream(shape) >> matrix.bits >> separator >> matrix.inputs >> separator >>
+  std::istringstream(shape) >> matrix.encoding.bits >> separator >> matrix.inputs >> separator >>
       matrix.outputs;
   if (matrix.outputs <= 0)
     return InvalidArgument("'{}' is no shape; write it like 4:3584x4608", shape);
-  matrix.chunks_per_set_log2 = matrix.bits == 4 ? 2 : 1;
+  matrix.encoding.set_inputs = matrix.strip_inputs();
   SPILLWAY_ASSIGN_OR_RETURN(const Buffer weights,
                             SmallRandomValues(kRotatedBytes + matrix.bytes()));
   SPILLWAY_ASSIGN_OR_RETURN(const Buffer buffers, SmallRandomValues(3 * kBufferBytes));
@@ -117,10 +117,9 @@ absl::Status Run(const std::vector<std::string>& arguments) {
   SPILLWAY_ASSIGN_OR_RETURN(const Buffer counters, AllocateOnDevice(zeros.size() * 4));
   SPILLWAY_RETURN_IF_ERROR(CopyToDevice(counters.get(), zeros.data(), zeros.size() * 4));
   const LaunchContext context = {
-      queue->stream(),         card.multiprocessors,
-      tier.shared_bytes_limit, true,
-      tier.overlap_launches,   reinterpret_cast<uint32_t*>(counters.get())};
-  SPILLWAY_RETURN_IF_ERROR(ToStatus(PreloadTiledMatMul(context), "load its kernels"));
+      queue->stream(), card.multiprocessors,  tier.shared_bytes_limit,
+      tier.cores,      tier.overlap_launches, reinterpret_cast<uint32_t*>(counters.get())};
+  SPILLWAY_RETURN_IF_ERROR(ToStatus(PreloadTiledProducts(context), "load its kernels"));
   fmt::print("shape,rows,chosen,output_warps,input_warps,splits,stages,microseconds\n");
   for (size_t i = 3; i < arguments.size(); ++i) {
     SPILLWAY_RETURN_IF_ERROR(

@@ -266,7 +266,7 @@ TEST_P(EngineTest, TheBudgetQuotedInARefusalIsEnough) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Devices, EngineTest,
-                         testing::Values("reference", "cpu", "cuda_sm90", "cuda_sm80",
+                         testing::Values("reference", "cpu", "cuda_sm90", "cuda_sm80", "cuda_sm75",
                                          "cuda_portable"),
                          [](const auto& test) { return test.param; });
 

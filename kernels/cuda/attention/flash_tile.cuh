@@ -33,20 +33,26 @@ __device__ inline uint4 LoadQueryPiece(const float* channels, float scale) {
 }
 
 // One warp starts to copy a page's keys or values into a tile. Slots from `tokens` on become 0.
-template <int kDim>
+template <int kDim, bool kSm75 = false>
 __device__ void FetchPage(uint32_t tile, const __half* source, int tokens) {
   constexpr int kRowPieces = kDim / 8;
 #pragma unroll
   for (int first = 0; first < kPageTokens * kRowPieces; first += kWarpSize) {
     const int row = (first + Lane()) / kRowPieces;
-    CopyAsyncOrZero(tile + PieceOffset<kDim>(row, Lane() % kRowPieces),
-                    source + (first + Lane()) * 8, row < tokens);
+    const uint32_t target = tile + PieceOffset<kDim>(row, Lane() % kRowPieces);
+    const __half* piece = source + (first + Lane()) * 8;
+    if constexpr (kSm75) {
+      *static_cast<uint4*>(__cvta_shared_to_generic(target)) =
+          row < tokens ? __ldcg(reinterpret_cast<const uint4*>(piece)) : uint4{};
+    } else {
+      CopyAsyncOrZero(target, piece, row < tokens);
+    }
   }
 }
 
 // One warp's running softmax for 16 * kTiles query rows, fed kKeys keys at a time. A lane holds
 // rows 16 * tile + 8 * half + lane / 4.
-template <int kDim, int kTiles, int kKeys>
+template <int kDim, int kTiles, int kKeys, bool kSm75 = false>
 struct FlashState {
   float scores[kTiles][kKeys / 8][4];
   float outputs[kTiles][kDim / 8][4] = {};
@@ -56,6 +62,15 @@ struct FlashState {
   __device__ FlashState() {
 #pragma unroll
     for (auto& tile : highest) tile[0] = tile[1] = kNoScore;
+  }
+
+  __device__ static void Multiply(float (&sums)[4], const uint32_t (&left)[4], uint32_t low,
+                                  uint32_t high) {
+    if constexpr (kSm75) {
+      MultiplyTilesSm75(sums, left, low, high);
+    } else {
+      MultiplyTiles<DType::kF16>(sums, left, low, high);
+    }
   }
 
   __device__ void Score(uint32_t query_tile, uint32_t key_tile) {
@@ -78,8 +93,8 @@ struct FlashState {
                        PieceOffset<kDim>(Lane() / 16 * 8 + Lane() % 8, piece + Lane() / 8 % 2));
 #pragma unroll
         for (int tile = 0; tile < kTiles; ++tile) {
-          MultiplyTiles<DType::kF16>(scores[tile][key / 8], queries[tile], keys[0], keys[1]);
-          MultiplyTiles<DType::kF16>(scores[tile][key / 8 + 1], queries[tile], keys[2], keys[3]);
+          Multiply(scores[tile][key / 8], queries[tile], keys[0], keys[1]);
+          Multiply(scores[tile][key / 8 + 1], queries[tile], keys[2], keys[3]);
         }
       }
     }
@@ -136,8 +151,8 @@ struct FlashState {
                                          PieceOffset<kDim>(Lane() % 16, piece + Lane() / 16));
 #pragma unroll
         for (int tile = 0; tile < kTiles; ++tile) {
-          MultiplyTiles<DType::kF16>(outputs[tile][piece], weights[tile], values[0], values[1]);
-          MultiplyTiles<DType::kF16>(outputs[tile][piece + 1], weights[tile], values[2], values[3]);
+          Multiply(outputs[tile][piece], weights[tile], values[0], values[1]);
+          Multiply(outputs[tile][piece + 1], weights[tile], values[2], values[3]);
         }
       }
     }

@@ -15,7 +15,7 @@ constexpr int kWarpQueries = kTiles * 16;
 constexpr int kBlockQueries = kWarps * kWarpQueries;
 constexpr int kKeys = kWarps * kPageTokens;
 
-template <int kDim>
+template <int kDim, bool kSm75>
 __global__ void __launch_bounds__(kWarps* kWarpSize, 2) PrefillAttentionKernel(AttentionOp op) {
   extern __shared__ __align__(128) std::byte tiles[];
   LetNextKernelStart();
@@ -41,10 +41,10 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 2) PrefillAttentionKernel(A
     return op.pages[sequence.first_page + min(first_key + warp_key, last_position) / kPageTokens];
   };
   const auto fetch = [&](uint32_t tile, int page, int first_key, int offset) {
-    FetchPage<kDim>(tile + warp_key * kDim * 2,
-                    PageKeys(op.cache, op.shape, page, kv_head) + offset,
-                    last_position + 1 - first_key - warp_key);
-    CommitCopies();
+    FetchPage<kDim, kSm75>(tile + warp_key * kDim * 2,
+                           PageKeys(op.cache, op.shape, page, kv_head) + offset,
+                           last_position + 1 - first_key - warp_key);
+    if constexpr (!kSm75) CommitCopies();
   };
 
   int first_key = FirstVisibleKey(op, first_position) / kKeys * kKeys;
@@ -62,14 +62,14 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 2) PrefillAttentionKernel(A
   }
 
   const int lane_query = first_query + Warp() * kWarpQueries + Lane() / 4;
-  FlashState<kDim, kTiles, kKeys> state;
+  FlashState<kDim, kTiles, kKeys, kSm75> state;
   for (; first_key <= last_position; first_key += kKeys) {
-    AwaitCopies<0>();
+    if constexpr (!kSm75) AwaitCopies<0>();
     __syncthreads();
     fetch(value_tile, page, first_key, ValueOffset(op.shape));
     page = page_of(first_key + kKeys);
     state.Score(query_tile, key_tile);
-    AwaitCopies<0>();
+    if constexpr (!kSm75) AwaitCopies<0>();
     __syncthreads();
     if (first_key + kKeys <= last_position) fetch(key_tile, page, first_key + kKeys, 0);
     if (first_key + kKeys - 1 > first_position || first_key < FirstVisibleKey(op, last_position)) {
@@ -114,10 +114,16 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 2) PrefillAttentionKernel(A
   }
 }
 
+auto PrefillKernelFor(const LaunchContext& context, int head_dim) {
+  if (context.cores == Cores::kSm75)
+    return head_dim == 64 ? PrefillAttentionKernel<64, true> : PrefillAttentionKernel<128, true>;
+  return head_dim == 64 ? PrefillAttentionKernel<64, false> : PrefillAttentionKernel<128, false>;
+}
+
 }  // namespace
 
 cudaError_t PreloadPrefillAttention(const LaunchContext& context) {
-  return Preload(context, PrefillAttentionKernel<64>, PrefillAttentionKernel<128>);
+  return Preload(context, PrefillKernelFor(context, 64), PrefillKernelFor(context, 128));
 }
 
 cudaError_t RunPrefillAttention(const LaunchContext& context, const AttentionOp& op) {
@@ -125,9 +131,7 @@ cudaError_t RunPrefillAttention(const LaunchContext& context, const AttentionOp&
   const Grid grid = {dim3(op.shape.kv_heads, CeilDiv(op.most_rows * group, kBlockQueries),
                           op.sequence_count - op.single_row_sequences),
                      kWarps * kWarpSize, (kBlockQueries + 2 * kKeys) * op.shape.head_dim * 2};
-  return Launch(context,
-                op.shape.head_dim == 64 ? PrefillAttentionKernel<64> : PrefillAttentionKernel<128>,
-                grid, op);
+  return Launch(context, PrefillKernelFor(context, op.shape.head_dim), grid, op);
 }
 
 }  // namespace spillway::cuda

@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(kSortThreads) SortKernel(RouteOp op) {
   SortChoices(op, reinterpret_cast<int*>(per_expert));
 }
 
-__global__ void CombineKernel(const __grid_constant__ CombineOp op) {
+__global__ void CombineKernel(SPILLWAY_IN_PLACE CombineOp op) {
   LetNextKernelStart();
   AwaitEarlierKernels();
   const int row = blockIdx.x;

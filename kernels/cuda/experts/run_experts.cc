@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/experts/kernels.h"
+#include "kernels/cuda/matmul/tiled_product.h"
 
 namespace spillway::cuda {
 namespace {
@@ -8,24 +9,19 @@ namespace {
 cudaError_t RunJobs(const LaunchContext& context, const ExpertsOp& op, const JobList& jobs) {
   const ExpertFormat& format = op.format;
   const Rows hidden = {op.workspace, DType::kBF16, format.width};
-  const ExpertProduct gate_up = {.matrix = format.gate_up(),
-                                 .order_offset = format.has_input_order ? format.order_offset() : 0,
-                                 .choices = op.choices,
-                                 .job_rows = op.job_rows,
-                                 .place_rows = op.place_rows,
-                                 .rows = {.input = op.input,
-                                          .epilogue = Epilogue::kGate,
-                                          .activation = op.activation,
-                                          .output = hidden}};
-  const ExpertProduct down = {
-      .matrix = format.down(),
-      .matrix_offset = format.down_offset(),
-      .choices = op.choices,
-      .job_rows = op.job_rows,
-      .rows = {.input = hidden, .output = {op.outputs, DType::kF32, format.hidden_size}}};
-  const auto run = context.tensor_cores ? RunTiledExperts : RunPlainExperts;
-  if (const cudaError_t error = run(context, gate_up, jobs)) return error;
-  return run(context, down, jobs);
+  const MatMulOp gate_up = {.rows = op.job_rows,
+                            .input = op.input,
+                            .epilogue = Epilogue::kGate,
+                            .activation = op.activation,
+                            .output = hidden};
+  const MatMulOp down = {.rows = op.job_rows,
+                         .input = hidden,
+                         .output = {op.outputs, DType::kF32, format.hidden_size}};
+  const RecordPart first = {0, format.has_input_order ? format.order_offset() : 0, op.choices,
+                            op.place_rows};
+  if (const cudaError_t error = RunTiledJobs(context, format.gate_up(), gate_up, first, jobs))
+    return error;
+  return RunTiledJobs(context, format.down(), down, {format.down_offset(), 0, op.choices}, jobs);
 }
 
 }  // namespace

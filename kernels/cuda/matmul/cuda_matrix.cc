@@ -1,7 +1,7 @@
 #include "kernels/cuda/matmul/cuda_matrix.h"
 
 #include <algorithm>
-#include <bit>
+#include <numeric>
 
 #include "kernels/cuda/errors.h"
 #include "kernels/cuda/matmul/kernels.h"
@@ -18,9 +18,19 @@ bool IsOneGroup(const QuantizedMatrix& matrix) { return matrix.group_size >= mat
 bool FitsTiles(const Matrix& matrix) {
   if (InputsOf(matrix) % 8 != 0) return false;  // rows of input are copied 16 bytes at a time
   const auto* quantized = std::get_if<QuantizedMatrix>(&matrix);
-  return quantized == nullptr ||
-         (quantized->axis == GroupAxis::kInputs &&
-          (IsOneGroup(*quantized) || quantized->group_size % kChunkInputs == 0));
+  if (quantized == nullptr) return true;
+  const int group = quantized->group_size;
+  if (quantized->axis == GroupAxis::kInputs)
+    return IsOneGroup(*quantized) || group % kStepInputs == 0;
+  return group % 16 == 0 && quantized->outputs % (2 * group) == 0;
+}
+
+TileEncoding EncodingOf(const QuantizedMatrix& matrix) {
+  const int bits = matrix.bits <= 4 ? matrix.bits : 8;
+  if (matrix.axis == GroupAxis::kOutputs) return {bits, kStepInputs, matrix.group_size};
+  // A scale set serves the longest run of inputs that stays inside one group and one strip.
+  return {bits, std::gcd(TiledMatrix{.encoding = {bits}}.strip_inputs(),
+                         IsOneGroup(matrix) ? 0 : matrix.group_size)};
 }
 
 absl::Status PackAndWait(const PlainMatrix& source, const TiledMatrix& target, int first_tile) {
@@ -32,9 +42,8 @@ absl::Status PackAndWait(const PlainMatrix& source, const TiledMatrix& target, i
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<CudaMatrix>> CudaMatrix::Upload(const Matrix& matrix,
-                                                               const UploadOptions& options,
-                                                               bool tensor_cores) {
-  const bool tiled = tensor_cores && FitsTiles(matrix);
+                                                               const UploadOptions& options) {
+  const bool tiled = FitsTiles(matrix);
   const DType half_type = options.input_fits_half ? DType::kF16 : DType::kBF16;
   auto uploaded = std::make_unique<CudaMatrix>(OutputsOf(matrix), InputsOf(matrix),
                                                tiled ? half_type : DType::kF32);
@@ -92,7 +101,10 @@ absl::Status CudaMatrix::FillPlain(const QuantizedMatrix& matrix, const UploadOp
 }
 
 absl::Status CudaMatrix::FillTiled(const DenseMatrix& matrix, const UploadOptions& /*options*/) {
-  tiled_ = {.outputs = outputs(), .inputs = inputs(), .bits = 16, .dtype = input_type()};
+  tiled_ = {.outputs = outputs(),
+            .inputs = inputs(),
+            .encoding = {16, kChunkInputs},
+            .dtype = input_type()};
   SPILLWAY_ASSIGN_OR_RETURN(tiled_.strips, Allocate(tiled_.bytes()));
   const size_t row_bytes = inputs() * SizeOf(matrix.dtype);
   const int piece_rows = std::min(
@@ -113,11 +125,8 @@ absl::Status CudaMatrix::FillTiled(const DenseMatrix& matrix, const UploadOption
 absl::Status CudaMatrix::FillTiled(const QuantizedMatrix& matrix, const UploadOptions& options) {
   tiled_ = {.outputs = outputs(),
             .inputs = inputs(),
-            .bits = matrix.bits <= 4 ? 4 : 8,
+            .encoding = EncodingOf(matrix),
             .dtype = input_type()};
-  // A scale set serves the longest run of chunks that stays inside one group and one strip.
-  const unsigned run = tiled_.strip_inputs() | (IsOneGroup(matrix) ? 0 : matrix.group_size);
-  tiled_.chunks_per_set_log2 = std::countr_zero(run / kChunkInputs);
   SPILLWAY_ASSIGN_OR_RETURN(tiled_.strips, Allocate(tiled_.bytes()));
   if (!options.input_is_ordered) {
     SPILLWAY_ASSIGN_OR_RETURN(tiled_.gather,

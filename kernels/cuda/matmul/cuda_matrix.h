@@ -8,13 +8,12 @@
 
 namespace spillway::cuda {
 
-// A matrix on the card: tiled where tensor cores can take it, and plain otherwise.
+// A matrix on the card: tiled where its shape and groups allow, and plain otherwise.
 class CudaMatrix final : public DeviceMatrix {
  public:
   // Uses the calling thread's current card.
   static absl::StatusOr<std::unique_ptr<CudaMatrix>> Upload(const Matrix& matrix,
-                                                            const UploadOptions& options,
-                                                            bool tensor_cores);
+                                                            const UploadOptions& options);
 
   using DeviceMatrix::DeviceMatrix;
 

@@ -1,11 +1,12 @@
 #pragma once
 
+#include "kernels/api/tiled_matrix.h"
 #include "kernels/cuda/numbers.cuh"
 
 namespace spillway::cuda {
 
-// Applies the op's bias and epilogue to the sums for four outputs from `first`, a multiple of 4.
-// Those past the matrix's end are dropped.
+// Applies the op's bias and epilogue to the sums for four outputs from `first`, which is even.
+// Those from `outputs` on are dropped.
 __device__ inline void FinishOutputs(const MatMulOp& op, int outputs, int row, int first,
                                      float4 sums) {
   float values[4] = {sums.x, sums.y, sums.z, sums.w};
@@ -41,6 +42,18 @@ __device__ inline void FinishOutputs(const MatMulOp& op, int outputs, int row, i
   for (int i = 0; i < 4; ++i) {
     if (i < count)
       StoreValue(op.output, row, first + i, values[i] + (accumulate ? target[i] : 0.0F));
+  }
+}
+
+// The same for four stored rows of a tiled matrix, which may be two pairs of outputs.
+__device__ inline void FinishTileRows(const MatMulOp& op, const TiledMatrix& matrix, int row,
+                                      int first, float4 sums) {
+  const bool scattered = matrix.encoding.output_group != 0;
+#pragma unroll 1
+  for (int part = 0; part < (scattered ? 2 : 1); ++part) {
+    const int output = matrix.OutputOf(first + 2 * part);
+    FinishOutputs(op, scattered ? output + 2 : matrix.outputs, row, output, sums);
+    sums = {sums.z, sums.w, 0, 0};
   }
 }
 

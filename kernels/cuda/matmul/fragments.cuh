@@ -16,13 +16,15 @@ __device__ inline int WordOffset(int lane, int word) {
 template <DType kType>
 __device__ uint32_t MultiplyAddPairs(uint32_t left, uint32_t right, uint32_t addend) {
   uint32_t result = 0;
-#if __CUDA_ARCH__ >= 800
   if constexpr (kType == DType::kF16) {
+#if __CUDA_ARCH__ >= 750
     asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(left), "r"(right), "r"(addend));
-  } else {
-    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(left), "r"(right), "r"(addend));
-  }
 #endif
+  } else {
+#if __CUDA_ARCH__ >= 800
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(left), "r"(right), "r"(addend));
+#endif
+  }
   return result;
 }
 
@@ -63,41 +65,104 @@ __device__ uint32_t CentredCodes(uint32_t word, int pair) {
   }
 }
 
-// 32 outputs by 32 inputs: [half of the inputs][half of the outputs].
-struct WeightChunk {
-  uint32_t fragments[2][2][4];
+// A lane's sixteen words of a strip, with narrow codes unfolded into the middle of 4-bit fields.
+template <int kBits>
+struct LaneCodes {
+  __device__ LaneCodes(const std::byte* strip, int bits) {
+    const auto load = [&](int piece) {
+      const uint4 loaded = *reinterpret_cast<const uint4*>(strip + WordOffset(Lane(), 4 * piece));
+      words[4 * piece] = loaded.x;
+      words[4 * piece + 1] = loaded.y;
+      words[4 * piece + 2] = loaded.z;
+      words[4 * piece + 3] = loaded.w;
+    };
+#pragma unroll
+    for (int piece = 0; piece < 4; ++piece) {
+      if (kBits > 4 || piece < bits) load(piece);
+    }
+    if (kBits == 4 && bits < 4) Unfold(bits);
+  }
+
+  __device__ void Unfold(int bits) {
+    constexpr uint32_t kOnes = 0x11111111;
+    const auto each_word = [&](auto unfold) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) unfold(words[i], words[4 + i], words[8 + i], words[12 + i]);
+    };
+    if (bits == 3) {
+      each_word([](uint32_t& a, uint32_t& b, uint32_t& c, uint32_t& d) {
+        d = ((a >> 3 & kOnes) | (b >> 2 & 2 * kOnes) | (c >> 1 & 4 * kOnes)) + 4 * kOnes;
+        a = (a & 7 * kOnes) + 4 * kOnes;
+        b = (b & 7 * kOnes) + 4 * kOnes;
+        c = (c & 7 * kOnes) + 4 * kOnes;
+      });
+    } else if (bits == 2) {
+      each_word([](uint32_t& a, uint32_t& b, uint32_t& c, uint32_t& d) {
+        d = (b >> 2 & 3 * kOnes) + 6 * kOnes;
+        c = (b & 3 * kOnes) + 6 * kOnes;
+        b = (a >> 2 & 3 * kOnes) + 6 * kOnes;
+        a = (a & 3 * kOnes) + 6 * kOnes;
+      });
+    } else {
+      each_word([](uint32_t& a, uint32_t& b, uint32_t& c, uint32_t& d) {
+        d = (a >> 3 & kOnes) + 7 * kOnes;
+        c = (a >> 2 & kOnes) + 7 * kOnes;
+        b = (a >> 1 & kOnes) + 7 * kOnes;
+        a = (a & kOnes) + 7 * kOnes;
+      });
+    }
+  }
+
+  __device__ uint32_t WordOfPair(int pair) const { return words[pair / (16 / kBits)]; }
+
+  uint32_t words[16];
 };
 
-template <DType kType, int kBits>
-__device__ WeightChunk DecodeChunk(const std::byte* strip, int chunk, int chunks_per_set_log2) {
-  constexpr int kPieces = kBits / 4;
-  constexpr int kPairsPerWord = 16 / kBits;
-  uint4 pieces[kPieces];
-#pragma unroll
-  for (int piece = 0; piece < kPieces; ++piece) {
-    pieces[piece] =
-        *reinterpret_cast<const uint4*>(strip + WordOffset(Lane(), (chunk * kPieces + piece) * 4));
+// A lane's view of a strip's scale sets.
+struct LaneScales {
+  __device__ LaneScales(const std::byte* sets, const TileEncoding& encoding)
+      : across_outputs(encoding.output_group != 0),
+        steps_per_set_log2(encoding.set_inputs / 32 - encoding.set_inputs / 128),
+        first(sets + (across_outputs ? Lane() / 4 % 2 * 64 + Lane() % 4 * 16 : Lane() / 4 * 16)) {}
+
+  // For groups of inputs, a (scale, offset) for each of the lane's four rows. For groups of
+  // outputs, the scales of its two pairs of inputs, then their offsets.
+  __device__ uint4 At(int step) const {
+    return *reinterpret_cast<const uint4*>(first + (step >> steps_per_set_log2) * kScaleSetBytes);
   }
-  uint4 set = {};
-  if constexpr (kBits < 16) {
-    set = *reinterpret_cast<const uint4*>(strip + kStripCodeBytes +
-                                          (chunk >> chunks_per_set_log2) * kScaleSetBytes +
-                                          Lane() / 4 * 16);
-  }
-  const auto* words = reinterpret_cast<const uint32_t*>(pieces);
-  const uint32_t scales[4] = {set.x, set.y, set.z, set.w};
-  WeightChunk weights;
+
+  bool across_outputs;
+  int steps_per_set_log2;  // 0 to 3, for 16 to 128 inputs
+  const std::byte* first;
+};
+
+// Sets that change with every step cost more to apply, so the usual ones have kernels of their own.
+constexpr bool HasFineScales(const TileEncoding& encoding) {
+  return encoding.bits < 16 && encoding.set_inputs == kStepInputs;
+}
+
+// 32 rows by 16 inputs, as MultiplyTiles' `left` for each half of the rows.
+struct WeightStep {
+  uint32_t fragments[2][4];
+};
+
+template <DType kType, int kBits, bool kFine>
+__device__ WeightStep DecodeStep(const LaneCodes<kBits>& codes, int step, uint4 set,
+                                 bool across_outputs) {
+  const uint32_t words[4] = {set.x, set.y, set.z, set.w};
+  const bool across = kFine && across_outputs;
+  WeightStep weights;
 #pragma unroll
-  for (int pair = 0; pair < 16; ++pair) {
-    const int output_half = pair / 4 % 2;
-    uint32_t values = words[pair / kPairsPerWord];
+  for (int pair = 0; pair < 8; ++pair) {
+    uint32_t values = codes.WordOfPair(8 * step + pair);
     if constexpr (kBits < 16) {
-      const uint32_t scale = scales[2 * output_half + pair % 2];
-      values =
-          MultiplyAddPairs<kType>(CentredCodes<kType, kBits>(values, pair % kPairsPerWord),
-                                  __byte_perm(scale, 0, 0x1010), __byte_perm(scale, 0, 0x3232));
+      const uint32_t of_row = words[pair / 4 * 2 + pair % 2];
+      values = MultiplyAddPairs<kType>(
+          CentredCodes<kType, kBits>(values, pair % (16 / kBits)),
+          __byte_perm(of_row, words[pair / 2 % 2], across ? 0x7654 : 0x1010),
+          __byte_perm(of_row, words[2 + pair / 2 % 2], across ? 0x7654 : 0x3232));
     }
-    weights.fragments[pair / 8][output_half][pair % 4] = values;
+    weights.fragments[pair / 4][pair % 4] = values;
   }
   return weights;
 }
@@ -111,23 +176,21 @@ __device__ inline float DenseTiledValue(const TiledMatrix& matrix, int output, i
   return LoadValue(strip + WordOffset(lane, word), matrix.dtype, input % 2);
 }
 
-// Calls `body.template operator()<dtype, bits>()` for the matrix's encoding.
+// Calls `body.template operator()<field bits>()`.
 template <typename Body>
-cudaError_t WithEncoding(DType dtype, int bits, Body body) {
-  const auto with_type = [&]<DType kType>() {
-    if (bits == 4) return body.template operator()<kType, 4>();
-    if (bits == 8) return body.template operator()<kType, 8>();
-    return body.template operator()<kType, 16>();
-  };
-  return dtype == DType::kF16 ? with_type.template operator()<DType::kF16>()
-                              : with_type.template operator()<DType::kBF16>();
+auto WithFieldBits(const TiledMatrix& matrix, Body body) {
+  if (matrix.field_bits() == 4) return body.template operator()<4>();
+  if (matrix.field_bits() == 8) return body.template operator()<8>();
+  return body.template operator()<16>();
 }
 
+// Calls `body` with a matrix in each encoding that has kernels of its own, until one fails.
 template <typename Body>
 cudaError_t ForEachEncoding(Body body) {
   for (const DType dtype : {DType::kF16, DType::kBF16}) {
-    for (const int bits : {4, 8, 16}) {
-      if (const cudaError_t error = WithEncoding(dtype, bits, body)) return error;
+    for (const TileEncoding encoding : {TileEncoding{4, 32}, {4, 16}, {8, 32}, {8, 16}, {16, 32}}) {
+      if (const cudaError_t error = body(TiledMatrix{.encoding = encoding, .dtype = dtype}))
+        return error;
     }
   }
   return cudaSuccess;

@@ -3,13 +3,8 @@
 #include "kernels/api/ops.h"
 #include "kernels/cuda/launch_context.h"
 #include "kernels/cuda/matmul/layouts.h"
-#include "kernels/cuda/matmul/tiling.h"
 
 namespace spillway::cuda {
-
-cudaError_t PreloadTiledMatMul(const LaunchContext& context);
-cudaError_t RunTiledMatMul(const LaunchContext& context, const TiledMatrix& matrix,
-                           const Tiling& tiling, const MatMulOp& op);
 
 cudaError_t PreloadPlainMatMul(const LaunchContext& context);
 cudaError_t RunPlainMatMul(const LaunchContext& context, const PlainMatrix& matrix,
@@ -19,7 +14,7 @@ cudaError_t RunPlainMatMul(const LaunchContext& context, const PlainMatrix& matr
 cudaError_t PackTiles(cudaStream_t stream, const PlainMatrix& source, const TiledMatrix& target,
                       int first_tile);
 
-// A run of outputs that starts at a tile, for a product that cuBLAS computes.
+// A run of stored rows that starts at a tile, for a product that cuBLAS computes.
 struct Slab {
   int first_output = 0;
   int outputs = 0;
@@ -30,7 +25,7 @@ cudaError_t PreloadSlabKernels(const LaunchContext& context);
 cudaError_t ExpandSlab(const LaunchContext& context, const TiledMatrix& matrix, const Slab& slab,
                        void* values);
 // Applies the op's epilogue to sums whose rows are `stride` (a multiple of 4) apart.
-cudaError_t FinishSlab(const LaunchContext& context, const MatMulOp& op, const Slab& slab,
-                       const float* sums, int stride);
+cudaError_t FinishSlab(const LaunchContext& context, const MatMulOp& op, const TiledMatrix& matrix,
+                       const Slab& slab, const float* sums, int stride);
 
 }  // namespace spillway::cuda

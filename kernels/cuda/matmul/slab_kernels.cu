@@ -21,17 +21,17 @@ __global__ void ExpandKernel(TiledMatrix matrix, Slab slab, uint16_t* values) {
   AwaitEarlierKernels();
   const int strip = blockIdx.x * kExpandWarps + Warp();
   if (strip >= matrix.strips_per_tile()) return;
-  const std::byte* source =
-      matrix.strips + matrix.offset(slab.first_output / kTileOutputs + blockIdx.y, strip);
+  const int tile = slab.first_output / kTileOutputs + blockIdx.y;
+  const LaneCodes<kBits> codes(matrix.strips + matrix.offset(tile, strip), matrix.encoding.bits);
+  const LaneScales scales(matrix.strips + matrix.scales_offset(tile, strip), matrix.encoding);
 #pragma unroll
-  for (int chunk = 0; chunk < kRowWords / 16; ++chunk) {
-    const WeightChunk weights =
-        DecodeChunk<kType, kBits>(source, chunk, matrix.chunks_per_set_log2);
+  for (int step = 0; step < kRowWords / 8; ++step) {
+    const WeightStep weights = DecodeStep<kType, kBits, true>(
+        codes, step, kBits < 16 ? scales.At(step) : uint4{}, scales.across_outputs);
 #pragma unroll
-    for (int pair = 0; pair < 16; ++pair) {
-      turned[Warp()][pair / 4 % 2 * 16 + pair % 2 * 8 + Lane() / 4]
-            [chunk * 16 + pair / 8 * 8 + pair / 2 % 2 * 4 + Lane() % 4] =
-                weights.fragments[pair / 8][pair / 4 % 2][pair % 4];
+    for (int pair = 0; pair < 8; ++pair) {
+      turned[Warp()][pair / 4 * 16 + pair % 2 * 8 + Lane() / 4]
+            [step * 8 + pair / 2 % 2 * 4 + Lane() % 4] = weights.fragments[pair / 4][pair % 4];
     }
   }
   __syncwarp();
@@ -48,7 +48,8 @@ __global__ void ExpandKernel(TiledMatrix matrix, Slab slab, uint16_t* values) {
   }
 }
 
-__global__ void FinishKernel(MatMulOp op, Slab slab, const float* sums, int stride) {
+__global__ void FinishKernel(MatMulOp op, TiledMatrix matrix, Slab slab, const float* sums,
+                             int stride) {
   LetNextKernelStart();
   AwaitEarlierKernels();
   const int column = (blockIdx.x * kFinishThreads + threadIdx.x) * 4;
@@ -63,9 +64,15 @@ __global__ void FinishKernel(MatMulOp op, Slab slab, const float* sums, int stri
 #pragma unroll
   for (int i = 0; i < kFinishRows; ++i) {
     if (first_row + i >= op.rows) break;
-    FinishOutputs(op, slab.first_output + slab.outputs, first_row + i, slab.first_output + column,
-                  loaded[i]);
+    FinishTileRows(op, matrix, first_row + i, slab.first_output + column, loaded[i]);
   }
+}
+
+auto ExpandKernelFor(const TiledMatrix& matrix) {
+  return WithFieldBits(matrix, [&]<int kBits>() {
+    return matrix.dtype == DType::kF16 ? ExpandKernel<DType::kF16, kBits>
+                                       : ExpandKernel<DType::kBF16, kBits>;
+  });
 }
 
 }  // namespace
@@ -73,7 +80,7 @@ __global__ void FinishKernel(MatMulOp op, Slab slab, const float* sums, int stri
 cudaError_t PreloadSlabKernels(const LaunchContext& context) {
   if (const cudaError_t error = Preload(context, FinishKernel)) return error;
   return ForEachEncoding(
-      [&]<DType kType, int kBits>() { return Preload(context, ExpandKernel<kType, kBits>); });
+      [&](const TiledMatrix& matrix) { return Preload(context, ExpandKernelFor(matrix)); });
 }
 
 cudaError_t ExpandSlab(const LaunchContext& context, const TiledMatrix& matrix, const Slab& slab,
@@ -81,17 +88,15 @@ cudaError_t ExpandSlab(const LaunchContext& context, const TiledMatrix& matrix, 
   const Grid grid = {
       dim3(CeilDiv(matrix.strips_per_tile(), kExpandWarps), CeilDiv(slab.outputs, kTileOutputs)),
       kExpandWarps * kWarpSize};
-  return WithEncoding(matrix.dtype, matrix.bits, [&]<DType kType, int kBits>() {
-    return Launch(context, ExpandKernel<kType, kBits>, grid, matrix, slab,
-                  static_cast<uint16_t*>(values));
-  });
+  return Launch(context, ExpandKernelFor(matrix), grid, matrix, slab,
+                static_cast<uint16_t*>(values));
 }
 
-cudaError_t FinishSlab(const LaunchContext& context, const MatMulOp& op, const Slab& slab,
-                       const float* sums, int stride) {
+cudaError_t FinishSlab(const LaunchContext& context, const MatMulOp& op, const TiledMatrix& matrix,
+                       const Slab& slab, const float* sums, int stride) {
   const Grid grid = {dim3(CeilDiv(slab.outputs, 4 * kFinishThreads), CeilDiv(op.rows, kFinishRows)),
                      kFinishThreads};
-  return Launch(context, FinishKernel, grid, op, slab, sums, stride);
+  return Launch(context, FinishKernel, grid, op, matrix, slab, sums, stride);
 }
 
 }  // namespace spillway::cuda

@@ -38,7 +38,7 @@ size_t SlabWorkspace(const TiledMatrix& matrix, int rows) {
 cudaError_t RunSlabMatMul(const LaunchContext& context, const Cublas& cublas,
                           const TiledMatrix& matrix, const MatMulOp& op) {
   const int width = SlabOutputs(matrix);
-  const bool staged = NeedsEpilogue(op);
+  const bool staged = NeedsEpilogue(op) || matrix.encoding.output_group != 0;
   auto* staged_sums =
       reinterpret_cast<float*>(static_cast<std::byte*>(op.workspace) + ExpandedBytes(matrix));
   for (int first = 0; first < matrix.outputs; first += width) {
@@ -57,7 +57,8 @@ cudaError_t RunSlabMatMul(const LaunchContext& context, const Cublas& cublas,
     });
     if (!multiplied) return first == 0 ? cudaErrorNotSupported : cudaErrorLaunchFailure;
     if (!staged) continue;
-    if (const cudaError_t error = FinishSlab(context, op, slab, staged_sums, width)) return error;
+    if (const cudaError_t error = FinishSlab(context, op, matrix, slab, staged_sums, width))
+      return error;
   }
   return cudaSuccess;
 }

@@ -32,10 +32,33 @@ constexpr std::array<TilingRule, 7> kRules = {{
     {std::numeric_limits<int>::max(), false, 4, 1, 3, 2, 2},
 }};
 
+// Without asynchronous copies there is one stage, and more blocks hide each other's waits.
+Tiling OlderTiling(Cores cores, int rows) {
+  if (cores == Cores::kSm75) return {4, rows <= 32 ? 2 : 1, 1, 1};
+  return {rows <= 4 ? 4 : 8, rows <= 4 ? 2 : 1, 1, 1, kPortableBlockRows, sizeof(float)};
+}
+
+int SplitsFor(const TiledMatrix& matrix, const Tiling& tiling, int rows, int wanted_blocks,
+              int least_steps) {
+  const int blocks =
+      CeilDiv(matrix.tiles(), tiling.output_warps) * CeilDiv(rows, tiling.block_rows);
+  const int steps = CeilDiv(matrix.strips_per_tile(), tiling.input_warps);
+  return std::max(1, std::min(wanted_blocks / blocks, steps / least_steps));
+}
+
+// No more stages than there are steps, or than shared memory holds beside a block's own arrays.
+Tiling WithStagesThatFit(const LaunchContext& context, const TiledMatrix& matrix, Tiling tiling,
+                         int rows) {
+  const int steps = CeilDiv(matrix.strips_per_tile(), tiling.input_warps * tiling.splits);
+  tiling.stages = std::clamp(steps, 2, tiling.stages);
+  while (SharedBytes(matrix, tiling, rows) > context.shared_bytes_limit - 1024) --tiling.stages;
+  return tiling;
+}
+
 }  // namespace
 
 int SharedBytes(const TiledMatrix& matrix, const Tiling& tiling, int rows) {
-  const int block_rows = std::min(rows, kMaxBlockRows);
+  const int block_rows = std::min(rows, tiling.block_rows);
   const int sums = tiling.input_warps * block_rows * SumRowFloats(tiling) * 4;
   return std::max(tiling.stages * StageBytes(matrix, tiling, block_rows), sums);
 }
@@ -46,39 +69,43 @@ size_t SplitSumBytes(const TiledMatrix& matrix, const Tiling& tiling, int rows) 
 }
 
 Tiling ChooseTiling(const LaunchContext& context, const TiledMatrix& matrix, int rows) {
+  if (context.cores != Cores::kSm80) {
+    Tiling tiling = OlderTiling(context.cores, rows);
+    tiling.splits = SplitsFor(
+        matrix, tiling, rows,
+        (rows == 1 && context.cores == Cores::kPortable ? 3 : 2) * context.multiprocessors, 2);
+    return tiling;
+  }
   const bool small =
       matrix.tiles() * matrix.strips_per_tile() < kSmallStrips * context.multiprocessors;
   const TilingRule& rule = *std::ranges::find_if(kRules, [&](const TilingRule& candidate) {
     return rows <= candidate.most_rows && (small || !candidate.small_only);
   });
-  const int blocks = CeilDiv(matrix.tiles(), rule.output_warps) * CeilDiv(rows, kMaxBlockRows);
-  const int steps = CeilDiv(matrix.strips_per_tile(), rule.input_warps);
-  const int wanted = rule.blocks_per_multiprocessor * context.multiprocessors / blocks;
-  const int splits = std::max(1, std::min(wanted, steps / rule.least_steps));
-  Tiling tiling = {rule.output_warps, rule.input_warps, splits,
-                   std::clamp(CeilDiv(steps, splits), 2, rule.stages)};
-  while (SharedBytes(matrix, tiling, rows) > context.shared_bytes_limit) --tiling.stages;
-  return tiling;
+  Tiling tiling = {rule.output_warps, rule.input_warps, 1, rule.stages};
+  tiling.splits =
+      SplitsFor(matrix, tiling, rows, rule.blocks_per_multiprocessor * context.multiprocessors,
+                rule.least_steps);
+  return WithStagesThatFit(context, matrix, tiling, rows);
 }
 
 Tiling ChooseExpertTiling(const LaunchContext& context, const TiledMatrix& matrix, int rows,
                           int jobs) {
+  if (context.cores != Cores::kSm80) return OlderTiling(context.cores, rows);
   const int strips = matrix.strips_per_tile();
   const int tiles = jobs * matrix.tiles();
   Tiling tiling = {4, rows > 32 ? 1 : 2, 1, rows > 16 ? 2 : 3};
   if (rows <= 8 && (strips >= 12 || tiles < 4 * context.multiprocessors)) tiling = {2, 4, 1, 3};
   if (rows <= 2 && strips >= 8 && tiles < 3 * context.multiprocessors) tiling = {1, 8, 1, 3};
-  tiling.stages = std::clamp(CeilDiv(strips, tiling.input_warps), 2, tiling.stages);
-  return tiling;
+  return WithStagesThatFit(context, matrix, tiling, rows);
 }
 
 size_t TiledWorkspace(const LaunchContext& context, const TiledMatrix& matrix, int rows) {
   size_t most = 0;
   for (int count = 1; count <= rows; ++count) {
     most = std::max(most, SplitSumBytes(matrix, ChooseTiling(context, matrix, count), count));
-    // Beyond one block of rows, only the last count with each number of blocks matters.
-    if (count % kMaxBlockRows == 0)
-      count = std::max(count, std::min(count + kMaxBlockRows, rows) - 1);
+    // Beyond the rules for few rows, only the last count with each number of blocks matters.
+    if (count >= kMaxBlockRows)
+      count = std::max(count, std::min(count + kPortableBlockRows, rows) - 1);
   }
   return most;
 }

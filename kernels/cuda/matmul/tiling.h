@@ -6,6 +6,7 @@
 namespace spillway::cuda {
 
 inline constexpr int kMaxBlockRows = 64;
+inline constexpr int kPortableBlockRows = 16;
 inline constexpr int kMaxTiledThreads = 256;
 inline constexpr int kMaxStages = 5;
 
@@ -15,15 +16,17 @@ struct Tiling {
   int input_warps = 1;   // and this many (a power of two) deep along the inputs
   int splits = 1;        // blocks that share the inputs of the same tiles
   int stages = 2;        // steps that shared memory holds
+  int block_rows = kMaxBlockRows;
+  int input_bytes = 2;  // of a value in shared memory
 };
 
 // Rows are padded by 16 bytes, which spreads them over the banks of shared memory.
 constexpr int InputRowBytes(const TiledMatrix& matrix, const Tiling& tiling) {
-  return tiling.input_warps * matrix.strip_inputs() * 2 + 16;
+  return tiling.input_warps * matrix.strip_inputs() * tiling.input_bytes + 16;
 }
 
 constexpr int StageBytes(const TiledMatrix& matrix, const Tiling& tiling, int block_rows) {
-  return tiling.output_warps * tiling.input_warps * matrix.strip_bytes() +
+  return tiling.output_warps * tiling.input_warps * (matrix.code_bytes() + matrix.scale_bytes()) +
          block_rows * InputRowBytes(matrix, tiling);
 }
 

@@ -134,12 +134,14 @@ __global__ void RopeKvKernel(RopeKvOp op) {
       cached[i] = __float2half_rn(ClampToHalf(value));
     }
   };
+  const auto first_of = [&](int pair) { return op.adjacent_pairs ? 2 * pair : pair; };
+  const int partner = op.adjacent_pairs ? 1 : pairs;
   const auto rotate = [&](int pair, float2 value, float2 turn) {
-    store(pair, value.x * turn.x - value.y * turn.y);
-    store(pair + pairs, value.y * turn.x + value.x * turn.y);
+    store(first_of(pair), value.x * turn.x - value.y * turn.y);
+    store(first_of(pair) + partner, value.y * turn.x + value.x * turn.y);
   };
   const auto load_pair = [&](int pair) {
-    return pair < pairs ? float2{load(pair), load(pair + pairs)} : float2{};
+    return pair < pairs ? float2{load(first_of(pair)), load(first_of(pair) + partner)} : float2{};
   };
   const float2 early_values[2] = {load_pair(Lane()), load_pair(Lane() + kWarpSize)};
 #pragma unroll

@@ -1,0 +1,46 @@
+#include <algorithm>
+
+#include "kernels/api/sizes.h"
+#include "kernels/cuda/attention/kernels.h"
+
+namespace spillway::cuda {
+namespace {
+
+constexpr int kDecodeBlocksPerMultiprocessor = 2;
+
+}  // namespace
+
+DecodeGrid PlanDecodeGrid(const LaunchContext& context, const HeadShape& shape, int sequences,
+                          int block_heads) {
+  DecodeGrid grid;
+  grid.head_blocks = shape.kv_heads * CeilDiv(shape.heads / shape.kv_heads, block_heads);
+  grid.spare_parts =
+      CeilDiv(kDecodeBlocksPerMultiprocessor * context.multiprocessors, grid.head_blocks);
+  // One spare part cuts nothing, and so needs no counters.
+  if ((sequences + grid.spare_parts) * grid.head_blocks > kCounterCount) grid.spare_parts = 1;
+  grid.parts = std::min(sequences + grid.spare_parts - 1, sequences * kMaxDecodeParts);
+  return grid;
+}
+
+size_t DecodeAttentionWorkspace(const LaunchContext& context, const HeadShape& shape,
+                                int sequences) {
+  const int spare_parts =
+      CeilDiv(kDecodeBlocksPerMultiprocessor * context.multiprocessors, shape.kv_heads);
+  return sizeof(float) * (sequences + spare_parts) * shape.heads * ResultFloats(shape.head_dim);
+}
+
+cudaError_t RunAttention(const LaunchContext& context, const AttentionOp& op) {
+  const int dim = op.shape.head_dim;
+  if (dim % 8 != 0 || dim > 256) return RunPlainAttention(context, op);
+  const bool fits_tiles = dim == 64 || dim == 128;
+  if (op.single_row_sequences > 0) {
+    const auto run =
+        fits_tiles && context.cores == Cores::kSm80 ? RunDecodeAttention : RunPortableDecode;
+    if (const cudaError_t error = run(context, op)) return error;
+  }
+  if (op.single_row_sequences == op.sequence_count) return cudaSuccess;
+  return fits_tiles && context.cores != Cores::kPortable ? RunPrefillAttention(context, op)
+                                                         : RunPortablePrefill(context, op);
+}
+
+}  // namespace spillway::cuda
