@@ -1,22 +1,65 @@
 #include "engine/checkpoint/checkpoint.h"
 
+#include <algorithm>
+#include <future>
+
 #include "engine/checkpoint/examples.h"
 #include "engine/checkpoint/safetensors.h"
+#include "engine/checkpoint/torch_file.h"
 #include "engine/checkpoint/weights_files.h"
 
 namespace spillway {
 namespace {
 
-absl::Status CheckAllPresent(const std::vector<std::filesystem::path>& files) {
+absl::Status CheckAllPresent(const std::vector<WeightsFile>& files) {
   std::vector<std::string> missing;
-  for (const std::filesystem::path& file : files) {
+  for (const WeightsFile& file : files) {
     std::error_code error;
-    if (!std::filesystem::exists(file, error) && !error) missing.push_back(file.filename());
+    if (!std::filesystem::exists(file.path, error) && !error) {
+      missing.push_back(file.path.filename());
+    }
   }
   if (missing.empty()) return absl::OkStatus();
   return absl::NotFoundError(fmt::format(
-      "{} lacks {} of {} ({}); download the model again", files.front().parent_path().string(),
+      "{} lacks {} of {} ({}); download the model again", files.front().path.parent_path().string(),
       missing.size(), CountOf(files.size(), "weights file"), ListExamples(missing)));
+}
+
+// mixtral-offloading keeps each expert in a file of its own, under names like "w1.W_q" that only
+// the index gives in full. Empty if the shard's names are whole.
+std::string ModulePrefix(const TensorMap& shard, const std::vector<std::string>& indexed_names) {
+  const auto is_whole = [&](const std::string& name) { return shard.contains(name); };
+  if (std::ranges::any_of(indexed_names, is_whole)) return "";
+  for (const std::string_view name : indexed_names) {
+    for (size_t dot = name.find('.'); dot < name.size(); dot = name.find('.', dot + 1)) {
+      if (shard.contains(name.substr(dot + 1))) return std::string(name.substr(0, dot + 1));
+    }
+  }
+  return "";
+}
+
+absl::StatusOr<TensorMap> ReadShard(const WeightsFile& file) {
+  SPILLWAY_ASSIGN_OR_RETURN(TensorMap shard, file.is_safetensors() ? ReadSafetensors(file.path)
+                                                                   : ReadTorchFile(file.path));
+  const std::string prefix = ModulePrefix(shard, file.indexed_names);
+  if (prefix.empty()) return shard;
+  TensorMap renamed;
+  for (auto& [name, tensor] : shard) renamed.emplace(prefix + name, std::move(tensor));
+  return renamed;
+}
+
+// Some models have tens of thousands of tensors, whose headers take a noticeable time.
+std::vector<absl::StatusOr<TensorMap>> ReadShards(const std::vector<WeightsFile>& files) {
+  constexpr size_t kReaders = 4;
+  std::vector<absl::StatusOr<TensorMap>> shards(files.size());
+  std::vector<std::future<void>> readers;
+  for (size_t first = 0; first < std::min(kReaders, files.size()); ++first) {
+    readers.push_back(std::async([&, first] {
+      for (size_t i = first; i < files.size(); i += kReaders) shards[i] = ReadShard(files[i]);
+    }));
+  }
+  for (std::future<void>& reader : readers) reader.get();
+  return shards;
 }
 
 }  // namespace
@@ -24,18 +67,16 @@ absl::Status CheckAllPresent(const std::vector<std::filesystem::path>& files) {
 absl::StatusOr<TensorMap> ReadCheckpoint(const std::filesystem::path& path) {
   SPILLWAY_ASSIGN_OR_RETURN(const auto files, ListWeightsFiles(path));
   SPILLWAY_RETURN_IF_ERROR(CheckAllPresent(files));
+  std::vector<absl::StatusOr<TensorMap>> shards = ReadShards(files);
   TensorMap tensors;
-  for (const std::filesystem::path& file : files) {
-    SPILLWAY_ASSIGN_OR_RETURN(TensorMap shard, ReadSafetensors(file));
-    if (shard.contains("w1.W_q")) {  // each expert's file has these same names
-      return InvalidArgument(
-          "{} is saved HQQ for mixtral-offloading; use a GPTQ, AWQ GEMM or dense copy of the model",
-          file.string());
-    }
+  for (size_t i = 0; i < files.size(); ++i) {
+    SPILLWAY_RETURN_IF_ERROR(shards[i].status());
+    TensorMap& shard = *shards[i];
     tensors.merge(shard);
     if (!shard.empty()) {  // merging leaves behind the names that were taken
-      return InvalidArgument("{} repeats {} from another shard; download the model again",
-                             file.string(), Excerpt(shard.begin()->first));
+      return InvalidArgument(
+          "{} repeats {} from another shard; download the model again, with its index",
+          files[i].path.string(), Excerpt(shard.begin()->first));
     }
   }
   return tensors;

@@ -21,7 +21,8 @@ struct PickledTensor {
 };
 
 // Reads the state dict in the data.pkl of torch.save. It interprets a fixed list of names and
-// executes nothing. Time and memory are linear in the input. An error reads on from the file's name.
+// executes nothing. Time and memory are linear in the input. An error reads on from the file's
+// name.
 absl::StatusOr<std::vector<PickledTensor>> ReadPickledTensors(std::string_view pickle);
 
 }  // namespace spillway

@@ -58,7 +58,8 @@ absl::StatusOr<Tensor> ParseTensor(const std::string& name, const nlohmann::json
                 .data = {file.data, file.data.get() + data_start + offsets[0]},
                 .bytes = static_cast<size_t>(offsets[1] - offsets[0]),
                 .file = file.source,
-                .file_offset = data_start + offsets[0]};
+                .file_offset = data_start + offsets[0],
+                .mapped = true};
   if (!FillsShape(tensor)) {
     return InvalidArgument("gives {} a size that contradicts its shape", Excerpt(name));
   }

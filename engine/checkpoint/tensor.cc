@@ -1,5 +1,8 @@
 #include "engine/checkpoint/tensor.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <cstring>
 
 #include "kernels/api/matrix.h"
@@ -7,6 +10,30 @@
 #include "kernels/api/status.h"
 
 namespace spillway {
+namespace {
+
+// Pages that were read would count against this process until the whole file is unmapped, and a
+// dense model may be larger than RAM. Whoever else reads them finds them in the page cache.
+std::shared_ptr<const std::byte> LeasePages(const Tensor& tensor, size_t bytes) {
+  constexpr size_t kLeastWorthDropping = 64 * kKiB;
+  if (!tensor.mapped || bytes < kLeastWorthDropping) return tensor.data;
+  return {tensor.data.get(), [mapping = tensor.data, bytes](const std::byte* first) {
+            const size_t lead = reinterpret_cast<uintptr_t>(first) % sysconf(_SC_PAGESIZE);
+            madvise(const_cast<std::byte*>(first - lead), lead + bytes, MADV_DONTNEED);
+          }};
+}
+
+std::shared_ptr<const std::byte> RowMajorData(const Tensor& tensor) {
+  if (!tensor.strided) return LeasePages(tensor, tensor.bytes);
+  const size_t width = ElementBytes(tensor.type).value_or(1);
+  const auto origin = LeasePages(tensor, tensor.strided->SpannedElements() * width);
+  const auto copy = AllocateShared<uint64_t>(CeilDiv(tensor.bytes, sizeof(uint64_t)));
+  auto* target = reinterpret_cast<std::byte*>(copy.get());
+  tensor.strided->Gather(origin.get(), width, tensor.bytes / width, target);
+  return {copy, target};
+}
+
+}  // namespace
 
 std::optional<DType> Tensor::FloatType() const {
   if (type == "F32") return DType::kF32;
@@ -19,14 +46,15 @@ std::vector<float> Tensor::Floats() const {
   const std::optional<DType> dtype = FloatType();
   SPILLWAY_CHECK(dtype.has_value());
   std::vector<float> values(bytes / SizeOf(*dtype));
-  ToFloats(*dtype, data.get(), values.size(), values.data());
+  ToFloats(*dtype, RowMajorData(*this).get(), values.size(), values.data());
   return values;
 }
 
 std::shared_ptr<const void> Tensor::Aligned() const {
-  if (reinterpret_cast<uintptr_t>(data.get()) % ElementBytes(type).value_or(1) == 0) return data;
+  std::shared_ptr<const std::byte> rows = RowMajorData(*this);
+  if (reinterpret_cast<uintptr_t>(rows.get()) % ElementBytes(type).value_or(1) == 0) return rows;
   std::shared_ptr<uint32_t> copy = AllocateShared<uint32_t>(CeilDiv(bytes, sizeof(uint32_t)));
-  std::memcpy(copy.get(), data.get(), bytes);
+  std::memcpy(copy.get(), rows.get(), bytes);
   return copy;
 }
 
@@ -42,6 +70,11 @@ Tensor Tensor::Part(size_t first, TensorShape part_shape) const {
   for (const int64_t size : part_shape) part.bytes *= size;
   SPILLWAY_CHECK(skipped + part.bytes <= bytes);
   part.shape = std::move(part_shape);
+  if (strided) {
+    part.strided = std::make_shared<StridedView>(
+        StridedView{strided->shape, strided->strides, strided->first + first});
+    return part;
+  }
   part.data = {data, data.get() + skipped};
   part.file_offset += skipped;
   return part;
@@ -49,7 +82,12 @@ Tensor Tensor::Part(size_t first, TensorShape part_shape) const {
 
 absl::StatusOr<Tensor> Tensor::CopiedInto(BufferPool* pool) const {
   Tensor copy = *this;
-  if (pool == nullptr) return copy;
+  copy.mapped = false;
+  copy.strided = nullptr;
+  if (pool == nullptr || strided) {
+    copy.data = RowMajorData(*this);
+    return copy;
+  }
   const std::shared_ptr<uint32_t> buffer = pool->TakeWords(CeilDiv(bytes, sizeof(uint32_t)));
   SPILLWAY_RETURN_IF_ERROR(file->Read(file_offset, bytes, buffer.get()));
   copy.data = {buffer, reinterpret_cast<const std::byte*>(buffer.get())};

@@ -12,20 +12,23 @@
 
 #include "engine/checkpoint/buffer_pool.h"
 #include "engine/checkpoint/open_file.h"
+#include "engine/checkpoint/strided_view.h"
 #include "kernels/api/dtype.h"
 
 namespace spillway {
 
 using TensorShape = std::vector<int64_t>;
 
-// A row-major tensor inside a mapped file. Copies share the data.
+// A tensor inside a mapped file. Copies share the data. Every method gives row-major order.
 struct Tensor {
   std::string type;  // as safetensors spells it: "F16", "I32"
   TensorShape shape;
-  std::shared_ptr<const std::byte> data;  // may be unaligned
+  std::shared_ptr<const std::byte> data;  // may be unaligned or strided; see CopiedInto
   size_t bytes = 0;
   std::shared_ptr<const OpenFile> file;
   size_t file_offset = 0;
+  bool mapped = false;                         // `data` points into the mapping of `file`
+  std::shared_ptr<const StridedView> strided;  // null if `data` is row-major
 
   // The size along `axis` of a matrix; 0 for any other rank.
   [[nodiscard]] int64_t MatrixSize(int axis) const { return shape.size() == 2 ? shape[axis] : 0; }
@@ -39,8 +42,8 @@ struct Tensor {
 
   // The elements from `first` on, as a smaller tensor.
   [[nodiscard]] Tensor Part(size_t first, TensorShape part_shape) const;
-  // The tensor with its data read into a buffer, which maps no page of the file into the process.
-  // Without a pool, the tensor as it is.
+  // The tensor with row-major `data`, read into a buffer, which maps no page of the file into the
+  // process. Without a pool it stays in the mapping if it can, and its pages leave with it.
   [[nodiscard]] absl::StatusOr<Tensor> CopiedInto(BufferPool* pool) const;
 };
 

@@ -1,7 +1,6 @@
 #include "engine/checkpoint/weights_files.h"
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <map>
 #include <set>
@@ -9,29 +8,30 @@
 
 #include "engine/checkpoint/config_file.h"
 #include "engine/checkpoint/examples.h"
+#include "engine/checkpoint/mapped_file.h"
+#include "engine/checkpoint/weights_names.h"
 
 namespace spillway {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kWeightsSuffix = ".safetensors";
-constexpr std::string_view kIndexSuffix = ".safetensors.index.json";
-
 // "model-00001-of-00004.safetensors" is one of 4 shards with the stem "model".
 struct NumberedShards {
   std::string stem;
+  std::string_view suffix;
   int count = 0;
 
   [[nodiscard]] std::string Name(int number) const {
-    return fmt::format("{}-{:05}-of-{:05}{}", stem, number, count, kWeightsSuffix);
+    return fmt::format("{}-{:05}-of-{:05}{}", stem, number, count, suffix);
   }
 };
 
 std::optional<NumberedShards> ParseShardName(std::string_view name) {
-  constexpr std::string_view kTail = "-00001-of-00004.safetensors";
-  if (name.size() < kTail.size()) return std::nullopt;
-  NumberedShards shards{std::string(name.substr(0, name.size() - kTail.size()))};
+  const std::string_view suffix = ContainerSuffixOf(name);
+  const size_t tail_size = std::string_view("-00001-of-00004").size() + suffix.size();
+  if (name.size() < tail_size) return std::nullopt;
+  NumberedShards shards{std::string(name.substr(0, name.size() - tail_size)), suffix};
   const char* tail = name.data() + shards.stem.size();
   int number = 0;
   std::from_chars(tail + 1, tail + 6, number);
@@ -47,71 +47,75 @@ bool StaysInFolder(const std::string& name) {
          std::none_of(path.begin(), path.end(), [](const fs::path& part) { return part == ".."; });
 }
 
-absl::StatusOr<std::vector<fs::path>> ListIndexedFiles(const fs::path& index_path) {
+absl::StatusOr<std::vector<WeightsFile>> ListIndexedFiles(const fs::path& index_path) {
   SPILLWAY_ASSIGN_OR_RETURN(const ConfigFile index, ConfigFile::Read(index_path));
   const ConfigFile weight_map = index.Section("weight_map");
-  std::set<std::string> names;
-  for (const std::string& tensor : weight_map.Keys()) {
-    names.insert(weight_map.String(tensor).value_or(""));
+  std::map<std::string, std::vector<std::string>> shards;
+  for (std::string& tensor : weight_map.Keys()) {
+    std::vector<std::string>& tensors = shards[weight_map.String(tensor).value_or("")];
+    tensors.push_back(std::move(tensor));
   }
-  if (names.empty()) index.Reject("weight_map", "lists no files; download the index again");
-  std::vector<fs::path> files;
-  for (const std::string& name : names) {
+  if (shards.empty()) index.Reject("weight_map", "lists no files; download the index again");
+  std::vector<WeightsFile> files;
+  for (auto& [name, tensors] : shards) {
     if (!StaysInFolder(name)) {
       index.Reject("weight_map", fmt::format("names \"{}\"; shards must lie in the model's folder",
                                              Excerpt(name)));
     }
-    files.push_back(index_path.parent_path() / name);
+    files.push_back({index_path.parent_path() / name, std::move(tensors)});
   }
   SPILLWAY_RETURN_IF_ERROR(index.status());
   return files;
 }
 
 absl::Status OtherContainer(const fs::path& path) {
-  return InvalidArgument("{} is not a .safetensors file; use a safetensors copy of the model",
-                         path.string());
+  return InvalidArgument(
+      "{} is not a .safetensors, .bin, .pt or .pth file; use a safetensors copy of the model",
+      path.string());
 }
 
-absl::StatusOr<std::vector<fs::path>> ListCopy(const fs::path& entry) {
+absl::StatusOr<std::vector<WeightsFile>> ListCopy(const fs::path& entry) {
   const std::string name = entry.filename().string();
-  if (name.ends_with(kIndexSuffix)) return ListIndexedFiles(entry);
-  if (!name.ends_with(kWeightsSuffix)) return OtherContainer(entry);
+  if (ContainerSuffixOf(name).empty()) return OtherContainer(entry);
+  if (name.ends_with(kShardIndexSuffix)) return ListIndexedFiles(entry);
   const std::optional<NumberedShards> shards = ParseShardName(name);
-  if (!shards) return std::vector{entry};
-  std::vector<fs::path> files;
+  if (!shards) return std::vector{WeightsFile{entry}};
+  std::vector<WeightsFile> files;
   for (int number = 1; number <= shards->count; ++number) {
-    files.push_back(entry.parent_path() / shards->Name(number));
+    files.push_back({entry.parent_path() / shards->Name(number)});
   }
   return files;
 }
 
-// Lower is better, and nothing means that the file is no entry to a copy of the weights.
-std::optional<int> EntryRank(std::string_view name) {
-  const bool is_index = name.ends_with(kIndexSuffix);
-  if (!is_index && !name.ends_with(kWeightsSuffix)) return std::nullopt;
-  if (name.starts_with('.') || name.starts_with("adapter_model")) return std::nullopt;
-  if (name == "model.safetensors") return 0;
-  if (name == "model.safetensors.index.json") return 1;
-  // Mistral's second copy, under other tensor names.
-  if (name.starts_with("consolidated")) return is_index ? 4 : 5;
-  return is_index ? 2 : 3;
+// Lower is better.
+int EntryRank(std::string_view name) {
+  const int container = ContainerSuffixOf(name) == ".safetensors" ? 0 : 4;
+  if (name == "model.safetensors" || name == "pytorch_model.bin") return container;
+  if (name == "model.safetensors.index.json" || name == "pytorch_model.bin.index.json") {
+    return container + 1;
+  }
+  // Meta's and Mistral's second copy, under other tensor names.
+  const int foreign = name.starts_with("consolidated") ? 8 : 0;
+  return foreign + container + (name.ends_with(kShardIndexSuffix) ? 2 : 3);
 }
 
 absl::Status NoWeights(const fs::path& folder, const std::set<std::string>& names) {
-  constexpr std::array kOtherContainers = {".bin", ".pt", ".pth", ".gguf"};
   for (const std::string& name : names) {
     if (name.starts_with("adapter_model")) {
       return InvalidArgument("{} holds only an adapter; merge it into its base model first",
                              folder.string());
     }
-    const auto is_suffix = [&](const char* suffix) { return name.ends_with(suffix); };
-    if (std::ranges::any_of(kOtherContainers, is_suffix)) return OtherContainer(folder / name);
+    if (name.ends_with(".gguf") || name.starts_with("ggml")) {
+      return InvalidArgument("{} is for llama.cpp; use a safetensors copy of the model",
+                             (folder / name).string());
+    }
   }
-  return absl::NotFoundError(
-      fmt::format("{} holds no .safetensors file; download the weights", folder.string()));
+  return absl::NotFoundError(fmt::format(
+      "{} holds no .safetensors file and no torch weights; download them", folder.string()));
 }
 
-absl::StatusOr<fs::path> ChooseEntry(const fs::path& folder) {
+// Numbered shards go by the name of the first.
+absl::StatusOr<std::set<std::string>> ListFolder(const fs::path& folder) {
   std::error_code error;
   std::set<std::string> names;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
@@ -121,25 +125,36 @@ absl::StatusOr<fs::path> ChooseEntry(const fs::path& folder) {
     names.insert(shards ? shards->Name(1) : name);
   }
   if (error) return InvalidArgument("cannot list {}: {}", folder.string(), error.message());
+  return names;
+}
 
+absl::StatusOr<std::vector<WeightsFile>> ListBestCopy(const fs::path& folder) {
+  SPILLWAY_ASSIGN_OR_RETURN(const std::set<std::string> names, ListFolder(folder));
   std::map<int, std::vector<std::string>> by_rank;
   for (const std::string& name : names) {
-    if (const std::optional<int> rank = EntryRank(name)) by_rank[*rank].push_back(name);
+    if (NamesModelWeights(name)) by_rank[EntryRank(name)].push_back(name);
   }
-  if (by_rank.empty()) return NoWeights(folder, names);
-  const std::vector<std::string>& best = by_rank.begin()->second;
-  if (best.size() == 1) return folder / best.front();
-  return InvalidArgument("{} holds {} sets of weights ({}); give the path of one as --model",
-                         folder.string(), best.size(), ListExamples(best));
+  // Quantizers often copy the dense model's index, whose shards are then all absent.
+  std::vector<WeightsFile> absent;
+  for (const auto& [rank, entries] : by_rank) {
+    if (!absent.empty() && entries.front().starts_with("consolidated")) break;
+    if (entries.size() > 1) {
+      return InvalidArgument("{} holds {} sets of weights ({}); give the path of one as --model",
+                             folder.string(), entries.size(), ListExamples(entries));
+    }
+    SPILLWAY_ASSIGN_OR_RETURN(std::vector<WeightsFile> files, ListCopy(folder / entries.front()));
+    if (std::ranges::any_of(files, IsListed, &WeightsFile::path)) return files;
+    if (absent.empty()) absent = std::move(files);
+  }
+  if (absent.empty()) return NoWeights(folder, names);
+  return absent;
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<fs::path>> ListWeightsFiles(const fs::path& path) {
+absl::StatusOr<std::vector<WeightsFile>> ListWeightsFiles(const fs::path& path) {
   std::error_code error;
-  if (!fs::is_directory(path, error)) return ListCopy(path);
-  SPILLWAY_ASSIGN_OR_RETURN(const fs::path entry, ChooseEntry(path));
-  return ListCopy(entry);
+  return fs::is_directory(path, error) ? ListBestCopy(path) : ListCopy(path);
 }
 
 }  // namespace spillway

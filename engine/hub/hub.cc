@@ -4,6 +4,7 @@
 #include <optional>
 #include <system_error>
 
+#include "engine/checkpoint/weights_names.h"
 #include "engine/hub/hub_client.h"
 #include "engine/hub/names.h"
 #include "engine/hub/repo_cache.h"
@@ -73,9 +74,7 @@ absl::StatusOr<std::filesystem::path> ResolveRepo(const RepoId& id, const RepoCa
 }
 
 bool NamesWeightsFile(const std::filesystem::path& path) {
-  const std::string extension = path.extension();
-  return extension == ".safetensors" || extension == ".bin" || extension == ".pt" ||
-         extension == ".gguf";
+  return !ContainerSuffixOf(path.string()).empty() || path.extension() == ".gguf";
 }
 
 absl::Status NeitherPathNorId(const std::string& model, const absl::Status& from_hub) {

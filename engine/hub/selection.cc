@@ -7,6 +7,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
+#include "engine/checkpoint/weights_names.h"
 #include "engine/hub/json_fields.h"
 #include "engine/hub/names.h"
 #include "kernels/api/status.h"
@@ -22,9 +23,7 @@ constexpr std::array kMetadataNames = {
 // tokenizer.json repeats all that these hold.
 constexpr std::array kOlderTokenizerNames = {"tokenizer.model", "vocab.json", "merges.txt"};
 
-constexpr std::string_view kWeightsSuffix = ".safetensors";
-
-// A set of weights is <stem>.safetensors, or shards such as <stem>-00001-of-00002.safetensors.
+// A set of weights is one file, or shards such as <stem>-00001-of-00002.safetensors.
 struct WeightSet {
   std::vector<std::string> shards;
   size_t shard_count = 0;  // as their names state it
@@ -41,39 +40,61 @@ size_t CutShardNumber(std::string& stem) {
   return count;
 }
 
-std::map<std::string, WeightSet> FindWeightSets(const Listing& listing) {
+// By the name that each would have as one file.
+std::map<std::string, WeightSet> FindWeightSets(const Listing& listing, bool safetensors) {
   std::map<std::string, WeightSet> sets;
   for (const auto& [name, file] : listing) {
-    if (name.find('/') != std::string::npos) continue;
-    // Mistral's own layout and LoRA adapters use the same container for other things.
-    if (name.starts_with("consolidated") || name.starts_with("adapter_")) continue;
-    const size_t suffix = name.rfind(kWeightsSuffix);
-    if (suffix == std::string::npos) continue;
-    std::string stem = name.substr(0, suffix);
-    if (name.ends_with(".safetensors.index.json")) sets.try_emplace(stem);
-    if (!name.ends_with(kWeightsSuffix)) continue;
+    // Meta's and Mistral's own layout has other tensor names.
+    if (name.find('/') != std::string::npos || name.starts_with("consolidated")) continue;
+    const std::string suffix(ContainerSuffixOf(name));
+    if (!NamesModelWeights(name) || (suffix == ".safetensors") != safetensors) continue;
+    if (name.ends_with(kShardIndexSuffix)) {
+      sets.try_emplace(name.substr(0, name.size() - kShardIndexSuffix.size()));
+      continue;
+    }
+    std::string stem = name.substr(0, name.size() - suffix.size());
     const size_t count = CutShardNumber(stem);
-    sets[stem].shards.push_back(name);
-    sets[stem].shard_count = count;
+    sets[stem + suffix].shards.push_back(name);
+    sets[stem + suffix].shard_count = count;
   }
   return sets;
 }
 
-absl::StatusOr<std::string> ChooseStem(const std::map<std::string, WeightSet>& sets,
-                                       const Listing& listing, const ListedFileReader& read) {
-  if (sets.empty()) {
-    return InvalidArgument("the repository has no safetensors weights; use one that has");
+// Quantizers often copy the dense model's index without its shards. A set that is only an index
+// counts if there is nothing else, since its shards may lie in a folder.
+std::map<std::string, WeightSet> FindBestWeightSets(const Listing& listing) {
+  const auto is_bare_index = [](const auto& set) { return set.second.shards.empty(); };
+  for (const bool takes_bare_index : {false, true}) {
+    for (const bool safetensors : {true, false}) {
+      std::map<std::string, WeightSet> sets = FindWeightSets(listing, safetensors);
+      // Shards named otherwise than their index each look like a set.
+      const bool several = sets.size() - std::ranges::count_if(sets, is_bare_index) > 1;
+      if (!takes_bare_index && !several) std::erase_if(sets, is_bare_index);
+      if (!sets.empty()) return sets;
+    }
   }
-  if (sets.contains("model")) return std::string("model");
+  return {};
+}
+
+absl::StatusOr<std::string> ChooseSet(const std::map<std::string, WeightSet>& sets,
+                                      const Listing& listing, const ListedFileReader& read) {
+  if (sets.empty()) {
+    return InvalidArgument("the repository has no safetensors or torch weights; use one that has");
+  }
+  for (const char* usual : {"model.safetensors", "pytorch_model.bin"}) {
+    if (sets.contains(usual)) return std::string(usual);
+  }
   if (sets.size() == 1) return sets.begin()->first;
   if (listing.contains("quantize_config.json")) {
     SPILLWAY_ASSIGN_OR_RETURN(const std::string config, read("quantize_config.json"));
-    std::string stem = hub_json::Text(hub_json::Parse(config), "model_file_base_name");
-    if (sets.contains(stem)) return stem;
+    const std::string stem = hub_json::Text(hub_json::Parse(config), "model_file_base_name");
+    for (const std::string_view suffix : kContainerSuffixes) {
+      if (std::string name = stem + std::string(suffix); sets.contains(name)) return name;
+    }
   }
   return InvalidArgument(
-      "the repository has {} sets of weights, such as {} and {}; download one into a folder with "
-      "its config and tokenizer, and pass that",
+      "the repository has {} sets of weights, such as {} and {}; download one, and pass it as "
+      "--model with this repository as --base",
       sets.size(), sets.begin()->first, sets.rbegin()->first);
 }
 
@@ -115,16 +136,15 @@ std::vector<std::string> SelectMetadata(const Listing& listing) {
 
 absl::StatusOr<std::vector<std::string>> SelectWeights(const Listing& listing,
                                                        const ListedFileReader& read) {
-  const std::map<std::string, WeightSet> sets = FindWeightSets(listing);
-  SPILLWAY_ASSIGN_OR_RETURN(const std::string stem, ChooseStem(sets, listing, read));
+  const std::map<std::string, WeightSet> sets = FindBestWeightSets(listing);
+  SPILLWAY_ASSIGN_OR_RETURN(const std::string single, ChooseSet(sets, listing, read));
   // As in transformers, a single file wins: quantizers often copy the dense model's index.
-  const std::string single = stem + std::string(kWeightsSuffix);
   if (listing.contains(single)) return std::vector{single};
   if (const std::string index = single + ".index.json"; listing.contains(index)) {
     SPILLWAY_ASSIGN_OR_RETURN(const std::string text, read(index));
     return ShardsOfIndex(text, listing);
   }
-  const WeightSet& set = sets.at(stem);
+  const WeightSet& set = sets.at(single);
   if (set.shards.size() != set.shard_count) {
     return InvalidArgument("the repository has {} of {} shards and no index; use another one",
                            set.shards.size(), set.shard_count);

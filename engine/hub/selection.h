@@ -17,7 +17,7 @@ std::vector<std::string> SelectMetadata(const Listing& listing);
 // Gives the content of a small listed file, fetching it if need be.
 using ListedFileReader = std::function<absl::StatusOr<std::string>(const std::string& name)>;
 
-// One whole set of safetensors files, without its index, which goes through `read`.
+// One whole set of safetensors files, or else of torch files. Its index goes through `read`.
 absl::StatusOr<std::vector<std::string>> SelectWeights(const Listing& listing,
                                                        const ListedFileReader& read);
 

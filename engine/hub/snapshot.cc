@@ -92,7 +92,8 @@ bool IsWholeSnapshot(const RepoCache& cache, const std::string& commit, const Li
 bool SeemsWholeSnapshot(const RepoCache& cache, const std::string& commit, HubFiles files) {
   const Listing present = cache.ListSnapshot(commit);
   return present.contains("config.json") &&
-         (present.contains("tokenizer.json") || present.contains("tokenizer.model")) &&
+         (present.contains("tokenizer.json") || present.contains("tokenizer.model") ||
+          (present.contains("vocab.json") && present.contains("merges.txt"))) &&
          IsWholeSnapshot(cache, commit, present, files);
 }
 

@@ -126,7 +126,18 @@ TEST(Selection, NeedsEveryShard) {
   EXPECT_THAT(WeightsOf(repository), HasSubstr("the repository lacks"));
   repository["m.safetensors.index.json"] = "[]";
   EXPECT_THAT(WeightsOf(repository), HasSubstr("no weight_map"));
-  EXPECT_THAT(WeightsOf({{"pytorch_model.bin", ""}}), HasSubstr("no safetensors weights"));
+}
+
+TEST(Selection, TakesTorchWeightsOnlyWhenThereAreNoOthers) {
+  Repository repository = {{"optimizer.pt", ""}, {"training_args.bin", ""}};
+  EXPECT_THAT(WeightsOf(repository), HasSubstr("no safetensors or torch weights"));
+  repository["4bit.pt"] = "";
+  repository["pytorch_model.bin.index.json"] = R"({"weight_map": {"a": "part.bin"}})";
+  EXPECT_EQ(WeightsOf(repository), "4bit.pt ");
+  repository["part.bin"] = "";
+  EXPECT_EQ(WeightsOf(repository), "part.bin ");
+  repository["other.safetensors"] = "";
+  EXPECT_EQ(WeightsOf(repository), "other.safetensors ");
 }
 
 }  // namespace

@@ -151,10 +151,18 @@ TEST(Checkpoint, ChoosesOneCopyOrAsks) {
   const TempFolder folder;
   const auto read = [&] { return ReadCheckpoint(folder.path()); };
   EXPECT_THAT(Complaint(read()), HasSubstr("holds no .safetensors file"));
-  folder.Write("pytorch_model.bin", "PK");
-  EXPECT_THAT(Complaint(read()), HasSubstr("pytorch_model.bin is not a .safetensors file"));
+  for (const char* name : {"optimizer.pt", "training_args.bin", "rng_state_0.pth"}) {
+    folder.Write(name, "PK");
+  }
+  EXPECT_THAT(Complaint(read()), HasSubstr("no torch weights"));
   folder.Write("adapter_model.safetensors", FileWith("lora"));
   EXPECT_THAT(Complaint(read()), HasSubstr("only an adapter"));
+  folder.Write("pytorch_model.bin.index.json", R"({"weight_map": {"a": "gone.bin"}})");
+  EXPECT_THAT(Complaint(read()), HasSubstr("lacks 1 of 1"));
+  folder.Write("4bit.pt", "PK");
+  EXPECT_THAT(Complaint(read()), HasSubstr("4bit.pt is cut short"));
+  folder.Write("pytorch_model.bin", "PK");
+  EXPECT_THAT(Complaint(read()), HasSubstr("pytorch_model.bin is cut short"));
   folder.Write("gptq_model-4bit-128g.safetensors", FileWith("four"));
   EXPECT_THAT(read().value(), ElementsAre(Key("four")));
   folder.Write("gptq_model-8bit--1g.safetensors", FileWith("eight"));
