@@ -25,6 +25,7 @@ constexpr std::array kFamilies = {
     Family{"Qwen3", "qwen3", "Qwen3ForCausalLM", DescribeQwen3},
     Family{"Qwen3-MoE", "qwen3_moe", "Qwen3MoeForCausalLM", DescribeQwen3Moe},
     Family{"GPT-2", "gpt2", "GPT2LMHeadModel", DescribeGpt2},
+    Family{"GPT-J", "gptj", "GPTJForCausalLM", DescribeGptj},
 };
 
 const Family* FindFamily(const ConfigFile& config) {

@@ -41,6 +41,7 @@ struct RequiredBiases {
   bool qkv = false;
   bool attention_output = false;
   bool ffn = false;
+  bool head = false;
 };
 
 // All that config.json says about a model.

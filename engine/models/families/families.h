@@ -14,5 +14,6 @@ Architecture DescribeQwen2Moe(const ConfigFile& config);
 Architecture DescribeQwen3(const ConfigFile& config);
 Architecture DescribeQwen3Moe(const ConfigFile& config);
 Architecture DescribeGpt2(const ConfigFile& config);
+Architecture DescribeGptj(const ConfigFile& config);
 
 }  // namespace spillway
