@@ -23,14 +23,6 @@ size_t SlotCap(const DeviceInfo& device, const ExpertOptions& options) {
                   device.asynchronous ? kNoLimit : options.host_bytes.value_or(kNoLimit));
 }
 
-size_t HostBytes(const DeviceInfo& device, const ExpertLayout& layout,
-                 const ExpertOptions& options) {
-  if (!device.asynchronous) return kReadBufferSlots * layout.slot_bytes();
-  const size_t available = AvailableHostMemory();
-  return options.host_bytes.value_or(available -
-                                     std::min(available, std::max(2 * kGiB, available / 10)));
-}
-
 absl::Status UploadUnclaimed(const ModelSource& model, const ExpertStore& store, Device& device,
                              std::atomic<int>& next) {
   const ExpertLayout& layout = store.layout;
@@ -89,6 +81,14 @@ std::string DescribeTiers(const ExpertCache& cache, const ExpertLayout& layout,
 
 }  // namespace
 
+size_t ExpertHostBytes(const DeviceInfo& device, const ExpertLayout& layout,
+                       const ExpertOptions& options) {
+  if (!device.asynchronous) return kReadBufferSlots * layout.slot_bytes();
+  const size_t available = AvailableHostMemory();
+  return options.host_bytes.value_or(available -
+                                     std::min(available, std::max(2 * kGiB, available / 10)));
+}
+
 size_t ExpertPlan::FloorBytes() const {
   return offloaded ? std::min(most_slots, ExpertCache::kFloorSlots) * layout.slot_bytes()
                    : layout.total_bytes();
@@ -139,7 +139,7 @@ absl::StatusOr<ExpertStore> LoadExperts(const ModelSource& model, const ExpertPl
   SPILLWAY_ASSIGN_OR_RETURN(Buffer saved, device.AllocateStaging(32 * kMiB));
   SPILLWAY_ASSIGN_OR_RETURN(
       parts.host, LoadHostTier(model, layout, *parts.policy, device,
-                               HostBytes(info, layout, options), options, loader_threads));
+                               ExpertHostBytes(info, layout, options), options, loader_threads));
   saved.reset();
   // Beside a GPU, the engine's own thread keeps one core busy.
   SPILLWAY_ASSIGN_OR_RETURN(

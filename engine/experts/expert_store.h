@@ -23,6 +23,10 @@ struct ExpertPlan {
 absl::StatusOr<ExpertPlan> PlanExperts(const ModelSource& model, const DeviceInfo& device,
                                        size_t room, const ExpertOptions& options);
 
+// The most that the host tier of offloaded experts may take.
+size_t ExpertHostBytes(const DeviceInfo& device, const ExpertLayout& layout,
+                       const ExpertOptions& options);
+
 // The experts, loaded as planned: in `resident`, or behind `cache`.
 struct ExpertStore {
   ExpertLayout layout;

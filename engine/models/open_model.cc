@@ -20,9 +20,15 @@ absl::StatusOr<std::filesystem::path> FindModelFolder(const std::filesystem::pat
     if (error) return InvalidArgument("cannot read {}: {}", path.string(), error.message());
     return absl::NotFoundError(fmt::format("{} does not exist; check the path", path.string()));
   }
-  if (std::filesystem::is_directory(path, error)) return path;
-  // Links stay unresolved: in the hub's cache they lead away from the model's other files.
-  return path.has_parent_path() ? path.parent_path() : ".";
+  return FolderOfModel(path);
+}
+
+// The model's own folder, unless it has none of the files and there is a base.
+std::filesystem::path FolderWith(std::initializer_list<const char*> names,
+                                 const std::filesystem::path& own,
+                                 const std::filesystem::path& base) {
+  const auto is_own = [&](const char* name) { return IsListed(own / name); };
+  return base.empty() || std::ranges::any_of(names, is_own) ? own : base;
 }
 
 absl::StatusOr<ConfigFile> ReadModelConfig(const std::filesystem::path& folder,
@@ -30,8 +36,9 @@ absl::StatusOr<ConfigFile> ReadModelConfig(const std::filesystem::path& folder,
   if (IsListed(folder / "config.json")) return ConfigFile::Read(folder / "config.json");
   // A config would be no remedy for a GGUF file or for a folder without weights.
   SPILLWAY_RETURN_IF_ERROR(ReadCheckpoint(weights).status());
-  return absl::NotFoundError(fmt::format(
-      "{} has no config.json; put the model's config and tokenizer there", folder.string()));
+  return absl::NotFoundError(
+      fmt::format("{} has no config.json; name the model that this one was made from with --base",
+                  folder.string()));
 }
 
 // The commonest format, counting dense matrices only if all are.
@@ -98,16 +105,30 @@ std::string OpenedModel::Description() const {
                      weights_format);
 }
 
-absl::StatusOr<OpenedModel> OpenModel(const std::filesystem::path& path) {
+std::filesystem::path FolderOfModel(const std::filesystem::path& path) {
+  std::error_code error;
+  if (std::filesystem::is_directory(path, error)) return path;
+  // Links stay unresolved: in the hub's cache they lead away from the model's other files.
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+absl::StatusOr<OpenedModel> OpenModel(const std::filesystem::path& path,
+                                      const std::filesystem::path& base) {
   OpenedModel model;
   SPILLWAY_ASSIGN_OR_RETURN(model.folder, FindModelFolder(path));
-  SPILLWAY_ASSIGN_OR_RETURN(const ConfigFile config, ReadModelConfig(model.folder, path));
+  const auto config_folder = FolderWith({"config.json"}, model.folder, base);
+  const auto generation_folder = FolderWith({"generation_config.json"}, model.folder, base);
+  // The base's quantization goes only with its config, and never outranks the model's own.
+  const auto quantization_folder = FolderWith(
+      {"config.json", "quantize_config.json", "quant_config.json", "quantization_config.json"},
+      model.folder, base);
+  SPILLWAY_ASSIGN_OR_RETURN(const ConfigFile config, ReadModelConfig(config_folder, path));
   SPILLWAY_ASSIGN_OR_RETURN(Architecture architecture, ReadArchitecture(config));
   SPILLWAY_ASSIGN_OR_RETURN(const QuantizationConfig quantization,
-                            ReadQuantizationConfig(model.folder, config));
-  SPILLWAY_ASSIGN_OR_RETURN(
-      model.generation,
-      ReadGenerationDefaults(model.folder, config, architecture.spec.vocab_size, model.warnings));
+                            ReadQuantizationConfig(quantization_folder, config));
+  SPILLWAY_ASSIGN_OR_RETURN(model.generation,
+                            ReadGenerationDefaults(generation_folder, config,
+                                                   architecture.spec.vocab_size, model.warnings));
 
   SPILLWAY_ASSIGN_OR_RETURN(const TensorMap tensors, ReadCheckpoint(path));
   TensorLookup lookup(tensors);
@@ -123,9 +144,12 @@ absl::StatusOr<OpenedModel> OpenModel(const std::filesystem::path& path) {
   if (auto warning = CompareWithClaim(stored.formats, quantization, model.dense)) {
     model.warnings.push_back(*std::move(warning));
   }
-  if (auto warning = WarnOfWidenedExperts(stored)) model.warnings.push_back(*std::move(warning));
+  if (auto warning = WarnOfWidenedExperts(stored, architecture.spec)) {
+    model.warnings.push_back(*std::move(warning));
+  }
   SPILLWAY_ASSIGN_OR_RETURN(std::string fingerprint,
                             FingerprintOf(tensors, quantization, architecture.spec));
+  model.matrices = GroupMatrices(architecture, stored, quantization);
   model.ffn_sizes = std::move(architecture.ffn_sizes);
   model.source =
       MakeCheckpointSource(std::move(architecture.spec), std::move(stored), std::move(fingerprint));

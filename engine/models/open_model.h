@@ -6,17 +6,19 @@
 #include <vector>
 
 #include "engine/models/generation_defaults.h"
+#include "engine/models/matrix_groups.h"
 #include "engine/models/model_source.h"
 
 namespace spillway {
 
 struct OpenedModel {
   // Keeps the weights files mapped, as do the matrices that it hands out.
-  std::unique_ptr<ModelSource> source;
-  std::filesystem::path folder;  // holds config.json and the tokenizer
+  std::shared_ptr<const ModelSource> source;
+  std::filesystem::path folder;  // holds the weights
   std::string weights_format;    // "GPTQ 4-bit group 128 act-order", "dense bfloat16"
   bool dense = true;             // no matrix is quantized
   std::vector<int> ffn_sizes;    // of each layer's dense feed-forward block or shared expert
+  std::vector<MatrixGroup> matrices;
   GenerationDefaults generation;
   std::vector<std::string> warnings;  // for the caller to log
 
@@ -24,8 +26,13 @@ struct OpenedModel {
   [[nodiscard]] std::string Description() const;
 };
 
-// Opens a model folder, or a .safetensors file that lies beside its config.json. Checks that every
-// tensor is there with the right shape, but reads next to no weights.
-absl::StatusOr<OpenedModel> OpenModel(const std::filesystem::path& path);
+// Opens a model folder, or a weights file in one. The folder `base`, if given, supplies the config
+// files that the model lacks. Checks that every tensor is there with the right shape, but reads
+// next to no weights.
+absl::StatusOr<OpenedModel> OpenModel(const std::filesystem::path& path,
+                                      const std::filesystem::path& base = {});
+
+// `path` itself, or the folder of a file.
+std::filesystem::path FolderOfModel(const std::filesystem::path& path);
 
 }  // namespace spillway

@@ -25,7 +25,7 @@ size_t LayerMatrixBytes(const ModelSpec& spec, int ffn_size, const MatrixFormat&
 
 class QuantizingSource final : public ModelSource {
  public:
-  QuantizingSource(std::unique_ptr<ModelSource> dense, std::vector<int> ffn_sizes,
+  QuantizingSource(std::shared_ptr<const ModelSource> dense, std::vector<int> ffn_sizes,
                    const QuantizeRequest& request)
       : dense_(std::move(dense)), ffn_sizes_(std::move(ffn_sizes)), request_(request) {}
 
@@ -83,7 +83,7 @@ class QuantizingSource final : public ModelSource {
     return absl::OkStatus();
   }
 
-  std::unique_ptr<ModelSource> dense_;
+  std::shared_ptr<const ModelSource> dense_;
   std::vector<int> ffn_sizes_;
   QuantizeRequest request_;
 };
@@ -107,6 +107,9 @@ absl::StatusOr<OpenedModel> QuantizeOnLoad(OpenedModel model, const QuantizeRequ
   model.weights_format =
       fmt::format("{}, quantized from {}", FormatOf(request).Description(), model.weights_format);
   model.dense = false;
+  for (MatrixGroup& group : model.matrices) {
+    if (group.quantizable) group.format = FormatOf(request);
+  }
   model.source =
       std::make_unique<QuantizingSource>(std::move(model.source), model.ffn_sizes, request);
   return model;

@@ -35,8 +35,14 @@ size_t RoomForExperts(const ModelSpec& spec, const DeviceInfo& device, int conte
 
 CacheRoom RoomForCache(const ModelSpec& spec, const ExpertPlan& experts, ScratchPlanner& planner,
                        int context, size_t growable, size_t extent) {
+  const size_t scratch_bytes = planner.Plan(SmallestStep(spec, context)).bytes;
+  return RoomBesideScratch(spec, experts, scratch_bytes, context, growable, extent);
+}
+
+CacheRoom RoomBesideScratch(const ModelSpec& spec, const ExpertPlan& experts, size_t scratch_bytes,
+                            int context, size_t growable, size_t extent) {
   const size_t page_bytes = KvShapeOf(spec).page_bytes();
-  const size_t scratch = RoundUp(planner.Plan(SmallestStep(spec, context)).bytes, extent);
+  const size_t scratch = RoundUp(scratch_bytes, extent);
   // Offloaded experts have slots in whole extents, and their steps may keep a residual apart.
   const size_t for_experts =
       experts.offloaded ? RoundUp(experts.FloorBytes(), extent) +

@@ -25,6 +25,10 @@ struct CacheRoom {
 CacheRoom RoomForCache(const ModelSpec& spec, const ExpertPlan& experts, ScratchPlanner& planner,
                        int context, size_t growable, size_t extent);
 
+// The same, given the size of that scratch.
+CacheRoom RoomBesideScratch(const ModelSpec& spec, const ExpertPlan& experts, size_t scratch_bytes,
+                            int context, size_t growable, size_t extent);
+
 EngineLimits LimitsOf(const ModelSpec& spec, const DeviceInfo& device, bool offloaded,
                       int max_context, int max_sequences);
 

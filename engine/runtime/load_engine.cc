@@ -9,8 +9,10 @@ namespace {
 // The sampler's threads each scan at most a thousand tokens.
 constexpr int kLargestVocabulary = 1 << 20;
 
-absl::Status CheckOptions(const ModelSpec& spec, const DeviceInfo& device,
-                          const EngineOptions& options) {
+}  // namespace
+
+absl::Status CheckEngineOptions(const ModelSpec& spec, const DeviceInfo& device,
+                                const EngineOptions& options) {
   if (spec.vocab_size > kLargestVocabulary) {
     return InvalidArgument("the model has {} tokens, above the limit of {}; choose another model",
                            spec.vocab_size, kLargestVocabulary);
@@ -27,27 +29,25 @@ absl::Status CheckOptions(const ModelSpec& spec, const DeviceInfo& device,
   return absl::OkStatus();
 }
 
-// `need` completes "the model ...".
 absl::Status DoesNotFit(const std::string& need, const DeviceInfo& device,
                         const EngineOptions& options) {
+  const std::string shrink = options.shrinking_command.empty()
+                                 ? "use a smaller or more tightly quantized model"
+                                 : "quantize it with: " + options.shrinking_command;
   if (options.memory_budget && *options.memory_budget < device.usable_memory) {
-    return absl::ResourceExhaustedError(fmt::format(
-        "the model {}, but --memory-budget is {}; raise it, or use a smaller or quantized model",
-        need, FormatBytes(*options.memory_budget)));
+    return absl::ResourceExhaustedError(
+        fmt::format("the model {}, but --memory-budget is {}; raise it, or {}", need,
+                    FormatBytes(*options.memory_budget), shrink));
   }
-  return absl::ResourceExhaustedError(
-      fmt::format("the model {}, but {} has {} to spare; free some memory, or shrink a dense model "
-                  "with --quantize hqq:4{}",
-                  need, device.name, FormatBytes(device.usable_memory),
-                  device.asynchronous ? ", or use --device cpu" : ""));
+  return absl::ResourceExhaustedError(fmt::format(
+      "the model {}, but {} has {} to spare; free some memory, {}or {}", need, device.name,
+      FormatBytes(device.usable_memory), device.asynchronous ? "use --device cpu, " : "", shrink));
 }
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<Engine>> LoadEngine(const ModelSource& model, Device& device,
                                                    const EngineOptions& options) {
   const DeviceInfo& info = device.info();
-  SPILLWAY_RETURN_IF_ERROR(CheckOptions(model.spec(), info, options));
+  SPILLWAY_RETURN_IF_ERROR(CheckEngineOptions(model.spec(), info, options));
   const size_t budget = options.memory_budget.value_or(info.usable_memory);
 
   // Loading gives the exact need, so the estimate only spares a load that has no chance.
@@ -59,7 +59,9 @@ absl::StatusOr<std::unique_ptr<Engine>> LoadEngine(const ModelSource& model, Dev
     return DoesNotFit(rough_need, info, options);
 
   absl::StatusOr<DeviceWeights> weights = UploadWeights(model, device, options.loader_threads);
-  if (absl::IsResourceExhausted(weights.status())) return DoesNotFit(rough_need, info, {});
+  if (absl::IsResourceExhausted(weights.status())) {
+    return DoesNotFit(rough_need, info, {.shrinking_command = options.shrinking_command});
+  }
   SPILLWAY_RETURN_IF_ERROR(weights.status());
   auto engine = std::make_unique<DeviceEngine>(device, model.spec(), *std::move(weights), budget);
   const absl::Status started = engine->Start(model, options);

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "engine/experts/expert_options.h"
 #include "engine/models/model_source.h"
@@ -16,11 +17,18 @@ struct EngineOptions {
   int max_sequences = 256;
   int loader_threads = 1;
   ExpertOptions experts;
+  std::string shrinking_command;  // to offer if the model does not fit; may be empty
 };
 
 // Puts the model on the device, which must outlive the engine. `model` may go afterwards.
 // A model that cannot fit is ResourceExhausted, with the budget that it needs.
 absl::StatusOr<std::unique_ptr<Engine>> LoadEngine(const ModelSource& model, Device& device,
                                                    const EngineOptions& options);
+
+// The refusals of LoadEngine, for whoever plans without loading. `need` completes "the model ...".
+absl::Status CheckEngineOptions(const ModelSpec& spec, const DeviceInfo& device,
+                                const EngineOptions& options);
+absl::Status DoesNotFit(const std::string& need, const DeviceInfo& device,
+                        const EngineOptions& options);
 
 }  // namespace spillway

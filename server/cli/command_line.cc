@@ -11,6 +11,7 @@
 #include "server/cli/bench_command.h"
 #include "server/cli/chat_command.h"
 #include "server/cli/console.h"
+#include "server/cli/inspect_command.h"
 #include "server/cli/pull_command.h"
 #include "server/cli/serve_command.h"
 
@@ -109,10 +110,12 @@ void AddExpertFlags(CLI::App& command, ExpertOptions& options) {
             Into(options.routing_trace));
 }
 
-void AddModelFlags(CLI::App& command, ModelFlags& flags) {
-  AddText(command, "--model", "MODEL", flags.model,
+void AddModelFlags(CLI::App& command, ModelFlags& flags, const std::string& names = "--model") {
+  AddText(command, names, "MODEL", flags.model,
           fmt::format("A folder, weights file or hub id (default: {}, as {})", kDefaultModel,
                       kDefaultModelQuantization));
+  AddText(command, "--base", "MODEL", flags.base,
+          "A folder or hub id with the config or tokenizer that the model lacks");
   AddParsed(command, "--quantize", "METHOD", "Quantize a dense model at load: hqq, hqq:BITS, none",
             CheckQuantizeFlag, Into(flags.quantize));
   AddText(command, "--chat-template", "FILE", flags.chat_template,
@@ -186,6 +189,7 @@ void AddBenchFlags(CLI::App& command, BenchFlags& flags) {
 struct AllFlags {
   ServeFlags serve;
   ChatFlags chat;
+  InspectFlags inspect;
   std::string pull_id;
   BenchFlags bench;
   RandomModelOptions random_model{.shape = ""};
@@ -195,6 +199,9 @@ struct AllFlags {
 void AddCommands(CLI::App& app, AllFlags& flags) {
   AddServeFlags(*app.add_subcommand("serve", "Serve a model over HTTP and gRPC"), flags.serve);
   AddChatFlags(*app.add_subcommand("chat", "Talk to a model in this terminal"), flags.chat);
+  CLI::App& inspect = *app.add_subcommand("inspect", "Show a model's formats, and whether it fits");
+  AddModelFlags(inspect, flags.inspect.model, "model,--model");
+  inspect.add_flag("--json", flags.inspect.json, "Print JSON instead of text");
   AddText(*app.add_subcommand("pull", "Download or update a model, and print its folder"),
           "model,--model", "ID", flags.pull_id,
           fmt::format("org/name[@revision] (default: {})", kDefaultModel));
@@ -242,6 +249,7 @@ Command CommandNamed(const std::string& name, const AllFlags& flags) {
   return [=] {
     if (name == "serve") return RunServe(flags.serve);
     if (name == "chat") return RunChat(flags.chat);
+    if (name == "inspect") return RunInspect(flags.inspect);
     if (name == "pull") return RunPull(flags.pull_id);
     if (flags.random_model.shape.empty()) return RunBench(flags.bench);
     return RunWriteModel(flags.random_model_folder, flags.random_model);
@@ -266,6 +274,9 @@ absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv) {
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   AllFlags flags;
   AddCommands(app, flags);
+  for (ModelFlags* model : {&flags.serve.model, &flags.chat.model, &flags.inspect.model}) {
+    model->command_line.assign(argv, argv + argc);
+  }
 
   try {
     app.parse(argc, argv);
@@ -279,7 +290,8 @@ absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv) {
     return InvalidArgument("{}; see --help", error.what());
   }
   if (app.get_subcommands().empty()) {
-    return InvalidArgument("no command given; use serve, chat, pull or bench, or see --help");
+    return InvalidArgument(
+        "no command given; use serve, chat, inspect, pull or bench, or see --help");
   }
   CLI::App& command = *app.get_subcommands().front();
   SPILLWAY_RETURN_IF_ERROR(ReadFlagVariables(command));

@@ -9,13 +9,12 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
-#include "engine/hub/hub.h"
-#include "engine/models/open_model.h"
-#include "engine/quantize/quantize_on_load.h"
 #include "engine/runtime/load_engine.h"
 #include "kernels/api/sizes.h"
 #include "kernels/cpu/cpu_device.h"
 #include "server/cli/console.h"
+#include "server/cli/memory_estimate.h"
+#include "server/cli/model_files.h"
 #include "server/cli/signals.h"
 
 namespace spillway {
@@ -74,40 +73,6 @@ class AbandonableSource : public ModelSource {
   std::function<bool()> abandoned_;
 };
 
-ModelFlags WithDefaultModel(ModelFlags flags) {
-  if (!flags.model.empty()) return flags;
-  flags.model = kDefaultModel;
-  if (flags.quantize.empty()) flags.quantize = kDefaultModelQuantization;
-  return flags;
-}
-
-absl::StatusOr<OpenedModel> FetchAndOpen(const ModelFlags& flags, std::function<bool()> abandoned) {
-  std::optional<QuantizeRequest> quantize;
-  if (!flags.quantize.empty() && flags.quantize != "none") {
-    SPILLWAY_ASSIGN_OR_RETURN(quantize, ParseQuantizeRequest(flags.quantize));
-  }
-  HubOptions hub = HubOptionsForConsole();
-  hub.cancelled = std::move(abandoned);
-  SPILLWAY_ASSIGN_OR_RETURN(const std::filesystem::path path, ResolveModel(flags.model, hub));
-  SPILLWAY_ASSIGN_OR_RETURN(OpenedModel model, OpenModel(path));
-  // So small a model rambles at temperature 1, and its files name no other.
-  if (flags.model == kDefaultModel && !model.generation.temperature) {
-    model.generation.temperature = kDefaultModelTemperature;
-  }
-  if (quantize) return QuantizeOnLoad(std::move(model), *quantize);
-  return model;
-}
-
-// A local model goes by its folder's name, so that clients do not learn the server's paths.
-std::string OwnName(const ModelFlags& flags, const std::filesystem::path& folder) {
-  std::error_code error;
-  if (!std::filesystem::exists(flags.model, error)) return flags.model;
-  return (std::filesystem::absolute(folder, error) / "")
-      .lexically_normal()
-      .parent_path()
-      .filename();
-}
-
 // Empty for a user without a home.
 std::filesystem::path DefaultExpertFolder() {
   for (const auto& [variable, rest] : {std::pair("XDG_CACHE_HOME", "spillway/experts"),
@@ -157,35 +122,35 @@ std::string SummarizeLoad(const LoadedModel& loaded, const OpenedModel& opened,
 
 absl::StatusOr<LoadedModel> LoadNamedModel(const ModelFlags& flags, int max_sequences) {
   SideTask<ChosenDevice> device([&] { return OpenChosenDevice(flags.device); });
-  auto opened = FetchAndOpen(flags, [&] { return StopRequested() || device.failed(); });
+  const auto paths = FetchModelFiles(flags, [&] { return StopRequested() || device.failed(); });
   if (device.failed()) return device.Finish().status();
-  SPILLWAY_RETURN_IF_ERROR(opened.status());
-
-  const std::string own_name = OwnName(flags, opened->folder);
-  ServedModelOptions text_options{.folder = opened->folder,
-                                  .name = flags.served_name.empty() ? own_name : flags.served_name,
-                                  .name_required = !flags.served_name.empty(),
-                                  .defaults = opened->generation};
-  if (!flags.chat_template.empty()) text_options.chat_template_file = flags.chat_template;
-  SideTask<ServedModel> text([&] { return LoadServedModel(text_options); });
+  SPILLWAY_RETURN_IF_ERROR(paths.status());
+  SPILLWAY_ASSIGN_OR_RETURN(const OpenedModel stored, OpenStoredModel(flags, *paths));
+  SPILLWAY_ASSIGN_OR_RETURN(const OpenedModel opened, ApplyQuantizeFlag(flags, stored));
+  SideTask<ServedModel> text([&] { return LoadModelText(flags, *paths, opened.generation); });
 
   SPILLWAY_ASSIGN_OR_RETURN(ChosenDevice chosen, device.Finish());
+  const DeviceInfo& info = chosen.device->info();
   if (!chosen.warning.empty()) TellUser("warning: " + chosen.warning);
-  for (const std::string& warning : opened->warnings) TellUser("warning: " + warning);
+  for (const std::string& warning : opened.warnings) TellUser("warning: " + warning);
+  if (auto warning = WarnOfDenseExpertsOnDisk(opened, info, flags))
+    TellUser("warning: " + *warning);
 
-  const AbandonableSource source(*opened->source, [&] { return StopRequested() || text.failed(); });
+  const AbandonableSource source(*opened.source, [&] { return StopRequested() || text.failed(); });
   const int threads = flags.device.threads > 0 ? flags.device.threads : DefaultThreadCount();
-  auto engine = LoadEngine(source, *chosen.device,
-                           {.memory_budget = flags.memory_budget,
-                            .max_context = flags.max_context,
-                            .max_sequences = max_sequences,
-                            .loader_threads = threads,
-                            .experts = CompleteExpertOptions(flags.experts, own_name, threads)});
+  auto engine =
+      LoadEngine(source, *chosen.device,
+                 {.memory_budget = flags.memory_budget,
+                  .max_context = flags.max_context,
+                  .max_sequences = max_sequences,
+                  .loader_threads = threads,
+                  .experts = CompleteExpertOptions(flags.experts, OwnName(flags, *paths), threads),
+                  .shrinking_command = CommandThatFits(stored, info, flags)});
   SPILLWAY_ASSIGN_OR_RETURN(ServedModel served, text.Finish());
   SPILLWAY_RETURN_IF_ERROR(engine.status());
 
   LoadedModel loaded{std::move(chosen.device), *std::move(engine), std::move(served)};
-  loaded.summary = SummarizeLoad(loaded, *opened, flags);
+  loaded.summary = SummarizeLoad(loaded, opened, flags);
   return loaded;
 }
 

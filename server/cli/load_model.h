@@ -1,31 +1,13 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 
-#include "engine/experts/expert_options.h"
 #include "engine/runtime/engine.h"
-#include "server/cli/open_device.h"
+#include "server/cli/model_flags.h"
 #include "server/service/served_model.h"
 
 namespace spillway {
-
-inline constexpr const char* kDefaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
-inline constexpr const char* kDefaultModelQuantization = "hqq:8";
-inline constexpr float kDefaultModelTemperature = 0.2F;
-
-// Empty strings are unset.
-struct ModelFlags {
-  std::string model;
-  std::string quantize;
-  std::string chat_template;
-  std::string served_name;
-  DeviceFlags device;
-  std::optional<size_t> memory_budget;
-  std::optional<int> max_context;
-  ExpertOptions experts;  // loading supplies the threads, the name and a missing folder
-};
 
 struct LoadedModel {
   std::unique_ptr<Device> device;

@@ -2,7 +2,7 @@
 
 #include "engine/hub/hub.h"
 #include "server/cli/console.h"
-#include "server/cli/load_model.h"
+#include "server/cli/model_flags.h"
 #include "server/cli/signals.h"
 
 namespace spillway {

@@ -7,7 +7,12 @@ namespace spillway {
 absl::StatusOr<ServedModel> LoadServedModel(const ServedModelOptions& options) {
   ServedModel model{
       .name = options.name, .name_required = options.name_required, .defaults = options.defaults};
-  SPILLWAY_ASSIGN_OR_RETURN(model.tokenizer, Tokenizer::Load(options.folder));
+  const auto needs_base = [&](const absl::Status& status) {
+    return absl::IsNotFound(status) && !options.base.empty();
+  };
+  auto loaded = Tokenizer::Load(options.folder);
+  if (needs_base(loaded.status())) loaded = Tokenizer::Load(options.base);
+  SPILLWAY_ASSIGN_OR_RETURN(model.tokenizer, std::move(loaded));
   const Tokenizer& tokenizer = *model.tokenizer;
   for (int32_t id = 0; id < tokenizer.vocab_size(); ++id) {
     model.longest_token_bytes =
@@ -20,6 +25,9 @@ absl::StatusOr<ServedModel> LoadServedModel(const ServedModelOptions& options) {
     SPILLWAY_RETURN_IF_ERROR(model.chat_template.status());
   } else {
     model.chat_template = ChatTemplate::Load(options.folder, tokenizer.special_tokens());
+    if (needs_base(model.chat_template.status())) {
+      model.chat_template = ChatTemplate::Load(options.base, tokenizer.special_tokens());
+    }
   }
 
   // Fine-tunes often change the tokenizer's end token and leave the base model's configuration.

@@ -29,7 +29,8 @@ struct ServedModel {
 };
 
 struct ServedModelOptions {
-  std::filesystem::path folder;  // holds the tokenizer and the configuration
+  std::filesystem::path folder;  // holds the tokenizer and the template
+  std::filesystem::path base;    // holds whichever of them `folder` lacks; may be empty
   std::string name;
   bool name_required = false;
   std::optional<std::filesystem::path> chat_template_file;
