@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstring>
 #include <numeric>
 
-#include "engine/experts/tile_writer.h"
+#include "engine/models/expert_encoding.h"
 #include "kernels/api/expert_ops.h"
+#include "kernels/cpu/tile_writer.h"
 
 namespace spillway {
 namespace {
@@ -40,8 +40,18 @@ absl::Status CheckExpertShape(const ModelSpec& spec) {
 
 TileEncoding ContainerOf(PackedEncoding encoding) {
   if (encoding.bits > 8) return {16, kChunkInputs};
-  const int bits = encoding.bits <= 4 ? 4 : 8;
+  const int bits = encoding.bits <= 4 ? encoding.bits : 8;
+  if (encoding.output_group != 0) return {bits, kStepInputs, encoding.output_group};
   return {bits, std::min(encoding.group_inputs, TiledMatrix{.encoding = {bits}}.strip_inputs())};
+}
+
+// A slice of groups across outputs has runs of channels, one channel for each of its groups.
+bool KeepsGroupsWhole(const ExpertFormat& format, int slice_width) {
+  const int group = format.gate_up_encoding.output_group;
+  if (group == 0) return true;
+  const TileEncoding& down = format.down_encoding;
+  const int least_run = down.bits == 16 || down.output_group != 0 ? 1 : down.set_inputs;
+  return slice_width % (group * least_run) == 0;
 }
 
 void CutIntoSlices(ExpertLayout& layout, int width, int slices) {
@@ -61,6 +71,25 @@ std::vector<int32_t> PaddedOrder(const Matrix& matrix, bool sorted, int size) {
   return order;
 }
 
+// The channels of each slice in turn.
+std::vector<int32_t> ChannelOrder(const ExpertWeights& weights, const ExpertFormat& format) {
+  const int size = format.slices * format.width;
+  const int group = format.gate_up_encoding.output_group;
+  if (group == 0) return PaddedOrder(weights.down, true, size);
+  SPILLWAY_CHECK(InputsOf(weights.down) == size);
+  SPILLWAY_CHECK(format.down_encoding.bits == 16 || InputOrderOf(weights.down).empty());
+  const int slice_groups = format.width / group;
+  std::vector<int32_t> channels;
+  channels.reserve(size);
+  for (int slice = 0; slice < format.slices; ++slice) {
+    for (int i = 0; i < format.width; ++i) {
+      channels.push_back((i / slice_groups * format.slices + slice) * slice_groups +
+                         i % slice_groups);
+    }
+  }
+  return channels;
+}
+
 }  // namespace
 
 absl::StatusOr<ExpertLayout> LayOutExperts(const ModelSource& model, size_t most_record_bytes) {
@@ -68,7 +97,7 @@ absl::StatusOr<ExpertLayout> LayOutExperts(const ModelSource& model, size_t most
   ExpertLayout layout{.experts = spec.experts.count};
   for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
     if (!spec.layers[layer].has_experts) continue;
-    const ExpertEncoding encoding = model.EncodingOfExperts(layer);
+    const ExpertEncoding encoding = FitToShape(model.EncodingOfExperts(layer), spec);
     layout.model_layers.push_back(layer);
     layout.formats.push_back(
         {.hidden_size = spec.hidden_size,
@@ -83,7 +112,12 @@ absl::StatusOr<ExpertLayout> LayOutExperts(const ModelSource& model, size_t most
   CutIntoSlices(layout, width, 1);
   const int most_slices = std::min(kMaxLayerRecords / layout.experts, width / kSliceStep);
   for (int slices = 2; slices <= most_slices && layout.slot_bytes() > most_record_bytes; ++slices) {
-    if (width % (slices * kSliceStep) == 0) CutIntoSlices(layout, width, slices);
+    const auto fits = [&](const ExpertFormat& format) {
+      return KeepsGroupsWhole(format, width / slices);
+    };
+    if (width % (slices * kSliceStep) == 0 && std::ranges::all_of(layout.formats, fits)) {
+      CutIntoSlices(layout, width, slices);
+    }
   }
   return layout;
 }
@@ -92,7 +126,7 @@ void PackExpert(const ExpertWeights& weights, const ExpertFormat& format,
                 std::span<std::byte* const> records) {
   SPILLWAY_CHECK(std::ssize(records) == format.slices);
   const int hidden = format.hidden_size;
-  const auto channels = PaddedOrder(weights.down, true, format.slices * format.width);
+  const auto channels = ChannelOrder(weights, format);
   const auto inputs = PaddedOrder(weights.gate, format.has_input_order, hidden);
   const std::array gate_and_up = {&weights.gate, &weights.up};
   WriteTiles({gate_and_up, channels, inputs}, format.gate_up(), records);

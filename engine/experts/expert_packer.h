@@ -8,8 +8,8 @@
 namespace spillway {
 
 // Experts are cut into equal slices of whole multiples of 128 channels: the fewest that keep a
-// record within `most_record_bytes`, or else as many as kMaxLayerRecords and the width allow.
-// Fails for shapes that the kernels cannot take.
+// record within `most_record_bytes`, or else as many as kMaxLayerRecords, the width and groups
+// allow. Fails for shapes that the kernels cannot take.
 absl::StatusOr<ExpertLayout> LayOutExperts(const ModelSource& model, size_t most_record_bytes);
 
 // Writes every byte of one record for each slice. Any thread may call it.

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "engine/checkpoint/examples.h"
+#include "kernels/api/tiled_matrix.h"
 
 namespace spillway {
 namespace {
@@ -11,12 +12,21 @@ namespace {
 constexpr PackedEncoding kUnpacked = {.bits = 16};
 
 PackedEncoding HoldingBoth(const PackedEncoding& left, const PackedEncoding& right) {
-  if (left.bits == kUnpacked.bits || right.bits == kUnpacked.bits) return kUnpacked;
-  return {std::max(left.bits, right.bits), std::min(left.group_inputs, right.group_inputs)};
+  const int bits = std::max(left.bits, right.bits);
+  if (bits == kUnpacked.bits || left.output_group != right.output_group) return kUnpacked;
+  return {bits, std::min(left.group_inputs, right.group_inputs), left.output_group};
 }
 
-bool WidensAny(std::span<const StoredExpert> experts) {
-  const ExpertEncoding encoding = CommonEncoding(experts);
+PackedEncoding EncodingOfGateAndUp(const StoredExpert& expert) {
+  if (expert.gate.format.order_digest != expert.up.format.order_digest) return kUnpacked;
+  const PackedEncoding both =
+      HoldingBoth(PackedEncodingOf(expert.gate.format), PackedEncodingOf(expert.up.format));
+  // Each of the two would set the order of the channels.
+  return both.output_group != 0 && expert.down.format.act_order ? kUnpacked : both;
+}
+
+bool WidensAny(std::span<const StoredExpert> experts, const ModelSpec& spec) {
+  const ExpertEncoding encoding = FitToShape(CommonEncoding(experts), spec);
   const auto widens = [](const PackedEncoding& common, const StoredMatrix& matrix) {
     return common.bits == kUnpacked.bits && !matrix.format.dense();
   };
@@ -30,33 +40,46 @@ bool WidensAny(std::span<const StoredExpert> experts) {
 
 PackedEncoding PackedEncodingOf(const MatrixFormat& format) {
   const int group_inputs = format.group_size < 0 ? 128 : std::gcd(format.group_size, 128);
-  if (format.dense() || group_inputs < 32) return kUnpacked;
-  return {.bits = format.bits <= 4 ? 4 : 8, .group_inputs = group_inputs};
+  if (format.dense() || group_inputs < kStepInputs) return kUnpacked;
+  const int bits = format.bits <= 4 ? format.bits : 8;
+  if (format.axis == GroupAxis::kInputs) return {bits, group_inputs};
+  return format.group_size < 0 ? kUnpacked : PackedEncoding{bits, kStepInputs, format.group_size};
 }
 
 ExpertEncoding CommonEncoding(std::span<const StoredExpert> experts) {
-  ExpertEncoding common;
-  for (const auto& [gate, up, down] : experts) {
-    const PackedEncoding pair =
-        gate.format.order_digest == up.format.order_digest
-            ? HoldingBoth(PackedEncodingOf(gate.format), PackedEncodingOf(up.format))
-            : kUnpacked;
-    common.gate_and_up = HoldingBoth(common.gate_and_up, pair);
-    common.down = HoldingBoth(common.down, PackedEncodingOf(down.format));
-    common.has_input_order |= gate.format.act_order;
+  if (experts.empty()) return {};
+  ExpertEncoding common = {EncodingOfGateAndUp(experts[0]),
+                           PackedEncodingOf(experts[0].down.format)};
+  for (const StoredExpert& expert : experts) {
+    common.gate_and_up = HoldingBoth(common.gate_and_up, EncodingOfGateAndUp(expert));
+    common.down = HoldingBoth(common.down, PackedEncodingOf(expert.down.format));
+    common.has_input_order |= expert.gate.format.act_order;
   }
   if (common.gate_and_up.bits == kUnpacked.bits) common.has_input_order = false;
   return common;
 }
 
-std::optional<std::string> WarnOfWidenedExperts(const StoredModel& model) {
+ExpertEncoding FitToShape(ExpertEncoding encoding, const ModelSpec& spec) {
+  const int width = spec.experts.width;
+  if (const int group = encoding.gate_and_up.output_group;
+      group != 0 && (width % group != 0 || width % kChunkInputs != 0)) {
+    encoding.gate_and_up = kUnpacked;
+  }
+  if (const int64_t group = encoding.down.output_group;
+      group != 0 && spec.hidden_size % (2 * group) != 0) {
+    encoding.down = kUnpacked;
+  }
+  return encoding;
+}
+
+std::optional<std::string> WarnOfWidenedExperts(const StoredModel& model, const ModelSpec& spec) {
   const size_t layers = std::ranges::count_if(
-      model.layers, [](const StoredLayer& layer) { return WidensAny(layer.experts); });
+      model.layers, [&](const StoredLayer& layer) { return WidensAny(layer.experts, spec); });
   if (layers == 0) return std::nullopt;
   return fmt::format(
       "quantized experts in {} are widened to 16 bits, which is larger and slower; to avoid it, "
-      "use a copy with every expert quantized in groups of a multiple of 32, and one act-order for "
-      "gate and up",
+      "use a copy with every expert quantized in groups of a multiple of 16 inputs, and one "
+      "act-order for gate and up",
       CountOf(layers, "layer"));
 }
 

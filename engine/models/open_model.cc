@@ -65,7 +65,13 @@ std::optional<std::string> CompareWithClaim(const std::vector<MatrixFormat>& for
     return fmt::format("the config says {} bits, but the weights have {}; going by the weights",
                        *claim.bits, format.bits);
   }
-  return std::nullopt;
+  // One group says nothing, and HQQ's groups look smaller in a matrix that they do not divide.
+  const auto grouped = std::ranges::max_element(formats, {}, &MatrixFormat::group_size);
+  if (!claim.group_size || grouped->group_size < 1 || grouped->group_size == *claim.group_size) {
+    return std::nullopt;
+  }
+  return fmt::format("the config says group size {}, but the weights have {}; going by the weights",
+                     *claim.group_size, grouped->group_size);
 }
 
 // Tensors that the family does not explain may mean that config.json describes another model.

@@ -31,9 +31,10 @@ struct RoundedBlock {
 // An input that is kept out of an 8-bit block, where it would cost the others their precision.
 // After all blocks, the workspace has a list of OutlierSlots for each row.
 struct Outlier {
-  uint32_t codes_at;  // bytes into a panel; 0 ends the list
+  uint32_t codes_at;  // of its block, in bytes into a panel; 0 ends the list
   uint32_t scales_at;
-  int32_t shift;
+  int16_t row;
+  int16_t shift;
   float value;
 };
 
@@ -93,13 +94,17 @@ struct KernelSet {
   MatMulKernels matmul_4_by_8;
   MatMulKernels matmul_4_by_16;
   MatMulKernels matmul_8_by_16;
+  MatMulKernels folded_by_8;
+  MatMulKernels folded_by_16;
   MatMulKernels float_matmul;
+  // Applies the op's bias and epilogue to one row's sums, which lack the matrix's unit.
+  void (*finish_row)(const MatMulOp& op, int row, const float* sums);
 
   void (*norm_row)(const NormOp& op, int row);
   void (*gate_row)(const GateOp& op, int row);
   void (*rope_row)(const RopeKvOp& op, int row);
 
-  // `source` is a whole row in float16, which the matrix may gather, or in float32.
+  // `source` is a whole row in float16 or float32, which the matrix may gather.
   void (*prepare_tile_row)(const TiledProduct& product, int row, const void* source, DType dtype);
   void (*multiply_tiled)(const TiledProduct& product, Interval tiles);
   void (*combine_row)(const CombineOp& op, int row);

@@ -5,7 +5,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
+#include "kernels/cpu/code_shuffles.h"
+#include "kernels/cpu/kernel_set.h"
+#include "kernels/cpu/tile_writer.h"
 #include "kernels/reference/host_device.h"
 
 namespace spillway {
@@ -19,13 +23,17 @@ void AskForHugePages(std::byte* data, size_t bytes) {
   madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
-absl::Status AllocatePanels(size_t panel_bytes, PackedMatrix& packed) {
-  const size_t bytes = panel_bytes * packed.panels;
-  packed.panel_bytes = panel_bytes;
+absl::Status AllocateData(size_t bytes, PackedMatrix& packed) {
   SPILLWAY_ASSIGN_OR_RETURN(packed.data, AllocateHost(bytes));
+  packed.data_bytes = bytes;
   AskForHugePages(packed.data.get(), bytes);
   std::memset(packed.data.get(), 0, bytes);
   return absl::OkStatus();
+}
+
+absl::Status AllocatePanels(size_t panel_bytes, PackedMatrix& packed) {
+  packed.panel_bytes = panel_bytes;
+  return AllocateData(panel_bytes * packed.panels, packed);
 }
 
 DType StoredType(const DenseMatrix& matrix) {
@@ -89,6 +97,21 @@ void PackCodes(const QuantizedMatrix& matrix, const PackedMatrix& packed, int pa
   }
 }
 
+void PackGroupCodes(const QuantizedMatrix& matrix, const PackedMatrix& packed, int panel, int group,
+                    std::byte* target) {
+  const int begin = group * packed.group_blocks * kBlockInputs;
+  const int end = std::min(matrix.inputs, begin + packed.group_blocks * kBlockInputs);
+  if (!packed.folded()) {
+    return PackCodes(matrix, packed, panel, begin, end, reinterpret_cast<uint32_t*>(target));
+  }
+  for (int first = begin; first < end; first += kBlockInputs) {
+    std::array<uint32_t, size_t{4} * 2 * kMostLanes> rows{};
+    PackCodes(matrix, packed, panel, first, std::min(end, first + kBlockInputs), rows.data());
+    FoldPieces(std::span(rows).first(size_t{4} * packed.width), matrix.bits, target);
+    target += sizeof(uint32_t) * packed.block_rows * packed.width;
+  }
+}
+
 float UnitFor(const QuantizedMatrix& matrix, float middle_code) {
   float largest = 0;
   for (size_t i = 0; i < matrix.scales.size(); ++i) {
@@ -105,11 +128,11 @@ absl::Status PackBlockGroups(const QuantizedMatrix& matrix, PackedMatrix& packed
   packed.middle_code = static_cast<float>(1 << (matrix.bits - 1));
   packed.unit = UnitFor(matrix, packed.middle_code);
   const int groups = CeilDiv(packed.blocks, packed.group_blocks);
-  const int group_inputs = packed.group_blocks * kBlockInputs;
+  packed.block_rows = matrix.bits < 4 ? matrix.bits : CodeRow(kBlockInputs, packed.field_bits);
   const size_t row_bytes = packed.width * sizeof(uint32_t);
-  const size_t group_bytes = (1 + CodeRow(group_inputs, packed.field_bits)) * row_bytes;
-  SPILLWAY_RETURN_IF_ERROR(AllocatePanels(
-      (groups + CodeRow(packed.blocks * kBlockInputs, packed.field_bits)) * row_bytes, packed));
+  const size_t group_bytes = (1 + packed.group_blocks * packed.block_rows) * row_bytes;
+  SPILLWAY_RETURN_IF_ERROR(
+      AllocatePanels((groups + packed.blocks * packed.block_rows) * row_bytes, packed));
   for (int panel = 0; panel < packed.panels; ++panel) {
     const int first = panel * packed.width;
     for (int group = 0; group < groups; ++group) {
@@ -122,11 +145,43 @@ absl::Status PackBlockGroups(const QuantizedMatrix& matrix, PackedMatrix& packed
         halves[packed.width + lane] =
             FloatToHalf((packed.middle_code - matrix.zeros[entry]) * scale);
       }
-      PackCodes(matrix, packed, panel, group * group_inputs,
-                std::min(matrix.inputs, (group + 1) * group_inputs),
-                reinterpret_cast<uint32_t*>(start + row_bytes));
+      PackGroupCodes(matrix, packed, panel, group, start + row_bytes);
     }
   }
+  return absl::OkStatus();
+}
+
+// The matrix's output for each of the tiled one's.
+std::vector<int32_t> TiledOutputs(const QuantizedMatrix& matrix) {
+  const bool across_outputs = matrix.axis == GroupAxis::kOutputs;
+  const int groups = matrix.groups();
+  std::vector<int32_t> outputs;
+  for (int output = 0; output < matrix.outputs; ++output) {
+    outputs.push_back(output);
+    if (across_outputs && groups % 2 == 1 && (output + 1) % groups == 0) {
+      outputs.push_back(kPaddingIndex);
+    }
+  }
+  return outputs;
+}
+
+absl::Status PackAsTiles(const Matrix& source, PackedMatrix& packed) {
+  const auto& matrix = std::get<QuantizedMatrix>(source);
+  packed.packing = Packing::kTiles;
+  packed.unit = UnitFor(matrix, static_cast<float>(1 << (matrix.bits - 1)));
+  const std::vector<int32_t> outputs = TiledOutputs(matrix);
+  packed.tiled = {.outputs = static_cast<int>(outputs.size()),
+                  .inputs = matrix.inputs,
+                  .encoding = {matrix.bits <= 4 ? matrix.bits : 8, kStepInputs,
+                               matrix.axis == GroupAxis::kOutputs ? matrix.group_size : 0},
+                  .gather = packed.gather.empty() ? nullptr : packed.gather.data()};
+  SPILLWAY_RETURN_IF_ERROR(AllocateData(packed.tiled.bytes(), packed));
+  packed.tiled.strips = packed.data.get();
+  std::vector<int32_t> inputs(matrix.inputs);
+  std::iota(inputs.begin(), inputs.end(), 0);
+  std::ranges::copy(matrix.input_order, inputs.begin());
+  const std::array parts = {&source};
+  WriteTiles({parts, outputs, inputs, 1 / packed.unit}, packed.tiled, {&packed.tiled.strips, 1});
   return absl::OkStatus();
 }
 
@@ -156,14 +211,19 @@ GroupTables MakeTables(const QuantizedMatrix& matrix, const PackedMatrix& packed
   return tables;
 }
 
-absl::Status PackQuantized(const QuantizedMatrix& matrix, const UploadOptions& options,
+absl::Status PackQuantized(const Matrix& source, const UploadOptions& options,
                            bool allow_byte_inputs, PackedMatrix& packed) {
+  const auto& matrix = std::get<QuantizedMatrix>(source);
   packed.field_bits = matrix.bits <= 4 ? 4 : 8;
   if (!options.input_is_ordered) packed.gather = matrix.input_order;
   if (matrix.axis == GroupAxis::kInputs &&
       (matrix.group_size % kBlockInputs == 0 || matrix.group_size >= matrix.inputs)) {
     if (allow_byte_inputs && packed.field_bits == 4) packed.input_bits = 8;
     return PackBlockGroups(matrix, packed);
+  }
+  if (matrix.group_size % kStepInputs == 0 &&
+      (matrix.axis == GroupAxis::kInputs || matrix.outputs % matrix.group_size == 0)) {
+    return PackAsTiles(source, packed);
   }
   packed.packing = Packing::kTableGroups;
   packed.tables = MakeTables(matrix, packed);
@@ -179,8 +239,8 @@ absl::Status PackQuantized(const QuantizedMatrix& matrix, const UploadOptions& o
 }  // namespace
 
 size_t PackedMatrix::bytes() const {
-  return panels * panel_bytes + gather.size() * sizeof(int32_t) +
-         2 * tables.scales.size() * sizeof(float) + tables.panel_starts.size() * sizeof(size_t);
+  return data_bytes + gather.size() * sizeof(int32_t) + 2 * tables.scales.size() * sizeof(float) +
+         tables.panel_starts.size() * sizeof(size_t);
 }
 
 void PackedMatrix::AddRow(int output, float* sums) const {
@@ -196,9 +256,9 @@ absl::StatusOr<std::unique_ptr<PackedMatrix>> PackMatrix(const Matrix& matrix,
                                                          int panel_width, bool allow_byte_inputs) {
   auto packed = std::make_unique<PackedMatrix>(OutputsOf(matrix), InputsOf(matrix), panel_width);
   const auto* dense = std::get_if<DenseMatrix>(&matrix);
-  SPILLWAY_RETURN_IF_ERROR(dense != nullptr ? PackDense(*dense, *packed)
-                                            : PackQuantized(std::get<QuantizedMatrix>(matrix),
-                                                            options, allow_byte_inputs, *packed));
+  SPILLWAY_RETURN_IF_ERROR(dense != nullptr
+                               ? PackDense(*dense, *packed)
+                               : PackQuantized(matrix, options, allow_byte_inputs, *packed));
   return packed;
 }
 

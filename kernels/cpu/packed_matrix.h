@@ -10,6 +10,7 @@
 
 #include "kernels/api/device.h"
 #include "kernels/api/sizes.h"
+#include "kernels/api/tiled_matrix.h"
 
 namespace spillway {
 
@@ -21,8 +22,12 @@ enum class Packing : uint8_t {
   kBFloat,
   // Groups of whole blocks, multiplied as integers. Each is `width` float16 scales, `width`
   // float16 offsets, then its blocks of codes. A weight is
-  // ((code - middle_code) * scale + offset) * unit.
+  // ((code - middle_code) * scale + offset) * unit. Below 4 bits, a block's four rows are folded
+  // as the pieces of a TiledMatrix are.
   kBlockGroups,
+  // Groups of a multiple of 16 inputs or outputs: not panels, but a TiledMatrix, times `unit`.
+  // An odd number of groups across outputs gains one of zeros.
+  kTiles,
   // Any other grouping: blocks of codes alone, decoded to floats through GroupTables.
   kTableGroups,
 };
@@ -53,6 +58,7 @@ struct PackedMatrix final : DeviceMatrix {
         blocks(CeilDiv(inputs, kBlockInputs)) {}
 
   [[nodiscard]] size_t bytes() const override;
+  [[nodiscard]] bool folded() const { return block_rows < 4; }
   [[nodiscard]] std::byte* panel(int index) const { return data.get() + index * panel_bytes; }
 
   // Adds one row of a dense matrix to `sums`.
@@ -64,16 +70,19 @@ struct PackedMatrix final : DeviceMatrix {
   Packing packing = Packing::kHalf;
   size_t panel_bytes = 0;
   Buffer data;
+  size_t data_bytes = 0;
 
   int field_bits = 0;           // 4 or 8: what a code is stored in
   std::vector<int32_t> gather;  // packed input p is arriving input gather[p]; empty if that is p
 
   int input_bits = 16;  // what inputs are rounded to; 8 only for 4-bit fields
   int group_blocks = 0;
+  int block_rows = 0;  // of codes, once folded
   float middle_code = 0;
   float unit = 1;  // a power of two that brings scales and offsets into float16's range
 
   GroupTables tables;
+  TiledMatrix tiled;
 };
 
 absl::StatusOr<std::unique_ptr<PackedMatrix>> PackMatrix(const Matrix& matrix,

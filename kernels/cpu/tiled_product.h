@@ -8,18 +8,21 @@
 
 namespace spillway {
 
-// A job's inputs are rewritten as [chunk][row]: in integers for codes, else as they are.
+// A job's inputs are rewritten as [chunk][row]: in integers for groups of inputs, else as floats.
 struct RoundedChunk {
   std::array<int16_t, kChunkInputs> values;
-  // Both are for a whole scale set, and only in its first chunk.
+  // Both are for a whole scale set, and only in its first chunk. Two sets of 16 share the scale.
   float scale;
-  float sum;
+  std::array<float, 2> sums;
 };
 
 using FloatChunk = std::array<float, kChunkInputs>;
+// For groups across outputs: each input twice, in the lanes of the codes that it meets.
+using SpreadChunk = std::array<float, 2 * kChunkInputs>;
 
 constexpr size_t PreparedRowBytes(const TiledMatrix& matrix) {
   const size_t chunks = matrix.strips_per_tile() * matrix.strip_inputs() / kChunkInputs;
+  if (matrix.encoding.output_group != 0) return chunks * sizeof(SpreadChunk);
   return chunks * (matrix.encoding.bits == 16 ? sizeof(FloatChunk) : sizeof(RoundedChunk));
 }
 
@@ -32,7 +35,7 @@ inline constexpr size_t kTilePrefetchBytes = 4096;
   __builtin_prefetch(line, 0, 2);
 }
 
-// One of a record's matrices times a job's rows.
+// A tiled matrix times a few rows.
 struct TiledProduct {
   TiledMatrix matrix;  // for its shape
   const std::byte* strips = nullptr;

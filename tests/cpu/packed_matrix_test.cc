@@ -62,9 +62,13 @@ TEST(PackedMatrixTest, KeepsEveryWeightOfRandomFormats) {
       SCOPED_TRACE(fmt::format("{}, seed {}", (*device)->info().kernels, seed));
       Random random(seed);
       QuantizedMatrix shape{1 + random.Below(80), 1 + random.Below(150), 1 + random.Below(8)};
-      shape.group_size = random.Below(2) == 0 ? 32 * (1 + random.Below(4)) : 1 + random.Below(160);
+      shape.group_size = random.Below(2) == 0 ? 16 * (1 + random.Below(8)) : 1 + random.Below(160);
       if (seed % 3 == 1) shape.input_order = random.Permutation(shape.inputs);
       if (seed % 6 == 2) shape.axis = GroupAxis::kOutputs;
+      if (seed % 12 == 2) {
+        shape.group_size = 16 << random.Below(2);
+        shape.outputs = shape.group_size * (1 + random.Below(5));
+      }
       const float magnitude = std::ldexp(1.0F, random.Below(60) - 40);
       // The scale and the offset are each rounded to float16: at most a fifth of one code's step.
       ExpectWeightsSurvive(**device, FillRandomly(shape, magnitude, random),
@@ -81,9 +85,14 @@ TEST(PackedMatrixTest, KeepsFloatsBeyondFloat16) {
 TEST(PackedMatrixTest, AddsOnlyTwoHalvesToEachGroup) {
   const auto device = OpenCpuDevice({.threads = 1}).value();
   Random random(1);
-  for (const int bits : {4, 8}) {
-    const auto packed = device->Upload(FillRandomly({64, 576, bits, 64}, 1, random), {}).value();
-    EXPECT_EQ(packed->bytes(), 64U * (576 * bits / 8 + 9 * 4));
+  for (const int bits : {1, 2, 3, 4, 8}) {
+    for (const GroupAxis axis : {GroupAxis::kInputs, GroupAxis::kOutputs}) {
+      for (const int group : {16, 64}) {
+        const Matrix matrix = FillRandomly({128, 640, bits, group, axis}, 1, random);
+        EXPECT_EQ(device->Upload(matrix, {}).value()->bytes(),
+                  128U * 640 / group * (group * bits / 8 + 4));
+      }
+    }
   }
 }
 
@@ -91,7 +100,7 @@ TEST(PackedMatrixTest, AddsOnlyTwoHalvesToEachGroup) {
 TEST(PackedMatrixTest, OutliersLeaveOtherInputsTheirPrecision) {
   constexpr int kInputs = 320;
   const auto device = OpenCpuDevice({.threads = 1, .least_weights_for_byte_inputs = 0}).value();
-  for (const int bits : {3, 4, 8}) {
+  for (const int bits : {1, 2, 3, 4, 8}) {
     Random random(bits);
     QuantizedMatrix shape{.outputs = 40, .inputs = kInputs, .bits = bits, .group_size = 96};
     shape.input_order = random.Permutation(kInputs);
@@ -117,9 +126,14 @@ TEST(PackedMatrixTest, NonFiniteInputsSpoilOnlyTheirOwnRow) {
   std::vector<float> inputs = random.Normals(size_t{3} * 64);
   inputs[5] = std::numeric_limits<float>::quiet_NaN();
   inputs.back() = std::numeric_limits<float>::infinity();
-  const std::vector<float> outputs =
-      Multiply(*device, FillRandomly({8, 64, 4, 32}, 1, random), inputs);
-  for (size_t i = 0; i < outputs.size(); ++i) EXPECT_EQ(std::isfinite(outputs[i]), i / 8 == 1) << i;
+  for (const QuantizedMatrix& shape : {QuantizedMatrix{32, 64, 4, 32},
+                                       {32, 64, 2, 32},
+                                       {32, 64, 3, 16},
+                                       {32, 64, 2, 16, GroupAxis::kOutputs}}) {
+    const std::vector<float> outputs = Multiply(*device, FillRandomly(shape, 1, random), inputs);
+    for (size_t i = 0; i < outputs.size(); ++i)
+      EXPECT_EQ(std::isfinite(outputs[i]), i / 32 == 1) << i;
+  }
 }
 
 }  // namespace

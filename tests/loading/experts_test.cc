@@ -127,14 +127,14 @@ TEST(Experts, ShareTheNarrowestEncodingThatHoldsAll) {
   ToyModel toy = PackedMixtral();
   const auto encoding = [&] { return toy.Open().value().source->EncodingOfExperts(1); };
   PackToyExpert(toy, 0, "w1", 3, 64);
-  EXPECT_THAT(encoding(), FieldsAre(FieldsAre(4, 128), FieldsAre(4, 128), false));
+  EXPECT_THAT(encoding(), FieldsAre(FieldsAre(4, 128, 0), FieldsAre(4, 128, 0), false));
   const std::vector<float> down = PackToyExpert(toy, 1, "w2", 2, 32, /*order_seed=*/1);
   PackToyExpert(toy, 2, "w3", 8, 64);
-  EXPECT_THAT(encoding(), FieldsAre(FieldsAre(8, 128), FieldsAre(4, 32), false));
+  EXPECT_THAT(encoding(), FieldsAre(FieldsAre(8, 128, 0), FieldsAre(4, 32, 0), false));
   EXPECT_THAT(toy.Open().value().warnings, IsEmpty());
   EXPECT_EQ(Decoded(toy.Open().value().source->ReadExpert(1, 1).value().down), down);
 
-  PackToyExpert(toy, 2, "w2", 4, 16);
+  PackToyExpert(toy, 2, "w2", 4, 8);
   EXPECT_EQ(encoding().down.bits, 16);
   EXPECT_THAT(toy.Open().value().warnings, ElementsAre(HasSubstr("1 layer are widened to 16")));
 }
@@ -148,9 +148,9 @@ TEST(Experts, AreWidenedIfGateAndUpDifferInOrder) {
     return StoredExpert{matrix(gate_order), matrix(up_order), matrix(7)};
   };
   EXPECT_THAT(CommonEncoding(std::vector{expert(0, 0), expert(1, 1), expert(2, 2)}),
-              FieldsAre(FieldsAre(4, 64), FieldsAre(4, 64), true));
+              FieldsAre(FieldsAre(4, 64, 0), FieldsAre(4, 64, 0), true));
   EXPECT_THAT(CommonEncoding(std::vector{expert(1, 1), expert(0, 2)}),
-              FieldsAre(FieldsAre(16, 128), FieldsAre(4, 64), false));
+              FieldsAre(FieldsAre(16, 128, 0), FieldsAre(4, 64, 0), false));
 }
 
 TEST(Experts, AreQuantizedOnLoadButRoutersAreNot) {
@@ -158,7 +158,7 @@ TEST(Experts, AreQuantizedOnLoadButRoutersAreNot) {
   const OpenedModel model =
       QuantizeOnLoad(ToyModel::Qwen2Moe().Open().value(), {.bits = 8}).value();
   EXPECT_THAT(model.source->EncodingOfExperts(1),
-              FieldsAre(FieldsAre(8, 64), FieldsAre(8, 64), false));
+              FieldsAre(FieldsAre(8, 64, 0), FieldsAre(8, 64, 0), false));
   const Matrix down = model.source->ReadExpert(1, 2).value().down;
   const Matrix original = dense.source->ReadExpert(1, 2).value().down;
   EXPECT_EQ(Decoded(down), Decoded(QuantizeHqq(original, 8, 64).value()));

@@ -36,7 +36,9 @@ int WrongWeights(const TiledMatrix& matrix, const std::byte* strips,
   for (int n = 0; n < matrix.tiles() * kTileOutputs; ++n) {
     for (int k = 0; k < matrix.strips_per_tile() * matrix.strip_inputs(); ++k) {
       const float weight = reference::TiledWeight(matrix, strips, n, k);
-      const float wanted = n >= matrix.outputs ? 0 : k >= matrix.inputs ? NAN : expected(n, k);
+      const float wanted = n >= matrix.outputs  ? 0
+                           : k >= matrix.inputs ? NAN
+                                                : expected(matrix.OutputOf(n), k);
       const bool right = std::isnan(wanted) ? std::isfinite(weight) : weight == wanted;
       wrong += right ? 0 : 1;
     }
@@ -49,6 +51,7 @@ void ExpectSameWeights(const ExpertShape& shape, const ExpertWeights& weights) {
   const std::vector<std::byte> records = Packed(weights, format);
   const std::array gate_and_up = {Decoded(weights.gate), Decoded(weights.up)};
   const std::vector<float> down = Decoded(weights.down);
+  const std::vector<int32_t> channels = ChannelsOf(weights, format);
   for (int slice = 0; slice < format.slices; ++slice) {
     const std::byte* record = &records[slice * format.record_bytes()];
     std::vector<int32_t> order(shape.hidden);
@@ -57,8 +60,7 @@ void ExpectSameWeights(const ExpertShape& shape, const ExpertWeights& weights) {
     std::memcpy(order.data(), record + format.order_offset(), order_bytes);
     const auto channel = [&](int index) {
       const int place = slice * format.width + index;
-      if (place >= shape.width) return -1;
-      return InputOrderOf(weights.down).empty() ? place : InputOrderOf(weights.down)[place];
+      return place < shape.width ? channels[place] : -1;
     };
     const auto gate_up_weight = [&](int n, int k) {
       return channel(n / 2) < 0 ? 0 : gate_and_up[n % 2][channel(n / 2) * shape.hidden + order[k]];
@@ -83,6 +85,63 @@ TEST(ExpertPackerTest, KeepsEveryWeightOfRandomShapes) {
   }
 }
 
+TEST(ExpertPackerTest, KeepsGroupsAcrossOutputsPacked) {
+  Random random(8);
+  for (int trial = 0; trial < 60; ++trial) {
+    const int group = 16 << random.Below(3);
+    const auto across = [&] { return WeightKind{1 + random.Below(8), group, GroupAxis::kOutputs}; };
+    const int slices = 1 + random.Below(3);
+    ExpertShape shape = {2 * group * (1 + random.Below(2)),
+                         slices > 1 ? 128 * slices : std::max(group, 32) * (1 + random.Below(5)),
+                         slices,
+                         across(),
+                         across(),
+                         across()};
+    if (trial % 4 == 0) shape.gate = *(shape.up = RandomKind(random, trial % 8 == 0));
+    if (trial % 4 == 1 && slices == 1) shape.down = RandomKind(random, false);
+    SCOPED_TRACE(Describe(shape));
+    const ExpertFormat format = FormatOf(shape);
+    EXPECT_EQ((trial % 4 == 0 ? format.down_encoding : format.gate_up_encoding).output_group,
+              group);
+    ExpectSameWeights(shape, RandomExpert(shape, true, random));
+  }
+}
+
+TEST(ExpertLayoutTest, TakesOnlyTheCodesAndTwoHalvesForEachGroup) {
+  for (const int bits : {1, 2, 3, 4, 8}) {
+    for (const GroupAxis axis : {GroupAxis::kInputs, GroupAxis::kOutputs}) {
+      for (const int group : {16, 64}) {
+        const WeightKind kind = {bits, group, axis};
+        EXPECT_EQ(FormatOf({1024, 512, 1, kind, kind, kind}).record_bytes(),
+                  size_t{3} * 1024 * 512 / group * (group * bits / 8 + 4));
+      }
+    }
+  }
+}
+
+TEST(ExpertLayoutTest, CutsOnlyBetweenGroups) {
+  const auto slices = [](PackedEncoding gate_and_up, PackedEncoding down) {
+    const ShapesOnly model(4096, {8, 2, 14336}, {ExpertEncoding{gate_and_up, down}});
+    return LayOutExperts(model, 1).value().slices;
+  };
+  EXPECT_EQ(slices({2, 16, 16}, {2, 16, 16}), 112);
+  EXPECT_EQ(slices({2, 16, 512}, {2, 16, 512}), 28);
+  EXPECT_EQ(slices({2, 16, 16}, {4, 64}), 14);
+}
+
+TEST(ExpertLayoutTest, WidensGroupsAcrossOutputsThatNoRecordHolds) {
+  const WeightKind across = {2, 16, GroupAxis::kOutputs};
+  for (const ExpertShape& shape :
+       {ExpertShape{48, 48, 1, across, across, across},
+        {64, 64, 1, across, across, {4, 24, GroupAxis::kInputs, true}},
+        {40, 64, 1, across, WeightKind{2, 32, GroupAxis::kOutputs}, across}}) {
+    EXPECT_EQ(FormatOf(shape).gate_up_encoding.bits, 16);
+    EXPECT_EQ(FormatOf(shape).down_encoding.bits, 16);
+    Random random(1);
+    ExpectSameWeights(shape, RandomExpert(shape, true, random));
+  }
+}
+
 TEST(ExpertLayoutTest, GivesEachLayerItsOwnEncoding) {
   const ShapesOnly model(2048, {128, 8, 760},
                          {std::nullopt, ExpertEncoding{{3, 64}, {8, 128}, true}, std::nullopt,
@@ -95,7 +154,7 @@ TEST(ExpertLayoutTest, GivesEachLayerItsOwnEncoding) {
                        format.down_encoding.bits, format.down_encoding.set_inputs,
                        format.has_input_order);
   };
-  EXPECT_EQ(summary(layout.formats.at(0)), "1x768 4/64 8/64 true");
+  EXPECT_EQ(summary(layout.formats.at(0)), "1x768 3/64 8/64 true");
   EXPECT_EQ(summary(layout.formats.at(1)), "1x768 16/32 4/32 false");
 }
 

@@ -24,11 +24,8 @@ ExpertsCheck::ExpertsCheck(Device& device, bool rounds_to_bfloat, const ExpertsC
     const ExpertWeights weights = RandomExpert(test.shape, expert != 1, random_);
     const std::vector<std::byte> packed = Packed(weights, format_);
     records.insert(records.end(), packed.begin(), packed.end());
-    std::vector<int32_t> channels(test.shape.width);
-    std::iota(channels.begin(), channels.end(), 0);
-    std::ranges::copy(InputOrderOf(weights.down), channels.begin());
-    experts_.push_back(
-        {Decoded(weights.gate), Decoded(weights.up), Decoded(weights.down), channels});
+    experts_.push_back({Decoded(weights.gate), Decoded(weights.up), Decoded(weights.down),
+                        ChannelsOf(weights, format_)});
   }
   records_ = weights_.Put(records);
 }

@@ -19,21 +19,35 @@ class ExpertsTest : public DeviceTest {
 };
 
 TEST_P(ExpertsTest, EveryCodeWidthAndGroup) {
-  for (const int bits : {2, 3, 4, 8}) {
-    for (const int group : {32, 64, 128}) {
+  for (const int bits : {1, 2, 3, 4, 8}) {
+    for (const int group : {16, 32, 64, 128}) {
       const WeightKind kind = {bits, group};
       CheckShape({.width = 256, .gate = kind, .down = kind, .exact = (bits + group) % 3 != 0});
     }
   }
 }
 
+TEST_P(ExpertsTest, GroupsAcrossOutputs) {
+  for (const int bits : {1, 2, 3, 4, 8}) {
+    for (const int group : {16, 64}) {
+      const WeightKind kind = {bits, group, GroupAxis::kOutputs};
+      CheckShape({.width = 192, .gate = kind, .down = kind, .exact = (bits + group) % 3 != 0});
+    }
+  }
+  const WeightKind across = {2, 16, GroupAxis::kOutputs};
+  CheckShape({.hidden = 96, .width = 768, .slices = 3, .gate = across, .down = across});
+  CheckShape({.hidden = 64, .width = 512, .slices = 2, .gate = across, .down = {3, 16}});
+  CheckShape({.hidden = 80, .width = 96, .gate = across, .down = across});
+  CheckShape({.width = 200, .gate = {.act_order = true}, .down = across});
+}
+
 TEST_P(ExpertsTest, WeightsThatBecomeValues) {
   for (const WeightKind& kind : std::vector<WeightKind>{{.dense = DType::kF16},
                                                         {.dense = DType::kBF16},
                                                         {.dense = DType::kF32},
-                                                        {4, 16},
-                                                        {4, 16, GroupAxis::kInputs, true},
-                                                        {3, 32, GroupAxis::kOutputs}}) {
+                                                        {4, 8},
+                                                        {4, 24, GroupAxis::kInputs, true},
+                                                        {3, 8, GroupAxis::kOutputs}}) {
     CheckShape({.gate = kind, .down = kind});
   }
 }
@@ -56,8 +70,8 @@ TEST_P(ExpertsTest, ActOrder) {
 }
 
 TEST_P(ExpertsTest, SizesThatNeedPadding) {
-  for (const WeightKind& kind :
-       std::vector<WeightKind>{{4, 128}, {4, 32}, {8, 64}, {.dense = DType::kF16}}) {
+  for (const WeightKind& kind : std::vector<WeightKind>{
+           {4, 128}, {4, 32}, {3, 16}, {8, 16}, {8, 64}, {.dense = DType::kF16}}) {
     for (const auto& [hidden, width] : {std::pair(8, 32), {72, 96}, {136, 200}, {64, 768}}) {
       CheckShape({.hidden = hidden, .width = width, .gate = kind, .down = kind});
     }
@@ -76,8 +90,15 @@ TEST_P(ExpertsTest, Slices) {
 }
 
 TEST_P(ExpertsTest, EveryNumberOfRows) {
-  for (const WeightKind& kind :
-       std::vector<WeightKind>{{4, 128}, {4, 32}, {8, 64}, {.dense = DType::kF16}}) {
+  for (const WeightKind& kind : std::vector<WeightKind>{{4, 128},
+                                                        {4, 32},
+                                                        {8, 64},
+                                                        {1, 32},
+                                                        {3, 16},
+                                                        {8, 16},
+                                                        {2, 16, GroupAxis::kOutputs},
+                                                        {8, 16, GroupAxis::kOutputs},
+                                                        {.dense = DType::kF16}}) {
     ExpertsCheck check = Load({{.hidden = 160, .width = 64, .gate = kind, .down = kind}});
     for (const int rows : {1, 2, 5, 7, 8, 9, 16, 17, 32, 33, 63, 64}) {
       check.CheckJobs({(rows + 1) / 2, 0, rows});
@@ -117,7 +138,8 @@ TEST_P(ExpertsTest, HiddenValuesBeyondFloat16AndOutliers) {
 }
 
 TEST_P(ExpertsTest, RowsThatAreNotFiniteHarmNoOther) {
-  for (const WeightKind& kind : std::vector<WeightKind>{{}, {.dense = DType::kF16}}) {
+  for (const WeightKind& kind :
+       std::vector<WeightKind>{{}, {2, 16}, {2, 16, GroupAxis::kOutputs}, {.dense = DType::kF16}}) {
     const ExpertShape shape = {.hidden = 136, .width = 96, .gate = kind, .down = kind};
     Load({.shape = shape, .nan_rows = true}).CheckJobs({1, 7, 20});
   }
@@ -149,6 +171,8 @@ TEST(ReferenceExpertsTest, AgreesWithDecodedWeights) {
   const ExpertShape sliced = {72,     256, 2, ordered, WeightKind{8, 64, GroupAxis::kInputs, true},
                               ordered};
   ExpertsCheck(Oracle(), false, {sliced}).CheckJobs({1, 0, 5});
+  const WeightKind across = {2, 16, GroupAxis::kOutputs};
+  ExpertsCheck(Oracle(), false, {{64, 256, 2, across, across, across}}).CheckJobs({2});
   ExpertsCheck(Oracle(), false, {{.width = 40, .down = {4, 16}}}).CheckRouted(9, 2);
 }
 

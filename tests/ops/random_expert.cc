@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "engine/models/expert_encoding.h"
+
 namespace spillway {
 namespace {
 
@@ -32,9 +34,14 @@ void Reorder(Matrix& matrix, const WeightKind& kind, const std::vector<int32_t>&
   if (kind.act_order) std::get<QuantizedMatrix>(matrix).input_order = order;
 }
 
-PackedEncoding EncodingOf(const WeightKind& kind) {
-  if (kind.dense || kind.axis == GroupAxis::kOutputs || kind.group_size % 32 != 0) return {16};
-  return {kind.bits, std::gcd(kind.group_size, 128)};
+StoredMatrix AsStored(const WeightKind& kind) {
+  StoredMatrix matrix;
+  matrix.format.bits = kind.dense ? 0 : kind.bits;
+  matrix.format.group_size = kind.group_size;
+  matrix.format.axis = kind.axis;
+  matrix.format.act_order = kind.act_order;
+  matrix.format.order_digest = kind.act_order ? 1 : 0;
+  return matrix;
 }
 
 std::string Describe(const WeightKind& kind) {
@@ -68,18 +75,27 @@ ExpertWeights RandomExpert(const ExpertShape& shape, bool may_reorder, Random& r
 }
 
 ExpertFormat FormatOf(const ExpertShape& shape) {
-  const WeightKind up_kind = shape.up.value_or(shape.gate);
-  const PackedEncoding gate = EncodingOf(shape.gate);
-  const PackedEncoding up = EncodingOf(up_kind);
-  const int bits = shape.gate.act_order == up_kind.act_order ? std::max(gate.bits, up.bits) : 16;
-  const ExpertEncoding encoding = {{bits, std::min(gate.group_inputs, up.group_inputs)},
-                                   EncodingOf(shape.down),
-                                   shape.gate.act_order};
+  const StoredExpert expert = {AsStored(shape.gate), AsStored(shape.up.value_or(shape.gate)),
+                               AsStored(shape.down)};
+  const ExpertEncoding encoding = CommonEncoding({&expert, 1});
   const ShapesOnly model(shape.hidden, {1, 1, shape.width}, {encoding});
   ExpertFormat format = LayOutExperts(model, SIZE_MAX).value().formats.at(0);
   format.slices = shape.slices;
   format.width /= shape.slices;
   return format;
+}
+
+std::vector<int32_t> ChannelsOf(const ExpertWeights& weights, const ExpertFormat& format) {
+  std::vector<int32_t> channels(InputsOf(weights.down));
+  std::iota(channels.begin(), channels.end(), 0);
+  if (format.gate_up_encoding.output_group == 0) {
+    std::ranges::copy(InputOrderOf(weights.down), channels.begin());
+    return channels;
+  }
+  const int groups = std::get<QuantizedMatrix>(weights.gate).groups();
+  std::ranges::stable_sort(channels, {},
+                           [&](int channel) { return channel % groups * format.slices / groups; });
+  return channels;
 }
 
 std::vector<std::byte> Packed(const ExpertWeights& weights, const ExpertFormat& format) {

@@ -36,6 +36,9 @@ ExpertWeights RandomExpert(const ExpertShape& shape, bool may_reorder, Random& r
 
 ExpertFormat FormatOf(const ExpertShape& shape);
 
+// The channels of each slice in turn, without padding.
+std::vector<int32_t> ChannelsOf(const ExpertWeights& weights, const ExpertFormat& format);
+
 // All slices, one after the other, packed over bytes that read as NaN.
 std::vector<std::byte> Packed(const ExpertWeights& weights, const ExpertFormat& format);
 

@@ -1,14 +1,34 @@
 #pragma once
 
+#include "kernels/cpu/simd/small_group_products.h"
 #include "kernels/cpu/simd/tile_inputs.h"
-#include "kernels/cpu/simd/tile_products.h"
 
 namespace spillway::SPILLWAY_TARGET {
 
-// Half of the registers hold sums.
-inline constexpr int kMostPassRows = kLanes / 2;
+inline Floats GatePairs(Activation activation, const float* pairs) {
+  const Floats low = Load(pairs);
+  const Floats high = Load(pairs + kLanes);
+  return Activate(activation, Evens(low, high)) * Odds(low, high);
+}
 
-template <typename Kernel>
+// Where groups run across outputs, a tile's pairs of rows are one output of each group apart.
+inline void ScatterTileRow(const TiledProduct& product, int tile, size_t row,
+                           const std::array<float, kTileOutputs>& y) {
+  const TiledMatrix& matrix = product.matrix;
+  const size_t groups = matrix.outputs / matrix.encoding.output_group;
+  const size_t start = row * matrix.outputs + matrix.OutputOf(tile * kTileOutputs);
+  for (int i = 0; !product.gated && i < kTileOutputs; i += 2) {
+    std::memcpy(product.output + start + i / 2 * groups, &y[i], 2 * sizeof(float));
+  }
+  for (int i = 0; product.gated && i < kTileOutputs; i += kPanelWidth) {
+    const Floats hidden = GatePairs(product.activation, &y[i]);
+    for (int lane = 0; lane < kLanes; ++lane) {
+      product.output[(start + (i / 2 + lane) * groups) / 2] = hidden[lane];
+    }
+  }
+}
+
+template <int kLaneStep, int kVectorStep>
 [[gnu::noinline]] void StoreTileRow(const TiledProduct& product, int tile, size_t row,
                                     const TileSums& sums) {
   std::array<float, kTileOutputs> y;
@@ -18,10 +38,11 @@ template <typename Kernel>
                              Odds(sums[panel][0], sums[panel][1])};
     SPILLWAY_UNROLL
     for (int i = 0; i < 4; ++i) {
-      std::memcpy(&y[i / 2 * Kernel::kLaneStep + i % 2 * Kernel::kVectorStep + panel * kPanelLines],
+      std::memcpy(&y[i / 2 * kLaneStep + i % 2 * kVectorStep + panel * kPanelLines],
                   reinterpret_cast<const float*>(&runs) + i * kPanelLines, sizeof(Floats) / 2);
     }
   }
+  if (product.matrix.encoding.output_group != 0) return ScatterTileRow(product, tile, row, y);
   const size_t start = row * product.matrix.outputs + tile * kTileOutputs;
   if (!product.gated) {
     const int available = product.matrix.outputs - tile * kTileOutputs;
@@ -31,37 +52,53 @@ template <typename Kernel>
     return;
   }
   for (int i = 0; i < kTileOutputs; i += kPanelWidth) {
-    const Floats low = Load(&y[i]);
-    const Floats high = Load(&y[i + kLanes]);
-    Store(Activate(product.activation, Evens(low, high)) * Odds(low, high),
-          product.output + (start + i) / 2);
+    Store(GatePairs(product.activation, &y[i]), product.output + (start + i) / 2);
   }
 }
 
 // Takes as many of the remaining rows as a kernel exists for, and returns their number.
-template <typename Kernel, int kRows>
+template <typename Kernel, int kRows = kMostPassRows, int kEveryCountUpTo = 2>
 int MultiplyPass(const TilePass& pass, int tile) {
   if constexpr (kRows > 1) {
-    constexpr int kFewer = kRows > 4 ? 4 : kRows - 1;
-    if (pass.product.rows - pass.first_row < kRows) return MultiplyPass<Kernel, kFewer>(pass, tile);
+    constexpr int kFewer = kRows > kEveryCountUpTo ? kRows / 2 : kRows - 1;
+    if (pass.product.rows - pass.first_row < kRows)
+      return MultiplyPass<Kernel, kFewer, kEveryCountUpTo>(pass, tile);
   }
   std::array<TileSums, kRows> sums{};
   Kernel::template Multiply<kRows>(pass, sums.data());
   for (int row = 0; row < kRows; ++row) {
-    StoreTileRow<Kernel>(pass.product, tile, pass.first_row + row, sums[row]);
+    StoreTileRow<Kernel::kLaneStep, Kernel::kVectorStep>(pass.product, tile, pass.first_row + row,
+                                                         sums[row]);
   }
   return kRows;
 }
 
+using PassFunction = int (*)(const TilePass& pass, int tile);
+
+inline PassFunction PassFor(const TileEncoding& encoding) {
+  const bool bytes = encoding.bits == 8;
+  if (encoding.bits == 16) return MultiplyPass<ValueTiles, kMostPassRows, 4>;
+  if (encoding.output_group != 0) {
+    return bytes ? MultiplyPass<OutputGroupTiles<8>> : MultiplyPass<OutputGroupTiles<4>>;
+  }
+  if (encoding.set_inputs == kStepInputs) {
+    return bytes ? MultiplyPass<StepTiles<8>> : MultiplyPass<StepTiles<4>>;
+  }
+  if (encoding.bits < 4) return MultiplyPass<CodeTiles<4, true>>;
+  return bytes ? MultiplyPass<CodeTiles<8>, kMostPassRows, 4>
+               : MultiplyPass<CodeTiles<4>, kMostPassRows, 4>;
+}
+
 inline void MultiplyTiled(const TiledProduct& product, Interval tiles) {
   const TiledMatrix& matrix = product.matrix;
-  const auto multiply = matrix.encoding.bits == 4   ? MultiplyPass<CodeTiles<4>, kMostPassRows>
-                        : matrix.encoding.bits == 8 ? MultiplyPass<CodeTiles<8>, kMostPassRows>
-                                                    : MultiplyPass<ValueTiles, kMostPassRows>;
+  const auto multiply = PassFor(matrix.encoding);
   const size_t tile_bytes = matrix.offset(1, 0);
+  const std::byte* scales_end =
+      product.strips + std::min(matrix.scales_offset(tiles.end, 0), matrix.bytes());
   for (int tile = tiles.begin; tile < tiles.end; ++tile) {
     TilePass pass = {product, product.strips + tile * tile_bytes,
-                     product.strips + tiles.end * tile_bytes, 0};
+                     product.strips + tiles.end * tile_bytes,
+                     product.strips + matrix.scales_offset(tile, 0), scales_end};
     while (pass.first_row < product.rows) pass.first_row += multiply(pass, tile);
   }
 }

@@ -4,10 +4,11 @@
 // its inputs, so real-valued zero points cost nothing in the inner loop.
 
 #include "kernels/cpu/simd/round_inputs.h"
+#include "kernels/cpu/simd/unfold.h"
 
 namespace spillway::SPILLWAY_TARGET {
 
-template <int kFieldBits, int kInputBits>
+template <int kFieldBits, int kInputBits, bool kFolded>
 struct IntegerKernel {
   using Block = RoundedBlock<kInputBits>;
   using Dots = CodeDots<kInputBits>;
@@ -56,9 +57,11 @@ struct IntegerKernel {
       PrefetchAhead<kRowBytes>(weights);
       weights += kRowBytes;
       for (int block = std::min(left, matrix.group_blocks); block > 0; --block) {
-        PrefetchAhead<kBlockBytes>(weights);
-        AddBlock<kRows>(weights, scales, inputs, sums.data());
-        weights += kBlockBytes;
+        PrefetchAhead<kFolded ? 3 * kRowBytes : kBlockBytes>(weights);
+        alignas(Words) std::array<std::byte, kBlockBytes> unfolded;
+        if (kFolded) UnfoldPieces<kRowBytes>(weights, matrix.block_rows, unfolded.data());
+        AddBlock<kRows>(kFolded ? unfolded.data() : weights, scales, inputs, sums.data());
+        weights += kFolded ? matrix.block_rows * kRowBytes : kBlockBytes;
         inputs += kRows;
       }
       SPILLWAY_UNROLL
@@ -79,27 +82,31 @@ struct IntegerKernel {
   [[gnu::noinline]] static void AddOutliers(const MatMulOp& op, int row, int panel,
                                             std::span<FloatsPair> sums) {
     const std::byte* weights = MatrixOf(op).panel(panel);
+    const int bits = MatrixOf(op).block_rows;
     for (FloatsPair& sum : sums) {
       Floats low = sum[0];
       Floats high = sum[1];
       for (const Outlier* input = OutliersOf(op, row++); input->codes_at != 0; ++input) {
-        low = MulAdd(OutlierWeights(weights, *input, 0), Splat(input->value), low);
-        high = MulAdd(OutlierWeights(weights, *input, 1), Splat(input->value), high);
+        low = MulAdd(OutlierWeights(weights, bits, *input, 0), Splat(input->value), low);
+        high = MulAdd(OutlierWeights(weights, bits, *input, 1), Splat(input->value), high);
       }
       sum = {low, high};
     }
   }
 
-  static Floats OutlierWeights(const std::byte* panel, const Outlier& input, size_t half) {
-    const auto words = Load<Ints>(panel + input.codes_at + half * sizeof(Words));
-    return ToFloat(words >> input.shift & 0xF) *
+  static Floats OutlierWeights(const std::byte* panel, int bits, const Outlier& input,
+                               size_t half) {
+    const std::byte* block = panel + input.codes_at + half * sizeof(Words);
+    const Words words = kFolded ? Unfold<kRowBytes>(block, bits)[input.row]
+                                : Load<Words>(block + input.row * kRowBytes);
+    return ToFloat(As<Ints>(words >> input.shift & 0xF)) *
            LoadHalves(panel + input.scales_at + half * sizeof(Shorts));
   }
 };
 
-template <int kFieldBits, int kInputBits>
+template <int kFieldBits, int kInputBits, bool kFolded = false>
 constexpr MatMulKernels kIntegerMatMul = {
     kIntegerTileRows, RoundRow<kInputBits>,
-    MultiplyTiles<IntegerKernel<kFieldBits, kInputBits>, kIntegerTileRows>};
+    MultiplyTiles<IntegerKernel<kFieldBits, kInputBits, kFolded>, kIntegerTileRows>};
 
 }  // namespace spillway::SPILLWAY_TARGET

@@ -75,6 +75,18 @@ struct PreparedRow {
   }
 }
 
+inline void FinishRow(const MatMulOp& op, int row, const float* sums) {
+  const PackedMatrix& matrix = MatrixOf(op);
+  for (int panel = 0; panel < matrix.panels; ++panel) {
+    FloatsPair scaled;
+    for (int half = 0; half < 2; ++half) {
+      const int first = std::min(panel * kPanelWidth + half * kLanes, matrix.outputs());
+      scaled[half] = LoadUpTo(sums + first, matrix.outputs() - first) * matrix.unit;
+    }
+    ApplyEpilogue(op, row, panel, {&scaled, 1});
+  }
+}
+
 // Picks the Kernel::Multiply that has exactly the rows that are left, up to kRows.
 template <typename Kernel, int kRows>
 void MultiplyTile(const MatMulOp& op, int row, int panel) {

@@ -41,13 +41,13 @@ inline float TakeOutliers(const PackedMatrix& matrix, int group, int block, floa
     found |= LaneBits(Abs(Load(&inputs[i])) > threshold) << i;
   }
   if (found == 0) return 0;
-  const uint32_t header_row = group + CodeRow(group * matrix.group_blocks * kBlockInputs, 4);
+  const uint32_t header_row = group * (1 + matrix.group_blocks * matrix.block_rows);
+  const uint32_t block_row = group + 1 + block * matrix.block_rows;
   float sum = 0;
   for (; found != 0; found &= found - 1) {
     const int i = std::countr_zero(found);
-    const uint32_t code_row = group + 1 + CodeRow(block * kBlockInputs + i, 4);
-    *next = {code_row * kRowBytes, header_row * kRowBytes, CodeShift(i, 4, 8),
-             inputs[i] * matrix.unit};
+    *next = {block_row * kRowBytes, header_row * kRowBytes, static_cast<int16_t>(CodeRow(i, 4)),
+             static_cast<int16_t>(CodeShift(i, 4, 8)), inputs[i] * matrix.unit};
     sum += next++->value;
   }
   for (int i = 0; i < kBlockInputs; i += kLanes) {

@@ -2,16 +2,16 @@
 
 // Reads the layout of TiledMatrix so that each lane of a vector has one output.
 //
-// A quarter of a strip is eight lines of 64 bytes. Line v has the outputs v, v + 8, v + 16 and
+// A piece of a strip is eight lines of 64 bytes. Line v has the outputs v, v + 8, v + 16 and
 // v + 24, with four words for each of four pairs of inputs. A panel is as many lines as a vector
 // has pairs of lanes, and transposing it gives vectors whose lanes are [line][2].
 
+#include "kernels/cpu/simd/unfold.h"
 #include "kernels/cpu/simd/vector_math.h"
 
 namespace spillway::SPILLWAY_TARGET {
 
 inline constexpr int kLineBytes = 64;
-inline constexpr int kQuarterStripBytes = kStripCodeBytes / 4;
 inline constexpr int kPanelLines = kLanes / 2;
 inline constexpr int kTilePanels = kTileOutputs / kPanelWidth;
 inline constexpr int kVectorQuads = kLanes / 4;  // a quad is four words
@@ -70,6 +70,18 @@ template <int kBytes>
   for (int line = 0; line < kBytes; line += kLineBytes) {
     PrefetchTileLine(weights + kTilePrefetchBytes + line);
   }
+}
+
+struct alignas(kLineBytes) UnfoldedStrip {
+  std::array<std::byte, kStripCodeBytes> codes;
+};
+
+[[gnu::noinline]] inline const std::byte* UnfoldStrip(const std::byte* strip, int bits,
+                                                      const std::byte* prefetch_end,
+                                                      UnfoldedStrip& target) {
+  for (int i = 0; i < bits; ++i) PrefetchTiles<kPieceBytes>(strip + i * kPieceBytes, prefetch_end);
+  UnfoldPieces<kPieceBytes>(strip, bits, target.codes.data());
+  return target.codes.data();
 }
 
 }  // namespace spillway::SPILLWAY_TARGET

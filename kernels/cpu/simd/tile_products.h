@@ -7,20 +7,27 @@
 
 namespace spillway::SPILLWAY_TARGET {
 
+// Half of the registers hold sums.
+inline constexpr int kMostPassRows = kLanes / 2;
+
 using TileSums = std::array<FloatsPair, kTilePanels>;
 
 struct TilePass {
   const TiledProduct& product;
   const std::byte* tile;
   const std::byte* prefetch_end;
-  int first_row;
+  // Those of groups across outputs, which lie apart.
+  const std::byte* scales;
+  const std::byte* scales_end;
+  int first_row = 0;
 };
 
-template <int kBits>
+// For scale sets of whole chunks. Fields have kBits.
+template <int kBits, bool kFolded = false>
 struct CodeTiles {
   static constexpr int kLaneStep = 16;
   static constexpr int kVectorStep = 8;
-  static constexpr int kChunkBytes = kBits / 4 * kQuarterStripBytes;
+  static constexpr int kChunkBytes = kBits / 4 * kPieceBytes;
   using Halves = uint16_t __attribute__((vector_size(4 * kLanes)));
 
   // With few rows, more sums keep the multipliers from waiting for each other.
@@ -58,8 +65,8 @@ struct CodeTiles {
   }
 
   template <int kRows>
-  [[gnu::always_inline]] static void AddQuarter(const std::byte* lines, const RoundedChunk* inputs,
-                                                int first_input, Dots<kRows>& dots) {
+  [[gnu::always_inline]] static void AddPiece(const std::byte* lines, const RoundedChunk* inputs,
+                                              int first_input, Dots<kRows>& dots) {
     constexpr int kStep = kBits == 4 ? 1 : 2;
     for (int quad = 0; quad < 4; quad += kVectorQuads) {
       const int input = first_input + 2 * quad;
@@ -71,15 +78,17 @@ struct CodeTiles {
 
   template <int kRows>
   [[gnu::always_inline]] static void AddScaled(const Dots<kRows>& dots, const std::byte* words,
-                                               DType dtype, const RoundedChunk* inputs, int panel,
+                                               const TiledMatrix& matrix,
+                                               const RoundedChunk* inputs, int half, int panel,
                                                TileSums* sums) {
+    const auto middle = static_cast<float>(1 << (matrix.encoding.bits - 1));
     const Floats low = Load(words);
     const Floats high = Load(words + sizeof(Floats));
     SPILLWAY_UNROLL
     for (int i = 0; i < 2; ++i) {
       const FloatsPair set =
-          WidenPairs(As<Words>(i == 0 ? Evens(low, high) : Odds(low, high)), dtype);
-      const Floats offsets = MulAdd(set[0], Splat(-(1 << (kBits - 1))), set[1]);
+          WidenPairs(As<Words>(i == 0 ? Evens(low, high) : Odds(low, high)), matrix.dtype);
+      const Floats offsets = MulAdd(set[0], Splat(-middle), set[1]);
       const bool is_whole_byte = kBits == 4 && i == 1;
       const Floats scales = is_whole_byte ? set[0] * (1.0F / 16) : set[0];
       SPILLWAY_UNROLL
@@ -92,7 +101,7 @@ struct CodeTiles {
         }
         Floats& sum = sums[row][panel][i];
         sum = MulAdd(ToFloat(total), scales * inputs[row].scale,
-                     MulAdd(offsets, Splat(inputs[row].sum), sum));
+                     MulAdd(offsets, Splat(inputs[row].sums[half]), sum));
       }
     }
   }
@@ -103,21 +112,24 @@ struct CodeTiles {
     const int stride = pass.product.rows;
     const int set_chunks = matrix.encoding.set_inputs / kChunkInputs;
     const int strip_sets = matrix.scale_sets();
+    UnfoldedStrip unfolded;
     const std::byte* strip = pass.tile;
     const auto* inputs = static_cast<const RoundedChunk*>(pass.product.prepared) + pass.first_row;
     for (int left = matrix.inputs, set = 0; left > 0; left -= set_chunks * kChunkInputs) {
-      const std::byte* scales = strip + kStripCodeBytes + set * kScaleSetBytes;
+      if (kFolded && set == 0)
+        UnfoldStrip(strip, matrix.encoding.bits, pass.prefetch_end, unfolded);
+      const std::byte* codes = kFolded ? unfolded.codes.data() : strip;
+      const std::byte* scales = strip + matrix.code_bytes() + set * kScaleSetBytes;
       PrefetchTiles<kScaleSetBytes>(scales, pass.prefetch_end);
       for (int panel = 0; panel < kTilePanels; ++panel) {
         const std::byte* lines =
-            strip + set * set_chunks * kChunkBytes + panel * kPanelLines * kLineBytes;
+            codes + set * set_chunks * kChunkBytes + panel * kPanelLines * kLineBytes;
         Dots<kRows> dots{};
-        for (int i = 0; i < set_chunks * kBits / 4; ++i, lines += kQuarterStripBytes) {
-          PrefetchTiles<kPanelLines * kLineBytes>(lines, pass.prefetch_end);
-          AddQuarter<kRows>(lines, inputs + i / (kBits / 4) * stride, i % (kBits / 4) * 16, dots);
+        for (int i = 0; i < set_chunks * kBits / 4; ++i, lines += kPieceBytes) {
+          if (!kFolded) PrefetchTiles<kPanelLines * kLineBytes>(lines, pass.prefetch_end);
+          AddPiece<kRows>(lines, inputs + i / (kBits / 4) * stride, i % (kBits / 4) * 16, dots);
         }
-        AddScaled<kRows>(dots, scales + panel * sizeof(FloatsPair), matrix.dtype, inputs, panel,
-                         sums);
+        AddScaled<kRows>(dots, scales + panel * sizeof(FloatsPair), matrix, inputs, 0, panel, sums);
       }
       inputs += set_chunks * stride;
       if (++set == strip_sets) {
@@ -147,13 +159,13 @@ struct ValueTiles {
     }
   }
 
-  // Two quarters of a strip share their outputs.
+  // Two pieces of a strip share their outputs.
   template <int kRows>
-  [[gnu::always_inline]] static void AddQuarters(const std::byte* lines, const TilePass& pass,
-                                                 const FloatChunk* inputs,
-                                                 std::array<FloatsPair, kRows>& dots) {
+  [[gnu::always_inline]] static void AddPieces(const std::byte* lines, const TilePass& pass,
+                                               const FloatChunk* inputs,
+                                               std::array<FloatsPair, kRows>& dots) {
     const DType dtype = pass.product.matrix.dtype;
-    for (int first = 0; first < kChunkInputs; first += 16, lines += 2 * kQuarterStripBytes) {
+    for (int first = 0; first < kChunkInputs; first += 16, lines += 2 * kPieceBytes) {
       PrefetchTiles<kPanelLines * kLineBytes>(lines, pass.prefetch_end);
       for (int quad = 0; quad < 4; quad += kVectorQuads) {
         const int input = first + 2 * quad;
@@ -170,7 +182,7 @@ struct ValueTiles {
     for (int left = pass.product.matrix.inputs; left > 0; left -= kChunkInputs) {
       for (int part = 0; part < 2 * kTilePanels; ++part) {
         std::array<FloatsPair, kRows> dots{};
-        AddQuarters<kRows>(strip + part * kPanelLines * kLineBytes, pass, inputs, dots);
+        AddPieces<kRows>(strip + part * kPanelLines * kLineBytes, pass, inputs, dots);
         SPILLWAY_UNROLL
         for (int row = 0; row < kRows; ++row) {
           sums[row][part % kTilePanels][part / kTilePanels] += dots[row][0] + dots[row][1];

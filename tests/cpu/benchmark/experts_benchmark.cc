@@ -1,9 +1,9 @@
 // Times the CPU's ExpertsOp on records that no cache holds.
 // Usage: experts_benchmark [threads [bits [group size [instruction set, 0 to 3]]]]
+// A negative group size runs across outputs.
 
 #include <algorithm>
 #include <atomic>
-#include <bit>
 #include <chrono>
 #include <numeric>
 #include <random>
@@ -125,8 +125,10 @@ absl::Status RunBenchmark(std::span<char* const> arguments) {
     }
   }
   const auto [threads, bits, group, instruction_set] = values;
-  if ((bits != 4 && bits != 8 && bits != 16) || group < kChunkInputs) {
-    return InvalidArgument("no such encoding; give 4, 8 or 16 bits and a group of at least 32");
+  if (bits < 1 || (bits > 4 && bits != 8 && bits != 16) || group == 0 || group % kStepInputs != 0 ||
+      (group < 0 && (bits == 16 || 256 % group != 0))) {
+    return InvalidArgument(
+        "no such encoding; give 1 to 4, 8 or 16 bits and a group of 16, 32, 64 or 128");
   }
   CpuOptions options = {threads};
   if (instruction_set >= 0) options.instruction_set = static_cast<InstructionSet>(instruction_set);
@@ -138,8 +140,9 @@ absl::Status RunBenchmark(std::span<char* const> arguments) {
   fmt::print("plain reads: {:.1f} GB/s\n",
              std::max(benchmark.ReadRate(*readers), benchmark.ReadRate(*readers)) / 1e9);
   readers.reset();
-  const unsigned set_chunks = std::gcd(group / kChunkInputs, 16 / bits);
-  const ExpertFormat::Encoding encoding = {bits, std::countr_zero(set_chunks)};
+  const TileEncoding encoding = group < 0
+                                    ? TileEncoding{bits, kStepInputs, -group}
+                                    : TileEncoding{bits, std::gcd(group, 512 / std::max(bits, 4))};
   PrintTable(benchmark, {2048, 768, 1, encoding, encoding});
   PrintTable(benchmark, {4096, 3584, 1, encoding, encoding});
   return absl::OkStatus();

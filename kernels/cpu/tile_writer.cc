@@ -1,11 +1,12 @@
-#include "engine/experts/tile_writer.h"
+#include "kernels/cpu/tile_writer.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <vector>
 
-#include "engine/experts/code_shuffles.h"
 #include "kernels/api/status.h"
+#include "kernels/cpu/code_shuffles.h"
 
 namespace spillway {
 namespace {
@@ -25,12 +26,19 @@ class TileGrid {
     return block_.tiles() * static_cast<int>(targets_.size()) / input_blocks_;
   }
   [[nodiscard]] std::byte* Strip(int tile, int strip) const {
-    const int strips = block_.strips_per_tile();
-    return targets_[tile / block_.tiles() + strip / strips] +
-           block_.offset(tile % block_.tiles(), strip % strips);
+    return Target(tile, strip) +
+           block_.offset(tile % block_.tiles(), strip % block_.strips_per_tile());
+  }
+  [[nodiscard]] std::byte* Scales(int tile, int strip) const {
+    return Target(tile, strip) +
+           block_.scales_offset(tile % block_.tiles(), strip % block_.strips_per_tile());
   }
 
  private:
+  [[nodiscard]] std::byte* Target(int tile, int strip) const {
+    return targets_[tile / block_.tiles() + strip / block_.strips_per_tile()];
+  }
+
   TiledMatrix block_;
   std::span<std::byte* const> targets_;
   int input_blocks_;
@@ -45,23 +53,24 @@ class CodeWriter {
         grid_(grid),
         stride_(grid.tiles() * kTileOutputs + kRowGap),
         codes_(kStripRows * stride_, MiddleCodes(block.encoding.bits)),
-        sets_(block.scale_sets() * stride_),
+        sets_(StripSets() * stride_),
         words_(OutputsOf(*source.parts[0])),
-        offsets_(words_.size()),
+        values_(2 * words_.size()),
         narrowed_(2 * words_.size()) {}
 
   void WriteStrip(int strip) {
     const int first = strip * block_.strip_inputs();
     for (size_t part = 0; part < source_.parts.size(); ++part) {
       const auto& matrix = std::get<QuantizedMatrix>(*source_.parts[part]);
-      SPILLWAY_CHECK(matrix.bits <= block_.encoding.bits && matrix.axis == GroupAxis::kInputs);
-      const int per_word = 32 / block_.encoding.bits;
+      SPILLWAY_CHECK(matrix.bits <= block_.encoding.bits);
+      SPILLWAY_CHECK((matrix.axis == GroupAxis::kInputs) == (StripSets() > 0));
+      const int per_word = 32 / block_.field_bits();
       for (int row = 0; row < kStripRows; ++row) {
         const auto inputs = Columns(first + row * per_word, per_word);
         Select(GatherCodeRow(matrix, inputs, block_.encoding.bits, words_.data()),
                &codes_[row * stride_ + part]);
       }
-      for (int set = 0; set < block_.scale_sets(); ++set) {
+      for (int set = 0; set < StripSets(); ++set) {
         MakeScaleRow(matrix, first + set * block_.encoding.set_inputs);
         Select(words_.data(), &sets_[set * stride_ + part]);
       }
@@ -70,8 +79,12 @@ class CodeWriter {
   }
 
  private:
-  static constexpr int kStripRows = 4 * kQuarterRows;
+  static constexpr int kStripRows = 4 * kPieceRows;
   static constexpr int kRowGap = 16;  // keeps the rows out of each other's cache sets
+
+  [[nodiscard]] int StripSets() const {
+    return block_.encoding.output_group == 0 ? block_.scale_sets() : 0;
+  }
 
   [[nodiscard]] std::span<const int32_t> Columns(size_t first, size_t count) const {
     const auto rest = source_.columns.subspan(std::min(first, source_.columns.size()));
@@ -89,25 +102,31 @@ class CodeWriter {
 
   void MakeScaleRow(const QuantizedMatrix& matrix, int place) {
     if (place >= matrix.inputs) return std::fill(words_.begin(), words_.end(), 0);
+    if (matrix.input_order.empty()) place = source_.columns[place];
     const size_t outputs = words_.size();
     const size_t first = place / matrix.group_size * outputs;
     const auto middle = static_cast<float>(1 << (matrix.bits - 1));
     for (size_t n = 0; n < outputs; ++n) {
-      offsets_[n] = (middle - matrix.zeros[first + n]) * matrix.scales[first + n];
+      values_[n] = matrix.scales[first + n] * source_.factor;
+      values_[outputs + n] = (middle - matrix.zeros[first + n]) * values_[n];
     }
-    FromFloats(&matrix.scales[first], outputs, block_.dtype, narrowed_.data());
-    FromFloats(offsets_.data(), outputs, block_.dtype, &narrowed_[outputs]);
+    FromFloats(values_.data(), values_.size(), block_.dtype, narrowed_.data());
     for (size_t n = 0; n < outputs; ++n) {
       words_[n] = narrowed_[n] | uint32_t{narrowed_[outputs + n]} << 16;
     }
   }
 
   void WriteTile(int tile, std::byte* target) const {
-    for (int row = 0; row < kStripRows; row += kQuarterRows, target += kQuarterBytes) {
-      InterleaveQuarter(&codes_[row * stride_ + tile * kTileOutputs], stride_, block_.encoding.bits,
-                        target);
+    const int bits = block_.encoding.bits;
+    std::array<uint32_t, kStripCodeBytes / sizeof(uint32_t)> unfolded;
+    std::byte* pieces = bits < 4 ? reinterpret_cast<std::byte*>(unfolded.data()) : target;
+    for (int row = 0; row < kStripRows; row += kPieceRows, pieces += kPieceBytes) {
+      InterleavePiece(&codes_[row * stride_ + tile * kTileOutputs], stride_, block_.field_bits(),
+                      pieces);
     }
-    for (int set = 0; set < block_.scale_sets(); ++set) {
+    if (bits < 4) FoldPieces(unfolded, bits, target);
+    target += block_.code_bytes();
+    for (int set = 0; set < StripSets(); ++set) {
       const uint32_t* words = &sets_[set * stride_ + tile * kTileOutputs];
       for (int i = 0; i < kTileOutputs; ++i, target += sizeof(uint32_t)) {
         std::memcpy(target, &words[i % 4 * 8 + i / 4], sizeof(uint32_t));
@@ -123,20 +142,68 @@ class CodeWriter {
   std::vector<uint32_t> sets_;   // [set][output]
   // One row of one part, in its own order.
   std::vector<uint32_t> words_;
-  std::vector<float> offsets_;
+  std::vector<float> values_;  // scales, then offsets
   std::vector<uint16_t> narrowed_;
 };
+
+// One group's scales and offsets for every input, as its halves of consecutive sets.
+void ListGroupValues(const TileSource& source, const QuantizedMatrix& matrix, int group,
+                     std::span<float> values) {
+  const size_t first = static_cast<size_t>(group) * matrix.inputs;
+  const auto middle = static_cast<float>(1 << (matrix.bits - 1));
+  for (size_t k = 0; k < source.columns.size(); ++k) {
+    if (source.columns[k] == kPaddingIndex) continue;
+    const size_t entry = first + source.columns[k];
+    float* scale = &values[k / kStepInputs * 32 + k % 8 / 2 * 8 + k % 16 / 8 * 2 + k % 2];
+    scale[0] = matrix.scales[entry] * source.factor;
+    scale[4] = (middle - matrix.zeros[entry]) * scale[0];
+  }
+}
+
+void WriteOutputGroupScales(const TileSource& source, const TiledMatrix& block,
+                            const TileGrid& grid) {
+  constexpr int kValues = 2 * kStepInputs;  // of one group in one set
+  std::vector<float> values(static_cast<size_t>(grid.strips()) * block.scale_sets() * kValues);
+  const int pair_tiles = 2 * block.encoding.output_group / kTileOutputs;
+  for (int group = 0; group < grid.tiles() / pair_tiles * 2; ++group) {
+    const int tile = group / 2 * pair_tiles;
+    const size_t row = tile * kTileOutputs + group % 2;
+    const auto& matrix = std::get<QuantizedMatrix>(*source.parts[row % source.parts.size()]);
+    if (const int output = source.rows[row / source.parts.size()]; output == kPaddingIndex) {
+      std::ranges::fill(values, 0);
+    } else {
+      ListGroupValues(source, matrix, output % matrix.groups(), values);
+    }
+    const float* next = values.data();
+    for (int strip = 0; strip < grid.strips(); ++strip) {
+      std::byte* sets = grid.Scales(tile, strip) + group % 2 * kScaleSetBytes / 2;
+      for (int set = 0; set < block.scale_sets(); ++set, next += kValues) {
+        FromFloats(next, kValues, block.dtype, sets + set * kScaleSetBytes);
+      }
+    }
+  }
+}
+
+std::vector<int32_t> RowsInTileOrder(const TileSource& source, const TiledMatrix& block) {
+  const auto parts = static_cast<int>(source.parts.size());
+  std::vector<int32_t> rows(source.rows.size());
+  for (int i = 0; i < std::ssize(rows); ++i) {
+    const int row = i * parts % block.outputs;
+    rows[i] = source.rows[i + (block.OutputOf(row) - row) / parts];
+  }
+  return rows;
+}
 
 // `pairs` are one output's 16-bit values.
 void ScatterPairs(std::span<const uint32_t> pairs, int output, const TileGrid& grid) {
   constexpr int kStripPairs = 16;
   const int n = output % kTileOutputs;
-  const int first_byte = n / 16 * kQuarterBytes + n % 8 * 64 + n / 8 % 2 * 4;
+  const int first_byte = n / 16 * kPieceBytes + n % 8 * 64 + n / 8 % 2 * 4;
   for (size_t strip = 0; strip < pairs.size() / kStripPairs; ++strip) {
     std::byte* target = grid.Strip(output / kTileOutputs, static_cast<int>(strip)) + first_byte;
 #pragma GCC unroll 16
     for (int i = 0; i < kStripPairs; ++i) {
-      std::memcpy(target + i / 8 * 2 * kQuarterBytes + i % 4 * 16 + i / 4 % 2 * 8,
+      std::memcpy(target + i / 8 * 2 * kPieceBytes + i % 4 * 16 + i / 4 % 2 * 8,
                   &pairs[strip * kStripPairs + i], sizeof(uint32_t));
     }
   }
@@ -167,8 +234,11 @@ void WriteTiles(const TileSource& source, const TiledMatrix& block,
                 std::span<std::byte* const> targets) {
   const TileGrid grid(source, block, targets);
   if (block.encoding.bits == 16) return WriteValues(source, block, grid);
-  CodeWriter writer(source, block, grid);
+  const std::vector<int32_t> rows = RowsInTileOrder(source, block);
+  const TileSource ordered = {source.parts, rows, source.columns, source.factor};
+  CodeWriter writer(ordered, block, grid);
   for (int strip = 0; strip < grid.strips(); ++strip) writer.WriteStrip(strip);
+  if (block.encoding.output_group != 0) WriteOutputGroupScales(ordered, block, grid);
 }
 
 }  // namespace spillway

@@ -17,11 +17,14 @@ inline constexpr int32_t kPaddingIndex = -1;
 struct TileSource {
   std::span<const Matrix* const> parts;
   std::span<const int32_t> rows;
-  // The source's input at each place. Where codes stay codes, this must be their sorted order.
+  // The source's input at each place. Where codes stay codes, this must be their sorted order if
+  // they have one, and no scale set may span groups.
   std::span<const int32_t> columns;
+  float factor = 1;  // multiplies the scales and offsets of codes
 };
 
-// `block` is the shape at each of `targets`, and every byte of it is written.
+// `block` is the shape at each of `targets`, and every byte of it is written. Where its groups run
+// across outputs, each must lie within one group of one part.
 void WriteTiles(const TileSource& source, const TiledMatrix& block,
                 std::span<std::byte* const> targets);
 

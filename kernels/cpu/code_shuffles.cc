@@ -1,4 +1,4 @@
-#include "engine/experts/code_shuffles.h"
+#include "kernels/cpu/code_shuffles.h"
 
 #include <algorithm>
 #include <array>
@@ -41,9 +41,27 @@ void GatherWords(const QuantizedMatrix& matrix, std::span<const CodeField> field
   std::memcpy(target + output, &words, sizeof(words));
 }
 
-bool IsStoredRow(const QuantizedMatrix& matrix, std::span<const int32_t> inputs, int bits) {
-  const int per_word = 32 / bits;
-  return matrix.bits == bits && std::ssize(inputs) == per_word && inputs[0] % per_word == 0 &&
+// Moves eight adjacent codes of less than 4 bits apart, halving their runs three times.
+void SpreadWords(const QuantizedMatrix& matrix, const CodeField& first, uint32_t bias, int output,
+                 uint32_t* target) {
+  const int bits = matrix.bits;
+  FourWords codes = ReadWords<FourWords>(first.row + output) >> first.shift;
+  if (first.shift + 8 * bits > 32) {
+    codes |= ReadWords<FourWords>(first.row + matrix.outputs + output) << (32 - first.shift);
+  }
+  const auto halve = [&](int count, uint32_t starts) {
+    const uint32_t mask = ((1U << count * bits) - 1) * starts;
+    codes = (codes & mask) | (codes >> count * bits & mask) << 4 * count;
+  };
+  halve(4, 0x00000001);
+  halve(2, 0x00010001);
+  halve(1, 0x01010101);
+  codes += bias;
+  std::memcpy(target + output, &codes, sizeof(codes));
+}
+
+bool IsAlignedRun(std::span<const int32_t> inputs, int count) {
+  return std::ssize(inputs) == count && inputs[0] % count == 0 &&
          std::ranges::adjacent_find(inputs, [](int a, int b) { return b != a + 1; }) ==
              inputs.end();
 }
@@ -98,26 +116,47 @@ const uint32_t* GatherCodeRow(const QuantizedMatrix& matrix, std::span<const int
                               int bits, uint32_t* scratch) {
   std::array<CodeField, 8> fields;
   size_t count = 0;
+  const int field_bits = std::max(bits, 4);
   uint32_t bias = MiddleCodes(bits);
   for (int i = 0; i < std::ssize(inputs); ++i) {
     if (inputs[i] < 0) continue;
     const int bit = inputs[i] * matrix.bits;
     fields[count++] = {matrix.codes.get() + static_cast<size_t>(bit / 32) * matrix.outputs,
-                       bit % 32, i * bits};
-    bias -= 1U << (matrix.bits - 1) << (i * bits);
+                       bit % 32, i * field_bits};
+    bias -= 1U << (matrix.bits - 1) << (i * field_bits);
   }
-  if (IsStoredRow(matrix, inputs, bits)) return fields[0].row;
-  const std::span used(fields.data(), count);
+  const bool is_run = IsAlignedRun(inputs, 32 / field_bits);
+  if (is_run && matrix.bits == field_bits) return fields[0].row;
   int n = 0;
+  if (is_run && field_bits == 4) {
+    // A copy, which the compiler knows that no store changes.
+    const QuantizedMatrix shape = {matrix.outputs, matrix.inputs, matrix.bits};
+    const CodeField first = fields[0];
+    for (; n + 4 <= shape.outputs; n += 4) SpreadWords(shape, first, bias, n, scratch);
+  }
+  const std::span used(fields.data(), count);
   for (; n + 4 <= matrix.outputs; n += 4) GatherWords<FourWords>(matrix, used, bias, n, scratch);
   for (; n < matrix.outputs; ++n) GatherWords<uint32_t>(matrix, used, bias, n, scratch);
   return scratch;
 }
 
-void InterleaveQuarter(const uint32_t* rows, size_t stride, int bits, std::byte* target) {
-  if (bits == 8) return InterleaveBytes(rows, stride, target);
+void FoldPieces(std::span<const uint32_t> pieces, int bits, std::byte* target) {
+  const size_t size = pieces.size() / 4;
+  for (size_t i = 0; i < size; i += 4) {
+    const auto piece = [&](int index) { return ReadWords<FourWords>(&pieces[index * size + i]); };
+    for (int index = 0; index < bits; ++index) {
+      const FourWords words = bits == 1   ? piece(0) | piece(1) << 1 | piece(2) << 2 | piece(3) << 3
+                              : bits == 2 ? piece(2 * index) | piece(2 * index + 1) << 2
+                                          : piece(index) | (piece(3) >> index & 0x11111111) << 3;
+      std::memcpy(target + (index * size + i) * sizeof(uint32_t), &words, sizeof(words));
+    }
+  }
+}
+
+void InterleavePiece(const uint32_t* rows, size_t stride, int field_bits, std::byte* target) {
+  if (field_bits == 8) return InterleaveBytes(rows, stride, target);
   InterleaveNibbles(rows, stride, target);
-  InterleaveNibbles(rows + 4, stride, target + kQuarterBytes / 2);
+  InterleaveNibbles(rows + 4, stride, target + kPieceBytes / 2);
 }
 
 }  // namespace spillway
