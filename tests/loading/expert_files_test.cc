@@ -10,7 +10,6 @@
 namespace spillway {
 namespace {
 
-using testing::FieldsAre;
 using testing::HasSubstr;
 
 // The resident pages of this process's mappings of the files in `folder`.
@@ -34,8 +33,11 @@ TEST(ExpertFiles, AreReadWithoutMappingTheirPages) {
     ASSERT_EQ(Complaint(WriteRandomModel(folder.path(), {"tiny-moe", format})), "OK");
     const OpenedModel model = OpenModel(folder.path()).value();
     EXPECT_THAT(model.warnings, testing::IsEmpty());
-    EXPECT_THAT(model.source->EncodingOfExperts(2),
-                FieldsAre(FieldsAre(4, 128), FieldsAre(4, 128), format == "gptq-act-order"));
+    const ExpertEncoding encoding = model.source->EncodingOfExperts(2);
+    const int bits = std::get<QuantizedMatrix>(model.source->ReadExpert(2, 0).value().up).bits;
+    EXPECT_EQ(encoding.gate_and_up.bits, bits);
+    EXPECT_EQ(encoding.down.bits, bits);
+    EXPECT_EQ(encoding.has_input_order, format == "gptq-act-order");
     const size_t before = MappedKibibytes(folder.path());
     EXPECT_GT(before, 0U) << "the headers are mapped";
     for (int expert = 0; expert < model.source->spec().experts.count; ++expert) {
@@ -52,12 +54,6 @@ TEST(ExpertFiles, FailToReadOnceCutShort) {
   const OpenedModel model = OpenModel(folder.path()).value();
   std::filesystem::resize_file(folder.path() / "model.safetensors", 100);
   EXPECT_THAT(Complaint(model.source->ReadExpert(1, 2)), HasSubstr("was cut short"));
-}
-
-TEST(ExpertFiles, OfMixtralOffloadingAreRefusedByName) {
-  ToyModel toy = ToyModel::Mixtral();
-  toy.tensors["w1.W_q"] = CountingTensor({1});
-  EXPECT_THAT(Complaint(toy.Open()), HasSubstr("saved HQQ for mixtral-offloading"));
 }
 
 TEST(ExpertFiles, HaveAFingerprintThatFollowsEveryChange) {

@@ -1,40 +1,18 @@
 #include <array>
 
-#include "engine/checkpoint/checkpoint.h"
 #include "engine/formats/slice_outputs.h"
-#include "engine/formats/stored_matrix.h"
-#include "tests/loading/naive_packer.h"
+#include "tests/loading/import_module.h"
 
 namespace spillway {
 namespace {
 
 using testing::HasSubstr;
 
-// Imports the module "m", with `settings` as config.json's quantization_config.
-absl::StatusOr<Matrix> Import(const RawTensors& raw, const PlainQuantized& size,
-                              const JsonFields& settings, size_t misalignment = 0) {
-  const TempFolder folder;
-  folder.Write("model.safetensors", SafetensorsBytes(raw, misalignment));
-  const auto config = ConfigFile::Read(
-      folder.Write("config.json", JsonObject({{"quantization_config", JsonObject(settings)}})));
-  SPILLWAY_ASSIGN_OR_RETURN(const auto quantization,
-                            ReadQuantizationConfig(folder.path(), config.value()));
-  const TensorMap tensors = ReadCheckpoint(folder.path()).value();
-  TensorLookup lookup(tensors);
-  const auto stored = FindMatrix({"m", size.outputs, size.inputs}, quantization, lookup);
-  SPILLWAY_RETURN_IF_ERROR(lookup.status());
-  return stored.value().read();
-}
-
 RawTensors GptqTensorsOf(const PlainQuantized& plain,
                          ZeroStyle style = ZeroStyle::kMinusOneByField) {
   RawTensors tensors;
   PackGptq(plain, style, "m", tensors);
   return tensors;
-}
-
-int Between(std::mt19937& random, int least, int most) {
-  return least + static_cast<int>(random() % (most - least + 1));
 }
 
 TEST(Gptq, DecodesWhatANaivePackerWrote) {
@@ -68,6 +46,35 @@ TEST(Gptq, ReadsThreeBitZerosByFieldFromGptqModel7) {
   const PlainQuantized plain = RandomQuantized(random, 32, 64, 3, 32);
   const JsonFields settings = {{"meta", R"({"quantizer": "gptqmodel:7.3.4"})"}};
   EXPECT_EQ(Decoded(Import(GptqTensorsOf(plain), plain, settings).value()), plain.Weights());
+}
+
+TEST(Gptq, UndoesTheShiftOfTheGlobalWidthBeforeGptqModel732) {
+  std::mt19937 random(11);
+  const PlainQuantized plain = RandomQuantized(random, 96, 64, 8, 32);
+  const auto decode = [&](const RawTensors& tensors, const char* bits, const char* version) {
+    const JsonFields settings = {{"bits", bits},
+                                 {"dynamic", R"({"+:m": {"bits": 8}})"},
+                                 {"meta", fmt::format(R"({{"quantizer": "{}"}})", version)}};
+    return Decoded(Import(tensors, plain, settings).value());
+  };
+  EXPECT_EQ(decode(GptqTensorsOf(plain, ZeroStyle::kMinusOneByWord), "4", "gptqmodel:7.3.2"),
+            plain.Weights());
+
+  // The same words, packed as if they held narrower fields.
+  const auto shifted_as = [&](int bits, ZeroStyle style) {
+    PlainQuantized narrow = RandomQuantized(random, 96 * 8 / bits, 64, bits, 32);
+    std::ranges::fill(narrow.zeros, 0);
+    for (size_t bit = 0; bit < plain.zeros.size() * 8; ++bit) {
+      narrow.zeros[bit / bits] |= (plain.zeros[bit / 8] >> (bit % 8) & 1) << (bit % bits);
+    }
+    RawTensors tensors = GptqTensorsOf(plain);
+    tensors["m.qzeros"] = GptqTensorsOf(narrow, style)["m.qzeros"];
+    return tensors;
+  };
+  EXPECT_EQ(decode(shifted_as(4, ZeroStyle::kMinusOneByWord), "4", "GPTQModel:2.2.0"),
+            plain.Weights());
+  EXPECT_EQ(decode(shifted_as(3, ZeroStyle::kMinusOneByField), "3", "gptqmodel:7.3.1"),
+            plain.Weights());
 }
 
 TEST(Gptq, TakesWidthAndGroupsFromTheTensors) {
@@ -147,12 +154,9 @@ TEST(Formats, RefusesOtherLayoutsByTheirTensors) {
   const RawTensor bytes = {"F8_E4M3", {128, 128}, std::string(128 * 128, '\0')};
   const std::vector<std::pair<RawTensors, std::string>> cases = {
       {GptqTensorsOf(square), "5-bit GPTQ"},
-      {{{"m.qweight", words(128, 16)}, {"m.scales", CountingTensor({128, 8})}}, "AWQ GEMV"},
-      {{{"m.qweight", words(32, 64)}, {"m.scales", CountingTensor({1, 256})}}, "AWQ QUICK"},
+      {{{"m.qweight", words(32, 64)}, {"m.scaled_zeros", CountingTensor({8, 128})}}, "GEMV-fast"},
       {{{"m.qweight", words(8, 256)}, {"m.scales", CountingTensor({1, 128})}}, "Marlin"},
-      {{{"m.qweight", words(16, 128)}, {"m.zeros", CountingTensor({128, 1})}}, "early GPTQ"},
-      {{{"m.weight_packed", words(128, 16)}}, "compressed-tensors"},
-      {{{"m.W_q", bytes}}, "HQQ"},
+      {{{"m.weight_packed", bytes}, {"m.weight_global_scale", CountingTensor({1})}}, "NVFP4"},
       {{{"m.weight", bytes}}, "F8_E4M3"},
       {{{"m.weight", CountingTensor({128, 128})}, {"m.weight_scale", CountingTensor({})}}, "FP8"}};
   for (const auto& [tensors, name] : cases) {

@@ -36,6 +36,31 @@ std::vector<uint32_t> AwqWords(const std::vector<uint32_t>& values) {
   return words;
 }
 
+// From [rows][columns] to [columns][padded_rows].
+template <typename Value>
+std::vector<Value> Flipped(const std::vector<Value>& values, int columns, int padded_rows) {
+  std::vector<Value> flipped(columns * padded_rows);
+  for (size_t i = 0; i < values.size(); ++i) {
+    flipped[i % columns * padded_rows + i / columns] = values[i];
+  }
+  return flipped;
+}
+
+std::vector<uint32_t> RowStreams(const std::vector<uint32_t>& values, int columns, int bits) {
+  std::vector<uint32_t> words;
+  for (auto row = values.begin(); row != values.end(); row += columns) {
+    const std::vector<uint32_t> stream = BitStream({row, row + columns}, bits);
+    words.insert(words.end(), stream.begin(), stream.end());
+  }
+  return words;
+}
+
+RawTensor StreamForEachOutput(const PlainQuantized& plain, const std::vector<uint32_t>& values,
+                              int fields) {
+  return WordTensor({plain.outputs, (fields * plain.bits + 31) / 32},
+                    RowStreams(Flipped(values, plain.outputs, fields), fields, plain.bits));
+}
+
 }  // namespace
 
 std::vector<float> PlainQuantized::Weights() const {
@@ -94,6 +119,61 @@ void PackAwq(const PlainQuantized& plain, const std::string& module, RawTensors&
   tensors[module + ".qweight"] = WordTensor({plain.inputs, words}, AwqWords(plain.codes));
   tensors[module + ".qzeros"] = WordTensor({plain.groups(), words}, AwqWords(plain.zeros));
   tensors[module + ".scales"] = FloatTensor({plain.groups(), plain.outputs}, plain.scales);
+}
+
+void PackAwqGemv(const PlainQuantized& plain, const std::string& module, RawTensors& tensors) {
+  const int multiple = std::max(8, 1024 / plain.group_size);
+  const int padded = (plain.groups() + multiple - 1) / multiple * multiple;
+  tensors.erase(module + ".weight");
+  tensors[module + ".qweight"] = StreamForEachOutput(plain, plain.codes, plain.inputs);
+  tensors[module + ".qzeros"] = StreamForEachOutput(plain, plain.zeros, padded);
+  tensors[module + ".scales"] =
+      FloatTensor({plain.outputs, padded}, Flipped(plain.scales, plain.outputs, padded));
+}
+
+void PackAwqQuick(const PlainQuantized& plain, const std::string& module, RawTensors& tensors) {
+  const int width = plain.outputs;
+  std::vector<uint32_t> codes(plain.inputs * width / 8);
+  std::vector<uint32_t> zeros(plain.groups() * width / 4);
+  std::vector<float> scales(plain.groups() * width * 2);
+  for (int n = 0; n < width; ++n) {
+    const int column =
+        2 * width * (n / 64 % 2) + width * (n / 4 % 2) + 128 * (n / 128) + 32 * (n % 4);
+    for (int k = 0; k < plain.inputs; ++k) {
+      const int word =
+          4 * width * (k / 32) + column + 8 * (k % 8 / 2) + 4 * (k / 16 % 2) + n / 16 % 4;
+      codes[word] |= plain.codes[k * width + n]
+                     << (16 * (k % 2) + 8 * (n / 8 % 2) + 4 * (k / 8 % 2));
+    }
+    for (int group = 0; group < plain.groups(); ++group) {
+      const int slot = group * width + column / 4 + n / 8 % 8;
+      scales[2 * slot] = scales[2 * slot + 1] = plain.scales[group * width + n];
+      zeros[slot / 4] |= plain.zeros[group * width + n] * 0x10001 << (4 * (slot % 4));
+    }
+  }
+  tensors.erase(module + ".weight");
+  tensors[module + ".qweight"] = WordTensor({plain.inputs / 4, width / 2}, codes);
+  tensors[module + ".qzeros"] = WordTensor({plain.groups(), width / 4}, zeros);
+  tensors[module + ".scales"] = FloatTensor({plain.groups(), 2 * width}, scales);
+}
+
+void PackCompressed(const PlainQuantized& plain, const std::string& module, RawTensors& tensors) {
+  const int groups = plain.groups();
+  const int zero_words = (plain.outputs * plain.bits + 31) / 32;
+  tensors.erase(module + ".weight");
+  tensors[module + ".weight_packed"] = StreamForEachOutput(plain, plain.codes, plain.inputs);
+  tensors[module + ".weight_scale"] =
+      FloatTensor({plain.outputs, groups}, Flipped(plain.scales, plain.outputs, groups));
+  tensors[module + ".weight_zero_point"] =
+      WordTensor({zero_words, groups},
+                 Flipped(RowStreams(plain.zeros, plain.outputs, plain.bits), zero_words, groups));
+  tensors[module + ".weight_g_idx"] = WordTensor({plain.inputs}, plain.group_of);
+  tensors[module + ".weight_shape"] = ShapeTensor(plain.outputs, plain.inputs);
+}
+
+RawTensor ShapeTensor(int outputs, int inputs) {
+  const std::array<int64_t, 2> sizes = {outputs, inputs};
+  return {"I64", {2}, std::string(reinterpret_cast<const char*>(sizes.data()), sizeof(sizes))};
 }
 
 }  // namespace spillway

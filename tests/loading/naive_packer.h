@@ -31,5 +31,11 @@ enum class ZeroStyle { kVersion2, kMinusOneByField, kMinusOneByWord };
 void PackGptq(const PlainQuantized& plain, ZeroStyle style, const std::string& module,
               RawTensors& tensors);
 void PackAwq(const PlainQuantized& plain, const std::string& module, RawTensors& tensors);
+void PackAwqGemv(const PlainQuantized& plain, const std::string& module, RawTensors& tensors);
+void PackAwqQuick(const PlainQuantized& plain, const std::string& module, RawTensors& tensors);
+// With zero points and group indices, which a test may remove.
+void PackCompressed(const PlainQuantized& plain, const std::string& module, RawTensors& tensors);
+
+RawTensor ShapeTensor(int outputs, int inputs);
 
 }  // namespace spillway

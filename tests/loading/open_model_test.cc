@@ -112,7 +112,7 @@ TEST(OpenModel, DecidesTheFormatOfEachMatrixAndOfTheHead) {
   EXPECT_TRUE(std::holds_alternative<DenseMatrix>(FirstLayer(toy).down.matrix));
   EXPECT_EQ(Decoded(OuterOf(toy).head.value().matrix), head.Weights());
 
-  toy.tensors["model.layers.0.mlp.act.scales"] = CountingTensor({ToyModel::kFfn});
+  toy.tensors["model.layers.0.mlp.other.act.scales"] = CountingTensor({ToyModel::kFfn});
   EXPECT_THAT(Complaint(toy.Open()), HasSubstr("scaled activations"));
 }
 

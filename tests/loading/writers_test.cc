@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "engine/checkpoint/safetensors.h"
+#include "engine/formats/slice_outputs.h"
 #include "engine/quantize/random_model.h"
 #include "engine/quantize/safetensors_writer.h"
 #include "tests/loading/fixtures.h"
@@ -42,9 +43,10 @@ TEST(SafetensorsWriter, WritesLargeAndOddTensorsAligned) {
 
 TEST(RandomModel, OpensInEveryFormatWithCentredWeights) {
   const std::map<std::string, std::string> descriptions = {
-      {"gptq", "GPTQ 4-bit group 128"},
-      {"gptq-act-order", "GPTQ 4-bit group 128 act-order"},
-      {"awq", "AWQ 4-bit group 128"}};
+      {"gptq", "GPTQ 4-bit group 128"},      {"gptq-act-order", "GPTQ 4-bit group 128 act-order"},
+      {"gptq-2bit", "GPTQ 2-bit group 128"}, {"gptq-3bit", "GPTQ 3-bit group 128"},
+      {"gptq-8bit", "GPTQ 8-bit group 128"}, {"awq", "AWQ 4-bit group 128"},
+      {"hqq", "HQQ 4-bit group 64"},         {"hqq-axis0", "HQQ 4-bit group 64 axis 0"}};
   for (const std::string& format : RandomModelFormats()) {
     const TempFolder folder;
     ASSERT_EQ(Complaint(WriteRandomModel(folder.path(), {"tiny", format})), "OK");
@@ -61,8 +63,24 @@ TEST(RandomModel, OpensInEveryFormatWithCentredWeights) {
       squares += weight * weight;
     }
     EXPECT_NEAR(squares / OutputsOf(up), 1, 0.1) << "each output keeps its input's variance";
-    // Three deviations of the sum for AWQ, whose zero points shift whole groups together.
-    EXPECT_LT(std::abs(sum), 5 * std::sqrt(squares));
+    // Three deviations of the sum, if zero points shift groups of 128 by half a step either way.
+    const int bits = std::get<QuantizedMatrix>(up).bits;
+    const double code_variance = ((1 << 2 * bits) - 1) / 12.0;
+    EXPECT_LT(std::abs(sum), 3 * std::sqrt(squares * (code_variance + 32) / code_variance));
+  }
+}
+
+TEST(RandomModel, WithExpertsHasQueriesThatEqualTheirKeys) {
+  for (const std::string& format : RandomModelFormats()) {
+    const TempFolder folder;
+    ASSERT_EQ(Complaint(WriteRandomModel(folder.path(), {"tiny-moe", format})), "OK");
+    const LayerWeights layer = OpenModel(folder.path()).value().source->ReadLayer(0).value();
+    for (int head = 0; head < 4; ++head) {
+      EXPECT_EQ(Decoded(SliceOutputs(layer.query.matrix, head * 64, 64)),
+                Decoded(SliceOutputs(layer.key.matrix, head / 2 * 64, 64)))
+          << format;
+    }
+    EXPECT_THAT(Decoded(SliceOutputs(layer.attention_output.matrix, 0, 1)), testing::Each(0.0F));
   }
 }
 
