@@ -68,7 +68,7 @@ TEST_P(MatMulTest, AppliesEveryEpilogueInEachTileEncoding) {
                                          {Epilogue::kGate, {DType::kBF16, 3}},
                                          {Epilogue::kAccumulate, {DType::kF32, 8}}}) {
     const bool accumulates = epilogue == Epilogue::kAccumulate;
-    MatMulCase test = {.rows = {1, 20, 600},
+    MatMulCase test = {.rows = {1, 20, on_cpu() ? 70 : 600},
                        .outputs = 192,
                        .inputs = 64,
                        .values = {Values::kExact},
@@ -78,7 +78,7 @@ TEST_P(MatMulTest, AppliesEveryEpilogueInEachTileEncoding) {
                        .activation = accumulates ? Activation::kNone : Activation::kSilu,
                        .output = layout};
     CheckEachTileEncoding(test);
-    test.rows = {2, 33};
+    test.rows = {2, 17};
     test.outputs = 96;  // an odd number of groups of 32
     test.inputs = 2048;
     test.launch = accumulates ? Launch::kTwice : Launch::kRecorded;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/cpu/simd/output_group_products.h"
 #include "kernels/cpu/simd/small_group_products.h"
 #include "kernels/cpu/simd/tile_inputs.h"
 

@@ -22,6 +22,14 @@ struct TilePass {
   int first_row = 0;
 };
 
+// A strip's codes in whole fields.
+[[gnu::always_inline]] inline const std::byte* FieldsOf(const std::byte* strip,
+                                                        const TilePass& pass,
+                                                        UnfoldedStrip& buffer) {
+  const int bits = pass.product.matrix.encoding.bits;
+  return bits < 4 ? UnfoldStrip(strip, bits, pass.prefetch_end, buffer) : strip;
+}
+
 // For scale sets of whole chunks. Fields have kBits.
 template <int kBits, bool kFolded = false>
 struct CodeTiles {
