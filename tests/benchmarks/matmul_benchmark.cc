@@ -37,7 +37,7 @@ absl::StatusOr<Buffer> SmallRandomValues(size_t bytes) {
 
 std::vector<Tiling> AllTilings(const LaunchContext& context, const TiledMatrix& matrix, int rows) {
   std::vector<Tiling> tilings;
-  for (const int warps : {2, 4, 8}) {
+  for (int warps = 2; warps <= (rows <= 32 ? 8 : 4); warps *= 2) {
     for (int input_warps = 1; input_warps <= warps; input_warps *= 2) {
       for (const int splits : {1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 14, 18}) {
         for (int stages = 2; stages <= kMaxStages; ++stages) {

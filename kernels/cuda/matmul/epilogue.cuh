@@ -25,23 +25,35 @@ __device__ inline void FinishOutputs(const MatMulOp& op, int outputs, int row, i
     }
     return;
   }
-  const bool accumulate = op.epilogue == Epilogue::kAccumulate;
-  if (!accumulate && op.activation != Activation::kNone) {
+  float* target = static_cast<float*>(op.output.data) + IndexOf(op.output, row, first);
+  const bool whole =
+      op.output.dtype == DType::kF32 && count >= 4 && reinterpret_cast<uintptr_t>(target) % 16 == 0;
+  if (op.epilogue == Epilogue::kAccumulate) {
+    // Each output has one writer. An atomic only spares it the wait for the old value.
+#if __CUDA_ARCH__ >= 900
+    if (whole) {
+      atomicAdd(reinterpret_cast<float4*>(target),
+                float4{values[0], values[1], values[2], values[3]});
+      return;
+    }
+#endif
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (i < count) atomicAdd(target + i, values[i]);
+    }
+    return;
+  }
+  if (op.activation != Activation::kNone) {
 #pragma unroll
     for (float& value : values) value = Activate(op.activation, value);
   }
-  float* target = static_cast<float*>(op.output.data) + IndexOf(op.output, row, first);
-  if (op.output.dtype == DType::kF32 && count >= 4 &&
-      reinterpret_cast<uintptr_t>(target) % 16 == 0) {
-    float4 result = {values[0], values[1], values[2], values[3]};
-    if (accumulate) AddScaled(result, *reinterpret_cast<float4*>(target));
-    *reinterpret_cast<float4*>(target) = result;
+  if (whole) {
+    *reinterpret_cast<float4*>(target) = {values[0], values[1], values[2], values[3]};
     return;
   }
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    if (i < count)
-      StoreValue(op.output, row, first + i, values[i] + (accumulate ? target[i] : 0.0F));
+    if (i < count) StoreValue(op.output, row, first + i, values[i]);
   }
 }
 

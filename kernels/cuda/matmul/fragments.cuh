@@ -188,7 +188,8 @@ auto WithFieldBits(const TiledMatrix& matrix, Body body) {
 template <typename Body>
 cudaError_t ForEachEncoding(Body body) {
   for (const DType dtype : {DType::kF16, DType::kBF16}) {
-    for (const TileEncoding encoding : {TileEncoding{4, 32}, {4, 16}, {8, 32}, {8, 16}, {16, 32}}) {
+    for (const TileEncoding encoding :
+         {TileEncoding{4, 128}, {4, 32}, {4, 16}, {8, 32}, {8, 16}, {16, 32}}) {
       if (const cudaError_t error = body(TiledMatrix{.encoding = encoding, .dtype = dtype}))
         return error;
     }

@@ -183,7 +183,7 @@ __device__ inline void FinishProduct(const Product& product, const Share& share,
 // A Multiplier has PrefetchWeights(), which needs nothing from earlier kernels, and
 // Multiply(input rows), which leaves the warps' sums in shared memory.
 template <typename Multiplier>
-__global__ void __launch_bounds__(kMaxTiledThreads, Multiplier::kBlocksPerMultiprocessor)
+__global__ void __launch_bounds__(Multiplier::kMostThreads, Multiplier::kBlocksPerMultiprocessor)
     TiledProductKernel(SPILLWAY_IN_PLACE Product product) {
   extern __shared__ __align__(128) std::byte memory[];
   __shared__ const uint16_t* input_rows[kMaxBlockRows];

@@ -12,6 +12,7 @@ namespace spillway::cuda {
 template <int kBits, typename Arithmetic>
 class SingleStageMultiplier {
  public:
+  static constexpr int kMostThreads = kMaxTiledThreads;
   static constexpr int kBlocksPerMultiprocessor = Arithmetic::kBlocksPerMultiprocessor;
 
   __device__ SingleStageMultiplier(const Product& product, const Share& share, std::byte* stage)

@@ -7,10 +7,17 @@
 namespace spillway::cuda {
 namespace {
 
-template <DType kType, int kBits, bool kFine, int kRowTiles>
+enum class Scales : uint8_t {
+  kOneSet,  // a strip of whole fields has one, which is the usual case and needs no tests
+  kCoarse,
+  kFine,
+};
+
+template <DType kType, int kBits, Scales kScales, int kRowTiles>
 class RingMultiplier {
  public:
-  static constexpr int kBlocksPerMultiprocessor = kRowTiles < 8 ? 2 : 1;
+  static constexpr int kMostThreads = kRowTiles < 8 ? kMaxTiledThreads : kMaxTiledThreads / 2;
+  static constexpr int kBlocksPerMultiprocessor = kRowTiles < 8 ? 2 : 3;
 
   __device__ RingMultiplier(const Product& product, const Share& share, std::byte* ring)
       : product_(product), share_(share), ring_(ring) {}
@@ -30,7 +37,7 @@ class RingMultiplier {
     uint32_t input_offsets[kRowTiles];
 #pragma unroll
     for (int i = 0; i < kRowTiles; ++i) {
-      input_offsets[i] = WarpCount() * WarpStageBytes(product_) +
+      input_offsets[i] = WarpCount() * StripBytes() +
                          min(8 * i + Lane() % 8, share_.rows - 1) * product_.input_row_bytes +
                          share_.input_warp * kStripInputs * 2 + Lane() / 8 * 16;
     }
@@ -54,30 +61,40 @@ class RingMultiplier {
 
  private:
   static constexpr int kStripInputs = 512 / kBits;
+  static constexpr bool kFine = kScales == Scales::kFine;
+  static constexpr bool kOneSet = kScales == Scales::kOneSet;
+
+  __device__ int CodeBytes() const {
+    return kOneSet || kBits > 4 ? kStripCodeBytes : product_.code_bytes;
+  }
+  __device__ int ScaleBytes() const {
+    return kBits == 16 ? 0 : kOneSet ? kScaleSetBytes : product_.scale_bytes;
+  }
+  __device__ int StripBytes() const { return CodeBytes() + ScaleBytes(); }
 
   __device__ void FetchWeights(int step, std::byte* stage) const {
     const int strip = share_.StripAt(product_, step);
     if (strip >= share_.end_strip) return;
-    const uint32_t target = SharedAddress(stage) + Warp() * WarpStageBytes(product_) + Lane() * 16;
-    const std::byte* codes = share_.codes + strip * share_.code_stride;
+    const uint32_t target = SharedAddress(stage) + Warp() * StripBytes() + Lane() * 16;
+    const std::byte* codes = share_.codes + strip * (kFine ? share_.code_stride : StripBytes());
 #pragma unroll
     for (int offset = 0; offset < kStripCodeBytes; offset += kPieceBytes) {
-      if (kBits > 4 || offset < product_.code_bytes) CopyAsync(target + offset, codes + offset);
+      if (offset < CodeBytes()) CopyAsync(target + offset, codes + offset);
     }
     if constexpr (kBits == 16) return;
     const std::byte* scales =
-        kFine ? share_.scales + strip * share_.scale_stride : codes + product_.code_bytes;
+        kFine ? share_.scales + strip * share_.scale_stride : codes + CodeBytes();
 #pragma unroll
     for (int offset = 0; offset < (kFine ? 2 : 1) * kPieceBytes; offset += kPieceBytes) {
-      if (offset + Lane() * 16 < product_.scale_bytes)
-        CopyAsync(target + product_.code_bytes + offset, scales + offset);
+      if (offset + Lane() * 16 < ScaleBytes())
+        CopyAsync(target + CodeBytes() + offset, scales + offset);
     }
   }
 
   __device__ void FetchInputs(const uint16_t* const* input_rows, int step, std::byte* stage) const {
     if (step >= share_.end_step) return;
     const InputPiece<kBits> piece(product_, step);
-    std::byte* targets = stage + WarpCount() * WarpStageBytes(product_) + piece.index * 16;
+    std::byte* targets = stage + WarpCount() * StripBytes() + piece.index * 16;
     if (share_.gather != nullptr && piece.inside) {
 #pragma unroll 1
       for (int row = piece.first_row; row < share_.rows; row += piece.row_step) {
@@ -105,12 +122,16 @@ class RingMultiplier {
 
   __device__ void MultiplyStrip(const std::byte* stage, const uint32_t (&input_offsets)[kRowTiles],
                                 float (&sums)[kRowTiles][2][4]) const {
-    const std::byte* strip = stage + Warp() * WarpStageBytes(product_);
-    const LaneCodes<kBits> codes(strip, product_.matrix.encoding.bits);
-    const LaneScales scales(strip + product_.code_bytes, product_.matrix.encoding);
+    const std::byte* strip = stage + Warp() * StripBytes();
+    const LaneCodes<kBits> codes(strip, kOneSet ? kBits : product_.matrix.encoding.bits);
+    const TileEncoding& encoding = product_.matrix.encoding;
+    const LaneScales scales(
+        strip + CodeBytes(),
+        {kBits, kOneSet ? kStripInputs : encoding.set_inputs, kFine ? encoding.output_group : 0});
+    uint4 set = {};
 #pragma unroll
     for (int step = 0; step < kStripInputs / kStepInputs; step += 2) {
-      const uint4 set = kBits < 16 ? scales.At(step) : uint4{};
+      if (kBits < 16 && (step == 0 || !kOneSet)) set = scales.At(step);
       const WeightStep weights[2] = {
           DecodeStep<kType, kBits, kFine>(codes, step, set, scales.across_outputs),
           DecodeStep<kType, kBits, kFine>(codes, step + 1, kFine ? scales.At(step + 1) : set,
@@ -133,20 +154,23 @@ class RingMultiplier {
   std::byte* ring_;
 };
 
-template <DType kType, int kBits, bool kFine>
+template <DType kType, int kBits, Scales kScales>
 ProductKernel ForRows(int rows) {
-  if (rows <= 8) return TiledProductKernel<RingMultiplier<kType, kBits, kFine, 1>>;
-  if (rows <= 16) return TiledProductKernel<RingMultiplier<kType, kBits, kFine, 2>>;
-  if (rows <= 32) return TiledProductKernel<RingMultiplier<kType, kBits, kFine, 4>>;
-  return TiledProductKernel<RingMultiplier<kType, kBits, kFine, 8>>;
+  if (rows <= 8) return TiledProductKernel<RingMultiplier<kType, kBits, kScales, 1>>;
+  if (rows <= 16) return TiledProductKernel<RingMultiplier<kType, kBits, kScales, 2>>;
+  if (rows <= 32) return TiledProductKernel<RingMultiplier<kType, kBits, kScales, 4>>;
+  return TiledProductKernel<RingMultiplier<kType, kBits, kScales, 8>>;
 }
 
 template <DType kType>
 ProductKernel ForEncoding(const TiledMatrix& matrix, int rows) {
-  return WithFieldBits(matrix, [&]<int kBits>() {
-    return HasFineScales(matrix.encoding) ? ForRows<kType, kBits, (kBits < 16)>(rows)
-                                          : ForRows<kType, kBits, false>(rows);
-  });
+  const TileEncoding& encoding = matrix.encoding;
+  const bool fine = HasFineScales(encoding);
+  if (encoding.bits == 16) return ForRows<kType, 16, Scales::kOneSet>(rows);
+  if (encoding.bits == 8)
+    return fine ? ForRows<kType, 8, Scales::kFine>(rows) : ForRows<kType, 8, Scales::kCoarse>(rows);
+  if (encoding == TileEncoding{4, 128}) return ForRows<kType, 4, Scales::kOneSet>(rows);
+  return fine ? ForRows<kType, 4, Scales::kFine>(rows) : ForRows<kType, 4, Scales::kCoarse>(rows);
 }
 
 }  // namespace

@@ -7,7 +7,7 @@ namespace spillway::cuda {
 
 inline constexpr int kMaxBlockRows = 64;
 inline constexpr int kPortableBlockRows = 16;
-inline constexpr int kMaxTiledThreads = 256;
+inline constexpr int kMaxTiledThreads = 256;  // half as many beyond 32 rows
 inline constexpr int kMaxStages = 5;
 
 // How one product is dealt out. At each step a warp takes one strip of one tile.
