@@ -103,5 +103,22 @@ TEST(Detokenizer, AnyCutOfATextContinuesItsPrompt) {
   }
 }
 
+TEST(Detokenizer, KeepsTheLeadingSpaceOfATokenizerModel) {
+  const auto field = [](char tag, const std::string& bytes) {
+    return std::string{tag, static_cast<char>(bytes.size())} + bytes;
+  };
+  // An unknown piece, two normal ones, and a normalizer's name.
+  const std::string model = field('\n', field('\n', "<unk>") + "\x18\x02") +
+                            field('\n', field('\n', "▁is")) + field('\n', field('\n', "▁Paris")) +
+                            field('\x1A', field('\n', "identity"));
+  const ToyFolder folder;
+  folder.Write("tokenizer.model", model);
+  const auto tokenizer = Tokenizer::Load(folder.path()).value();
+  const std::vector<int32_t> prompt = tokenizer->Encode("is", true).value();
+  EXPECT_EQ(prompt, std::vector<int32_t>{1});
+  EXPECT_EQ(Detokenizer(*tokenizer, prompt, true).Push(2), " Paris");
+  EXPECT_EQ(Detokenizer(*tokenizer, {}, true).Push(2), "Paris");
+}
+
 }  // namespace
 }  // namespace spillway
