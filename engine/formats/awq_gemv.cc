@@ -37,8 +37,10 @@ std::optional<int> FindGemvGroupSize(const ImportSite& site, const Tensor& scale
   if (!filled.ok()) return site.Refuse("{}", MessageOf(filled.status()));
   const auto fits = [&](int size) {
     const int groups = CeilDiv(inputs, size);
-    return groups <= *filled && (int64_t{8} * GemvZeroWords(inputs, size) == scales.shape[1] ||
-                                 RoundUp(groups, 8) == scales.shape[1]);
+    // If no column is empty, the padding may hold anything.
+    const bool ends_there = groups == *filled || *filled == scales.shape[1];
+    return ends_there && (int64_t{8} * GemvZeroWords(inputs, size) == scales.shape[1] ||
+                          RoundUp(groups, 8) == scales.shape[1]);
   };
   if (const std::optional<int> stated = site.config.group_size) {
     const int size = *stated < 1 ? inputs : *stated;

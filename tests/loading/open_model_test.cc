@@ -95,6 +95,18 @@ TEST(OpenModel, TakesQuantizationSettingsFromAnyOneFile) {
   }
 }
 
+TEST(OpenModel, WarnsOfAGroupSizeThatTheWeightsLack) {
+  std::mt19937 random(13);
+  ToyModel toy = ToyModel::Llama();
+  PackAwq(RandomQuantized(random, ToyModel::kFfn, kToyHidden, 4, 16), "model.layers.0.mlp.up_proj",
+          toy.tensors);
+  toy.config["quantization_config"] = R"({"bits": 4, "group_size": 16})";
+  EXPECT_THAT(toy.Open().value().warnings, IsEmpty());
+  toy.config["quantization_config"] = R"({"bits": 4, "group_size": 8})";
+  EXPECT_THAT(toy.Open().value().warnings,
+              ElementsAre(HasSubstr("size 8, but the weights have 16")));
+}
+
 TEST(OpenModel, DecidesTheFormatOfEachMatrixAndOfTheHead) {
   std::mt19937 random(12);
   const PlainQuantized up = RandomQuantized(random, ToyModel::kFfn, kToyHidden, 4, 16);

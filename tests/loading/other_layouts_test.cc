@@ -50,6 +50,14 @@ TEST(AwqGemv, DecodesWithRightWrongOrNoSettings) {
   }
 }
 
+TEST(AwqGemv, PrefersThePaddingToASizeThatIsTooLarge) {
+  std::mt19937 random(36);
+  const PlainQuantized plain = RandomQuantized(random, 8, 512, 4, 128);
+  RawTensors tensors;
+  PackAwqGemv(plain, "m", tensors);
+  EXPECT_EQ(Decoded(Import(tensors, plain, {{"q_group_size", "256"}}).value()), plain.Weights());
+}
+
 TEST(AwqQuick, DecodesWhatANaivePackerWrote) {
   std::mt19937 random(32);
   for (const int outputs : {128, 256, 768}) {
