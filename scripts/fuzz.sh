@@ -8,7 +8,7 @@ seconds=${1:-60}
 work=$build/fuzz
 readers=(safetensors torch config tokenizer)
 flags=(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS '-fsanitize=fuzzer-no-link,address,undefined'
-  -fno-sanitize-recover=all)
+  -fno-sanitize-recover=all -Wno-deprecated-declarations)
 
 # fuzz READER: the corpus grows from run to run.
 fuzz() {

@@ -82,7 +82,11 @@ def test_builds_for_the_cards_present(machine, capabilities, driver, choice, mes
 
 @pytest.mark.parametrize(
     ("capabilities", "driver", "choice"),
-    [("6.1", "13.0", "61-real"), ("9.0 7.0", "13.0", "70-real;90-real"), ("8.9", "12.4", "89-real")],
+    [
+        ("6.1", "13.0", "61-real"),
+        ("9.0 7.0", "13.0", "70-real;90-real"),
+        ("8.9", "12.4", "89-real"),
+    ],
 )
 def test_old_cards_and_drivers_get_cuda_12_once(machine, capabilities, driver, choice):
     machine.gpus(capabilities, driver)
