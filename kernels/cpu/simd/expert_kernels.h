@@ -94,12 +94,13 @@ inline void MultiplyTiled(const TiledProduct& product, Interval tiles) {
   const TiledMatrix& matrix = product.matrix;
   const auto multiply = PassFor(matrix.encoding);
   const size_t tile_bytes = matrix.offset(1, 0);
-  const std::byte* scales_end =
-      product.strips + std::min(matrix.scales_offset(tiles.end, 0), matrix.bytes());
   for (int tile = tiles.begin; tile < tiles.end; ++tile) {
     TilePass pass = {product, product.strips + tile * tile_bytes,
-                     product.strips + tiles.end * tile_bytes,
-                     product.strips + matrix.scales_offset(tile, 0), scales_end};
+                     product.strips + tiles.end * tile_bytes};
+    if (matrix.encoding.output_group != 0) {
+      pass.scales = product.strips + matrix.scales_offset(tile, 0);
+      pass.scales_end = product.strips + matrix.scales_offset(tiles.end, 0);
+    }
     while (pass.first_row < product.rows) pass.first_row += multiply(pass, tile);
   }
 }

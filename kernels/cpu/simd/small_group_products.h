@@ -29,9 +29,9 @@ struct StepTiles : CodeTiles<kBits> {
                                           kHalf * kStepInputs + 2 * quad, dots);
         }
       }
-      Base::template AddScaled<kRows>(dots,
-                                      sets + kHalf * kScaleSetBytes + panel * sizeof(FloatsPair),
-                                      matrix, inputs, kHalf, panel, sums);
+      Base::template AddScaled<kRows>(
+          dots, sets + kHalf * kScaleSetBytes + panel * sizeof(FloatsPair), matrix.dtype,
+          matrix.encoding.bits, inputs, kHalf, panel, sums);
     }
   }
 

@@ -17,8 +17,8 @@ struct TilePass {
   const std::byte* tile;
   const std::byte* prefetch_end;
   // Those of groups across outputs, which lie apart.
-  const std::byte* scales;
-  const std::byte* scales_end;
+  const std::byte* scales = nullptr;
+  const std::byte* scales_end = nullptr;
   int first_row = 0;
 };
 
@@ -86,16 +86,15 @@ struct CodeTiles {
 
   template <int kRows>
   [[gnu::always_inline]] static void AddScaled(const Dots<kRows>& dots, const std::byte* words,
-                                               const TiledMatrix& matrix,
-                                               const RoundedChunk* inputs, int half, int panel,
-                                               TileSums* sums) {
-    const auto middle = static_cast<float>(1 << (matrix.encoding.bits - 1));
+                                               DType dtype, int bits, const RoundedChunk* inputs,
+                                               int half, int panel, TileSums* sums) {
+    const auto middle = static_cast<float>(1 << (bits - 1));
     const Floats low = Load(words);
     const Floats high = Load(words + sizeof(Floats));
     SPILLWAY_UNROLL
     for (int i = 0; i < 2; ++i) {
       const FloatsPair set =
-          WidenPairs(As<Words>(i == 0 ? Evens(low, high) : Odds(low, high)), matrix.dtype);
+          WidenPairs(As<Words>(i == 0 ? Evens(low, high) : Odds(low, high)), dtype);
       const Floats offsets = MulAdd(set[0], Splat(-middle), set[1]);
       const bool is_whole_byte = kBits == 4 && i == 1;
       const Floats scales = is_whole_byte ? set[0] * (1.0F / 16) : set[0];
@@ -117,17 +116,18 @@ struct CodeTiles {
   template <int kRows>
   [[gnu::noinline]] static void Multiply(const TilePass& pass, TileSums* __restrict sums) {
     const TiledMatrix matrix = pass.product.matrix;
+    const int bits = kFolded ? matrix.encoding.bits : kBits;
+    const int code_bytes = kFolded ? matrix.code_bytes() : kStripCodeBytes;
     const int stride = pass.product.rows;
     const int set_chunks = matrix.encoding.set_inputs / kChunkInputs;
-    const int strip_sets = matrix.scale_sets();
+    const int strip_sets = 512 / kBits / matrix.encoding.set_inputs;
     UnfoldedStrip unfolded;
     const std::byte* strip = pass.tile;
     const auto* inputs = static_cast<const RoundedChunk*>(pass.product.prepared) + pass.first_row;
     for (int left = matrix.inputs, set = 0; left > 0; left -= set_chunks * kChunkInputs) {
-      if (kFolded && set == 0)
-        UnfoldStrip(strip, matrix.encoding.bits, pass.prefetch_end, unfolded);
+      if (kFolded && set == 0) UnfoldStrip(strip, bits, pass.prefetch_end, unfolded);
       const std::byte* codes = kFolded ? unfolded.codes.data() : strip;
-      const std::byte* scales = strip + matrix.code_bytes() + set * kScaleSetBytes;
+      const std::byte* scales = strip + code_bytes + set * kScaleSetBytes;
       PrefetchTiles<kScaleSetBytes>(scales, pass.prefetch_end);
       for (int panel = 0; panel < kTilePanels; ++panel) {
         const std::byte* lines =
@@ -137,7 +137,8 @@ struct CodeTiles {
           if (!kFolded) PrefetchTiles<kPanelLines * kLineBytes>(lines, pass.prefetch_end);
           AddPiece<kRows>(lines, inputs + i / (kBits / 4) * stride, i % (kBits / 4) * 16, dots);
         }
-        AddScaled<kRows>(dots, scales + panel * sizeof(FloatsPair), matrix, inputs, 0, panel, sums);
+        AddScaled<kRows>(dots, scales + panel * sizeof(FloatsPair), matrix.dtype, bits, inputs, 0,
+                         panel, sums);
       }
       inputs += set_chunks * stride;
       if (++set == strip_sets) {
