@@ -189,7 +189,7 @@ template <typename Body>
 cudaError_t ForEachEncoding(Body body) {
   for (const DType dtype : {DType::kF16, DType::kBF16}) {
     for (const TileEncoding encoding :
-         {TileEncoding{4, 128}, {4, 32}, {4, 16}, {8, 32}, {8, 16}, {16, 32}}) {
+         {TileEncoding{4, 128}, {4, 64}, {2, 128}, {4, 32}, {4, 16}, {8, 32}, {8, 16}, {16, 32}}) {
       if (const cudaError_t error = body(TiledMatrix{.encoding = encoding, .dtype = dtype}))
         return error;
     }

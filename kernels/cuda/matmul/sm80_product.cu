@@ -7,13 +7,16 @@
 namespace spillway::cuda {
 namespace {
 
-enum class Scales : uint8_t {
-  kOneSet,  // a strip of whole fields has one, which is the usual case and needs no tests
-  kCoarse,
+// What a kernel takes for granted. Tests at run time cost a tenth, so common encodings have none.
+enum class Strips : uint8_t {
+  kOneSet,
+  kTwoSets,
+  kNarrowOneSet,  // folded codes
+  kCoarse,        // any codes, and sets of 32 inputs or more
   kFine,
 };
 
-template <DType kType, int kBits, Scales kScales, int kRowTiles>
+template <DType kType, int kBits, Strips kStrips, int kRowTiles>
 class RingMultiplier {
  public:
   static constexpr int kMostThreads = kRowTiles < 8 ? kMaxTiledThreads : kMaxTiledThreads / 2;
@@ -61,14 +64,18 @@ class RingMultiplier {
 
  private:
   static constexpr int kStripInputs = 512 / kBits;
-  static constexpr bool kFine = kScales == Scales::kFine;
-  static constexpr bool kOneSet = kScales == Scales::kOneSet;
+  static constexpr bool kFine = kStrips == Strips::kFine;
+  static constexpr bool kWholeFields =
+      kBits > 4 || kStrips == Strips::kOneSet || kStrips == Strips::kTwoSets;
+  // 0 if only the matrix knows.
+  static constexpr int kSets = kFine || kStrips == Strips::kCoarse ? 0
+                               : kStrips == Strips::kTwoSets       ? 2
+                                                                   : 1;
+  static constexpr int kSetInputs = kSets == 0 ? kChunkInputs : kStripInputs / kSets;
 
-  __device__ int CodeBytes() const {
-    return kOneSet || kBits > 4 ? kStripCodeBytes : product_.code_bytes;
-  }
+  __device__ int CodeBytes() const { return kWholeFields ? kStripCodeBytes : product_.code_bytes; }
   __device__ int ScaleBytes() const {
-    return kBits == 16 ? 0 : kOneSet ? kScaleSetBytes : product_.scale_bytes;
+    return kBits == 16 ? 0 : kSets > 0 ? kSets * kScaleSetBytes : product_.scale_bytes;
   }
   __device__ int StripBytes() const { return CodeBytes() + ScaleBytes(); }
 
@@ -123,15 +130,15 @@ class RingMultiplier {
   __device__ void MultiplyStrip(const std::byte* stage, const uint32_t (&input_offsets)[kRowTiles],
                                 float (&sums)[kRowTiles][2][4]) const {
     const std::byte* strip = stage + Warp() * StripBytes();
-    const LaneCodes<kBits> codes(strip, kOneSet ? kBits : product_.matrix.encoding.bits);
+    const LaneCodes<kBits> codes(strip, kWholeFields ? kBits : product_.matrix.encoding.bits);
     const TileEncoding& encoding = product_.matrix.encoding;
     const LaneScales scales(
         strip + CodeBytes(),
-        {kBits, kOneSet ? kStripInputs : encoding.set_inputs, kFine ? encoding.output_group : 0});
+        {kBits, kSets > 0 ? kSetInputs : encoding.set_inputs, kFine ? encoding.output_group : 0});
     uint4 set = {};
 #pragma unroll
     for (int step = 0; step < kStripInputs / kStepInputs; step += 2) {
-      if (kBits < 16 && (step == 0 || !kOneSet)) set = scales.At(step);
+      if (kBits < 16 && step * kStepInputs % kSetInputs == 0) set = scales.At(step);
       const WeightStep weights[2] = {
           DecodeStep<kType, kBits, kFine>(codes, step, set, scales.across_outputs),
           DecodeStep<kType, kBits, kFine>(codes, step + 1, kFine ? scales.At(step + 1) : set,
@@ -154,23 +161,25 @@ class RingMultiplier {
   std::byte* ring_;
 };
 
-template <DType kType, int kBits, Scales kScales>
+template <DType kType, int kBits, Strips kStrips>
 ProductKernel ForRows(int rows) {
-  if (rows <= 8) return TiledProductKernel<RingMultiplier<kType, kBits, kScales, 1>>;
-  if (rows <= 16) return TiledProductKernel<RingMultiplier<kType, kBits, kScales, 2>>;
-  if (rows <= 32) return TiledProductKernel<RingMultiplier<kType, kBits, kScales, 4>>;
-  return TiledProductKernel<RingMultiplier<kType, kBits, kScales, 8>>;
+  if (rows <= 8) return TiledProductKernel<RingMultiplier<kType, kBits, kStrips, 1>>;
+  if (rows <= 16) return TiledProductKernel<RingMultiplier<kType, kBits, kStrips, 2>>;
+  if (rows <= 32) return TiledProductKernel<RingMultiplier<kType, kBits, kStrips, 4>>;
+  return TiledProductKernel<RingMultiplier<kType, kBits, kStrips, 8>>;
 }
 
 template <DType kType>
 ProductKernel ForEncoding(const TiledMatrix& matrix, int rows) {
   const TileEncoding& encoding = matrix.encoding;
   const bool fine = HasFineScales(encoding);
-  if (encoding.bits == 16) return ForRows<kType, 16, Scales::kOneSet>(rows);
+  if (encoding.bits == 16) return ForRows<kType, 16, Strips::kOneSet>(rows);
   if (encoding.bits == 8)
-    return fine ? ForRows<kType, 8, Scales::kFine>(rows) : ForRows<kType, 8, Scales::kCoarse>(rows);
-  if (encoding == TileEncoding{4, 128}) return ForRows<kType, 4, Scales::kOneSet>(rows);
-  return fine ? ForRows<kType, 4, Scales::kFine>(rows) : ForRows<kType, 4, Scales::kCoarse>(rows);
+    return fine ? ForRows<kType, 8, Strips::kFine>(rows) : ForRows<kType, 8, Strips::kCoarse>(rows);
+  if (encoding == TileEncoding{4, 128}) return ForRows<kType, 4, Strips::kOneSet>(rows);
+  if (encoding == TileEncoding{4, 64}) return ForRows<kType, 4, Strips::kTwoSets>(rows);
+  if (encoding.set_inputs == 128) return ForRows<kType, 4, Strips::kNarrowOneSet>(rows);
+  return fine ? ForRows<kType, 4, Strips::kFine>(rows) : ForRows<kType, 4, Strips::kCoarse>(rows);
 }
 
 }  // namespace
