@@ -43,6 +43,17 @@ absl::StatusOr<TokenIds> EncodePrompt(const Prompt& prompt, std::optional<bool> 
   return ids;
 }
 
+// One choice is bounded by the context, and is always served.
+absl::Status CheckEchoSize(const GenerationRequest& request, const std::vector<TokenIds>& prompts) {
+  if (!request.output.echo || std::ssize(prompts) * request.n == 1) return absl::OkStatus();
+  int64_t tokens = 0;
+  for (const TokenIds& ids : prompts) tokens += std::ssize(ids) * request.n;
+  const int64_t most = kMaxEchoedEntries / (1 + request.output.logprobs.value_or(0));
+  if (tokens <= most) return absl::OkStatus();
+  return BadField("echo", "would repeat {} tokens, and the limit is {}; ask for fewer choices",
+                  tokens, most);
+}
+
 }  // namespace
 
 absl::StatusOr<TokenIds> TokenizePrompt(const TokenizeRequest& request, const ServedModel& model) {
@@ -67,6 +78,7 @@ absl::StatusOr<std::vector<TokenIds>> EncodePrompts(const GenerationRequest& req
     SPILLWAY_RETURN_IF_ERROR(CheckTokenIds(ids, model.vocab_size, PromptParam(prompt)));
     encoded.push_back(std::move(ids));
   }
+  SPILLWAY_RETURN_IF_ERROR(CheckEchoSize(request, encoded));
   return encoded;
 }
 

@@ -13,6 +13,8 @@ inline constexpr size_t kMaxJsonValues = size_t{1} << 22;
 // For JSON that a template sees, which keeps its key order at a quadratic cost.
 inline constexpr size_t kMaxTemplateJsonValues = 8192;
 inline constexpr int kMaxChoices = 256;  // prompts times n
+// Echoed tokens and their alternatives, over all choices. A reply holds them all at once.
+inline constexpr int kMaxEchoedEntries = 1 << 21;
 inline constexpr size_t kMaxMessages = 16384;
 inline constexpr size_t kMaxStopStrings = 64;
 inline constexpr size_t kMaxStopStringBytes = 1024;

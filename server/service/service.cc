@@ -24,6 +24,7 @@ namespace spillway {
 namespace {
 
 constexpr int kIntakeThreads = 4;
+constexpr int kOffloadThreads = 2;
 constexpr int kOutputThreads = 2;
 constexpr std::chrono::milliseconds kWatchInterval(250);
 
@@ -85,9 +86,11 @@ struct Service::State {
   bool stopped = false;
   std::unordered_set<std::shared_ptr<OpenRequest>> open_requests;
 
-  // Two pools, so that huge prompts cannot hold up the tokens of running streams.
+  // Separate pools, so that huge prompts cannot hold up the tokens of running streams, nor text
+  // that is only tokenized, which no context bounds, the start of new ones.
   WorkerPool output{"output", kOutputThreads};
   WorkerPool intake{"intake", kIntakeThreads};
+  WorkerPool offload{"offload", kOffloadThreads};
   std::jthread watcher{[this] { WatchRequests(); }};
 };
 
@@ -196,6 +199,6 @@ absl::StatusOr<std::string> Service::Detokenize(const DetokenizeRequest& request
   return tokenizer.Decode(request.tokens, request.skip_special_tokens);
 }
 
-void Service::Offload(std::function<void()> work) { state_->intake.Post(std::move(work)); }
+void Service::Offload(std::function<void()> work) { state_->offload.Post(std::move(work)); }
 
 }  // namespace spillway

@@ -78,6 +78,35 @@ TEST(ServiceRequest, ANanIsRefusedByName) {
   EXPECT_EQ(ParamOf(status), "top_p");
 }
 
+TEST(ServiceRequest, EchoIsBoundedOverAllChoices) {
+  Rig rig(Bytes("a"));
+  const auto echo = [&](int tokens, int64_t n, std::optional<int64_t> logprobs) {
+    GenerationRequest request = Ask(TokenIds(tokens, 'x'), 0);
+    request.n = n;
+    request.output.echo = true;
+    request.output.logprobs = logprobs;
+    return rig.Run(request).status;
+  };
+  const int most_with_alternatives = kMaxEchoedEntries / 21;
+  EXPECT_EQ(ParamOf(echo(kMaxEchoedEntries / 4 + 1, 4, std::nullopt)), "echo");
+  EXPECT_EQ(ParamOf(echo(most_with_alternatives / 2 + 1, 2, 20)), "echo");
+  EXPECT_TRUE(echo(most_with_alternatives / 2, 2, 20).ok());
+  EXPECT_TRUE(echo(most_with_alternatives + 1, 1, 20).ok());
+}
+
+TEST(ServiceRequest, OffloadedWorkDoesNotDelayGeneration) {
+  std::atomic<bool> answered = false;
+  Rig rig(Bytes("a"));
+  const auto give_up = BatchClock::now() + std::chrono::seconds(20);
+  for (int i = 0; i < 16; ++i) {
+    rig.service.Offload(
+        [&answered, give_up] { WaitFor([&] { return answered || BatchClock::now() > give_up; }); });
+  }
+  EXPECT_TRUE(rig.Run(Ask("x", 1)).status.ok());
+  EXPECT_TRUE(BatchClock::now() < give_up);
+  answered = true;
+}
+
 TEST(JsonBounds, CountsStructureButNotText) {
   const std::string deepest = std::string(kMaxJsonDepth, '[') + std::string(kMaxJsonDepth, ']');
   EXPECT_TRUE(CheckJsonBounds(deepest, 100).ok());
