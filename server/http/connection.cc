@@ -14,6 +14,8 @@ using boost::system::error_code;
 
 // How much of later requests is buffered while one is being answered.
 constexpr size_t kMaxPipelinedBytes = 64 << 10;
+// Up to here a body is read even without the API key, so that the connection outlives its 401.
+constexpr size_t kMaxUnauthorizedBytes = 64 << 10;
 // Left alone, the kernel takes megabytes for a slow reader, and then reports no progress until a
 // third of them have gone, which looks like a stall.
 constexpr int kMaxUnsentBytes = 64 << 10;
@@ -97,6 +99,12 @@ void Connection::Parse() {
   if (!parser_.has_head()) return;
   deadline_ = Clock::now() + idle_timeout_;
   if (!parser_.done()) {
+    if (parser_.body_bytes() > kMaxUnauthorizedBytes) {
+      if (const absl::Status access = service_.Authorize(parser_.authorization()); !access.ok()) {
+        Refuse(ErrorResponse(access));
+        return;
+      }
+    }
     if (parser_.expects_continue() && !std::exchange(sent_continue_, true)) {
       queued_ += "HTTP/1.1 100 Continue\r\n\r\n";
       Write();

@@ -68,12 +68,18 @@ bool RequestParser::keep_alive() const { return accepts_chunks() && state_->pars
 
 bool RequestParser::accepts_chunks() const { return state_->parser.get().version() >= 11; }
 
+std::string RequestParser::authorization() const {
+  return std::string(state_->parser.get()[http::field::authorization]);
+}
+
+size_t RequestParser::body_bytes() const { return state_->parser.get().body().size(); }
+
 HttpRequest RequestParser::Take() {
   auto& message = state_->parser.get();
   const auto target = message.target();
   HttpRequest request{.method = std::string(message.method_string()),
                       .path = std::string(target.substr(0, target.find('?'))),
-                      .authorization = std::string(message[http::field::authorization]),
+                      .authorization = authorization(),
                       .body = std::move(message.body())};
   state_ = std::make_unique<State>();
   return request;

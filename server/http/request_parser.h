@@ -26,6 +26,8 @@ class RequestParser {
   [[nodiscard]] bool expects_continue() const;
   [[nodiscard]] bool keep_alive() const;
   [[nodiscard]] bool accepts_chunks() const;
+  [[nodiscard]] std::string authorization() const;
+  [[nodiscard]] size_t body_bytes() const;  // so far
 
   // Once done. It leaves the parser ready for the next request.
   HttpRequest Take();

@@ -76,6 +76,17 @@ TEST(HttpConnection, AClientThatWaitsForTheEngineIsKeptAlive) {
   EXPECT_THAT(stream.Read(), HasSubstr("data: [DONE]\n\n"));
 }
 
+TEST(HttpConnection, ALargeBodyIsTakenOnlyWithTheKey) {
+  Rig rig(Bytes("a"), {.service = {.api_key = "key"}});
+  const auto server =
+      HttpServer::Start(rig.service, {.port = 0, .idle_timeout = std::chrono::seconds(10)}).value();
+  std::string request = PostCompletion(R"({"prompt":"x"})" + std::string(1 << 20, ' '));
+  const LoopbackClient stranger(server->port(), request.substr(0, request.size() / 2));
+  EXPECT_THAT(stranger.Read(), StartsWith("HTTP/1.1 401"));
+  request.insert(request.find("Content-Length"), "Authorization: Bearer key\r\n");
+  EXPECT_THAT(LoopbackClient(server->port(), request).Read(), StartsWith("HTTP/1.1 200"));
+}
+
 TEST(HttpConnection, ConnectionsBeyondTheLimitAreRefusedUntilOneCloses) {
   Rig rig(Bytes("a"));
   const auto server = HttpServer::Start(rig.service, {.port = 0, .max_connections = 1}).value();
