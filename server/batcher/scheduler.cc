@@ -47,6 +47,7 @@ void Scheduler::Add(std::unique_ptr<Sequence> sequence) {
 
 absl::StatusOr<BatchClock::duration> Scheduler::Advance() {
   SPILLWAY_RETURN_IF_ERROR(TrimIfDue());
+  ForgetOldShortage();
   Sweep();
   Admit();
   SPILLWAY_ASSIGN_OR_RETURN(const bool submitted, SubmitStep());
@@ -59,6 +60,12 @@ absl::StatusOr<BatchClock::duration> Scheduler::Advance() {
   starved_since_.reset();
   const auto due = trim_timer_.due();
   return due ? std::max(*due - clock_(), BatchClock::duration::zero()) : kIdleInterval;
+}
+
+void Scheduler::ForgetOldShortage() {
+  if (!shortage_timer_.TakeLapse(clock_())) return;
+  max_prompt_tokens_ = kUnlimitedTokens;
+  crowded_ = false;
 }
 
 // Acts on what the readers have done since the last step.
@@ -160,6 +167,7 @@ void Scheduler::RecordSubmitted() {
 
 // False once a single sequence is left with the smallest step.
 bool Scheduler::MakeRoom() {
+  shortage_timer_.MarkShortage(clock_());
   const int smallest = std::max(1, engine_.limits().min_step_tokens);
   if (chooser_.can_wait()) {
     // So that the next parted step leaves room.

@@ -10,6 +10,7 @@
 #include "engine/runtime/engine.h"
 #include "server/batcher/batcher_options.h"
 #include "server/batcher/sequence.h"
+#include "server/batcher/shortage_timer.h"
 #include "server/batcher/step_chooser.h"
 #include "server/batcher/trim_timer.h"
 
@@ -50,6 +51,7 @@ class Scheduler {
   bool FreeSlotsOfEnded();
 
  private:
+  void ForgetOldShortage();
   void Sweep();
   void Admit();
   [[nodiscard]] int64_t UnclaimedTokens() const;
@@ -86,7 +88,8 @@ class Scheduler {
   size_t steps_in_flight_ = 0;  // the rest of steps_ are spare buffers
   TrimTimer trim_timer_;
 
-  // What the last shortage of memory taught. It holds until some memory comes free.
+  // What the last shortage of memory taught. It holds until a slot comes free or it lapses.
+  ShortageTimer shortage_timer_;
   int max_prompt_tokens_ = kUnlimitedTokens;
   bool crowded_ = false;  // admit nobody
   std::optional<BatchClock::time_point> starved_since_;

@@ -81,6 +81,63 @@ TEST(Memory, OutlastsABriefShortage) {
   EXPECT_EQ(harness.engine.steps[0].tokens, FakeEngine::kLimits.max_step_tokens);
 }
 
+EngineLimits LongContextLimits() {
+  EngineLimits limits = FakeEngine::kLimits;
+  limits.max_context = 4000;
+  return limits;
+}
+
+TEST(Memory, AdmitsBesideALongStreamOnceAShortageHasPassed) {
+  Harness harness(LongContextLimits());
+  const Client& stream = harness.Add(MakeRequest(5, 1000));
+  harness.Run(10);
+  harness.engine.capacity = 0;
+  harness.Run(10);
+  harness.engine.capacity = 4000;
+  const Client& later = harness.Add(MakeRequest(5, 5));
+  harness.Run(seconds(3));
+  EXPECT_EQ(later.reason(), EndReason::kLength);
+  EXPECT_FALSE(stream.ending.has_value());
+  harness.Finish();
+}
+
+TEST(Memory, RestoresTheChunkOnceAShortageHasPassed) {
+  Harness harness(LongContextLimits());
+  harness.engine.refuses = [&] { return harness.engine.refusals < 3; };
+  harness.Add(MakeRequest(3000, 1));
+  harness.Run(seconds(1));
+  EXPECT_EQ(harness.engine.steps.back().tokens, FakeEngine::kLimits.min_step_tokens);
+  harness.Run(milliseconds(1200));
+  EXPECT_EQ(harness.engine.steps.back().tokens, FakeEngine::kLimits.max_step_tokens);
+  harness.Finish();
+}
+
+// The stream lasts 30 s, in which a fixed wait of 2 s would mean about nine preemptions.
+TEST(Memory, RetriesEverMoreRarelyWhileAShortageLasts) {
+  Harness harness(LongContextLimits());
+  harness.engine.capacity = 4000;
+  harness.engine.optimism = 10'000;
+  harness.Add(MakeRequest(500, 3000));
+  harness.Add(MakeRequest(3400, 200));
+  harness.Finish();
+  EXPECT_GE(harness.scheduler.counters().preemptions, 2);
+  EXPECT_LE(harness.scheduler.counters().preemptions, 4);
+}
+
+TEST(ShortageTimer, DoublesItsWaitUpToALimitAndStartsAfreshAfterACalm) {
+  ShortageTimer timer;
+  BatchClock::time_point now;
+  const auto seconds_to_lapse = [&] {
+    timer.MarkShortage(now);
+    const BatchClock::time_point start = now;
+    while (!timer.TakeLapse(now)) now += seconds(1);
+    return (now - start) / seconds(1);
+  };
+  for (const int wait : {2, 4, 8, 16, 32, 32}) EXPECT_EQ(seconds_to_lapse(), wait);
+  now += seconds(32);
+  EXPECT_EQ(seconds_to_lapse(), 2);
+}
+
 TEST(Memory, FailsAWholeQueueAfterOneTimeoutAndThenRecovers) {
   Harness harness;
   harness.engine.capacity = 0;
@@ -148,9 +205,7 @@ TEST(Trim, ComesOnceThreeSecondsAfterGoingIdle) {
 }
 
 TEST(Trim, ComesBetweenStepsOnceLoadHasFallen) {
-  EngineLimits limits = FakeEngine::kLimits;
-  limits.max_context = 4000;
-  Harness harness(limits);
+  Harness harness(LongContextLimits());
   const Client& steady = harness.Add(MakeRequest(5, 1000));
   harness.Add(MakeRequest(3000, 1));
   harness.Run(seconds(4));
