@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "server/http/routes.h"
+#include "server/service/contained.h"
 
 namespace spillway {
 namespace {
@@ -20,6 +21,12 @@ constexpr size_t kMaxUnauthorizedBytes = 64 << 10;
 // third of them have gone, which looks like a stall.
 constexpr int kMaxUnsentBytes = 64 << 10;
 constexpr std::chrono::seconds kDrainTime(10);
+
+// Part of a reply may have been queued, so no error can follow it.
+template <typename Work>
+void CloseOnException(Connection& connection, const Work& work) {
+  if (!Contained(work).ok()) connection.Close();
+}
 
 }  // namespace
 
@@ -64,14 +71,16 @@ void Connection::CloseIfOverdue(Clock::time_point now) {
 void Connection::Send(HttpResponse response) {
   boost::asio::post(work_.get_executor(),
                     [self = shared_from_this(), response = std::move(response)] {
-                      if (self->phase_ != Phase::kClosed) self->QueueResponse(response);
+                      if (self->phase_ == Phase::kClosed) return;
+                      CloseOnException(*self, [&] { self->QueueResponse(response); });
                     });
 }
 
 void Connection::SendEvents(std::string events, bool last) {
   boost::asio::post(work_.get_executor(),
                     [self = shared_from_this(), events = std::move(events), last] {
-                      if (self->phase_ != Phase::kClosed) self->QueueEvents(events, last);
+                      if (self->phase_ == Phase::kClosed) return;
+                      CloseOnException(*self, [&] { self->QueueEvents(events, last); });
                     });
 }
 
@@ -81,7 +90,8 @@ void Connection::Read() {
   socket_.async_read_some(boost::asio::buffer(read_buffer_),
                           [self = shared_from_this()](const error_code& error, size_t size) {
                             self->reading_ = false;
-                            error ? self->Close() : self->OnRead(size);
+                            error ? self->Close()
+                                  : CloseOnException(*self, [&] { self->OnRead(size); });
                           });
 }
 
@@ -169,7 +179,8 @@ void Connection::WriteRest() {
   deadline_ = Clock::now() + idle_timeout_;
   socket_.async_write_some(boost::asio::buffer(writing_) + written_,
                            [self = shared_from_this()](const error_code& error, size_t size) {
-                             error ? self->Close() : self->OnWritten(size);
+                             error ? self->Close()
+                                   : CloseOnException(*self, [&] { self->OnWritten(size); });
                            });
 }
 

@@ -8,6 +8,7 @@
 #include "server/http/completion_format.h"
 #include "server/http/json_text.h"
 #include "server/http/read_request.h"
+#include "server/service/contained.h"
 #include "server/service/errors.h"
 
 namespace spillway {
@@ -176,7 +177,7 @@ std::shared_ptr<Generation> Route(Service& service, HttpRequest request,
         [exchange](const Update& update) { exchange->Write(update); });
   }
   auto respond = [&service, found, request = std::move(request), responder = std::move(responder)] {
-    Answer answer = found->answer(service, request);
+    Answer answer = Contained([&] { return found->answer(service, request); });
     responder->Send(answer.ok() ? *std::move(answer) : ErrorResponse(answer.status()));
   };
   if (found->method == "GET") {

@@ -3,10 +3,23 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/service/contained.h"
+#include "server/service/errors.h"
 #include "server/service/prompts.h"
+#include "server/service/request_limits.h"
 #include "server/service/settings.h"
 
 namespace spillway {
+namespace {
+
+// One choice is bounded by the context, and a stream by its outboxes.
+std::optional<int64_t> MostGeneratedTokens(const GenerationRequest& request) {
+  const bool one_choice = std::ssize(request.prompts) * request.n == 1;
+  if (request.stream || !request.output.logprobs || one_choice) return std::nullopt;
+  return kMaxHeldLogprobs / (1 + *request.output.logprobs);
+}
+
+}  // namespace
 
 OpenRequest::OpenRequest(WorkerPool& pool, Metrics& metrics, Listener listener)
     : pool_(pool), metrics_(metrics), listener_(std::move(listener)) {}
@@ -19,6 +32,7 @@ absl::StatusOr<std::vector<Submission>> OpenRequest::Prepare(const GenerationReq
     if (const auto self = weak.lock()) self->Wake();
   };
   std::vector<Submission> submissions;
+  int64_t allowed_tokens = 0;
   for (const TokenIds& prompt : prompts) {
     usage_.prompt_tokens += std::ssize(prompt);
     const int room = model.max_context - static_cast<int>(prompt.size());
@@ -28,16 +42,29 @@ absl::StatusOr<std::vector<Submission>> OpenRequest::Prepare(const GenerationReq
       submission.request.sampling.seed += copy;
       submission.request.max_tokens = std::min(settings.max_tokens, room);
       submission.request.min_tokens = std::min(settings.min_tokens, room);
+      allowed_tokens += submission.request.max_tokens;
       const int index = static_cast<int>(sequences_.size());
       sequences_.push_back({.outbox = submission.outbox,
                             .writer = ChoiceWriter(*model.tokenizer, request, index, prompt)});
       submissions.push_back(std::move(submission));
     }
   }
+  most_generated_tokens_ = MostGeneratedTokens(request);
+  // Choices without a max_tokens seldom fill the context, so they are judged as they grow.
+  if (request.stopping.max_tokens) SPILLWAY_RETURN_IF_ERROR(CheckReplySize(allowed_tokens));
   stream_ = request.stream;
   if (!stream_) whole_choices_.resize(sequences_.size());
   queued_ = BatchClock::now();
   return submissions;
+}
+
+absl::Status OpenRequest::CheckReplySize(int64_t generated_tokens) const {
+  if (generated_tokens <= most_generated_tokens_.value_or(generated_tokens))
+    return absl::OkStatus();
+  return BadField("logprobs",
+                  "would cover more than the {} generated tokens that one reply can hold; "
+                  "stream, or lower n, max_tokens or logprobs",
+                  *most_generated_tokens_);
 }
 
 void OpenRequest::Begin(absl::Status admission, std::function<void()> on_end) {
@@ -99,8 +126,12 @@ void OpenRequest::Run() {
   int seen = 0;
   do {
     seen = signals_;
+    bool open = false;
+    if (absl::Status failure = Contained([&] { open = Advance(); }); !failure.ok()) {
+      End(std::move(failure), {});
+    }
     // The count then stays above zero, so no later signal starts a run.
-    if (!Advance()) return;
+    if (!open) return;
   } while (signals_.fetch_sub(seen) != seen);
 }
 
@@ -112,6 +143,7 @@ bool OpenRequest::Advance() {
   for (Sequence& sequence : sequences_) {
     if (status.ok() && !sequence.writer.finished()) status = Collect(sequence, pieces);
   }
+  if (status.ok()) status = CheckReplySize(usage_.completion_tokens);
   if (!status.ok()) {
     End(std::move(status), {});
     return false;
@@ -171,8 +203,11 @@ void OpenRequest::End(absl::Status status, std::vector<ReplyChoice> choices) {
   sequences_.clear();
   whole_choices_.clear();
   metrics_.CountRequest(status);
-  std::exchange(listener_, nullptr)(
-      {.choices = std::move(choices), .usage = usage_, .end = std::move(status)});
+  const absl::Status failure = Contained([&] {
+    listener_({.choices = std::move(choices), .usage = usage_, .end = std::move(status)});
+  });
+  if (!failure.ok()) Contained([&] { listener_({.usage = usage_, .end = failure}); }).IgnoreError();
+  listener_ = nullptr;
   std::exchange(on_end_, nullptr)();
 }
 

@@ -46,6 +46,7 @@ class OpenRequest final : public Generation, public std::enable_shared_from_this
     std::optional<BatchClock::time_point> last_token;
   };
 
+  [[nodiscard]] absl::Status CheckReplySize(int64_t generated_tokens) const;
   void Wake();
   void Signal();
   void Run();
@@ -73,6 +74,7 @@ class OpenRequest final : public Generation, public std::enable_shared_from_this
   BatchClock::time_point queued_;
   std::vector<Sequence> sequences_;
   std::vector<ReplyChoice> whole_choices_;  // unless streaming
+  std::optional<int64_t> most_generated_tokens_;
   Usage usage_;
 };
 

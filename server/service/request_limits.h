@@ -15,6 +15,8 @@ inline constexpr size_t kMaxTemplateJsonValues = 8192;
 inline constexpr int kMaxChoices = 256;  // prompts times n
 // Echoed tokens and their alternatives, over all choices. A reply holds them all at once.
 inline constexpr int kMaxEchoedEntries = 1 << 21;
+// The same for the generated tokens of an unstreamed reply with log-probabilities.
+inline constexpr int kMaxHeldLogprobs = 1 << 21;
 inline constexpr size_t kMaxMessages = 16384;
 inline constexpr size_t kMaxStopStrings = 64;
 inline constexpr size_t kMaxStopStringBytes = 1024;

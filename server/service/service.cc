@@ -1,7 +1,5 @@
 #include "server/service/service.h"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 #include <condition_variable>
 #include <ctime>
@@ -12,6 +10,7 @@
 #include <utility>
 
 #include "server/service/api_key.h"
+#include "server/service/contained.h"
 #include "server/service/errors.h"
 #include "server/service/metrics.h"
 #include "server/service/open_request.h"
@@ -29,17 +28,6 @@ constexpr int kOutputThreads = 2;
 constexpr std::chrono::milliseconds kWatchInterval(250);
 
 absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
-
-// An exception from a library, such as running out of memory, fails one request and not the server.
-template <typename Work>
-auto Contained(const Work& work) -> decltype(work()) {
-  try {
-    return work();
-  } catch (const std::exception& error) {
-    spdlog::error("a request failed: {}", Printable(error.what()));
-    return absl::InternalError("the request could not be prepared; see the server's log");
-  }
-}
 
 }  // namespace
 
@@ -196,7 +184,9 @@ absl::StatusOr<std::string> Service::Detokenize(const DetokenizeRequest& request
     return BadField("tokens", "stand for more than {} MiB of text; send fewer",
                     kMaxRequestBytes >> 20);
   }
-  return tokenizer.Decode(request.tokens, request.skip_special_tokens);
+  return Contained([&]() -> absl::StatusOr<std::string> {
+    return tokenizer.Decode(request.tokens, request.skip_special_tokens);
+  });
 }
 
 void Service::Offload(std::function<void()> work) { state_->offload.Post(std::move(work)); }

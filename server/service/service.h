@@ -22,7 +22,8 @@ struct ServiceOptions {
 };
 
 // Gets a request's updates on a worker thread, one at a time, and must not block. Exactly one
-// update has `end` set, after which the listener is destroyed.
+// update has `end` set, after which the listener is destroyed. A listener that throws is taken
+// to have missed that update, and gets an error as its last.
 using Listener = std::function<void(Update)>;
 // Decodes a request from its wire form. It runs on a worker thread, before any update.
 using RequestReader = std::function<absl::StatusOr<GenerationRequest>()>;

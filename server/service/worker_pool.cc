@@ -4,12 +4,14 @@
 
 #include <utility>
 
+#include "server/service/contained.h"
+
 namespace spillway {
 
 WorkerPool::WorkerPool(const char* name, int threads) {
   for (int i = 0; i < threads; ++i) {
     threads_.emplace_back([this] {
-      while (const std::function<void()> task = Take()) task();
+      while (const std::function<void()> task = Take()) Contained(task).IgnoreError();
     });
     pthread_setname_np(threads_.back().native_handle(), name);
   }

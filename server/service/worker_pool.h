@@ -10,7 +10,7 @@
 namespace spillway {
 
 // Starts tasks in the order they were posted. Its threads sleep when idle, so they leave the cores
-// to the engine. Post is safe on any thread.
+// to the engine. An exception ends only its task. Post is safe on any thread.
 class WorkerPool {
  public:
   WorkerPool(const char* name, int threads);  // the name shows in top and in debuggers

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <new>
 #include <random>
 #include <thread>
 
@@ -117,6 +118,35 @@ TEST(ServiceLifetime, NonFiniteLogitsFailOnlyTheirRequest) {
   EXPECT_TRUE(absl::IsInternal(rig.Run(request).status));
   EXPECT_EQ(rig.Metric("spillway_non_finite_failures_total"), 1);
   EXPECT_EQ(rig.Metric(R"(spillway_requests_total{outcome="failed"})"), 1);
+  EXPECT_EQ(rig.Run(Ask("x", 2)).whole.text, "aa");
+}
+
+TEST(ServiceLifetime, AnExceptionWhileReplyingFailsOnlyItsRequest) {
+  Rig rig(Bytes("a"));
+  for (const bool stream : {false, true}) {
+    Inbox inbox;
+    const auto listener = [deliver = inbox.listener()](Update update) {
+      if (!update.end || update.end->ok()) throw std::bad_alloc();
+      deliver(std::move(update));
+    };
+    rig.service.Generate([stream] { return Ask("x", stream ? kEndless : 2, stream); }, listener)
+        ->Next();
+    EXPECT_TRUE(absl::IsInternal(inbox.Wait().end.value_or(absl::OkStatus())));
+    WaitFor([&] { return rig.batcher.stats().running + rig.batcher.stats().waiting == 0; });
+  }
+  EXPECT_EQ(rig.Run(Ask("x", 2)).whole.text, "aa");
+}
+
+TEST(ServiceLifetime, WorkersOutliveTasksAndListenersThatAlwaysThrow) {
+  std::atomic<bool> ran = false;
+  Rig rig(Bytes("a"));
+  for (int i = 0; i < 8; ++i) {
+    rig.service.Offload([] { throw std::bad_alloc(); });
+    rig.service.Generate([] { return Ask("x", 1, /*stream=*/false); },
+                         [](const Update& /*update*/) { throw std::bad_alloc(); });
+  }
+  rig.service.Offload([&] { ran = true; });
+  WaitFor([&] { return ran.load(); });
   EXPECT_EQ(rig.Run(Ask("x", 2)).whole.text, "aa");
 }
 

@@ -94,6 +94,40 @@ TEST(ServiceRequest, EchoIsBoundedOverAllChoices) {
   EXPECT_TRUE(echo(most_with_alternatives + 1, 1, 20).ok());
 }
 
+GenerationRequest AskForAlternatives(int64_t n, int64_t max_tokens, bool stream = false) {
+  GenerationRequest request = Ask("x", max_tokens, stream);
+  request.n = n;
+  request.output.logprobs = 20;
+  return request;
+}
+
+TEST(ServiceRequest, UnstreamedLogprobsAreBoundedOverAllChoices) {
+  constexpr int kMost = kMaxHeldLogprobs / 21;
+  Rig rig({kToyEos});
+  const absl::Status refusal = rig.Run(AskForAlternatives(4, kMost / 4 + 1)).status;
+  EXPECT_TRUE(absl::IsInvalidArgument(refusal));
+  EXPECT_THAT(MessageOf(refusal), testing::HasSubstr("stream, or lower n, max_tokens or logprobs"));
+  EXPECT_EQ(rig.batcher.stats().generated_tokens, 0);
+
+  EXPECT_TRUE(rig.Run(AskForAlternatives(4, kMost / 4)).status.ok());
+  EXPECT_TRUE(rig.Run(AskForAlternatives(1, 2 * kMost)).status.ok());
+  EXPECT_TRUE(rig.Run(AskForAlternatives(4, kMost, /*stream=*/true)).status.ok());
+  GenerationRequest plain = AskForAlternatives(4, kMaxHeldLogprobs);
+  plain.output.logprobs.reset();
+  EXPECT_TRUE(rig.Run(plain).status.ok());
+}
+
+TEST(ServiceRequest, LogprobsWithoutMaxTokensAreRefusedOnlyOnceTheyOutgrowTheBound) {
+  Rig rig({kToyEos});
+  GenerationRequest request = AskForAlternatives(16, 0);
+  request.stopping.max_tokens.reset();
+  EXPECT_TRUE(rig.Run(request).status.ok());
+  request.stopping.ignore_eos = true;
+  const Outcome outcome = rig.Run(request);
+  EXPECT_EQ(ParamOf(outcome.status), "logprobs");
+  EXPECT_LT(outcome.usage.completion_tokens, 2 * kMaxHeldLogprobs / 21);
+}
+
 TEST(ServiceRequest, OffloadedWorkDoesNotDelayGeneration) {
   std::atomic<bool> answered = false;
   Rig rig(Bytes("a"));
