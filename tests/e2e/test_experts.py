@@ -140,8 +140,10 @@ def test_each_path_of_a_miss_is_right(model, resident, expert_bytes, variables):
     ) as server:
         assert_agrees(server, resident)
         served = "spillway_expert_misses_served_total"
-        by_path = [server.metric(served, path=path) for path in ("gpu", "cpu")]
-        assert sum(by_path) == server.metric("spillway_expert_cache_misses_total") > 0
+        by_path = {path: server.metric(served, path=path) for path in ("gpu", "cpu")}
+        forced = by_path.pop(variables["SPILLWAY_EXPERT_MISSES"])
+        assert forced == server.metric("spillway_expert_cache_misses_total") > 0
+        assert list(by_path.values()) == [0]
         if "SPILLWAY_PINNED_MEMORY" in variables:
             assert server.metric("spillway_expert_pinned_bytes") == 0
         else:
