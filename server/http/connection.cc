@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "server/http/routes.h"
+#include "server/service/contained.h"
 
 namespace spillway {
 namespace {
@@ -14,10 +15,18 @@ using boost::system::error_code;
 
 // How much of later requests is buffered while one is being answered.
 constexpr size_t kMaxPipelinedBytes = 64 << 10;
+// Up to here a body is read even without the API key, so that the connection outlives its 401.
+constexpr size_t kMaxUnauthorizedBytes = 64 << 10;
 // Left alone, the kernel takes megabytes for a slow reader, and then reports no progress until a
 // third of them have gone, which looks like a stall.
 constexpr int kMaxUnsentBytes = 64 << 10;
 constexpr std::chrono::seconds kDrainTime(10);
+
+// Part of a reply may have been queued, so no error can follow it.
+template <typename Work>
+void CloseOnException(Connection& connection, const Work& work) {
+  if (!Contained(work).ok()) connection.Close();
+}
 
 }  // namespace
 
@@ -62,14 +71,16 @@ void Connection::CloseIfOverdue(Clock::time_point now) {
 void Connection::Send(HttpResponse response) {
   boost::asio::post(work_.get_executor(),
                     [self = shared_from_this(), response = std::move(response)] {
-                      if (self->phase_ != Phase::kClosed) self->QueueResponse(response);
+                      if (self->phase_ == Phase::kClosed) return;
+                      CloseOnException(*self, [&] { self->QueueResponse(response); });
                     });
 }
 
 void Connection::SendEvents(std::string events, bool last) {
   boost::asio::post(work_.get_executor(),
                     [self = shared_from_this(), events = std::move(events), last] {
-                      if (self->phase_ != Phase::kClosed) self->QueueEvents(events, last);
+                      if (self->phase_ == Phase::kClosed) return;
+                      CloseOnException(*self, [&] { self->QueueEvents(events, last); });
                     });
 }
 
@@ -79,7 +90,8 @@ void Connection::Read() {
   socket_.async_read_some(boost::asio::buffer(read_buffer_),
                           [self = shared_from_this()](const error_code& error, size_t size) {
                             self->reading_ = false;
-                            error ? self->Close() : self->OnRead(size);
+                            error ? self->Close()
+                                  : CloseOnException(*self, [&] { self->OnRead(size); });
                           });
 }
 
@@ -97,6 +109,12 @@ void Connection::Parse() {
   if (!parser_.has_head()) return;
   deadline_ = Clock::now() + idle_timeout_;
   if (!parser_.done()) {
+    if (parser_.body_bytes() > kMaxUnauthorizedBytes) {
+      if (const absl::Status access = service_.Authorize(parser_.authorization()); !access.ok()) {
+        Refuse(ErrorResponse(access));
+        return;
+      }
+    }
     if (parser_.expects_continue() && !std::exchange(sent_continue_, true)) {
       queued_ += "HTTP/1.1 100 Continue\r\n\r\n";
       Write();
@@ -161,7 +179,8 @@ void Connection::WriteRest() {
   deadline_ = Clock::now() + idle_timeout_;
   socket_.async_write_some(boost::asio::buffer(writing_) + written_,
                            [self = shared_from_this()](const error_code& error, size_t size) {
-                             error ? self->Close() : self->OnWritten(size);
+                             error ? self->Close()
+                                   : CloseOnException(*self, [&] { self->OnWritten(size); });
                            });
 }
 

@@ -1,7 +1,5 @@
 #include "server/service/service.h"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 #include <condition_variable>
 #include <ctime>
@@ -12,6 +10,7 @@
 #include <utility>
 
 #include "server/service/api_key.h"
+#include "server/service/contained.h"
 #include "server/service/errors.h"
 #include "server/service/metrics.h"
 #include "server/service/open_request.h"
@@ -24,21 +23,11 @@ namespace spillway {
 namespace {
 
 constexpr int kIntakeThreads = 4;
+constexpr int kOffloadThreads = 2;
 constexpr int kOutputThreads = 2;
 constexpr std::chrono::milliseconds kWatchInterval(250);
 
 absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
-
-// An exception from a library, such as running out of memory, fails one request and not the server.
-template <typename Work>
-auto Contained(const Work& work) -> decltype(work()) {
-  try {
-    return work();
-  } catch (const std::exception& error) {
-    spdlog::error("a request failed: {}", Printable(error.what()));
-    return absl::InternalError("the request could not be prepared; see the server's log");
-  }
-}
 
 }  // namespace
 
@@ -85,9 +74,11 @@ struct Service::State {
   bool stopped = false;
   std::unordered_set<std::shared_ptr<OpenRequest>> open_requests;
 
-  // Two pools, so that huge prompts cannot hold up the tokens of running streams.
+  // Separate pools, so that huge prompts cannot hold up the tokens of running streams, nor text
+  // that is only tokenized, which no context bounds, the start of new ones.
   WorkerPool output{"output", kOutputThreads};
   WorkerPool intake{"intake", kIntakeThreads};
+  WorkerPool offload{"offload", kOffloadThreads};
   std::jthread watcher{[this] { WatchRequests(); }};
 };
 
@@ -193,9 +184,11 @@ absl::StatusOr<std::string> Service::Detokenize(const DetokenizeRequest& request
     return BadField("tokens", "stand for more than {} MiB of text; send fewer",
                     kMaxRequestBytes >> 20);
   }
-  return tokenizer.Decode(request.tokens, request.skip_special_tokens);
+  return Contained([&]() -> absl::StatusOr<std::string> {
+    return tokenizer.Decode(request.tokens, request.skip_special_tokens);
+  });
 }
 
-void Service::Offload(std::function<void()> work) { state_->intake.Post(std::move(work)); }
+void Service::Offload(std::function<void()> work) { state_->offload.Post(std::move(work)); }
 
 }  // namespace spillway

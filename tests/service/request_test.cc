@@ -78,6 +78,69 @@ TEST(ServiceRequest, ANanIsRefusedByName) {
   EXPECT_EQ(ParamOf(status), "top_p");
 }
 
+TEST(ServiceRequest, EchoIsBoundedOverAllChoices) {
+  Rig rig(Bytes("a"));
+  const auto echo = [&](int tokens, int64_t n, std::optional<int64_t> logprobs) {
+    GenerationRequest request = Ask(TokenIds(tokens, 'x'), 0);
+    request.n = n;
+    request.output.echo = true;
+    request.output.logprobs = logprobs;
+    return rig.Run(request).status;
+  };
+  const int most_with_alternatives = kMaxEchoedEntries / 21;
+  EXPECT_EQ(ParamOf(echo(kMaxEchoedEntries / 4 + 1, 4, std::nullopt)), "echo");
+  EXPECT_EQ(ParamOf(echo(most_with_alternatives / 2 + 1, 2, 20)), "echo");
+  EXPECT_TRUE(echo(most_with_alternatives / 2, 2, 20).ok());
+  EXPECT_TRUE(echo(most_with_alternatives + 1, 1, 20).ok());
+}
+
+GenerationRequest AskForAlternatives(int64_t n, int64_t max_tokens, bool stream = false) {
+  GenerationRequest request = Ask("x", max_tokens, stream);
+  request.n = n;
+  request.output.logprobs = 20;
+  return request;
+}
+
+TEST(ServiceRequest, UnstreamedLogprobsAreBoundedOverAllChoices) {
+  constexpr int kMost = kMaxHeldLogprobs / 21;
+  Rig rig({kToyEos});
+  const absl::Status refusal = rig.Run(AskForAlternatives(4, kMost / 4 + 1)).status;
+  EXPECT_TRUE(absl::IsInvalidArgument(refusal));
+  EXPECT_THAT(MessageOf(refusal), testing::HasSubstr("stream, or lower n, max_tokens or logprobs"));
+  EXPECT_EQ(rig.batcher.stats().generated_tokens, 0);
+
+  EXPECT_TRUE(rig.Run(AskForAlternatives(4, kMost / 4)).status.ok());
+  EXPECT_TRUE(rig.Run(AskForAlternatives(1, 2 * kMost)).status.ok());
+  EXPECT_TRUE(rig.Run(AskForAlternatives(4, kMost, /*stream=*/true)).status.ok());
+  GenerationRequest plain = AskForAlternatives(4, kMaxHeldLogprobs);
+  plain.output.logprobs.reset();
+  EXPECT_TRUE(rig.Run(plain).status.ok());
+}
+
+TEST(ServiceRequest, LogprobsWithoutMaxTokensAreRefusedOnlyOnceTheyOutgrowTheBound) {
+  Rig rig({kToyEos});
+  GenerationRequest request = AskForAlternatives(16, 0);
+  request.stopping.max_tokens.reset();
+  EXPECT_TRUE(rig.Run(request).status.ok());
+  request.stopping.ignore_eos = true;
+  const Outcome outcome = rig.Run(request);
+  EXPECT_EQ(ParamOf(outcome.status), "logprobs");
+  EXPECT_LT(outcome.usage.completion_tokens, 2 * kMaxHeldLogprobs / 21);
+}
+
+TEST(ServiceRequest, OffloadedWorkDoesNotDelayGeneration) {
+  std::atomic<bool> answered = false;
+  Rig rig(Bytes("a"));
+  const auto give_up = BatchClock::now() + std::chrono::seconds(20);
+  for (int i = 0; i < 16; ++i) {
+    rig.service.Offload(
+        [&answered, give_up] { WaitFor([&] { return answered || BatchClock::now() > give_up; }); });
+  }
+  EXPECT_TRUE(rig.Run(Ask("x", 1)).status.ok());
+  EXPECT_TRUE(BatchClock::now() < give_up);
+  answered = true;
+}
+
 TEST(JsonBounds, CountsStructureButNotText) {
   const std::string deepest = std::string(kMaxJsonDepth, '[') + std::string(kMaxJsonDepth, ']');
   EXPECT_TRUE(CheckJsonBounds(deepest, 100).ok());
