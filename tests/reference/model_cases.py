@@ -30,7 +30,7 @@ class Case:
     shard_size: str = "1GB"
 
     def config(self, with_behaviour=True):
-        settings = (GPT2 if self.family == "gpt2" else LLAMA_LIKE) | self.shape
+        settings = (GPT2 if self.family in ("gpt2", "gptj") else LLAMA_LIKE) | self.shape
         settings |= self.behaviour if with_behaviour else {}
         ids = {"vocab_size": VOCABULARY, "bos_token_id": None, "eos_token_id": VOCABULARY - 1}
         return AutoConfig.for_model(self.family, **ids, **settings)
@@ -81,6 +81,10 @@ CASES = {
         QWEN_WINDOW | {"layer_types": ["sliding_attention", "full_attention"]},
         shape={"attention_bias": True},
     ),
+    "gptj": Case("gptj", {"rotary_dim": 16}),
+    "gptj-tied-wide-head": Case(
+        "gptj", shape={"n_embd": 256, "n_head": 1, "tie_word_embeddings": True}
+    ),
     "gpt2": Case("gpt2"),
     "gpt2-untied-float16": Case(
         "gpt2",
@@ -113,7 +117,7 @@ def random_model(case):
         if values.ndim == 1:
             values.normal_(1 if name.endswith("weight") else 0, 0.3)
         else:
-            is_conv1d = name.startswith("transformer.h.")
+            is_conv1d = case.family == "gpt2" and name.startswith("transformer.h.")
             values.normal_(0, values.shape[0 if is_conv1d else 1] ** -0.5)
         values.copy_(values.to(case.dtype))
     return model
