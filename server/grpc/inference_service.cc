@@ -4,6 +4,7 @@
 
 #include "server/grpc/generation_calls.h"
 #include "server/grpc/translate.h"
+#include "server/service/contained.h"
 
 namespace spillway {
 
@@ -64,7 +65,8 @@ InferenceService::Unary* InferenceService::AnswerLater(Context& context,
   if (const absl::Status access = AuthorizeCall(service_, context); !access.ok()) {
     reactor->Finish(ToProto(access));
   } else {
-    service_.Offload([reactor, answer = std::move(answer)] { reactor->Finish(ToProto(answer())); });
+    service_.Offload(
+        [reactor, answer = std::move(answer)] { reactor->Finish(ToProto(Contained(answer))); });
   }
   return reactor;
 }
