@@ -13,7 +13,9 @@ namespace {
 size_t HeldBytes(const MatrixGroup& group, const DeviceInfo& device) {
   MatrixFormat held = group.format;
   if (held.bits > 4) held.bits = 8;
-  if (!held.dense() && !device.asynchronous) held.bits = std::max(held.bits, 4);
+  const bool in_panels = !device.asynchronous && held.axis == GroupAxis::kInputs &&
+                         (held.group_size < 0 || held.group_size % 32 == 0);
+  if (!held.dense() && in_panels) held.bits = std::max(held.bits, 4);
   const int strip_inputs = device.asynchronous && !held.dense() && held.bits <= 4 ? 128 : 32;
   return held.DeviceBytes(RoundUp(group.outputs, kTileOutputs),
                           RoundUp(group.inputs, strip_inputs));
