@@ -7,6 +7,8 @@
 extern "C" int cudaConfigureCall(dim3 grid, dim3 block, size_t shared = 0, void* stream = nullptr);
 
 template <typename T>
+__device__ T __ldca(const T* address);
+template <typename T>
 __device__ T __ldcg(const T* address);
 template <typename T>
 __device__ T __ldcs(const T* address);
