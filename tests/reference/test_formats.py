@@ -9,7 +9,7 @@ import torch
 from safetensors.numpy import save_file
 
 from tests.reference import format_packing as packing
-from tests.reference import test_experts, test_models
+from tests.reference import test_expert_models, test_models
 from tests.reference.expert_cases import (
     MIXTRAL,
     fused_tensors,
@@ -108,4 +108,4 @@ def test_experts_in_several_formats(folder):
         return first[int(rest[0]) % 3] if (layer, kind) == ("0", "experts") else second
 
     save(model, packing.pack_tensors(separate_tensors(model), packer_for), folder)
-    assert "widened" not in test_experts.assert_serves_as(model, folder)
+    assert "widened" not in test_expert_models.assert_serves_as(model, folder)

@@ -9,7 +9,7 @@ import torch
 from safetensors.numpy import save_file
 
 from tests.reference import format_packing as packing
-from tests.reference import test_experts, test_models
+from tests.reference import test_expert_models, test_models
 from tests.reference.expert_cases import (
     MIXTRAL,
     fused_tensors,
@@ -42,7 +42,7 @@ def test_offloaded_experts_narrower_than_their_settings(folder):
     stated = {"weight_quant_params": {"nbits": 4, "group_size": 64, "axis": 0}}
     settings = {"quant_method": "hqq", "quant_config": stated}
     edit_config(folder, lambda config: config.update(quantization_config=settings))
-    log = test_experts.assert_serves_as(model, folder)
+    log = test_expert_models.assert_serves_as(model, folder)
     assert "the config says 4 bits, but the weights have 2" in log
     assert "widened" not in log
 
@@ -96,7 +96,7 @@ def test_quick_mixtral_with_a_router_of_eight_outputs(folder):
     model.config.save_pretrained(folder)
     settings = {"w_bit": 4, "q_group_size": 128, "version": "QUICK", "modules_to_not_convert": None}
     (folder / "quant_config.json").write_text(json.dumps(settings))
-    assert "AWQ QUICK 4-bit" in test_experts.assert_serves_as(model, folder)
+    assert "AWQ QUICK 4-bit" in test_expert_models.assert_serves_as(model, folder)
 
 
 def test_long_prompt_with_act_order(folder):
