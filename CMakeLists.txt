@@ -36,6 +36,8 @@ foreach(layer IN LISTS SPILLWAY_LAYERS)
   add_subdirectory(${layer})
 endforeach()
 
+include(cmake/install.cmake)
+
 if(SPILLWAY_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -56,11 +56,20 @@ compile() {
     die "the build failed; if a compiler was killed for memory, try again with JOBS=1"
 }
 
-# build_server serve|build|bundle
+# build_server serve|build
 build_server() {
   install_packages "${server_packages[@]}"
   lock_build_folder
   configure "$1"
   compile spillway
   unlock_build_folder
+}
+
+# build_for_release PACKAGE...: builds for all cards, or as a configured BUILD_DIR says. It keeps the
+# lock, for the caller to pack the result.
+build_for_release() {
+  install_packages "${server_packages[@]}" "$@"
+  lock_build_folder
+  [[ ${BUILD_DIR:-} && -f $build/build.ninja ]] || configure bundle
+  compile spillway
 }

@@ -16,6 +16,8 @@ server_packages=(
   prometheus-cpp-dev libpcre2-dev libutf8proc-dev
   'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev zlib1g-dev
 )
+# shellcheck disable=SC2034 # Only some scripts use them.
+bundle_packages=(patchelf) deb_packages=(dpkg-dev file)
 # shellcheck disable=SC2034 # Only some scripts use it.
 test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3-venv curl)
 

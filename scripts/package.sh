@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Makes build/spillway_VERSION_ARCH.deb, for the release of Debian or Ubuntu that it runs on.
+# With BUILD_DIR naming a configured folder, that folder is built and packed as it is configured.
+
+source "$(dirname -- "${BASH_SOURCE[0]}")/lib/common.sh"
+
+have dpkg || die "a .deb needs Debian or Ubuntu; use scripts/bundle.sh or cmake --install"
+build_for_release "${deb_packages[@]}"
+
+# The package's folders get their modes from this.
+umask 022
+PATH=/usr/bin:$PATH quietly cpack --config "$build/CPackConfig.cmake" -B "$build" ||
+  die "CPack failed; see above"
+deb=$build/spillway_$(cached CMAKE_PROJECT_VERSION)_$(dpkg --print-architecture).deb
+say "packed $deb ($(du -h "$deb" | cut -f1))"
