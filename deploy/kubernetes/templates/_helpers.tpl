@@ -1,0 +1,59 @@
+{{- define "spillway.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-spillway" .Release.Name) (contains "spillway" .Release.Name) -}}
+{{- $name | trunc 63 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "spillway.selector" -}}
+app.kubernetes.io/name: spillway
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* Takes (list $ MORE_LABELS). */}}
+{{- define "spillway.metadata" -}}
+{{- $root := first . -}}
+name: {{ include "spillway.name" $root }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels:
+  {{- include "spillway.selector" $root | nindent 2 }}
+  app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
+  app.kubernetes.io/managed-by: {{ $root.Release.Service }}
+  {{- with last . }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
+
+{{/* Flags go as arguments, so that a misspelt one stops the pod. A variable would only warn. */}}
+{{- define "spillway.args" -}}
+{{- $taken := dict
+  "model" "the value `model`"
+  "drain-timeout" "the value `drainSeconds`, which the grace period follows"
+  "api-key" "SPILLWAY_API_KEY in `existingSecret`"
+  "host" "the values under `service`"
+  "http-port" "the value `service.httpPort`"
+  "grpc-port" "the value `service.grpcPort`" -}}
+- serve
+- --host=0.0.0.0
+- --drain-timeout={{ int .Values.drainSeconds }}
+{{- with .Values.model }}
+- {{ printf "--model=%s" . | quote }}
+{{- end }}
+{{- if and .Values.gpu.enabled (not .Values.flags.device) }}
+- --device=cuda
+{{- end }}
+{{- range $flag, $value := .Values.flags }}
+{{- if hasKey $taken $flag }}
+{{- fail (printf "flags.%s cannot be set; use %s" $flag (get $taken $flag)) }}
+{{- else if kindIs "bool" $value }}
+{{- if $value }}
+- {{ printf "--%s" $flag | quote }}
+{{- end }}
+{{- else if kindIs "string" $value }}
+{{- if $value }}
+- {{ printf "--%s=%s" $flag $value | quote }}
+{{- end }}
+{{- else }}
+{{- /* As plain text, a million would read 1e+06. */}}
+- {{ printf "--%s=%s" $flag (toJson $value) | quote }}
+{{- end }}
+{{- end }}
+{{- end }}

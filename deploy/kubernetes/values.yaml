@@ -1,0 +1,90 @@
+# No registry has this image: build docker/Dockerfile and push it to your own.
+image:
+  repository: spillway
+  # Empty means VERSION-cuda13, or VERSION-cpu with the GPU off.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# A Hugging Face id, or /models/NAME with models.existingClaim. Empty means the server's default.
+model: ""
+# More flags of `spillway serve`, such as {max-batch: 64, vllm-metrics: true}.
+flags:
+  log-format: json
+# A Secret whose keys become variables: HF_TOKEN and SPILLWAY_API_KEY.
+existingSecret: ""
+# More variables, as a container's `env` takes them.
+env: []
+
+# Without autoscaling.
+replicas: 1
+# How long open requests may go on when a pod stops. The grace period is 15 s more.
+drainSeconds: 30
+
+# One card for each replica.
+gpu:
+  enabled: true
+  resource: nvidia.com/gpu
+# Set a memory limit for a model with offloaded experts, which otherwise counts on the node's RAM.
+resources:
+  requests:
+    cpu: 2
+    memory: 4Gi
+
+# Downloads and experts on disk. Without a claim, each new pod downloads the model again.
+cache:
+  existingClaim: ""
+# Mounted read-only at /models.
+models:
+  existingClaim: ""
+
+service:
+  type: ClusterIP
+  httpPort: 8000
+  grpcPort: 8001
+  annotations: {}
+
+# These two need the Prometheus Operator, and the labels that it selects by.
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+prometheusRule:
+  # --set-file prometheusRule.file=deploy/prometheus/alerts.yml
+  file: ""
+  labels: {}
+
+autoscaling:
+  enabled: false
+  # `keda` asks Prometheus itself. `hpa` needs an adapter that offers both gauges as pod metrics.
+  kind: keda
+  prometheusUrl: ""
+  minReplicas: 1
+  maxReplicas: 4
+  # Replicas are added until each has at most this many sequences waiting,
+  waitingPerReplica: 4
+  # and this many running. Without it, a busy fleet would shrink whenever its queue emptied.
+  runningPerReplica: 64
+  # A replica is slow to come back, so it goes only after this long without need.
+  scaleDownSeconds: 600
+
+# A rollout needs one spare GPU. With none, swap these two numbers.
+strategy:
+  rollingUpdate:
+    maxSurge: 1
+    maxUnavailable: 0
+
+podLabels: {}
+podAnnotations: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile:
+    type: RuntimeDefault
+runtimeClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
