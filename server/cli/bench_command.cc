@@ -24,7 +24,8 @@ absl::StatusOr<std::vector<BenchRow>> PlanBenchRows(const BenchFlags& flags, int
           context);
     }
     for (const int streams : flags.concurrency) {
-      rows.push_back({"decode", streams, flags.prompt_tokens});
+      rows.push_back(flags.only == "mixed" ? BenchRow{"mixed", streams, flags.prefill_tokens}
+                                           : BenchRow{"decode", streams, flags.prompt_tokens});
     }
   }
   if (flags.only != "decode") {
@@ -34,7 +35,7 @@ absl::StatusOr<std::vector<BenchRow>> PlanBenchRows(const BenchFlags& flags, int
           "--only decode",
           context);
     }
-    rows.push_back({"prefill", 1, flags.prefill_tokens});
+    if (flags.only != "mixed") rows.push_back({"prefill", 1, flags.prefill_tokens});
   }
   return rows;
 }
@@ -49,26 +50,41 @@ class BenchRunner {
     constexpr int kShortWarmUpDivisor = 8;
     if (flags_.warm_up != "none") {
       const int divisor = flags_.warm_up == "short" ? kShortWarmUpDivisor : 1;
-      SPILLWAY_RETURN_IF_ERROR(RunOnce(row, divisor).status());
+      BenchRow unreported = row;
+      SPILLWAY_RETURN_IF_ERROR(RunOnce(unreported, divisor));
     }
     for (int run = 0; run < flags_.runs; ++run) {
-      SPILLWAY_ASSIGN_OR_RETURN(row.rates.emplace_back(), RunOnce(row, 1));
+      SPILLWAY_RETURN_IF_ERROR(RunOnce(row, 1));
     }
     return absl::OkStatus();
   }
 
  private:
-  absl::StatusOr<double> RunOnce(const BenchRow& row, int divisor) {
+  // Adds one run's figures to the row.
+  absl::Status RunOnce(BenchRow& row, int divisor) {
     std::this_thread::sleep_for(std::exchange(time_to_drain_, {}));
     const int prompt_tokens = CeilDiv(row.prompt_tokens, divisor);
-    if (row.workload == "prefill") return workloads_.Prefill(prompt_tokens);
-    SPILLWAY_ASSIGN_OR_RETURN(
-        const double rate,
-        workloads_.Decode(row.concurrency, prompt_tokens, CeilDiv(flags_.decode_tokens, divisor)));
-    // The dropped streams take a few steps to leave the batch; slow steps need fewer.
-    const double step = row.concurrency / rate;
+    if (row.workload == "prefill") {
+      SPILLWAY_ASSIGN_OR_RETURN(row.rates.emplace_back(), workloads_.Prefill(prompt_tokens));
+    } else if (row.workload == "decode") {
+      SPILLWAY_ASSIGN_OR_RETURN(row.rates.emplace_back(),
+                                workloads_.Decode(row.concurrency, prompt_tokens,
+                                                  CeilDiv(flags_.decode_tokens, divisor)));
+      AllowForDroppedStreams(row.concurrency / row.rates.back());
+    } else {
+      SPILLWAY_ASSIGN_OR_RETURN(
+          const MixedResult result,
+          workloads_.Mixed(row.concurrency, CeilDiv(flags_.prompt_tokens, divisor), prompt_tokens));
+      row.rates.push_back(result.prefill_rate);
+      row.largest_gaps_ms.push_back(1000 * result.largest_gap);
+      AllowForDroppedStreams(result.largest_gap / 4);
+    }
+    return absl::OkStatus();
+  }
+
+  // They take a few steps, of `step` seconds, to leave the batch; slow steps need fewer.
+  void AllowForDroppedStreams(double step) {
     time_to_drain_ = std::chrono::duration<double>(0.02 + std::min(4 * step, 0.2 + 1.5 * step));
-    return rate;
   }
 
   Workloads& workloads_;

@@ -3,6 +3,7 @@
 #include "server/cli/bench/bench_report.h"
 #include "server/cli/bench/completion_stream.h"
 #include "server/cli/bench/decode_window.h"
+#include "server/cli/bench/gap_watch.h"
 
 namespace spillway {
 namespace {
@@ -54,6 +55,28 @@ TEST(DecodeWindow, GivesUpOnAStreamThatIsQueuedOrPreempted) {
   }
 }
 
+TEST(GapWatch, CountsWholeTheWaitsThatOverlapThePrompt) {
+  for (const auto& [first, last, largest] : {std::tuple(22, 32, 12), std::tuple(21, 45, 15)}) {
+    GapWatch watch(2);
+    watch.Record(0, 1, -100);
+    watch.Record(0, 2, 10);
+    watch.Record(1, 1, 19);
+    watch.NoteArrival(20);
+    watch.Record(0, 3, first);
+    watch.Record(1, 2, 25);
+    watch.Record(0, 4, 30);
+    watch.NoteAnswer(31);
+    watch.Record(1, 3, 31);
+    watch.Record(0, 4, 31.5);  // part of an event
+    EXPECT_FALSE(watch.finished());
+    watch.Record(0, 5, last);
+    watch.Record(1, 4, 100);
+    EXPECT_TRUE(watch.finished());
+    EXPECT_EQ(watch.largest_gap(), largest);
+    EXPECT_EQ(watch.prompt_seconds(), 11);
+  }
+}
+
 TEST(CompletionStream, CountsTokensWhereverTheBytesAreCut) {
   const std::string_view reply =
       ": keep-alive\n\n"
@@ -87,6 +110,8 @@ TEST(BenchRow, GivesTheMedianAndItsLatency) {
   const BenchRow prefill{"prefill", 1, 4096, {1, 9000, 2000, 2096}};
   EXPECT_EQ(prefill.MedianRate(), 2048);
   EXPECT_EQ(prefill.LatencyMs(), 2000);
+  const BenchRow mixed{"mixed", 16, 4096, {1, 2, 3}, {90, 30, 40}};
+  EXPECT_EQ(mixed.LatencyMs(), 40);
 }
 
 }  // namespace

@@ -50,7 +50,7 @@ class Volley {
     curl_multi_add_handle(multi_, handle);
   }
 
-  absl::Status Run() {
+  absl::Status Run(const BenchClient::Latecomer* late = nullptr) {
     while (true) {
       int running = 0;
       const CURLMcode code = curl_multi_perform(multi_, &running);
@@ -61,6 +61,10 @@ class Volley {
         SPILLWAY_RETURN_IF_ERROR(CheckEnded(*ended));
       }
       if (running == 0) return absl::OkStatus();
+      if (late != nullptr && late->is_due()) {
+        Add(std::exchange(late, nullptr)->body.c_str());
+        continue;
+      }
       curl_multi_poll(multi_, nullptr, 0, 1000, nullptr);
     }
   }
@@ -136,10 +140,10 @@ absl::StatusOr<std::string> BenchClient::Get(const std::string& path) const {
 }
 
 absl::Status BenchClient::PostAll(const std::string& path, const std::vector<std::string>& bodies,
-                                  const Receiver& receive) const {
+                                  const Receiver& receive, const Latecomer* late) const {
   Volley volley(url_ + path, api_key_, receive);
   for (const std::string& body : bodies) volley.Add(body.c_str());
-  return volley.Run();
+  return volley.Run(late);
 }
 
 }  // namespace spillway

@@ -15,13 +15,19 @@ class BenchClient {
   // Gets the next bytes of one reply. Returning false drops every connection, which is no error.
   using Receiver = std::function<bool(int request, std::string_view bytes)>;
 
+  // A request that is sent once `is_due` has said so. Its number follows those of the others.
+  struct Latecomer {
+    std::string body;
+    std::function<bool()> is_due;
+  };
+
   BenchClient(std::string url, std::string api_key);
 
   // An error from either is a failed connection or a status other than 200.
   [[nodiscard]] absl::StatusOr<std::string> Get(const std::string& path) const;
   // Sends all at once, and returns when all have ended.
   absl::Status PostAll(const std::string& path, const std::vector<std::string>& bodies,
-                       const Receiver& receive) const;
+                       const Receiver& receive, const Latecomer* late = nullptr) const;
 
  private:
   std::string url_;

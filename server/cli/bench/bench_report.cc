@@ -6,14 +6,19 @@
 #include <nlohmann/json.hpp>
 
 namespace spillway {
+namespace {
 
-double BenchRow::MedianRate() const {
-  std::vector<double> sorted = rates;
-  std::sort(sorted.begin(), sorted.end());
-  return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
+double MedianOf(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
+}  // namespace
+
+double BenchRow::MedianRate() const { return MedianOf(rates); }
+
 double BenchRow::LatencyMs() const {
+  if (workload == "mixed") return MedianOf(largest_gaps_ms);
   return 1000.0 * (workload == "prefill" ? prompt_tokens : concurrency) / MedianRate();
 }
 
@@ -40,6 +45,7 @@ std::string BenchJson(const std::string& model, const std::vector<BenchRow>& row
     result["tokens_per_second"] = row.MedianRate();
     result["latency_ms"] = row.LatencyMs();
     result["runs"] = row.rates;
+    if (row.workload == "mixed") result["largest_gaps_ms"] = row.largest_gaps_ms;
   }
   return report.dump(2) + "\n";
 }

@@ -6,13 +6,14 @@
 namespace spillway {
 
 struct BenchRow {
-  std::string workload;  // "decode" or "prefill"
+  std::string workload;  // "decode", "prefill" or "mixed"
   int concurrency = 1;
   int prompt_tokens = 0;
-  std::vector<double> rates;  // tokens a second, one for each run
+  std::vector<double> rates;            // tokens a second, one for each run
+  std::vector<double> largest_gaps_ms;  // the same, in the mixed workload
 
   [[nodiscard]] double MedianRate() const;
-  // Between one stream's tokens, or until the first token of a prefill.
+  // Between one stream's tokens, until the first token of a prefill, or the median largest gap.
   [[nodiscard]] double LatencyMs() const;
 };
 

@@ -9,6 +9,7 @@
 #include "kernels/api/sizes.h"
 #include "server/cli/bench/completion_stream.h"
 #include "server/cli/bench/decode_window.h"
+#include "server/cli/bench/gap_watch.h"
 
 namespace spillway {
 namespace {
@@ -23,6 +24,11 @@ constexpr int kSurplusTokens = 16'384;
 
 double SecondsSince(std::chrono::steady_clock::time_point start) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// What the first stream may generate before all of them have been timed for `tokens`.
+int64_t TokensNeeded(int streams, int prompt_tokens, int tokens) {
+  return 2 * int64_t{tokens} + int64_t{streams - 1} * CeilDiv(prompt_tokens, kSlowestPrefillStep);
 }
 
 absl::Status CheckWhole(const CompletionStream& stream, int max_tokens) {
@@ -50,8 +56,7 @@ absl::StatusOr<Workloads> Workloads::Connect(BenchClient client) {
 
 absl::StatusOr<double> Workloads::Decode(int streams, int prompt_tokens, int tokens) {
   // The streams are dropped once the window has closed, so they ask for far more than it needs.
-  const int64_t needed =
-      2 * int64_t{tokens} + int64_t{streams - 1} * CeilDiv(prompt_tokens, kSlowestPrefillStep);
+  const int64_t needed = TokensNeeded(streams, prompt_tokens, tokens);
   const int max_tokens =
       static_cast<int>(std::min<int64_t>(needed + kSurplusTokens, context_ - prompt_tokens));
   std::vector<std::string> requests(streams);
@@ -88,6 +93,49 @@ absl::StatusOr<double> Workloads::Prefill(int prompt_tokens) {
   SPILLWAY_RETURN_IF_ERROR(status);
   SPILLWAY_RETURN_IF_ERROR(CheckWhole(reply, 1));
   return prompt_tokens / *first_token;
+}
+
+absl::StatusOr<MixedResult> Workloads::Mixed(int streams, int prompt_tokens,
+                                             int long_prompt_tokens) {
+  constexpr int kTokensBeforeArrival = 8;
+  const int64_t needed = TokensNeeded(streams, prompt_tokens, kTokensBeforeArrival);
+  const int max_tokens =
+      static_cast<int>(std::min<int64_t>(needed + kSurplusTokens, context_ - prompt_tokens));
+  std::vector<std::string> requests(streams);
+  for (std::string& request : requests) request = RandomRequest(prompt_tokens, max_tokens);
+
+  std::vector<CompletionStream> replies(streams + 1);
+  DecodeWindow lead_in(streams, kTokensBeforeArrival, needed);
+  GapWatch watch(streams);
+  absl::Status status;
+  const auto start = std::chrono::steady_clock::now();
+  const auto is_due = [&] {
+    if (lead_in.settled()) watch.NoteArrival(SecondsSince(start));
+    return lead_in.settled();
+  };
+  const auto receive = [&](int index, std::string_view bytes) {
+    const double now = SecondsSince(start);
+    CompletionStream& reply = replies[index];
+    status = reply.Feed(bytes);
+    if (index == streams) {
+      if (reply.tokens() > 0) watch.NoteAnswer(now);
+      return status.ok();
+    }
+    if (status.ok() && reply.done()) status = CheckWhole(reply, max_tokens);
+    lead_in.Record(index, reply.tokens(), now);
+    if (status.ok() && lead_in.settled()) status = lead_in.TokensPerSecond().status();
+    watch.Record(index, reply.tokens(), now);
+    return status.ok() && !reply.done() && !watch.finished();
+  };
+  const BenchClient::Latecomer long_prompt{RandomRequest(long_prompt_tokens, 1), is_due};
+  SPILLWAY_RETURN_IF_ERROR(client_.PostAll(kCompletionsPath, requests, receive, &long_prompt));
+  SPILLWAY_RETURN_IF_ERROR(status);
+  if (!watch.finished()) {
+    return absl::FailedPreconditionError(
+        "a stream ended before the long prompt was answered; lower --prefill-tokens, or raise the "
+        "server's --max-batch, --memory-budget or --max-context");
+  }
+  return MixedResult{long_prompt_tokens / watch.prompt_seconds(), watch.largest_gap()};
 }
 
 // Every sampling setting is given, so that the model's own defaults cannot change the work.

@@ -7,6 +7,11 @@
 
 namespace spillway {
 
+struct MixedResult {
+  double prefill_rate = 0;  // tokens a second
+  double largest_gap = 0;   // seconds
+};
+
 // Measures a running server. Every prompt is new and random, so no cache of prefixes can help.
 class Workloads {
  public:
@@ -19,6 +24,8 @@ class Workloads {
   // Both are in tokens a second. The prompt and tokens + 1 must fit the context.
   absl::StatusOr<double> Decode(int streams, int prompt_tokens, int tokens);
   absl::StatusOr<double> Prefill(int prompt_tokens);
+  // A long prompt arrives while the streams decode.
+  absl::StatusOr<MixedResult> Mixed(int streams, int prompt_tokens, int long_prompt_tokens);
 
  private:
   explicit Workloads(BenchClient client) : client_(std::move(client)) {}
