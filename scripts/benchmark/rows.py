@@ -1,0 +1,158 @@
+"""What is measured, and what each figure is held against.
+
+Limits, targets and llama.cpp's figures are for one H100 80GB on PCIe 5 with 16 Xeon cores. A limit
+is the bytes that a workload must move, over what that machine moves in a second: 3.1 TB from GPU
+memory, and 115 GB from host memory by the link and the CPU together. Dense prefill is limited by
+its products at cuBLAS's rate, and offloaded prefill by the link at 45 GB/s.
+"""
+
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+
+@dataclass(frozen=True)
+class Model:
+    shape: str
+    format: str = "gptq"
+    skew: float = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.shape}-{self.format}" + ("-skewed" if self.skew else "")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One way to start the server."""
+
+    name: str
+    model: Model
+    experts: str = ""  # or "resident", or "offloaded" with a quarter of them cached
+    tier: str = "auto"
+
+
+@dataclass(frozen=True)
+class Row:
+    group: str
+    setup: Setup
+    workload: str
+    target: float | None = None
+    limit: float | None = None
+    llama_cpp: float | None = None
+    base: "Row | None" = None  # with one, the target is a share of its figure
+    by_bytes: bool = False  # the share is of bytes a second, not tokens
+
+    @property
+    def name(self) -> str:
+        return f"{self.setup.name}/{self.workload}"
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """In tokens."""
+
+    prompt: int = 512
+    decode: int = 128
+    prefill: int = 4096
+    long_prompt: int = 32_000
+
+
+TINY_LENGTHS = Lengths(prompt=16, decode=32, prefill=128, long_prompt=512)
+TINY_SHAPES = {"qwen2-7b": "tiny", "qwen3-30b-a3b": "tiny-moe", "mixtral-8x7b": "tiny-moe"}
+# The workloads that are not in tokens a second. In these, less is better.
+COST_UNITS = {"long-prompt-gap": "ms", "idle-memory": "GiB", "ready": "s"}
+EXTRA = "extra"
+
+DENSE = Setup("qwen2-7b", Model("qwen2-7b"))
+DECODE_1 = Row("dense", DENSE, "decode-1", target=420, limit=690, llama_cpp=302)
+DECODE_16 = Row("dense", DENSE, "decode-16", target=4800, limit=9900, llama_cpp=2180)
+DECODE_64 = Row("dense", DENSE, "decode-64", target=11_000, limit=30_000, llama_cpp=4840)
+PREFILL = Row("dense", DENSE, "prefill", target=30_000, limit=52_800, llama_cpp=12_570)
+
+
+def expert_rows(name: str, model: Model, experts: str, *figures: tuple[float, ...]) -> list[Row]:
+    """Each figure is a target, a limit and llama.cpp's."""
+    setup = Setup(f"{name}-{experts}", model, experts)
+    return [
+        Row(experts, setup, workload, target, limit, peer)
+        for workload, (target, limit, peer) in zip(
+            ("decode-1", "decode-16", "prefill"), figures, strict=False
+        )
+    ]
+
+
+def variant_rows(group: str, setup: Setup, *shares: float, by_bytes: bool = False) -> list[Row]:
+    """The dense workloads, held to these shares in turn. Those that are left over are extra."""
+    rows = [
+        Row(EXTRA, setup, b.workload, base=b) for b in (DECODE_1, DECODE_16, DECODE_64, PREFILL)
+    ]
+    for index, share in enumerate(shares):
+        rows[index] = replace(rows[index], group=group, target=share, by_bytes=by_bytes)
+    return rows
+
+
+def tier_rows(tier: str, *shares: float) -> list[Row]:
+    return variant_rows("tiers", Setup(tier, DENSE.model, tier=tier), *shares)
+
+
+def format_rows(name: str, *shares: float, by_bytes: bool = False) -> list[Row]:
+    setup = Setup(name, Model("qwen2-7b", name))
+    return variant_rows("formats", setup, *shares, by_bytes=by_bytes)
+
+
+QWEN3, MIXTRAL = Model("qwen3-30b-a3b"), Model("mixtral-8x7b")
+SKEWED = replace(QWEN3, skew=1.2)
+
+# In the order of measuring. A model's rows are together, so that it is written once. Offloaded
+# rows precede resident ones, since only they can check the routing.
+ROWS = [
+    DECODE_1,
+    DECODE_16,
+    DECODE_64,
+    PREFILL,
+    Row("long", DENSE, "long-prompt", target=0.5, base=PREFILL),
+    Row("long", DENSE, "long-prompt-gap", target=100),
+    Row("start-up", DENSE, "idle-memory", target=1),
+    Row("start-up", DENSE, "ready", target=5),
+    *tier_rows("sm80", 0.85, 0.85, 0.85, 0.7),
+    *tier_rows("sm75", 0.7),
+    *tier_rows("portable", 0.5),
+    *expert_rows("qwen3-skewed", SKEWED, "offloaded", (200, 950, 98), (580, 1260, 146)),
+    *expert_rows(
+        "qwen3", QWEN3, "offloaded", (90, 162, 49), (150, 252, 64), (11_000, 16_300, 6300)
+    ),
+    *expert_rows("qwen3", QWEN3, "resident", (400, 1460, 306), (2200, 4240, 1060)),
+    *expert_rows(
+        "mixtral", MIXTRAL, "offloaded", (19, 26, 12.3), (68, 105, 33), (7500, 10_500, 3840)
+    ),
+    *expert_rows("mixtral", MIXTRAL, "resident", (290, 450, 202), (1200, 1960, 709)),
+    *format_rows("gptq-act-order", 0.95, 0.95, 0.95, 0.95),
+    *format_rows("awq", 0.95, 0.95, 0.95, 0.95),
+    *format_rows("hqq", 0.9, 0.9, 0.9, 0.9),
+    *format_rows("hqq-axis0", 0.6, by_bytes=True),
+    *format_rows("gptq-2bit", 0.6, by_bytes=True),
+    *format_rows("gptq-3bit", 0.6, by_bytes=True),
+    *format_rows("gptq-8bit", 0.6, by_bytes=True),
+]
+
+
+def matching(patterns: list[str]) -> set[Row]:
+    found: set[Row] = set()
+    for pattern in patterns:
+        rows = {
+            row
+            for row in ROWS
+            if any(fnmatchcase(name, pattern) for name in (row.name, row.setup.name, row.group))
+        }
+        if not rows:
+            raise ValueError(f"no row or group is called {pattern}; see --list")
+        found |= rows
+    return found
+
+
+def choose_rows(wanted: list[str], skipped: list[str]) -> list[Row]:
+    """By default, all that have a target. The rows that others are held against come along."""
+    rows = matching(wanted) if wanted else {row for row in ROWS if row.group != EXTRA}
+    rows -= matching(skipped)
+    rows |= {row.base for row in rows if row.base}
+    return [row for row in ROWS if row in rows]
