@@ -19,7 +19,26 @@ server_packages=(
 # shellcheck disable=SC2034 # Only some scripts use them.
 bundle_packages=(patchelf) deb_packages=(dpkg-dev file)
 # shellcheck disable=SC2034 # Only some scripts use it.
-test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3-venv curl)
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3-venv curl prometheus haproxy)
+
+# Installing one of these would start a service, and again at every boot. So they are only unpacked.
+daemon_packages=(prometheus haproxy)
+daemons=$build/daemons
+for daemon in "${daemon_packages[@]}"; do
+  PATH=$PATH:$daemons/$daemon/usr/bin:$daemons/$daemon/usr/sbin
+done
+PATH=$PATH:/usr/sbin
+
+# unpack_daemon PACKAGE APT...: installs what the package depends on, and runs none of its scripts.
+unpack_daemon() {
+  local partial=$daemons/$1.partial
+  rm -rf "$partial" && mkdir -p "$partial" &&
+    (cd "$partial" && quietly apt-get download "$1") &&
+    quietly "${@:2}" satisfy -y --no-install-recommends --no-remove \
+      "$(dpkg-deb --field "$partial"/*.deb Depends)" </dev/null &&
+    dpkg-deb --extract "$partial"/*.deb "$partial" &&
+    rm "$partial"/*.deb && mv "$partial" "$daemons/$1"
+}
 
 install_packages() {
   if ! have apt-get; then
@@ -29,6 +48,7 @@ install_packages() {
   local installed package missing=()
   installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p')
   for package in "$@"; do
+    [[ ! -d $daemons/$package ]] || continue
     grep -qxF -- "${package//|/$'\n'}" <<<"$installed" || missing+=("${package%%|*}")
   done
   ((${#missing[@]} > 0)) || return 0
@@ -45,8 +65,16 @@ install_packages() {
     -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3)
   # One broken third-party source fails the update, though the lists that matter are fetched.
   "${apt[@]}" update </dev/null >&2 || true
-  quietly "${apt[@]}" install -y --no-install-recommends --no-remove "${missing[@]}" </dev/null ||
-    die "apt failed; run this as root, then try again:"$'\n'"  $by_hand"
+  local ordinary=() failure="apt failed; run this as root, then try again:"$'\n'"  $by_hand"
+  for package in "${missing[@]}"; do
+    if [[ " ${daemon_packages[*]} " == *" $package "* ]]; then
+      unpack_daemon "$package" "${apt[@]}" || die "$failure"
+    else
+      ordinary+=("$package")
+    fi
+  done
+  quietly "${apt[@]}" install -y --no-install-recommends --no-remove "${ordinary[@]}" </dev/null ||
+    die "$failure"
 }
 
 # Runs `uv pip install` on the build folder's virtual environment. uv unpacks wheels in parallel and

@@ -157,3 +157,22 @@ def test_names_only_the_missing_packages_when_it_cannot_install(machine):
     assert machine.run("install_packages g++ 'a|b'; echo done") == "done"
     assert machine.run("install_packages g++ c 'd|e'; echo done") == ""
     assert machine.log.endswith("apt-get install --no-install-recommends c d\n")
+
+
+def test_a_daemon_is_unpacked_once_and_never_installed(machine):
+    tree = machine.folder / "tree"
+    for folder in ("DEBIAN", "usr/sbin"):
+        (tree / folder).mkdir(mode=0o755, parents=True)
+    fields = "Package: haproxy\nVersion: 1\nArchitecture: all\nDepends: liblua (>= 5), a | b\n"
+    (tree / "DEBIAN/control").write_text(fields)
+    machine.program("tree/usr/sbin/unpacked-program", "echo unpacked")
+    machine.program("dpkg-query", "")
+    machine.program("sudo", '[[ $1 == -n ]] || "$@"')
+    download = '[[ $1 != download ]] || dpkg-deb --build "$BUILD_DIR/tree" .'
+    machine.program("apt-get", f'echo "$*" >>"$BUILD_DIR/apt.log"; {download}')
+    commands = "install_packages haproxy curl; install_packages haproxy; unpacked-program"
+    assert machine.run(commands) == "unpacked", machine.log
+    _, download, satisfy, install = (machine.folder / "apt.log").read_text().splitlines()
+    assert download == "download haproxy"
+    assert satisfy.endswith("--no-remove liblua (>= 5), a | b")
+    assert install.endswith("--no-remove curl")
