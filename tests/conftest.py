@@ -14,6 +14,14 @@ def tiny_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_moe_model(tmp_path_factory):
+    """The same with experts."""
+    folder = tmp_path_factory.mktemp("models") / "tiny-moe"
+    spillway("bench", "--write-model", "tiny-moe", "--out", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def tiny_server(tiny_model):
     with Server(tiny_model, "--threads", 1) as server:
         yield server

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "server/batcher/scheduler.h"
+#include "server/batcher/step_watchdog.h"
 
 namespace spillway {
 
@@ -18,6 +19,8 @@ class Batcher::EngineThread {
       : engine_(engine),
         scheduler_(engine, options, BatchClock::now),
         capacity_(static_cast<uint64_t>(scheduler_.slot_count()) + std::max(options.max_queue, 0)),
+        watchdog_(options.step_timeout,
+                  [this, timeout = options.step_timeout] { GiveUp(timeout); }),
         thread_([this] { Run(); }) {}
 
   [[nodiscard]] const EngineLimits& limits() const { return engine_.limits(); }
@@ -50,6 +53,7 @@ class Batcher::EngineThread {
             .prompt_tokens = counters.prompt_tokens,
             .generated_tokens = counters.generated_tokens,
             .steps = counters.steps,
+            .cache_usage = counters.cache_usage,
             .memory = engine_.memory(),
             .experts = engine_.expert_stats()};
   }
@@ -66,6 +70,11 @@ class Batcher::EngineThread {
 
   void Stop() {
     Close(absl::UnavailableError("the server is stopping; retry later"));
+    {
+      std::unique_lock lock(mutex_);
+      settled_.wait(lock, [this] { return finished_ || stuck_; });
+      if (!finished_) return;
+    }
     std::call_once(joined_, [this] { thread_.join(); });
   }
 
@@ -85,8 +94,21 @@ class Batcher::EngineThread {
 
   void Fail(const absl::Status& cause) {
     const std::lock_guard lock(mutex_);
-    engine_failure_ = absl::UnavailableError("the engine failed: " + MessageOf(cause));
+    engine_failure_.Update(absl::UnavailableError("the engine failed: " + MessageOf(cause)));
     if (health_.ok()) health_ = engine_failure_;
+  }
+
+  void GiveUp(std::chrono::duration<double> timeout) {
+    Fail(absl::DeadlineExceededError(fmt::format(
+        "a step is stuck after {:g} s; check the device and the disk, or raise --step-timeout",
+        timeout.count())));
+    Settle(stuck_);
+  }
+
+  void Settle(bool& how) {
+    const std::lock_guard lock(mutex_);
+    how = true;
+    settled_.notify_all();
   }
 
   // Rests, unless there is news. False once closed, after which nothing more can arrive.
@@ -108,13 +130,16 @@ class Batcher::EngineThread {
   void Run() {
     absl::StatusOr<BatchClock::duration> rest = BatchClock::duration::zero();
     while (TakeArrivals(rest.value_or(BatchClock::duration::zero()))) {
-      rest = scheduler_.Advance();
+      rest = watchdog_.Watch([this] { return scheduler_.Advance(); });
       if (!rest.ok()) Fail(rest.status());
     }
     scheduler_.EndAll(health());
-    if (!rest.ok()) return;
-    scheduler_.FreeSlotsOfEnded();
-    if (const absl::Status at_rest = scheduler_.CollectAll(); !at_rest.ok()) Fail(at_rest);
+    if (rest.ok()) {
+      scheduler_.FreeSlotsOfEnded();
+      const absl::Status at_rest = watchdog_.Watch([this] { return scheduler_.CollectAll(); });
+      if (!at_rest.ok()) Fail(at_rest);
+    }
+    Settle(finished_);
   }
 
   Engine& engine_;
@@ -127,9 +152,13 @@ class Batcher::EngineThread {
   std::vector<std::unique_ptr<Sequence>> arrivals_;
   absl::Status health_;
   absl::Status engine_failure_;
+  std::condition_variable settled_;
+  bool finished_ = false;
+  bool stuck_ = false;
 
+  StepWatchdog watchdog_;
   std::once_flag joined_;
-  std::thread thread_;  // last, so that it starts with everything else in place
+  std::jthread thread_;  // last, so that it starts with everything else in place
 };
 
 Batcher::Batcher(Engine& engine, const BatcherOptions& options)

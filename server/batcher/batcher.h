@@ -23,6 +23,7 @@ struct BatcherStats {
   uint64_t prompt_tokens = 0;  // counted once, however often a preemption recomputes them
   uint64_t generated_tokens = 0;
   uint64_t steps = 0;
+  double cache_usage = 0;  // the share in use of the cache that the budget allows
   MemoryUsage memory;
   ExpertStats experts;
 };
@@ -48,9 +49,11 @@ class Batcher {
   // Unavailable, with the cause, after Stop or once the engine has failed. Neither is undone.
   [[nodiscard]] absl::Status health() const;
   // The cause, if the engine has failed, even while stopping. Destroying it may then hang.
+  // If a step is stuck, the open requests hear nothing more, so their owners must look here.
   [[nodiscard]] absl::Status engine_failure() const;
 
   // Ends every open request as kUnavailable and joins the thread. No outbox wakes afterwards.
+  // If a step is or gets stuck, it returns without doing so, and the destructor waits for the step.
   void Stop();
 
  private:

@@ -12,6 +12,8 @@ struct BatcherOptions {
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(60);
   // A request that finds no memory for this long, even alone, fails.
   std::chrono::milliseconds memory_timeout = std::chrono::seconds(5);
+  // A step that lasts this long is taken to be stuck, which fails the engine.
+  std::chrono::milliseconds step_timeout = std::chrono::minutes(5);
   // Spare memory goes back this long after the last request ends.
   std::chrono::milliseconds trim_delay = std::chrono::seconds(3);
 };

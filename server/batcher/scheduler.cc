@@ -29,6 +29,7 @@ Scheduler::Scheduler(Engine& engine, const BatcherOptions& options,
       options_(options),
       clock_(std::move(clock)),
       slot_count_(std::min(options.max_batch, engine.limits().max_sequences)),
+      cache_capacity_(std::max<int64_t>(engine.spare_tokens(), 1)),
       chooser_(engine.limits()),
       steps_(MostStepsInFlight(engine.limits())),
       trim_timer_(options.trim_delay) {
@@ -302,6 +303,9 @@ void Scheduler::TakeStock() {
     cached_tokens += sequence->cached_tokens();
   }
   counters_.running = running;
+  const int64_t taken =
+      std::clamp<int64_t>(cache_capacity_ - engine_.spare_tokens(), 0, cache_capacity_);
+  counters_.cache_usage = static_cast<double>(taken) / static_cast<double>(cache_capacity_);
   trim_timer_.Observe(cached_tokens, clock_());
 }
 

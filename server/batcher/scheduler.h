@@ -18,7 +18,8 @@ namespace spillway {
 
 // Safe to read on any thread. The totals rise before the outbox concerned hears the news.
 struct SchedulerCounters {
-  std::atomic<int> running = 0;  // as of the last step submitted
+  std::atomic<int> running = 0;         // as of the last step submitted
+  std::atomic<double> cache_usage = 0;  // likewise
   std::atomic<uint64_t> ended = 0;
   std::atomic<uint64_t> preemptions = 0;
   std::atomic<uint64_t> prompt_tokens = 0;
@@ -77,6 +78,7 @@ class Scheduler {
   const BatcherOptions options_;
   const std::function<BatchClock::time_point()> clock_;
   const int slot_count_;
+  const int64_t cache_capacity_;  // tokens
   SchedulerCounters counters_;
 
   // Oldest first. One that has ended stays until no step, in flight or in parts, names it.

@@ -8,7 +8,7 @@ spillway_layer(
   EXCLUDE ${program_sources})
 
 add_executable(spillway ${program_sources})
-target_link_libraries(spillway PRIVATE server_cli CLI11::CLI11 spdlog::spdlog)
+target_link_libraries(spillway PRIVATE server_cli CLI11::CLI11)
 target_compile_definitions(spillway PRIVATE SPILLWAY_VERSION="${PROJECT_VERSION}")
 
 # Nothing here is hot, and CLI11 and the JSON library are slow to optimize.

@@ -1,5 +1,7 @@
 #include "server/cli/command_line.h"
 
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <chrono>
@@ -11,9 +13,11 @@
 #include "server/cli/bench_command.h"
 #include "server/cli/chat_command.h"
 #include "server/cli/console.h"
+#include "server/cli/health_command.h"
 #include "server/cli/inspect_command.h"
 #include "server/cli/pull_command.h"
 #include "server/cli/serve_command.h"
+#include "server/cli/stray_variables.h"
 
 namespace spillway {
 namespace {
@@ -56,6 +60,15 @@ void AddCount(CLI::App& command, const std::string& name, int& target, int least
               const std::string& help) {
   AddParsed(command, name, "N", fmt::format("{} (default: {})", help, target), Between(least, most),
             Into(target));
+}
+
+void AddSeconds(CLI::App& command, const std::string& name, std::chrono::milliseconds& target,
+                double least, const std::string& help) {
+  AddParsed(command, name, "SECONDS",
+            fmt::format("{} (default: {:g})", help, std::chrono::duration<double>(target).count()),
+            Between(least, 86400.0), [&target](double seconds) {
+              target = std::chrono::milliseconds(std::lround(seconds * 1000));
+            });
 }
 
 void AddText(CLI::App& command, const std::string& name, const std::string& type,
@@ -145,11 +158,24 @@ void AddServeFlags(CLI::App& command, ServeFlags& flags) {
   AddText(command, "--api-key", "KEY", flags.api_key, "Require this bearer token");
   AddCount(command, "--max-batch", flags.batcher.max_batch, 1, 4096, "Sequences running at once");
   AddCount(command, "--max-queue", flags.batcher.max_queue, 0, 1'000'000, "Sequences waiting");
-  AddParsed(command, "--stall-timeout", "SECONDS",
-            "Cancel a stream whose client stops reading for this long (default: 60)",
-            Between(0.01, 86400.0), [&flags](double seconds) {
-              flags.batcher.stall_timeout = std::chrono::milliseconds(std::lround(seconds * 1000));
-            });
+  AddSeconds(command, "--stall-timeout", flags.batcher.stall_timeout, 0.01,
+             "Cancel a stream whose client stops reading for this long");
+  AddSeconds(command, "--step-timeout", flags.batcher.step_timeout, 0.1,
+             "Fail and exit if one step of the engine takes this long");
+  AddSeconds(command, "--drain-delay", flags.drain.delay, 0,
+             "After SIGTERM, serve new connections for this long");
+  AddSeconds(command, "--drain-timeout", flags.drain.timeout, 0,
+             "After SIGTERM, give open requests this long to finish");
+  command.add_flag("--vllm-metrics", flags.vllm_metrics,
+                   "Add the gauges that the Kubernetes inference gateway reads");
+}
+
+void AddHealthFlags(CLI::App& command, HealthFlags& flags) {
+  AddText(command, "--host", "HOST", flags.host,
+          fmt::format("The address that the server listens on (default: {})", flags.host));
+  AddCount(command, "--http-port", flags.http_port, 1, 65535, "Its HTTP port");
+  AddText(command, "--url", "URL", flags.url, "The server, in place of those two");
+  command.add_flag("--live", flags.live, "Ask only whether it is alive");
 }
 
 void AddChatFlags(CLI::App& command, ChatFlags& flags) {
@@ -172,7 +198,7 @@ absl::StatusOr<std::vector<int>> ParseConcurrencies(const std::string& text) {
 void AddBenchFlags(CLI::App& command, BenchFlags& flags) {
   AddText(command, "--url", "URL", flags.url, fmt::format("The server (default: {})", flags.url));
   AddText(command, "--api-key", "KEY", flags.api_key, "The server's key");
-  AddChoice(command, "--only", flags.only, {"decode", "prefill"}, "Run one workload");
+  AddChoice(command, "--only", flags.only, {"decode", "prefill", "mixed"}, "Run one workload");
   AddParsed(command, "--concurrency", "N,...", "Streams decoding at once (default: 1,16,64)",
             ParseConcurrencies, Into(flags.concurrency));
   AddCount(command, "--prompt-tokens", flags.prompt_tokens, 1, kMostTokens, "Each stream's prompt");
@@ -188,6 +214,8 @@ void AddBenchFlags(CLI::App& command, BenchFlags& flags) {
 
 struct AllFlags {
   ServeFlags serve;
+  std::string log_format;  // only checked here; see ChooseLogFormat
+  HealthFlags health;
   ChatFlags chat;
   InspectFlags inspect;
   std::string pull_id;
@@ -197,7 +225,12 @@ struct AllFlags {
 };
 
 void AddCommands(CLI::App& app, AllFlags& flags) {
-  AddServeFlags(*app.add_subcommand("serve", "Serve a model over HTTP and gRPC"), flags.serve);
+  CLI::App& serve = *app.add_subcommand("serve", "Serve a model over HTTP and gRPC");
+  AddServeFlags(serve, flags.serve);
+  AddChoice(serve, "--log-format", flags.log_format, {"text", "json"},
+            "The log's format (default: text)");
+  AddHealthFlags(*app.add_subcommand("health", "Exit with 0 if a running server is ready"),
+                 flags.health);
   AddChatFlags(*app.add_subcommand("chat", "Talk to a model in this terminal"), flags.chat);
   CLI::App& inspect = *app.add_subcommand("inspect", "Show a model's formats, and whether it fits");
   AddModelFlags(inspect, flags.inspect.model, "model,--model");
@@ -245,9 +278,32 @@ absl::Status ReadFlagVariables(CLI::App& command) {
   return absl::OkStatus();
 }
 
+// Works from the bare text, so that a refusal of any other flag comes in this format too.
+void ChooseLogFormat(const CLI::App& serve) {
+  if (!serve.parsed()) return;
+  const CLI::results_t& given = serve.get_option("--log-format")->results();
+  const char* format = given.empty() ? std::getenv("SPILLWAY_LOG_FORMAT") : given.back().c_str();
+  if (format != nullptr && std::string_view(format) == "json") UseJsonLog();
+}
+
+// One environment often serves several commands, so the variables of all of them are known.
+std::vector<std::string> KnownVariables(const CLI::App& app, const CLI::App& running) {
+  std::vector<const CLI::App*> commands = app.get_subcommands({});
+  commands.insert(commands.begin(), &running);
+  std::vector<std::string> variables;
+  for (const CLI::App* command : commands) {
+    for (const CLI::Option* option : command->get_options()) {
+      if (option == command->get_help_ptr()) continue;
+      variables.push_back(VariableOfFlag(option->get_lnames().front()));
+    }
+  }
+  return variables;
+}
+
 Command CommandNamed(const std::string& name, const AllFlags& flags) {
   return [=] {
     if (name == "serve") return RunServe(flags.serve);
+    if (name == "health") return RunHealth(flags.health);
     if (name == "chat") return RunChat(flags.chat);
     if (name == "inspect") return RunInspect(flags.inspect);
     if (name == "pull") return RunPull(flags.pull_id);
@@ -278,6 +334,7 @@ absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv) {
     model->command_line.assign(argv, argv + argc);
   }
 
+  absl::Status parsed;
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
@@ -285,15 +342,20 @@ absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv) {
   } catch (const CLI::CallForVersion& version) {
     return CommandPrinting(std::string(version.what()) + "\n");
   } catch (const CLI::ValidationError& error) {
-    return InvalidArgument("{}", error.what());
+    parsed = InvalidArgument("{}", error.what());
   } catch (const CLI::ParseError& error) {
-    return InvalidArgument("{}; see --help", error.what());
+    parsed = InvalidArgument("{}; see --help", error.what());
   }
+  ChooseLogFormat(*app.get_subcommand("serve"));
+  SPILLWAY_RETURN_IF_ERROR(parsed);
   if (app.get_subcommands().empty()) {
     return InvalidArgument(
-        "no command given; use serve, chat, inspect, pull or bench, or see --help");
+        "no command given; use serve, health, chat, inspect, pull or bench, or see --help");
   }
   CLI::App& command = *app.get_subcommands().front();
+  for (const std::string& warning : WarnOfStrayVariables(environ, KnownVariables(app, command))) {
+    TellWarning(warning);
+  }
   SPILLWAY_RETURN_IF_ERROR(ReadFlagVariables(command));
   return CommandNamed(command.get_name(), flags);
 }

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "kernels/api/status.h"
+#include "server/service/log.h"
 
 namespace spillway {
 
@@ -15,8 +16,12 @@ inline bool WriteNow(std::FILE* stream, std::string_view text) {
 }
 
 // One line on stderr, which leaves stdout to a command's results.
-inline void TellUser(const std::string& line) { WriteNow(stderr, line + "\n"); }
+inline void TellUser(const std::string& line) { Log(LogLevel::kInfo, "notice", line); }
 
-inline void TellFailure(const absl::Status& cause) { TellUser("spillway: " + MessageOf(cause)); }
+inline void TellWarning(const std::string& line) { Log(LogLevel::kWarning, "warning", line); }
+
+inline void TellFailure(const absl::Status& cause) {
+  Log(LogLevel::kError, "failure", MessageOf(cause));
+}
 
 }  // namespace spillway

@@ -13,6 +13,7 @@
 #include "kernels/api/sizes.h"
 #include "kernels/cpu/cpu_device.h"
 #include "server/cli/console.h"
+#include "server/cli/load_progress.h"
 #include "server/cli/memory_estimate.h"
 #include "server/cli/model_files.h"
 #include "server/cli/signals.h"
@@ -39,11 +40,11 @@ class SideTask {
   std::future<absl::StatusOr<T>> result_;
 };
 
-// Lets a load be given up between layers and between experts.
+// Lets a load be given up between layers and between experts, and reports its progress.
 class AbandonableSource : public ModelSource {
  public:
   AbandonableSource(const ModelSource& source, std::function<bool()> abandoned)
-      : source_(source), abandoned_(std::move(abandoned)) {}
+      : source_(source), abandoned_(std::move(abandoned)), progress_(source.spec()) {}
 
   [[nodiscard]] const ModelSpec& spec() const override { return source_.spec(); }
   [[nodiscard]] size_t EstimateBytes() const override { return source_.EstimateBytes(); }
@@ -52,6 +53,7 @@ class AbandonableSource : public ModelSource {
   }
   [[nodiscard]] absl::StatusOr<LayerWeights> ReadLayer(int index) const override {
     SPILLWAY_RETURN_IF_ERROR(CheckWanted());
+    progress_.CountLayer();
     return source_.ReadLayer(index);
   }
   [[nodiscard]] ExpertEncoding EncodingOfExperts(int layer) const override {
@@ -59,6 +61,7 @@ class AbandonableSource : public ModelSource {
   }
   [[nodiscard]] absl::StatusOr<ExpertWeights> ReadExpert(int layer, int expert) const override {
     SPILLWAY_RETURN_IF_ERROR(CheckWanted());
+    progress_.CountExpert();
     return source_.ReadExpert(layer, expert);
   }
   [[nodiscard]] std::string Fingerprint() const override { return source_.Fingerprint(); }
@@ -71,6 +74,7 @@ class AbandonableSource : public ModelSource {
 
   const ModelSource& source_;
   std::function<bool()> abandoned_;
+  mutable LoadProgress progress_;
 };
 
 // Empty for a user without a home.
@@ -131,10 +135,9 @@ absl::StatusOr<LoadedModel> LoadNamedModel(const ModelFlags& flags, int max_sequ
 
   SPILLWAY_ASSIGN_OR_RETURN(ChosenDevice chosen, device.Finish());
   const DeviceInfo& info = chosen.device->info();
-  if (!chosen.warning.empty()) TellUser("warning: " + chosen.warning);
-  for (const std::string& warning : opened.warnings) TellUser("warning: " + warning);
-  if (auto warning = WarnOfDenseExpertsOnDisk(opened, info, flags))
-    TellUser("warning: " + *warning);
+  if (!chosen.warning.empty()) TellWarning(chosen.warning);
+  for (const std::string& warning : opened.warnings) TellWarning(warning);
+  if (auto warning = WarnOfDenseExpertsOnDisk(opened, info, flags)) TellWarning(*warning);
 
   const AbandonableSource source(*opened.source, [&] { return StopRequested() || text.failed(); });
   const int threads = flags.device.threads > 0 ? flags.device.threads : DefaultThreadCount();
@@ -160,6 +163,9 @@ absl::StatusOr<LoadedModel> LoadModel(const ModelFlags& flags, int max_sequences
   return LoadNamedModel(WithDefaultModel(flags), max_sequences);
 }
 
-void ExitWithoutUnloading() { std::_Exit(EXIT_FAILURE); }
+void ExitWithoutUnloading() {
+  FlushLog();
+  std::_Exit(EXIT_FAILURE);
+}
 
 }  // namespace spillway

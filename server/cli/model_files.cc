@@ -4,6 +4,7 @@
 
 #include "engine/hub/hub.h"
 #include "engine/quantize/quantize_on_load.h"
+#include "server/cli/download_log.h"
 
 namespace spillway {
 namespace {
@@ -28,7 +29,7 @@ absl::StatusOr<std::filesystem::path> FetchBase(const std::string& base, HubOpti
 
 absl::StatusOr<ModelPaths> FetchModelFiles(const ModelFlags& flags,
                                            std::function<bool()> abandoned) {
-  HubOptions hub = HubOptionsForConsole();
+  HubOptions hub = HubOptionsForLog();
   hub.cancelled = std::move(abandoned);
   ModelPaths paths;
   // The base is small, so a slip in its name shows before a long download.

@@ -3,12 +3,13 @@
 #include <sys/resource.h>
 
 #include <chrono>
-#include <functional>
-#include <thread>
+#include <cstdlib>
+#include <optional>
 #include <utility>
 
 #include "server/batcher/batcher.h"
 #include "server/cli/console.h"
+#include "server/cli/exit_guard.h"
 #include "server/cli/signals.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/http_server.h"
@@ -35,16 +36,22 @@ std::string ExampleRequest(const std::string& address, bool chats, bool needs_ke
             : R"("prompt": "A spillway is")");
 }
 
-void WaitForSignalOr(const std::function<bool()>& condition) {
-  while (!StopRequested() && !condition()) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+void AnnounceReady(const RunningServer& server, const ServeFlags& flags, const std::string& summary,
+                   std::chrono::duration<double> took) {
+  const absl::StatusOr<const ServedModel*> model = server.service.FindModel();
+  if (!model.ok()) return;
+  const std::string http = LocalAddress(flags.host, server.http.port());
+  const std::string grpc = LocalAddress(flags.host, server.grpc.port());
+  const std::string report = fmt::format("{}\nReady    in {:.1f} s: HTTP on {}, gRPC on {}",
+                                         summary, took.count(), http, grpc);
+  if (LogIsJson()) {
+    Log(LogLevel::kInfo, "ready", report,
+        {{"model", (*model)->name}, {"http", http}, {"grpc", grpc}});
+  } else {
+    TellUser(
+        fmt::format("{}\n\n{}\n", report,
+                    ExampleRequest(http, (*model)->chat_template.ok(), !flags.api_key.empty())));
   }
-}
-
-// Lets probes and a last scrape see the failure before the ports close.
-void LingerAfterFailure() {
-  const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(10);
-  WaitForSignalOr([end] { return std::chrono::steady_clock::now() >= end; });
 }
 
 }  // namespace
@@ -63,9 +70,13 @@ absl::Status RunServe(const ServeFlags& flags) {
   const auto began = std::chrono::steady_clock::now();
   CatchStopSignals();
   AllowManyConnections();
+  // Declared first, so that it also covers the destructors of all below.
+  std::optional<ExitGuard> guard(std::in_place, StopRequested, EXIT_SUCCESS);
 
   // The ports come first: a taken one fails at once, and probes are answered during a long load.
-  Service service({.api_key = flags.api_key, .stall_timeout = flags.batcher.stall_timeout});
+  Service service({.api_key = flags.api_key,
+                   .stall_timeout = flags.batcher.stall_timeout,
+                   .vllm_metrics = flags.vllm_metrics});
   SPILLWAY_ASSIGN_OR_RETURN(const auto http,
                             HttpServer::Start(service, {flags.host, flags.http_port}));
   SPILLWAY_ASSIGN_OR_RETURN(const auto grpc,
@@ -74,29 +85,21 @@ absl::Status RunServe(const ServeFlags& flags) {
   absl::StatusOr<LoadedModel> loaded = LoadModel(flags.model, flags.batcher.max_batch);
   if (StopRequested()) return absl::OkStatus();
   SPILLWAY_RETURN_IF_ERROR(loaded.status());
+  guard.reset();
 
-  const bool chats = loaded->served.chat_template.ok();
   Batcher batcher(*loaded->engine, flags.batcher);
   service.Start(std::move(loaded->served), batcher);
+  const RunningServer server = {service, *http, *grpc, batcher};
+  AnnounceReady(server, flags, loaded->summary, std::chrono::steady_clock::now() - began);
 
-  const std::string address = LocalAddress(flags.host, http->port());
-  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - began;
-  TellUser(fmt::format("{}\nReady    in {:.1f} s: HTTP on {}, gRPC on {}\n\n{}\n", loaded->summary,
-                       took.count(), address, LocalAddress(flags.host, grpc->port()),
-                       ExampleRequest(address, chats, !flags.api_key.empty())));
-
-  WaitForSignalOr([&batcher] { return !batcher.health().ok(); });
-  const absl::Status health = batcher.health();
-  if (!health.ok()) {
-    TellFailure(health);
-    LingerAfterFailure();
-  }
+  const absl::Status failure = ServeUntilStopped(server, flags.drain);
+  guard.emplace([] { return true; }, failure.ok() ? EXIT_SUCCESS : EXIT_FAILURE);
   service.Stop();
   http->Stop();
   grpc->Stop();
   batcher.Stop();
   if (batcher.engine_failure().ok()) return absl::OkStatus();
-  if (health.ok()) TellFailure(batcher.engine_failure());
+  if (failure.ok()) TellFailure(batcher.engine_failure());
   ExitWithoutUnloading();
 }
 

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "server/batcher/batcher_options.h"
+#include "server/cli/life_cycle.h"
 #include "server/cli/load_model.h"
 
 namespace spillway {
@@ -13,10 +14,13 @@ struct ServeFlags {
   int http_port = 8000;
   int grpc_port = 8001;
   std::string api_key;
+  bool vllm_metrics = false;
   BatcherOptions batcher;
+  DrainOptions drain;
 };
 
-// Serves until a stop signal, which is success. If the engine fails, it ends the process.
+// Serves until a stop signal and its drain, which is success. If the engine fails, it ends the
+// process.
 absl::Status RunServe(const ServeFlags& flags);
 
 // The "host:port" at which a client on this machine reaches a server bound to `host`.

@@ -10,8 +10,10 @@ namespace {
 
 std::atomic<bool> interrupt_requested = false;
 std::atomic<bool> termination_requested = false;
+std::atomic<bool> stop_repeated = false;
 
 void NoteStopSignal(int signal) {
+  if (termination_requested || interrupt_requested) stop_repeated = true;
   if (signal == SIGTERM) {
     termination_requested = true;
   } else if (interrupt_requested.exchange(true)) {
@@ -32,6 +34,8 @@ void CatchStopSignals() {
 bool InterruptRequested() { return interrupt_requested; }
 
 bool TerminationRequested() { return termination_requested; }
+
+bool StopRepeated() { return stop_repeated; }
 
 void ClearInterrupt() { interrupt_requested = false; }
 

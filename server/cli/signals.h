@@ -9,6 +9,8 @@ void CatchStopSignals();
 bool InterruptRequested();
 bool TerminationRequested();
 inline bool StopRequested() { return InterruptRequested() || TerminationRequested(); }
+// Whether one stop signal has followed another.
+bool StopRepeated();
 
 void ClearInterrupt();
 

@@ -4,7 +4,9 @@
 #include <optional>
 #include <utility>
 
+#include "server/grpc/call_context.h"
 #include "server/grpc/translate.h"
+#include "server/service/contained.h"
 
 namespace spillway {
 namespace {
@@ -15,9 +17,9 @@ namespace {
 template <typename Reactor>
 class GenerationCall : public Reactor {
  public:
-  Reactor* Start(Service& service, const grpc::CallbackServerContext& context,
+  Reactor* Start(Service& service, grpc::CallbackServerContext& context, const char* method,
                  TranslateRequest translate, bool stream) {
-    if (const absl::Status access = AuthorizeCall(service, context); !access.ok()) {
+    if (const absl::Status access = call_.emplace(service, context, method).access; !access.ok()) {
       this->Finish(ToProto(access));
       return this;
     }
@@ -31,12 +33,16 @@ class GenerationCall : public Reactor {
       if (request.output.logprobs) logprobs_tokenizer_ = model->tokenizer.get();
       return request;
     };
-    generation_ = service.Generate(read, [this](const Update& update) { OnUpdate(update); });
+    generation_ = service.Generate(read, [this](const Update& update) {
+      call_->record.Observe(update);
+      OnUpdate(update);
+    });
     generation_->Next();
     return this;
   }
 
   void OnCancel() override {
+    call_->record.delivered = false;
     if (generation_) generation_->Cancel();
   }
   void OnDone() override { delete this; }
@@ -49,6 +55,7 @@ class GenerationCall : public Reactor {
   Generation& generation() { return *generation_; }
 
  private:
+  std::optional<CallContext> call_;
   std::shared_ptr<Generation> generation_;
   const Tokenizer* logprobs_tokenizer_ = nullptr;
 };
@@ -124,24 +131,52 @@ class StreamCall final : public GenerationCall<grpc::ServerWriteReactor<v1::Gene
   std::optional<grpc::Status> failure_;  // waits for the write
 };
 
+class OffloadedCall final : public grpc::ServerUnaryReactor {
+ public:
+  OffloadedCall(Service& service, grpc::CallbackServerContext& context, const char* method)
+      : call_(service, context, method) {}
+
+  grpc::ServerUnaryReactor* Start(Service& service, std::function<absl::Status()> answer) {
+    if (call_.access.ok()) {
+      service.Offload([this, answer = std::move(answer)] { End(Contained(answer)); });
+    } else {
+      End(call_.access);
+    }
+    return this;
+  }
+
+  void OnCancel() override { call_.record.delivered = false; }
+  void OnDone() override { delete this; }
+
+ private:
+  void End(const absl::Status& status) {
+    call_.record.code = status.code();
+    Finish(ToProto(status));
+  }
+
+  CallContext call_;
+};
+
 }  // namespace
 
-absl::Status AuthorizeCall(const Service& service, const grpc::CallbackServerContext& context) {
-  const auto& metadata = context.client_metadata();
-  const auto found = metadata.find("authorization");
-  if (found == metadata.end()) return service.Authorize({});
-  return service.Authorize({found->second.data(), found->second.size()});
-}
-
 grpc::ServerUnaryReactor* StartUnaryCall(Service& service, grpc::CallbackServerContext& context,
-                                         TranslateRequest translate,
+                                         const char* method, TranslateRequest translate,
                                          v1::GenerateResponse& response) {
-  return (new UnaryCall(response))->Start(service, context, std::move(translate), /*stream=*/false);
+  return (new UnaryCall(response))
+      ->Start(service, context, method, std::move(translate), /*stream=*/false);
 }
 
 grpc::ServerWriteReactor<v1::GenerateResponse>* StartStreamCall(
-    Service& service, grpc::CallbackServerContext& context, TranslateRequest translate) {
-  return (new StreamCall(context))->Start(service, context, std::move(translate), /*stream=*/true);
+    Service& service, grpc::CallbackServerContext& context, const char* method,
+    TranslateRequest translate) {
+  return (new StreamCall(context))
+      ->Start(service, context, method, std::move(translate), /*stream=*/true);
+}
+
+grpc::ServerUnaryReactor* StartOffloadedCall(Service& service, grpc::CallbackServerContext& context,
+                                             const char* method,
+                                             std::function<absl::Status()> answer) {
+  return (new OffloadedCall(service, context, method))->Start(service, std::move(answer));
 }
 
 }  // namespace spillway

@@ -1,5 +1,6 @@
 #include "server/grpc/grpc_server.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
@@ -7,11 +8,14 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <future>
 #include <utility>
 
 #include "server/grpc/health_service.h"
 #include "server/grpc/inference_service.h"
+#include "server/grpc/library_logs.h"
 #include "server/service/listening_socket.h"
+#include "server/service/log.h"
 #include "server/service/request_limits.h"
 
 namespace spillway {
@@ -23,6 +27,7 @@ struct GrpcServer::Parts {
   HealthService health;
   int port = 0;
   std::unique_ptr<grpc::Server> server;
+  std::future<void> shutdown;
 };
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Service& service,
@@ -34,6 +39,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Service& service,
   const std::string address = probe.is_ipv6 ? fmt::format("[{}]:{}", probe.address, options.port)
                                             : fmt::format("{}:{}", probe.address, options.port);
 
+  if (LogIsJson()) CaptureLibraryLogs();
   auto parts = std::make_unique<Parts>(service);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
@@ -59,8 +65,18 @@ GrpcServer::~GrpcServer() { Stop(); }
 
 int GrpcServer::port() const { return parts_->port; }
 
+void GrpcServer::StopAdmitting() {
+  if (parts_->shutdown.valid()) return;
+  parts_->health.EndWatches();
+  // Shutdown blocks, and a deadline given to it could not be brought forward.
+  parts_->shutdown = std::async(std::launch::async, [this] { parts_->server->Shutdown(); });
+}
+
 void GrpcServer::Stop() {
-  parts_->server->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
+  StopAdmitting();
+  while (parts_->shutdown.wait_for(std::chrono::milliseconds(500)) != std::future_status::ready) {
+    grpc_server_cancel_all_calls(parts_->server->c_server());
+  }
 }
 
 }  // namespace spillway

@@ -21,7 +21,9 @@ class GrpcServer {
   ~GrpcServer();
 
   [[nodiscard]] int port() const;
-  // Gives calls under way a second to finish, then cancels them and waits.
+  // Closes the port and sends GOAWAY on every connection. Calls under way go on.
+  void StopAdmitting();
+  // Gives calls under way half a second to finish, then cancels them and waits.
   void Stop();
 
  private:

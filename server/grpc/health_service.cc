@@ -22,13 +22,16 @@ grpc::Status HealthService::Watch(grpc::ServerContext* context, const Request* r
   const bool admitted = ++watchers_ <= kMaxWatchers;
   std::optional<Response::ServingStatus> told;
   while (admitted && !context->IsCancelled()) {
+    const bool last = ending_;
     Response response;
     response.set_status(StatusOf(*request));
     if (told != response.status() && !writer->Write(response)) break;
+    if (last) break;
     told = response.status();
     std::this_thread::sleep_for(kPollInterval);
   }
   --watchers_;
+  if (ending_) return {grpc::StatusCode::UNAVAILABLE, "the server is shutting down"};
   if (admitted) return grpc::Status::CANCELLED;
   return {grpc::StatusCode::RESOURCE_EXHAUSTED, "too many health watchers; call Check"};
 }

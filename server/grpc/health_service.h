@@ -21,11 +21,15 @@ class HealthService final : public grpc::health::v1::Health::Service {
   grpc::Status Watch(grpc::ServerContext* context, const Request* request,
                      grpc::ServerWriter<Response>* writer) override;
 
+  // Ends each Watch, once it has told the status as it is now.
+  void EndWatches() { ending_ = true; }
+
  private:
   [[nodiscard]] Response::ServingStatus StatusOf(const Request& request) const;
 
   const spillway::Service& service_;
   std::atomic<int> watchers_ = 0;
+  std::atomic<bool> ending_ = false;
 };
 
 }  // namespace spillway

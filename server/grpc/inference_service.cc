@@ -1,38 +1,39 @@
 #include "server/grpc/inference_service.h"
 
-#include <utility>
-
 #include "server/grpc/generation_calls.h"
 #include "server/grpc/translate.h"
-#include "server/service/contained.h"
 
 namespace spillway {
 
 InferenceService::Unary* InferenceService::Generate(Context* context,
                                                     const v1::GenerateRequest* request,
                                                     v1::GenerateResponse* response) {
-  return StartUnaryCall(service_, *context, [request] { return FromProto(*request); }, *response);
+  return StartUnaryCall(
+      service_, *context, "Generate", [request] { return FromProto(*request); }, *response);
 }
 
 InferenceService::Stream* InferenceService::GenerateStream(Context* context,
                                                            const v1::GenerateRequest* request) {
-  return StartStreamCall(service_, *context, [request] { return FromProto(*request); });
+  return StartStreamCall(service_, *context, "GenerateStream",
+                         [request] { return FromProto(*request); });
 }
 
 InferenceService::Unary* InferenceService::Chat(Context* context, const v1::ChatRequest* request,
                                                 v1::GenerateResponse* response) {
-  return StartUnaryCall(service_, *context, [request] { return FromProto(*request); }, *response);
+  return StartUnaryCall(
+      service_, *context, "Chat", [request] { return FromProto(*request); }, *response);
 }
 
 InferenceService::Stream* InferenceService::ChatStream(Context* context,
                                                        const v1::ChatRequest* request) {
-  return StartStreamCall(service_, *context, [request] { return FromProto(*request); });
+  return StartStreamCall(service_, *context, "ChatStream",
+                         [request] { return FromProto(*request); });
 }
 
 InferenceService::Unary* InferenceService::Tokenize(Context* context,
                                                     const v1::TokenizeRequest* request,
                                                     v1::TokenizeResponse* response) {
-  return AnswerLater(*context, [this, request, response] {
+  return StartOffloadedCall(service_, *context, "Tokenize", [this, request, response] {
     SPILLWAY_ASSIGN_OR_RETURN(const TokenizeRequest asked, FromProto(*request));
     SPILLWAY_ASSIGN_OR_RETURN(const TokenIds ids, service_.Tokenize(asked));
     response->mutable_token_ids()->Add(ids.begin(), ids.end());
@@ -43,7 +44,7 @@ InferenceService::Unary* InferenceService::Tokenize(Context* context,
 InferenceService::Unary* InferenceService::Detokenize(Context* context,
                                                       const v1::DetokenizeRequest* request,
                                                       v1::DetokenizeResponse* response) {
-  return AnswerLater(*context, [this, request, response] {
+  return StartOffloadedCall(service_, *context, "Detokenize", [this, request, response] {
     SPILLWAY_ASSIGN_OR_RETURN(*response->mutable_text(), service_.Detokenize(FromProto(*request)));
     return absl::OkStatus();
   });
@@ -52,23 +53,11 @@ InferenceService::Unary* InferenceService::Detokenize(Context* context,
 InferenceService::Unary* InferenceService::GetModel(Context* context,
                                                     const v1::GetModelRequest* request,
                                                     v1::Model* response) {
-  return AnswerLater(*context, [this, request, response] {
+  return StartOffloadedCall(service_, *context, "GetModel", [this, request, response] {
     SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service_.FindModel(request->model()));
     *response = ToProto(*model);
     return absl::OkStatus();
   });
-}
-
-InferenceService::Unary* InferenceService::AnswerLater(Context& context,
-                                                       std::function<absl::Status()> answer) {
-  Unary* reactor = context.DefaultReactor();
-  if (const absl::Status access = AuthorizeCall(service_, context); !access.ok()) {
-    reactor->Finish(ToProto(access));
-  } else {
-    service_.Offload(
-        [reactor, answer = std::move(answer)] { reactor->Finish(ToProto(Contained(answer))); });
-  }
-  return reactor;
 }
 
 }  // namespace spillway

@@ -28,9 +28,6 @@ class InferenceService final : public v1::Inference::CallbackService {
                   v1::Model* response) override;
 
  private:
-  // Finishes the call with what `answer` returns on a worker thread.
-  Unary* AnswerLater(Context& context, std::function<absl::Status()> answer);
-
   spillway::Service& service_;  // a plain `Service` would be gRPC's base class
 };
 

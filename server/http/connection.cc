@@ -30,11 +30,12 @@ void CloseOnException(Connection& connection, const Work& work) {
 
 }  // namespace
 
-Connection::Connection(Socket socket, Service& service, Clock::duration idle_timeout)
+Connection::Connection(Socket socket, Service& service, Clock::duration idle_timeout, bool late)
     : work_(socket.get_executor()),
       socket_(std::move(socket)),
       service_(service),
       idle_timeout_(idle_timeout),
+      late_(late),
       deadline_(Clock::now() + idle_timeout) {}
 
 void Connection::Start() {
@@ -48,6 +49,7 @@ void Connection::Start() {
 void Connection::Refuse(const HttpResponse& response) {
   keep_alive_ = false;
   head_only_ = false;
+  BeginRequest();
   QueueResponse(response);
 }
 
@@ -59,6 +61,7 @@ void Connection::Retire() {
 void Connection::Close() {
   phase_ = Phase::kClosed;
   if (generation_) std::exchange(generation_, nullptr)->Cancel();
+  EndRequest();
   error_code ignored;
   socket_.close(ignored);
 }
@@ -66,6 +69,11 @@ void Connection::Close() {
 void Connection::CloseIfOverdue(Clock::time_point now) {
   // While a request is open, it is the service that watches for a stalled reader.
   if (now > deadline_ && phase_ != Phase::kAnswering && phase_ != Phase::kStreaming) Close();
+}
+
+void Connection::CloseIfIdleSince(Clock::time_point time) {
+  if (phase_ == Phase::kReceiving && !parser_.has_begun() && deadline_ - idle_timeout_ < time)
+    Close();
 }
 
 void Connection::Send(HttpResponse response) {
@@ -107,6 +115,7 @@ void Connection::Parse() {
     return;
   }
   if (!parser_.has_head()) return;
+  BeginRequest();
   deadline_ = Clock::now() + idle_timeout_;
   if (!parser_.done()) {
     if (parser_.body_bytes() > kMaxUnauthorizedBytes) {
@@ -127,20 +136,39 @@ void Connection::Parse() {
   keep_alive_ = parser_.keep_alive();
   chunked_ = parser_.accepts_chunks();
   HttpRequest request = parser_.Take();
+  request.late = late_;
   head_only_ = request.method == "HEAD";
   if (head_only_) request.method = "GET";
-  generation_ = Route(service_, std::move(request), shared_from_this());
+  generation_ = Route(service_, std::move(request), shared_from_this(), record_);
   if (generation_) generation_->Next();
 }
 
-const char* Connection::ConnectionHeader() const {
-  return keep_alive_ ? "" : "Connection: close\r\n";
+void Connection::BeginRequest() {
+  if (record_) return;
+  const bool has_head = parser_.has_head();
+  record_ = std::make_shared<RequestRecord>("http", has_head ? parser_.request_id() : "");
+  // The others are answered on the spot, and a stream of them must not prolong a drain.
+  if (has_head && parser_.is_post() && !late_) hold_ = service_.HoldDrain();
+}
+
+void Connection::EndRequest() {
+  record_.reset();
+  hold_.reset();
+}
+
+std::string Connection::BeginReply(int status) {
+  record_->http_status = status;
+  // The client's next connection then goes to another replica.
+  if (service_.draining()) keep_alive_ = false;
+  return fmt::format("X-Request-Id: {}\r\n{}", record_->id(),
+                     keep_alive_ ? "" : "Connection: close\r\n");
 }
 
 void Connection::QueueResponse(const HttpResponse& response) {
   queued_ += fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\n{}{}\r\n",
                          response.status, ReasonPhrase(response.status), response.content_type,
-                         response.body.size(), response.extra_headers, ConnectionHeader());
+                         response.body.size(), response.extra_headers, BeginReply(response.status));
+  record_->code = response.code;
   if (!head_only_) queued_ += response.body;
   phase_ = Phase::kFinishing;
   Write();
@@ -152,7 +180,7 @@ void Connection::QueueEvents(const std::string& events, bool last) {
     queued_ += fmt::format(
         "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nCache-Control: no-cache\r\n"
         "X-Accel-Buffering: no\r\n{}{}\r\n",
-        chunked_ ? "Transfer-Encoding: chunked\r\n" : "", ConnectionHeader());
+        chunked_ ? "Transfer-Encoding: chunked\r\n" : "", BeginReply(200));
   }
   phase_ = last ? Phase::kFinishing : Phase::kStreaming;
   if (!chunked_) {
@@ -198,6 +226,8 @@ void Connection::OnAllWritten() {
   if (phase_ == Phase::kStreaming) generation_->Next();
   if (phase_ != Phase::kFinishing) return;
   generation_.reset();
+  record_->delivered = true;
+  EndRequest();
   if (keep_alive_) {
     phase_ = Phase::kReceiving;
     deadline_ = Clock::now() + idle_timeout_;

@@ -11,6 +11,7 @@
 
 #include "server/http/exchange.h"
 #include "server/http/request_parser.h"
+#include "server/service/request_record.h"
 #include "server/service/service.h"
 
 namespace spillway {
@@ -26,7 +27,8 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   using Executor = boost::asio::io_context::executor_type;
   using Socket = boost::asio::basic_stream_socket<boost::asio::ip::tcp, Executor>;
 
-  Connection(Socket socket, Service& service, Clock::duration idle_timeout);
+  // A `late` one gets no answers but those to probes.
+  Connection(Socket socket, Service& service, Clock::duration idle_timeout, bool late);
 
   void Start();
   // Answers whatever the client may be sending, and then closes.
@@ -35,6 +37,8 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void Retire();
   void Close();
   void CloseIfOverdue(Clock::time_point now);
+  // Closes if no byte of a request has come since then.
+  void CloseIfIdleSince(Clock::time_point time);
 
   void Send(HttpResponse response) override;
   void SendEvents(std::string events, bool last) override;
@@ -52,18 +56,22 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void Read();
   void OnRead(size_t size);
   void Parse();
+  void BeginRequest();
+  void EndRequest();
   void QueueResponse(const HttpResponse& response);
   void QueueEvents(const std::string& events, bool last);
   void Write();
   void WriteRest();
   void OnWritten(size_t size);
   void OnAllWritten();
-  [[nodiscard]] const char* ConnectionHeader() const;
+  // Settles the status and whether the connection lives on. Returns the headers of every reply.
+  std::string BeginReply(int status);
 
   boost::asio::executor_work_guard<Executor> work_;
   Socket socket_;
   Service& service_;
   const Clock::duration idle_timeout_;
+  const bool late_;
   Clock::time_point deadline_;
   Phase phase_ = Phase::kReceiving;
 
@@ -77,6 +85,9 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   bool chunked_ = false;
   bool head_only_ = false;
   std::shared_ptr<Generation> generation_;
+  // From a request's head until its reply has been written.
+  std::shared_ptr<RequestRecord> record_;
+  DrainHold hold_;
 
   std::string queued_;   // gathers while a write is under way
   std::string writing_;  // empty unless one is

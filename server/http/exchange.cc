@@ -44,7 +44,8 @@ HttpResponse ErrorResponse(const absl::Status& error, int http_status) {
       .status = http_status,
       .body = fmt::format(R"({{"error":{{"message":{},"type":"{}","param":{},"code":{}}}}})",
                           Quote(MessageOf(error)), ErrorTypeOf(http_status),
-                          QuoteOrNull(ParamOf(error)), QuoteOrNull(ErrorCodeOf(error)))};
+                          QuoteOrNull(ParamOf(error)), QuoteOrNull(ErrorCodeOf(error))),
+      .code = error.code()};
   if (http_status == 429 || http_status == 503) response.extra_headers = "Retry-After: 1\r\n";
   if (http_status == 401) response.extra_headers = "WWW-Authenticate: Bearer\r\n";
   return response;

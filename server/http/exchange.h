@@ -11,13 +11,15 @@ struct HttpRequest {
   std::string path;  // without the query
   std::string authorization;
   std::string body;
+  bool late = false;  // its connection came after a drain had stopped admitting
 };
 
 struct HttpResponse {
   int status = 200;
   std::string body;
   const char* content_type = "application/json";
-  std::string extra_headers;  // whole lines
+  std::string extra_headers;                      // whole lines
+  absl::StatusCode code = absl::StatusCode::kOk;  // for the log
 };
 
 // Answers one request, with one Send or with a series of SendEvents. Both are safe on any thread,

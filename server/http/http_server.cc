@@ -17,6 +17,8 @@ namespace {
 
 constexpr std::chrono::milliseconds kSweepInterval(250);
 constexpr std::chrono::seconds kStopGrace(1);
+// A connection that has only just opened, or had a reply, is likely to bring a request.
+constexpr std::chrono::seconds kIdleGrace(1);
 
 // The usual soft limit, 1,024, is fewer than the streams that one server can carry.
 void RaiseOpenFileLimit() {
@@ -42,6 +44,10 @@ class HttpServer::Loop {
 
   [[nodiscard]] int port() const { return port_; }
 
+  void StopAdmitting() {
+    boost::asio::post(context_, [this] { admitting_ = false; });
+  }
+
   void Stop() {
     if (!thread_.joinable()) return;
     boost::asio::post(context_, [this] {
@@ -62,7 +68,8 @@ class HttpServer::Loop {
       // After an error, such as having no descriptors left, the next sweep tries again.
       accepting_ = false;
       if (error || !acceptor_.is_open()) return;
-      Admit(std::make_shared<Connection>(std::move(socket), service_, options_.idle_timeout));
+      Admit(std::make_shared<Connection>(std::move(socket), service_, options_.idle_timeout,
+                                         /*late=*/!admitting_));
       Accept();
     });
   }
@@ -88,6 +95,7 @@ class HttpServer::Loop {
       const std::shared_ptr<Connection> connection = entry.lock();
       if (!connection) continue;
       connection->CloseIfOverdue(now);
+      if (!admitting_) connection->CloseIfIdleSince(now - kIdleGrace);
       if (stop_deadline_) now > *stop_deadline_ ? connection->Close() : connection->Retire();
     }
     if (stop_deadline_ && connections_.empty()) return;
@@ -104,6 +112,7 @@ class HttpServer::Loop {
   boost::asio::steady_timer sweep_timer_{context_};
   std::vector<std::weak_ptr<Connection>> connections_;
   bool accepting_ = false;
+  bool admitting_ = true;
   std::optional<Connection::Clock::time_point> stop_deadline_;
   std::thread thread_;
 };
@@ -122,6 +131,8 @@ HttpServer::HttpServer(std::unique_ptr<Loop> loop) : loop_(std::move(loop)) {}
 HttpServer::~HttpServer() { Stop(); }
 
 int HttpServer::port() const { return loop_->port(); }
+
+void HttpServer::StopAdmitting() { loop_->StopAdmitting(); }
 
 void HttpServer::Stop() { loop_->Stop(); }
 

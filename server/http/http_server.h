@@ -26,6 +26,9 @@ class HttpServer {
   ~HttpServer();
 
   [[nodiscard]] int port() const;
+  // For a service that is draining. Later connections get answers to probes only. Earlier ones are
+  // closed once idle, and a request that comes before then is still served.
+  void StopAdmitting();
   // Gives replies under way a second to finish, closes every connection and joins the thread.
   void Stop();
 

@@ -56,6 +56,8 @@ std::optional<HttpResponse> RequestParser::Consume(std::string& input) {
   return std::nullopt;
 }
 
+bool RequestParser::has_begun() const { return state_->parser.got_some(); }
+
 bool RequestParser::has_head() const { return state_->parser.is_header_done(); }
 
 bool RequestParser::done() const { return state_->parser.is_done(); }
@@ -71,6 +73,12 @@ bool RequestParser::accepts_chunks() const { return state_->parser.get().version
 std::string RequestParser::authorization() const {
   return std::string(state_->parser.get()[http::field::authorization]);
 }
+
+std::string RequestParser::request_id() const {
+  return std::string(state_->parser.get()["X-Request-Id"]);
+}
+
+bool RequestParser::is_post() const { return state_->parser.get().method() == http::verb::post; }
 
 size_t RequestParser::body_bytes() const { return state_->parser.get().body().size(); }
 

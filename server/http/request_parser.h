@@ -19,6 +19,7 @@ class RequestParser {
   // or too large, after which the connection is of no more use.
   std::optional<HttpResponse> Consume(std::string& input);
 
+  [[nodiscard]] bool has_begun() const;
   [[nodiscard]] bool has_head() const;
   [[nodiscard]] bool done() const;
 
@@ -27,6 +28,8 @@ class RequestParser {
   [[nodiscard]] bool keep_alive() const;
   [[nodiscard]] bool accepts_chunks() const;
   [[nodiscard]] std::string authorization() const;
+  [[nodiscard]] std::string request_id() const;
+  [[nodiscard]] bool is_post() const;
   [[nodiscard]] size_t body_bytes() const;  // so far
 
   // Once done. It leaves the parser ready for the next request.

@@ -88,7 +88,7 @@ struct Endpoint {
   std::string_view path;  // a prefix, if it ends in a slash
   Answer (*answer)(const Service&, const HttpRequest&) = nullptr;  // without one, it generates
   bool chat = false;
-  bool needs_key = true;
+  bool is_probe = false;  // needs no key, is answered to the last, and is not logged
 };
 
 constexpr std::array<Endpoint, 9> kEndpoints = {{
@@ -98,9 +98,9 @@ constexpr std::array<Endpoint, 9> kEndpoints = {{
     {.method = "POST", .path = "/detokenize", .answer = AnswerDetokenize},
     {.method = "GET", .path = "/v1/models", .answer = AnswerModels},
     {.method = "GET", .path = kModelPathPrefix, .answer = AnswerModel},
-    {.method = "GET", .path = "/health", .answer = AnswerHealth, .needs_key = false},
-    {.method = "GET", .path = "/health/live", .answer = AnswerLive, .needs_key = false},
-    {.method = "GET", .path = "/metrics", .answer = AnswerMetrics, .needs_key = false},
+    {.method = "GET", .path = "/health", .answer = AnswerHealth, .is_probe = true},
+    {.method = "GET", .path = "/health/live", .answer = AnswerLive, .is_probe = true},
+    {.method = "GET", .path = "/metrics", .answer = AnswerMetrics, .is_probe = true},
 }};
 
 std::optional<HttpResponse> Refusal(const Service& service, const HttpRequest& request,
@@ -118,16 +118,18 @@ std::optional<HttpResponse> Refusal(const Service& service, const HttpRequest& r
     response.extra_headers = fmt::format("Allow: {}\r\n", endpoint->method);
     return response;
   }
-  const absl::Status access = service.Authorize(request.authorization);
-  if (endpoint->needs_key && !access.ok()) return ErrorResponse(access);
+  if (endpoint->is_probe) return std::nullopt;
+  absl::Status admission = service.Authorize(request.authorization);
+  if (request.late) admission.Update(service.health());
+  if (!admission.ok()) return ErrorResponse(admission);
   return std::nullopt;
 }
 
 // The service calls Read and then Write, never two at once.
 class CompletionExchange {
  public:
-  explicit CompletionExchange(std::shared_ptr<Responder> responder)
-      : responder_(std::move(responder)) {}
+  CompletionExchange(std::shared_ptr<Responder> responder, std::shared_ptr<RequestRecord> record)
+      : responder_(std::move(responder)), record_(std::move(record)) {}
 
   absl::StatusOr<GenerationRequest> Read(const Service& service, std::string_view body, bool chat) {
     SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel());
@@ -137,6 +139,7 @@ class CompletionExchange {
   }
 
   void Write(const Update& update) {
+    record_->Observe(update);
     if (!streaming_ && update.end && !update.end->ok()) {
       responder_->Send(ErrorResponse(*update.end));
     } else if (!format_->streams()) {
@@ -151,6 +154,7 @@ class CompletionExchange {
 
  private:
   std::shared_ptr<Responder> responder_;
+  std::shared_ptr<RequestRecord> record_;
   std::optional<CompletionFormat> format_;  // once the request has been read
   bool streaming_ = false;
 };
@@ -158,18 +162,23 @@ class CompletionExchange {
 }  // namespace
 
 std::shared_ptr<Generation> Route(Service& service, HttpRequest request,
-                                  std::shared_ptr<Responder> responder) {
+                                  std::shared_ptr<Responder> responder,
+                                  const std::shared_ptr<RequestRecord>& record) {
   const auto* found = std::ranges::find_if(kEndpoints, [&](const Endpoint& endpoint) {
     return endpoint.path.ends_with('/') ? request.path.starts_with(endpoint.path)
                                         : request.path == endpoint.path;
   });
+  if (found != kEndpoints.end()) {
+    record->route = found->path;
+    record->logged = !found->is_probe;
+  }
   if (auto refusal = Refusal(service, request, found == kEndpoints.end() ? nullptr : found)) {
     responder->Send(*std::move(refusal));
     return nullptr;
   }
 
   if (found->answer == nullptr) {
-    auto exchange = std::make_shared<CompletionExchange>(std::move(responder));
+    auto exchange = std::make_shared<CompletionExchange>(std::move(responder), record);
     return service.Generate(
         [&service, exchange, found, body = std::move(request.body)] {
           return exchange->Read(service, body, found->chat);

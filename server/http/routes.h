@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "server/http/exchange.h"
+#include "server/service/request_record.h"
 #include "server/service/service.h"
 
 namespace spillway {
@@ -10,6 +11,7 @@ namespace spillway {
 // Answers through `responder`, now or later, and never waits. If that takes a generation, it is
 // returned: call Next whenever all that was sent has been written, and Cancel if the client leaves.
 std::shared_ptr<Generation> Route(Service& service, HttpRequest request,
-                                  std::shared_ptr<Responder> responder);
+                                  std::shared_ptr<Responder> responder,
+                                  const std::shared_ptr<RequestRecord>& record);
 
 }  // namespace spillway

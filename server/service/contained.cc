@@ -1,13 +1,12 @@
 #include "server/service/contained.h"
 
-#include <spdlog/spdlog.h>
-
 #include "server/service/errors.h"
+#include "server/service/log.h"
 
 namespace spillway {
 
 absl::Status ReportException(const std::exception& error) {
-  spdlog::error("a request failed: {}", Printable(error.what()));
+  Log(LogLevel::kError, "exception", "a request failed: " + Printable(error.what()));
   return absl::InternalError("the request could not be answered; see the server's log");
 }
 

@@ -194,6 +194,7 @@ void OpenRequest::Observe(const Delivery& delivery, Sequence& sequence) {
     } else {
       metrics_.ObserveFirstToken(token.time - arrived_);
     }
+    if (!usage_.time_to_first_token) usage_.time_to_first_token = token.time - arrived_;
     sequence.last_token = token.time;
   }
 }

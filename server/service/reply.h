@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -34,6 +35,7 @@ void AppendPiece(ReplyChoice piece, ReplyChoice& whole);
 struct Usage {
   int64_t prompt_tokens = 0;
   int64_t completion_tokens = 0;
+  std::optional<std::chrono::nanoseconds> time_to_first_token;  // from arrival
 };
 
 // A stream's first update comes as soon as the request is accepted. An update without choices only

@@ -1,6 +1,7 @@
 #include "server/service/service.h"
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <ctime>
 #include <deque>
@@ -17,6 +18,7 @@
 #include "server/service/prompts.h"
 #include "server/service/request_limits.h"
 #include "server/service/settings.h"
+#include "server/service/vllm_metrics.h"
 #include "server/service/worker_pool.h"
 
 namespace spillway {
@@ -35,6 +37,16 @@ struct Service::State {
   explicit State(ServiceOptions service_options) : options(std::move(service_options)) {}
 
   [[nodiscard]] absl::Status HealthLocked() const {
+    SPILLWAY_RETURN_IF_ERROR(CanServeLocked());
+    return draining ? ShuttingDown() : absl::OkStatus();
+  }
+
+  [[nodiscard]] absl::Status CanServe() const {
+    const std::scoped_lock lock(mutex);
+    return CanServeLocked();
+  }
+
+  [[nodiscard]] absl::Status CanServeLocked() const {
     if (batcher != nullptr) return batcher->health();
     return stopped ? ShuttingDown()
                    : absl::UnavailableError("the model is still loading; try again shortly");
@@ -42,12 +54,12 @@ struct Service::State {
 
   absl::Status Admit(const Service& service, const RequestReader& read, OpenRequest& open) {
     SPILLWAY_RETURN_IF_ERROR(open.abort_status());
-    SPILLWAY_RETURN_IF_ERROR(service.health());
+    SPILLWAY_RETURN_IF_ERROR(CanServe());
     SPILLWAY_ASSIGN_OR_RETURN(const GenerationRequest request, read());
     SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* served, service.FindModel(request.model));
     SPILLWAY_ASSIGN_OR_RETURN(std::vector<Submission> submissions, open.Prepare(request, *served));
     const std::scoped_lock lock(mutex);
-    SPILLWAY_RETURN_IF_ERROR(HealthLocked());
+    SPILLWAY_RETURN_IF_ERROR(CanServeLocked());
     return batcher->Submit(std::move(submissions));
   }
 
@@ -57,10 +69,17 @@ struct Service::State {
     if (stopped) changed.notify_all();
   }
 
+  [[nodiscard]] absl::Status EngineFailureLocked() const {
+    return batcher != nullptr ? batcher->engine_failure() : absl::OkStatus();
+  }
+
   void WatchRequests() {
     std::unique_lock lock(mutex);
     while (!changed.wait_for(lock, kWatchInterval, [this] { return stopped; })) {
-      for (const auto& request : open_requests) request->Watch(options);
+      const absl::Status failure = EngineFailureLocked();
+      for (const auto& request : open_requests) {
+        failure.ok() ? request->Watch(options) : request->Abort(failure);
+      }
     }
   }
 
@@ -72,6 +91,8 @@ struct Service::State {
   std::optional<ServedModel> model;  // never changed once set
   Batcher* batcher = nullptr;        // from Start to Stop
   bool stopped = false;
+  std::atomic<bool> draining = false;
+  const DrainHold drain_hold = std::make_shared<char>();  // its other owners are the holds
   std::unordered_set<std::shared_ptr<OpenRequest>> open_requests;
 
   // Separate pools, so that huge prompts cannot hold up the tokens of running streams, nor text
@@ -96,11 +117,21 @@ void Service::Start(ServedModel model, Batcher& batcher) {
   if (!state_->stopped) state_->batcher = &batcher;
 }
 
+void Service::Drain() { state_->draining = true; }
+
+bool Service::draining() const { return state_->draining; }
+
+DrainHold Service::HoldDrain() const { return state_->drain_hold; }
+
+int64_t Service::drain_holds() const { return state_->drain_hold.use_count() - 1; }
+
 void Service::Stop() {
   std::unique_lock lock(state_->mutex);
+  absl::Status cause = state_->EngineFailureLocked();
+  cause.Update(ShuttingDown());
   state_->stopped = true;
   state_->batcher = nullptr;
-  for (const auto& request : state_->open_requests) request->Abort(ShuttingDown());
+  for (const auto& request : state_->open_requests) request->Abort(cause);
   state_->changed.notify_all();
   state_->changed.wait(lock, [this] { return state_->open_requests.empty(); });
 }
@@ -111,7 +142,7 @@ absl::Status Service::health() const {
 }
 
 absl::StatusOr<const ServedModel*> Service::FindModel(std::string_view name) const {
-  SPILLWAY_RETURN_IF_ERROR(health());
+  SPILLWAY_RETURN_IF_ERROR(state_->CanServe());
   const ServedModel& model = *state_->model;
   if (!model.name_required || name.empty() || name == model.name) return &model;
   absl::Status status = absl::NotFoundError(
@@ -127,8 +158,11 @@ std::string Service::RenderMetrics() const {
   std::unique_lock lock(state_->mutex);
   const bool ready = state_->HealthLocked().ok();
   const BatcherStats stats = state_->batcher != nullptr ? state_->batcher->stats() : BatcherStats{};
+  const bool with_vllm = state_->options.vllm_metrics && state_->model;
   lock.unlock();
-  return state_->metrics.Render(ready, stats);
+  std::string text = state_->metrics.Render(ready, stats);
+  if (with_vllm) text += RenderVllmMetrics(state_->model->name, stats);
+  return text;
 }
 
 std::shared_ptr<Generation> Service::Generate(RequestReader read, Listener listener) {

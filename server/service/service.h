@@ -19,6 +19,7 @@ struct ServiceOptions {
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(60);
   // A stream with nothing to say for this long gets an empty update.
   std::chrono::milliseconds keep_alive_interval = std::chrono::seconds(10);
+  bool vllm_metrics = false;  // adds the gauges of vllm_metrics.h
 };
 
 // Gets a request's updates on a worker thread, one at a time, and must not block. Exactly one
@@ -27,6 +28,9 @@ struct ServiceOptions {
 using Listener = std::function<void(Update)>;
 // Decodes a request from its wire form. It runs on a worker thread, before any update.
 using RequestReader = std::function<absl::StatusOr<GenerationRequest>()>;
+
+// A drain waits until all of these are gone.
+using DrainHold = std::shared_ptr<const void>;
 
 // Answers requests, whichever protocol brought them. Until Start and after Stop, the answer is
 // Unavailable. All calls are safe on any thread, and none waits for the engine unless it says so.
@@ -39,9 +43,16 @@ class Service {
 
   // Call it once. The batcher must live until Stop has returned.
   void Start(ServedModel model, Batcher& batcher);
+  // Makes health() fail, so that load balancers turn away. Requests are still served.
+  void Drain();
+  [[nodiscard]] bool draining() const;
+  // A wire keeps one from a request's arrival until its reply has left.
+  [[nodiscard]] DrainHold HoldDrain() const;
+  [[nodiscard]] int64_t drain_holds() const;
   // Ends every open request as Unavailable, and waits until their listeners have heard.
   void Stop();
 
+  // Whether new requests should come here.
   [[nodiscard]] absl::Status health() const;
   // The model that answers to `name`, which may be empty. It lives as long as the service.
   [[nodiscard]] absl::StatusOr<const ServedModel*> FindModel(std::string_view name = {}) const;

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support.server import CHAT_MODEL, COMMAND, PATIENCE, Server
+from tests.support.server import CHAT_MODEL, COMMAND, PATIENCE, Server, wait_until
 
 FREE_PORTS = ("--http-port", "0", "--grpc-port", "0")
 ON_CPU = ("--device", "cpu", "--threads", "1")
@@ -121,6 +121,9 @@ def test_version_and_help():
         ("serve --kernel-tier sm61", "portable"),
         ("serve --quantize hqq:9", "--quantize"),
         ("serve --expert-cache some", "8GiB"),
+        ("serve --drain-timeout 30s", "--drain-timeout"),
+        ("serve --step-timeout 0", "--step-timeout"),
+        ("serve --log-format xml", "text, json"),
         ("chat --expert-misses disk", "auto, gpu, cpu"),
         ("bench --warm-up long", "short"),
         ("bench --skew 1", "--write-model"),
@@ -164,8 +167,64 @@ def test_a_taken_port_is_found_before_the_model_is_read(flag):
         assert flag in refusal("serve", "--model", "/no/such/model", *FREE_PORTS, flag, port)
 
 
-def test_a_bad_variable_is_named():
-    assert "SPILLWAY_MAX_BATCH" in refusal("serve", env={"SPILLWAY_MAX_BATCH": "many"})
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("SPILLWAY_MAX_BATCH", "many"),
+        ("SPILLWAY_HTTP_PORT", "tcp://spillway:8000"),
+        ("SPILLWAY_DRAIN_TIMEOUT", "nan"),
+        ("SPILLWAY_LOG_FORMAT", "xml"),
+        ("SPILLWAY_VLLM_METRICS", "perhaps"),
+    ],
+)
+def test_a_bad_variable_is_named(variable, value):
+    log = refusal("serve", "--model", "/no/such/model", env={variable: value})
+    assert variable in log and value in log
+
+
+def test_a_misspelt_variable_gets_the_nearest_name(tiny_model):
+    nearest = {
+        "SPILLWAY_MAX_BACTH": "SPILLWAY_MAX_BATCH",
+        "SPILLWAY_APIKEY": "SPILLWAY_API_KEY",
+        "SPILLWAY_PORT": "SPILLWAY_HTTP_PORT",
+        "SPILLWAY_BUDGET": "SPILLWAY_MEMORY_BUDGET",
+        "SPILLWAY_MODEL_ID": "SPILLWAY_MODEL",
+        "spillway_threads": "SPILLWAY_THREADS",
+    }
+    quiet = {"SPILLWAY": "x", "SPILLWAY_TEST_MODELS": "x", "SPILLWAY_RUNS": "x", "SPILLWAY_OLD": ""}
+    with serving("--model", tiny_model, env=dict.fromkeys(nearest, "hush") | quiet) as server:
+        assert dict(re.findall(r"^warning: .*'(\w+)'.* (\w+)$", server.log, re.M)) == nearest
+        assert "hush" not in server.log
+
+
+def test_every_variable_may_be_empty(tiny_model):
+    flags = set(re.findall(r"^ +--([\w-]+)", run("serve", "--help")[1], re.MULTILINE))
+    assert {"model", "drain-timeout", "vllm-metrics"} <= flags
+    env = {"SPILLWAY_" + flag.upper().replace("-", "_"): "" for flag in flags}
+    with serving("--model", tiny_model, env=env) as server:
+        assert "warning" not in server.log
+        assert fetch(server.url + "/v1/models").status == 200
+
+
+@pytest.mark.parametrize(("value", "on"), [("1", True), ("true", True), ("false", False)])
+def test_a_switch_can_be_a_variable(tiny_model, value, on):
+    with serving("--model", tiny_model, env={"SPILLWAY_VLLM_METRICS": value}) as server:
+        assert (b"vllm:" in fetch(server.url + "/metrics").read()) == on
+
+
+def test_health_tells_ready_from_live_from_gone(tiny_model):
+    with Server(tiny_model, *ON_CPU, "--api-key=key", "--drain-delay=3600") as server:
+        env = {"SPILLWAY_HTTP_PORT": str(server.port), "SPILLWAY_HOST": "0.0.0.0"}
+        env["http_proxy"] = f"http://{server.grpc_address}"
+        assert run("health", env=env) == (0, "ready\n", "")
+        assert run("health", "--url", server.url + "/v1/")[0] == 0
+        assert "404" in refusal("health", "--url", server.url + "/elsewhere")
+        server.process.terminate()
+        wait_until(lambda: server.request("/health")[0] == 503)
+        assert "503: the server is shutting down" in refusal("health", env=env)
+        assert run("health", "--live", env=env) == (0, "live\n", "")
+    code, _, log = run("health", "--live", env=env)
+    assert code == 1 and "no answer" in log
 
 
 def test_variables_set_what_flags_leave_out(tiny_model):
@@ -202,9 +261,9 @@ def test_the_budget_named_in_a_refusal_is_enough(tiny_model):
         assert fetch(server.url + "/v1/completions", {"prompt": [1], "max_tokens": 1}).status == 200
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_open_streams_and_exits_cleanly(tiny_model, stop):
-    with serving("--model", tiny_model) as server:
+@pytest.mark.parametrize(("stop", "drain"), [(signal.SIGINT, 3600), (signal.SIGTERM, 0)])
+def test_a_signal_ends_open_streams_and_exits_cleanly(tiny_model, stop, drain):
+    with serving("--model", tiny_model, "--drain-timeout", drain) as server:
         server.stderr.close()
         server.send_signal(signal.SIGPIPE)
         request = {"prompt": [1], "max_tokens": 30000, "ignore_eos": True, "stream": True}
@@ -221,6 +280,16 @@ def test_a_signal_ends_a_load():
         server.process.terminate()
         assert server.process.wait(PATIENCE) == 0
         assert "Ready" not in server.log()
+
+
+def test_a_load_that_hangs_is_logged_and_can_be_left(tiny_moe_model, tmp_path):
+    os.mkfifo(tmp_path / "pipe")  # which nobody opens, so opening it never returns
+    flags = ("--expert-cache", 0, "--trace-routing", tmp_path / "pipe")
+    with Server(tiny_moe_model, *ON_CPU, *flags, ready_path="/health/live") as server:
+        wait_until(lambda: re.search(r"loading for \d+ s: (\d+) of \1 layers", server.log()))
+        server.process.send_signal(signal.SIGINT)
+        server.process.terminate()
+        assert server.process.wait(PATIENCE) == 0
 
 
 @pytest.mark.parametrize(
@@ -332,7 +401,7 @@ def test_bench_gives_no_figure_for_work_that_the_server_cannot_do(tiny_model):
 
 
 def test_bench_fails_if_the_server_stops(tiny_model):
-    with Server(tiny_model, *ON_CPU) as server:
+    with Server(tiny_model, *ON_CPU, "--drain-timeout", 0) as server:
         lengthy = ("--concurrency=2", "--decode-tokens=30000", "--json")
         with started("bench", "--url", server.url, *lengthy) as bench:
             server.wait_for_load(running=2, waiting=0)

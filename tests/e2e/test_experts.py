@@ -152,7 +152,7 @@ def test_each_path_of_a_miss_is_right(model, resident, expert_bytes, variables):
 
 def test_routing_can_be_traced(model, from_disk, tmp_path):
     trace = tmp_path / "routing.jsonl"
-    with Server(model, *from_disk, "--trace-routing", trace) as server:
+    with Server(model, *from_disk, "--trace-routing", trace, "--drain-delay", 0) as server:
         server.complete(prompt=random_prompt(0, 20), max_tokens=9, ignore_eos=True)
         server.process.terminate()
         assert server.process.wait(PATIENCE) == 0

@@ -1,11 +1,13 @@
 """`spillway serve --model ID` against a mock hub."""
 
 import shutil
+import signal
 
 import pytest
 
+from tests.support.braked_server import log_lines
 from tests.support.hub_user import HubUser, files_in
-from tests.support.mock_hub import Fault, MockHub
+from tests.support.mock_hub import Fault, MockHub, blob_name
 from tests.support.server import Server, free_ports, wait_until
 
 REPO = "org/tiny"
@@ -112,15 +114,33 @@ def test_a_snapshot_without_a_listing_is_checked_when_the_hub_answers(hub, user,
     assert files_in(snapshot) == model
 
 
-def test_can_be_stopped_while_it_downloads(hub, user, shard):
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGTERM, 0), (signal.SIGKILL, -signal.SIGKILL)])
+def test_a_restart_resumes_the_download(hub, user, model, shard, stop, code):
     hub.faults[shard] = [Fault(stall_after=1000)]
-    user.env["HF_HUB_DOWNLOAD_TIMEOUT"] = "600"
+    user.env |= {"HF_HUB_DOWNLOAD_TIMEOUT": "600", "SPILLWAY_LOG_FORMAT": "json"}
+    partial = user.repo_folder / "blobs" / f"{blob_name(shard, model[shard])}.incomplete"
     with server_of(user, ready_path="/health/live") as server:
-        wait_until(lambda: hub.downloads(shard))
+        wait_until(lambda: partial.exists() and partial.stat().st_size == 1000)
         assert server.request("/health")[0] == 503
-        server.process.terminate()
-        server.process.wait(timeout=30)
+        server.process.send_signal(stop)
+        assert server.process.wait(timeout=30) == code
     assert not list(user.repo_folder.glob(f"snapshots/*/{shard}"))
+
+    with server_of(user) as server:
+        wait_until(lambda: log_lines(server, "ready"))
+        done = [line["bytes"] for line in log_lines(server, "downloading") if line["file"] == shard]
+    assert (done[0], done[-1]) == (1000, len(model[shard]))
+    assert hub.downloads(shard) == [None, "bytes=1000-"]
+
+
+def test_a_download_is_logged_without_a_terminal(user, shard):
+    assert f"downloading {shard}: 100% of" in serve(user)
+
+
+def test_a_cache_that_cannot_be_written_ends_start_up(user):
+    (user.home / ".cache").touch()  # unlike a mode, this stops root too
+    message = refusal(user)
+    assert f"cannot write in {user.cache}" in message and "set HF_HOME" in message
 
 
 @pytest.mark.parametrize("path", ["./tiny", "/no/tiny", "a/b/c", "tiny/", "tiny.safetensors"])

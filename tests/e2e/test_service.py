@@ -12,7 +12,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.grpc_client import connect, fails_with, pb
-from tests.support.server import PATIENCE, Server
+from tests.support.server import PATIENCE, Server, wait_until
 
 # The client library marks the completions route as deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
@@ -53,7 +53,7 @@ def test_while_loading_it_is_live_but_not_ready(tmp_path):
 
 def test_shutdown_tells_every_client_and_exits_cleanly(tiny_model):
     with (
-        Server(tiny_model, "--threads", 1) as server,
+        Server(tiny_model, "--threads", 1, "--drain-timeout", 0) as server,
         connect(server) as stub,
         client_of(server, "unused") as client,
         socket.create_connection(("127.0.0.1", server.port)),  # an idle one must not hold it up
@@ -145,6 +145,33 @@ def test_metrics_count_requests_on_both_protocols(tiny_server):
     assert {name: after[name] - before[name] for name in expected} == expected
     weights = after['spillway_memory_bytes{pool="weights"}']
     assert 0 < weights < after["spillway_memory_budget_bytes"]
+
+
+def test_the_gateways_gauges_follow_the_load(tiny_model, tiny_server):
+    name = 'odd "name" \\'
+    flags = ("--max-batch", 1, "--memory-budget", "8MiB", "--served-model-name", name)
+    with Server(tiny_model, "--threads", 1, "--vllm-metrics", *flags) as server:
+
+        def gauges():
+            families = text_string_to_metric_families(server.request("/metrics")[1])
+            samples = [f.samples[0] for f in families if f.name.startswith("vllm:")]
+            assert all(sample.labels == {"model_name": name} for sample in samples)
+            return {sample.name.removeprefix("vllm:"): sample.value for sample in samples}
+
+        idle = {"num_requests_running": 0, "num_requests_waiting": 0, "kv_cache_usage_perc": 0}
+        assert gauges() == idle
+        # The budget sets the longest sequence, so that is what the cache can hold.
+        context = server.call("/v1/models")["data"][0]["max_model_len"]
+        assert context < tiny_server.call("/v1/models")["data"][0]["max_model_len"]
+        body = {"prompt": [1] * (context // 4), "max_tokens": context, "ignore_eos": True, "n": 3}
+        with server.open("/v1/completions", body | {"stream": True}) as response:
+            response.readline()
+            busy = gauges()
+            tokens = context // 4 + server.metric("spillway_generated_tokens_total")
+        assert (busy["num_requests_running"], busy["num_requests_waiting"]) in [(1, 2), (0, 3)]
+        assert 0.249 < busy["kv_cache_usage_perc"] <= (tokens + 32) / context
+        wait_until(lambda: gauges() == idle)
+    assert "vllm:" not in tiny_server.request("/metrics")[1]
 
 
 def test_metrics_parse_and_are_the_documented_ones(tiny_server):

@@ -1,3 +1,4 @@
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <new>
@@ -28,6 +29,46 @@ TEST(ServiceLifetime, IsUnavailableBeforeStartAndAfterStop) {
   ASSERT_FALSE(inbox.empty());
   EXPECT_TRUE(absl::IsUnavailable(inbox.Wait().end.value_or(absl::OkStatus())));
   EXPECT_TRUE(absl::IsUnavailable(rig.Run(Ask("x", 1)).status));
+}
+
+TEST(ServiceLifetime, WhileDrainingItIsNotReadyButServes) {
+  Rig rig(Bytes("a"));
+  rig.service.Drain();
+  EXPECT_TRUE(absl::IsUnavailable(rig.service.health()));
+  EXPECT_EQ(rig.Run(Ask("x", 2)).whole.text, "aa");
+}
+
+TEST(ServiceLifetime, ALostDeviceFailsEvenAStreamThatIsNotBeingRead) {
+  Rig rig(Bytes("a"));
+  Inbox unread;
+  Open(rig.service, Ask("x", kEndless), unread);
+  WaitFor([&] { return rig.batcher.stats().generated_tokens > 0; });
+  rig.engine.lost = true;
+  EXPECT_THAT(MessageOf(rig.Run(Ask("x", 2)).status), testing::HasSubstr("the device is lost"));
+  EXPECT_EQ(unread.Wait().end, rig.batcher.engine_failure());
+  EXPECT_EQ(rig.service.health(), rig.batcher.engine_failure());
+}
+
+TEST(ServiceLifetime, AStuckStepFailsItsRequestsAndHoldsUpNoStop) {
+  Rig rig(Bytes("a"), {.batcher = {.step_timeout = std::chrono::milliseconds(50)}});
+  rig.engine.frozen = true;
+  const absl::Status status = rig.Run(Ask("x", 2)).status;
+  EXPECT_THAT(MessageOf(status), testing::HasSubstr("a step is stuck"));
+  EXPECT_EQ(rig.service.health(), status);
+  rig.service.Stop();
+  rig.batcher.Stop();
+  EXPECT_EQ(rig.batcher.engine_failure(), status);
+}
+
+TEST(ServiceLifetime, NeitherRestNorALongRequestIsAStuckStep) {
+  constexpr std::chrono::milliseconds kTimeout(400);
+  Rig rig(Bytes("a"), {.batcher = {.step_timeout = kTimeout}});
+  std::this_thread::sleep_for(kTimeout * 3 / 2);
+  const auto end = std::chrono::steady_clock::now() + kTimeout * 3 / 2;
+  const absl::Status status = rig.service.GenerateAndWait(
+      Ask("x", kEndless), [&](const Update&) { return std::chrono::steady_clock::now() < end; });
+  EXPECT_FALSE(absl::IsUnavailable(status));
+  EXPECT_TRUE(rig.service.health().ok());
 }
 
 TEST(ServiceMetrics, ShowEachFigureOfTheExpertCache) {

@@ -24,11 +24,12 @@ bool ScriptedEngine::Submit(const StepPlan& plan) {
 
 absl::StatusOr<StepResult> ScriptedEngine::Collect() {
   WaitFor([this] { return !frozen; });
+  if (lost) return absl::InternalError("the device is lost");
   return std::exchange(result_, {});
 }
 
 Rig::Rig(TokenIds script, const RigOptions& options)
-    : engine(std::move(script)), batcher(engine, {}), service(options.service) {
+    : engine(std::move(script)), batcher(engine, options.batcher), service(options.service) {
   ServedModel model{.name = "toy", .defaults = options.defaults, .longest_token_bytes = 8};
   model.tokenizer = ToyTokenizer(options.sentence_piece ? SentencePieceFile() : ByteLevelFile());
   model.chat_template = ChatTemplate::Parse(options.chat_template, {{"bos_token", "<s>"}});

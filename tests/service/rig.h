@@ -35,6 +35,7 @@ class ScriptedEngine final : public Engine {
   [[nodiscard]] SampleRow last_sampling() const { return last_sampling_; }
 
   std::atomic<bool> frozen = false;  // no step finishes while it is set
+  std::atomic<bool> lost = false;    // every step fails while it is set
   ExpertStats experts;
 
  private:
@@ -55,6 +56,7 @@ struct RigOptions {
   const char* chat_template = "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}";
   GenerationDefaults defaults;
   ServiceOptions service;
+  BatcherOptions batcher;
 };
 
 // What a request came to, with its pieces joined.

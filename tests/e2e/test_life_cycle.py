@@ -1,0 +1,137 @@
+"""Stopping and failing, as a supervisor and a load balancer see them."""
+
+import json
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
+
+from tests.support.braked_server import braked_server, log_lines, open_sequences, port_is_closed
+from tests.support.grpc_client import connect, fails_with
+from tests.support.request_kinds import BODY, KINDS, TOKENS, ask, client_of
+from tests.support.server import PATIENCE, Server, wait_until
+
+NEVER = 10 * PATIENCE
+
+
+@pytest.fixture
+def pool():
+    pool = ThreadPoolExecutor(len(KINDS))
+    yield pool
+    pool.shutdown(wait=False)
+
+
+@pytest.fixture
+def braked(tiny_moe_model, tmp_path):
+    return lambda *flags: braked_server(tiny_moe_model, tmp_path / "brake", *flags)
+
+
+def start_each_kind(server, pool):
+    replies = [pool.submit(ask, server, kind) for kind in KINDS]
+    wait_until(lambda: open_sequences(server) == len(KINDS))
+    return replies
+
+
+def assert_all_fail(replies, cause):
+    for reply in replies:
+        assert cause in str(reply.exception(PATIENCE))
+
+
+def test_sigterm_turns_readiness_off_but_serves_what_still_comes(tiny_model):
+    flags = ("--threads", 1, "--drain-delay", NEVER, "--drain-timeout", NEVER)
+    with Server(tiny_model, *flags) as server, client_of(server) as old:
+        health = HealthStub(old.stub.channel)
+        watch = health.Watch(HealthCheckRequest())
+        assert next(watch).status == HealthCheckResponse.SERVING
+        assert old.http("before") == TOKENS and old.connection.sock is not None
+
+        server.process.terminate()
+        assert next(watch).status == HealthCheckResponse.NOT_SERVING
+        assert health.Check(HealthCheckRequest()).status == HealthCheckResponse.NOT_SERVING
+        assert "shutting down" in server.refusal("/health", status=503)["message"]
+        assert server.request("/health/live")[0] == 200
+        assert server.metric("spillway_ready") == 0
+
+        assert old.http("after") == old.grpc("after") == TOKENS
+        assert old.connection.sock is None, "the reply should have ended keep-alive"
+        assert [ask(server, kind) for kind in KINDS] == [TOKENS] * len(KINDS)
+        assert server.tokenize("Hi")
+
+        server.process.terminate()
+        assert server.process.wait(PATIENCE) == 0
+
+
+def test_open_requests_finish_while_new_connections_are_turned_away(braked, pool):
+    with (
+        braked("--drain-delay", 0, "--drain-timeout", NEVER) as server,
+        socket.create_connection(("127.0.0.1", server.port), PATIENCE) as idle,
+        closing(server.connect()) as uploading,
+        connect(server) as stub,
+    ):
+        body = json.dumps(BODY).encode()
+        uploading.request("POST", "/v1/completions", body[:5], {"Content-Length": len(body)})
+        watch = HealthStub(stub.channel).Watch(HealthCheckRequest())
+        next(watch)
+        replies = start_each_kind(server, pool)
+
+        server.process.terminate()
+        assert next(watch).status == HealthCheckResponse.NOT_SERVING
+        with fails_with("UNAVAILABLE", "shutting down"):
+            next(watch)
+        assert idle.recv(1) == b""
+        assert port_is_closed(server.grpc_port)
+        with fails_with("UNAVAILABLE"):
+            HealthStub(stub.channel).Check(HealthCheckRequest())
+        with server.open("/v1/completions", BODY) as late:
+            assert (late.status, late.headers["Retry-After"]) == (503, "1")
+        assert [server.request(path)[0] for path in ("/health/live", "/metrics")] == [200, 200]
+
+        server.brake.release()
+        assert [reply.result(PATIENCE) for reply in replies] == [TOKENS] * len(KINDS)
+        uploading.send(body[5:])
+        assert json.load(uploading.getresponse())["usage"]["completion_tokens"] == TOKENS
+        assert server.process.wait(PATIENCE) == 0
+        (draining,), (drained,) = log_lines(server, "draining"), log_lines(server, "drained")
+        assert (draining["open_requests"], drained["level"]) == (len(KINDS) + 1, "info")
+
+
+def test_the_deadline_fails_what_is_left(braked, pool):
+    with braked("--drain-timeout", 0.2) as server:
+        replies = start_each_kind(server, pool)
+        server.process.terminate()
+        assert_all_fail(replies, "shutting down")
+        server.brake.release()
+        assert server.process.wait(PATIENCE) == 0
+        assert log_lines(server, "drained")[0]["open_requests"] == len(KINDS)
+        assert [line["code"] for line in log_lines(server, "request")] == ["UNAVAILABLE"] * 4
+
+
+@pytest.mark.parametrize("second", [signal.SIGTERM, signal.SIGINT])
+def test_a_second_signal_waits_neither_for_requests_nor_for_the_engine(braked, pool, second):
+    with braked("--drain-timeout", NEVER, "--step-timeout", NEVER) as server:
+        replies = start_each_kind(server, pool)
+        server.process.terminate()
+        wait_until(lambda: log_lines(server, "draining"))
+        server.process.send_signal(second)
+        assert_all_fail(replies, "shutting down")
+        assert server.process.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("draining", [False, True])
+def test_a_stuck_step_fails_the_requests_and_the_server(braked, pool, draining):
+    with braked("--step-timeout", 3, "--drain-timeout", NEVER) as server:
+        replies = [pool.submit(ask, server, kind) for kind in KINDS]
+        if draining:
+            wait_until(lambda: open_sequences(server) == len(KINDS))
+            server.process.terminate()
+        assert_all_fail(replies, "a step is stuck")
+        if not draining:
+            assert "--step-timeout" in server.refusal("/health", status=503)["message"]
+            server.process.terminate()  # spares the wait for a last scrape
+        assert server.process.wait(PATIENCE) == 1
+        (failure,) = log_lines(server, "failure")
+        assert failure["level"] == "error" and "a step is stuck" in failure["message"]
