@@ -152,6 +152,7 @@ absl::StatusOr<LoadedModel> LoadNamedModel(const ModelFlags& flags, int max_sequ
   SPILLWAY_ASSIGN_OR_RETURN(ServedModel served, text.Finish());
   SPILLWAY_RETURN_IF_ERROR(engine.status());
 
+  served.device = info.name;
   LoadedModel loaded{std::move(chosen.device), *std::move(engine), std::move(served)};
   loaded.summary = SummarizeLoad(loaded, opened, flags);
   return loaded;

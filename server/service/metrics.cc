@@ -7,6 +7,7 @@
 #include <prometheus/text_serializer.h>
 
 #include <mutex>
+#include <nlohmann/json.hpp>
 
 namespace spillway {
 namespace {
@@ -38,6 +39,12 @@ const char* OutcomeOf(absl::StatusCode code) {
 
 double InSeconds(BatchClock::duration time) { return std::chrono::duration<double>(time).count(); }
 
+// A folder's name may be any bytes, but Prometheus drops a scrape that is not UTF-8.
+std::string LabelText(const std::string& bytes) {
+  using Json = nlohmann::json;
+  return Json::parse(Json(bytes).dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
 // For totals that the batcher keeps. A counter ignores a negative increment.
 void RaiseTo(Counter& counter, auto total) {
   counter.Increment(static_cast<double>(total) - counter.Value());
@@ -53,8 +60,11 @@ struct Metrics::Series {
     return prometheus::BuildGauge().Name(name).Help(help).Register(registry);
   }
   Histogram& Durations(const char* name, const char* help) {
+    // A percentile is only known to its bucket, so none is more than 1.7 times the one before.
     const Histogram::BucketBoundaries seconds = {
-        0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600};
+        0.001, 0.0015, 0.0025, 0.0035, 0.005, 0.0075, 0.01, 0.015, 0.025, 0.035, 0.05, 0.075,
+        0.1,   0.15,   0.25,   0.35,   0.5,   0.75,   1,    1.5,   2.5,   3.5,   5,    7.5,
+        10,    15,     25,     40,     60,    100,    150,  250,   400,   600};
     return prometheus::BuildHistogram().Name(name).Help(help).Register(registry).Add({}, seconds);
   }
   void SetMemory(const char* pool, size_t bytes) {
@@ -81,7 +91,13 @@ struct Metrics::Series {
   std::mutex render_mutex;  // RaiseTo reads and then adds
 
   Gauge& ready = Gauges("spillway_ready", "1 while requests are being served.").Add({});
+  Family<Gauge>& models = Gauges("spillway_model_info", "The model and its device, as labels.");
+  Gauge* model = &models.Add({{"model", ""}, {"device", ""}}, 1.0);
+  Gauge& start_time =
+      Gauges("spillway_start_time_seconds", "When the server started, in Unix time.").Add({});
   Gauge& running = Gauges("spillway_requests_running", "Sequences in the batch.").Add({});
+  Gauge& running_limit =
+      Gauges("spillway_requests_running_limit", "The most sequences in a batch.").Add({});
   Gauge& waiting =
       Gauges("spillway_requests_waiting", "Sequences queued, preempted or paused.").Add({});
   Family<Counter>& requests =
@@ -100,6 +116,9 @@ struct Metrics::Series {
       Gauges("spillway_memory_budget_bytes", "The budget on the compute device.").Add({});
   Family<Gauge>& memory =
       Gauges("spillway_memory_bytes", "Bytes held on the compute device, by pool.");
+  Gauge& kv_usage =
+      Gauges("spillway_kv_usage_ratio", "Share in use of the cache that the budget allows.")
+          .Add({});
   Family<Counter>& growths =
       Counters("spillway_buffer_growths_total", "Times that a pool took more memory.");
   Counter& expert_hits =
@@ -133,6 +152,7 @@ struct Metrics::Series {
 };
 
 Metrics::Metrics() : series_(std::make_unique<Series>()) {
+  series_->start_time.SetToCurrentTime();
   for (const char* outcome :
        {"completed", "cancelled", "stalled", "invalid", "overloaded", "unavailable", "failed"}) {
     series_->requests.Add({{"outcome", outcome}});
@@ -140,6 +160,16 @@ Metrics::Metrics() : series_(std::make_unique<Series>()) {
 }
 
 Metrics::~Metrics() = default;
+
+void Metrics::DescribeModel(const std::string& name, const std::string& device,
+                            const EngineLimits& limits) {
+  Series& series = *series_;
+  const std::scoped_lock lock(series.render_mutex);
+  series.models.Remove(series.model);
+  series.model =
+      &series.models.Add({{"model", LabelText(name)}, {"device", LabelText(device)}}, 1.0);
+  series.running_limit.Set(limits.max_sequences);
+}
 
 void Metrics::CountRequest(const absl::Status& end) {
   series_->requests.Add({{"outcome", OutcomeOf(end.code())}}).Increment();
@@ -175,6 +205,7 @@ std::string Metrics::Render(bool ready, const BatcherStats& stats) {
   series.SetMemory("prefix", 0);
   series.SetMemory("scratch", stats.memory.scratch);
   series.SetMemory("experts", stats.memory.experts);
+  series.kv_usage.Set(stats.cache_usage);
   RaiseTo(series.growths.Add({{"pool", "kv"}}), stats.memory.kv_growths);
   RaiseTo(series.growths.Add({{"pool", "scratch"}}), stats.memory.scratch_growths);
   series.SetExperts(stats.experts);

@@ -13,6 +13,10 @@ class Metrics {
   Metrics();
   ~Metrics();
 
+  // Until this is called, the model and the device have empty names.
+  void DescribeModel(const std::string& name, const std::string& device,
+                     const EngineLimits& limits);
+
   // Counts a request under the outcome that its final status stands for.
   void CountRequest(const absl::Status& end);
   void CountNonFinite();

@@ -21,6 +21,7 @@ struct ServedModel {
   absl::StatusOr<ChatTemplate> chat_template = absl::NotFoundError("no chat template");
   GenerationDefaults defaults;
   size_t longest_token_bytes = 1;
+  std::string device;  // its name, for the metrics
 
   // Service::Start sets these.
   int max_context = 0;

@@ -111,6 +111,7 @@ void Service::Start(ServedModel model, Batcher& batcher) {
   model.max_context = batcher.limits().max_context;
   model.vocab_size = batcher.limits().vocab_size;
   model.created = std::time(nullptr);
+  state_->metrics.DescribeModel(model.name, model.device, batcher.limits());
   const std::scoped_lock lock(state_->mutex);
   SPILLWAY_CHECK(!state_->model);
   state_->model = std::move(model);
