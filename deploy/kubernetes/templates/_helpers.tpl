@@ -33,6 +33,8 @@ labels:
   "grpc-port" "the value `service.grpcPort`" -}}
 - serve
 - --host=0.0.0.0
+{{- /* Requests still come until every node has heard that the pod is going. */}}
+- --drain-delay=5
 - --drain-timeout={{ int .Values.drainSeconds }}
 {{- with .Values.model }}
 - {{ printf "--model=%s" . | quote }}

@@ -89,11 +89,6 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 3
             failureThreshold: 2
-          lifecycle:
-            # Requests still come until every node has heard that the pod is going.
-            preStop:
-              exec:
-                command: [sleep, "5"]
           # Puts the cause of a failed start in `kubectl describe`.
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
