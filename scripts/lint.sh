@@ -5,7 +5,7 @@ source "$(dirname -- "${BASH_SOURCE[0]}")/lib/common.sh"
 
 # on_sources PATTERN COMMAND...: runs the command on the sources whose paths match.
 on_sources() {
-  find .ci kernels engine server proto scripts tests -type f -regextype posix-extended -regex "$1" \
+  find .ci deploy/debian docker kernels engine server proto scripts tests -type f -regextype posix-extended -regex "$1" \
     -print0 | xargs -0 "${@:2}"
 }
 
@@ -40,7 +40,7 @@ unlock_build_folder
 cd "$root"
 check layers "$venv/bin/python" scripts/lint/check_layers.py .
 check clang-format on_sources '.*\.(h|cc|cuh|cu|proto)' clang-format-19 --dry-run --Werror
-check shellcheck on_sources 'scripts/[^/]*\.sh|\.ci/run' shellcheck --check-sourced
+check shellcheck on_sources '(docker|scripts)/[^/]*\.sh|deploy/debian/.*|\.ci/run' shellcheck --check-sourced
 check ruff-check on_sources '.*\.py' "$venv/bin/ruff" check
 check ruff-format on_sources '.*\.py' "$venv/bin/ruff" format --check
 check mypy on_sources 'scripts/.*\.py' "$venv/bin/mypy"

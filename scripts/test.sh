@@ -3,19 +3,23 @@
 
 source "$(dirname -- "${BASH_SOURCE[0]}")/lib/common.sh"
 
-# Debian does not package grpcurl. The tests that use it are skipped where it cannot be had.
-provide_grpcurl() {
-  PATH=$PATH:$build/grpcurl/bin
-  if have grpcurl || ! have micromamba; then return; fi
-  say "installing grpcurl from conda-forge"
-  quietly micromamba create -y -p "$build/grpcurl" --override-channels -c conda-forge grpcurl ||
-    say "going on without grpcurl"
+# provide_tool PROGRAM [PACKAGE]: for what Debian lacks, or has too old. The tests that use a tool are
+# skipped where it cannot be had.
+provide_tool() {
+  local folder=$build/tools/$1
+  PATH=$PATH:$folder/bin
+  if have "$1" || ! have micromamba; then return; fi
+  say "installing $1 from conda-forge"
+  quietly micromamba create -y -p "$folder" --override-channels -c conda-forge "${2:-$1}" ||
+    say "going on without $1"
 }
 
-install_packages "${server_packages[@]}" "${test_packages[@]}"
+install_packages "${server_packages[@]}" "${test_packages[@]}" "${bundle_packages[@]}" "${deb_packages[@]}"
 lock_build_folder
 install_requirements "$root/tests/requirements.txt"
-provide_grpcurl
+provide_tool grpcurl
+provide_tool docker-compose
+provide_tool helm kubernetes-helm
 configure test
 compile all
 unlock_build_folder
