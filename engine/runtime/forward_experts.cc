@@ -16,13 +16,14 @@ absl::Status ForwardPass::MixExperts(int layer_index) const {
   const int choices = shape.rows * spec.experts.top_k;
 
   const Rows input = {buffers.input.In(scratch), DType::kF16, spec.hidden_size};
-  NormaliseInto(layer.ffn_norm, nullptr, shape.rows, nullptr, input);
-  const NormedLinear& router = layer.router;
-  const bool shares_input =
-      router.linear.matrix->input_type() == input.dtype && router.input_order.get() == nullptr;
-  RouteOp route = Route(router, shares_input ? input
-                                             : Normalise(layer.ffn_norm, router, shape.rows,
-                                                         nullptr, plan.normed.In(scratch)));
+  NormOp norm = NormFor(layer.ffn_norm, layer.router, buffers.input.In(scratch));
+  const bool shares_input = norm.output.dtype == input.dtype && norm.output_order == nullptr;
+  if (!shares_input) {
+    norm.output = input;
+    norm.output_order = nullptr;
+    device.Run(norm);
+  }
+  RouteOp route = Route(layer, (shares_input ? buffers.input : plan.normed).In(scratch));
   route.choices = buffers.choices.In(scratch);
   route.places = buffers.places.In(scratch);
   route.place_rows = buffers.place_rows.In(scratch);
@@ -69,11 +70,12 @@ absl::Status ForwardPass::MixExperts(int layer_index) const {
   return absl::OkStatus();
 }
 
-// Queues the router's product, and returns the op that reads it.
-RouteOp ForwardPass::Route(const NormedLinear& router, Rows input) const {
+// Queues the router's norm and product, and returns the op that reads them.
+RouteOp ForwardPass::Route(const DeviceLayer& layer, std::byte* normed) const {
   float* logits = plan.experts.logits.In(scratch);
-  Multiply(router.linear, input, {logits, DType::kF32, spec.experts.count}, Epilogue::kStore,
-           Activation::kNone);
+  const NormOp input = NormFor(layer.ffn_norm, layer.router, normed);
+  device.RunPair(
+      input, Product(layer.router.linear, input.output, {logits, DType::kF32, spec.experts.count}));
   return {.rows = shape.rows,
           .experts = spec.experts.count,
           .top_k = spec.experts.top_k,
@@ -83,8 +85,7 @@ RouteOp ForwardPass::Route(const NormedLinear& router, Rows input) const {
 
 // A layer changes the residual little, so the next router mostly chooses now what it will later.
 std::unique_ptr<Fence> ForwardPass::Predict(const DeviceLayer& next) const {
-  RouteOp route = Route(next.router, Normalise(next.ffn_norm, next.router, shape.rows, nullptr,
-                                               plan.normed.In(scratch)));
+  RouteOp route = Route(next, plan.normed.In(scratch));
   route.choices = plan.experts.predicted.In(scratch);
   experts.cache->AddPrediction(route);
   device.Run(route);
@@ -96,8 +97,8 @@ void ForwardPass::RunSharedExpert(const DeviceLayer& layer, CombineOp& combine) 
   float* gate = plan.experts.shared_gate.In(scratch);
   float* shared = plan.experts.shared.In(scratch);
   ProjectSideBySide(layer.ffn_norm, layer.shared_expert_gate, gate, 1);
-  Multiply(layer.down, FeedForwardHidden(layer), {shared, DType::kF32, spec.hidden_size},
-           Epilogue::kStore, Activation::kNone);
+  device.Run(
+      Product(layer.down, FeedForwardHidden(layer), {shared, DType::kF32, spec.hidden_size}));
   combine.shared = shared;
   combine.shared_gate = gate;
 }

@@ -38,51 +38,42 @@ absl::Status ForwardPass::Queue(int first_layer, int end_layer) const {
   return absl::OkStatus();
 }
 
-Rows ForwardPass::Normalise(const DeviceNorm& norm, const NormedLinear& consumer, int rows,
-                            const int32_t* source_rows, std::byte* target) const {
-  const Rows output = InputFor(consumer.linear, target);
-  NormaliseInto(norm, consumer.input_order.get(), rows, source_rows, output);
-  return output;
+NormOp ForwardPass::NormFor(const DeviceNorm& norm, const NormedLinear& consumer,
+                            std::byte* target) const {
+  return {.rows = shape.rows,
+          .width = spec.hidden_size,
+          .kind = spec.norm,
+          .epsilon = spec.norm_epsilon,
+          .input = residual,
+          .weight = norm.weight.get(),
+          .bias = norm.bias.get(),
+          .output_order = consumer.input_order.get(),
+          .output = InputFor(consumer.linear, target)};
 }
 
-void ForwardPass::NormaliseInto(const DeviceNorm& norm, const int32_t* order, int rows,
-                                const int32_t* source_rows, Rows output) const {
-  device.Run(NormOp{.rows = rows,
-                    .width = spec.hidden_size,
-                    .kind = spec.norm,
-                    .epsilon = spec.norm_epsilon,
-                    .input = residual,
-                    .weight = norm.weight.get(),
-                    .bias = norm.bias.get(),
-                    .source_rows = source_rows,
-                    .output_order = order,
-                    .output = output});
-}
-
-void ForwardPass::Multiply(const DeviceLinear& linear, Rows input, Rows output, Epilogue epilogue,
-                           Activation activation) const {
-  device.Run(MatMulOp{.rows = shape.rows,
-                      .matrix = linear.matrix.get(),
-                      .input = input,
-                      .bias = linear.bias.get(),
-                      .epilogue = epilogue,
-                      .activation = activation,
-                      .output = output,
-                      .workspace = plan.workspace.In(scratch)});
+MatMulOp ForwardPass::Product(const DeviceLinear& linear, Rows input, Rows output,
+                              Epilogue epilogue, Activation activation) const {
+  return {.rows = shape.rows,
+          .matrix = linear.matrix.get(),
+          .input = input,
+          .bias = linear.bias.get(),
+          .epilogue = epilogue,
+          .activation = activation,
+          .output = output,
+          .workspace = plan.workspace.In(scratch)};
 }
 
 void ForwardPass::AddToResidual(const DeviceLinear& linear, Rows input) const {
-  Multiply(linear, input, {residual, DType::kF32, spec.hidden_size}, Epilogue::kAccumulate,
-           Activation::kNone);
+  device.Run(
+      Product(linear, input, {residual, DType::kF32, spec.hidden_size}, Epilogue::kAccumulate));
 }
 
 // Parts that could not be fused differ in input order or type, so each gets its own norm.
 void ForwardPass::ProjectSideBySide(const DeviceNorm& norm, const std::vector<NormedLinear>& parts,
                                     float* output, int stride) const {
   for (const NormedLinear& part : parts) {
-    const Rows input = Normalise(norm, part, shape.rows, nullptr, plan.normed.In(scratch));
-    Multiply(part.linear, input, {output, DType::kF32, stride}, Epilogue::kStore,
-             Activation::kNone);
+    const NormOp input = NormFor(norm, part, plan.normed.In(scratch));
+    device.RunPair(input, Product(part.linear, input.output, {output, DType::kF32, stride}));
     output += part.linear.matrix->outputs();
   }
 }
@@ -93,34 +84,35 @@ void ForwardPass::Attend(int layer_index) const {
   float* qkv = plan.qkv.In(scratch);
   ProjectSideBySide(layer.attention_norm, layer.qkv, qkv,
                     (heads.heads + 2 * heads.kv_heads) * heads.head_dim);
-  device.Run(RopeKvOp{.rows = shape.rows,
-                      .shape = heads,
-                      .qkv = qkv,
-                      .query_norm = layer.query_norm.get(),
-                      .key_norm = layer.key_norm.get(),
-                      .norm_epsilon = spec.norm_epsilon,
-                      .rotary_dim = 2 * static_cast<int>(spec.rotary.frequencies.size()),
-                      .frequencies = weights.rotary_frequencies.get(),
-                      .rotary_scale = spec.rotary.scale,
-                      .adjacent_pairs = spec.rotary.adjacent_pairs,
-                      .positions = Input(inputs.positions),
-                      .row_pages = Input(inputs.row_pages),
-                      .cache = cache.layer(layer_index)});
-  const Rows attended = InputFor(layer.attention_output, plan.normed.In(scratch));
-  device.Run(AttentionOp{.rows = shape.rows,
-                         .sequence_count = shape.sequences,
-                         .single_row_sequences = shape.single_row_sequences,
-                         .most_rows = shape.most_rows,
+  const RopeKvOp rope = {.rows = shape.rows,
                          .shape = heads,
-                         .scale = spec.layers[layer_index].attention_scale,
-                         .window = spec.layers[layer_index].attention_window,
                          .qkv = qkv,
-                         .sequences = Input(inputs.sequences),
-                         .pages = Input(inputs.pages),
-                         .cache = cache.layer(layer_index),
-                         .output_places = layer.attention_places.get(),
-                         .output = attended,
-                         .workspace = plan.workspace.In(scratch)});
+                         .query_norm = layer.query_norm.get(),
+                         .key_norm = layer.key_norm.get(),
+                         .norm_epsilon = spec.norm_epsilon,
+                         .rotary_dim = 2 * static_cast<int>(spec.rotary.frequencies.size()),
+                         .frequencies = weights.rotary_frequencies.get(),
+                         .rotary_scale = spec.rotary.scale,
+                         .adjacent_pairs = spec.rotary.adjacent_pairs,
+                         .positions = Input(inputs.positions),
+                         .row_pages = Input(inputs.row_pages),
+                         .cache = cache.layer(layer_index)};
+  const Rows attended = InputFor(layer.attention_output, plan.normed.In(scratch));
+  const AttentionOp attention = {.rows = shape.rows,
+                                 .sequence_count = shape.sequences,
+                                 .single_row_sequences = shape.single_row_sequences,
+                                 .most_rows = shape.most_rows,
+                                 .shape = heads,
+                                 .scale = spec.layers[layer_index].attention_scale,
+                                 .window = spec.layers[layer_index].attention_window,
+                                 .qkv = qkv,
+                                 .sequences = Input(inputs.sequences),
+                                 .pages = Input(inputs.pages),
+                                 .cache = cache.layer(layer_index),
+                                 .output_places = layer.attention_places.get(),
+                                 .output = attended,
+                                 .workspace = plan.workspace.In(scratch)};
+  device.RunPair(rope, attention);
   AddToResidual(layer.attention_output, attended);
 }
 
@@ -128,9 +120,10 @@ Rows ForwardPass::FeedForwardHidden(const DeviceLayer& layer) const {
   const Rows hidden = InputFor(layer.down, plan.hidden.In(scratch));
   if (layer.ffn_input.size() == 1) {
     const NormedLinear& up = layer.ffn_input[0];
-    const Rows input = Normalise(layer.ffn_norm, up, shape.rows, nullptr, plan.normed.In(scratch));
-    Multiply(up.linear, input, hidden, layer.gated ? Epilogue::kGate : Epilogue::kStore,
-             spec.activation);
+    const NormOp input = NormFor(layer.ffn_norm, up, plan.normed.In(scratch));
+    device.RunPair(input,
+                   Product(up.linear, input.output, hidden,
+                           layer.gated ? Epilogue::kGate : Epilogue::kStore, spec.activation));
   } else {
     float* gate_and_up = plan.gate_and_up.In(scratch);
     ProjectSideBySide(layer.ffn_norm, layer.ffn_input, gate_and_up, 2 * hidden.stride);
@@ -146,15 +139,13 @@ Rows ForwardPass::FeedForwardHidden(const DeviceLayer& layer) const {
 void ForwardPass::Sample(int first_row, int rows) const {
   float* logits = plan.logits.In(scratch);
   std::byte* workspace = plan.logit_workspace.In(scratch);
-  const Rows input =
-      Normalise(weights.final_norm, weights.head, rows, Input(inputs.logit_sources) + first_row,
-                plan.head_input.In(scratch));
-  device.Run(MatMulOp{.rows = rows,
-                      .matrix = weights.head.linear.matrix.get(),
-                      .input = input,
-                      .bias = weights.head.linear.bias.get(),
-                      .output = {logits, DType::kF32, plan.logit_stride},
-                      .workspace = workspace});
+  NormOp input = NormFor(weights.final_norm, weights.head, plan.head_input.In(scratch));
+  MatMulOp head =
+      Product(weights.head.linear, input.output, {logits, DType::kF32, plan.logit_stride});
+  input.rows = head.rows = rows;
+  input.source_rows = Input(inputs.logit_sources) + first_row;
+  head.workspace = workspace;
+  device.RunPair(input, head);
   device.Run(SampleOp{.rows = rows,
                       .vocab_size = spec.vocab_size,
                       .stride = plan.logit_stride,

@@ -30,20 +30,19 @@ struct ForwardPass {
     return array.In(plan.inputs.In(scratch));
   }
 
-  // Writes the residual, normalised, at `target` in the form that `consumer` reads.
-  Rows Normalise(const DeviceNorm& norm, const NormedLinear& consumer, int rows,
-                 const int32_t* source_rows, std::byte* target) const;
-  void NormaliseInto(const DeviceNorm& norm, const int32_t* order, int rows,
-                     const int32_t* source_rows, Rows output) const;
-  void Multiply(const DeviceLinear& linear, Rows input, Rows output, Epilogue epilogue,
-                Activation activation) const;
+  // Writes the step's residual, normalised, at `target` in the form that `consumer` reads.
+  [[nodiscard]] NormOp NormFor(const DeviceNorm& norm, const NormedLinear& consumer,
+                               std::byte* target) const;
+  [[nodiscard]] MatMulOp Product(const DeviceLinear& linear, Rows input, Rows output,
+                                 Epilogue epilogue = Epilogue::kStore,
+                                 Activation activation = Activation::kNone) const;
   void AddToResidual(const DeviceLinear& linear, Rows input) const;
   void ProjectSideBySide(const DeviceNorm& norm, const std::vector<NormedLinear>& parts,
                          float* output, int stride) const;
   void Attend(int layer_index) const;
   [[nodiscard]] Rows FeedForwardHidden(const DeviceLayer& layer) const;
   [[nodiscard]] absl::Status MixExperts(int layer_index) const;
-  [[nodiscard]] RouteOp Route(const NormedLinear& router, Rows input) const;
+  [[nodiscard]] RouteOp Route(const DeviceLayer& layer, std::byte* normed) const;
   [[nodiscard]] std::unique_ptr<Fence> Predict(const DeviceLayer& next) const;
   void RunSharedExpert(const DeviceLayer& layer, CombineOp& combine) const;
   void Sample(int first_row, int rows) const;

@@ -142,6 +142,18 @@ class Device {
   virtual void Run(const RouteOp& op) = 0;
   virtual void Run(const ExpertsOp& op) = 0;
   virtual void Run(const CombineOp& op) = 0;
+  // Pairs that a device may fuse. The product reads the norm's output, and must not write its
+  // input.
+  virtual void RunPair(const NormOp& norm, const MatMulOp& product) {
+    Run(norm);
+    Run(product);
+  }
+  // The queries may stay unrotated in `qkv`. A copy must have been queued since the cache got the
+  // sequences' earlier tokens.
+  virtual void RunPair(const RopeKvOp& rope, const AttentionOp& attention) {
+    Run(rope);
+    Run(attention);
+  }
   virtual void Await(Transfer& transfer) = 0;
   virtual std::unique_ptr<Fence> InsertFence() = 0;
 

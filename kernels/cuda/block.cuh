@@ -23,6 +23,15 @@ __device__ T WarpSum(T value) {
 }
 
 template <typename T>
+__device__ T WarpMax(T value) {
+#pragma unroll
+  for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
+    value = max(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
+template <typename T>
 __device__ T WarpInclusiveSum(T value) {
 #pragma unroll
   for (int distance = 1; distance < kWarpSize; distance *= 2) {
@@ -59,9 +68,19 @@ __device__ inline bool IsLastToArrive(uint32_t* counter, int expected) {
   __syncthreads();
   bool last = false;
   if (threadIdx.x == 0) {
+    const uint32_t others = expected - 1;
+#if __CUDA_ARCH__ >= 700
+    uint32_t earlier = 0;
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(earlier)
+                 : "l"(counter), "r"(others)
+                 : "memory");
+    last = earlier == others;
+#else
     __threadfence();
-    last = atomicInc(counter, expected - 1) == static_cast<uint32_t>(expected - 1);
+    last = atomicInc(counter, others) == others;
     __threadfence();
+#endif
   }
   return __syncthreads_or(last) != 0;
 }

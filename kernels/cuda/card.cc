@@ -58,8 +58,12 @@ absl::StatusOr<Card> OpenCard(int index) {
         "this machine with scripts/build.sh",
         name, properties.major, properties.minor, cudaGetErrorString(error));
   }
-  return Card{index, name, std::min(compiled, properties.major * 10 + properties.minor),
-              properties.multiProcessorCount};
+  return Card{index,
+              name,
+              std::min(compiled, properties.major * 10 + properties.minor),
+              properties.multiProcessorCount,
+              static_cast<int>(properties.sharedMemPerMultiprocessor),
+              properties.major == 9};
 }
 
 }  // namespace spillway::cuda

@@ -11,6 +11,8 @@ struct Card {
   std::string name;
   int capability = 0;  // the lower of the card's and its kernels'; 80 for 8.0
   int multiprocessors = 0;
+  int multiprocessor_shared_bytes = 0;
+  bool hopper = false;
 };
 
 // Makes the card current, or says why it cannot be used. NotFound if there is no NVIDIA GPU.

@@ -11,8 +11,8 @@
 #include "kernels/cuda/link.h"
 #include "kernels/cuda/matmul/cuda_matrix.h"
 #include "kernels/cuda/matmul/kernels.h"
+#include "kernels/cuda/matmul/products.h"
 #include "kernels/cuda/matmul/slab_matmul.h"
-#include "kernels/cuda/matmul/tiled_product.h"
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/cuda/small_ops/kernels.h"
@@ -32,11 +32,11 @@ EmbeddingTable TableOf(const DeviceMatrix* matrix) {
 
 absl::Status PreloadKernels(const LaunchContext& context) {
   std::vector preloads = {PreloadRowOps,           PreloadSample,      PreloadRouting,
-                          PreloadTiledProducts,    PreloadPlainMatMul, PreloadPlainAttention,
+                          PreloadProducts,         PreloadPlainMatMul, PreloadPlainAttention,
                           PreloadPortableAttention};
-  if (context.cores != Cores::kPortable) preloads.push_back(PreloadPrefillAttention);
-  if (context.cores == Cores::kSm80)
-    preloads.insert(preloads.end(), {PreloadSlabKernels, PreloadDecodeAttention});
+  if (context.cores != Cores::kPortable)
+    preloads.insert(preloads.end(), {PreloadPrefillAttention, PreloadDecodeAttention});
+  if (context.cores == Cores::kSm80) preloads.push_back(PreloadSlabKernels);
   for (const auto preload : preloads) {
     SPILLWAY_RETURN_IF_ERROR(ToStatus(preload(context), "load its kernels"));
   }
@@ -53,12 +53,8 @@ class CudaDevice final : public Device {
     const std::vector<uint32_t> zeros(kCounterCount);
     SPILLWAY_ASSIGN_OR_RETURN(counters_,
                               UploadBytes(zeros.data(), zeros.size() * sizeof(uint32_t)));
-    context_ = {.stream = queue_->stream(),
-                .multiprocessors = card.multiprocessors,
-                .shared_bytes_limit = tier.shared_bytes_limit,
-                .cores = tier.cores,
-                .overlap_launches = tier.overlap_launches,
-                .counters = reinterpret_cast<uint32_t*>(counters_.get())};
+    context_ =
+        ContextFor(card, tier, queue_->stream(), reinterpret_cast<uint32_t*>(counters_.get()));
     SPILLWAY_RETURN_IF_ERROR(PreloadKernels(context_));
     if (use_cublas && tier.cores == Cores::kSm80) cublas_ = Cublas::Open(context_.stream);
 
@@ -119,7 +115,7 @@ class CudaDevice final : public Device {
   [[nodiscard]] size_t MatMulWorkspace(const DeviceMatrix& matrix, int rows) const override {
     const auto& held = static_cast<const CudaMatrix&>(matrix);
     if (!held.is_tiled()) return 0;
-    return std::max(TiledWorkspace(context_, held.tiled(), rows),
+    return std::max(ProductWorkspace(context_, held.tiled(), rows),
                     UsesSlabs(held, rows) ? SlabWorkspace(held.tiled(), rows) : 0);
   }
 
@@ -161,8 +157,25 @@ class CudaDevice final : public Device {
   void Run(const ExpertsOp& op) override { queue_->Note(RunExperts(Context(), op)); }
   void Run(const CombineOp& op) override { queue_->Note(RunCombine(Context(), op)); }
   void Run(const MatMulOp& op) override { queue_->Note(Multiply(op)); }
-
   void Run(const AttentionOp& op) override { queue_->Note(RunAttention(Context(), op)); }
+
+  void RunPair(const NormOp& norm, const MatMulOp& product) override {
+    const auto& matrix = static_cast<const CudaMatrix&>(*product.matrix);
+    if (IsUsualNorm(norm) && matrix.is_tiled() &&
+        ProductNormalises(context_, matrix.tiled(), product.rows)) {
+      queue_->Note(RunProduct(Context(), matrix.tiled(), product, norm));
+    } else {
+      Device::RunPair(norm, product);
+    }
+  }
+
+  void RunPair(const RopeKvOp& rope, const AttentionOp& attention) override {
+    if (DecodeAttentionRotates(context_, rope, attention)) {
+      queue_->Note(RunDecodeAttention(Context(), attention, rope));
+    } else {
+      Device::RunPair(rope, attention);
+    }
+  }
 
   std::unique_ptr<Fence> InsertFence() override { return queue_->InsertFence(); }
   std::unique_ptr<Graph> Record(const std::function<void()>& queue_ops) override {
@@ -176,7 +189,7 @@ class CudaDevice final : public Device {
   }
 
   [[nodiscard]] bool UsesSlabs(const CudaMatrix& matrix, int rows) const {
-    return cublas_ != nullptr && SlabsPayOff(matrix.tiled(), rows);
+    return cublas_ != nullptr && SlabsPayOff(context_, matrix.tiled(), rows);
   }
 
   void QueueCopy(void* target, const void* source, size_t bytes, cudaMemcpyKind kind) {
@@ -191,8 +204,7 @@ class CudaDevice final : public Device {
       const cudaError_t error = RunSlabMatMul(Context(), *cublas_, matrix.tiled(), op);
       if (error != cudaErrorNotSupported) return error;
     }
-    return RunTiledMatMul(Context(), matrix.tiled(),
-                          ChooseTiling(context_, matrix.tiled(), op.rows), op);
+    return RunProduct(Context(), matrix.tiled(), op);
   }
 
   int card_ = 0;

@@ -17,22 +17,25 @@ struct Grid {
   dim3 blocks;
   int threads = 0;
   int shared_bytes = 0;
+  int cluster_blocks = 1;  // along x; more than one needs overlap_launches
 };
 
 // The kernel must call AwaitEarlierKernels before it touches what any other kernel writes or reads.
 template <typename... Params, typename... Args>
 cudaError_t Launch(const LaunchContext& context, void (*kernel)(Params...), const Grid& grid,
                    const Args&... args) {
-  cudaLaunchAttribute overlap = {};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attributes[2] = {};
+  attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+  attributes[1].id = cudaLaunchAttributeClusterDimension;
+  attributes[1].val.clusterDim = {static_cast<unsigned>(grid.cluster_blocks), 1, 1};
   cudaLaunchConfig_t config = {};
   config.gridDim = grid.blocks;
   config.blockDim = dim3(grid.threads);
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = context.stream;
-  config.attrs = &overlap;
-  config.numAttrs = context.overlap_launches ? 1 : 0;
+  config.attrs = attributes;
+  config.numAttrs = grid.cluster_blocks > 1 ? 2 : context.overlap_launches ? 1 : 0;
   return cudaLaunchKernelEx(&config, kernel, args...);
 }
 

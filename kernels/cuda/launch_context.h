@@ -19,9 +19,12 @@ struct LaunchContext {
   cudaStream_t stream = nullptr;
   int multiprocessors = 0;
   int shared_bytes_limit = 0;  // for one block
+  int multiprocessor_shared_bytes = 0;
   Cores cores = Cores::kPortable;
   // A kernel may start, and fetch its weights, while the one before it is still running.
   bool overlap_launches = false;
+  // Hopper's own instructions: products by groups of warps, box copies and clusters.
+  bool hopper = false;
   // kCounterCount zeros. Blocks that share a result count their arrivals here, and the last one
   // restores the zero.
   uint32_t* counters = nullptr;

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <map>
 
+#include "kernels/cuda/driver.h"
 #include "kernels/cuda/errors.h"
 
 namespace spillway::cuda {
 namespace {
 
-// Looked up through the runtime, so that the binary starts on a machine without the driver.
 struct MappingApi {
   decltype(&cuMemGetAllocationGranularity) granularity = nullptr;
   decltype(&cuMemAddressReserve) reserve = nullptr;
@@ -24,27 +24,20 @@ struct MappingApi {
 };
 
 template <typename Function>
-bool FindInDriver(const char* name, Function& function) {
-  void* address = nullptr;
-#if CUDART_VERSION >= 12050
-  cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault, nullptr);
-#else
-  cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, nullptr);
-#endif
-  function = reinterpret_cast<Function>(address);
-  return address != nullptr;
+bool Find(const char* name, Function*& function) {
+  function = FindInDriver<Function>(name);
+  return function != nullptr;
 }
 
 const MappingApi& Mapping() {
   static const MappingApi api = [] {
     MappingApi found;
-    found.complete =
-        FindInDriver("cuMemGetAllocationGranularity", found.granularity) &&
-        FindInDriver("cuMemAddressReserve", found.reserve) &&
-        FindInDriver("cuMemAddressFree", found.unreserve) &&
-        FindInDriver("cuMemCreate", found.create) && FindInDriver("cuMemRelease", found.release) &&
-        FindInDriver("cuMemMap", found.map) && FindInDriver("cuMemUnmap", found.unmap) &&
-        FindInDriver("cuMemSetAccess", found.set_access);
+    found.complete = Find("cuMemGetAllocationGranularity", found.granularity) &&
+                     Find("cuMemAddressReserve", found.reserve) &&
+                     Find("cuMemAddressFree", found.unreserve) &&
+                     Find("cuMemCreate", found.create) && Find("cuMemRelease", found.release) &&
+                     Find("cuMemMap", found.map) && Find("cuMemUnmap", found.unmap) &&
+                     Find("cuMemSetAccess", found.set_access);
     return found;
   }();
   return api;

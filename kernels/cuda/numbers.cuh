@@ -22,14 +22,32 @@ __device__ To BitCast(From value) {
 
 // Two 16-bit values in one word, `low` first in memory.
 __device__ inline uint32_t PackPair(DType dtype, float low, float high) {
+#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12020
+  if (dtype == DType::kF16) {
+    uint32_t pair = 0;
+    asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+  }
+#endif
   return dtype == DType::kF16
              ? BitCast<uint32_t>(__floats2half2_rn(ClampToHalf(low), ClampToHalf(high)))
              : BitCast<uint32_t>(__floats2bfloat162_rn(low, high));
 }
 
+__device__ inline uint4 PackEight(DType dtype, const float* values) {
+  return {PackPair(dtype, values[0], values[1]), PackPair(dtype, values[2], values[3]),
+          PackPair(dtype, values[4], values[5]), PackPair(dtype, values[6], values[7])};
+}
+
 __device__ inline float Widen(DType dtype, uint32_t bits) {
   return dtype == DType::kF16 ? __half2float(__ushort_as_half(static_cast<uint16_t>(bits)))
                               : __uint_as_float(bits << 16);
+}
+
+// The two values of a word.
+__device__ inline float2 WidenPair(DType dtype, uint32_t word) {
+  if (dtype == DType::kF16) return __half22float2(BitCast<__half2>(word));
+  return {__uint_as_float(word << 16), __uint_as_float(word & 0xFFFF0000U)};
 }
 
 __device__ inline float LoadValue(const void* data, DType dtype, size_t index) {
@@ -65,18 +83,13 @@ __device__ inline void StorePair(const Rows& rows, int row, int column, float fi
 __device__ inline float Sigmoid(float value) { return __fdividef(1.0F, 1.0F + __expf(-value)); }
 
 __device__ inline float Activate(Activation activation, float value) {
-  switch (activation) {
-    case Activation::kSilu:
-      return value * Sigmoid(value);
-    case Activation::kGeluTanh:  // (1 + tanh(x)) / 2 is the sigmoid of 2x
-      return value * Sigmoid(1.5957691216F * (value + 0.044715F * value * value * value));
-    case Activation::kGelu:
-      return 0.5F * value * (1.0F + erff(value * 0.7071067812F));
-    case Activation::kRelu:
-      return value < 0 ? 0.0F : value;
-    default:
-      return value;
-  }
+  if (activation == Activation::kNone) return value;
+  if (activation == Activation::kRelu) return value < 0 ? 0.0F : value;
+  if (activation == Activation::kGelu) return 0.5F * value * (1.0F + erff(value * 0.7071067812F));
+  // For kGeluTanh: (1 + tanh(x)) / 2 is the sigmoid of 2x.
+  return value * Sigmoid(activation == Activation::kSilu
+                             ? value
+                             : 1.5957691216F * (value + 0.044715F * value * value * value));
 }
 
 // sum += weight * values

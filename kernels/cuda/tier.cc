@@ -31,4 +31,16 @@ absl::StatusOr<Tier> ChooseTier(std::string_view wanted, int capability) {
                          wanted);
 }
 
+LaunchContext ContextFor(const Card& card, const Tier& tier, cudaStream_t stream,
+                         uint32_t* counters) {
+  return {.stream = stream,
+          .multiprocessors = card.multiprocessors,
+          .shared_bytes_limit = tier.shared_bytes_limit,
+          .multiprocessor_shared_bytes = card.multiprocessor_shared_bytes,
+          .cores = tier.cores,
+          .overlap_launches = tier.overlap_launches,
+          .hopper = card.hopper && tier.least_capability >= 90,
+          .counters = counters};
+}
+
 }  // namespace spillway::cuda

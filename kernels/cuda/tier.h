@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "kernels/api/status.h"
+#include "kernels/cuda/card.h"
 #include "kernels/cuda/launch_context.h"
 
 namespace spillway::cuda {
@@ -19,5 +20,8 @@ struct Tier {
 
 // `capability` is the lower of the card's and the one that its kernels were compiled for.
 absl::StatusOr<Tier> ChooseTier(std::string_view wanted, int capability);
+
+LaunchContext ContextFor(const Card& card, const Tier& tier, cudaStream_t stream,
+                         uint32_t* counters);
 
 }  // namespace spillway::cuda

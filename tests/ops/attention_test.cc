@@ -21,6 +21,9 @@ struct AttentionCase {
   bool scatter_output = false;
   OutputLayout output;
   Launch launch = Launch::kOnce;
+  // The step's own tokens are not yet rotated or cached, and a RopeKvOp comes first.
+  bool rotates = false;
+  bool norms = false;
 };
 
 // A step over scattered pages that hold two layers, of which only the second is ever written.
@@ -45,7 +48,10 @@ class AttentionStep {
     for (size_t row = 0; row < keys_seen_.size(); ++row) {
       const std::vector<float> queries = random.Normals(width(), sharpness);
       qkv_.insert(qkv_.end(), queries.begin(), queries.end());
-      qkv_.insert(qkv_.end(), LayerValues() / kPageTokens, kNan);
+      const size_t count = LayerValues() / kPageTokens;
+      const std::vector<float> fresh =
+          test.rotates ? random.Normals(count) : std::vector(count, kNan);
+      qkv_.insert(qkv_.end(), fresh.begin(), fresh.end());
     }
     if (test.scatter_output) places_ = random.Permutation(width());
   }
@@ -53,7 +59,7 @@ class AttentionStep {
   [[nodiscard]] int width() const { return test_.shape.heads * test_.shape.head_dim; }
   [[nodiscard]] int keys_seen(size_t row) const { return keys_seen_[row]; }
 
-  std::vector<float> Run(Device& device) const {
+  std::vector<float> Run(Device& device, std::vector<float>* cache = nullptr) const {
     Harness harness(device);
     // A graph must not keep the lengths that it was recorded with.
     std::vector<SequenceRows> shortest = sequences_;
@@ -78,9 +84,12 @@ class AttentionStep {
         .output_places = harness.Put(places_),
         .output = harness.Output(rows, width(), test_.output),
         .workspace = harness.Poisoned(device.AttentionWorkspace(test_.shape, count))};
+    const RopeKvOp rope = RopeFor(op, harness);
     harness.Queue(
-        test_.launch, [&] { device.Run(op); },
+        test_.launch, [&] { test_.rotates ? device.RunPair(rope, op) : device.Run(op); },
         [&] { harness.Write(sequences, sequences_.data(), count * sizeof(SequenceRows)); });
+    if (cache != nullptr)
+      *cache = harness.Get(op.cache.base, cache_.size() - LayerValues(), DType::kF16);
     return harness.Get(op.output, rows, width());
   }
 
@@ -91,11 +100,38 @@ class AttentionStep {
     return size_t{2} * test_.shape.kv_heads * kPageTokens * test_.shape.head_dim;
   }
 
+  RopeKvOp RopeFor(const AttentionOp& op, Harness& harness) const {
+    if (!test_.rotates) return {};
+    std::vector<int32_t> positions;
+    std::vector<int32_t> row_pages;
+    for (const SequenceRows& sequence : sequences_) {
+      for (int position = sequence.length - sequence.rows; position < sequence.length; ++position) {
+        positions.push_back(position);
+        row_pages.push_back(pages_[sequence.first_page + position / kPageTokens]);
+      }
+    }
+    Random random(2);
+    const int dim = op.shape.head_dim;
+    return {.rows = op.rows,
+            .shape = op.shape,
+            .qkv = const_cast<float*>(op.qkv),
+            .query_norm = harness.Put(random.Normals(test_.norms ? dim : 0)),
+            .key_norm = harness.Put(random.Normals(test_.norms ? dim : 0)),
+            .norm_epsilon = 0.01F,
+            .rotary_dim = dim,
+            .frequencies = harness.Put(random.Normals(dim / 2)),
+            .rotary_scale = 0.9F,
+            .positions = harness.Put(positions),
+            .row_pages = harness.Put(row_pages),
+            .cache = op.cache};
+  }
+
   void FillCache(const SequenceRows& sequence, Random& random) {
     const size_t dim = test_.shape.head_dim;
-    for (int position = 0; position < sequence.length; position += kPageTokens) {
+    const int length = sequence.length - (test_.rotates ? sequence.rows : 0);
+    for (int position = 0; position < length; position += kPageTokens) {
       const size_t page = pages_[sequence.first_page + position / kPageTokens];
-      const size_t written = std::min(kPageTokens, sequence.length - position) * dim;
+      const size_t written = std::min(kPageTokens, length - position) * dim;
       for (size_t head = 0; head < LayerValues(); head += kPageTokens * dim) {
         FromFloats(random.Normals(written).data(), written, DType::kF16,
                    &cache_[(2 * page + 1) * LayerValues() + head]);
@@ -126,10 +162,16 @@ class AttentionTest : public DeviceTest {
       const AttentionStep step(test, sharpness);
       // Queries and probabilities may be rounded to float16, and values are at most 3.5.
       const double error = 8 * Roundoff(DType::kF16) * (1 + sharpness);
-      ExpectClose(
-          step.Run(device()), step.Run(Oracle()), step.width(), test.output.dtype, [&](size_t i) {
-            return sharpness > 0 ? error : error / std::sqrt(step.keys_seen(i / step.width()));
-          });
+      std::vector<float> cache;
+      std::vector<float> expected_cache;
+      ExpectClose(step.Run(device(), test.rotates ? &cache : nullptr),
+                  step.Run(Oracle(), test.rotates ? &expected_cache : nullptr), step.width(),
+                  test.output.dtype, [&](size_t i) {
+                    return sharpness > 0 ? error
+                                         : error / std::sqrt(step.keys_seen(i / step.width()));
+                  });
+      ExpectClose(cache, expected_cache, test.shape.head_dim, DType::kF16,
+                  [](size_t) { return 256 * Roundoff(DType::kF32); });
     }
   }
 };
@@ -201,6 +243,16 @@ TEST_P(AttentionTest, RunsTwiceAndFromAGraph) {
     Check({.sequences = {{1, 2500}}, .launch = launch});
     Check({.shape = {8, 1, 128}, .sequences = {{1, 7}, {1, 1100}, {18, 99}}, .launch = launch});
   }
+}
+
+TEST_P(AttentionTest, RotatesAndCachesTheNewTokensFirst) {
+  const std::vector<RowsAndLength> decoding = {{1, 1}, {1, 16}, {1, 17}, {1, 70}, {1, 1300}};
+  for (const HeadShape shape : {HeadShape{14, 2, 128}, {3, 3, 64}, {20, 1, 128}, {4, 2, 80}}) {
+    for (const bool norms : {false, true})
+      Check({.shape = shape, .sequences = decoding, .rotates = true, .norms = norms});
+  }
+  Check({.sequences = decoding, .window = 20, .launch = Launch::kRecorded, .rotates = true});
+  Check({.sequences = {{1, 40}, {18, 50}}, .rotates = true});
 }
 
 INSTANTIATE_TEST_SUITE_P(, AttentionTest, testing::ValuesIn(AllTargets()),

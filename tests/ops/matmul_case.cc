@@ -28,13 +28,6 @@ QuantizedMatrix RandomQuantized(const MatMulCase& test, bool exact, Random& rand
   return matrix;
 }
 
-Matrix RandomMatrix(const MatMulCase& test, bool exact, Random& random) {
-  if (!test.dense) return RandomQuantized(test, exact, random);
-  std::vector<float> weights = random.Normals(static_cast<size_t>(test.outputs) * test.inputs, 16);
-  for (float& weight : weights) weight = (exact ? std::round(weight) : weight) / 256;
-  return MakeDense(test.outputs, test.inputs, *test.dense, weights);
-}
-
 std::vector<float> RandomInputs(size_t rows, size_t width, Values values, DType dtype,
                                 Random& random) {
   const size_t count = rows * width;
@@ -169,6 +162,13 @@ std::string Describe(const MatMulCase& test) {
 }
 
 }  // namespace
+
+Matrix RandomMatrix(const MatMulCase& test, bool exact, Random& random) {
+  if (!test.dense) return RandomQuantized(test, exact, random);
+  std::vector<float> weights = random.Normals(static_cast<size_t>(test.outputs) * test.inputs, 16);
+  for (float& weight : weights) weight = (exact ? std::round(weight) : weight) / 256;
+  return MakeDense(test.outputs, test.inputs, *test.dense, weights);
+}
 
 void CheckMatMul(Device& device, bool int8_inputs, const MatMulCase& test) {
   for (const Values values : test.values) {

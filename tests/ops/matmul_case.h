@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tests/ops/harness.h"
+#include "tests/ops/random.h"
 
 namespace spillway {
 
@@ -36,6 +37,8 @@ struct MatMulCase {
   OutputLayout output;
   Launch launch = Launch::kOnce;
 };
+
+Matrix RandomMatrix(const MatMulCase& test, bool exact, Random& random);
 
 // Compares with the oracle for every combination of the case's lists. With `int8_inputs` the
 // device may round the inputs to 8 bits.

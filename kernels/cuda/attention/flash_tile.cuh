@@ -10,6 +10,7 @@ namespace spillway::cuda {
 
 // Below any score, yet finite, so that a row with no visible key yields weights of 0 and not NaN.
 inline constexpr float kNoScore = -1e30F;
+inline constexpr float kLog2OfE = 1.4426950409F;
 
 // A tile's rows are 16-byte pieces, shuffled so that eight rows of a column use every bank.
 template <int kDim>
@@ -25,7 +26,7 @@ __device__ inline float PowerOfTwo(float exponent) {
 
 // Eight channels of a query, scaled so that scores are powers of two.
 __device__ inline uint4 LoadQueryPiece(const float* channels, float scale) {
-  const float factor = scale * 1.4426950409F;
+  const float factor = scale * kLog2OfE;
   const float4 low = reinterpret_cast<const float4*>(channels)[0];
   const float4 high = reinterpret_cast<const float4*>(channels)[1];
   const auto pack = [&](float a, float b) { return PackPair(DType::kF16, a * factor, b * factor); };
@@ -36,16 +37,22 @@ __device__ inline uint4 LoadQueryPiece(const float* channels, float scale) {
 template <int kDim, bool kSm75 = false>
 __device__ void FetchPage(uint32_t tile, const __half* source, int tokens) {
   constexpr int kRowPieces = kDim / 8;
+  constexpr int kLanePieces = kPageTokens * kRowPieces / kWarpSize;
+  const auto row_of = [](int i) { return (i * kWarpSize + Lane()) / kRowPieces; };
+  const auto* pieces = reinterpret_cast<const uint4*>(source) + Lane();
+  uint4 loaded[kLanePieces];
+  if constexpr (kSm75) {
 #pragma unroll
-  for (int first = 0; first < kPageTokens * kRowPieces; first += kWarpSize) {
-    const int row = (first + Lane()) / kRowPieces;
-    const uint32_t target = tile + PieceOffset<kDim>(row, Lane() % kRowPieces);
-    const __half* piece = source + (first + Lane()) * 8;
+    for (int i = 0; i < kLanePieces; ++i)
+      loaded[i] = row_of(i) < tokens ? __ldcg(pieces + i * kWarpSize) : uint4{};
+  }
+#pragma unroll
+  for (int i = 0; i < kLanePieces; ++i) {
+    const uint32_t target = tile + PieceOffset<kDim>(row_of(i), Lane() % kRowPieces);
     if constexpr (kSm75) {
-      *static_cast<uint4*>(__cvta_shared_to_generic(target)) =
-          row < tokens ? __ldcg(reinterpret_cast<const uint4*>(piece)) : uint4{};
+      *static_cast<uint4*>(__cvta_shared_to_generic(target)) = loaded[i];
     } else {
-      CopyAsyncOrZero(target, piece, row < tokens);
+      CopyAsyncOrZero(target, pieces + i * kWarpSize, row_of(i) < tokens);
     }
   }
 }

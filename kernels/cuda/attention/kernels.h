@@ -7,6 +7,9 @@ namespace spillway::cuda {
 
 // Picks among the kernels below.
 cudaError_t RunAttention(const LaunchContext& context, const AttentionOp& op);
+// Whether RunDecodeAttention alone does the work of both.
+bool DecodeAttentionRotates(const LaunchContext& context, const RopeKvOp& rope,
+                            const AttentionOp& op);
 
 // A block of the decode kernels takes this many heads at most, and one part of one sequence.
 struct DecodeGrid {
@@ -25,7 +28,8 @@ constexpr int ResultFloats(int head_dim) { return head_dim + 4; }
 cudaError_t PreloadDecodeAttention(const LaunchContext& context);
 size_t DecodeAttentionWorkspace(const LaunchContext& context, const HeadShape& shape,
                                 int sequences);
-cudaError_t RunDecodeAttention(const LaunchContext& context, const AttentionOp& op);
+cudaError_t RunDecodeAttention(const LaunchContext& context, const AttentionOp& op,
+                               const RopeKvOp& rope = {});
 
 // For the others.
 cudaError_t PreloadPrefillAttention(const LaunchContext& context);

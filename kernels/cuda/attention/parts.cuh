@@ -44,38 +44,71 @@ __device__ inline Part FindPart(const AttentionOp& op, int spare_parts) {
   return {};
 }
 
+// Eight channels of one query, gathered from unfinished results. One thread does this at the very
+// end of a decode step's attention, so every instruction counts.
 struct Merged {
-  float4 sums = {};
-  float highest = kNoScore;
-  float weight = 0;
-
-  __device__ void Add(float4 other_sums, float2 other) {
-    const float top = fmaxf(highest, other.x);
+  // Adds the first `count` of kMost results that lie `stride` floats apart.
+  template <int kMost, bool kGlobal>
+  __device__ void Add(const float* results, int stride, int count, int dim, int channel) {
+    const auto load = [](const auto* source) { return kGlobal ? __ldcg(source) : *source; };
+    float4 parts[kMost][2] = {};
+    float2 scores[kMost];
+    float top = highest;
+#pragma unroll
+    for (int i = 0; i < kMost; ++i, results += stride) {
+      scores[i] = {kNoScore, 0};
+      if (i >= count) continue;
+      scores[i] = load(reinterpret_cast<const float2*>(results + dim));
+      parts[i][0] = load(reinterpret_cast<const float4*>(results + channel));
+      parts[i][1] = load(reinterpret_cast<const float4*>(results + channel + 4));
+    }
+#pragma unroll
+    for (const float2& score : scores) top = fmaxf(top, score.x);
     const float keep = PowerOfTwo(highest - top);
-    const float take = PowerOfTwo(other.x - top);
-    sums = {sums.x * keep, sums.y * keep, sums.z * keep, sums.w * keep};
-    AddScaled(sums, other_sums, take);
-    weight = weight * keep + other.y * take;
     highest = top;
+    weight *= keep;
+#pragma unroll
+    for (float4& sum : sums) sum = {sum.x * keep, sum.y * keep, sum.z * keep, sum.w * keep};
+#pragma unroll
+    for (int i = 0; i < kMost; ++i) {
+      const float take = PowerOfTwo(scores[i].x - top);
+      weight += scores[i].y * take;
+      AddScaled(sums[0], parts[i][0], take);
+      AddScaled(sums[1], parts[i][1], take);
+    }
   }
 
   __device__ void Store(const AttentionOp& op, int row, int channel) const {
-    const float inverse = 1.0F / weight;
-    StoreChannels(op, row, channel, sums.x * inverse, sums.y * inverse);
-    StoreChannels(op, row, channel + 2, sums.z * inverse, sums.w * inverse);
+    const float inverse = __fdividef(1.0F, weight);
+    float values[8] = {sums[0].x, sums[0].y, sums[0].z, sums[0].w,
+                       sums[1].x, sums[1].y, sums[1].z, sums[1].w};
+#pragma unroll
+    for (float& value : values) value *= inverse;
+    uint16_t* target = static_cast<uint16_t*>(op.output.data) + IndexOf(op.output, row, channel);
+    if (op.output_places == nullptr && op.output.dtype != DType::kF32 &&
+        reinterpret_cast<uintptr_t>(target) % sizeof(uint4) == 0) {
+      *reinterpret_cast<uint4*>(target) = PackEight(op.output.dtype, values);
+      return;
+    }
+    int columns[8];
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      columns[i] = op.output_places == nullptr ? channel + i : op.output_places[channel + i];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) StoreValue(op.output, row, columns[i], values[i]);
   }
+
+  float4 sums[2] = {};
+  float highest = kNoScore;
+  float weight = 0;
 };
 
-// Four channels of the results that the block's warps left for one of their `queries` each.
+// Of the results that the block's warps left for one of their `queries` each.
 __device__ inline Merged MergeWarps(const float* warp_results, int queries, int dim, int query,
                                     int channel) {
   Merged merged;
-#pragma unroll
-  for (int warp = 0; warp < kWarps; ++warp) {
-    const float* result = warp_results + (warp * queries + query) * ResultFloats(dim);
-    merged.Add(*reinterpret_cast<const float4*>(result + channel),
-               *reinterpret_cast<const float2*>(result + dim));
-  }
+  merged.Add<kWarps, false>(warp_results + query * ResultFloats(dim), queries * ResultFloats(dim),
+                            kWarps, dim, channel);
   return merged;
 }
 
@@ -98,41 +131,34 @@ struct DecodeShare {
   __device__ void Finish(const AttentionOp& op, int dim, const float* warp_results,
                          uint32_t* counters) const {
     const int first_part = blockIdx.y - part.index;
-    const auto part_result = [&](int index, int head) {
-      return static_cast<float*>(op.workspace) +
-             (static_cast<size_t>(first_part + index) * op.shape.heads + first_head + head) *
-                 ResultFloats(dim);
-    };
-    for (int i = 4 * threadIdx.x; i < heads * dim; i += 4 * kWarps * kWarpSize) {
+    const int part_floats = op.shape.heads * ResultFloats(dim);
+    float* results = static_cast<float*>(op.workspace) +
+                     static_cast<size_t>(first_part) * part_floats + first_head * ResultFloats(dim);
+    constexpr int kStep = 8 * kWarps * kWarpSize;
+#pragma unroll 1
+    for (int i = 8 * threadIdx.x; i < heads * dim; i += kStep) {
       const Merged merged = MergeWarps(warp_results, block_heads, dim, i / dim, i % dim);
       if (part.count == 1) {
         merged.Store(op, sequence.first_row, first_head * dim + i);
         continue;
       }
-      float* result = part_result(part.index, i / dim);
-      __stcg(reinterpret_cast<float4*>(result + i % dim), merged.sums);
+      float* result = results + part.index * part_floats + i / dim * ResultFloats(dim);
+      __stcg(reinterpret_cast<float4*>(result + i % dim), merged.sums[0]);
+      __stcg(reinterpret_cast<float4*>(result + i % dim + 4), merged.sums[1]);
       if (i % dim == 0)
         __stcg(reinterpret_cast<float2*>(result + dim), {merged.highest, merged.weight});
     }
     if (part.count == 1 ||
         !IsLastToArrive(counters + first_part * gridDim.x + blockIdx.x, part.count))
       return;
-    constexpr int kBatch = 12;  // loads in flight together
-    for (int i = 4 * threadIdx.x; i < heads * dim; i += 4 * kWarps * kWarpSize) {
+    constexpr int kBatch = 10;  // parts in flight together
+#pragma unroll 1
+    for (int i = 8 * threadIdx.x; i < heads * dim; i += kStep) {
       Merged merged;
+#pragma unroll 1
       for (int first = 0; first < part.count; first += kBatch) {
-        float4 sums[kBatch];
-        float2 scores[kBatch];
-#pragma unroll
-        for (int j = 0; j < kBatch; ++j) {
-          const float* result = part_result(min(first + j, part.count - 1), i / dim);
-          sums[j] = __ldcg(reinterpret_cast<const float4*>(result + i % dim));
-          scores[j] = __ldcg(reinterpret_cast<const float2*>(result + dim));
-        }
-#pragma unroll
-        for (int j = 0; j < kBatch; ++j) {
-          if (first + j < part.count) merged.Add(sums[j], scores[j]);
-        }
+        merged.Add<kBatch, true>(results + first * part_floats + i / dim * ResultFloats(dim),
+                                 part_floats, part.count - first, dim, i % dim);
       }
       merged.Store(op, sequence.first_row, first_head * dim + i);
     }

@@ -207,7 +207,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) PortablePrefillKernel(Atten
       Attend<kQuads>(op, sequence, blockIdx.y, FirstVisibleKey(op, query_at(0).position),
                      query_at(count - 1).position, query_at);
   const int dim = op.shape.head_dim;
-  for (int i = 4 * threadIdx.x; i < count * dim; i += 4 * kWarps * kWarpSize) {
+  for (int i = 8 * threadIdx.x; i < count * dim; i += 8 * kWarps * kWarpSize) {
     const Query query = query_at(i / dim);
     MergeWarps(results, kQueries, dim, i / dim, i % dim)
         .Store(op, query.row, query.head * dim + i % dim);

@@ -8,6 +8,10 @@ namespace {
 
 constexpr int kDecodeBlocksPerMultiprocessor = 2;
 
+bool UsesTensorCores(const LaunchContext& context, const HeadShape& shape) {
+  return context.cores != Cores::kPortable && (shape.head_dim == 64 || shape.head_dim == 128);
+}
+
 }  // namespace
 
 DecodeGrid PlanDecodeGrid(const LaunchContext& context, const HeadShape& shape, int sequences,
@@ -32,15 +36,20 @@ size_t DecodeAttentionWorkspace(const LaunchContext& context, const HeadShape& s
 cudaError_t RunAttention(const LaunchContext& context, const AttentionOp& op) {
   const int dim = op.shape.head_dim;
   if (dim % 8 != 0 || dim > 256) return RunPlainAttention(context, op);
-  const bool fits_tiles = dim == 64 || dim == 128;
+  const bool tiled = UsesTensorCores(context, op.shape);
   if (op.single_row_sequences > 0) {
-    const auto run =
-        fits_tiles && context.cores == Cores::kSm80 ? RunDecodeAttention : RunPortableDecode;
-    if (const cudaError_t error = run(context, op)) return error;
+    const cudaError_t error =
+        tiled ? RunDecodeAttention(context, op) : RunPortableDecode(context, op);
+    if (error != cudaSuccess) return error;
   }
   if (op.single_row_sequences == op.sequence_count) return cudaSuccess;
-  return fits_tiles && context.cores != Cores::kPortable ? RunPrefillAttention(context, op)
-                                                         : RunPortablePrefill(context, op);
+  return tiled ? RunPrefillAttention(context, op) : RunPortablePrefill(context, op);
+}
+
+bool DecodeAttentionRotates(const LaunchContext& context, const RopeKvOp& rope,
+                            const AttentionOp& op) {
+  return UsesTensorCores(context, op.shape) && op.single_row_sequences == op.sequence_count &&
+         rope.rotary_dim == op.shape.head_dim && !rope.adjacent_pairs;
 }
 
 }  // namespace spillway::cuda

@@ -21,6 +21,17 @@ __device__ void CopyRowToHost(const RouteOp& op, int row) {
   }
 }
 
+// With one row, each choice is a job, and its place is the number of lower ids. Lanes hold the
+// choices.
+__device__ void PlaceLoneRow(const RouteOp& op, const int* chosen) {
+  const int expert = chosen[Lane()];
+  int place = 0;
+  for (int other = 0; other < op.top_k; ++other) place += chosen[other] < expert ? 1 : 0;
+  op.places[Lane()] = place;
+  op.place_rows[place] = 0;
+  if (op.jobs != nullptr) op.jobs[place] = {op.records + expert * op.record_bytes, place, 1};
+}
+
 // A thread finds its expert's rank by counting those that beat it, so no step waits for another.
 __device__ void ChooseExperts(const RouteOp& op, int row, float* logits) {
   __shared__ int chosen[kMaxTopK];
@@ -53,6 +64,7 @@ __device__ void ChooseExperts(const RouteOp& op, int row, float* logits) {
   const Choice choice = {chosen[Lane()], finite ? weight / total : NAN};
   op.choices[row * op.top_k + Lane()] = choice;
   if (op.host_choices != nullptr) op.host_choices[row * op.top_k + Lane()] = choice;
+  if (op.rows == 1 && op.places != nullptr) PlaceLoneRow(op, chosen);
 }
 
 // A counting sort by one block. `next_place` has room for every expert.
@@ -103,9 +115,7 @@ __global__ void ChooseKernel(RouteOp op, bool sorts, uint32_t* counter) {
   AwaitEarlierKernels();
   if (op.host_input != nullptr) CopyRowToHost(op, blockIdx.x);
   ChooseExperts(op, blockIdx.x, per_expert);
-  if (!sorts) return;
-  __syncthreads();
-  if (op.rows == 1 || IsLastToArrive(counter, op.rows))
+  if (sorts && op.rows > 1 && IsLastToArrive(counter, op.rows))
     SortChoices(op, reinterpret_cast<int*>(per_expert));
 }
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/experts/kernels.h"
-#include "kernels/cuda/matmul/tiled_product.h"
+#include "kernels/cuda/matmul/products.h"
 
 namespace spillway::cuda {
 namespace {
@@ -19,9 +19,9 @@ cudaError_t RunJobs(const LaunchContext& context, const ExpertsOp& op, const Job
                          .output = {op.outputs, DType::kF32, format.hidden_size}};
   const RecordPart first = {0, format.has_input_order ? format.order_offset() : 0, op.choices,
                             op.place_rows};
-  if (const cudaError_t error = RunTiledJobs(context, format.gate_up(), gate_up, first, jobs))
+  if (const cudaError_t error = RunJobProducts(context, format.gate_up(), gate_up, first, jobs))
     return error;
-  return RunTiledJobs(context, format.down(), down, {format.down_offset(), 0, op.choices}, jobs);
+  return RunJobProducts(context, format.down(), down, {format.down_offset(), 0, op.choices}, jobs);
 }
 
 }  // namespace

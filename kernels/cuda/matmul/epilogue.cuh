@@ -15,13 +15,23 @@ __device__ inline void FinishOutputs(const MatMulOp& op, int outputs, int row, i
 #pragma unroll
     for (int i = 0; i < 4; ++i) values[i] += i < count ? op.bias[first + i] : 0.0F;
   }
-  if (op.epilogue == Epilogue::kGate) {
-    const float low = Activate(op.activation, values[0]) * values[1];
-    const float high = Activate(op.activation, values[2]) * values[3];
+  const bool gates = op.epilogue == Epilogue::kGate;
+  if (op.activation != Activation::kNone && op.epilogue != Epilogue::kAccumulate) {
+    // The even values, then the odd ones. A rolled loop keeps every kernel small.
+#pragma unroll 1
+    for (int round = 0; round < 2; ++round) {
+      values[0] = Activate(op.activation, values[0]);
+      values[2] = Activate(op.activation, values[2]);
+      if (gates) break;
+      const float4 turned = {values[1], values[0], values[3], values[2]};
+      values[0] = turned.x, values[1] = turned.y, values[2] = turned.z, values[3] = turned.w;
+    }
+  }
+  if (gates) {
     if (count >= 4) {
-      StorePair(op.output, row, first / 2, low, high);
+      StorePair(op.output, row, first / 2, values[0] * values[1], values[2] * values[3]);
     } else if (count >= 2) {
-      StoreValue(op.output, row, first / 2, low);
+      StoreValue(op.output, row, first / 2, values[0] * values[1]);
     }
     return;
   }
@@ -43,21 +53,26 @@ __device__ inline void FinishOutputs(const MatMulOp& op, int outputs, int row, i
     }
     return;
   }
-  if (op.activation != Activation::kNone) {
-#pragma unroll
-    for (float& value : values) value = Activate(op.activation, value);
-  }
   if (whole) {
     *reinterpret_cast<float4*>(target) = {values[0], values[1], values[2], values[3]};
     return;
   }
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if (i < count) StoreValue(op.output, row, first + i, values[i]);
+#pragma unroll 1
+  for (int i = 0; i < min(count, 4); ++i) {
+    StoreValue(op.output, row, first + i, values[0]);
+    values[0] = values[1], values[1] = values[2], values[2] = values[3];
   }
 }
 
-// The same for four stored rows of a tiled matrix, which may be two pairs of outputs.
+// Spares the epilogue a wait for memory that was last read a whole step ago.
+__device__ inline void PrefetchBias(const MatMulOp& op, const TiledMatrix& matrix, int first_tile,
+                                    int tiles) {
+  const int output = first_tile * kTileOutputs + threadIdx.x * 8;
+  if (op.bias != nullptr && output < min(matrix.outputs, (first_tile + tiles) * kTileOutputs))
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(op.bias + output));
+}
+
+// FinishOutputs for four stored rows of a tiled matrix, which may be two pairs of outputs.
 __device__ inline void FinishTileRows(const MatMulOp& op, const TiledMatrix& matrix, int row,
                                       int first, float4 sums) {
   const bool scattered = matrix.encoding.output_group != 0;

@@ -167,6 +167,11 @@ __device__ WeightStep DecodeStep(const LaneCodes<kBits>& codes, int step, uint4 
   return weights;
 }
 
+__device__ __noinline__ inline uint4 GatherEight(const uint16_t* row, const int32_t* order) {
+  const auto pair = [&](int i) { return row[order[i]] | uint32_t{row[order[i + 1]]} << 16; };
+  return {pair(0), pair(2), pair(4), pair(6)};
+}
+
 // One value of a dense TiledMatrix.
 __device__ inline float DenseTiledValue(const TiledMatrix& matrix, int output, int input) {
   const int lane = output % 8 * 4 + input % 8 / 2;

@@ -98,11 +98,6 @@ struct InputPiece {
   int row_step;
 };
 
-__device__ __noinline__ inline uint4 GatherEight(const uint16_t* row, const int32_t* order) {
-  const auto pair = [&](int i) { return row[order[i]] | uint32_t{row[order[i + 1]]} << 16; };
-  return {pair(0), pair(2), pair(4), pair(6)};
-}
-
 __device__ inline int WarpStageBytes(const Product& product) {
   return product.code_bytes + product.scale_bytes;
 }

@@ -98,10 +98,4 @@ class SingleStageMultiplier {
   uint4 pieces_[4 + kScalePieces] = {};
 };
 
-// The two values of a word.
-__device__ inline float2 WidenPair(DType dtype, uint32_t word) {
-  if (dtype == DType::kF16) return __half22float2(BitCast<__half2>(word));
-  return {__uint_as_float(word << 16), __uint_as_float(word & 0xFFFF0000U)};
-}
-
 }  // namespace spillway::cuda

@@ -27,7 +27,7 @@ bool NeedsEpilogue(const MatMulOp& op) {
 
 }  // namespace
 
-bool SlabsPayOff(const TiledMatrix& matrix, int rows) {
+bool SlabsPayOff(const LaunchContext& /*context*/, const TiledMatrix& matrix, int rows) {
   return rows >= kLeastSlabRows && matrix.gather == nullptr;
 }
 

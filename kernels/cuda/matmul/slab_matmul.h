@@ -8,7 +8,7 @@
 
 namespace spillway::cuda {
 
-bool SlabsPayOff(const TiledMatrix& matrix, int rows);
+bool SlabsPayOff(const LaunchContext& context, const TiledMatrix& matrix, int rows);
 size_t SlabWorkspace(const TiledMatrix& matrix, int rows);
 
 // cudaErrorNotSupported means that cuBLAS declined, and that the output is untouched.

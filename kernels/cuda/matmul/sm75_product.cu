@@ -2,23 +2,10 @@
 // its range, and bfloat16 weights by a constant.
 
 #include "kernels/cuda/matmul/single_stage.cuh"
-#include "kernels/cuda/tensor_core.cuh"
+#include "kernels/cuda/matmul/strips.cuh"
 
 namespace spillway::cuda {
 namespace {
-
-// Keeps small scales out of float16's subnormals, and leaves room for weights up to 1,000.
-constexpr float kWeightGain = 64;
-
-__device__ inline uint32_t ToHalves(uint32_t bfloats, float factor) {
-  const float2 values = WidenPair(DType::kBF16, bfloats);
-  return BitCast<uint32_t>(__floats2half2_rn(values.x * factor, values.y * factor));
-}
-
-__device__ inline uint4 ToHalves(uint4 words, float factor) {
-  return {ToHalves(words.x, factor), ToHalves(words.y, factor), ToHalves(words.z, factor),
-          ToHalves(words.w, factor)};
-}
 
 template <int kBits, int kRowTiles>
 class HalfArithmetic {
@@ -40,14 +27,12 @@ class HalfArithmetic {
       uint32_t largest = 0;
 #pragma unroll 4
       for (int input = first + 8 * Lane(); input < end; input += 8 * kWarpSize) {
-        const uint4 values = __ldca(reinterpret_cast<const uint4*>(input_rows[row] + input));
-        for (const uint32_t word : {values.x, values.y, values.z, values.w})
-          largest = max(largest, max(word & 0x7F80U, word >> 16 & 0x7F80U));
+        largest =
+            max(largest,
+                HighestExponent(__ldca(reinterpret_cast<const uint4*>(input_rows[row] + input))));
       }
-      for (int distance = kWarpSize / 2; distance > 0; distance /= 2)
-        largest = max(largest, __shfl_xor_sync(kAllLanes, largest, distance));
-      const uint32_t exponent = max(largest >> 7, 32U);
-      if (Lane() == 0) RowFactors()[row] = __uint_as_float((127 + 127 + 14 - exponent) << 23);
+      largest = WarpMax(largest);
+      if (Lane() == 0) RowFactors()[row] = FactorIntoHalf(largest);
     }
   }
 

@@ -7,29 +7,37 @@
 namespace spillway::cuda {
 namespace {
 
+enum class Applies : uint8_t { kAlways, kIfSmall, kIfWide };
+
 struct TilingRule {
   int most_rows;
-  bool small_only;
+  Applies applies;
   int output_warps;
   int input_warps;
   int blocks_per_multiprocessor;  // inputs are split until there are this many
   int least_steps;                // for a split to be worth adding up
   int stages;
+  int block_rows = kMaxBlockRows;
 };
 
 // Below this many strips for each multiprocessor, latency counts for more than bandwidth.
 constexpr int kSmallStrips = 56;
+// From this many tiles for each, small blocks fill the card without splitting.
+constexpr int kWideTiles = 8;
 
 // The first rule that applies wins. They are fitted to the output of matmul_benchmark. More rows
 // want wider blocks, which fetch the inputs fewer times.
-constexpr std::array<TilingRule, 7> kRules = {{
-    {2, true, 1, 8, 2, 3, 3},
-    {8, true, 2, 4, 2, 1, 2},
-    {8, false, 2, 4, 2, 1, 3},
-    {16, false, 4, 2, 2, 2, 3},
-    {32, false, 4, 2, 2, 2, 2},
-    {64, true, 2, 2, 2, 1, 2},
-    {std::numeric_limits<int>::max(), false, 4, 1, 3, 2, 2},
+constexpr std::array<TilingRule, 10> kRules = {{
+    {4, Applies::kIfSmall, 1, 8, 2, 3, 3},
+    {8, Applies::kIfSmall, 2, 4, 2, 1, 2},
+    {16, Applies::kIfWide, 4, 1, 2, 2, 3},
+    {8, Applies::kAlways, 2, 4, 2, 1, 3},
+    {16, Applies::kIfSmall, 4, 2, 1, 2, 2},
+    {16, Applies::kAlways, 4, 2, 2, 2, 3},
+    {32, Applies::kAlways, 4, 2, 2, 2, 2},
+    {64, Applies::kIfSmall, 4, 2, 2, 1, 2, 32},
+    {64, Applies::kAlways, 4, 1, 2, 2, 2},
+    {std::numeric_limits<int>::max(), Applies::kAlways, 4, 1, 3, 2, 2},
 }};
 
 // Without asynchronous copies there is one stage, and more blocks hide each other's waits.
@@ -63,11 +71,6 @@ int SharedBytes(const TiledMatrix& matrix, const Tiling& tiling, int rows) {
   return std::max(tiling.stages * StageBytes(matrix, tiling, block_rows), sums);
 }
 
-size_t SplitSumBytes(const TiledMatrix& matrix, const Tiling& tiling, int rows) {
-  if (tiling.splits == 1) return 0;
-  return sizeof(float) * tiling.splits * rows * matrix.tiles() * kTileOutputs;
-}
-
 Tiling ChooseTiling(const LaunchContext& context, const TiledMatrix& matrix, int rows) {
   if (context.cores != Cores::kSm80) {
     Tiling tiling = OlderTiling(context.cores, rows);
@@ -78,10 +81,12 @@ Tiling ChooseTiling(const LaunchContext& context, const TiledMatrix& matrix, int
   }
   const bool small =
       matrix.tiles() * matrix.strips_per_tile() < kSmallStrips * context.multiprocessors;
+  const bool wide = matrix.tiles() >= kWideTiles * context.multiprocessors;
   const TilingRule& rule = *std::ranges::find_if(kRules, [&](const TilingRule& candidate) {
-    return rows <= candidate.most_rows && (small || !candidate.small_only);
+    return rows <= candidate.most_rows && (candidate.applies != Applies::kIfSmall || small) &&
+           (candidate.applies != Applies::kIfWide || wide);
   });
-  Tiling tiling = {rule.output_warps, rule.input_warps, 1, rule.stages};
+  Tiling tiling = {rule.output_warps, rule.input_warps, 1, rule.stages, rule.block_rows};
   tiling.splits =
       SplitsFor(matrix, tiling, rows, rule.blocks_per_multiprocessor * context.multiprocessors,
                 rule.least_steps);
@@ -97,17 +102,6 @@ Tiling ChooseExpertTiling(const LaunchContext& context, const TiledMatrix& matri
   if (rows <= 8 && (strips >= 12 || tiles < 4 * context.multiprocessors)) tiling = {2, 4, 1, 3};
   if (rows <= 2 && strips >= 8 && tiles < 3 * context.multiprocessors) tiling = {1, 8, 1, 3};
   return WithStagesThatFit(context, matrix, tiling, rows);
-}
-
-size_t TiledWorkspace(const LaunchContext& context, const TiledMatrix& matrix, int rows) {
-  size_t most = 0;
-  for (int count = 1; count <= rows; ++count) {
-    most = std::max(most, SplitSumBytes(matrix, ChooseTiling(context, matrix, count), count));
-    // Beyond the rules for few rows, only the last count with each number of blocks matters.
-    if (count >= kMaxBlockRows)
-      count = std::max(count, std::min(count + kPortableBlockRows, rows) - 1);
-  }
-  return most;
 }
 
 }  // namespace spillway::cuda

@@ -8,7 +8,7 @@ namespace spillway::cuda {
 inline constexpr int kMaxBlockRows = 64;
 inline constexpr int kPortableBlockRows = 16;
 inline constexpr int kMaxTiledThreads = 256;  // half as many beyond 32 rows
-inline constexpr int kMaxStages = 5;
+inline constexpr int kMaxStages = 3;
 
 // How one product is dealt out. At each step a warp takes one strip of one tile.
 struct Tiling {
@@ -33,15 +33,11 @@ constexpr int StageBytes(const TiledMatrix& matrix, const Tiling& tiling, int bl
 constexpr int SumRowFloats(const Tiling& tiling) { return tiling.output_warps * kTileOutputs + 4; }
 
 int SharedBytes(const TiledMatrix& matrix, const Tiling& tiling, int rows);
-size_t SplitSumBytes(const TiledMatrix& matrix, const Tiling& tiling, int rows);
 
 Tiling ChooseTiling(const LaunchContext& context, const TiledMatrix& matrix, int rows);
 
 // For `jobs` products at once, which leave no need to split inputs between blocks.
 Tiling ChooseExpertTiling(const LaunchContext& context, const TiledMatrix& matrix, int rows,
                           int jobs);
-
-// The most that ChooseTiling's choice needs for up to `rows` rows.
-size_t TiledWorkspace(const LaunchContext& context, const TiledMatrix& matrix, int rows);
 
 }  // namespace spillway::cuda

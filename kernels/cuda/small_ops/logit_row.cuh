@@ -52,22 +52,28 @@ struct LogitRow {
 
   template <typename Visit>
   __device__ void ForEachOwned(Visit visit) const {
-    constexpr int kBatch = 8;  // loads in flight together
+    constexpr int kBatch = 6;  // loads in flight together
     constexpr int kStep = 4 * kSampleThreads;
-    for (int first = 4 * threadIdx.x; first < size; first += kBatch * kStep) {
+    const auto load = [&](int token) { return *reinterpret_cast<const float4*>(logits + token); };
+    int first = 4 * threadIdx.x;
+    for (; first + (kBatch - 1) * kStep + 4 <= size; first += kBatch * kStep) {
       float4 loaded[kBatch];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        loaded[i] = *reinterpret_cast<const float4*>(
-            logits + (first + i * kStep < size ? first + i * kStep : first));
-      }
+      for (int i = 0; i < kBatch; ++i) loaded[i] = load(first + i * kStep);
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         const float values[4] = {loaded[i].x, loaded[i].y, loaded[i].z, loaded[i].w};
 #pragma unroll
-        for (int j = 0; j < 4; ++j) {
-          if (first + i * kStep + j < size) visit(first + i * kStep + j, values[j]);
-        }
+        for (int j = 0; j < 4; ++j) visit(first + i * kStep + j, values[j]);
+      }
+    }
+#pragma unroll 1
+    for (; first < size; first += kStep) {
+      const float4 loaded = load(first);
+      const float values[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        if (first + j < size) visit(first + j, values[j]);
       }
     }
   }

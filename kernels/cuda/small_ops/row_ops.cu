@@ -7,6 +7,7 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/matmul/fragments.cuh"
 #include "kernels/cuda/small_ops/kernels.h"
+#include "kernels/cuda/small_ops/rms_norm.cuh"
 
 namespace spillway::cuda {
 namespace {
@@ -33,6 +34,16 @@ __global__ void EmbedKernel(EmbedOp op, int width, EmbeddingTable tokens,
   float value = TableValue(tokens, token < 0 ? op.slot_tokens[~token] : token, column);
   if (op.position_table != nullptr) value += TableValue(positions, op.positions[row], column);
   op.output[static_cast<size_t>(row) * width + column] = value;
+}
+
+template <DType kType>
+__global__ void __launch_bounds__(kNormThreads) UsualNormKernel(SPILLWAY_IN_PLACE NormOp op) {
+  LetNextKernelStart();
+  const RmsNorm<kNormRegisters / 4> norm(op, blockIdx.x);
+  auto* output = reinterpret_cast<uint2*>(static_cast<uint16_t*>(op.output.data) +
+                                          IndexOf(op.output, blockIdx.x, 0));
+  AwaitEarlierKernels();
+  norm.Apply<kType>([&](int quad, uint2 values) { output[quad] = values; });
 }
 
 __global__ void __launch_bounds__(kNormThreads) NormKernel(NormOp op) {
@@ -176,7 +187,8 @@ cudaError_t GetCompiledCapability(int* capability) {
 }
 
 cudaError_t PreloadRowOps(const LaunchContext& context) {
-  return Preload(context, EmbedKernel, NormKernel, GateKernel, RopeKvKernel);
+  return Preload(context, EmbedKernel, NormKernel, UsualNormKernel<DType::kF16>,
+                 UsualNormKernel<DType::kBF16>, GateKernel, RopeKvKernel);
 }
 
 cudaError_t RunEmbed(const LaunchContext& context, const EmbedOp& op, int width,
@@ -185,10 +197,18 @@ cudaError_t RunEmbed(const LaunchContext& context, const EmbedOp& op, int width,
                 width, tokens, positions);
 }
 
+bool IsUsualNorm(const NormOp& op) {
+  return op.kind == NormKind::kRms && op.bias == nullptr && op.width % 4 == 0 &&
+         op.output.dtype != DType::kF32 && op.output.stride % 4 == 0 &&
+         reinterpret_cast<uintptr_t>(op.output.data) % sizeof(uint2) == 0;
+}
+
 cudaError_t RunNorm(const LaunchContext& context, const NormOp& op) {
   const int threads =
       std::min(RoundUp(CeilDiv(op.width, kNormRegisters), kWarpSize), int{kNormThreads});
-  return Launch(context, NormKernel, {dim3(op.rows), threads}, op);
+  const auto usual =
+      op.output.dtype == DType::kF16 ? UsualNormKernel<DType::kF16> : UsualNormKernel<DType::kBF16>;
+  return Launch(context, IsUsualNorm(op) ? usual : NormKernel, {dim3(op.rows), threads}, op);
 }
 
 cudaError_t RunGate(const LaunchContext& context, const GateOp& op) {

@@ -90,7 +90,11 @@ __device__ int Draw(const LogitRow& row, const SampleRow& settings, float highes
     return weight >= settings.min_p ? weight : 0.0F;
   };
   float owned = 0;
-  row.ForEachOwned([&](int, float logit) { owned += weight_of(logit); });
+  if (cut_by_depth || settings.min_p > 0) {
+    row.ForEachOwned([&](int, float logit) { owned += weight_of(logit); });
+  } else {
+    row.ForEachOwned([&](int, float logit) { owned += likelihood(logit); });
+  }
   float fraction = settings.uniform;
   const int owner = PickThread(owned, fraction);
   const int token = LogitRow::OwnedToken(owner, threadIdx.x);

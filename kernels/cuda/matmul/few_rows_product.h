@@ -1,0 +1,51 @@
+#pragma once
+
+// The product for up to eight rows, where only the weights' bytes and latency count. A block holds
+// all of its inputs, and each of its warps streams an equal run of the block's strips.
+
+#include <optional>
+
+#include "kernels/cuda/launch_context.h"
+#include "kernels/cuda/matmul/operands.h"
+
+namespace spillway::cuda {
+
+inline constexpr int kFewRows = 8;
+inline constexpr int kMostFewRowsWarps = 8;
+inline constexpr int kMostFewRowsTiles = 64;  // of a block
+// More strips in flight only delay the loads that a step waits for.
+inline constexpr int kFewRowsStages = 2;
+inline constexpr int kFewRowsSumFloats = kTileOutputs + 4;  // padded across the banks
+
+struct FewRowsTiling {
+  int warps = 8;
+  int columns = 1;  // blocks that share the tiles,
+  int splits = 1;   // and blocks that share the inputs of the same tiles
+};
+
+// In shared memory, the warps' strips are followed by the inputs, then by the sums.
+struct FewRowsMemory {
+  int inputs_offset = 0;
+  int input_row_bytes = 0;
+  int sums_offset = 0;
+  int bytes = 0;
+};
+FewRowsMemory LayOutFewRows(const LaunchContext& context, const TiledMatrix& matrix,
+                            const FewRowsTiling& tiling, int rows);
+
+// Empty where the product needs another kernel. `jobs` is 0 for one matrix.
+std::optional<FewRowsTiling> ChooseFewRowsTiling(const LaunchContext& context,
+                                                 const TiledMatrix& matrix, int rows, int jobs = 0);
+
+struct FewRowsProduct : Operands {
+  FewRowsTiling tiling;
+  NormOp norm;  // if it has rows, every block works out its inputs with this
+  RecordPart part;
+  JobList jobs;
+  FewRowsMemory memory;
+};
+
+cudaError_t PreloadFewRowsProducts(const LaunchContext& context);
+cudaError_t RunFewRowsProduct(const LaunchContext& context, FewRowsProduct product);
+
+}  // namespace spillway::cuda

@@ -1,0 +1,43 @@
+#pragma once
+
+// What every kernel for a product with a TiledMatrix is given.
+
+#include "kernels/api/expert_ops.h"
+#include "kernels/cuda/matmul/layouts.h"
+
+namespace spillway::cuda {
+
+// Sizes that would cost a division in every thread are worked out here.
+struct Operands {
+  Operands(const MatMulOp& product, const TiledMatrix& weights, uint32_t* zeros)
+      : op(product),
+        matrix(weights),
+        counters(zeros),
+        strips_per_tile(weights.strips_per_tile()),
+        code_bytes(weights.code_bytes()),
+        scale_bytes(weights.scale_bytes()) {}
+
+  MatMulOp op;
+  TiledMatrix matrix;
+  uint32_t* counters;
+  int strips_per_tile;
+  int code_bytes;
+  int scale_bytes;
+};
+
+// Listed jobs travel as a kernel's arguments, which saves a copy and its latency.
+struct JobList {
+  const ExpertJob* routed = nullptr;
+  int count = 0;
+  std::array<ExpertJob, 64> listed;
+};
+
+// Which of a record's two matrices a product is with.
+struct RecordPart {
+  size_t matrix_offset = 0;
+  size_t order_offset = 0;  // 0 if there is no input order
+  int choices = 0;
+  const int32_t* place_rows = nullptr;  // without it, the input has a row for each slice and place
+};
+
+}  // namespace spillway::cuda
