@@ -1,5 +1,5 @@
 if(SPILLWAY_HAS_CUDA)
-  add_executable(matmul_benchmark matmul_benchmark.cc)
+  add_executable(matmul_benchmark matmul_benchmark.cc product_variants.cc)
   target_link_libraries(matmul_benchmark PRIVATE kernels_cuda)
   target_include_directories(matmul_benchmark SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   set_target_properties(matmul_benchmark PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

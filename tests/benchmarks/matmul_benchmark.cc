@@ -1,26 +1,33 @@
-// Times the tensor-core product under every tiling, as CSV: the data behind ChooseTiling.
-// usage: matmul_benchmark sm90|sm80 chosen|all ROWS,ROWS,... BITS:INPUTSxOUTPUTS...
+// Times products with weights that are never in the L2 cache, and prints CSV.
+// usage: matmul_benchmark TIER layer|chosen|all ROWS,ROWS,... BITS:INPUTSxOUTPUTS...
+//
+// `layer` times the shapes one after the other, `chosen` each alone, and `all` each under every
+// tiling: the data behind the rules that choose one. `all` also checks that the results agree.
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <random>
 #include <sstream>
 
-#include "kernels/cuda/card.h"
 #include "kernels/cuda/errors.h"
-#include "kernels/cuda/matmul/tiled_product.h"
+#include "kernels/cuda/matmul/products.h"
+#include "kernels/cuda/matmul/slab_matmul.h"
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/cuda/tier.h"
+#include "tests/benchmarks/product_variants.h"
 
 namespace spillway::cuda {
 namespace {
 
-// Copies of a matrix are used in turn until this much has been read, which defeats the L2 cache.
+// Copies of the matrices are used in turn until this much has been read.
 constexpr size_t kRotatedBytes = 256 * kMiB;
-constexpr size_t kBufferBytes = 256 * kMiB;
+constexpr size_t kWeightBytes = 2048 * kMiB;
+constexpr size_t kBufferBytes = 1024 * kMiB;
+constexpr int kMostCopies = 64;
 
 // Every 16 bits are a small number, whether they are read as a weight, a scale or an input.
 absl::StatusOr<Buffer> SmallRandomValues(size_t bytes) {
@@ -35,47 +42,7 @@ absl::StatusOr<Buffer> SmallRandomValues(size_t bytes) {
   return buffer;
 }
 
-std::vector<Tiling> AllTilings(const LaunchContext& context, const TiledMatrix& matrix, int rows) {
-  std::vector<Tiling> tilings;
-  for (int warps = 2; warps <= (rows <= 32 ? 8 : 4); warps *= 2) {
-    for (int input_warps = 1; input_warps <= warps; input_warps *= 2) {
-      for (const int splits : {1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 14, 18}) {
-        for (int stages = 2; stages <= kMaxStages; ++stages) {
-          const Tiling tiling = {warps / input_warps, input_warps, splits, stages};
-          const int blocks = CeilDiv(matrix.tiles(), tiling.output_warps) * splits;
-          const bool sensible = splits == 1 || (blocks <= 5 * context.multiprocessors &&
-                                                splits * input_warps <= matrix.strips_per_tile());
-          if (sensible && SharedBytes(matrix, tiling, rows) < context.shared_bytes_limit - 1024)
-            tilings.push_back(tiling);
-        }
-      }
-    }
-  }
-  return tilings;
-}
-
-absl::StatusOr<double> Microseconds(Queue& queue, const LaunchContext& context, TiledMatrix matrix,
-                                    const Tiling& tiling, const MatMulOp& op) {
-  const size_t copies = CeilDiv(kRotatedBytes, matrix.bytes());
-  const std::unique_ptr<Graph> graph = queue.Record([&] {
-    for (size_t copy = 0; copy < copies; ++copy, matrix.strips += matrix.bytes()) {
-      queue.Note(RunTiledMatMul(context, matrix, tiling, op));
-    }
-  });
-  if (graph == nullptr) return absl::InternalError("the product could not be recorded");
-  graph->Launch();
-  SPILLWAY_RETURN_IF_ERROR(queue.InsertFence()->Wait());
-  constexpr int kRuns = 6;
-  const auto start = std::chrono::steady_clock::now();
-  for (int run = 0; run < kRuns; ++run) graph->Launch();
-  SPILLWAY_RETURN_IF_ERROR(queue.InsertFence()->Wait());
-  const std::chrono::duration<double, std::micro> elapsed =
-      std::chrono::steady_clock::now() - start;
-  return elapsed.count() / static_cast<double>(kRuns * copies);
-}
-
-absl::Status TimeShape(Queue& queue, const LaunchContext& context, const std::string& shape,
-                       const std::string& row_list, bool all) {
+absl::StatusOr<TiledMatrix> ParseShape(const std::string& shape) {
   TiledMatrix matrix;
   char separator = 0;
   std::istringstream(shape) >> matrix.encoding.bits >> separator >> matrix.inputs >> separator >>
@@ -83,47 +50,139 @@ absl::Status TimeShape(Queue& queue, const LaunchContext& context, const std::st
   if (matrix.outputs <= 0)
     return InvalidArgument("'{}' is no shape; write it like 4:3584x4608", shape);
   matrix.encoding.set_inputs = matrix.strip_inputs();
-  SPILLWAY_ASSIGN_OR_RETURN(const Buffer weights,
-                            SmallRandomValues(kRotatedBytes + matrix.bytes()));
-  SPILLWAY_ASSIGN_OR_RETURN(const Buffer buffers, SmallRandomValues(3 * kBufferBytes));
-  matrix.strips = weights.get();
-  std::istringstream row_counts(row_list);
-  for (int rows = 0; row_counts >> rows; row_counts >> separator) {
-    const MatMulOp op = {.rows = rows,
-                         .input = {buffers.get(), DType::kF16, matrix.inputs},
-                         .output = {buffers.get() + kBufferBytes, DType::kF32, matrix.outputs},
-                         .workspace = buffers.get() + 2 * kBufferBytes};
-    std::vector<Tiling> tilings = all ? AllTilings(context, matrix, rows) : std::vector<Tiling>();
-    tilings.insert(tilings.begin(), ChooseTiling(context, matrix, rows));
-    for (const Tiling& tiling : tilings) {
-      SPILLWAY_ASSIGN_OR_RETURN(const double time,
-                                Microseconds(queue, context, matrix, tiling, op));
-      fmt::print("{},{},{:d},{},{},{},{},{:.2f}\n", shape, rows, &tiling == tilings.data(),
-                 tiling.output_warps, tiling.input_warps, tiling.splits, tiling.stages, time);
-    }
-  }
-  return absl::OkStatus();
+  return matrix;
 }
+
+class Benchmark {
+ public:
+  absl::Status Start(const std::string& tier_name) {
+    SPILLWAY_ASSIGN_OR_RETURN(const Card card, OpenCard(0));
+    SPILLWAY_ASSIGN_OR_RETURN(const Tier tier, ChooseTier(tier_name, card.capability));
+    SPILLWAY_ASSIGN_OR_RETURN(queue_, Queue::Create(0));
+    const std::vector<uint32_t> zeros(kCounterCount);
+    SPILLWAY_ASSIGN_OR_RETURN(counters_, AllocateOnDevice(zeros.size() * 4));
+    SPILLWAY_RETURN_IF_ERROR(CopyToDevice(counters_.get(), zeros.data(), zeros.size() * 4));
+    SPILLWAY_ASSIGN_OR_RETURN(weights_, SmallRandomValues(kWeightBytes));
+    SPILLWAY_ASSIGN_OR_RETURN(inputs_, SmallRandomValues(kBufferBytes / 4));
+    SPILLWAY_ASSIGN_OR_RETURN(outputs_, AllocateOnDevice(2 * kBufferBytes));
+    context_ =
+        ContextFor(card, tier, queue_->stream(), reinterpret_cast<uint32_t*>(counters_.get()));
+    if (tier.cores == Cores::kSm80) cublas_ = Cublas::Open(context_.stream);
+    return ToStatus(PreloadProducts(context_), "load its kernels");
+  }
+
+  absl::Status TimeChosen(const std::string& name, const std::vector<TiledMatrix>& matrices,
+                          int rows) {
+    const auto uses_slabs = [&](const TiledMatrix& matrix) {
+      return cublas_ != nullptr && SlabsPayOff(context_, matrix, rows);
+    };
+    const auto run = [&](const TiledMatrix& matrix, const MatMulOp& op) {
+      return uses_slabs(matrix) ? RunSlabMatMul(context_, *cublas_, matrix, op)
+                                : RunProduct(context_, matrix, op);
+    };
+    // As in the engine, cuBLAS stays out of graphs.
+    SPILLWAY_ASSIGN_OR_RETURN(
+        const double time,
+        Microseconds(matrices, rows, run, std::ranges::none_of(matrices, uses_slabs)));
+    fmt::print("{},{},chosen,{:.2f}\n", name, rows, time);
+    return absl::OkStatus();
+  }
+
+  absl::Status TimeVariants(const std::string& name, const TiledMatrix& matrix, int rows) {
+    std::vector<float> expected;
+    for (const ProductVariant& variant : ProductVariants(context_, matrix, rows)) {
+      SPILLWAY_ASSIGN_OR_RETURN(const double time, Microseconds({matrix}, rows, variant.run, true));
+      SPILLWAY_ASSIGN_OR_RETURN(const std::vector<float> sums, TakeLastRow(matrix, rows));
+      if (expected.empty()) expected = sums;
+      // Some kernels round each weight to float16, and others do not.
+      const float allowed = 0x1p-10F * std::ranges::max(expected);
+      const bool agrees = std::ranges::equal(sums, expected, [&](float left, float right) {
+        return std::abs(left - right) <= allowed;
+      });
+      fmt::print("{},{},{},{:.2f}{}\n", name, rows, variant.name, time, agrees ? "" : ",wrong");
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::StatusOr<double> Microseconds(const std::vector<TiledMatrix>& matrices, int rows,
+                                      const ProductRunner& run, bool in_graph) {
+    size_t bytes = 0;
+    for (const TiledMatrix& matrix : matrices) bytes += matrix.bytes();
+    if (kRotatedBytes + bytes > kWeightBytes) return InvalidArgument("the shapes are too large");
+    const size_t copies = std::min<size_t>(CeilDiv(kRotatedBytes, bytes), kMostCopies);
+    const auto queue_all = [&] {
+      std::byte* strips = weights_.get();
+      for (size_t i = 0; i < copies * matrices.size(); ++i) {
+        TiledMatrix matrix = matrices[i % matrices.size()];
+        matrix.strips = std::exchange(strips, strips + matrix.bytes());
+        queue_->Note(run(matrix, {.rows = rows,
+                                  .input = {inputs_.get(), DType::kF16, matrix.inputs},
+                                  .output = {outputs_.get(), DType::kF32, matrix.outputs},
+                                  .workspace = outputs_.get() + kBufferBytes}));
+      }
+    };
+    const std::unique_ptr<Graph> graph = in_graph ? queue_->Record(queue_all) : nullptr;
+    if (in_graph && graph == nullptr)
+      return absl::InternalError("the product could not be recorded");
+    const auto launch = [&] { in_graph ? graph->Launch() : queue_all(); };
+    launch();
+    SPILLWAY_RETURN_IF_ERROR(queue_->InsertFence()->Wait());
+    constexpr int kRuns = 4;
+    const auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < kRuns; ++i) launch();
+    SPILLWAY_RETURN_IF_ERROR(queue_->InsertFence()->Wait());
+    const std::chrono::duration<double, std::micro> elapsed =
+        std::chrono::steady_clock::now() - start;
+    return elapsed.count() / static_cast<double>(kRuns * copies);
+  }
+
+  // Leaves NaN in its place.
+  absl::StatusOr<std::vector<float>> TakeLastRow(const TiledMatrix& matrix, int rows) {
+    std::vector<float> sums(matrix.outputs);
+    const size_t bytes = sums.size() * sizeof(float);
+    std::byte* row = outputs_.get() + (rows - 1) * bytes;
+    queue_->Note(cudaMemcpyAsync(sums.data(), row, bytes, cudaMemcpyDeviceToHost, context_.stream));
+    queue_->Note(cudaMemsetAsync(row, 0xFF, bytes, context_.stream));
+    SPILLWAY_RETURN_IF_ERROR(queue_->InsertFence()->Wait());
+    return sums;
+  }
+
+  std::unique_ptr<Queue> queue_;
+  Buffer counters_;
+  Buffer weights_;
+  Buffer inputs_;
+  Buffer outputs_;  // then the workspace
+  LaunchContext context_;
+  std::unique_ptr<Cublas> cublas_;
+};
 
 absl::Status Run(const std::vector<std::string>& arguments) {
   if (arguments.size() < 4) {
     return InvalidArgument(
-        "usage: matmul_benchmark sm90|sm80 chosen|all ROWS,... BITS:INPUTSxOUTPUTS...");
+        "usage: matmul_benchmark TIER layer|chosen|all ROWS,... BITS:INPUTSxOUTPUTS...");
   }
-  SPILLWAY_ASSIGN_OR_RETURN(const Card card, OpenCard(0));
-  SPILLWAY_ASSIGN_OR_RETURN(const Tier tier, ChooseTier(arguments[0], card.capability));
-  SPILLWAY_ASSIGN_OR_RETURN(const auto queue, Queue::Create(0));
-  const std::vector<uint32_t> zeros(kCounterCount);
-  SPILLWAY_ASSIGN_OR_RETURN(const Buffer counters, AllocateOnDevice(zeros.size() * 4));
-  SPILLWAY_RETURN_IF_ERROR(CopyToDevice(counters.get(), zeros.data(), zeros.size() * 4));
-  const LaunchContext context = {
-      queue->stream(), card.multiprocessors,  tier.shared_bytes_limit,
-      tier.cores,      tier.overlap_launches, reinterpret_cast<uint32_t*>(counters.get())};
-  SPILLWAY_RETURN_IF_ERROR(ToStatus(PreloadTiledProducts(context), "load its kernels"));
-  fmt::print("shape,rows,chosen,output_warps,input_warps,splits,stages,microseconds\n");
-  for (size_t i = 3; i < arguments.size(); ++i) {
-    SPILLWAY_RETURN_IF_ERROR(
-        TimeShape(*queue, context, arguments[i], arguments[2], arguments[1] == "all"));
+  const std::string& mode = arguments[1];
+  const std::span shapes = std::span(arguments).subspan(3);
+  std::vector<TiledMatrix> matrices;
+  for (const std::string& shape : shapes) {
+    SPILLWAY_ASSIGN_OR_RETURN(matrices.emplace_back(), ParseShape(shape));
+  }
+  Benchmark benchmark;
+  SPILLWAY_RETURN_IF_ERROR(benchmark.Start(arguments[0]));
+  fmt::print("shape,rows,tiling,microseconds\n");
+  std::istringstream row_counts(arguments[2]);
+  char separator = 0;
+  for (int rows = 0; row_counts >> rows; row_counts >> separator) {
+    if (mode == "layer") {
+      SPILLWAY_RETURN_IF_ERROR(benchmark.TimeChosen("layer", matrices, rows));
+      continue;
+    }
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      SPILLWAY_RETURN_IF_ERROR(benchmark.TimeChosen(shapes[i], {matrices[i]}, rows));
+      if (mode == "all")
+        SPILLWAY_RETURN_IF_ERROR(benchmark.TimeVariants(shapes[i], matrices[i], rows));
+    }
   }
   return absl::OkStatus();
 }

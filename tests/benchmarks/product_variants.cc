@@ -1,0 +1,93 @@
+#include "tests/benchmarks/product_variants.h"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "kernels/cuda/matmul/few_rows_product.h"
+#include "kernels/cuda/matmul/tiled_product.h"
+
+namespace spillway::cuda {
+namespace {
+
+struct VariantList {
+  void Add(const Tiling& tiling) {
+    variants.push_back(
+        {fmt::format("tiled {} {} {} {} {}", tiling.output_warps, tiling.input_warps, tiling.splits,
+                     tiling.stages, tiling.block_rows),
+         [&context = context, tiling](const TiledMatrix& weights, const MatMulOp& op) {
+           return RunTiledProduct(context, {{op, weights, context.counters}, tiling});
+         }});
+  }
+
+  void Add(const FewRowsTiling& tiling) {
+    variants.push_back(
+        {fmt::format("few {} {} {}", tiling.warps, tiling.columns, tiling.splits),
+         [&context = context, tiling](const TiledMatrix& weights, const MatMulOp& op) {
+           return RunFewRowsProduct(context, {{op, weights, context.counters}, tiling});
+         }});
+  }
+
+  [[nodiscard]] bool Sensible(int blocks, int splits, int depth) const {
+    return splits == 1 || (blocks * splits <= 5 * context.multiprocessors && splits <= depth);
+  }
+
+  void AddTiled(int block_rows) {
+    for (int warps = 4; warps <= (std::min(rows, block_rows) <= 32 ? 8 : 4); warps *= 2) {
+      for (int input_warps = 1; input_warps <= warps; input_warps *= 2) {
+        for (const int splits : {1, 2, 3, 4, 5, 7, 9, 14}) {
+          for (int stages = 2; stages <= kMaxStages; ++stages) {
+            const Tiling tiling = {warps / input_warps, input_warps, splits, stages, block_rows};
+            if (Sensible(CeilDiv(rows, block_rows) * CeilDiv(matrix.tiles(), tiling.output_warps),
+                         splits, matrix.strips_per_tile() / input_warps) &&
+                SharedBytes(matrix, tiling, rows) < context.shared_bytes_limit - 1024) {
+              Add(tiling);
+            }
+          }
+        }
+      }
+    }
+  }
+
+  void AddFewRows() {
+    std::set<int> column_counts;
+    for (const int blocks : {1, 2, 3, 6}) {
+      const int block_tiles = CeilDiv(matrix.tiles(), blocks * context.multiprocessors);
+      if (block_tiles <= kMostFewRowsTiles)
+        column_counts.insert(CeilDiv(matrix.tiles(), block_tiles));
+    }
+    for (const int columns : column_counts) {
+      for (const int warps : {4, kMostFewRowsWarps}) {
+        for (const int splits : {1, 2, 4}) {
+          const FewRowsTiling tiling = {warps, columns, splits};
+          if (Sensible(columns, splits, matrix.strips_per_tile()) &&
+              LayOutFewRows(context, matrix, tiling, rows).bytes <
+                  context.shared_bytes_limit - 1024) {
+            Add(tiling);
+          }
+        }
+      }
+    }
+  }
+
+  const LaunchContext& context;
+  const TiledMatrix& matrix;
+  int rows;
+  std::vector<ProductVariant> variants;
+};
+
+}  // namespace
+
+std::vector<ProductVariant> ProductVariants(const LaunchContext& context, const TiledMatrix& matrix,
+                                            int rows) {
+  VariantList list = {context, matrix, rows};
+  list.Add(ChooseTiling(context, matrix, rows));
+  if (rows <= kFewRows && context.cores != Cores::kPortable) list.AddFewRows();
+  if (context.cores == Cores::kSm80) {
+    list.AddTiled(kMaxBlockRows);
+    if (rows > kMaxBlockRows / 2) list.AddTiled(kMaxBlockRows / 2);
+  }
+  return list.variants;
+}
+
+}  // namespace spillway::cuda

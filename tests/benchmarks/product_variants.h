@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "kernels/cuda/launch_context.h"
+#include "kernels/cuda/matmul/operands.h"
+
+namespace spillway::cuda {
+
+using ProductRunner = std::function<cudaError_t(const TiledMatrix&, const MatMulOp&)>;
+
+struct ProductVariant {
+  std::string name;  // the kernel, then its tiling's fields
+  ProductRunner run;
+};
+
+// Every sensible kernel and tiling. The context must outlive them.
+std::vector<ProductVariant> ProductVariants(const LaunchContext& context, const TiledMatrix& matrix,
+                                            int rows);
+
+}  // namespace spillway::cuda
