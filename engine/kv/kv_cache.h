@@ -14,9 +14,10 @@ namespace spillway {
 struct KvShape {
   int layers = 0;
   HeadShape heads;
+  KvFormat format = KvFormat::kF16;
 
   [[nodiscard]] size_t layer_bytes() const {
-    return 2 * sizeof(uint16_t) * heads.kv_heads * kPageTokens * heads.head_dim;
+    return size_t{2} * heads.kv_heads * KvBlockBytes(format, heads.head_dim);
   }
   [[nodiscard]] size_t page_bytes() const { return layers * layer_bytes(); }
 };
@@ -28,7 +29,7 @@ class KvCache {
       : region_(region), shape_(shape), tables_(slots) {}
 
   [[nodiscard]] KvLayer layer(int index) const {
-    return {region_.base() + index * shape_.layer_bytes(), shape_.page_bytes()};
+    return {region_.base() + index * shape_.layer_bytes(), shape_.page_bytes(), shape_.format};
   }
   [[nodiscard]] std::span<const int32_t> pages(int slot) const { return tables_[slot]; }
   [[nodiscard]] size_t used_pages() const { return end_page_ - holes_.size(); }

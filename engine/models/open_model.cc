@@ -107,8 +107,8 @@ absl::StatusOr<std::string> FingerprintOf(const TensorMap& tensors,
 
 std::string OpenedModel::Description() const {
   const ModelSpec& spec = source->spec();
-  return fmt::format("{}, {}, {}", spec.family, CountOf(spec.layers.size(), "layer"),
-                     weights_format);
+  return fmt::format("{}, {}, {}{}", spec.family, CountOf(spec.layers.size(), "layer"),
+                     weights_format, rounded_head ? ", 8-bit head" : "");
 }
 
 std::filesystem::path FolderOfModel(const std::filesystem::path& path) {

@@ -16,7 +16,8 @@ struct OpenedModel {
   std::shared_ptr<const ModelSource> source;
   std::filesystem::path folder;  // holds the weights
   std::string weights_format;    // "GPTQ 4-bit group 128 act-order", "dense bfloat16"
-  bool dense = true;             // no matrix is quantized
+  bool dense = true;             // no matrix is quantized, except perhaps by rounded_head
+  bool rounded_head = false;     // to 8 bits, at load
   std::vector<int> ffn_sizes;    // of each layer's dense feed-forward block or shared expert
   std::vector<MatrixGroup> matrices;
   GenerationDefaults generation;

@@ -32,12 +32,14 @@ absl::Status DeviceEngine::Start(const ModelSource& model, const EngineOptions& 
   const size_t growable = budget_.limit() - std::min(budget_.limit(), weights_.bytes);
   SPILLWAY_ASSIGN_OR_RETURN(
       const ExpertPlan plan,
-      PlanExperts(model, info, RoomForExperts(spec_, info, context, growable), options.experts));
+      PlanExperts(model, info, RoomForExperts(spec_, options.kv_format, info, context, growable),
+                  options.experts));
   const size_t beside_experts = growable - std::min(growable, plan.FloorBytes());
   const size_t extent = ChooseExtent(beside_experts, info.granule);
   planner_ = std::make_unique<ScratchPlanner>(spec_, weights_, plan.layout, device_,
                                               std::min(beside_experts / 32, 128 * kMiB));
-  const CacheRoom room = RoomForCache(spec_, plan, *planner_, context, growable, extent);
+  const CacheRoom room =
+      RoomForCache(spec_, options.kv_format, plan, *planner_, context, growable, extent);
   if (room.pages == 0)
     return absl::OutOfRangeError(FormatBytes(weights_.bytes + room.least_growable));
   most_pages_ = room.pages;
@@ -52,8 +54,8 @@ absl::Status DeviceEngine::Start(const ModelSource& model, const EngineOptions& 
   SPILLWAY_ASSIGN_OR_RETURN(experts_, LoadExperts(model, plan, device_, budget_, extent,
                                                   options.experts, options.loader_threads));
   SPILLWAY_ASSIGN_OR_RETURN(
-      memory_, StepMemory::Create(device_, budget_, extent, KvShapeOf(spec_), options.max_sequences,
-                                  experts_.cache.get()));
+      memory_, StepMemory::Create(device_, budget_, extent, KvShapeOf(spec_, options.kv_format),
+                                  options.max_sequences, experts_.cache.get()));
   return absl::OkStatus();
 }
 

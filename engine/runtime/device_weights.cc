@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "engine/runtime/fusion.h"
+#include "engine/runtime/key_offsets.h"
 
 namespace spillway {
 namespace {
@@ -42,7 +43,7 @@ std::vector<int32_t> Inverse(std::span<const int32_t> order) {
 // Uploads on one thread. After a failure it does nothing more, and keeps the error.
 class Uploader {
  public:
-  explicit Uploader(Device& device) : device_(device) {}
+  Uploader(Device& device, KvFormat kv_format) : device_(device), kv_format_(kv_format) {}
 
   [[nodiscard]] const absl::Status& status() const { return status_; }
   [[nodiscard]] size_t bytes() const { return bytes_; }
@@ -61,9 +62,11 @@ class Uploader {
                               : NormedLinear{.linear = {.matrix = weights.embedding}};
   }
 
-  DeviceLayer UploadLayer(const LayerWeights& source) {
+  DeviceLayer UploadLayer(const LayerWeights& source, const ModelSpec& spec) {
     DeviceLayer layer;
     PutAttention(source, layer);
+    if (kv_format_ == KvFormat::kInt8)
+      layer.key_offsets = PutVector<float>(KeyOffsets(spec, source));
     layer.ffn_norm = Put(source.ffn_norm);
     if (source.router) layer.router = PutAfter(source.ffn_norm, *source.router);
     if (source.shared_expert_gate)
@@ -118,7 +121,7 @@ class Uploader {
     layer.key_norm = PutVector<float>(source.key_norm);
     layer.attention_places =
         PutVector<int32_t>(Inverse(InputOrderOf(source.attention_output.matrix)));
-    // Attention averages values that the cache holds as float16.
+    // Attention averages cached values, which all fit float16.
     layer.attention_output =
         Put(source.attention_output, {.input_fits_half = true, .input_is_ordered = true});
   }
@@ -156,6 +159,7 @@ class Uploader {
   }
 
   Device& device_;
+  KvFormat kv_format_;
   absl::Status status_;
   size_t bytes_ = 0;
 };
@@ -169,7 +173,7 @@ absl::Status UploadPiece(const ModelSource& model, int piece, Uploader& uploader
       uploader.UploadOuter(outer, model.spec(), weights);
     } else {
       SPILLWAY_ASSIGN_OR_RETURN(const LayerWeights layer, model.ReadLayer(piece - 1));
-      weights.layers[piece - 1] = uploader.UploadLayer(layer);
+      weights.layers[piece - 1] = uploader.UploadLayer(layer, model.spec());
     }
   } catch (const std::bad_alloc&) {
     return absl::InternalError(
@@ -180,7 +184,8 @@ absl::Status UploadPiece(const ModelSource& model, int piece, Uploader& uploader
 
 }  // namespace
 
-absl::StatusOr<DeviceWeights> UploadWeights(const ModelSource& model, Device& device, int threads) {
+absl::StatusOr<DeviceWeights> UploadWeights(const ModelSource& model, Device& device,
+                                            KvFormat kv_format, int threads) {
   DeviceWeights weights;
   weights.layers.resize(model.spec().layers.size());
   const int pieces = static_cast<int>(weights.layers.size()) + 1;
@@ -188,7 +193,7 @@ absl::StatusOr<DeviceWeights> UploadWeights(const ModelSource& model, Device& de
   std::mutex mutex;
   absl::Status status;
   const auto work = [&] {
-    Uploader uploader(device);
+    Uploader uploader(device, kv_format);
     absl::Status own;
     for (int piece = next_piece++; piece < pieces; piece = next_piece++) {
       own = UploadPiece(model, piece, uploader, weights);

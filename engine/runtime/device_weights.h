@@ -37,6 +37,7 @@ struct DeviceLayer {
   std::vector<NormedLinear> qkv;  // one if the three could be fused
   DeviceVector<float> query_norm;
   DeviceVector<float> key_norm;
+  DeviceVector<float> key_offsets;
   DeviceVector<int32_t> attention_places;  // where attention_output wants each channel
   DeviceLinear attention_output;
   DeviceNorm ffn_norm;
@@ -59,6 +60,7 @@ struct DeviceWeights {
 };
 
 // Reads, fuses and uploads the model, `threads` layers at a time.
-absl::StatusOr<DeviceWeights> UploadWeights(const ModelSource& model, Device& device, int threads);
+absl::StatusOr<DeviceWeights> UploadWeights(const ModelSource& model, Device& device,
+                                            KvFormat kv_format, int threads);
 
 }  // namespace spillway

@@ -20,28 +20,29 @@ StepShape SmallestStep(const ModelSpec& spec, int context) {
 
 }  // namespace
 
-KvShape KvShapeOf(const ModelSpec& spec) {
-  return {static_cast<int>(spec.layers.size()), spec.attention};
+KvShape KvShapeOf(const ModelSpec& spec, KvFormat kv_format) {
+  return {static_cast<int>(spec.layers.size()), spec.attention, kv_format};
 }
 
-size_t RoomForExperts(const ModelSpec& spec, const DeviceInfo& device, int context,
-                      size_t growable) {
+size_t RoomForExperts(const ModelSpec& spec, KvFormat kv_format, const DeviceInfo& device,
+                      int context, size_t growable) {
   // On the CPU, offloading means a file on disk, so it has to buy more.
   const int tokens = std::min(context, device.asynchronous ? 32768 : 4096);
   const size_t scratch = std::max<size_t>(spec.hidden_size * 64 * kKiB, 8 * device.granule);
-  const size_t reserved = CeilDiv(tokens, kPageTokens) * KvShapeOf(spec).page_bytes() + scratch;
+  const size_t reserved =
+      CeilDiv(tokens, kPageTokens) * KvShapeOf(spec, kv_format).page_bytes() + scratch;
   return growable - std::min(growable, reserved);
 }
 
-CacheRoom RoomForCache(const ModelSpec& spec, const ExpertPlan& experts, ScratchPlanner& planner,
-                       int context, size_t growable, size_t extent) {
+CacheRoom RoomForCache(const ModelSpec& spec, KvFormat kv_format, const ExpertPlan& experts,
+                       ScratchPlanner& planner, int context, size_t growable, size_t extent) {
   const size_t scratch_bytes = planner.Plan(SmallestStep(spec, context)).bytes;
-  return RoomBesideScratch(spec, experts, scratch_bytes, context, growable, extent);
+  return RoomBesideScratch(spec, kv_format, experts, scratch_bytes, context, growable, extent);
 }
 
-CacheRoom RoomBesideScratch(const ModelSpec& spec, const ExpertPlan& experts, size_t scratch_bytes,
-                            int context, size_t growable, size_t extent) {
-  const size_t page_bytes = KvShapeOf(spec).page_bytes();
+CacheRoom RoomBesideScratch(const ModelSpec& spec, KvFormat kv_format, const ExpertPlan& experts,
+                            size_t scratch_bytes, int context, size_t growable, size_t extent) {
+  const size_t page_bytes = KvShapeOf(spec, kv_format).page_bytes();
   const size_t scratch = RoundUp(scratch_bytes, extent);
   // Offloaded experts have slots in whole extents, and their steps may keep a residual apart.
   const size_t for_experts =

@@ -9,12 +9,12 @@
 
 namespace spillway {
 
-KvShape KvShapeOf(const ModelSpec& spec);
+KvShape KvShapeOf(const ModelSpec& spec, KvFormat kv_format);
 
 // Of the `growable` bytes beside the weights, what resident experts may take. If they left less
 // than a long prompt needs, offloading them would serve better.
-size_t RoomForExperts(const ModelSpec& spec, const DeviceInfo& device, int context,
-                      size_t growable);
+size_t RoomForExperts(const ModelSpec& spec, KvFormat kv_format, const DeviceInfo& device,
+                      int context, size_t growable);
 
 struct CacheRoom {
   size_t pages = 0;
@@ -22,12 +22,12 @@ struct CacheRoom {
 };
 
 // The cache that fits beside the experts' floor and the scratch of the smallest step.
-CacheRoom RoomForCache(const ModelSpec& spec, const ExpertPlan& experts, ScratchPlanner& planner,
-                       int context, size_t growable, size_t extent);
+CacheRoom RoomForCache(const ModelSpec& spec, KvFormat kv_format, const ExpertPlan& experts,
+                       ScratchPlanner& planner, int context, size_t growable, size_t extent);
 
 // The same, given the size of that scratch.
-CacheRoom RoomBesideScratch(const ModelSpec& spec, const ExpertPlan& experts, size_t scratch_bytes,
-                            int context, size_t growable, size_t extent);
+CacheRoom RoomBesideScratch(const ModelSpec& spec, KvFormat kv_format, const ExpertPlan& experts,
+                            size_t scratch_bytes, int context, size_t growable, size_t extent);
 
 EngineLimits LimitsOf(const ModelSpec& spec, const DeviceInfo& device, bool offloaded,
                       int max_context, int max_sequences);

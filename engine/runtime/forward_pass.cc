@@ -96,7 +96,8 @@ void ForwardPass::Attend(int layer_index) const {
                          .adjacent_pairs = spec.rotary.adjacent_pairs,
                          .positions = Input(inputs.positions),
                          .row_pages = Input(inputs.row_pages),
-                         .cache = cache.layer(layer_index)};
+                         .cache = cache.layer(layer_index),
+                         .key_offsets = layer.key_offsets.get()};
   const Rows attended = InputFor(layer.attention_output, plan.normed.In(scratch));
   const AttentionOp attention = {.rows = shape.rows,
                                  .sequence_count = shape.sequences,

@@ -58,7 +58,8 @@ absl::StatusOr<std::unique_ptr<Engine>> LoadEngine(const ModelSource& model, Dev
   if (hopeless && estimate > info.usable_memory / 10 * 9)
     return DoesNotFit(rough_need, info, options);
 
-  absl::StatusOr<DeviceWeights> weights = UploadWeights(model, device, options.loader_threads);
+  absl::StatusOr<DeviceWeights> weights =
+      UploadWeights(model, device, options.kv_format, options.loader_threads);
   if (absl::IsResourceExhausted(weights.status())) {
     return DoesNotFit(rough_need, info, {.shrinking_command = options.shrinking_command});
   }

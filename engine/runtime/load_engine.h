@@ -14,6 +14,7 @@ namespace spillway {
 struct EngineOptions {
   std::optional<size_t> memory_budget;  // default: the device's usable memory
   std::optional<int> max_context;       // default: the model's
+  KvFormat kv_format = KvFormat::kF16;
   int max_sequences = 256;
   int loader_threads = 1;
   ExpertOptions experts;

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "kernels/api/dtype.h"
+#include "kernels/api/kv_format.h"
 
 namespace spillway {
 
@@ -76,16 +77,6 @@ struct GateOp {
   Rows output;
 };
 
-inline constexpr int kPageTokens = 16;
-
-// One layer's keys and values. Within a page they are float16
-// [key, value][kv head][kPageTokens][head_dim]. Slots that were never written hold any bits,
-// NaN included, and must not reach a result.
-struct KvLayer {
-  std::byte* base = nullptr;  // this layer's part of page 0
-  size_t page_bytes = 0;      // from one page to the next
-};
-
 struct HeadShape {
   int heads = 0;
   int kv_heads = 0;  // query head h reads kv head h / (heads / kv_heads)
@@ -101,7 +92,7 @@ struct SequenceRows {
 };
 
 // Normalises (optionally) and rotates each query and key head. Queries are rewritten in place;
-// keys and values go to the cache, saturating at the largest float16.
+// keys and values go to the cache, saturating at the largest number of its format.
 struct RopeKvOp {
   int rows = 0;
   HeadShape shape;
@@ -118,6 +109,9 @@ struct RopeKvOp {
   const int32_t* positions = nullptr;
   const int32_t* row_pages = nullptr;  // row r goes to slot positions[r] % kPageTokens of this page
   KvLayer cache;
+  // Optional, and only for kInt8: [kv_heads][head_dim], taken from every rotated key. That shifts
+  // all of a query's scores alike, so attention need not know.
+  const float* key_offsets = nullptr;
 };
 
 // Causal attention. The first `single_row_sequences` sequences have one row each.

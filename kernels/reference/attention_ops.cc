@@ -8,10 +8,8 @@ namespace spillway::reference {
 namespace {
 
 // Within a page, value heads follow key heads, as they do within a row of `qkv`.
-std::byte* CacheSlot(const KvLayer& cache, size_t head_dim, size_t page, size_t cached_head,
-                     int position) {
-  const size_t slot = cached_head * kPageTokens + position % kPageTokens;
-  return cache.base + page * cache.page_bytes + slot * head_dim * SizeOf(DType::kF16);
+std::byte* CacheBlock(const KvLayer& cache, int head_dim, size_t page, size_t cached_head) {
+  return cache.base + page * cache.page_bytes + cached_head * KvBlockBytes(cache.format, head_dim);
 }
 
 size_t HeadOffset(const HeadShape& shape, size_t row, size_t head) {
@@ -46,8 +44,8 @@ std::vector<float> ReadCachedHead(const AttentionOp& op, const SequenceRows& seq
   std::vector<float> floats(sequence.length * dim);
   for (int position = first_seen; position < sequence.length; ++position) {
     const int page = op.pages[sequence.first_page + position / kPageTokens];
-    ToFloats(DType::kF16, CacheSlot(op.cache, dim, page, cached_head, position), dim,
-             &floats[position * dim]);
+    ReadKvSlot(op.cache.format, CacheBlock(op.cache, op.shape.head_dim, page, cached_head),
+               position % kPageTokens, op.shape.head_dim, &floats[position * dim]);
   }
   return floats;
 }
@@ -88,10 +86,14 @@ void RopeKv(const RopeKvOp& op) {
       }
       if (head < heads) {
         std::ranges::copy(channels, source);
-      } else {
-        FromFloats(channels.data(), dim, DType::kF16,
-                   CacheSlot(op.cache, dim, op.row_pages[row], head - heads, op.positions[row]));
+        continue;
       }
+      if (head < heads + kv_heads && op.key_offsets != nullptr) {
+        for (int i = 0; i < dim; ++i) channels[i] -= op.key_offsets[(head - heads) * dim + i];
+      }
+      WriteKvSlot(op.cache.format, channels.data(), dim,
+                  CacheBlock(op.cache, dim, op.row_pages[row], head - heads),
+                  op.positions[row] % kPageTokens);
     }
   }
 }

@@ -91,6 +91,12 @@ absl::StatusOr<std::string> CheckQuantizeFlag(const std::string& text) {
   return text;
 }
 
+absl::StatusOr<int> ParseSixteenOrEight(const std::string& text) {
+  if (text == "16") return 16;
+  if (text == "8") return 8;
+  return InvalidArgument("'{}' is not valid; give 16 or 8", text);
+}
+
 absl::StatusOr<MissPath> ParseMissPath(const std::string& text) {
   if (text == "auto") return MissPath::kAuto;
   if (text == "gpu") return MissPath::kGpu;
@@ -131,6 +137,12 @@ void AddModelFlags(CLI::App& command, ModelFlags& flags, const std::string& name
           "A folder or hub id with the config or tokenizer that the model lacks");
   AddParsed(command, "--quantize", "METHOD", "Quantize a dense model at load: hqq, hqq:BITS, none",
             CheckQuantizeFlag, Into(flags.quantize));
+  AddParsed(command, "--kv-bits", "BITS", "16 (default), or 8 for a smaller, less exact KV cache",
+            ParseSixteenOrEight,
+            [&flags](int bits) { flags.kv_format = bits == 8 ? KvFormat::kInt8 : KvFormat::kF16; });
+  AddParsed(command, "--head-bits", "BITS",
+            "16 (default), or 8 for a faster, less exact output head", ParseSixteenOrEight,
+            [&flags](int bits) { flags.eight_bit_head = bits == 8; });
   AddText(command, "--chat-template", "FILE", flags.chat_template,
           "A Jinja template to use instead of the model's");
   AddParsed(command, "--device", "DEVICE", "auto (default), cpu, cuda or cuda:N", ParseDeviceChoice,

@@ -11,7 +11,6 @@
 #include "absl/strings/str_replace.h"
 #include "engine/runtime/load_engine.h"
 #include "kernels/api/sizes.h"
-#include "kernels/cpu/cpu_device.h"
 #include "server/cli/console.h"
 #include "server/cli/load_progress.h"
 #include "server/cli/memory_estimate.h"
@@ -118,10 +117,10 @@ std::string SummarizeLoad(const LoadedModel& loaded, const OpenedModel& opened,
       "Device   {}: {} of weights in a budget of {}\n"
       "{}"
       "Kernels  {}\n"
-      "Context  {} tokens{}",
+      "Context  {} tokens{}{}",
       loaded.served.name, opened.Description(), device.name, FormatBytes(memory.weights),
       FormatBytes(memory.budget), SummarizeExperts(*loaded.engine), device.kernels, context,
-      shortfall);
+      shortfall, flags.kv_format == KvFormat::kInt8 ? ", in an 8-bit cache" : "");
 }
 
 absl::StatusOr<LoadedModel> LoadNamedModel(const ModelFlags& flags, int max_sequences) {
@@ -140,11 +139,12 @@ absl::StatusOr<LoadedModel> LoadNamedModel(const ModelFlags& flags, int max_sequ
   if (auto warning = WarnOfDenseExpertsOnDisk(opened, info, flags)) TellWarning(*warning);
 
   const AbandonableSource source(*opened.source, [&] { return StopRequested() || text.failed(); });
-  const int threads = flags.device.threads > 0 ? flags.device.threads : DefaultThreadCount();
+  const int threads = LoaderThreads(flags);
   auto engine =
       LoadEngine(source, *chosen.device,
                  {.memory_budget = flags.memory_budget,
                   .max_context = flags.max_context,
+                  .kv_format = flags.kv_format,
                   .max_sequences = max_sequences,
                   .loader_threads = threads,
                   .experts = CompleteExpertOptions(flags.experts, OwnName(flags, *paths), threads),

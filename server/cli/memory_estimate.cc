@@ -76,31 +76,32 @@ absl::StatusOr<MemoryEstimate> EstimateMemory(const OpenedModel& model, const De
   const ModelSpec& spec = model.source->spec();
   SPILLWAY_RETURN_IF_ERROR(CheckEngineOptions(
       spec, device, {.memory_budget = flags.memory_budget, .max_context = flags.max_context}));
-  MemoryEstimate estimate{.budget = flags.memory_budget.value_or(device.usable_memory),
-                          .weights = HeldWeightBytes(model, device),
-                          .kv_per_token = KvShapeOf(spec).page_bytes() / kPageTokens};
+  MemoryEstimate estimate{
+      .budget = flags.memory_budget.value_or(device.usable_memory),
+      .weights = HeldWeightBytes(model, device),
+      .kv_per_token = KvShapeOf(spec, flags.kv_format).page_bytes() / kPageTokens};
   const int context = flags.max_context.value_or(spec.max_context);
   const size_t growable = estimate.budget - std::min(estimate.budget, estimate.weights);
   SPILLWAY_ASSIGN_OR_RETURN(
       const ExpertPlan plan,
-      PlanExperts(*model.source, device, RoomForExperts(spec, device, context, growable),
-                  flags.experts));
+      PlanExperts(*model.source, device,
+                  RoomForExperts(spec, flags.kv_format, device, context, growable), flags.experts));
   estimate.experts = plan.layout.total_bytes();
   estimate.offloaded = plan.offloaded;
   if (plan.offloaded) PlaceOffloaded(plan, device, flags.experts, growable, estimate);
 
   const size_t beside_experts = growable - std::min(growable, plan.FloorBytes());
-  const CacheRoom room =
-      RoomBesideScratch(spec, plan, LeastScratchBytes(spec, device, beside_experts), context,
-                        growable, ChooseExtent(beside_experts, device.granule));
+  const CacheRoom room = RoomBesideScratch(spec, flags.kv_format, plan,
+                                           LeastScratchBytes(spec, device, beside_experts), context,
+                                           growable, ChooseExtent(beside_experts, device.granule));
   estimate.max_context = static_cast<int>(std::min<size_t>(context, room.pages * kPageTokens));
 
   SPILLWAY_ASSIGN_OR_RETURN(const ExpertPlan leanest,
                             PlanExperts(*model.source, device, 0, flags.experts));
-  estimate.least_budget =
-      estimate.weights + RoomBesideScratch(spec, leanest, LeastScratchBytes(spec, device, 0),
-                                           context, 0, device.granule)
-                             .least_growable;
+  estimate.least_budget = estimate.weights + RoomBesideScratch(spec, flags.kv_format, leanest,
+                                                               LeastScratchBytes(spec, device, 0),
+                                                               context, 0, device.granule)
+                                                 .least_growable;
   return estimate;
 }
 

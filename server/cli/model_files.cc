@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "engine/hub/hub.h"
+#include "engine/quantize/quantize_head.h"
 #include "engine/quantize/quantize_on_load.h"
 #include "server/cli/download_log.h"
 
@@ -47,6 +48,7 @@ absl::StatusOr<OpenedModel> OpenStoredModel(const ModelFlags& flags, const Model
   if (flags.model == kDefaultModel && !model->generation.temperature) {
     model->generation.temperature = kDefaultModelTemperature;
   }
+  if (flags.eight_bit_head) return WithEightBitHead(*std::move(model), LoaderThreads(flags));
   return model;
 }
 

@@ -19,7 +19,7 @@ struct ModelPaths {
 absl::StatusOr<ModelPaths> FetchModelFiles(const ModelFlags& flags,
                                            std::function<bool()> abandoned);
 
-// The model as it is stored.
+// The model as it is stored, but for --head-bits.
 absl::StatusOr<OpenedModel> OpenStoredModel(const ModelFlags& flags, const ModelPaths& paths);
 // The model as --quantize makes it.
 absl::StatusOr<OpenedModel> ApplyQuantizeFlag(const ModelFlags& flags, const OpenedModel& stored);

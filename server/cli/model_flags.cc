@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "kernels/cpu/cpu_device.h"
 
 namespace spillway {
 namespace {
@@ -24,6 +25,10 @@ ModelFlags WithDefaultModel(ModelFlags flags) {
   flags.model = kDefaultModel;
   if (flags.quantize.empty()) flags.quantize = kDefaultModelQuantization;
   return flags;
+}
+
+int LoaderThreads(const ModelFlags& flags) {
+  return flags.device.threads > 0 ? flags.device.threads : DefaultThreadCount();
 }
 
 std::string CommandWith(const std::vector<std::string>& command_line, const std::string& flag,

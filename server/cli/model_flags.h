@@ -23,11 +23,15 @@ struct ModelFlags {
   DeviceFlags device;
   std::optional<size_t> memory_budget;
   std::optional<int> max_context;
+  KvFormat kv_format = KvFormat::kF16;
+  bool eight_bit_head = false;
   ExpertOptions experts;  // loading supplies the threads, the name and a missing folder
   std::vector<std::string> command_line;  // as typed, for remedies to repeat
 };
 
 ModelFlags WithDefaultModel(ModelFlags flags);
+
+int LoaderThreads(const ModelFlags& flags);
 
 // The command line with `flag` set to `value`, quoted for a shell. It hides the API key.
 std::string CommandWith(const std::vector<std::string>& command_line, const std::string& flag,

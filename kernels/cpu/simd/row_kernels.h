@@ -86,6 +86,18 @@ inline void SaturateToHalves(const float* values, int count, uint16_t* target) {
   if (i < count) FromFloats(values + i, count - i, DType::kF16, target + i);
 }
 
+inline void CacheAsCodes(const RopeKvOp& op, int row, float* keys_and_values) {
+  const int dim = op.shape.head_dim;
+  if (op.key_offsets != nullptr) {
+    for (int i = 0; i < op.shape.kv_heads * dim; ++i) keys_and_values[i] -= op.key_offsets[i];
+  }
+  std::byte* page = op.cache.base + op.row_pages[row] * op.cache.page_bytes;
+  for (size_t head = 0; head < size_t{2} * op.shape.kv_heads; ++head) {
+    WriteKvSlot(KvFormat::kInt8, keys_and_values + head * dim, dim,
+                page + head * KvBlockBytes(KvFormat::kInt8, dim), op.positions[row] % kPageTokens);
+  }
+}
+
 inline void RopeRow(const RopeKvOp& op, int row) {
   const auto [heads, kv_heads, dim] = op.shape;
   const size_t head_size = dim;
@@ -95,6 +107,10 @@ inline void RopeRow(const RopeKvOp& op, int row) {
              op.norm_epsilon);
   }
   RotateHeads(op, qkv, op.positions[row]);
+  if (op.cache.format == KvFormat::kInt8) {
+    CacheAsCodes(op, row, qkv + heads * head_size);
+    return;
+  }
   auto* page = reinterpret_cast<uint16_t*>(op.cache.base + op.row_pages[row] * op.cache.page_bytes);
   for (int head = 0; head < 2 * kv_heads; ++head) {
     const int slot = head * kPageTokens + op.positions[row] % kPageTokens;

@@ -1,5 +1,6 @@
 // Attention on tensor cores for sequences with one row.
 
+#include "kernels/cuda/attention/coded_page.cuh"
 #include "kernels/cuda/attention/new_token.cuh"
 #include "kernels/cuda/launch.cuh"
 
@@ -8,8 +9,11 @@ namespace {
 
 constexpr int kBlockHeads = 16;
 
-// Only asynchronous copies can fetch a page ahead.
-constexpr int PagesInFlight(bool sm75) { return sm75 ? 1 : 2; }
+// Only asynchronous copies can fetch a page ahead into a tile. Codes wait in registers instead.
+constexpr bool CopiesPages(bool sm75, KvFormat format) { return !sm75 && format == KvFormat::kF16; }
+constexpr int PagesInFlight(bool sm75, KvFormat format) {
+  return CopiesPages(sm75, format) ? 2 : 1;
+}
 
 template <int kDim>
 __device__ void LoadRotatedQueries(const AttentionOp& op, const DecodeShare& share,
@@ -27,21 +31,22 @@ __device__ void LoadRotatedQueries(const AttentionOp& op, const DecodeShare& sha
 
 // Each warp takes every fourth page of the part. If `rope` has rows, its work is done here, and
 // the older tokens arrive while the kernel before this one still runs.
-template <int kDim, bool kSm75>
+template <int kDim, bool kSm75, KvFormat kFormat>
 __global__ void __launch_bounds__(kWarps* kWarpSize)
     DecodeAttentionKernel(SPILLWAY_IN_PLACE AttentionOp op, SPILLWAY_IN_PLACE RopeKvOp rope,
                           int spare_parts, uint32_t* counters) {
   extern __shared__ __align__(128) std::byte tiles[];
   __shared__ uint4 key_and_value[2 * kDim / 8];
   constexpr int kTileBytes = kPageTokens * kDim * 2;
-  constexpr int kAhead = PagesInFlight(kSm75);
+  constexpr int kAhead = PagesInFlight(kSm75, kFormat);
+  constexpr bool kCoded = kFormat == KvFormat::kInt8;
   LetNextKernelStart();
   const Part part = FindPart(op, spare_parts);
   if (part.sequence < 0) return;
   const DecodeShare share(op, part, kBlockHeads);
   const SequenceRows& sequence = share.sequence;
   const int first_page = share.first_page + Warp();
-  const bool rotates = rope.rows > 0;
+  const bool rotates = !kCoded && rope.rows > 0;
   const int cached_tokens = sequence.length - (rotates ? 1 : 0);
 
   const auto page_at = [&](int index) {
@@ -51,14 +56,22 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
     return (1 + (Warp() * kAhead + turn % kAhead) * 2) * kTileBytes;
   };
   const auto stage_of = [&](int turn) { return SharedAddress(tiles) + stage_offset(turn); };
+  [[maybe_unused]] CodedPage<kDim> coded_keys;
+  [[maybe_unused]] CodedPage<kDim> coded_values;
   const auto fetch = [&](int index, int page, int turn) {
     if (index < share.end_page) {
-      const __half* keys = PageKeys(op.cache, op.shape, page, share.kv_head);
       const int tokens = cached_tokens - index * kPageTokens;
-      FetchPage<kDim, kSm75>(stage_of(turn), keys, tokens);
-      FetchPage<kDim, kSm75>(stage_of(turn) + kTileBytes, keys + ValueOffset(op.shape), tokens);
+      if constexpr (kCoded) {
+        coded_keys.Load(CodeBlock(op.cache, op.shape, page, share.kv_head), tokens);
+        coded_values.Load(CodeBlock(op.cache, op.shape, page, op.shape.kv_heads + share.kv_head),
+                          tokens);
+      } else {
+        const __half* keys = PageKeys(op.cache, op.shape, page, share.kv_head);
+        FetchPage<kDim, kSm75>(stage_of(turn), keys, tokens);
+        FetchPage<kDim, kSm75>(stage_of(turn) + kTileBytes, keys + ValueOffset(op.shape), tokens);
+      }
     }
-    if constexpr (!kSm75) CommitCopies();
+    if constexpr (CopiesPages(kSm75, kFormat)) CommitCopies();
   };
   const int first_pages[2] = {page_at(first_page), page_at(first_page + kWarps)};
   if (!rotates) AwaitEarlierKernels();
@@ -77,7 +90,12 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   FlashState<kDim, 1, kPageTokens, kSm75> state;
   for (int index = first_page, turn = 0; index < share.end_page; index += kWarps, ++turn) {
     const int later_page = page_at(index + kAhead * kWarps);
-    if constexpr (!kSm75) AwaitCopies<kAhead - 1>();
+    if constexpr (CopiesPages(kSm75, kFormat)) AwaitCopies<kAhead - 1>();
+    if constexpr (kCoded) {
+      coded_keys.Widen(tiles + stage_offset(turn));
+      coded_values.Widen(tiles + stage_offset(turn) + kTileBytes);
+      fetch(index + kAhead * kWarps, later_page, turn);
+    }
     __syncwarp();
     if (rotates && index == cached_tokens / kPageTokens) {
       constexpr int kPieces = kDim / 8;
@@ -97,7 +115,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
     state.Weigh();
     state.AddValues(stage_of(turn) + kTileBytes);
     __syncwarp();
-    fetch(index + kAhead * kWarps, later_page, turn);
+    if constexpr (!kCoded) fetch(index + kAhead * kWarps, later_page, turn);
   }
 
   __syncthreads();
@@ -120,26 +138,34 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   share.Finish(op, kDim, warp_results, counters);
 }
 
+template <KvFormat kFormat>
 auto DecodeKernelFor(const LaunchContext& context, int head_dim) {
   if (context.cores == Cores::kSm75)
-    return head_dim == 64 ? DecodeAttentionKernel<64, true> : DecodeAttentionKernel<128, true>;
-  return head_dim == 64 ? DecodeAttentionKernel<64, false> : DecodeAttentionKernel<128, false>;
+    return head_dim == 64 ? DecodeAttentionKernel<64, true, kFormat>
+                          : DecodeAttentionKernel<128, true, kFormat>;
+  return head_dim == 64 ? DecodeAttentionKernel<64, false, kFormat>
+                        : DecodeAttentionKernel<128, false, kFormat>;
 }
 
 }  // namespace
 
 cudaError_t PreloadDecodeAttention(const LaunchContext& context) {
-  return Preload(context, DecodeKernelFor(context, 64), DecodeKernelFor(context, 128));
+  return Preload(context, DecodeKernelFor<KvFormat::kF16>(context, 64),
+                 DecodeKernelFor<KvFormat::kF16>(context, 128),
+                 DecodeKernelFor<KvFormat::kInt8>(context, 64),
+                 DecodeKernelFor<KvFormat::kInt8>(context, 128));
 }
 
 cudaError_t RunDecodeAttention(const LaunchContext& context, const AttentionOp& op,
                                const RopeKvOp& rope) {
   const DecodeGrid plan = PlanDecodeGrid(context, op.shape, op.single_row_sequences, kBlockHeads);
-  const int tiles = 1 + kWarps * 2 * PagesInFlight(context.cores == Cores::kSm75);
+  const int tiles = 1 + kWarps * 2 * PagesInFlight(context.cores == Cores::kSm75, op.cache.format);
   const Grid grid = {dim3(plan.head_blocks, plan.parts), kWarps * kWarpSize,
                      tiles * kPageTokens * op.shape.head_dim * 2};
-  return Launch(context, DecodeKernelFor(context, op.shape.head_dim), grid, op, rope,
-                plan.spare_parts, context.counters);
+  const auto kernel = op.cache.format == KvFormat::kF16
+                          ? DecodeKernelFor<KvFormat::kF16>(context, op.shape.head_dim)
+                          : DecodeKernelFor<KvFormat::kInt8>(context, op.shape.head_dim);
+  return Launch(context, kernel, grid, op, rope, plan.spare_parts, context.counters);
 }
 
 }  // namespace spillway::cuda

@@ -1,7 +1,7 @@
 // Attention for any head size on any card: a block for each row and head, a thread for each key
 // while scoring and for each channel while adding values.
 
-#include "kernels/cuda/attention/addresses.cuh"
+#include "kernels/cuda/attention/cached_vector.cuh"
 #include "kernels/cuda/attention/kernels.h"
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/launch.cuh"
@@ -21,10 +21,11 @@ __device__ SequenceRows SequenceOfRow(const AttentionOp& op, int row) {
   return op.sequences[found];
 }
 
+template <KvFormat kFormat>
 __global__ void PlainAttentionKernel(AttentionOp op) {
   extern __shared__ float query_and_sums[];
   __shared__ float scores[kThreads];
-  __shared__ const __half* values[kThreads];
+  __shared__ CachedVector<kFormat> values[kThreads];
   LetNextKernelStart();
   AwaitEarlierKernels();
   const int row = blockIdx.x;
@@ -46,13 +47,12 @@ __global__ void PlainAttentionKernel(AttentionOp op) {
     const int count = min(kThreads, position + 1 - first);
     const int token = min(first + static_cast<int>(threadIdx.x), position);
     const int page = op.pages[sequence.first_page + token / kPageTokens];
-    const __half* key = PageKeys(op.cache, op.shape, page, kv_head) + token % kPageTokens * dim;
+    const auto key = CachedVector<kFormat>::Key(op, page, kv_head, token % kPageTokens);
     float score = 0;
-    for (int channel = 0; channel < dim; ++channel)
-      score += query[channel] * __half2float(key[channel]);
+    for (int channel = 0; channel < dim; ++channel) score += query[channel] * key.One(channel);
     __syncthreads();
     scores[threadIdx.x] = score;
-    values[threadIdx.x] = key + ValueOffset(op.shape);
+    values[threadIdx.x] = key.Value(op.shape);
     __syncthreads();
     float top = highest;
     for (int i = 0; i < count; ++i) top = fmaxf(top, scores[i]);
@@ -64,7 +64,7 @@ __global__ void PlainAttentionKernel(AttentionOp op) {
     __syncthreads();
     for (int channel = threadIdx.x; channel < dim; channel += kThreads) {
       float sum = sums[channel] * shrink;
-      for (int i = 0; i < count; ++i) sum += scores[i] * __half2float(values[i][channel]);
+      for (int i = 0; i < count; ++i) sum += scores[i] * values[i].One(channel);
       sums[channel] = sum;
     }
   }
@@ -76,12 +76,16 @@ __global__ void PlainAttentionKernel(AttentionOp op) {
 }  // namespace
 
 cudaError_t PreloadPlainAttention(const LaunchContext& context) {
-  return Preload(context, PlainAttentionKernel);
+  return Preload(context, PlainAttentionKernel<KvFormat::kF16>,
+                 PlainAttentionKernel<KvFormat::kInt8>);
 }
 
 cudaError_t RunPlainAttention(const LaunchContext& context, const AttentionOp& op) {
   const Grid grid = {dim3(op.rows, op.shape.heads), kThreads, 2 * op.shape.head_dim * 4};
-  return Launch(context, PlainAttentionKernel, grid, op);
+  return Launch(context,
+                op.cache.format == KvFormat::kF16 ? PlainAttentionKernel<KvFormat::kF16>
+                                                  : PlainAttentionKernel<KvFormat::kInt8>,
+                grid, op);
 }
 
 }  // namespace spillway::cuda

@@ -1,6 +1,7 @@
 // Flash attention without tensor cores. A block takes eight queries that share a KV head, and its
 // warps share out the keys: a lane scores one key, then adds up some channels of all 32 values.
 
+#include "kernels/cuda/attention/cached_vector.cuh"
 #include "kernels/cuda/attention/parts.cuh"
 #include "kernels/cuda/launch.cuh"
 
@@ -31,7 +32,7 @@ __device__ inline float AddDot(float sum, float4 left, float4 right) {
 }
 
 // A lane has kQuads runs of four channels, 128 apart.
-template <int kQuads>
+template <int kQuads, KvFormat kFormat>
 class WarpSoftmax {
  public:
   __device__ WarpSoftmax(int dim, const float* queries, float* weights)
@@ -41,11 +42,11 @@ class WarpSoftmax {
   }
 
   // Bit q of `visible` says whether query q sees this lane's key.
-  __device__ void Add(const __half* key, int value_offset, unsigned visible) {
+  __device__ void Add(CachedVector<kFormat> key, CachedVector<kFormat> value, unsigned visible) {
     float scores[kQueries] = {};
 #pragma unroll 4
     for (int channel = 0; channel < dim_; channel += 8) {
-      const uint4 bits = *reinterpret_cast<const uint4*>(key + channel);
+      const uint4 bits = key.Eight(channel);
       const float4 low = WidenFour(bits.x, bits.y);
       const float4 high = WidenFour(bits.z, bits.w);
 #pragma unroll
@@ -60,7 +61,7 @@ class WarpSoftmax {
       weights_[Lane() * kQueries + q] = Weigh(q, (visible >> q & 1) != 0 ? scores[q] : -INFINITY);
     }
     __syncwarp();
-    AddValues(key + value_offset);
+    AddValues(value);
   }
 
   __device__ void Store(float* results) const {
@@ -94,18 +95,14 @@ class WarpSoftmax {
     return weight;
   }
 
-  __device__ void AddValues(const __half* own_value) {
+  __device__ void AddValues(CachedVector<kFormat> own_value) {
     constexpr int kBatch = 16 / kQuads;  // loads in flight together
     for (int first = 0; first < kWarpSize; first += kBatch) {
       uint2 bits[kBatch][kQuads];
 #pragma unroll
       for (int i = 0; i < kBatch * kQuads; ++i) {
-        const auto address =
-            __shfl_sync(kAllLanes, reinterpret_cast<uintptr_t>(own_value), first + i / kQuads);
-        const auto* value =
-            reinterpret_cast<const __half*>(address);  // NOLINT(performance-no-int-to-ptr)
         bits[i / kQuads][i % kQuads] =
-            __ldca(reinterpret_cast<const uint2*>(value + min(ChannelOf(i % kQuads), dim_ - 4)));
+            own_value.OfLane(first + i / kQuads).Four(min(ChannelOf(i % kQuads), dim_ - 4));
       }
 #pragma unroll
       for (int i = 0; i < kBatch * kQuads; ++i) {
@@ -131,7 +128,7 @@ class WarpSoftmax {
 };
 
 // Returns the warps' results over the keys from `first_key` to `last_key`.
-template <int kQuads, typename QueryAt>
+template <int kQuads, KvFormat kFormat, typename QueryAt>
 __device__ const float* Attend(const AttentionOp& op, const SequenceRows& sequence, int kv_head,
                                int first_key, int last_key, QueryAt query_at) {
   extern __shared__ __align__(16) float floats[];
@@ -149,7 +146,7 @@ __device__ const float* Attend(const AttentionOp& op, const SequenceRows& sequen
     }
   }
   __syncthreads();
-  WarpSoftmax<kQuads> softmax(dim, floats, floats + kQueries * (dim + Warp() * kWarpSize));
+  WarpSoftmax<kQuads, kFormat> softmax(dim, floats, floats + kQueries * (dim + Warp() * kWarpSize));
   for (int first = first_key + Warp() * kWarpSize; first <= last_key; first += kWarps * kWarpSize) {
     const int key = min(first + Lane(), last_key);
     unsigned visible = 0;
@@ -160,8 +157,8 @@ __device__ const float* Attend(const AttentionOp& op, const SequenceRows& sequen
           << q;
     }
     const int page = op.pages[sequence.first_page + key / kPageTokens];
-    softmax.Add(PageKeys(op.cache, op.shape, page, kv_head) + key % kPageTokens * dim,
-                ValueOffset(op.shape), visible);
+    const auto cached = CachedVector<kFormat>::Key(op, page, kv_head, key % kPageTokens);
+    softmax.Add(cached, cached.Value(op.shape), visible);
   }
   float* results = floats + kQueries * (dim + kWarps * kWarpSize);
   softmax.Store(results + Warp() * kQueries * ResultFloats(dim));
@@ -169,7 +166,7 @@ __device__ const float* Attend(const AttentionOp& op, const SequenceRows& sequen
   return results;
 }
 
-template <int kQuads>
+template <int kQuads, KvFormat kFormat>
 __global__ void __launch_bounds__(kWarps* kWarpSize)
     PortableDecodeKernel(AttentionOp op, int spare_parts, uint32_t* counters) {
   LetNextKernelStart();
@@ -178,7 +175,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   if (part.sequence < 0) return;
   const DecodeShare share(op, part, kQueries);
   const int position = share.sequence.length - 1;
-  const float* results = Attend<kQuads>(
+  const float* results = Attend<kQuads, kFormat>(
       op, share.sequence, share.kv_head, max(share.first_key, share.first_page * kPageTokens),
       min(position, share.end_page * kPageTokens - 1), [&](int q) {
         return Query{share.sequence.first_row, share.first_head + min(q, share.heads - 1),
@@ -187,7 +184,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   share.Finish(op, op.shape.head_dim, results, counters);
 }
 
-template <int kQuads>
+template <int kQuads, KvFormat kFormat>
 __global__ void __launch_bounds__(kWarps* kWarpSize) PortablePrefillKernel(AttentionOp op) {
   LetNextKernelStart();
   AwaitEarlierKernels();
@@ -204,8 +201,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) PortablePrefillKernel(Atten
                  sequence.length - sequence.rows + index / group};
   };
   const float* results =
-      Attend<kQuads>(op, sequence, blockIdx.y, FirstVisibleKey(op, query_at(0).position),
-                     query_at(count - 1).position, query_at);
+      Attend<kQuads, kFormat>(op, sequence, blockIdx.y, FirstVisibleKey(op, query_at(0).position),
+                              query_at(count - 1).position, query_at);
   const int dim = op.shape.head_dim;
   for (int i = 8 * threadIdx.x; i < count * dim; i += 8 * kWarps * kWarpSize) {
     const Query query = query_at(i / dim);
@@ -214,19 +211,40 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) PortablePrefillKernel(Atten
   }
 }
 
+auto DecodeKernelFor(int dim, KvFormat format) {
+  if (format == KvFormat::kInt8)
+    return dim <= 128 ? PortableDecodeKernel<1, KvFormat::kInt8>
+                      : PortableDecodeKernel<2, KvFormat::kInt8>;
+  return dim <= 128 ? PortableDecodeKernel<1, KvFormat::kF16>
+                    : PortableDecodeKernel<2, KvFormat::kF16>;
+}
+
+auto PrefillKernelFor(int dim, KvFormat format) {
+  if (format == KvFormat::kInt8)
+    return dim <= 128 ? PortablePrefillKernel<1, KvFormat::kInt8>
+                      : PortablePrefillKernel<2, KvFormat::kInt8>;
+  return dim <= 128 ? PortablePrefillKernel<1, KvFormat::kF16>
+                    : PortablePrefillKernel<2, KvFormat::kF16>;
+}
+
 }  // namespace
 
 cudaError_t PreloadPortableAttention(const LaunchContext& context) {
-  return Preload(context, PortableDecodeKernel<1>, PortableDecodeKernel<2>,
-                 PortablePrefillKernel<1>, PortablePrefillKernel<2>);
+  for (const KvFormat format : {KvFormat::kF16, KvFormat::kInt8}) {
+    if (const cudaError_t error =
+            Preload(context, DecodeKernelFor(128, format), DecodeKernelFor(256, format),
+                    PrefillKernelFor(128, format), PrefillKernelFor(256, format)))
+      return error;
+  }
+  return cudaSuccess;
 }
 
 cudaError_t RunPortableDecode(const LaunchContext& context, const AttentionOp& op) {
   const int dim = op.shape.head_dim;
   const DecodeGrid plan = PlanDecodeGrid(context, op.shape, op.single_row_sequences, kQueries);
   const Grid grid = {dim3(plan.head_blocks, plan.parts), kWarps * kWarpSize, SharedFloats(dim) * 4};
-  return Launch(context, dim <= 128 ? PortableDecodeKernel<1> : PortableDecodeKernel<2>, grid, op,
-                plan.spare_parts, context.counters);
+  return Launch(context, DecodeKernelFor(dim, op.cache.format), grid, op, plan.spare_parts,
+                context.counters);
 }
 
 cudaError_t RunPortablePrefill(const LaunchContext& context, const AttentionOp& op) {
@@ -235,8 +253,7 @@ cudaError_t RunPortablePrefill(const LaunchContext& context, const AttentionOp& 
   const Grid grid = {dim3(CeilDiv(queries, kQueries), op.shape.kv_heads,
                           op.sequence_count - op.single_row_sequences),
                      kWarps * kWarpSize, SharedFloats(dim) * 4};
-  return Launch(context, dim <= 128 ? PortablePrefillKernel<1> : PortablePrefillKernel<2>, grid,
-                op);
+  return Launch(context, PrefillKernelFor(dim, op.cache.format), grid, op);
 }
 
 }  // namespace spillway::cuda

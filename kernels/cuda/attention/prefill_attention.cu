@@ -2,7 +2,7 @@
 // their keys. Values arrive while keys are scored, and the next keys while values are added.
 
 #include "kernels/api/sizes.h"
-#include "kernels/cuda/attention/flash_tile.cuh"
+#include "kernels/cuda/attention/coded_page.cuh"
 #include "kernels/cuda/attention/kernels.h"
 #include "kernels/cuda/launch.cuh"
 
@@ -15,7 +15,13 @@ constexpr int kWarpQueries = kTiles * 16;
 constexpr int kBlockQueries = kWarps * kWarpQueries;
 constexpr int kKeys = kWarps * kPageTokens;
 
-template <int kDim, bool kSm75>
+// Codes arrive in a stage for each warp, behind the tiles. sm75 has neither room nor copies for
+// that.
+constexpr int StageBytes(int dim, bool sm75, KvFormat format) {
+  return format == KvFormat::kInt8 && !sm75 ? KvBlockBytes(format, dim) : 0;
+}
+
+template <int kDim, bool kSm75, KvFormat kFormat>
 __global__ void __launch_bounds__(kWarps* kWarpSize, 2) PrefillAttentionKernel(AttentionOp op) {
   extern __shared__ __align__(128) std::byte tiles[];
   LetNextKernelStart();
@@ -40,16 +46,46 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 2) PrefillAttentionKernel(A
   const auto page_of = [&](int first_key) {
     return op.pages[sequence.first_page + min(first_key + warp_key, last_position) / kPageTokens];
   };
-  const auto fetch = [&](uint32_t tile, int page, int first_key, int offset) {
-    FetchPage<kDim, kSm75>(tile + warp_key * kDim * 2,
-                           PageKeys(op.cache, op.shape, page, kv_head) + offset,
-                           last_position + 1 - first_key - warp_key);
+  constexpr int kStageBytes = StageBytes(kDim, kSm75, kFormat);
+  std::byte* stage = tiles + (kBlockQueries + 2 * kKeys) * kDim * 2 + Warp() * kStageBytes;
+  const auto tokens_from = [&](int first_key) { return last_position + 1 - first_key - warp_key; };
+  const auto warp_rows = [&](uint32_t tile) {
+    return tiles + (tile - SharedAddress(tiles)) + warp_key * kDim * 2;
+  };
+  const auto fetch = [&](uint32_t tile, int page, int first_key, bool values) {
+    if constexpr (kFormat == KvFormat::kF16) {
+      FetchPage<kDim, kSm75>(
+          tile + warp_key * kDim * 2,
+          PageKeys(op.cache, op.shape, page, kv_head) + (values ? ValueOffset(op.shape) : 0),
+          tokens_from(first_key));
+    } else {
+      const std::byte* block =
+          CodeBlock(op.cache, op.shape, page, kv_head + (values ? op.shape.kv_heads : 0));
+      if constexpr (kStageBytes > 0) {
+        StageCodes<kDim>(stage, block);
+      } else {
+        CodedPage<kDim> codes;
+        codes.Load(block, tokens_from(first_key));
+        codes.Widen(warp_rows(tile));
+      }
+    }
     if constexpr (!kSm75) CommitCopies();
+  };
+  // Completes the last fetch, for the whole block.
+  const auto await = [&](uint32_t tile, int first_key) {
+    if constexpr (!kSm75) AwaitCopies<0>();
+    if constexpr (kStageBytes > 0) {
+      __syncwarp();
+      CodedPage<kDim> codes;
+      codes.LoadStaged(stage, tokens_from(first_key));
+      codes.Widen(warp_rows(tile));
+    }
+    __syncthreads();
   };
 
   int first_key = FirstVisibleKey(op, first_position) / kKeys * kKeys;
   int page = page_of(first_key);
-  fetch(key_tile, page, first_key, 0);
+  fetch(key_tile, page, first_key, /*values=*/false);
 #pragma unroll 4
   for (int i = threadIdx.x; i < kBlockQueries * kDim / 8; i += kWarps * kWarpSize) {
     const int row = i / (kDim / 8);
@@ -64,14 +100,13 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 2) PrefillAttentionKernel(A
   const int lane_query = first_query + Warp() * kWarpQueries + Lane() / 4;
   FlashState<kDim, kTiles, kKeys, kSm75> state;
   for (; first_key <= last_position; first_key += kKeys) {
-    if constexpr (!kSm75) AwaitCopies<0>();
-    __syncthreads();
-    fetch(value_tile, page, first_key, ValueOffset(op.shape));
+    await(key_tile, first_key);
+    fetch(value_tile, page, first_key, /*values=*/true);
     page = page_of(first_key + kKeys);
     state.Score(query_tile, key_tile);
-    if constexpr (!kSm75) AwaitCopies<0>();
-    __syncthreads();
-    if (first_key + kKeys <= last_position) fetch(key_tile, page, first_key + kKeys, 0);
+    await(value_tile, first_key);
+    if (first_key + kKeys <= last_position)
+      fetch(key_tile, page, first_key + kKeys, /*values=*/false);
     if (first_key + kKeys - 1 > first_position || first_key < FirstVisibleKey(op, last_position)) {
 #pragma unroll
       for (int row = 0; row < kTiles * 2; ++row) {
@@ -114,24 +149,35 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 2) PrefillAttentionKernel(A
   }
 }
 
+template <KvFormat kFormat>
 auto PrefillKernelFor(const LaunchContext& context, int head_dim) {
   if (context.cores == Cores::kSm75)
-    return head_dim == 64 ? PrefillAttentionKernel<64, true> : PrefillAttentionKernel<128, true>;
-  return head_dim == 64 ? PrefillAttentionKernel<64, false> : PrefillAttentionKernel<128, false>;
+    return head_dim == 64 ? PrefillAttentionKernel<64, true, kFormat>
+                          : PrefillAttentionKernel<128, true, kFormat>;
+  return head_dim == 64 ? PrefillAttentionKernel<64, false, kFormat>
+                        : PrefillAttentionKernel<128, false, kFormat>;
 }
 
 }  // namespace
 
 cudaError_t PreloadPrefillAttention(const LaunchContext& context) {
-  return Preload(context, PrefillKernelFor(context, 64), PrefillKernelFor(context, 128));
+  return Preload(context, PrefillKernelFor<KvFormat::kF16>(context, 64),
+                 PrefillKernelFor<KvFormat::kF16>(context, 128),
+                 PrefillKernelFor<KvFormat::kInt8>(context, 64),
+                 PrefillKernelFor<KvFormat::kInt8>(context, 128));
 }
 
 cudaError_t RunPrefillAttention(const LaunchContext& context, const AttentionOp& op) {
   const int group = op.shape.heads / op.shape.kv_heads;
+  const int dim = op.shape.head_dim;
+  const int stages = kWarps * StageBytes(dim, context.cores == Cores::kSm75, op.cache.format);
   const Grid grid = {dim3(op.shape.kv_heads, CeilDiv(op.most_rows * group, kBlockQueries),
                           op.sequence_count - op.single_row_sequences),
-                     kWarps * kWarpSize, (kBlockQueries + 2 * kKeys) * op.shape.head_dim * 2};
-  return Launch(context, PrefillKernelFor(context, op.shape.head_dim), grid, op);
+                     kWarps * kWarpSize, (kBlockQueries + 2 * kKeys) * dim * 2 + stages};
+  const auto kernel = op.cache.format == KvFormat::kF16
+                          ? PrefillKernelFor<KvFormat::kF16>(context, dim)
+                          : PrefillKernelFor<KvFormat::kInt8>(context, dim);
+  return Launch(context, kernel, grid, op);
 }
 
 }  // namespace spillway::cuda

@@ -49,7 +49,8 @@ cudaError_t RunAttention(const LaunchContext& context, const AttentionOp& op) {
 bool DecodeAttentionRotates(const LaunchContext& context, const RopeKvOp& rope,
                             const AttentionOp& op) {
   return UsesTensorCores(context, op.shape) && op.single_row_sequences == op.sequence_count &&
-         rope.rotary_dim == op.shape.head_dim && !rope.adjacent_pairs;
+         rope.rotary_dim == op.shape.head_dim && !rope.adjacent_pairs &&
+         op.cache.format == KvFormat::kF16;
 }
 
 }  // namespace spillway::cuda

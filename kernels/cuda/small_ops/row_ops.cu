@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/attention/addresses.cuh"
+#include "kernels/cuda/attention/kv_codes.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/matmul/fragments.cuh"
 #include "kernels/cuda/small_ops/kernels.h"
@@ -102,8 +103,27 @@ __global__ void GateKernel(GateOp op) {
   StoreValue(op.output, blockIdx.x, column, Activate(op.activation, gate[0]) * gate[op.width]);
 }
 
-// A warp takes one head of one row.
+// One warp rounds a finished key or value into the cache.
+__device__ void CacheAsCodes(const RopeKvOp& op, const float* channels, int cached_head, int page,
+                             int slot) {
+  const int dim = op.shape.head_dim;
+  const bool has_offsets = op.key_offsets != nullptr && cached_head < op.shape.kv_heads;
+  std::byte* block = CodeBlock(op.cache, op.shape, page, cached_head);
+  for (int first = 0; first < dim; first += kKvGroupChannels) {
+    const int channel = first + Lane();
+    float value = 0;
+    if (channel < dim)
+      value =
+          channels[channel] - (has_offsets ? op.key_offsets[cached_head * dim + channel] : 0.0F);
+    const CodedChannel coded(value);
+    if (channel < dim) coded.Store(block, dim, slot, channel);
+  }
+}
+
+// A warp takes one head of one row. For kInt8, it gathers a key or value in shared memory first.
+template <KvFormat kFormat>
 __global__ void RopeKvKernel(RopeKvOp op) {
+  extern __shared__ float gathered[];
   LetNextKernelStart();
   const HeadShape shape = op.shape;
   const int row = blockIdx.x;
@@ -133,7 +153,7 @@ __global__ void RopeKvKernel(RopeKvOp op) {
     __syncwarp();
   }
   // Value heads follow key heads in a page, as they do in a row.
-  __half* cached =
+  [[maybe_unused]] __half* cached =
       PageKeys(op.cache, shape, page, head - shape.heads) + position % kPageTokens * shape.head_dim;
   const auto load = [&](int i) {
     return norm == nullptr ? channels[i] : channels[i] * scale * norm[i];
@@ -141,6 +161,8 @@ __global__ void RopeKvKernel(RopeKvOp op) {
   const auto store = [&](int i, float value) {
     if (is_query) {
       channels[i] = value;
+    } else if constexpr (kFormat == KvFormat::kInt8) {
+      gathered[Warp() * shape.head_dim + i] = value;
     } else {
       cached[i] = __float2half_rn(ClampToHalf(value));
     }
@@ -175,6 +197,12 @@ __global__ void RopeKvKernel(RopeKvOp op) {
       if (first + i * kWarpSize < shape.head_dim) store(first + i * kWarpSize, values[i]);
     }
   }
+  if constexpr (kFormat == KvFormat::kInt8) {
+    if (is_query) return;
+    __syncwarp();
+    CacheAsCodes(op, gathered + Warp() * shape.head_dim, head - shape.heads, page,
+                 position % kPageTokens);
+  }
 }
 
 }  // namespace
@@ -188,7 +216,8 @@ cudaError_t GetCompiledCapability(int* capability) {
 
 cudaError_t PreloadRowOps(const LaunchContext& context) {
   return Preload(context, EmbedKernel, NormKernel, UsualNormKernel<DType::kF16>,
-                 UsualNormKernel<DType::kBF16>, GateKernel, RopeKvKernel);
+                 UsualNormKernel<DType::kBF16>, GateKernel, RopeKvKernel<KvFormat::kF16>,
+                 RopeKvKernel<KvFormat::kInt8>);
 }
 
 cudaError_t RunEmbed(const LaunchContext& context, const EmbedOp& op, int width,
@@ -218,8 +247,11 @@ cudaError_t RunGate(const LaunchContext& context, const GateOp& op) {
 
 cudaError_t RunRopeKv(const LaunchContext& context, const RopeKvOp& op) {
   const int heads = op.shape.heads + 2 * op.shape.kv_heads;
-  return Launch(context, RopeKvKernel,
-                {dim3(op.rows, CeilDiv(heads, kRopeWarps)), kRopeWarps * kWarpSize}, op);
+  Grid grid = {dim3(op.rows, CeilDiv(heads, kRopeWarps)), kRopeWarps * kWarpSize};
+  if (op.cache.format == KvFormat::kF16)
+    return Launch(context, RopeKvKernel<KvFormat::kF16>, grid, op);
+  grid.shared_bytes = kRopeWarps * op.shape.head_dim * 4;
+  return Launch(context, RopeKvKernel<KvFormat::kInt8>, grid, op);
 }
 
 }  // namespace spillway::cuda

@@ -1,0 +1,174 @@
+#include "engine/quantize/quantize_head.h"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <thread>
+#include <utility>
+
+#include "kernels/api/sizes.h"
+
+namespace spillway {
+namespace {
+
+constexpr int kHeadGroupInputs = 64;
+constexpr float kHeadZeroCode = 128;
+constexpr float kHeadStepsEachWay = 127;
+// Outputs that are rounded together, so that their codes fill whole cache lines.
+constexpr int kHeadBandOutputs = 32;
+
+// Returns the scale, which is not finite if a weight is not.
+float RoundGroup(const float* weights, uint8_t* codes) {
+  // Magnitudes sort like their bits, and NaN above them all.
+  int32_t largest = 0;
+#pragma omp simd reduction(max : largest)
+  for (int i = 0; i < kHeadGroupInputs; ++i) {
+    const int32_t bits = std::bit_cast<int32_t>(std::abs(weights[i]));
+    largest = bits > largest ? bits : largest;
+  }
+  const float scale = std::bit_cast<float>(largest) / kHeadStepsEachWay;
+  if (!std::isfinite(scale)) return scale;
+  const float inverse = std::isnormal(scale) ? 1 / scale : 0;
+#pragma omp simd
+  for (int i = 0; i < kHeadGroupInputs; ++i)
+    codes[i] = static_cast<uint8_t>(weights[i] * inverse + (kHeadZeroCode + 0.5F));
+  return scale;
+}
+
+// One thread's buffers. Rows are padded with zeros to whole groups.
+class BandRounder {
+ public:
+  BandRounder(const DenseMatrix& source, QuantizedMatrix& result, uint32_t* words)
+      : source_(source),
+        result_(result),
+        words_(words),
+        row_(RoundUp(source.inputs, kHeadGroupInputs)),
+        codes_(kHeadBandOutputs * row_.size()) {}
+
+  // False if a weight is not finite.
+  bool Round(size_t first_output) {
+    const size_t outputs = source_.outputs;
+    const size_t count = std::min<size_t>(kHeadBandOutputs, outputs - first_output);
+    const size_t row_bytes = source_.inputs * SizeOf(source_.dtype);
+    const auto* values = static_cast<const std::byte*>(source_.values.get());
+    for (size_t i = 0; i < count; ++i) {
+      ToFloats(source_.dtype, values + (first_output + i) * row_bytes, source_.inputs, row_.data());
+      for (size_t input = 0; input < row_.size(); input += kHeadGroupInputs) {
+        const float scale = RoundGroup(&row_[input], &codes_[i * row_.size() + input]);
+        if (!std::isfinite(scale)) return false;
+        result_.scales[input / kHeadGroupInputs * outputs + first_output + i] = scale;
+      }
+    }
+    const size_t code_rows = result_.code_rows();
+    for (size_t word = 0; word < code_rows; ++word) {
+      for (size_t i = 0; i < count; ++i) {
+        std::memcpy(words_ + word * outputs + first_output + i,
+                    &codes_[i * row_.size() + word * sizeof(uint32_t)], sizeof(uint32_t));
+      }
+    }
+    return true;
+  }
+
+ private:
+  const DenseMatrix& source_;
+  QuantizedMatrix& result_;
+  uint32_t* words_;
+  std::vector<float> row_;
+  std::vector<uint8_t> codes_;
+};
+
+class EightBitHeadSource final : public ModelSource {
+ public:
+  EightBitHeadSource(std::shared_ptr<const ModelSource> stored, size_t bytes, int threads)
+      : stored_(std::move(stored)), bytes_(bytes), threads_(threads) {}
+
+  [[nodiscard]] const ModelSpec& spec() const override { return stored_->spec(); }
+  [[nodiscard]] size_t EstimateBytes() const override { return bytes_; }
+
+  [[nodiscard]] absl::StatusOr<OuterWeights> ReadOuter() const override {
+    SPILLWAY_ASSIGN_OR_RETURN(OuterWeights outer, stored_->ReadOuter());
+    if (!outer.head) outer.head = LinearWeights{.matrix = outer.embedding};
+    auto rounded = RoundToEightBits(std::get<DenseMatrix>(outer.head->matrix), threads_);
+    if (!rounded.ok()) {
+      return InvalidArgument("cannot quantize the head: {}; download the model again",
+                             MessageOf(rounded.status()));
+    }
+    outer.head->matrix = *std::move(rounded);
+    return outer;
+  }
+
+  [[nodiscard]] absl::StatusOr<LayerWeights> ReadLayer(int index) const override {
+    return stored_->ReadLayer(index);
+  }
+  [[nodiscard]] ExpertEncoding EncodingOfExperts(int layer) const override {
+    return stored_->EncodingOfExperts(layer);
+  }
+  [[nodiscard]] absl::StatusOr<ExpertWeights> ReadExpert(int layer, int expert) const override {
+    return stored_->ReadExpert(layer, expert);
+  }
+  // It names files of packed experts, which are as good with either head.
+  [[nodiscard]] std::string Fingerprint() const override { return stored_->Fingerprint(); }
+
+ private:
+  std::shared_ptr<const ModelSource> stored_;
+  size_t bytes_;
+  int threads_;
+};
+
+}  // namespace
+
+absl::StatusOr<QuantizedMatrix> RoundToEightBits(const DenseMatrix& matrix, int threads) {
+  QuantizedMatrix result{.outputs = matrix.outputs,
+                         .inputs = matrix.inputs,
+                         .bits = 8,
+                         .group_size = kHeadGroupInputs};
+  const size_t outputs = matrix.outputs;
+  const std::shared_ptr<uint32_t> words = AllocateShared<uint32_t>(result.code_rows() * outputs);
+  result.codes = words;
+  result.scales.resize(result.groups() * outputs);
+  result.zeros.assign(result.scales.size(), kHeadZeroCode);
+
+  const size_t bands = CeilDiv(matrix.outputs, kHeadBandOutputs);
+  // Allocated here, where running out of memory can be reported.
+  std::vector rounders(std::min<size_t>(threads, bands), BandRounder(matrix, result, words.get()));
+  std::atomic<bool> finite = true;
+  {
+    std::vector<std::jthread> workers;
+    workers.reserve(rounders.size());
+    for (size_t part = 0; part < rounders.size(); ++part) {
+      workers.emplace_back([&, part] {
+        const size_t end = bands * (part + 1) / rounders.size();
+        for (size_t band = bands * part / rounders.size(); band < end; ++band) {
+          if (!rounders[part].Round(band * kHeadBandOutputs)) finite = false;
+        }
+      });
+    }
+  }
+  if (!finite) return InvalidArgument("a weight is infinite or not a number");
+  return result;
+}
+
+OpenedModel WithEightBitHead(OpenedModel model, int threads) {
+  const ModelSpec& spec = model.source->spec();
+  size_t bytes = model.source->EstimateBytes();
+  auto head = std::ranges::find(model.matrices, "head", &MatrixGroup::role);
+  if (head == model.matrices.end()) {
+    head = model.matrices.insert(
+        head, {.role = "head", .outputs = spec.vocab_size, .inputs = spec.hidden_size, .count = 1});
+  } else if (head->format.dense()) {
+    bytes -= head->format.DeviceBytes(head->outputs, head->inputs);
+  } else {
+    model.warnings.push_back(fmt::format("the head is already quantized ({}); ignoring --head-bits",
+                                         head->format.Description()));
+    return model;
+  }
+  head->format = {.name = "RTN", .bits = 8, .group_size = kHeadGroupInputs};
+  bytes += head->format.DeviceBytes(head->outputs, head->inputs);
+  model.rounded_head = true;
+  model.source = std::make_shared<EightBitHeadSource>(std::move(model.source), bytes, threads);
+  return model;
+}
+
+}  // namespace spillway
