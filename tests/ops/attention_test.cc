@@ -255,6 +255,14 @@ TEST_P(AttentionTest, RotatesAndCachesTheNewTokensFirst) {
   Check({.sequences = {{1, 40}, {18, 50}}, .rotates = true});
 }
 
+TEST_P(AttentionTest, TakesFullSizeSteps) {
+  if (on_cpu()) GTEST_SKIP() << "the CPU's kernels are the same at any size";
+  const HeadShape shape = {28, 4, 128};
+  Check({.shape = shape, .sequences = {64, {1, 577}}, .output = {DType::kF16}, .rotates = true});
+  Check({.shape = shape, .sequences = {{1, 32000}}, .output = {DType::kF16}, .rotates = true});
+  Check({.shape = shape, .sequences = {{40, 4096}}, .output = {DType::kF16}});
+}
+
 INSTANTIATE_TEST_SUITE_P(, AttentionTest, testing::ValuesIn(AllTargets()),
                          testing::PrintToStringParamName());
 

@@ -45,6 +45,13 @@ std::vector<float> RandomInputs(size_t rows, size_t width, Values values, DType 
   return inputs;
 }
 
+void KeepSpreadRows(std::vector<float>& values, size_t rows, size_t kept) {
+  const size_t width = values.size() / rows;
+  for (size_t i = width; i < kept * width; ++i)
+    values[i] = values[i / width * (rows - 1) / (kept - 1) * width + i % width];
+  values.resize(kept * width);
+}
+
 double Length(std::span<const float> values) {
   return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
 }
@@ -73,7 +80,11 @@ class MatMulCheck {
     if (test_.epilogue == Epilogue::kAccumulate) {
       residual_ = random_.Normals(static_cast<size_t>(rows) * width);
     }
-    const std::vector<float> actual = Run(device_, matrix_, test_, rows);
+    std::vector<float> actual = Run(device_, matrix_, test_, rows);
+    if (const int kept = test_.most_compared_rows; kept > 0 && kept < rows) {
+      for (auto* values : {&actual, &inputs_, &residual_}) KeepSpreadRows(*values, rows, kept);
+      rows = kept;
+    }
     const std::vector<float> expected = Run(Oracle(), oracle_matrix_, test_, rows);
     const bool gated = test_.epilogue == Epilogue::kGate;
     const std::vector<float> y =

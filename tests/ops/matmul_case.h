@@ -36,6 +36,8 @@ struct MatMulCase {
   Activation activation = Activation::kNone;
   OutputLayout output;
   Launch launch = Launch::kOnce;
+  // If not 0, the slow oracle sees only so many rows, from the first to the last.
+  int most_compared_rows = 0;
 };
 
 Matrix RandomMatrix(const MatMulCase& test, bool exact, Random& random);
