@@ -11,7 +11,7 @@ if(SPILLWAY_CUDA)
   check_language(CUDA)
   if(CMAKE_CUDA_COMPILER)
     if(NOT CMAKE_CUDA_ARCHITECTURES)
-      # sm_80 code runs on every 8.x card, and newer cards compile the sm_90 PTX.
+      # sm_80 code runs on every 8.x card. A newer one with no code of its own compiles the PTX.
       set(CMAKE_CUDA_ARCHITECTURES "75-real;80-real;90")
       set(all_cards ON)
     endif()
@@ -22,6 +22,9 @@ if(SPILLWAY_CUDA)
       if(all_cards)
         list(PREPEND CMAKE_CUDA_ARCHITECTURES 60-real 70-real)
       endif()
+    endif()
+    if(all_cards AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+      list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real 120-real)
     endif()
     set(CMAKE_CUDA_STANDARD 20)
     # Debian 12's CMake 3.25.1 is one patch short of knowing this flag of nvcc.
