@@ -21,6 +21,23 @@ constexpr int StageBytes(int dim, bool sm75, KvFormat format) {
   return format == KvFormat::kInt8 && !sm75 ? KvBlockBytes(format, dim) : 0;
 }
 
+template <int kDim>
+__device__ void LoadQueryTile(const AttentionOp& op, const SequenceRows& sequence, int kv_head,
+                              int first_query, std::byte* tiles) {
+  const int group = op.shape.heads / op.shape.kv_heads;
+  const int query_count = sequence.rows * group;
+#pragma unroll 4
+  for (int i = threadIdx.x; i < kBlockQueries * kDim / 8; i += kWarps * kWarpSize) {
+    const int row = i / (kDim / 8);
+    const int piece = i % (kDim / 8);
+    const int query = min(first_query + row, query_count - 1);
+    const float* head = op.qkv + HeadOffset(op.shape, sequence.first_row + query / group,
+                                            kv_head * group + query % group);
+    *reinterpret_cast<uint4*>(tiles + PieceOffset<kDim>(row, piece)) =
+        LoadQueryPiece(head + piece * 8, op.scale);
+  }
+}
+
 template <int kDim, bool kSm75, KvFormat kFormat>
 __global__ void __launch_bounds__(kWarps* kWarpSize, 2) PrefillAttentionKernel(AttentionOp op) {
   extern __shared__ __align__(128) std::byte tiles[];
@@ -86,16 +103,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 2) PrefillAttentionKernel(A
   int first_key = FirstVisibleKey(op, first_position) / kKeys * kKeys;
   int page = page_of(first_key);
   fetch(key_tile, page, first_key, /*values=*/false);
-#pragma unroll 4
-  for (int i = threadIdx.x; i < kBlockQueries * kDim / 8; i += kWarps * kWarpSize) {
-    const int row = i / (kDim / 8);
-    const int piece = i % (kDim / 8);
-    const int query = min(first_query + row, query_count - 1);
-    const float* head = op.qkv + HeadOffset(op.shape, sequence.first_row + query / group,
-                                            kv_head * group + query % group);
-    *reinterpret_cast<uint4*>(tiles + PieceOffset<kDim>(row, piece)) =
-        LoadQueryPiece(head + piece * 8, op.scale);
-  }
+  LoadQueryTile<kDim>(op, sequence, kv_head, first_query, tiles);
 
   const int lane_query = first_query + Warp() * kWarpQueries + Lane() / 4;
   FlashState<kDim, kTiles, kKeys, kSm75> state;
