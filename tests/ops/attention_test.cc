@@ -4,6 +4,7 @@
 #include "kernels/api/sizes.h"
 #include "tests/ops/device_test.h"
 #include "tests/ops/harness.h"
+#include "tests/ops/kv_check.h"
 #include "tests/ops/random.h"
 
 namespace spillway {
@@ -30,7 +31,8 @@ struct AttentionCase {
 class AttentionStep {
  public:
   // Scores have the standard deviation `sharpness`.
-  AttentionStep(const AttentionCase& test, float sharpness) : test_(test) {
+  AttentionStep(const AttentionCase& test, KvFormat format, float sharpness)
+      : test_(test), format_(format) {
     Random random(test.sequences.back().length + test.shape.heads);
     int page_count = 0;
     for (const auto [rows, length] : test.sequences) {
@@ -43,12 +45,12 @@ class AttentionStep {
     // Page 0 stays unused, so that a stray read of it shows.
     pages_ = random.Permutation(page_count);
     for (int32_t& page : pages_) ++page;
-    cache_.assign((page_count + 1) * 2 * LayerValues(), FloatToHalf(kNan));
+    cache_.assign((page_count + 1) * 2 * LayerWords(), FloatToHalf(kNan));
     for (const SequenceRows& sequence : sequences_) FillCache(sequence, random);
     for (size_t row = 0; row < keys_seen_.size(); ++row) {
       const std::vector<float> queries = random.Normals(width(), sharpness);
       qkv_.insert(qkv_.end(), queries.begin(), queries.end());
-      const size_t count = LayerValues() / kPageTokens;
+      const size_t count = size_t{2} * test.shape.kv_heads * test.shape.head_dim;
       const std::vector<float> fresh =
           test.rotates ? random.Normals(count) : std::vector(count, kNan);
       qkv_.insert(qkv_.end(), fresh.begin(), fresh.end());
@@ -59,7 +61,9 @@ class AttentionStep {
   [[nodiscard]] int width() const { return test_.shape.heads * test_.shape.head_dim; }
   [[nodiscard]] int keys_seen(size_t row) const { return keys_seen_[row]; }
 
-  std::vector<float> Run(Device& device, std::vector<float>* cache = nullptr) const {
+  // `cache` gets what the step leaves there. `attended` takes its place between the two ops.
+  std::vector<float> Run(Device& device, std::vector<uint16_t>* cache,
+                         const std::vector<uint16_t>* attended = nullptr) const {
     Harness harness(device);
     // A graph must not keep the lengths that it was recorded with.
     std::vector<SequenceRows> shortest = sequences_;
@@ -79,26 +83,42 @@ class AttentionStep {
         .qkv = harness.Put(qkv_),
         .sequences = sequences,
         .pages = harness.Put(pages_),
-        .cache = {reinterpret_cast<std::byte*>(harness.Put(cache_) + LayerValues()),
-                  2 * LayerValues() * sizeof(uint16_t)},
+        .cache = {reinterpret_cast<std::byte*>(harness.Put(cache_) + LayerWords()),
+                  2 * LayerWords() * sizeof(uint16_t), format_},
         .output_places = harness.Put(places_),
         .output = harness.Output(rows, width(), test_.output),
         .workspace = harness.Poisoned(device.AttentionWorkspace(test_.shape, count))};
     const RopeKvOp rope = RopeFor(op, harness);
-    harness.Queue(
-        test_.launch, [&] { test_.rotates ? device.RunPair(rope, op) : device.Run(op); },
-        [&] { harness.Write(sequences, sequences_.data(), count * sizeof(SequenceRows)); });
-    if (cache != nullptr)
-      *cache = harness.Get(op.cache.base, cache_.size() - LayerValues(), DType::kF16);
+    const auto read_cache = [&] {
+      if (test_.rotates)
+        *cache =
+            harness.Get(reinterpret_cast<uint16_t*>(op.cache.base), cache_.size() - LayerWords());
+    };
+    const auto set_lengths = [&] {
+      harness.Write(sequences, sequences_.data(), count * sizeof(SequenceRows));
+    };
+    if (attended == nullptr) {
+      harness.Queue(
+          test_.launch, [&] { test_.rotates ? device.RunPair(rope, op) : device.Run(op); },
+          set_lengths);
+      read_cache();
+    } else {
+      set_lengths();
+      device.Run(rope);
+      read_cache();
+      harness.Write(op.cache.base, attended->data(), attended->size() * sizeof(uint16_t));
+      device.Run(op);
+    }
     return harness.Get(op.output, rows, width());
   }
 
  private:
   static constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
-  [[nodiscard]] size_t LayerValues() const {
-    return size_t{2} * test_.shape.kv_heads * kPageTokens * test_.shape.head_dim;
+  [[nodiscard]] size_t BlockWords() const {
+    return KvBlockBytes(format_, test_.shape.head_dim) / sizeof(uint16_t);
   }
+  [[nodiscard]] size_t LayerWords() const { return BlockWords() * 2 * test_.shape.kv_heads; }
 
   RopeKvOp RopeFor(const AttentionOp& op, Harness& harness) const {
     if (!test_.rotates) return {};
@@ -123,7 +143,9 @@ class AttentionStep {
             .rotary_scale = 0.9F,
             .positions = harness.Put(positions),
             .row_pages = harness.Put(row_pages),
-            .cache = op.cache};
+            .cache = op.cache,
+            .key_offsets = harness.Put(random.Normals(
+                format_ == KvFormat::kInt8 && !test_.norms ? op.shape.kv_heads * dim : 0))};
   }
 
   void FillCache(const SequenceRows& sequence, Random& random) {
@@ -131,15 +153,18 @@ class AttentionStep {
     const int length = sequence.length - (test_.rotates ? sequence.rows : 0);
     for (int position = 0; position < length; position += kPageTokens) {
       const size_t page = pages_[sequence.first_page + position / kPageTokens];
-      const size_t written = std::min(kPageTokens, length - position) * dim;
-      for (size_t head = 0; head < LayerValues(); head += kPageTokens * dim) {
-        FromFloats(random.Normals(written).data(), written, DType::kF16,
-                   &cache_[(2 * page + 1) * LayerValues() + head]);
+      const int written = std::min(kPageTokens, length - position);
+      for (size_t head = 0; head < LayerWords(); head += BlockWords()) {
+        auto* block = reinterpret_cast<std::byte*>(&cache_[(2 * page + 1) * LayerWords() + head]);
+        const std::vector<float> values = random.Normals(written * dim);
+        for (int slot = 0; slot < written; ++slot)
+          WriteKvSlot(format_, &values[slot * dim], test_.shape.head_dim, block, slot);
       }
     }
   }
 
   const AttentionCase& test_;
+  KvFormat format_;
   std::vector<SequenceRows> sequences_;
   std::vector<int> keys_seen_;
   std::vector<int32_t> pages_;
@@ -150,28 +175,36 @@ class AttentionStep {
 
 class AttentionTest : public DeviceTest {
  protected:
+  void Check(const AttentionCase& test) {
+    Check(test, KvFormat::kF16);
+    SCOPED_TRACE("8-bit cache");
+    Check(test, KvFormat::kInt8);
+  }
+
   // With equal scores the result is a plain mean, tight enough to show one key too many or too
   // few among thousands. With sharp scores it shows whether each key meets its own value.
-  void Check(const AttentionCase& test) {
+  void Check(const AttentionCase& test, KvFormat format) {
     for (const float sharpness : {0.0F, 3.0F}) {
       SCOPED_TRACE(fmt::format(
           "{} heads over {} of size {}, {} sequences ending with {} rows of {}, window {}, "
           "sharpness {}",
           test.shape.heads, test.shape.kv_heads, test.shape.head_dim, test.sequences.size(),
           test.sequences.back().rows, test.sequences.back().length, test.window, sharpness));
-      const AttentionStep step(test, sharpness);
+      const AttentionStep step(test, format, sharpness);
       // Queries and probabilities may be rounded to float16, and values are at most 3.5.
       const double error = 8 * Roundoff(DType::kF16) * (1 + sharpness);
-      std::vector<float> cache;
-      std::vector<float> expected_cache;
-      ExpectClose(step.Run(device(), test.rotates ? &cache : nullptr),
-                  step.Run(Oracle(), test.rotates ? &expected_cache : nullptr), step.width(),
-                  test.output.dtype, [&](size_t i) {
+      std::vector<uint16_t> cache;
+      std::vector<uint16_t> expected_cache;
+      const std::vector<float> actual = step.Run(device(), &cache);
+      // A new key may round to a neighbouring code, so both then attend to the device's codes.
+      const bool shares_cache = test.rotates && format == KvFormat::kInt8;
+      ExpectClose(actual, step.Run(Oracle(), &expected_cache, shares_cache ? &cache : nullptr),
+                  step.width(), test.output.dtype, [&](size_t i) {
                     return sharpness > 0 ? error
                                          : error / std::sqrt(step.keys_seen(i / step.width()));
                   });
-      ExpectClose(cache, expected_cache, test.shape.head_dim, DType::kF16,
-                  [](size_t) { return 256 * Roundoff(DType::kF32); });
+      ExpectSameCache(cache, expected_cache, format, test.shape.head_dim,
+                      256 * Roundoff(DType::kF32));
     }
   }
 };

@@ -2,6 +2,7 @@
 
 #include "tests/ops/device_test.h"
 #include "tests/ops/harness.h"
+#include "tests/ops/kv_check.h"
 #include "tests/ops/random.h"
 
 namespace spillway {
@@ -15,15 +16,16 @@ struct RopeCase {
   float rotary_scale = 1;
   bool adjacent_pairs = false;
   float deviation = 1;  // of the inputs
+  bool last_value_is_nan = false;
   Launch launch = Launch::kOnce;
 };
 
 struct RopeResult {
   std::vector<float> queries;
-  std::vector<float> cache;
+  std::vector<uint16_t> cache;
 };
 
-RopeResult RunRope(Device& device, const RopeCase& test) {
+RopeResult RunRope(Device& device, const RopeCase& test, KvFormat format) {
   Random random(test.rows + test.rotary_dim);
   Harness harness(device);
   const auto [heads, kv_heads, dim] = test.shape;
@@ -41,12 +43,15 @@ RopeResult RunRope(Device& device, const RopeCase& test) {
     row_pages.push_back(page_order[row / 3]);
   }
   const size_t width = static_cast<size_t>(heads + 2 * kv_heads) * dim;
-  const size_t layer_bytes = size_t{2} * kv_heads * kPageTokens * dim * SizeOf(DType::kF16);
+  const size_t layer_bytes = size_t{2} * kv_heads * KvBlockBytes(format, dim);
   const size_t cache_bytes = page_order.size() * 2 * layer_bytes;
   auto* cache = static_cast<std::byte*>(harness.Poisoned(cache_bytes));
+  std::vector<float> inputs = random.Normals(test.rows * width, test.deviation);
+  if (test.last_value_is_nan) inputs.back() = NAN;
+  const int offsets = format == KvFormat::kInt8 && !test.norms ? kv_heads * dim : 0;
   const RopeKvOp op{.rows = test.rows,
                     .shape = test.shape,
-                    .qkv = harness.Put(random.Normals(test.rows * width, test.deviation)),
+                    .qkv = harness.Put(inputs),
                     .query_norm = harness.Put(random.Normals(test.norms ? dim : 0)),
                     .key_norm = harness.Put(random.Normals(test.norms ? dim : 0)),
                     .norm_epsilon = 0.01F,
@@ -56,9 +61,10 @@ RopeResult RunRope(Device& device, const RopeCase& test) {
                     .adjacent_pairs = test.adjacent_pairs,
                     .positions = harness.Put(positions),
                     .row_pages = harness.Put(row_pages),
-                    .cache = {cache + layer_bytes, 2 * layer_bytes}};
+                    .cache = {cache + layer_bytes, 2 * layer_bytes, format},
+                    .key_offsets = harness.Put(random.Normals(offsets))};
   harness.Queue(test.launch, [&] { device.Run(op); });
-  RopeResult result{.cache = harness.Get(cache, cache_bytes / 2, DType::kF16)};
+  RopeResult result{.cache = harness.Get(reinterpret_cast<uint16_t*>(cache), cache_bytes / 2)};
   const std::vector<float> qkv = harness.Get(op.qkv, test.rows * width);
   for (size_t i = 0; i < qkv.size(); ++i) {
     if (i % width / dim < static_cast<size_t>(heads)) result.queries.push_back(qkv[i]);
@@ -69,15 +75,21 @@ RopeResult RunRope(Device& device, const RopeCase& test) {
 class RopeTest : public DeviceTest {
  protected:
   void Check(const RopeCase& test) {
+    Check(test, KvFormat::kF16);
+    SCOPED_TRACE("8-bit cache");
+    Check(test, KvFormat::kInt8);
+  }
+
+  void Check(const RopeCase& test, KvFormat format) {
     const int dim = test.shape.head_dim;
     SCOPED_TRACE(fmt::format("{} rows, head size {}, rotary {}, norms {}", test.rows, dim,
                              test.rotary_dim, test.norms));
-    const RopeResult actual = RunRope(device(), test);
-    const RopeResult expected = RunRope(Oracle(), test);
+    const RopeResult actual = RunRope(device(), test, format);
+    const RopeResult expected = RunRope(Oracle(), test, format);
     // A few roundings of values up to 12 deviations.
     const auto tolerance = [&](size_t) { return 256 * Roundoff(DType::kF32) * test.deviation; };
     ExpectClose(actual.queries, expected.queries, test.shape.heads * dim, DType::kF32, tolerance);
-    ExpectClose(actual.cache, expected.cache, dim, DType::kF16, tolerance);
+    ExpectSameCache(actual.cache, expected.cache, format, dim, tolerance(0));
   }
 };
 
@@ -104,6 +116,11 @@ TEST_P(RopeTest, RotatesAdjacentPairs) {
 
 TEST_P(RopeTest, SaturatesTheCache) {
   Check({.shape = {4, 2, 64}, .rotary_dim = 64, .deviation = 1e5F});
+}
+
+TEST_P(RopeTest, CachesNanAndTinyValues) {
+  Check({.shape = {4, 2, 64}, .rotary_dim = 64, .last_value_is_nan = true});
+  Check({.shape = {4, 2, 64}, .rotary_dim = 64, .deviation = 1e-4F});
 }
 
 INSTANTIATE_TEST_SUITE_P(, RopeTest, testing::ValuesIn(AllTargets()),
