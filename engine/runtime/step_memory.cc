@@ -45,6 +45,7 @@ bool StepMemory::Find(const StepNeeds& needs, bool idle) {
   if (idle && experts_ != nullptr) ReturnIdleScratch(needs);
   if (Grow(needs)) return true;
   if (!idle) return false;
+  refill_owed_ = true;
   ShrinkScratch(needs);
   if (Grow(needs)) return true;
   cache_->Compact(device_, needs.missing_pages).IgnoreError();
@@ -86,7 +87,9 @@ void StepMemory::ShrinkScratch(const StepNeeds& needs) {
 }
 
 void StepMemory::ReturnIdleScratch(const StepNeeds& needs) {
-  const bool mostly_idle = scratch_->size() + parted_->size() >
+  // Scratch that made room for a few pages has left the rest of itself unused in the budget.
+  const size_t unused = refill_owed_ ? budget_.spare() : 0;
+  const bool mostly_idle = scratch_->size() + parted_->size() + unused >
                            2 * (needs.scratch_bytes + needs.parted_bytes + 2 * extent_);
   steps_with_idle_scratch_ = mostly_idle ? steps_with_idle_scratch_ + 1 : 0;
   if (steps_with_idle_scratch_ < kStepsBeforeReturningScratch) return;
@@ -95,6 +98,7 @@ void StepMemory::ReturnIdleScratch(const StepNeeds& needs) {
 }
 
 void StepMemory::RefillExperts() {
+  refill_owed_ = false;
   if (experts_ != nullptr) experts_->Refill(budget_.spare() / extent_ * extent_);
 }
 

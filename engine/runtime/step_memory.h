@@ -54,6 +54,7 @@ class StepMemory {
   std::unique_ptr<Region> parted_;
   std::unique_ptr<KvCache> cache_;
   int steps_with_idle_scratch_ = 0;
+  bool refill_owed_ = false;  // pools have shrunk since the experts were last offered what is spare
 };
 
 }  // namespace spillway

@@ -187,6 +187,18 @@ def test_slots_give_way_to_the_cache_and_come_back(model, expert_bytes):
         wait_until(lambda: after_a_short_request()["experts"] >= before["experts"], patience=20)
 
 
+@pytest.mark.parametrize("length", [230, 250, 270])
+def test_a_prompts_scratch_goes_back_to_the_slots_while_it_decodes(model, length):
+    """After some of these lengths the cache grows at once, and takes the scratch away itself."""
+    memory = json.loads(spillway("inspect", model, "--device", "cpu", "--json"))["memory"]
+    budget = memory["least_budget_bytes"] + memory["experts_bytes"] // 2
+    with Server(model, "--device", "cpu", "--threads", 1, "--memory-budget", budget) as server:
+        server.complete(prompt=random_prompt(0, length), max_tokens=100, ignore_eos=True)
+        held = held_bytes(server)
+    unused = budget - sum(held.values()) + held["scratch"]
+    assert unused < memory["experts_bytes"] // 8, held
+
+
 def test_the_file_is_written_once_for_each_model(
     model, resident, from_disk, expert_folder, tmp_path
 ):
