@@ -18,6 +18,7 @@
 #include "server/cli/pull_command.h"
 #include "server/cli/serve_command.h"
 #include "server/cli/stray_variables.h"
+#include "server/service/errors.h"
 
 namespace spillway {
 namespace {
@@ -283,6 +284,9 @@ absl::Status ReadFlagVariables(CLI::App& command) {
     try {
       option->add_result(std::string(value));
       option->run_callback();
+    } catch (const CLI::ConversionError&) {  // only switches are converted by CLI11
+      return InvalidArgument("{} sets {}: {} is not valid; give true or false", variable,
+                             option->get_name(), Printable(value));
     } catch (const CLI::Error& error) {
       return InvalidArgument("{} sets {}", variable, error.what());
     }

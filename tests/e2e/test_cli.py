@@ -182,6 +182,12 @@ def test_a_bad_variable_is_named(variable, value):
     assert variable in log and value in log
 
 
+@pytest.mark.parametrize("variable", ["SPILLWAY_VLLM_METRICS", "SPILLWAY_NO_EXPERT_PREFETCH"])
+def test_a_bad_switch_is_told_its_values(variable):
+    log = refusal("serve", "--model", "/no/such/model", env={variable: "perhaps"})
+    assert "'perhaps' is not valid; give true or false" in log
+
+
 def test_a_misspelt_variable_gets_the_nearest_name(tiny_model):
     nearest = {
         "SPILLWAY_MAX_BACTH": "SPILLWAY_MAX_BATCH",
