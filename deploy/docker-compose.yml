@@ -91,7 +91,7 @@ services:
       # It would otherwise offer its own tools with every chat, and Spillway refuses `tools`.
       DEFAULT_MODEL_METADATA: '{"capabilities": {"builtin_tools": false}}'
     ports:
-      - 127.0.0.1:${CHAT_PORT:-8080}:8080
+      - 127.0.0.1:${CHAT_PORT:-3001}:8080
     volumes:
       - open-webui:/app/backend/data
 
