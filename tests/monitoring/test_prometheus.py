@@ -76,6 +76,12 @@ def test_each_alert_is_in_the_manual():
     assert rows == [(rule["alert"], rule["labels"]["severity"]) for rule in RULES]
 
 
+def test_the_metrics_name_their_format(tiny_server):
+    """Prometheus 3, which Compose runs, refuses a scrape that Debian's would guess at."""
+    with tiny_server.open("/metrics") as response:
+        assert response.getheader("Content-Type").split("; ")[:2] == ["text/plain", "version=0.0.4"]
+
+
 def test_the_metrics_pass_promtool(fleet, prometheus):
     for server in (fleet.cramped, fleet.dense, fleet.loading):
         assert promtool("check", "metrics", text=server.request("/metrics")[1]) == ""
