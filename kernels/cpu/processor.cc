@@ -1,36 +1,10 @@
 #include "kernels/cpu/processor.h"
 
-#include <sched.h>
-
-#include <algorithm>
 #include <fstream>
-#include <set>
-#include <thread>
 
 #include "absl/strings/ascii.h"
-#include "kernels/reference/host_limits.h"
 
 namespace spillway {
-namespace {
-
-// Hardware threads of one core share its vector units, so a second one adds only hand-overs.
-int AllowedPhysicalCores() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) {
-    return static_cast<int>(std::thread::hardware_concurrency());
-  }
-  std::set<std::string> cores;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
-    std::ifstream file(
-        fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
-    std::string siblings;
-    cores.insert(file >> siblings ? siblings : std::to_string(cpu));
-  }
-  return static_cast<int>(cores.size());
-}
-
-}  // namespace
 
 const KernelSet* KernelsFor(InstructionSet instruction_set) {
 #if defined(__x86_64__)
@@ -69,12 +43,6 @@ std::string ProcessorName() {
     return name;
   }
   return "";
-}
-
-int DefaultThreadCount() {
-  const double cores = AllowedPhysicalCores();
-  // Rounded down: a group that passes its quota is stopped for the rest of the period.
-  return std::max(1, static_cast<int>(std::min(cores, CpuQuota().value_or(cores))));
 }
 
 }  // namespace spillway

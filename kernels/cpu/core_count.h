@@ -1,0 +1,12 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+
+namespace spillway {
+
+// DefaultThreadCount for a process that may run on these CPUs. `root` stands for "/", so that tests
+// can supply the files.
+int UsefulCores(std::span<const int> cpus, const std::filesystem::path& root);
+
+}  // namespace spillway
