@@ -4,6 +4,8 @@
 #include <atomic>
 #include <vector>
 
+#include "kernels/cpu/fetch_ahead.h"
+
 namespace spillway {
 namespace {
 
@@ -13,8 +15,6 @@ constexpr size_t kLine = 64;
 // Work is counted in bytes of weights, each read once for this many rows.
 constexpr int kRowsPerRead = 4;
 constexpr size_t kLeastTaskWork = 24 * kKiB;
-// As much as a core's own cache can take while its thread waits.
-constexpr size_t kMostWaitingPrefetch = 256 * kKiB;
 
 // The workspace has each thread's prepared rows, then hidden values as [slice][place][width].
 size_t ThreadScratchBytes(const ExpertFormat& format, int choices) {
@@ -37,6 +37,7 @@ class ExpertsRun {
         op_(op),
         jobs_(op.routed_jobs == nullptr ? op.jobs : std::span(op.routed_jobs, op.routed_job_count)),
         scratch_bytes_(ThreadScratchBytes(op.format, op.choices)),
+        gate_up_tiles_(op.format.gate_up().tiles()),
         finished_tiles_(jobs_.size()),
         prepared_(threads) {
     tasks_.reserve(8 * prepared_.size() + 2 * jobs_.size());
@@ -49,14 +50,12 @@ class ExpertsRun {
   void RunTask(int index, int thread) {
     const ExpertTask& task = tasks_[index];
     const TiledProduct product = ProductOf(task, thread);
-    const std::byte* next = product.strips + product.matrix.offset(task.tiles.begin, 0);
-    const size_t bytes = product.matrix.offset(task.tiles.end - task.tiles.begin, 0);
-    const std::byte* waiting_end = next + std::min(bytes, kMostWaitingPrefetch);
-    for (size_t i = 0; i < std::min(bytes, kTilePrefetchBytes); i += kLine, next += kLine) {
-      PrefetchTileLine(next);
-    }
+    const std::span weights(product.strips + product.matrix.offset(task.tiles.begin, 0),
+                            product.matrix.offset(task.tiles.end - task.tiles.begin, 0));
+    FetchWhileWaiting(weights, [&] {
+      return !task.is_down || finished_tiles_[task.job].count == gate_up_tiles_;
+    });
     if (const int key = 2 * task.job + task.is_down; prepared_[thread].key != key) {
-      if (task.is_down) AwaitHidden(task.job, next, waiting_end);
       Prepare(product, task);
       prepared_[thread].key = key;
     }
@@ -122,14 +121,6 @@ class ExpertsRun {
     return {matrix, job.record, job.rows, Scratch(thread), true, op_.activation, Hidden(job)};
   }
 
-  // Tasks start in order, so those that are awaited are already running.
-  void AwaitHidden(int job, const std::byte* next, const std::byte* end) const {
-    const int tiles = op_.format.gate_up().tiles();
-    const auto ready = [&] { return finished_tiles_[job].count == tiles; };
-    for (; next < end && !ready(); next += kLine) PrefetchTileLine(next);
-    if (!ready()) ThreadPool::AwaitEarlierTask(ready);
-  }
-
   void Prepare(const TiledProduct& product, const ExpertTask& task) const {
     const ExpertJob& job = jobs_[task.job];
     for (int row = 0; row < job.rows; ++row) {
@@ -147,6 +138,7 @@ class ExpertsRun {
   const ExpertsOp& op_;
   std::span<const ExpertJob> jobs_;
   size_t scratch_bytes_;
+  int gate_up_tiles_;
   std::vector<ExpertTask> tasks_;
   std::vector<TileCount> finished_tiles_;  // of each job's gate_up
   std::vector<PreparedRows> prepared_;     // what each thread's scratch holds

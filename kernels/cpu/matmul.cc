@@ -1,7 +1,11 @@
 #include "kernels/cpu/matmul.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
+
+#include "kernels/cpu/fetch_ahead.h"
+#include "kernels/cpu/shrinking_tasks.h"
 
 namespace spillway {
 namespace {
@@ -12,8 +16,6 @@ constexpr int kLeastTilesInBand = 8;
 
 // Below this many bytes of weights, times tiles, a task costs more to hand over than to do.
 constexpr size_t kLeastTaskBytes = 32 * kKiB;
-// Enough for a slow core not to hold up the rest, and few enough for long streams.
-constexpr int kTasksPerThread = 6;
 
 const MatMulKernels& MatMulFor(const KernelSet& kernels, const PackedMatrix& matrix) {
   if (matrix.packing != Packing::kBlockGroups) return kernels.float_matmul;
@@ -30,6 +32,49 @@ void DropPaddingGroup(const PackedMatrix& matrix, float* sums) {
   for (int member = 1; member < members; ++member) {
     std::memmove(sums + member * groups, sums + member * (groups + 1), groups * sizeof(float));
   }
+}
+
+// Weights as equal columns, which are panels or tiles, and the bands of rows that meet them.
+struct ProductGrid {
+  const std::byte* weights;
+  size_t column_bytes;
+  int columns;
+  int bands;
+  int reads_in_band;  // of a column
+};
+
+// Prepares every row and multiplies in one round of the pool. Threads that have no row to prepare
+// fetch their weights meanwhile, so memory stays busy.
+void PrepareAndMultiply(ThreadPool& pool, const MatMulOp& op, const ProductGrid& grid,
+                        absl::FunctionRef<void(int row)> prepare,
+                        absl::FunctionRef<void(int band, Interval columns)> multiply) {
+  const ShrinkingTasks rows(op.rows, 1, pool.threads());
+  const size_t column_work = grid.column_bytes * grid.reads_in_band;
+  const ShrinkingTasks cells(grid.bands * grid.columns,
+                             static_cast<int>(CeilDiv(kLeastTaskBytes, column_work)),
+                             pool.threads());
+  if (op.rows == 1 && cells.count() == 1) {
+    prepare(0);
+    return multiply(0, {0, grid.columns});
+  }
+  struct alignas(64) {
+    std::atomic<int> tasks = 0;
+  } prepared;
+  pool.Run(rows.count() + cells.count(), [&](int task, int /*thread*/) {
+    if (task < rows.count()) {
+      for (auto [row, end] = rows[task]; row < end; ++row) prepare(row);
+      ++prepared.tasks;
+      return;
+    }
+    for (auto [cell, end] = cells[task - rows.count()]; cell < end;) {
+      const int first = cell % grid.columns;
+      const int count = std::min(end - cell, grid.columns - first);
+      FetchWhileWaiting({grid.weights + first * grid.column_bytes, count * grid.column_bytes},
+                        [&] { return prepared.tasks == rows.count(); });
+      multiply(cell / grid.columns, {first, first + count});
+      cell += count;
+    }
+  });
 }
 
 // The workspace has each band's prepared rows, then the sums of all rows.
@@ -50,19 +95,15 @@ void RunTiledMatMul(const KernelSet& kernels, ThreadPool& pool, const MatMulOp& 
                         .prepared = prepared + row * row_bytes,
                         .output = sums(row)};
   };
-  pool.ForEachRow(op.rows, tiled.inputs, [&](int row) {
+  const auto prepare = [&](int row) {
     const float* input =
         static_cast<const float*>(op.input.data) + ptrdiff_t{row} * op.input.stride;
     kernels.prepare_tile_row(product(row / band_rows), row % band_rows, input, DType::kF32);
-  });
-  const size_t tile_work = tiled.offset(1, 0) * std::min(op.rows, band_rows);
-  const int task_tiles = std::max(static_cast<int>(CeilDiv(kLeastTaskBytes, tile_work)),
-                                  tiled.tiles() / (kTasksPerThread * pool.threads()));
-  const int band_tasks = CeilDiv(tiled.tiles(), task_tiles);
-  pool.Run(CeilDiv(op.rows, band_rows) * band_tasks, [&](int task, int /*thread*/) {
-    const int tile = task % band_tasks * task_tiles;
-    kernels.multiply_tiled(product(task / band_tasks),
-                           {tile, std::min(tiled.tiles(), tile + task_tiles)});
+  };
+  const ProductGrid grid = {tiled.strips, tiled.offset(1, 0), tiled.tiles(),
+                            CeilDiv(op.rows, band_rows), std::min(op.rows, band_rows)};
+  PrepareAndMultiply(pool, op, grid, prepare, [&](int band, Interval tiles) {
+    kernels.multiply_tiled(product(band), tiles);
   });
   pool.ForEachRow(op.rows, tiled.outputs, [&](int row) {
     DropPaddingGroup(matrix, sums(row));
@@ -87,22 +128,15 @@ void RunMatMul(const KernelSet& kernels, ThreadPool& pool, const MatMulOp& op) {
   const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
   if (matrix.packing == Packing::kTiles) return RunTiledMatMul(kernels, pool, op);
   const MatMulKernels& kernel = MatMulFor(kernels, matrix);
-  pool.ForEachRow(op.rows, matrix.inputs(), [&](int row) { kernel.prepare_row(op, row); });
-
   const int tiles = CeilDiv(op.rows, kernel.tile_rows);
   const auto fitting = static_cast<int>(kBandBytes / (kernel.tile_rows * PreparedRowBytes(matrix)));
   const int band_tiles = CeilDiv(tiles, CeilDiv(tiles, std::max(fitting, kLeastTilesInBand)));
   const int band_rows = band_tiles * kernel.tile_rows;
-  const auto least_panels =
-      static_cast<int>(CeilDiv(kLeastTaskBytes, matrix.panel_bytes * band_tiles));
-  const int task_panels =
-      std::max(least_panels, matrix.panels / (kTasksPerThread * pool.threads()));
-  const int band_tasks = CeilDiv(matrix.panels, task_panels);
-  pool.Run(CeilDiv(op.rows, band_rows) * band_tasks, [&](int task, int /*thread*/) {
-    const int row = task / band_tasks * band_rows;
-    const int panel = task % band_tasks * task_panels;
-    kernel.multiply(op, {row, std::min(op.rows, row + band_rows)},
-                    {panel, std::min(matrix.panels, panel + task_panels)});
+  const ProductGrid grid = {matrix.panel(0), matrix.panel_bytes, matrix.panels,
+                            CeilDiv(op.rows, band_rows), band_tiles};
+  const auto prepare = [&](int row) { kernel.prepare_row(op, row); };
+  PrepareAndMultiply(pool, op, grid, prepare, [&](int band, Interval panels) {
+    kernel.multiply(op, {band * band_rows, std::min(op.rows, (band + 1) * band_rows)}, panels);
   });
 }
 
