@@ -46,36 +46,62 @@ struct IntegerKernel {
     }
   }
 
+  // `inputs` is the last block of the group.
   template <int kRows>
-  [[gnu::noinline]] static void Multiply(const PackedMatrix& matrix, int panel, const Block* inputs,
-                                         FloatsPair* results) {
-    const std::byte* weights = matrix.panel(panel);
-    std::array<FloatsPair, kRows> sums{};
+  [[gnu::always_inline]] static void AddOffsets(const std::byte* header, const FloatsPair& scales,
+                                                float middle_code, const Block* inputs,
+                                                FloatsPair* sums) {
+    SPILLWAY_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const Floats offsets = MulAdd(scales[half], Splat(-middle_code),
+                                    LoadHalves(header + (2 + half) * sizeof(Shorts)));
+      SPILLWAY_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        sums[row][half] = MulAdd(offsets, Splat(inputs[row].group_sum), sums[row][half]);
+      }
+    }
+  }
+
+  template <int kRows>
+  [[gnu::noinline]] static void Multiply(const PackedMatrix& matrix, Streams panels,
+                                         const Block* inputs, PanelSums<kRows>& results) {
+    const int streams = panels.CountFor<kRows>();
+    const int ahead = kPrefetchBytes / streams;
+    const size_t step = panels.step * matrix.panel_bytes;
+    const std::byte* weights = matrix.panel(panels.first);
+    PanelSums<kRows> sums{};
+    std::array<FloatsPair, kStreamsFor<kRows>> scales{};
     for (int left = matrix.blocks; left > 0; left -= matrix.group_blocks) {
-      const std::byte* header = weights;
-      const FloatsPair scales = {LoadHalves(header), LoadHalves(header + sizeof(Shorts))};
-      PrefetchAhead<kRowBytes>(weights);
+      const std::byte* headers = weights;
+      for (int stream = 0; stream < streams; ++stream) {
+        const std::byte* header = headers + stream * step;
+        scales[stream] = {LoadHalves(header), LoadHalves(header + sizeof(Shorts))};
+        Prefetch<kRowBytes>(header + ahead);
+      }
       weights += kRowBytes;
       for (int block = std::min(left, matrix.group_blocks); block > 0; --block) {
-        PrefetchAhead<kFolded ? 3 * kRowBytes : kBlockBytes>(weights);
-        alignas(Words) std::array<std::byte, kBlockBytes> unfolded;
-        if (kFolded) UnfoldPieces<kRowBytes>(weights, matrix.block_rows, unfolded.data());
-        AddBlock<kRows>(kFolded ? unfolded.data() : weights, scales, inputs, sums.data());
+        SPILLWAY_KEEP_LOOP
+        for (int stream = 0; stream < streams; ++stream) {
+          const std::byte* codes = weights + stream * step;
+          Prefetch<kFolded ? 3 * kRowBytes : kBlockBytes>(codes + ahead);
+          alignas(Words) std::array<std::byte, kBlockBytes> unfolded;
+          if (kFolded) UnfoldPieces<kRowBytes>(codes, matrix.block_rows, unfolded.data());
+          AddBlock<kRows>(kFolded ? unfolded.data() : codes, scales[stream], inputs,
+                          sums[stream].data());
+        }
         weights += kFolded ? matrix.block_rows * kRowBytes : kBlockBytes;
         inputs += kRows;
       }
-      SPILLWAY_UNROLL
-      for (int half = 0; half < 2; ++half) {
-        const Floats offsets = MulAdd(scales[half], Splat(-matrix.middle_code),
-                                      LoadHalves(header + (2 + half) * sizeof(Shorts)));
-        SPILLWAY_UNROLL
-        for (int row = 0; row < kRows; ++row) {
-          sums[row][half] = MulAdd(offsets, Splat(inputs[row - kRows].group_sum), sums[row][half]);
-        }
+      for (int stream = 0; stream < streams; ++stream) {
+        AddOffsets<kRows>(headers + stream * step, scales[stream], matrix.middle_code,
+                          inputs - kRows, sums[stream].data());
       }
     }
-    SPILLWAY_UNROLL
-    for (int i = 0; i < 2 * kRows; ++i) results[i / 2][i % 2] = sums[i / 2][i % 2];
+    for (int stream = 0; stream < streams; ++stream) {
+      SPILLWAY_UNROLL
+      for (int i = 0; i < 2 * kRows; ++i)
+        results[stream][i / 2][i % 2] = sums[stream][i / 2][i % 2];
+    }
   }
 
   // Their share of the offsets is already in the sums, through `group_sum`.

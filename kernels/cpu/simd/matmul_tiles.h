@@ -2,6 +2,7 @@
 
 // What the integer and the float products share. A tile is a few rows times one panel.
 
+#include "kernels/cpu/simd/streams.h"
 #include "kernels/cpu/simd/vector_math.h"
 
 namespace spillway::SPILLWAY_TARGET {
@@ -10,13 +11,18 @@ inline const PackedMatrix& MatrixOf(const MatMulOp& op) {
   return static_cast<const PackedMatrix&>(*op.matrix);
 }
 
-// The hardware's own prefetching stops at each page, and keeps too few loads in flight.
+// The hardware's own prefetching stops at each page, and keeps too few loads in flight. Streams
+// share this distance.
+inline constexpr int kPrefetchBytes = 4096;
+
 template <int kBytes>
-[[gnu::always_inline]] inline void PrefetchAhead(const std::byte* weights) {
-  constexpr int kDistance = 4096;
+[[gnu::always_inline]] inline void Prefetch(const std::byte* weights) {
   SPILLWAY_UNROLL
-  for (int line = 0; line < kBytes; line += 64) __builtin_prefetch(weights + kDistance + line);
+  for (int line = 0; line < kBytes; line += 64) __builtin_prefetch(weights + line);
 }
+
+template <int kRows>
+using PanelSums = std::array<std::array<FloatsPair, kRows>, kStreamsFor<kRows>>;
 
 // One row's blocks within the workspace.
 template <typename Block>
@@ -89,26 +95,28 @@ inline void FinishRow(const MatMulOp& op, int row, const float* sums) {
 
 // Picks the Kernel::Multiply that has exactly the rows that are left, up to kRows.
 template <typename Kernel, int kRows>
-void MultiplyTile(const MatMulOp& op, int row, int panel) {
+void MultiplyTile(const MatMulOp& op, int row, Streams panels) {
   if constexpr (kRows > 1) {
-    if (op.rows - row < kRows) return MultiplyTile<Kernel, kRows - 1>(op, row, panel);
+    if (op.rows - row < kRows) return MultiplyTile<Kernel, kRows - 1>(op, row, panels);
   }
   const PackedMatrix& matrix = MatrixOf(op);
   const auto* inputs = static_cast<const typename Kernel::Block*>(op.workspace) +
                        static_cast<size_t>(row) * matrix.blocks;
-  std::array<FloatsPair, kRows> sums;
-  Kernel::template Multiply<kRows>(matrix, panel, inputs, sums.data());
-  if constexpr (Kernel::kHasOutliers) Kernel::AddOutliers(op, row, panel, sums);
-  ApplyEpilogue(op, row, panel, sums);
+  PanelSums<kRows> sums;
+  Kernel::template Multiply<kRows>(matrix, panels, inputs, sums);
+  for (int stream = 0; stream < panels.CountFor<kRows>(); ++stream) {
+    if constexpr (Kernel::kHasOutliers) Kernel::AddOutliers(op, row, panels[stream], sums[stream]);
+    ApplyEpilogue(op, row, panels[stream], sums[stream]);
+  }
 }
 
 template <typename Kernel, int kTileRows>
 void MultiplyTiles(const MatMulOp& op, Interval rows, Interval panels) {
-  for (int panel = panels.begin; panel < panels.end; ++panel) {
+  ForEachStreams(panels, rows.end - rows.begin, [&](Streams streams) {
     for (int row = rows.begin; row < rows.end; row += kTileRows) {
-      MultiplyTile<Kernel, kTileRows>(op, row, panel);
+      MultiplyTile<Kernel, kTileRows>(op, row, streams);
     }
-  }
+  });
 }
 
 }  // namespace spillway::SPILLWAY_TARGET

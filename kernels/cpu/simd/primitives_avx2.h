@@ -54,20 +54,25 @@ struct CodeDots {
 // The products of a whole block of 4-bit codes fit in 16-bit sums, which are widened only once.
 template <int kInputBits>
 struct CodeDots {
+  using Pairs = int16_t __attribute__((vector_size(4 * kLanes)));
+  using Sums = std::conditional_t<kInputBits == 8, Pairs, Ints>;
+
   void Add(Words codes, Words inputs) {
-    if constexpr (kInputBits == 8) {
-      sums = _mm256_add_epi16(sums, _mm256_maddubs_epi16(As<__m256i>(codes), As<__m256i>(inputs)));
-    } else {
-      sums = _mm256_add_epi32(sums, _mm256_madd_epi16(As<__m256i>(codes), As<__m256i>(inputs)));
-    }
-    // Stops GCC from putting off the additions, which spills every product.
-    asm("" : "+x"(sums));
+    const auto left = As<__m256i>(codes);
+    const auto right = As<__m256i>(inputs);
+    Sums added = sums + As<Sums>(kInputBits == 8 ? _mm256_maddubs_epi16(left, right)
+                                                 : _mm256_madd_epi16(left, right));
+    // Stops GCC from putting off the additions, which spills every product. On the member itself,
+    // this would keep the sums in memory.
+    asm("" : "+x"(added));
+    sums = added;
   }
   [[nodiscard]] Ints Total() const {
-    return As<Ints>(kInputBits == 8 ? _mm256_madd_epi16(sums, _mm256_set1_epi16(1)) : sums);
+    if constexpr (kInputBits == 16) return As<Ints>(sums);
+    return As<Ints>(_mm256_madd_epi16(As<__m256i>(sums), _mm256_set1_epi16(1)));
   }
 
-  __m256i sums;
+  Sums sums;
 };
 
 #endif
