@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/simd/output_group_products.h"
 #include "kernels/cpu/simd/small_group_products.h"
+#include "kernels/cpu/simd/streamed_tiles.h"
 #include "kernels/cpu/simd/tile_inputs.h"
 
 namespace spillway::SPILLWAY_TARGET {
@@ -90,9 +91,33 @@ inline PassFunction PassFor(const TileEncoding& encoding) {
                : MultiplyPass<CodeTiles<4>, kMostPassRows, 4>;
 }
 
+template <typename Kernel>
+void MultiplyOneRow(const TiledProduct& product, Interval tiles) {
+  const std::byte* end = product.strips + product.matrix.offset(tiles.end, 0);
+  ForEachStreams(tiles, 1, [&](Streams streams) {
+    // The caller has asked for the start of the first stream only.
+    for (int stream = 1; streams.first == tiles.begin && stream < streams.count; ++stream) {
+      const std::byte* start = product.strips + product.matrix.offset(streams[stream], 0);
+      PrefetchTiles<kTilePrefetchBytes / kMostStreams>(start, end, 0);
+    }
+    std::array<TileSums, kMostStreams> sums{};
+    Kernel::MultiplyRow(product, streams, end, sums.data());
+    for (int stream = 0; stream < streams.count; ++stream) {
+      StoreTileRow<Kernel::kLaneStep, Kernel::kVectorStep>(product, streams[stream], 0,
+                                                           sums[stream]);
+    }
+  });
+}
+
 inline void MultiplyTiled(const TiledProduct& product, Interval tiles) {
   const TiledMatrix& matrix = product.matrix;
-  const auto multiply = PassFor(matrix.encoding);
+  const TileEncoding& encoding = matrix.encoding;
+  if (product.rows == 1 && tiles.end - tiles.begin > 1 && encoding.output_group == 0 &&
+      encoding.set_inputs != kStepInputs) {
+    if (encoding.bits == 4) return MultiplyOneRow<StreamedTiles<4>>(product, tiles);
+    if (encoding.bits == 8) return MultiplyOneRow<StreamedTiles<8>>(product, tiles);
+  }
+  const auto multiply = PassFor(encoding);
   const size_t tile_bytes = matrix.offset(1, 0);
   for (int tile = tiles.begin; tile < tiles.end; ++tile) {
     TilePass pass = {product, product.strips + tile * tile_bytes,

@@ -64,12 +64,11 @@ template <int kFirst, int kStep>
 
 // Stops at `end`: what follows is another thread's, and reading it twice would waste bandwidth.
 template <int kBytes>
-[[gnu::always_inline]] inline void PrefetchTiles(const std::byte* weights, const std::byte* end) {
-  if (end - weights <= static_cast<ptrdiff_t>(kTilePrefetchBytes)) return;
+[[gnu::always_inline]] inline void PrefetchTiles(const std::byte* weights, const std::byte* end,
+                                                 ptrdiff_t ahead = kTilePrefetchBytes) {
+  if (end - weights <= ahead) return;
   SPILLWAY_UNROLL
-  for (int line = 0; line < kBytes; line += kLineBytes) {
-    PrefetchTileLine(weights + kTilePrefetchBytes + line);
-  }
+  for (int line = 0; line < kBytes; line += kLineBytes) PrefetchTileLine(weights + ahead + line);
 }
 
 struct alignas(kLineBytes) UnfoldedStrip {

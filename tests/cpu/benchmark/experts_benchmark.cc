@@ -67,16 +67,21 @@ class ExpertsBenchmark {
     return seconds[seconds.size() / 2];
   }
 
-  // The ceiling: bytes a second when threads only touch each cache line.
-  [[nodiscard]] double ReadRate(ThreadPool& pool) const {
+  // The ceiling: bytes a second when threads only touch each cache line, of several streams in
+  // turn.
+  [[nodiscard]] double ReadRate(ThreadPool& pool, size_t streams) const {
     std::atomic<unsigned> checksum = 0;
+    const size_t length = kMiB / streams;
+    const size_t ahead = kTilePrefetchBytes / streams;
     const auto start = Clock::now();
     pool.Run(kArenaBytes / kMiB, [&](int task, int /*thread*/) {
       const std::byte* bytes = arena_.get() + task * kMiB;
       unsigned sum = 0;
-      for (size_t i = 0; i < kMiB; i += 64) {
-        PrefetchTileLine(bytes + std::min(i + kTilePrefetchBytes, kMiB - 1));
-        sum += static_cast<unsigned>(bytes[i]);
+      for (size_t i = 0; i < length; i += 64) {
+        for (size_t at = i; at < kMiB; at += length) {
+          PrefetchTileLine(bytes + std::min(at + ahead, kMiB - 1));
+          sum += static_cast<unsigned>(bytes[at]);
+        }
       }
       checksum += sum;
     });
@@ -137,8 +142,10 @@ absl::Status RunBenchmark(std::span<char* const> arguments) {
   ExpertsBenchmark benchmark(*device);
   SPILLWAY_ASSIGN_OR_RETURN(auto readers,
                             ThreadPool::Start(threads > 0 ? threads : DefaultThreadCount()));
-  fmt::print("plain reads: {:.1f} GB/s\n",
-             std::max(benchmark.ReadRate(*readers), benchmark.ReadRate(*readers)) / 1e9);
+  for (const size_t streams : {1, 4}) {
+    const auto rate = [&] { return benchmark.ReadRate(*readers, streams) / 1e9; };
+    fmt::print("plain reads, {} at a time: {:.1f} GB/s\n", streams, std::max(rate(), rate()));
+  }
   readers.reset();
   const TileEncoding encoding = group < 0
                                     ? TileEncoding{bits, kStepInputs, -group}
