@@ -1,0 +1,114 @@
+"""Measures Spillway and llama.cpp in turn on the CPU, with equal threads and a float16 head.
+
+Both get the same shape with random weights: GPTQ 4-bit in groups of 128, and Q4_0. A ratio below 1
+is no error. SPILLWAY names the binary, and LLAMA_BATCHED_BENCH llama.cpp's llama-batched-bench.
+"""
+
+import argparse
+import json
+import math
+import os
+import re
+import shlex
+import shutil
+import signal
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from scripts.benchmark.__main__ import find_binary, positive
+from scripts.benchmark.hardware import describe_hardware
+from scripts.benchmark.program import Failure, Program, Server
+from scripts.compare_cpu.contenders import LlamaCpp, Spillway, Workload
+from scripts.compare_cpu.other_work import OtherWork
+
+PATIENCE = 3600
+# Threads that wait for each other lose far more than the time that is taken from them.
+MOST_OTHER_WORK = 0.05
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/compare_cpu.sh", description=__doc__)
+    add = parser.add_argument
+    add("--threads", type=positive, help="for both (default: as many as Spillway chooses)")
+    add("--runs", type=positive, default=3, help="runs to take the median of (default: 3)")
+    add("--prompt-tokens", type=positive, default=512, help="before decoding (default: 512)")
+    add("--decode-tokens", type=positive, default=128, help="for each stream (default: 128)")
+    add("--prefill-tokens", type=positive, default=512, help="the timed prompt (default: 512)")
+    add("--shape", choices=("qwen2.5-1.5b", "qwen2-7b", "tiny"), default="qwen2.5-1.5b")
+    add("--folder", type=Path, help="for the models (default: the temporary folder)")
+    add("--llama-flags", default="-fa on", help="for llama.cpp (default: --llama-flags='-fa on')")
+    return parser.parse_args()
+
+
+def kernels_and_threads(log: Path) -> tuple[str, int]:
+    found = re.search(r"Kernels +(.+), (\d+) thread", log.read_text(errors="replace"))
+    if not found:
+        raise Failure("the server's log names no kernels; unset SPILLWAY_LOG_LEVEL")
+    return found[1], int(found[2])
+
+
+def print_table(
+    workloads: list[Workload], runs: int, contenders: tuple[Spillway, LlamaCpp], others: OtherWork
+) -> None:
+    print(f"\n{'Tokens/s':<12}{'Spillway':>10}{'llama.cpp':>11}{'Ratio':>8}{'Other work':>12}")
+    for workload in workloads:
+        others.restart()
+        rounds = [[each.measure(workload) for each in contenders] for _ in range(runs)]
+        busy = others.share()
+        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+        ratio = f"{ours / theirs:.2f}" if busy <= MOST_OTHER_WORK else "busy"
+        print(f"{workload.name:<12}{ours:>10.2f}{theirs:>11.2f}{ratio:>8}{busy:>12.0%}", flush=True)
+    print(f"\nThere is no ratio where other work took over {MOST_OTHER_WORK:.0%} of the CPUs.")
+
+
+def compare(arguments: argparse.Namespace, folder: Path) -> None:
+    # Here, so that --help needs no packages.
+    from scripts.compare_cpu.gguf_model import write_gguf
+
+    program = Program(find_binary(), math.inf, PATIENCE)
+    ours, theirs = folder / "model", folder / "model.gguf"
+    peer = os.environ["LLAMA_BATCHED_BENCH"]
+    if not shutil.which(peer):
+        raise Failure(f"{peer} is no program; correct LLAMA_BATCHED_BENCH")
+    program.run("bench", "--write-model", arguments.shape, "--out", ours)
+    write_gguf(json.loads((ours / "config.json").read_text()), theirs)
+    os.sync()
+
+    flags: list[object] = ["--model", ours, "--device", "cpu"]
+    if arguments.threads:
+        flags += ["--threads", arguments.threads]
+    log = folder / "server.log"
+    server = Server(program, flags, log)
+    try:
+        server.wait_until_ready()
+        # This also warms the server up.
+        server.check_generation(prompt_tokens=16, tokens=8)
+        kernels, threads = kernels_and_threads(log)
+        llama_cpp = LlamaCpp(peer, theirs, threads, shlex.split(arguments.llama_flags))
+        prompt, decode = arguments.prompt_tokens, arguments.decode_tokens
+        print(f"CPU        {describe_hardware()['CPU']}")
+        print(f"Spillway   {program.run('--version').strip()}, {kernels}, through HTTP")
+        print(f"llama.cpp  {llama_cpp.describe()}, {arguments.llama_flags}")
+        print(f"Method     {arguments.shape} with random weights, --threads {threads};")
+        print(f"           {decode} tokens after {prompt}; the median of {arguments.runs}")
+        workloads = [Workload(streams, prompt, decode) for streams in (1, 8)]
+        workloads.append(Workload(1, arguments.prefill_tokens))
+        others = OtherWork(server.process.pid)
+        print_table(workloads, arguments.runs, (Spillway(program, server), llama_cpp), others)
+    finally:
+        server.process.kill()
+        server.process.wait()
+
+
+if __name__ == "__main__":
+    # So that neither the server nor the models are left behind.
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    chosen = parse_arguments()
+    try:
+        with tempfile.TemporaryDirectory(prefix="spillway-compare-", dir=chosen.folder) as name:
+            compare(chosen, Path(name))
+    except (Failure, OSError, ValueError) as error:
+        sys.exit(f"spillway: {error}")
