@@ -104,7 +104,8 @@ class Uploader {
 
   NormedLinear PutAfter(const NormWeights& norm, const LinearWeights& linear) {
     return {Put(linear, {.input_fits_half = OutputFitsHalf(norm), .input_is_ordered = true}),
-            PutVector(InputOrderOf(linear.matrix))};
+            PutVector(InputOrderOf(linear.matrix)),
+            PutVector<int32_t>(Inverse(InputOrderOf(linear.matrix)))};
   }
 
   void PutAttention(const LayerWeights& source, DeviceLayer& layer) {

@@ -30,6 +30,7 @@ struct DeviceLinear {
 struct NormedLinear {
   DeviceLinear linear;
   DeviceVector<int32_t> input_order;
+  DeviceVector<int32_t> input_places;  // its inverse
 };
 
 struct DeviceLayer {

@@ -20,7 +20,7 @@ absl::Status ForwardPass::MixExperts(int layer_index) const {
   const bool shares_input = norm.output.dtype == input.dtype && norm.output_order == nullptr;
   if (!shares_input) {
     norm.output = input;
-    norm.output_order = nullptr;
+    norm.output_order = norm.output_places = nullptr;
     device.Run(norm);
   }
   RouteOp route = Route(layer, (shares_input ? buffers.input : plan.normed).In(scratch));

@@ -48,6 +48,7 @@ NormOp ForwardPass::NormFor(const DeviceNorm& norm, const NormedLinear& consumer
           .weight = norm.weight.get(),
           .bias = norm.bias.get(),
           .output_order = consumer.input_order.get(),
+          .output_places = consumer.input_places.get(),
           .output = InputFor(consumer.linear, target)};
 }
 

@@ -45,6 +45,8 @@ struct NormOp {
   const float* bias = nullptr;            // optional
   const int32_t* source_rows = nullptr;   // optional
   const int32_t* output_order = nullptr;  // optional
+  const int32_t* output_places =
+      nullptr;  // optional: the order's inverse, which a device may prefer
   Rows output;
 };
 

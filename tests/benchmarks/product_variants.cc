@@ -22,7 +22,7 @@ struct VariantList {
 
   void Add(const FewRowsTiling& tiling) {
     variants.push_back(
-        {fmt::format("few {} {} {}", tiling.warps, tiling.columns, tiling.splits),
+        {fmt::format("few {} {} {}", tiling.warps, tiling.block_tiles, tiling.depth),
          [&context = context, tiling](const TiledMatrix& weights, const MatMulOp& op) {
            return RunFewRowsProduct(context, {{op, weights, context.counters}, tiling});
          }});
@@ -50,17 +50,16 @@ struct VariantList {
   }
 
   void AddFewRows() {
-    std::set<int> column_counts;
-    for (const int blocks : {1, 2, 3, 6}) {
-      const int block_tiles = CeilDiv(matrix.tiles(), blocks * context.multiprocessors);
-      if (block_tiles <= kMostFewRowsTiles)
-        column_counts.insert(CeilDiv(matrix.tiles(), block_tiles));
-    }
-    for (const int columns : column_counts) {
+    std::set<int> tile_counts;
+    for (const int blocks : {1, 2, 3, 6})
+      tile_counts.insert(
+          std::min(kMostFewRowsTiles, CeilDiv(matrix.tiles(), blocks * context.multiprocessors)));
+    for (const int block_tiles : tile_counts) {
       for (const int warps : {4, kMostFewRowsWarps}) {
         for (const int splits : {1, 2, 4}) {
-          const FewRowsTiling tiling = {warps, columns, splits};
-          if (Sensible(columns, splits, matrix.strips_per_tile()) &&
+          const FewRowsTiling tiling = {warps, block_tiles,
+                                        CeilDiv(matrix.strips_per_tile(), splits)};
+          if (Sensible(CeilDiv(matrix.tiles(), block_tiles), splits, matrix.strips_per_tile()) &&
               LayOutFewRows(context, matrix, tiling, rows).bytes <
                   context.shared_bytes_limit - 1024) {
             Add(tiling);

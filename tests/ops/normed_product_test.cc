@@ -20,16 +20,20 @@ class NormedProductTest : public DeviceTest {
                                  test.inputs, test.outputs, test.bits, ordered, fits_half));
         const auto norm_on = [&](Harness& owner, DType dtype) {
           Random values(rows);
-          return NormOp{
-              .rows = rows,
-              .width = test.inputs,
-              .kind = kind,
-              .epsilon = 0.01F,
-              .input = owner.Put(values.Normals(size_t{3} * test.inputs)),
-              .weight = owner.Put(values.Normals(test.inputs)),
-              .source_rows = owner.Put(std::vector<int32_t>{2, 0}),
-              .output_order = ordered ? owner.Put(values.Permutation(test.inputs)) : nullptr,
-              .output = owner.Output(rows, test.inputs, {dtype})};
+          const std::vector<int32_t> order = values.Permutation(ordered ? test.inputs : 0);
+          std::vector<int32_t> places(order.size());
+          for (size_t place = 0; place < order.size(); ++place)
+            places[order[place]] = static_cast<int32_t>(place);
+          return NormOp{.rows = rows,
+                        .width = test.inputs,
+                        .kind = kind,
+                        .epsilon = 0.01F,
+                        .input = owner.Put(values.Normals(size_t{3} * test.inputs)),
+                        .weight = owner.Put(values.Normals(test.inputs)),
+                        .source_rows = owner.Put(std::vector<int32_t>{2, 0}),
+                        .output_order = owner.Put(order),
+                        .output_places = owner.Put(places),
+                        .output = owner.Output(rows, test.inputs, {dtype})};
         };
         const NormOp norm = norm_on(harness, matrix->input_type());
         MatMulOp product = {.rows = rows,
@@ -56,7 +60,7 @@ class NormedProductTest : public DeviceTest {
 };
 
 TEST_P(NormedProductTest, TakesEveryWidth) {
-  for (const int inputs : {8, 100, 200, 3584, 5120, 12000}) {
+  for (const int inputs : {8, 100, 200, 3584, 5120, 12000, 17000}) {
     for (const bool ordered : {false, true})
       Check({.rows = {1, 2}, .outputs = 72, .inputs = inputs}, ordered);
   }

@@ -78,6 +78,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
 #pragma unroll
   for (int turn = 0; turn < kAhead; ++turn)
     fetch(first_page + turn * kWarps, first_pages[turn], turn);
+  if (op.output_places != nullptr && static_cast<int>(threadIdx.x) < share.heads * kDim / 8)
+    Prefetch(op.output_places + share.first_head * kDim + 8 * threadIdx.x);
   if (rotates) {
     NewToken<kDim> token(rope, share);
     AwaitEarlierKernels();

@@ -25,14 +25,21 @@ __device__ inline int VisiblePages(const AttentionOp& op, int sequence) {
 
 // Every warp works out the same cut, and finds this block's place in it.
 __device__ inline Part FindPart(const AttentionOp& op, int spare_parts) {
+  const auto count_of = [](int visible, int wanted) {
+    return min(min(wanted, CeilDiv(visible, kWarps)), kMaxDecodeParts);
+  };
+  if (op.single_row_sequences == 1) {
+    const int count = count_of(VisiblePages(op, 0), spare_parts);
+    return static_cast<int>(blockIdx.y) < count ? Part{0, static_cast<int>(blockIdx.y), count}
+                                                : Part{};
+  }
   int pages = 0;
   for (int i = Lane(); i < op.single_row_sequences; i += kWarpSize) pages += VisiblePages(op, i);
   const int part_pages = max(CeilDiv(WarpSum(pages), spare_parts), 1);
   int place = blockIdx.y;
   for (int first = 0; first < op.single_row_sequences; first += kWarpSize) {
     const int visible = VisiblePages(op, first + Lane());
-    const int count =
-        min(min(max(visible / part_pages, 1), CeilDiv(visible, kWarps)), kMaxDecodeParts);
+    const int count = count_of(visible, max(visible / part_pages, 1));
     const int end = WarpInclusiveSum(count);
     if (const unsigned later = __ballot_sync(kAllLanes, place < end)) {
       const int lane = __ffs(later) - 1;

@@ -69,7 +69,7 @@ __device__ inline void PrefetchBias(const MatMulOp& op, const TiledMatrix& matri
                                     int tiles) {
   const int output = first_tile * kTileOutputs + threadIdx.x * 8;
   if (op.bias != nullptr && output < min(matrix.outputs, (first_tile + tiles) * kTileOutputs))
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(op.bias + output));
+    Prefetch(op.bias + output);
 }
 
 // FinishOutputs for four stored rows of a tiled matrix, which may be two pairs of outputs.

@@ -62,21 +62,20 @@ __device__ void CopyInputs(const FewRowsProduct& product, const FewRowsShare& sh
   }
 }
 
-// Each block repeats the norm, which costs less than a launch for it. The first also writes it out.
+// Each block repeats the norm, which costs less than a launch for it. The first ones also write it
+// out.
 template <DType kType>
 __device__ void NormaliseInputs(const NormOp& op, const HeldInputs& inputs) {
   const RmsNorm<kKeptNormQuads> norm(op, 0);
-  auto* held = reinterpret_cast<uint2*>(inputs.memory);
-  const int first = inputs.first / 4;
-  const unsigned count = 2 * inputs.pieces;
-  if (const unsigned padding = op.width / 4 - first + threadIdx.x; padding < count)
-    held[padding] = {};
-  const bool writes_out = blockIdx.x == 0 && blockIdx.y == 0;
+  auto* held = reinterpret_cast<uint16_t*>(inputs.memory);
+  const int count = min(8 * inputs.pieces, op.width - inputs.first);
+  if (const int padding = count / 8 + threadIdx.x; padding < inputs.pieces)
+    inputs.Piece(0, padding) = {};
   AwaitEarlierKernels();
-  norm.Apply<kType>([&](int quad, uint2 values) {
-    if (static_cast<unsigned>(quad - first) < count) held[quad - first] = values;
-    if (writes_out) static_cast<uint2*>(op.output.data)[quad] = values;
-  });
+  norm.Write<kType>(held, inputs.first, count);
+  if (blockIdx.x != 0) return;
+  __syncthreads();
+  CopyHalves(held, static_cast<uint16_t*>(op.output.data) + inputs.first, count);
 }
 
 // Turns bfloat16 inputs into float16, each row times a factor that follows from its exponent.
@@ -102,8 +101,8 @@ __device__ void ScaleIntoHalves(const HeldInputs& inputs, int rows, uint32_t* ex
 __device__ void FinishFewRows(const FewRowsProduct& product, const FewRowsShare& share,
                               const float* warp_sums, const int2* tile_warps) {
   constexpr int kQuads = kTileOutputs / 4;
-  const int splits = product.tiling.splits;
-  const int row_quads = product.matrix.tiles() * kQuads;
+  const int splits = gridDim.y;
+  const int row_quads = product.tiles * kQuads;
   const int quad = threadIdx.x % kQuads;
   auto* split_sums = static_cast<float4*>(product.op.workspace) + share.first_tile * kQuads + quad;
 #pragma unroll 1
@@ -221,7 +220,8 @@ cudaError_t PreloadFewRowsProducts(const LaunchContext& context) {
 cudaError_t RunFewRowsProduct(const LaunchContext& context, FewRowsProduct product) {
   const FewRowsTiling& tiling = product.tiling;
   product.memory = LayOutFewRows(context, product.matrix, tiling, product.op.rows);
-  const Grid grid = {dim3(tiling.columns, tiling.splits, std::max(product.jobs.count, 1)),
+  const Grid grid = {dim3(CeilDiv(product.tiles, tiling.block_tiles),
+                          tiling.SplitsOf(product.matrix), std::max(product.jobs.count, 1)),
                      tiling.warps * kWarpSize, product.memory.bytes};
   return Launch(context, FewRowsKernelFor(context, product.matrix), grid, product);
 }

@@ -18,9 +18,14 @@ inline constexpr int kFewRowsStages = 2;
 inline constexpr int kFewRowsSumFloats = kTileOutputs + 4;  // padded across the banks
 
 struct FewRowsTiling {
-  int warps = 8;
-  int columns = 1;  // blocks that share the tiles,
-  int splits = 1;   // and blocks that share the inputs of the same tiles
+  // Blocks that share the inputs of the same tiles.
+  [[nodiscard]] int SplitsOf(const TiledMatrix& matrix) const {
+    return CeilDiv(matrix.strips_per_tile(), depth);
+  }
+
+  int warps = 8;  // a power of two
+  int block_tiles = 1;
+  int depth = 1;  // a block's strips in each tile
 };
 
 // In shared memory, the warps' strips are followed by the inputs, then by the sums.

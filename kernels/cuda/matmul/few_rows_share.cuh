@@ -6,16 +6,16 @@
 namespace spillway::cuda {
 
 // The part of a product with few rows that falls to this block: `depth` strips of each of `tiles`
-// tiles. Counted tile by tile, they are dealt to the first `busy_warps` warps in equal runs.
+// tiles. Counted tile by tile, they are dealt to the warps in runs of `warp_strips`.
 struct FewRowsShare {
   __device__ explicit FewRowsShare(const FewRowsProduct& product)
       : matrix(product.matrix.strips), gather(product.matrix.gather), rows(product.op.rows) {
     if (product.jobs.count > 0) FindJob(product.jobs, product.part);
-    first_tile = product.matrix.tiles() * blockIdx.x / gridDim.x;
-    tiles = product.matrix.tiles() * (blockIdx.x + 1) / gridDim.x - first_tile;
-    first_strip = product.strips_per_tile * blockIdx.y / gridDim.y;
-    depth = product.strips_per_tile * (blockIdx.y + 1) / gridDim.y - first_strip;
-    busy_warps = min(WarpCount(), tiles * depth);
+    first_tile = product.tiling.block_tiles * blockIdx.x;
+    tiles = min(product.tiling.block_tiles, product.tiles - first_tile);
+    first_strip = product.tiling.depth * blockIdx.y;
+    depth = min(product.tiling.depth, product.strips_per_tile - first_strip);
+    warp_strips = (tiles * depth + WarpCount() - 1) >> (__ffs(WarpCount()) - 1);
   }
 
   __device__ void FindJob(const JobList& jobs, const RecordPart& part) {
@@ -30,22 +30,19 @@ struct FewRowsShare {
   }
 
   __device__ StripRun WarpRun() const {
-    const auto start_of = [&](unsigned warp) -> int { return tiles * depth * warp / busy_warps; };
-    const int start = start_of(Warp());
+    const int start = Warp() * warp_strips;
+    const int tile = tiles == 1 ? 0 : start / depth;
     return {.matrix = matrix,
-            .tile = first_tile + start / depth,
-            .strip = first_strip + start % depth,
+            .tile = first_tile + tile,
+            .strip = first_strip + start - tile * depth,
             .first_strip = first_strip,
             .end_strip = first_strip + depth,
-            .count = Warp() < busy_warps ? start_of(Warp() + 1) - start : 0};
+            .count = min(warp_strips, tiles * depth - start)};
   }
 
   // The first and the last, for the block's tile number `tile`.
   __device__ int2 WarpsOn(int tile) const {
-    const auto owner_of = [&](unsigned strip) -> int {
-      return ((strip + 1) * busy_warps - 1) / (tiles * depth);
-    };
-    return {owner_of(tile * depth), owner_of((tile + 1) * depth - 1)};
+    return {tile * depth / warp_strips, ((tile + 1) * depth - 1) / warp_strips};
   }
 
   const std::byte* matrix;
@@ -57,7 +54,7 @@ struct FewRowsShare {
   int tiles;
   int first_strip;
   int depth;
-  int busy_warps;
+  int warp_strips;
 };
 
 }  // namespace spillway::cuda

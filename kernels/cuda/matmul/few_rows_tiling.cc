@@ -22,12 +22,11 @@ constexpr int kJobBlockStrips = 96;
 FewRowsMemory LayOutFewRows(const LaunchContext& context, const TiledMatrix& matrix,
                             const FewRowsTiling& tiling, int rows) {
   const int held_strips = tiling.warps * (context.cores == Cores::kSm80 ? kFewRowsStages : 1);
-  const int depth = CeilDiv(matrix.strips_per_tile(), tiling.splits);
-  const int sum_slots = CeilDiv(matrix.tiles(), tiling.columns) + tiling.warps - 1;
+  const int sum_slots = tiling.block_tiles + tiling.warps - 1;
   FewRowsMemory memory;
   memory.inputs_offset = held_strips * (matrix.code_bytes() + matrix.scale_bytes());
   // Rows are padded by 16 bytes, which spreads them over the banks.
-  memory.input_row_bytes = depth * matrix.strip_inputs() * 2 + 16;
+  memory.input_row_bytes = tiling.depth * matrix.strip_inputs() * 2 + 16;
   memory.sums_offset = memory.inputs_offset + rows * memory.input_row_bytes;
   memory.bytes = memory.sums_offset + sum_slots * rows * kFewRowsSumFloats * 4;
   return memory;
@@ -43,16 +42,17 @@ std::optional<FewRowsTiling> ChooseFewRowsTiling(const LaunchContext& context,
   const int places = kBlocksPerMultiprocessor * context.multiprocessors;
   int block_tiles = std::min(CeilDiv(all_tiles, places), kMostFewRowsTiles / rows);
   if (jobs > 0 && rows > 1) block_tiles = std::min(block_tiles, CeilDiv(kJobBlockStrips, strips));
-  FewRowsTiling tiling = {kMostFewRowsWarps, CeilDiv(matrix.tiles(), block_tiles)};
+  int splits = 1;
   if (jobs == 0 && strips > kMostUnsplitStrips)
-    tiling.splits = std::clamp(places / all_tiles, 1, CeilDiv(strips, kLeastSplitStrips));
+    splits = std::clamp(places / all_tiles, 1, CeilDiv(strips, kLeastSplitStrips));
   const int room = std::min(context.shared_bytes_limit,
                             context.multiprocessor_shared_bytes / kBlocksPerMultiprocessor) -
                    kReservedSharedBytes;
-  while (LayOutFewRows(context, matrix, tiling, rows).bytes > room) {
-    if (jobs > 0 || ++tiling.splits > std::min(strips, kMostFewRowsSplits / rows)) return {};
+  while (true) {
+    const FewRowsTiling tiling = {kMostFewRowsWarps, block_tiles, CeilDiv(strips, splits)};
+    if (LayOutFewRows(context, matrix, tiling, rows).bytes <= room) return tiling;
+    if (jobs > 0 || ++splits > kMostFewRowsSplits / rows) return {};
   }
-  return tiling;
 }
 
 }  // namespace spillway::cuda

@@ -13,6 +13,7 @@ struct Operands {
       : op(product),
         matrix(weights),
         counters(zeros),
+        tiles(weights.tiles()),
         strips_per_tile(weights.strips_per_tile()),
         code_bytes(weights.code_bytes()),
         scale_bytes(weights.scale_bytes()) {}
@@ -20,6 +21,7 @@ struct Operands {
   MatMulOp op;
   TiledMatrix matrix;
   uint32_t* counters;
+  int tiles;
   int strips_per_tile;
   int code_bytes;
   int scale_bytes;

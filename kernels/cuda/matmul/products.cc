@@ -8,7 +8,8 @@ namespace {
 
 // Of the blocks that meet in the workspace.
 int WorkspaceSplits(const LaunchContext& context, const TiledMatrix& matrix, int rows) {
-  if (const auto tiling = ChooseFewRowsTiling(context, matrix, rows)) return tiling->splits;
+  if (const auto tiling = ChooseFewRowsTiling(context, matrix, rows))
+    return tiling->SplitsOf(matrix);
   return ChooseTiling(context, matrix, rows).splits;
 }
 

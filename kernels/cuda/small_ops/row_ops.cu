@@ -15,7 +15,8 @@ namespace {
 
 constexpr int kRowThreads = 256;
 constexpr int kNormThreads = 512;
-constexpr int kNormRegisters = 8;  // values that a thread keeps between passes
+constexpr int kNormRegisters = 8;          // values that a thread keeps between passes
+constexpr int kWidestOrderedNorm = 16384;  // that shared memory holds on every card
 constexpr int kRopeWarps = 4;
 
 __device__ float TableValue(const EmbeddingTable& table, int row, int column) {
@@ -39,12 +40,15 @@ __global__ void EmbedKernel(EmbedOp op, int width, EmbeddingTable tokens,
 
 template <DType kType>
 __global__ void __launch_bounds__(kNormThreads) UsualNormKernel(SPILLWAY_IN_PLACE NormOp op) {
+  extern __shared__ __align__(16) uint16_t ordered[];
   LetNextKernelStart();
   const RmsNorm<kNormRegisters / 4> norm(op, blockIdx.x);
-  auto* output = reinterpret_cast<uint2*>(static_cast<uint16_t*>(op.output.data) +
-                                          IndexOf(op.output, blockIdx.x, 0));
+  uint16_t* output = static_cast<uint16_t*>(op.output.data) + IndexOf(op.output, blockIdx.x, 0);
   AwaitEarlierKernels();
-  norm.Apply<kType>([&](int quad, uint2 values) { output[quad] = values; });
+  norm.Write<kType>(op.output_places == nullptr ? output : ordered, 0, op.width);
+  if (op.output_places == nullptr) return;
+  __syncthreads();
+  CopyHalves(ordered, output, op.width);
 }
 
 __global__ void __launch_bounds__(kNormThreads) NormKernel(NormOp op) {
@@ -227,17 +231,21 @@ cudaError_t RunEmbed(const LaunchContext& context, const EmbedOp& op, int width,
 }
 
 bool IsUsualNorm(const NormOp& op) {
-  return op.kind == NormKind::kRms && op.bias == nullptr && op.width % 4 == 0 &&
-         op.output.dtype != DType::kF32 && op.output.stride % 4 == 0 &&
+  const bool can_order = op.output_places != nullptr && op.width <= kWidestOrderedNorm;
+  return (op.output_order == nullptr || can_order) && op.kind == NormKind::kRms &&
+         op.bias == nullptr && op.width % 4 == 0 && op.output.dtype != DType::kF32 &&
+         op.output.stride % 4 == 0 &&
          reinterpret_cast<uintptr_t>(op.output.data) % sizeof(uint2) == 0;
 }
 
 cudaError_t RunNorm(const LaunchContext& context, const NormOp& op) {
   const int threads =
       std::min(RoundUp(CeilDiv(op.width, kNormRegisters), kWarpSize), int{kNormThreads});
+  if (!IsUsualNorm(op)) return Launch(context, NormKernel, {dim3(op.rows), threads}, op);
   const auto usual =
       op.output.dtype == DType::kF16 ? UsualNormKernel<DType::kF16> : UsualNormKernel<DType::kBF16>;
-  return Launch(context, IsUsualNorm(op) ? usual : NormKernel, {dim3(op.rows), threads}, op);
+  return Launch(context, usual,
+                {dim3(op.rows), threads, op.output_places == nullptr ? 0 : 2 * op.width}, op);
 }
 
 cudaError_t RunGate(const LaunchContext& context, const GateOp& op) {
