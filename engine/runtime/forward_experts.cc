@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/experts/choices_fence.h"
 #include "engine/runtime/forward_pass.h"
 
 namespace spillway {
@@ -56,15 +57,15 @@ absl::Status ForwardPass::MixExperts(int layer_index) const {
     RunSharedExpert(layer, combine);
   } else {
     experts.cache->AddHostCopies(route);
+    ChoicesFence routed(device, route);
     device.Run(route);
-    const std::unique_ptr<Fence> routed = device.InsertFence();
     // The device does these while the host plans.
     const std::unique_ptr<Fence> predicted = experts.cache->WantsPrediction(index)
                                                  ? Predict(weights.layers[model_layers[index + 1]])
                                                  : nullptr;
     RunSharedExpert(layer, combine);
     SPILLWAY_RETURN_IF_ERROR(
-        experts.cache->Compute(index, compute, *routed, predicted.get(), combine));
+        experts.cache->Compute(index, compute, routed, predicted.get(), combine));
   }
   device.Run(combine);
   return absl::OkStatus();
@@ -88,8 +89,9 @@ std::unique_ptr<Fence> ForwardPass::Predict(const DeviceLayer& next) const {
   RouteOp route = Route(next, plan.normed.In(scratch));
   route.choices = plan.experts.predicted.In(scratch);
   experts.cache->AddPrediction(route);
+  auto predicted = std::make_unique<ChoicesFence>(device, route);
   device.Run(route);
-  return device.InsertFence();
+  return predicted;
 }
 
 void ForwardPass::RunSharedExpert(const DeviceLayer& layer, CombineOp& combine) const {

@@ -51,6 +51,8 @@ __device__ void ChooseExperts(const RouteOp& op, int row, float* logits) {
     }
     if (rank < op.top_k) chosen[rank] = expert;
   }
+  // The host takes the choices as the sign that the row has arrived too.
+  if (op.host_input != nullptr) __threadfence_system();
   __syncthreads();
   if (Warp() != 0) return;
   const float highest = logits[chosen[0]];
