@@ -47,8 +47,8 @@ class ExpertCache {
   // Before each step. False if there is no host memory for it.
   [[nodiscard]] bool Prepare(int rows);
 
-  // For each layer: run its RouteOp, with what this adds; insert a fence; optionally run the next
-  // layer's router early, with what AddPrediction adds, and insert another; call Compute.
+  // For each layer: run its RouteOp, with what this adds and a fence for it; optionally do the same
+  // for the next layer's router, with what AddPrediction adds; call Compute.
   void AddHostCopies(RouteOp& route) const;
   [[nodiscard]] bool WantsPrediction(int layer) const;
   void AddPrediction(RouteOp& route) const { route.host_choices = predicted_; }

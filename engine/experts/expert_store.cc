@@ -141,10 +141,11 @@ absl::StatusOr<ExpertStore> LoadExperts(const ModelSource& model, const ExpertPl
       parts.host, LoadHostTier(model, layout, *parts.policy, device,
                                ExpertHostBytes(info, layout, options), options, loader_threads));
   saved.reset();
-  // Beside a GPU, the engine's own thread keeps one core busy.
-  SPILLWAY_ASSIGN_OR_RETURN(
-      parts.host_device,
-      OpenCpuDevice({.threads = std::max(1, options.threads - (info.asynchronous ? 1 : 0))}));
+  // Beside a GPU, the engine's own thread keeps one core busy. Where there are many, one more is
+  // worth more to the front end, which would otherwise stall a layer for each token it sends.
+  const int kept_cores = !info.asynchronous ? 0 : options.threads < 8 ? 1 : 2;
+  SPILLWAY_ASSIGN_OR_RETURN(parts.host_device,
+                            OpenCpuDevice({.threads = std::max(1, options.threads - kept_cores)}));
   store.cache = std::make_unique<ExpertCache>(std::move(parts));
   store.cache->Refill(budget.spare() / extent * extent);
   store.description = DescribeTiers(*store.cache, layout, info);

@@ -7,32 +7,34 @@ namespace {
 
 class TimedTransfer final : public Transfer {
  public:
-  TimedTransfer(cudaStream_t stream, std::span<const TransferPiece> pieces) {
-    Note(cudaEventCreate(&started_));
-    Note(cudaEventRecord(started_, stream));
+  TimedTransfer(cudaStream_t stream, std::span<const TransferPiece> pieces,
+                std::vector<cudaEvent_t>& spare_events)
+      : spare_events_(spare_events) {
+    started_ = RecordEvent(stream);
     for (const TransferPiece& piece : pieces) {
       Note(cudaMemcpyAsync(piece.target, piece.host_source, piece.bytes, cudaMemcpyHostToDevice,
                            stream));
     }
-    Note(cudaEventCreate(&finished_));
-    Note(cudaEventRecord(finished_, stream));
+    finished_ = RecordEvent(stream);
   }
   ~TimedTransfer() override {
-    if (started_ != nullptr) cudaEventDestroy(started_);
-    if (finished_ != nullptr) cudaEventDestroy(finished_);
+    if (started_ != nullptr) spare_events_.push_back(started_);
+    if (finished_ != nullptr) spare_events_.push_back(finished_);
   }
 
   absl::Status Wait() override {
-    Note(cudaEventSynchronize(finished_));
+    if (!seconds_) Note(cudaEventSynchronize(finished_));
     return ToStatus(error_, "receive experts");
   }
 
   // A transfer that failed counts as done, and Wait says why.
   std::optional<double> seconds() override {
+    if (seconds_) return seconds_;
     if (cudaEventQuery(finished_) == cudaErrorNotReady) return std::nullopt;
     float milliseconds = 0;
     Note(cudaEventElapsedTime(&milliseconds, started_, finished_));
-    return milliseconds / 1000.0;
+    seconds_ = milliseconds / 1000.0;
+    return seconds_;
   }
 
   cudaError_t Block(cudaStream_t stream) {
@@ -45,6 +47,20 @@ class TimedTransfer final : public Transfer {
     if (error_ == cudaSuccess) error_ = error;
   }
 
+  cudaEvent_t RecordEvent(cudaStream_t stream) {
+    cudaEvent_t event = nullptr;
+    if (spare_events_.empty()) {
+      Note(cudaEventCreate(&event));
+    } else {
+      event = spare_events_.back();
+      spare_events_.pop_back();
+    }
+    Note(cudaEventRecord(event, stream));
+    return event;
+  }
+
+  std::vector<cudaEvent_t>& spare_events_;
+  std::optional<double> seconds_;
   cudaError_t error_ = cudaSuccess;
   cudaEvent_t started_ = nullptr;
   cudaEvent_t finished_ = nullptr;
@@ -59,10 +75,13 @@ absl::StatusOr<std::unique_ptr<Link>> Link::Create() {
   return std::make_unique<Link>(stream);
 }
 
-Link::~Link() { cudaStreamDestroy(stream_); }
+Link::~Link() {
+  for (cudaEvent_t event : spare_events_) cudaEventDestroy(event);
+  cudaStreamDestroy(stream_);
+}
 
 std::shared_ptr<Transfer> Link::Start(std::span<const TransferPiece> pieces) {
-  return std::make_shared<TimedTransfer>(stream_, pieces);
+  return std::make_shared<TimedTransfer>(stream_, pieces, spare_events_);
 }
 
 cudaError_t Link::MakeStreamWait(cudaStream_t stream, Transfer& transfer) {

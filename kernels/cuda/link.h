@@ -16,6 +16,7 @@ class Link {
   explicit Link(cudaStream_t stream) : stream_(stream) {}
   ~Link();
 
+  // The result must not outlive the link.
   std::shared_ptr<Transfer> Start(std::span<const TransferPiece> pieces);
 
   // `transfer` must come from a link. Its own error, if it has one, is returned too.
@@ -23,6 +24,8 @@ class Link {
 
  private:
   cudaStream_t stream_;
+  // Making and destroying events for each transfer would cost as much as starting it.
+  std::vector<cudaEvent_t> spare_events_;
 };
 
 }  // namespace spillway::cuda
