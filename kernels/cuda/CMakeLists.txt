@@ -4,7 +4,21 @@ if(NOT SPILLWAY_HAS_CUDA)
   return()
 endif()
 
-spillway_layer(USES kernels_api ${CMAKE_DL_LIBS} EXCLUDE unavailable.cc)
+set(hopper_files matmul/sm90_product.cu)
+spillway_layer(USES kernels_api ${CMAKE_DL_LIBS} EXCLUDE unavailable.cc ${hopper_files})
 target_include_directories(kernels_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-target_compile_options(kernels_cuda PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo>")
+
+# Hopper's own instructions need a target that no other card runs. Built for any other, these
+# kernels are empty.
+add_library(hopper_kernels OBJECT ${hopper_files})
+target_link_libraries(hopper_kernels PRIVATE kernels_api)
+set_target_properties(hopper_kernels PROPERTIES UNITY_BUILD OFF)
+if(SPILLWAY_TESTS OR CMAKE_CUDA_ARCHITECTURES MATCHES "90|all|native")
+  set_target_properties(hopper_kernels PROPERTIES CUDA_ARCHITECTURES 90a-real)
+endif()
+target_sources(kernels_cuda PRIVATE $<TARGET_OBJECTS:hopper_kernels>)
+
+foreach(target kernels_cuda hopper_kernels)
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo>")
+endforeach()

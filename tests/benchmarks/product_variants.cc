@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <bit>
 #include <set>
 
 #include "kernels/cuda/matmul/few_rows_product.h"
+#include "kernels/cuda/matmul/sm90_product.h"
 #include "kernels/cuda/matmul/tiled_product.h"
 
 namespace spillway::cuda {
@@ -25,6 +27,15 @@ struct VariantList {
         {fmt::format("few {} {} {}", tiling.warps, tiling.block_tiles, tiling.depth),
          [&context = context, tiling](const TiledMatrix& weights, const MatMulOp& op) {
            return RunFewRowsProduct(context, {{op, weights, context.counters}, tiling});
+         }});
+  }
+
+  void Add(const Sm90Tiling& tiling) {
+    variants.push_back(
+        {fmt::format("sm90 {} {} {} {}", tiling.block_rows, tiling.groups, tiling.splits,
+                     tiling.input_stages),
+         [&context = context, tiling](const TiledMatrix& weights, const MatMulOp& op) {
+           return RunSm90Product(context, {op, weights, context.counters}, tiling);
          }});
   }
 
@@ -69,6 +80,21 @@ struct VariantList {
     }
   }
 
+  void AddSm90(int block_rows) {
+    for (int groups = 1; groups <= MostSm90Groups(block_rows); ++groups) {
+      const int blocks = CeilDiv(matrix.tiles(), groups * kGroupWarps) * CeilDiv(rows, block_rows);
+      for (const int splits : {1, 2, 3, 4, 6, 7, kMostSm90Splits}) {
+        for (const int input_stages : {2, 3, 4, 6}) {
+          const Sm90Tiling tiling = {block_rows, groups, splits, input_stages};
+          if (Sensible(blocks, splits, matrix.inputs / kSm90StageInputs) &&
+              Sm90SharedBytes(matrix, tiling) <= kSm90SharedBytes) {
+            Add(tiling);
+          }
+        }
+      }
+    }
+  }
+
   const LaunchContext& context;
   const TiledMatrix& matrix;
   int rows;
@@ -82,7 +108,11 @@ std::vector<ProductVariant> ProductVariants(const LaunchContext& context, const 
   VariantList list = {context, matrix, rows};
   list.Add(ChooseTiling(context, matrix, rows));
   if (rows <= kFewRows && context.cores != Cores::kPortable) list.AddFewRows();
-  if (context.cores == Cores::kSm80) {
+  if (const std::optional<Sm90Tiling> chosen = ChooseSm90Tiling(context, matrix, rows)) {
+    const int block_rows = std::clamp<int>(std::bit_ceil<unsigned>(rows), 16, 128);
+    list.AddSm90(block_rows);
+    if (block_rows > 16) list.AddSm90(block_rows / 2);
+  } else if (context.cores == Cores::kSm80) {
     list.AddTiled(kMaxBlockRows);
     if (rows > kMaxBlockRows / 2) list.AddTiled(kMaxBlockRows / 2);
   }

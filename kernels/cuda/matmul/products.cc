@@ -1,6 +1,7 @@
 #include "kernels/cuda/matmul/products.h"
 
 #include "kernels/cuda/matmul/few_rows_product.h"
+#include "kernels/cuda/matmul/sm90_product.h"
 #include "kernels/cuda/matmul/tiled_product.h"
 
 namespace spillway::cuda {
@@ -10,12 +11,16 @@ namespace {
 int WorkspaceSplits(const LaunchContext& context, const TiledMatrix& matrix, int rows) {
   if (const auto tiling = ChooseFewRowsTiling(context, matrix, rows))
     return tiling->SplitsOf(matrix);
+  if (ChooseSm90Tiling(context, matrix, rows)) return 1;
   return ChooseTiling(context, matrix, rows).splits;
 }
 
 }  // namespace
 
 cudaError_t PreloadProducts(const LaunchContext& context) {
+  if (context.hopper) {
+    if (const cudaError_t error = PreloadSm90Products(context)) return error;
+  }
   if (context.cores != Cores::kPortable) {
     if (const cudaError_t error = PreloadFewRowsProducts(context)) return error;
   }
@@ -43,6 +48,8 @@ cudaError_t RunProduct(const LaunchContext& context, const TiledMatrix& matrix, 
   const Operands operands(op, matrix, context.counters);
   if (const auto tiling = ChooseFewRowsTiling(context, matrix, op.rows))
     return RunFewRowsProduct(context, {operands, *tiling, norm});
+  if (const auto tiling = ChooseSm90Tiling(context, matrix, op.rows))
+    return RunSm90Product(context, operands, *tiling);
   return RunTiledProduct(context, {operands, ChooseTiling(context, matrix, op.rows)});
 }
 

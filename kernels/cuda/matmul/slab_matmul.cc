@@ -9,6 +9,7 @@ namespace {
 
 // Below this, writing out the weights costs more than cuBLAS saves.
 constexpr int kLeastSlabRows = 320;
+constexpr int kLeastHopperSlabRows = 1024;
 // Wide enough to fill the card, while bounding the workspace.
 constexpr int kMostSlabOutputs = 8192;
 
@@ -27,8 +28,9 @@ bool NeedsEpilogue(const MatMulOp& op) {
 
 }  // namespace
 
-bool SlabsPayOff(const LaunchContext& /*context*/, const TiledMatrix& matrix, int rows) {
-  return rows >= kLeastSlabRows && matrix.gather == nullptr;
+bool SlabsPayOff(const LaunchContext& context, const TiledMatrix& matrix, int rows) {
+  return rows >= (context.hopper ? kLeastHopperSlabRows : kLeastSlabRows) &&
+         matrix.gather == nullptr;
 }
 
 size_t SlabWorkspace(const TiledMatrix& matrix, int rows) {
@@ -39,6 +41,10 @@ cudaError_t RunSlabMatMul(const LaunchContext& context, const Cublas& cublas,
                           const TiledMatrix& matrix, const MatMulOp& op) {
   const int width = SlabOutputs(matrix);
   const bool staged = NeedsEpilogue(op) || matrix.encoding.output_group != 0;
+  // Hopper's own product needs no second pass over the sums, and is nearly as fast unless its
+  // scales change with every step.
+  if (staged && context.hopper && matrix.encoding.set_inputs != kStepInputs)
+    return cudaErrorNotSupported;
   auto* staged_sums =
       reinterpret_cast<float*>(static_cast<std::byte*>(op.workspace) + ExpandedBytes(matrix));
   for (int first = 0; first < matrix.outputs; first += width) {

@@ -11,7 +11,7 @@ namespace spillway::cuda {
 bool SlabsPayOff(const LaunchContext& context, const TiledMatrix& matrix, int rows);
 size_t SlabWorkspace(const TiledMatrix& matrix, int rows);
 
-// cudaErrorNotSupported means that cuBLAS declined, and that the output is untouched.
+// cudaErrorNotSupported means that the product is left to other kernels, with its output untouched.
 cudaError_t RunSlabMatMul(const LaunchContext& context, const Cublas& cublas,
                           const TiledMatrix& matrix, const MatMulOp& op);
 
