@@ -69,9 +69,9 @@ def compare(arguments: argparse.Namespace, folder: Path) -> None:
 
     program = Program(find_binary(), math.inf, PATIENCE)
     ours, theirs = folder / "model", folder / "model.gguf"
-    peer = os.environ["LLAMA_BATCHED_BENCH"]
-    if not shutil.which(peer):
-        raise Failure(f"{peer} is no program; correct LLAMA_BATCHED_BENCH")
+    peer = shutil.which(os.environ["LLAMA_BATCHED_BENCH"])
+    if not peer:
+        raise Failure("LLAMA_BATCHED_BENCH names no program; correct or unset it")
     program.run("bench", "--write-model", arguments.shape, "--out", ours)
     write_gguf(json.loads((ours / "config.json").read_text()), theirs)
     os.sync()
@@ -86,7 +86,7 @@ def compare(arguments: argparse.Namespace, folder: Path) -> None:
         # This also warms the server up.
         server.check_generation(prompt_tokens=16, tokens=8)
         kernels, threads = kernels_and_threads(log)
-        llama_cpp = LlamaCpp(peer, theirs, threads, shlex.split(arguments.llama_flags))
+        llama_cpp = LlamaCpp(Path(peer), theirs, threads, shlex.split(arguments.llama_flags))
         prompt, decode = arguments.prompt_tokens, arguments.decode_tokens
         print(f"CPU        {describe_hardware()['CPU']}")
         print(f"Spillway   {program.run('--version').strip()}, {kernels}, through HTTP")

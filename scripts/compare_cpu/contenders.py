@@ -42,33 +42,33 @@ class Spillway:
         return float(json.loads(output)["results"][0]["tokens_per_second"])
 
 
+def output_of(*command: object) -> str:
+    """Both streams, whether or not it succeeds."""
+    done = subprocess.run(
+        list(map(str, command)), stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
+    )
+    return done.stdout + done.stderr
+
+
 class LlamaCpp:
     """By llama-batched-bench, which warms up first and leaves out HTTP and sampling."""
 
-    def __init__(self, binary: str, model: Path, threads: int, flags: list[str]) -> None:
+    def __init__(self, binary: Path, model: Path, threads: int, flags: list[str]) -> None:
+        self._binary = binary
         self._flags = ["-m", model, "-t", threads, "-tb", threads, "--device", "none", *flags]
-        self._program = Program([binary], float("inf"), 3600)
+        self._program = Program([str(binary)], float("inf"), 3600)
         # For a build that multiplies prompts with a BLAS library.
         for library in ("OMP", "MKL", "OPENBLAS"):
             self._program.environment[f"{library}_NUM_THREADS"] = str(threads)
 
     def describe(self) -> str:
         """Its version and the instruction sets that it was built for, which decide its speed."""
-        least = ("-npl", 1, "-npp", 1, "-ntg", 1, "-c", 256)
-        said = ""
-        for flags in (["--version"], [*self._flags, *least]):
-            done = subprocess.run(
-                [*self._program.command, *map(str, flags)],
-                env=self._program.environment,
-                capture_output=True,
-                errors="replace",
-            )
-            said += done.stdout + done.stderr
-            if done.returncode != 0:
-                raise Failure(f"llama.cpp failed: {last_line(said)}")
-        version = re.search(r"^version: (.+)", said, re.MULTILINE)
+        version = re.search(r"^version: (.+)", output_of(self._binary, "--version"), re.MULTILINE)
         if not version:
             raise Failure("LLAMA_BATCHED_BENCH must name llama.cpp's llama-batched-bench")
+        # The benchmark does not list them, but this program beside it does.
+        lister = self._binary.with_name("llama-completion")
+        said = output_of(lister, *self._flags, "-c", 256, "-n", 0) if lister.exists() else ""
         features = re.findall(r"(\w+) = 1 \|", said.partition("| CPU :")[2].partition("\n")[0])
         return f"{version[1]}, with {' '.join(features) or 'unknown features'}"
 
@@ -76,8 +76,10 @@ class LlamaCpp:
         streams, prompt, decode = workload.streams, workload.prompt_tokens, workload.decode_tokens
         lengths = ("-npl", streams, "-npp", prompt, "-ntg", max(1, decode))
         context = ("-c", streams * (prompt + decode + 256))
-        output = self._program.run(*self._flags, *lengths, *context, "--output-format", "jsonl")
         try:
+            output = self._program.run(*self._flags, *lengths, *context, "--output-format", "jsonl")
             return float(json.loads(last_line(output))["speed_tg" if decode else "speed_pp"])
+        except Failure as failure:
+            raise Failure(f"llama.cpp failed: {failure}") from None
         except (ValueError, KeyError):
             raise Failure(f"llama.cpp gave no figure for {workload.name}") from None

@@ -57,6 +57,7 @@ def rows_of(output):
 
 def test_both_programs_get_the_same_work(compare, monkeypatch):
     stand_in(monkeypatch, STAND_IN)
+    Path("llama-completion").symlink_to("peer")
     done = compare()
     assert done.returncode == 0, done.stderr
     assert "7 (abc), with SSE3 AVX2" in done.stdout
@@ -68,7 +69,7 @@ def test_both_programs_get_the_same_work(compare, monkeypatch):
 
 
 def test_a_failing_peer_is_named(compare, monkeypatch):
-    stand_in(monkeypatch, "#!/bin/sh\necho 'no such flag' >&2\nexit 1")
+    stand_in(monkeypatch, STAND_IN + "echo 'no such flag' >&2\nexit 1")
     done = compare()
     assert (done.returncode, done.stderr) == (1, "spillway: llama.cpp failed: no such flag\n")
 
@@ -77,6 +78,7 @@ def test_a_failing_peer_is_named(compare, monkeypatch):
 def test_llama_cpp_runs_the_model(compare):
     done = compare()
     assert done.returncode == 0, done.stderr
+    assert "unknown features" not in done.stdout
     assert all(ours > 0 and theirs > 0 for ours, theirs in rows_of(done.stdout))
 
 
