@@ -107,7 +107,7 @@ __device__ inline void Pin(uint32_t (&fragment)[4]) {
 #define SPILLWAY_NAMES_16 SPILLWAY_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define SPILLWAY_NAMES_32 \
   SPILLWAY_NAMES_16       \
-      ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define SPILLWAY_NAMES_64                                                            \
   SPILLWAY_NAMES_32                                                                  \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
