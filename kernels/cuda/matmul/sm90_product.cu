@@ -126,7 +126,8 @@ __device__ void MultiplyStage(const Operands& operands,
 }
 
 // The blocks of a cluster have left their sums in shared memory. Each finishes a share of them.
-__device__ void FinishInCluster(const Operands& operands, const float* sums, int block_rows) {
+[[maybe_unused]] __device__ void FinishInCluster(const Operands& operands, const float* sums,
+                                                 int block_rows) {
   const int quads = WarpCount() * kTileOutputs / 4;
   const int quad = threadIdx.x % quads;
   const int output = (blockIdx.z * quads + quad) * 4;
