@@ -18,13 +18,14 @@ tidy_cxx() {
     xargs -d '\n' -n 1 -P "$(job_count)" "${tidy[@]}" -p "$build"
 }
 
-# Clang does not take nvcc's flags, so it gets its own. sm_80 shows it the tensor-core code.
+# Clang does not take nvcc's flags, so it gets its own. sm_80 shows it the tensor-core code, and
+# the macro Hopper's.
 tidy_cuda() {
   local toolkit
   toolkit=$(dirname "$(dirname "$(realpath "$(cached CMAKE_CUDA_COMPILER)")")")
   local flags=(-x cuda -std=c++20 --cuda-device-only --cuda-gpu-arch=sm_80 -nocudalib -I "$root"
     "--cuda-path=$toolkit" -isystem "$toolkit/include/cccl"
-    -idirafter scripts/lint/clang_cuda -include nvcc_builtins.h)
+    -idirafter scripts/lint/clang_cuda -include nvcc_builtins.h -D__CUDA_ARCH_FEAT_SM90_ALL)
   find kernels -name '*.cu' -print0 |
     xargs -0 -I {} -P "$(job_count)" "${tidy[@]}" {} -- "${flags[@]}"
 }

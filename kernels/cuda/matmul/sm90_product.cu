@@ -166,7 +166,7 @@ __global__ void __launch_bounds__(kRows <= 32 ? 512
                                   1)
     Sm90Kernel(SPILLWAY_IN_PLACE CUtensorMap input_map, SPILLWAY_IN_PLACE Operands operands,
                Sm90Tiling tiling) {
-#if defined(__CUDA_ARCH_FEAT_SM90_ALL) || defined(__clang__)
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(128) std::byte unaligned[];
   constexpr int kStageStrips = kSm90StageInputs / Format::kInputs;
   LetNextKernelStart();
