@@ -168,7 +168,7 @@ Batcher::~Batcher() { Stop(); }
 
 absl::Status Batcher::Submit(std::vector<Submission> submissions) {
   std::vector<std::unique_ptr<Sequence>> sequences;
-  for (auto& [request, outbox] : submissions) {
+  for (auto& [request, outbox, guide] : submissions) {
     SPILLWAY_RETURN_IF_ERROR(CheckTokenRequest(request, limits()));
     sequences.push_back(
         std::make_unique<Sequence>(std::move(request), std::move(outbox), limits()));

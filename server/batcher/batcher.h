@@ -7,13 +7,15 @@
 #include "engine/runtime/engine.h"
 #include "server/batcher/batcher_options.h"
 #include "server/batcher/outbox.h"
+#include "server/batcher/token_guide.h"
 #include "server/batcher/token_request.h"
 
 namespace spillway {
 
 struct Submission {
   TokenRequest request;
-  std::shared_ptr<Outbox> outbox;  // one for each request
+  std::shared_ptr<Outbox> outbox;     // one for each request
+  std::shared_ptr<TokenGuide> guide;  // may be null
 };
 
 struct BatcherStats {

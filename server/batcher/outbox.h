@@ -41,6 +41,7 @@ struct Ending {
 // What has happened to a request since its reader last looked, in the order of the fields.
 struct Delivery {
   std::optional<BatchClock::time_point> started;  // when it left the queue; given once
+  int cached_tokens = 0;  // of the prompt, from the prefix cache; given with `started`
   // For prompt tokens 1 and up. Given once and whole, no later than the first token.
   std::vector<OutputToken> prompt_scores;
   std::vector<OutputToken> tokens;

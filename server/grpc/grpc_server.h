@@ -1,15 +1,18 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "server/service/service.h"
+#include "server/service/tls_identity.h"
 
 namespace spillway {
 
 struct GrpcOptions {
   std::string host = "127.0.0.1";
   int port = 8001;  // 0 takes any free port
+  std::optional<TlsIdentity> tls;
 };
 
 // Serves spillway.v1.Inference, health and reflection on gRPC's own threads.

@@ -45,7 +45,8 @@ absl::StatusOr<std::vector<Submission>> OpenRequest::Prepare(const GenerationReq
       allowed_tokens += submission.request.max_tokens;
       const int index = static_cast<int>(sequences_.size());
       sequences_.push_back({.outbox = submission.outbox,
-                            .writer = ChoiceWriter(*model.tokenizer, request, index, prompt)});
+                            .writer = ChoiceWriter(*model.tokenizer, request, index, prompt),
+                            .counts_prompt = copy == 0});
       submissions.push_back(std::move(submission));
     }
   }
@@ -188,6 +189,7 @@ absl::Status OpenRequest::Collect(Sequence& sequence, std::vector<ReplyChoice>& 
 
 void OpenRequest::Observe(const Delivery& delivery, Sequence& sequence) {
   if (delivery.started) metrics_.ObserveQueueTime(*delivery.started - queued_);
+  if (sequence.counts_prompt) usage_.cached_tokens += delivery.cached_tokens;
   for (const OutputToken& token : delivery.tokens) {
     if (sequence.last_token) {
       metrics_.ObserveTokenGap(token.time - *sequence.last_token);

@@ -43,6 +43,7 @@ class OpenRequest final : public Generation, public std::enable_shared_from_this
   struct Sequence {
     std::shared_ptr<Outbox> outbox;
     ChoiceWriter writer;
+    bool counts_prompt = false;  // the usage has each prompt once, whatever n is
     std::optional<BatchClock::time_point> last_token;
   };
 

@@ -18,7 +18,15 @@ struct ReplyToken {
   int64_t text_offset = 0;        // in code points, from the start of the choice's text
 };
 
-enum class FinishReason : uint8_t { kStop, kLength };
+// A tool call, or the next piece of one. Only its first piece has the id and the name.
+struct ReplyToolCall {
+  int index = 0;  // among the choice's calls; one is complete before the next begins
+  std::string id;
+  std::string name;
+  std::string arguments;  // joined, the text of a JSON object, unless the choice was cut short
+};
+
+enum class FinishReason : uint8_t { kStop, kLength, kToolCalls };
 
 // A whole answer, or the next piece of one.
 struct ReplyChoice {
@@ -26,6 +34,9 @@ struct ReplyChoice {
   std::string text;                // valid UTF-8; may be empty while a piece has tokens
   std::vector<ReplyToken> tokens;  // an echoed prompt's come first
   int generated_tokens = 0;        // how many of them are not the prompt's
+  // Only in chat. Within a piece, the reasoning comes before the text, and the calls after it.
+  std::string reasoning;
+  std::vector<ReplyToolCall> tool_calls;
   std::optional<FinishReason> finish;
 };
 
@@ -34,7 +45,9 @@ void AppendPiece(ReplyChoice piece, ReplyChoice& whole);
 
 struct Usage {
   int64_t prompt_tokens = 0;
+  int64_t cached_tokens = 0;  // of the prompt tokens, those that the prefix cache supplied
   int64_t completion_tokens = 0;
+  int64_t reasoning_tokens = 0;                                 // of the completion tokens
   std::optional<std::chrono::nanoseconds> time_to_first_token;  // from arrival
 };
 

@@ -27,8 +27,28 @@ struct ChatMessage {
   std::vector<PastToolCall> tool_calls;
 };
 
+// A function that the model may call.
+struct Tool {
+  std::string name;
+  std::optional<std::string> description;
+  std::string parameters;  // the text of a JSON Schema, in the client's key order, or empty
+  std::optional<bool> strict;
+};
+
+struct ToolChoice {
+  enum class Mode : uint8_t { kAuto, kNone, kRequired };
+
+  Mode mode = Mode::kAuto;
+  // If not empty, only these tools may be called. A named function is kRequired, with one name
+  // and without `parallel`.
+  std::vector<std::string> names;
+  bool parallel = true;
+};
+
 struct Conversation {
   std::vector<ChatMessage> messages;
+  std::vector<Tool> tools;
+  ToolChoice tool_choice;
   std::string template_kwargs;  // the text of a JSON object, or empty
   bool add_generation_prompt = true;
 };
@@ -65,6 +85,16 @@ struct OutputOptions {
   bool include_stop_str_in_output = false;
 };
 
+// What the answer has to look like.
+struct OutputFormat {
+  enum class Kind : uint8_t { kText, kJsonObject, kJsonSchema, kRegex, kChoice };
+
+  Kind kind = Kind::kText;
+  std::string source;  // the schema, in the client's key order, or the pattern
+  std::vector<std::string> choices;
+  std::string param;  // the field that asked for it, for errors to name
+};
+
 struct GenerationRequest {
   std::string model;            // may be empty
   std::vector<Prompt> prompts;  // prompt i gets the choices i * n to i * n + n - 1
@@ -74,6 +104,7 @@ struct GenerationRequest {
   SamplingOptions sampling;
   StoppingOptions stopping;
   OutputOptions output;
+  OutputFormat format;
   bool stream = false;  // otherwise the only update is the last, and holds whole choices
 };
 
