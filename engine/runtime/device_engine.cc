@@ -15,6 +15,14 @@ int LengthAfter(const SequenceStep& step) {
   return step.first_position + static_cast<int>(step.tokens.size());
 }
 
+// Unless told otherwise, the cache leaves most of the memory to those who could use it instead:
+// offloaded experts, and the other programs on a host.
+size_t PrefixCacheBytes(const EngineOptions& options, const DeviceInfo& device, bool offloaded,
+                        size_t growable) {
+  const bool contested = offloaded || (!device.asynchronous && !options.memory_budget);
+  return options.prefix_cache_bytes.value_or(growable / (contested ? 8 : 2));
+}
+
 }  // namespace
 
 DeviceEngine::DeviceEngine(Device& device, ModelSpec spec, DeviceWeights weights, size_t budget)
@@ -50,12 +58,18 @@ absl::Status DeviceEngine::Start(const ModelSource& model, const EngineOptions& 
   const std::vector<int32_t> tokens(options.max_sequences);
   SPILLWAY_ASSIGN_OR_RETURN(slot_tokens_.buffer,
                             device_.UploadBytes(tokens.data(), tokens.size() * sizeof(int32_t)));
+  SPILLWAY_ASSIGN_OR_RETURN(masks_,
+                            device_.AllocateStaging(sizeof(uint32_t) * MaskWords(spec_.vocab_size) *
+                                                    options.max_sequences));
   SPILLWAY_CHECK(budget_.Take(Pool::kWeights, weights_.bytes));
   SPILLWAY_ASSIGN_OR_RETURN(experts_, LoadExperts(model, plan, device_, budget_, extent,
                                                   options.experts, options.loader_threads));
   SPILLWAY_ASSIGN_OR_RETURN(
       memory_, StepMemory::Create(device_, budget_, extent, KvShapeOf(spec_, options.kv_format),
                                   options.max_sequences, experts_.cache.get()));
+  const size_t prefix_bytes = PrefixCacheBytes(options, info, plan.offloaded, beside_experts);
+  memory_->cache().LimitPrefixes(prefix_bytes);
+  if (prefix_bytes > 0) limits_.prefix_page_tokens = kPageTokens;
   return absl::OkStatus();
 }
 
@@ -64,7 +78,7 @@ ExpertStats DeviceEngine::expert_stats() const {
 }
 
 int64_t DeviceEngine::spare_tokens() const {
-  return static_cast<int64_t>(most_pages_ - std::min(most_pages_, memory_->cache().used_pages())) *
+  return static_cast<int64_t>(most_pages_ - std::min(most_pages_, memory_->cache().live_pages())) *
          kPageTokens;
 }
 
@@ -132,6 +146,23 @@ absl::StatusOr<StepResult> DeviceEngine::Collect() {
     next += count;
   }
   return result;
+}
+
+std::span<uint32_t> DeviceEngine::mask(int slot) {
+  const size_t words = MaskWords(spec_.vocab_size);
+  return {reinterpret_cast<uint32_t*>(masks_.get()) + slot * words, words};
+}
+
+void DeviceEngine::Remember(int slot, std::span<const int32_t> tokens) {
+  memory_->cache().Remember(slot, tokens);
+}
+
+int DeviceEngine::Recall(int slot, std::span<const int32_t> tokens) {
+  return memory_->cache().Recall(slot, tokens);
+}
+
+int DeviceEngine::SharedTokens(std::span<const int32_t> tokens) const {
+  return memory_->cache().SharedTokens(tokens);
 }
 
 void DeviceEngine::Release(int slot) {

@@ -29,6 +29,10 @@ class DeviceEngine final : public Engine {
   [[nodiscard]] int64_t spare_tokens() const override;
   bool Submit(const StepPlan& plan) override;
   absl::StatusOr<StepResult> Collect() override;
+  [[nodiscard]] std::span<uint32_t> mask(int slot) override;
+  void Remember(int slot, std::span<const int32_t> tokens) override;
+  [[nodiscard]] int Recall(int slot, std::span<const int32_t> tokens) override;
+  [[nodiscard]] int SharedTokens(std::span<const int32_t> tokens) const override;
   void Release(int slot) override;
   void Trim() override;
 
@@ -61,6 +65,7 @@ class DeviceEngine final : public Engine {
   EngineLimits limits_;
   size_t most_pages_ = 0;
   DeviceVector<int32_t> slot_tokens_;
+  Buffer masks_;  // one for each slot
   GraphCache graphs_;
   std::array<Flight, 2> flights_;
   uint64_t submitted_ = 0;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 
 #include "engine/experts/expert_stats.h"
@@ -27,6 +28,8 @@ struct EngineLimits {
   // own, in parts of this many layers. It is 0 where steps cannot be parted.
   int layers_per_part = 0;
   int layers = 0;
+
+  int prefix_page_tokens = 0;  // prefixes are cached in units of this many; 0 if they are not
 };
 
 // Bytes held on the compute device.
@@ -34,6 +37,7 @@ struct MemoryUsage {
   size_t budget = 0;
   size_t weights = 0;
   size_t kv = 0;
+  size_t prefix = 0;  // cached prefixes that no sequence uses
   size_t scratch = 0;
   size_t experts = 0;  // resident experts, or the slots of their cache
   uint64_t kv_growths = 0;
@@ -64,10 +68,25 @@ class Engine {
   // experts or a stuck worker) the engine is of no more use, and destroying it may hang.
   virtual absl::StatusOr<StepResult> Collect() = 0;
 
+  // Where SampleRow::mask should point for the slot's draws. Any thread may write there.
+  [[nodiscard]] virtual std::span<uint32_t> mask(int slot) = 0;
+
+  // The prefix cache, if the limits say that there is one. Its pages count as spare until a slot
+  // uses them, and give way to anything that Submit needs.
+  //
+  // Offers the start of a slot's sequence to later ones. Whole steps must have been given these
+  // tokens, and none may be given them again.
+  virtual void Remember(int /*slot*/, std::span<const int32_t> /*tokens*/) {}
+  // Starts an empty slot with the longest cached prefix of `tokens`, and returns its length.
+  [[nodiscard]] virtual int Recall(int /*slot*/, std::span<const int32_t> /*tokens*/) { return 0; }
+  // How much of that other slots use now, and so would take nothing from spare_tokens().
+  [[nodiscard]] virtual int SharedTokens(std::span<const int32_t> /*tokens*/) const { return 0; }
+
   // Frees the slot's cache. A step in flight may still name the slot, and the next may reuse it.
   virtual void Release(int slot) = 0;
 
-  // Gives back the memory that no sequence holds. No step may be in flight.
+  // Gives back the memory that neither a sequence nor the prefix cache holds. No step may be in
+  // flight.
   virtual void Trim() = 0;
 };
 

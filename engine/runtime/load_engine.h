@@ -12,8 +12,9 @@
 namespace spillway {
 
 struct EngineOptions {
-  std::optional<size_t> memory_budget;  // default: the device's usable memory
-  std::optional<int> max_context;       // default: the model's
+  std::optional<size_t> memory_budget;       // default: the device's usable memory
+  std::optional<int> max_context;            // default: the model's
+  std::optional<size_t> prefix_cache_bytes;  // the most that unused prefixes may keep
   KvFormat kv_format = KvFormat::kF16;
   int max_sequences = 256;
   int loader_threads = 1;

@@ -17,7 +17,9 @@ struct SequenceStep {
   // The sequence's identity in the engine, below EngineLimits::max_sequences. Its cache lasts
   // until the slot is released.
   int slot = 0;
-  int first_position = 0;           // tokens already given to the engine
+  // Tokens already given to the engine. After a late mask it goes back, and later ones are
+  // forgotten.
+  int first_position = 0;
   std::span<const int32_t> tokens;  // not empty; kTokenInFlight may only stand alone
 
   // Prompt scoring: entry i is the token that follows tokens[i]. It may be shorter than `tokens`.

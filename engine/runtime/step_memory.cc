@@ -31,9 +31,15 @@ absl::StatusOr<std::unique_ptr<Region>> StepMemory::NewRegion(Pool pool) {
 }
 
 MemoryUsage StepMemory::usage() const {
+  // The two share one region. Its last extent counts for the prefixes once no sequence is left.
+  const size_t pages = budget_.held(Pool::kKv);
+  const size_t live = std::min(pages, RoundUp(cache_->live_pages() * page_bytes_, extent_));
+  const size_t prefix =
+      std::min(pages - live, RoundUp(cache_->idle_pages() * page_bytes_, extent_));
   return {.budget = budget_.limit(),
           .weights = budget_.held(Pool::kWeights),
-          .kv = budget_.held(Pool::kKv),
+          .kv = pages - prefix,
+          .prefix = prefix,
           .scratch = budget_.held(Pool::kScratch),
           .experts = experts_ != nullptr ? experts_->slot_bytes() : budget_.held(Pool::kExperts),
           .kv_growths = kv_->growths(),
@@ -50,10 +56,15 @@ bool StepMemory::Find(const StepNeeds& needs, bool idle) {
   if (Grow(needs)) return true;
   cache_->Compact(device_, needs.missing_pages).IgnoreError();
   if (Grow(needs)) return true;
+  // More than the shortfall is needed only if another process has taken memory.
+  for (size_t bytes = std::max(Shortfall(needs), extent_); cache_->idle_pages() > 0; bytes *= 2) {
+    cache_->DropPrefixes(CeilDiv(bytes, page_bytes_));
+    cache_->Compact(device_, needs.missing_pages).IgnoreError();
+    if (Grow(needs)) return true;
+  }
   if (experts_ == nullptr) return false;
   // Experts stay where they are if even all of them would not make enough room.
   if (Shortfall(needs) > experts_->slot_bytes()) return false;
-  // More than the shortfall is needed only if another process has taken memory.
   for (size_t bytes = std::max(Shortfall(needs), extent_); experts_->GiveWay(bytes);
        bytes = std::max(bytes / 2, extent_)) {
     if (Grow(needs)) return true;

@@ -33,7 +33,8 @@ class StepMemory {
 
   // Unless `idle`, which means that no step is in flight, nothing can be taken from another pool.
   [[nodiscard]] bool Find(const StepNeeds& needs, bool idle);
-  // Gives back all but the cache's pages and `parted_bytes`. No step may be in flight.
+  // Gives back all but the cache's pages, its prefixes and `parted_bytes`. No step may be in
+  // flight.
   void Trim(size_t parted_bytes);
 
  private:

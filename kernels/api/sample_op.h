@@ -15,10 +15,15 @@ struct TokenAdjustment {
   float bias = 0;  // minus infinity bans the token
 };
 
+// A mask is a stamp, and then a bit for each token: bit t % 32 of word 1 + t / 32 allows token t.
+// It lies in staging memory, where a host thread may write it, the stamp last, after the op has
+// been queued. So a mask is worked out while the step that needs it runs, and delays nothing.
+constexpr int MaskWords(int vocab_size) { return 1 + (vocab_size + 31) / 32; }
+
 // How one row of logits becomes a token. In order:
 //  1. a token in the prompt or generated has its logit divided (if positive, else multiplied) by
 //     repetition_penalty; a generated one then loses presence_penalty, and frequency_penalty for
-//     each time; then the bias is added;
+//     each time; then the bias is added, and the tokens that the mask leaves out are banned;
 //  2. temperature 0 takes the highest logit, the lowest id among equals; otherwise logits are
 //     divided by it, and top_k, then top_p over what top_k kept, then min_p cut the tail, keeping
 //     tokens that tie with the last one kept;
@@ -40,7 +45,14 @@ struct SampleRow {
   float presence_penalty = 0;
   float frequency_penalty = 0;
   float uniform = 0;  // in [0, 1)
+  const uint32_t* mask = nullptr;
+  uint32_t mask_stamp = 0;  // if the mask has another when the op runs, nothing is drawn
 };
+
+// For devices that sample on the host.
+inline bool MaskIsLate(const SampleRow& row) {
+  return row.mask != nullptr && __atomic_load_n(row.mask, __ATOMIC_ACQUIRE) != row.mask_stamp;
+}
 
 struct TokenLogprob {
   int32_t token = 0;
@@ -51,6 +63,7 @@ struct TokenLogprob {
 struct SampleResult {
   TokenLogprob chosen;
   int32_t finite = 0;  // 0 if any raw logit was NaN or infinite; the token is then still a valid id
+  int32_t mask_was_late = 0;                      // the token is then a valid id, but no draw
   std::array<TokenLogprob, kMaxTopLogprobs> top;  // likeliest first, lowest id among equals
 };
 

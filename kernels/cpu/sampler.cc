@@ -36,6 +36,18 @@ void AdjustLogits(const SampleOp& op, const SampleRow& settings, std::span<float
   logits[uncounted] = Adjusted(logits[uncounted], {.times_generated = 1}, settings);
 }
 
+void ApplyMask(const uint32_t* words, std::span<float> logits) {
+  for (size_t first = 0; first < logits.size(); first += 32) {
+    const uint32_t allowed = words[first / 32];
+    if (allowed == ~0U) continue;
+    const std::span<float> part =
+        logits.subspan(first, std::min<size_t>(32, logits.size() - first));
+    for (size_t bit = 0; bit < part.size(); ++bit) {
+      if ((allowed >> bit & 1) == 0) part[bit] = -Limits::infinity();
+    }
+  }
+}
+
 // The highest floor, from `lowest` to 1, at which the weights left still reach `target` by some
 // measure. Positive floats are ordered like their bits, so 30 vector passes replace a sort.
 template <typename Measure>
@@ -95,9 +107,10 @@ int32_t DrawToken(const KernelSet& kernels, std::span<const float> weights, floa
 
 int32_t ChooseToken(const KernelSet& kernels, const SampleOp& op, const SampleRow& settings,
                     std::span<const float> logits, float highest, std::span<float> scratch) {
-  if (settings.adjustment_count > 0 || settings.count_slot_token != 0) {
+  if (settings.adjustment_count > 0 || settings.count_slot_token != 0 || settings.mask != nullptr) {
     std::ranges::copy(logits, scratch.begin());
     AdjustLogits(op, settings, scratch);
+    if (settings.mask != nullptr) ApplyMask(settings.mask + 1, scratch);
     logits = scratch;
     highest = kernels.scan(logits).highest;
   }
@@ -137,7 +150,10 @@ void SampleOneRow(const KernelSet& kernels, const SampleOp& op, int row) {
   SampleResult& result = op.results[row];
   result = {.chosen = {std::max(settings.forced_token, 0)}, .finite = finite ? 1 : 0};
   if (settings.forced_token < 0) {
-    if (finite) result.chosen.token = ChooseToken(kernels, op, settings, logits, highest, scratch);
+    result.mask_was_late = MaskIsLate(settings) ? 1 : 0;
+    if (finite && result.mask_was_late == 0) {
+      result.chosen.token = ChooseToken(kernels, op, settings, logits, highest, scratch);
+    }
     if (settings.slot >= 0) op.slot_tokens[settings.slot] = result.chosen.token;
   }
   if (!finite || settings.top_logprobs < 0) return;

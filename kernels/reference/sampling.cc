@@ -31,6 +31,9 @@ std::vector<float> AdjustedLogits(std::span<const float> logits, const SampleRow
     }
     logit += adjustment.bias;
   }
+  for (size_t token = 0; settings.mask != nullptr && token < adjusted.size(); ++token) {
+    if ((settings.mask[1 + token / 32] >> token % 32 & 1) == 0) adjusted[token] = -INFINITY;
+  }
   return adjusted;
 }
 
@@ -107,7 +110,8 @@ void Sample(const SampleOp& op) {
     const bool finite = std::ranges::all_of(logits, [](float x) { return std::isfinite(x); });
     SampleResult result{.chosen = {std::max(settings.forced_token, 0)}, .finite = finite ? 1 : 0};
     if (settings.forced_token < 0) {
-      if (finite) {
+      result.mask_was_late = MaskIsLate(settings) ? 1 : 0;
+      if (finite && result.mask_was_late == 0) {
         result.chosen.token = Draw(
             TokenProbabilities(logits, settings, op.adjustments, op.slot_tokens), settings.uniform);
       }

@@ -6,10 +6,32 @@
 #include <thread>
 #include <utility>
 
+#include "kernels/api/sizes.h"
 #include "server/batcher/scheduler.h"
 #include "server/batcher/step_watchdog.h"
 
 namespace spillway {
+namespace {
+
+// About what a request holds before it has generated anything.
+size_t QueuedBytes(const Submission& submission, const EngineLimits& limits) {
+  constexpr size_t kSequenceBytes = 2048;
+  constexpr size_t kAdjustmentBytes = 128;  // its entry, and the nodes that find it
+  const TokenRequest& request = submission.request;
+  const size_t tokens = request.prompt.size();
+  size_t adjustments = request.sampling.logit_bias.size() + request.stop_tokens.size();
+  if (request.sampling.repetition_penalty != 1) {
+    adjustments += std::min<size_t>(tokens, limits.vocab_size);
+  }
+  const size_t score_bytes =
+      sizeof(OutputToken) + sizeof(TokenLogprob) * std::max(request.top_logprobs, 0);
+  const size_t mask_words = submission.guide ? MaskWords(limits.vocab_size) : 0;
+  return kSequenceBytes + submission.reader_bytes + adjustments * kAdjustmentBytes +
+         (tokens + mask_words) * sizeof(int32_t) +
+         (request.score_prompt ? tokens * score_bytes : 0);
+}
+
+}  // namespace
 
 // Hands sequences from any thread to the scheduler, and runs it. The lock is never held while the
 // engine works or an outbox wakes.
@@ -19,23 +41,46 @@ class Batcher::EngineThread {
       : engine_(engine),
         scheduler_(engine, options, BatchClock::now),
         capacity_(static_cast<uint64_t>(scheduler_.slot_count()) + std::max(options.max_queue, 0)),
+        byte_capacity_(options.max_queue_bytes),
         watchdog_(options.step_timeout,
                   [this, timeout = options.step_timeout] { GiveUp(timeout); }),
         thread_([this] { Run(); }) {}
 
   [[nodiscard]] const EngineLimits& limits() const { return engine_.limits(); }
 
-  absl::Status Enqueue(std::vector<std::unique_ptr<Sequence>> sequences) {
-    if (sequences.size() > capacity_) {
+  // A single sequence is bounded by the context, so an empty queue always takes it.
+  [[nodiscard]] absl::Status CheckRoom(size_t sequences, size_t bytes) const {
+    if (sequences > capacity_) {
       return InvalidArgument("{} prompts are more than the {} that the queue holds; send fewer",
-                             sequences.size(), capacity_);
+                             sequences, capacity_);
     }
+    if (sequences > 1 && bytes > byte_capacity_) {
+      return InvalidArgument("these choices take {}, and the queue holds {}; ask for fewer",
+                             FormatBytes(bytes), FormatBytes(byte_capacity_));
+    }
+    const uint64_t open = OpenRequests();
+    if (open + sequences > capacity_ || (open > 0 && OpenBytes() + bytes > byte_capacity_)) {
+      return absl::ResourceExhaustedError("the queue is full; retry later");
+    }
+    return absl::OkStatus();
+  }
+
+  void WakeOnMasks(TokenGuide& guide) {
+    guide.WakeOnMask([this] {
+      {
+        const std::lock_guard lock(mutex_);
+        mask_came_ = true;
+      }
+      news_.notify_one();
+    });
+  }
+
+  absl::Status Enqueue(std::vector<std::unique_ptr<Sequence>> sequences, size_t bytes) {
     {
       const std::lock_guard lock(mutex_);
       if (!health_.ok()) return health_;
-      if (OpenRequests() + sequences.size() > capacity_) {
-        return absl::ResourceExhaustedError("the queue is full; retry later");
-      }
+      SPILLWAY_RETURN_IF_ERROR(CheckRoom(sequences.size(), bytes));
+      accepted_bytes_ += bytes;
       accepted_ += sequences.size();
       for (auto& sequence : sequences) arrivals_.push_back(std::move(sequence));
     }
@@ -51,7 +96,10 @@ class Batcher::EngineThread {
             .waiting = open - running,
             .preemptions = counters.preemptions,
             .prompt_tokens = counters.prompt_tokens,
+            .cached_tokens = counters.cached_tokens,
             .generated_tokens = counters.generated_tokens,
+            .late_masks = counters.late_masks,
+            .queued_bytes = OpenBytes(),
             .steps = counters.steps,
             .cache_usage = counters.cache_usage,
             .memory = engine_.memory(),
@@ -82,6 +130,11 @@ class Batcher::EngineThread {
   [[nodiscard]] uint64_t OpenRequests() const {
     const uint64_t ended = scheduler_.counters().ended;  // read first, so that it is the smaller
     return accepted_ - ended;
+  }
+
+  [[nodiscard]] uint64_t OpenBytes() const {
+    const uint64_t ended = scheduler_.counters().ended_bytes;
+    return accepted_bytes_ - ended;
   }
 
   void Close(absl::Status cause) {
@@ -118,8 +171,10 @@ class Batcher::EngineThread {
     {
       std::unique_lock lock(mutex_);
       if (rest > BatchClock::duration::zero()) {
-        news_.wait_for(lock, rest, [this] { return !arrivals_.empty() || !health_.ok(); });
+        news_.wait_for(lock, rest,
+                       [this] { return mask_came_ || !arrivals_.empty() || !health_.ok(); });
       }
+      mask_came_ = false;
       arrivals.swap(arrivals_);
       open = health_.ok();
     }
@@ -145,11 +200,14 @@ class Batcher::EngineThread {
   Engine& engine_;
   Scheduler scheduler_;
   const uint64_t capacity_;
+  const uint64_t byte_capacity_;
   std::atomic<uint64_t> accepted_ = 0;
+  std::atomic<uint64_t> accepted_bytes_ = 0;
 
   mutable std::mutex mutex_;
   std::condition_variable news_;
   std::vector<std::unique_ptr<Sequence>> arrivals_;
+  bool mask_came_ = false;
   absl::Status health_;
   absl::Status engine_failure_;
   std::condition_variable settled_;
@@ -167,13 +225,25 @@ Batcher::Batcher(Engine& engine, const BatcherOptions& options)
 Batcher::~Batcher() { Stop(); }
 
 absl::Status Batcher::Submit(std::vector<Submission> submissions) {
-  std::vector<std::unique_ptr<Sequence>> sequences;
-  for (auto& [request, outbox, guide] : submissions) {
-    SPILLWAY_RETURN_IF_ERROR(CheckTokenRequest(request, limits()));
-    sequences.push_back(
-        std::make_unique<Sequence>(std::move(request), std::move(outbox), limits()));
+  size_t bytes = 0;
+  for (const Submission& submission : submissions) {
+    SPILLWAY_RETURN_IF_ERROR(CheckTokenRequest(submission.request, limits()));
+    bytes += QueuedBytes(submission, limits());
   }
-  return thread_->Enqueue(std::move(sequences));
+  // Enqueue decides. This look spares a refused request the cost of its sequences.
+  SPILLWAY_RETURN_IF_ERROR(health());
+  SPILLWAY_RETURN_IF_ERROR(thread_->CheckRoom(submissions.size(), bytes));
+
+  std::vector<std::unique_ptr<Sequence>> sequences;
+  for (Submission& submission : submissions) {
+    const size_t queued_bytes = QueuedBytes(submission, limits());
+    if (submission.guide) thread_->WakeOnMasks(*submission.guide);
+    sequences.push_back(std::make_unique<Sequence>(std::move(submission.request),
+                                                   std::move(submission.outbox), limits(),
+                                                   std::move(submission.guide)));
+    sequences.back()->queued_bytes = queued_bytes;
+  }
+  return thread_->Enqueue(std::move(sequences), bytes);
 }
 
 absl::Status Batcher::Submit(TokenRequest request, std::shared_ptr<Outbox> outbox) {

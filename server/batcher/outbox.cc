@@ -14,6 +14,7 @@ Delivery Outbox::Take() {
   const std::lock_guard lock(mutex_);
   // The tokens' buffer stays behind, so that the engine thread need not allocate another.
   Delivery delivery{.started = std::exchange(pending_.started, std::nullopt),
+                    .cached_tokens = std::exchange(pending_.cached_tokens, 0),
                     .prompt_scores = std::exchange(pending_.prompt_scores, {}),
                     .tokens = {std::make_move_iterator(pending_.tokens.begin()),
                                std::make_move_iterator(pending_.tokens.end())},
@@ -24,9 +25,10 @@ Delivery Outbox::Take() {
   return delivery;
 }
 
-void Outbox::PostStart(BatchClock::time_point time) {
+void Outbox::PostStart(BatchClock::time_point time, int cached_tokens) {
   const std::lock_guard lock(mutex_);
   pending_.started = time;
+  pending_.cached_tokens = cached_tokens;
 }
 
 void Outbox::PostPromptScores(std::vector<OutputToken> scores) {

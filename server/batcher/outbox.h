@@ -70,7 +70,7 @@ class Outbox {
   [[nodiscard]] bool cancelled() const { return cancelled_.load(std::memory_order_relaxed); }
   [[nodiscard]] bool full() const { return unread_.load(std::memory_order_relaxed) >= capacity_; }
   // These two wake nobody: the next Post does.
-  void PostStart(BatchClock::time_point time);
+  void PostStart(BatchClock::time_point time, int cached_tokens);
   void PostPromptScores(std::vector<OutputToken> scores);
   // With the last token, pass its ending too, so that the reader gets both at once.
   void Post(std::optional<OutputToken> token, std::optional<Ending> ending);

@@ -31,6 +31,7 @@ Scheduler::Scheduler(Engine& engine, const BatcherOptions& options,
       slot_count_(std::min(options.max_batch, engine.limits().max_sequences)),
       cache_capacity_(std::max<int64_t>(engine.spare_tokens(), 1)),
       chooser_(engine.limits()),
+      prefixes_(engine, options.prefix_cache),
       steps_(MostStepsInFlight(engine.limits())),
       trim_timer_(options.trim_delay) {
   SPILLWAY_CHECK(slot_count_ > 0);
@@ -74,6 +75,7 @@ void Scheduler::Sweep() {
   const auto now = clock_();
   for (const auto& sequence : sequences_) {
     if (sequence->ended) continue;
+    sequence->guidance().NoticeMasks();
     if (sequence->outbox().cancelled()) {
       End(*sequence, {EndReason::kCancelled, absl::CancelledError("the request was cancelled")});
     } else if (!sequence->outbox().full()) {
@@ -99,15 +101,22 @@ void Scheduler::Admit() {
   if (std::ssize(sequences_) == slots_held()) return;
   int64_t unclaimed = UnclaimedTokens();
   Sequence* blocked = nullptr;
+  prefixes_.BeginRound();
   for (const auto& sequence : sequences_) {
+    prefixes_.NoteAdmitted(*sequence);
     if (sequence->slot >= 0 || sequence->ended || sequence->stalled_since) continue;
-    while (blocked == nullptr && !Fits(*sequence, unclaimed) && PreemptStalled()) {
-      unclaimed = UnclaimedTokens();
-    }
-    if (Fits(*sequence, unclaimed)) {
-      sequence->slot = free_slots_.back();
-      free_slots_.pop_back();
-      unclaimed -= sequence->TokensToCome(kLookaheadTokens);
+    if (prefixes_.ShouldWait(*sequence)) continue;
+    // Looking a prefix up takes too long to do for a whole queue in every turn.
+    const auto fits = [&] {
+      return Fits(*sequence, unclaimed) ||
+             (blocked == nullptr && !free_slots_.empty() &&
+              Fits(*sequence, unclaimed + prefixes_.SharedTokens(*sequence)));
+    };
+    while (blocked == nullptr && !fits() && PreemptStalled()) unclaimed = UnclaimedTokens();
+    if (fits()) {
+      const int64_t spare = engine_.spare_tokens();
+      GiveSlot(*sequence);
+      unclaimed -= spare - engine_.spare_tokens() + sequence->TokensToCome(kLookaheadTokens);
       if (blocked != nullptr) ++blocked->times_overtaken;
     } else if (sequence->started || free_slots_.empty()) {
       return;
@@ -116,6 +125,14 @@ void Scheduler::Admit() {
     }
     if (blocked != nullptr && blocked->times_overtaken >= kMaxOvertakes) return;
   }
+}
+
+void Scheduler::GiveSlot(Sequence& sequence) {
+  sequence.slot = free_slots_.back();
+  free_slots_.pop_back();
+  sequence.guidance().UseMask(engine_.mask(sequence.slot));
+  prefixes_.Recall(sequence);
+  prefixes_.NoteAdmitted(sequence);
 }
 
 int64_t Scheduler::UnclaimedTokens() const {
@@ -159,6 +176,7 @@ void Scheduler::RecordSubmitted() {
     awaiting = chooser_.members();
     for (size_t i = 0; i < awaiting.size(); ++i) {
       awaiting[i]->MarkSubmitted(chooser_.plan().sequences[i]);
+      prefixes_.Remember(*awaiting[i]);
     }
     ++counters_.steps;
   }
@@ -199,9 +217,9 @@ bool Scheduler::PreemptStalled() {
 }
 
 void Scheduler::Preempt(Sequence& sequence) {
-  if (sequence.cached_tokens() > 0) ++counters_.preemptions;
-  sequence.Rewind();
+  if (sequence.started && sequence.cached_tokens() > 0) ++counters_.preemptions;
   FreeSlot(sequence);
+  sequence.Rewind();
 }
 
 // The clock runs from the last step that anybody got, so a long queue does not fail one timeout
@@ -222,8 +240,9 @@ absl::Status Scheduler::CollectOldest() {
   const std::vector<Sequence*>& members = steps_.front();
   SPILLWAY_CHECK(members.empty() || result.sequences.size() == members.size());
   for (size_t i = 0; i < members.size(); ++i) {
-    auto [token, ending] = members[i]->Absorb(result.sequences[i], now);
+    auto [token, ending, mask_was_late] = members[i]->Absorb(result.sequences[i], now);
     if (token) ++counters_.generated_tokens;
+    if (mask_was_late) ++counters_.late_masks;
     if (ending) {
       End(*members[i], *std::move(ending), std::move(token));
     } else if (token) {
@@ -269,7 +288,8 @@ bool Scheduler::FreeSlotsOfEnded() {
 void Scheduler::MarkStarted(Sequence& sequence) {
   if (std::exchange(sequence.started, true)) return;
   counters_.prompt_tokens += sequence.prompt_size();
-  sequence.outbox().PostStart(clock_());
+  counters_.cached_tokens += sequence.cached_tokens();
+  sequence.outbox().PostStart(clock_(), sequence.cached_tokens());
 }
 
 void Scheduler::End(Sequence& sequence, Ending ending, std::optional<OutputToken> last) {
@@ -283,12 +303,16 @@ void Scheduler::End(Sequence& sequence, Ending ending, std::optional<OutputToken
 
 void Scheduler::PostEnding(Sequence& sequence, Ending ending, std::optional<OutputToken> last) {
   sequence.ended = true;
+  sequence.guidance().Close();
+  counters_.ended_bytes += sequence.queued_bytes;
   ++counters_.ended;
   sequence.outbox().Post(std::move(last), std::move(ending));
 }
 
 void Scheduler::FreeSlot(Sequence& sequence) {
   if (sequence.in_parts) chooser_.AbandonParts();
+  prefixes_.Remember(sequence);
+  sequence.guidance().UseMask({});
   engine_.Release(sequence.slot);
   free_slots_.push_back(std::exchange(sequence.slot, -1));
   max_prompt_tokens_ = kUnlimitedTokens;

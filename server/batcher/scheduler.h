@@ -9,6 +9,7 @@
 
 #include "engine/runtime/engine.h"
 #include "server/batcher/batcher_options.h"
+#include "server/batcher/prefix_sharing.h"
 #include "server/batcher/sequence.h"
 #include "server/batcher/shortage_timer.h"
 #include "server/batcher/step_chooser.h"
@@ -21,9 +22,12 @@ struct SchedulerCounters {
   std::atomic<int> running = 0;         // as of the last step submitted
   std::atomic<double> cache_usage = 0;  // likewise
   std::atomic<uint64_t> ended = 0;
+  std::atomic<uint64_t> ended_bytes = 0;  // their queued_bytes
   std::atomic<uint64_t> preemptions = 0;
   std::atomic<uint64_t> prompt_tokens = 0;
+  std::atomic<uint64_t> cached_tokens = 0;
   std::atomic<uint64_t> generated_tokens = 0;
+  std::atomic<uint64_t> late_masks = 0;
   std::atomic<uint64_t> steps = 0;
 };
 
@@ -40,7 +44,7 @@ class Scheduler {
   void Add(std::unique_ptr<Sequence> sequence);
 
   // Submits a step, collects one, or both. Returns how long the caller may rest unless it adds a
-  // sequence: zero while there is work. An error means that the engine has failed.
+  // sequence or a mask comes: zero while there is work. An error means that the engine has failed.
   absl::StatusOr<BatchClock::duration> Advance();
 
   // Waits for the steps in flight and delivers their results.
@@ -57,6 +61,7 @@ class Scheduler {
   void Admit();
   [[nodiscard]] int64_t UnclaimedTokens() const;
   [[nodiscard]] bool Fits(const Sequence& sequence, int64_t unclaimed) const;
+  void GiveSlot(Sequence& sequence);
   absl::StatusOr<bool> SubmitStep();
   void RecordSubmitted();
   bool MakeRoom();
@@ -85,6 +90,7 @@ class Scheduler {
   std::vector<std::unique_ptr<Sequence>> sequences_;
   std::vector<int> free_slots_;
   StepChooser chooser_;
+  PrefixSharing prefixes_;
   // Who awaits the results of each step in flight, oldest first.
   std::vector<std::vector<Sequence*>> steps_;
   size_t steps_in_flight_ = 0;  // the rest of steps_ are spare buffers

@@ -33,10 +33,12 @@ float UniformDraw(uint64_t seed, int output_index) {
   return static_cast<float>(Scramble(Scramble(seed) + counter * kGoldenRatio) >> 40) * 0x1p-24F;
 }
 
-Sequence::Sequence(TokenRequest request, std::shared_ptr<Outbox> outbox, const EngineLimits& limits)
+Sequence::Sequence(TokenRequest request, std::shared_ptr<Outbox> outbox, const EngineLimits& limits,
+                   std::shared_ptr<TokenGuide> guide)
     : request_(Normalized(std::move(request), limits.vocab_size)),
       outbox_(std::move(outbox)),
       adjustments_(request_),
+      guidance_(std::move(guide), request_.min_tokens),
       tokens_(std::move(request_.prompt)),
       prompt_size_(size()),
       limit_(prompt_size_ + std::min(request_.max_tokens, limits.max_context - prompt_size_)),
@@ -44,6 +46,7 @@ Sequence::Sequence(TokenRequest request, std::shared_ptr<Outbox> outbox, const E
 
 // Nothing follows the token at the limit, so the engine never sees it.
 int Sequence::ready_tokens() const {
+  if (void_steps_ > 0 || !guidance_.MayDraw(size() + draws_in_flight_ - prompt_size_)) return 0;
   return std::min(size() + draws_in_flight_, limit_ - 1) - fed_;
 }
 
@@ -72,7 +75,10 @@ SequenceStep Sequence::PlanStep(int count) {
                    .presence_penalty = settings.presence_penalty,
                    .frequency_penalty = settings.frequency_penalty,
                    .uniform = UniformDraw(settings.seed, output_index)}};
-  if (step.samples) step.adjustments = adjustments_.entries();
+  if (step.samples) {
+    step.adjustments = adjustments_.entries();
+    guidance_.Describe(output_index, step.sampling);
+  }
   if (scoring_ && fed_ + 1 < prompt_size_) {
     step.scored_tokens = known.subspan(fed_ + 1, std::min(count, prompt_size_ - 1 - fed_));
   }
@@ -88,11 +94,19 @@ void Sequence::MarkSubmitted(const SequenceStep& step) {
 Sequence::Progress Sequence::Absorb(const SequenceResult& result, BatchClock::time_point now) {
   --steps_in_flight_;
   if (ended) return {};
+  if (void_steps_ > 0) {
+    --void_steps_;
+    return {};
+  }
   for (const SampleResult& sample : result.tokens) {
     if (sample.finite == 0) {
       return {.ending = Ending{EndReason::kNonFinite,
                                absl::InternalError("the model's logits are not finite; check the "
                                                    "checkpoint for damaged weights")}};
+    }
+    if (sample.mask_was_late != 0) {
+      RetractDraw();
+      return {.mask_was_late = true};
     }
     // Every score comes before the first draw.
     if (!scoring_) return AppendDraw(sample, now);
@@ -118,8 +132,18 @@ Sequence::Progress Sequence::AppendDraw(const SampleResult& result, BatchClock::
     progress.ending = Ending{EndReason::kStopToken};
   } else if (complete()) {
     progress.ending = Ending{EndReason::kLength};
+  } else {
+    guidance_.Tell(token);
   }
   return progress;
+}
+
+// The last token runs again, for its logits.
+void Sequence::RetractDraw() {
+  guidance_.MarkLate(size() - prompt_size_);
+  fed_ = size() - 1;
+  draws_in_flight_ = 0;
+  void_steps_ = steps_in_flight_;
 }
 
 void Sequence::Rewind() {

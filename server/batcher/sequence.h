@@ -3,10 +3,12 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "engine/runtime/engine.h"
 #include "server/batcher/adjustment_table.h"
+#include "server/batcher/guidance.h"
 #include "server/batcher/outbox.h"
 #include "server/batcher/token_request.h"
 
@@ -24,12 +26,15 @@ class Sequence {
   struct Progress {
     std::optional<OutputToken> token;
     std::optional<Ending> ending;
+    bool mask_was_late = false;
   };
 
   // The request must have passed CheckTokenRequest.
-  Sequence(TokenRequest request, std::shared_ptr<Outbox> outbox, const EngineLimits& limits);
+  Sequence(TokenRequest request, std::shared_ptr<Outbox> outbox, const EngineLimits& limits,
+           std::shared_ptr<TokenGuide> guide = nullptr);
 
   [[nodiscard]] Outbox& outbox() const { return *outbox_; }
+  [[nodiscard]] Guidance& guidance() { return guidance_; }
   [[nodiscard]] int prompt_size() const { return prompt_size_; }
   [[nodiscard]] int cached_tokens() const { return fed_; }
   [[nodiscard]] bool in_flight() const { return steps_in_flight_ > 0; }
@@ -37,10 +42,19 @@ class Sequence {
   // Nothing to generate and nothing to score.
   [[nodiscard]] bool complete() const { return size() == limit_ && !scoring_; }
 
-  // Tokens that the next step could take: 1 while decoding, 0 once the last draw is in flight.
+  // Tokens that the next step could take: 1 while decoding, 0 once the last draw is in flight
+  // or while the next one waits for its mask.
   [[nodiscard]] int ready_tokens() const;
   // Cache to take in what is known so far and then generate up to `lookahead` more.
   [[nodiscard]] int TokensToCome(int lookahead) const;
+
+  // The tokens that may come from the prefix cache or go to it. The last is left out, since a draw
+  // needs its logits. There are none while prompt scores are owed, which need every token's.
+  [[nodiscard]] std::span<const int32_t> shareable_tokens() const {
+    return std::span(tokens_).first(scoring_ ? 0 : tokens_.size() - 1);
+  }
+  // The engine has these first tokens already.
+  void Skip(int tokens) { fed_ = tokens; }
 
   // Describes a step over the next `count` ready tokens; valid until the sequence next changes.
   SequenceStep PlanStep(int count);
@@ -51,7 +65,8 @@ class Sequence {
   void Rewind();
 
   // The scheduler's notes.
-  int slot = -1;  // negative while it waits
+  size_t queued_bytes = 0;  // what it counts for against the queue's limit
+  int slot = -1;            // negative while it waits
   bool started = false;
   bool ended = false;
   bool in_parts = false;  // a member of the parted step; it keeps its slot even if it ends
@@ -62,10 +77,12 @@ class Sequence {
   [[nodiscard]] int size() const { return static_cast<int>(tokens_.size()); }
   [[nodiscard]] OutputToken ToOutput(const SampleResult& result, BatchClock::time_point now) const;
   Progress AppendDraw(const SampleResult& result, BatchClock::time_point now);
+  void RetractDraw();
 
   TokenRequest request_;  // its prompt has moved to tokens_
   std::shared_ptr<Outbox> outbox_;
   AdjustmentTable adjustments_;
+  Guidance guidance_;
   std::vector<int32_t> tokens_;  // the prompt, then the output collected so far
   int prompt_size_;
   int limit_;     // of tokens_
@@ -74,6 +91,7 @@ class Sequence {
   int fed_ = 0;  // tokens given to the engine, with those in flight
   int steps_in_flight_ = 0;
   int draws_in_flight_ = 0;
+  int void_steps_ = 0;  // in flight, but fed with a draw that did not happen
 };
 
 }  // namespace spillway

@@ -100,10 +100,18 @@ struct Metrics::Series {
       Gauges("spillway_requests_running_limit", "The most sequences in a batch.").Add({});
   Gauge& waiting =
       Gauges("spillway_requests_waiting", "Sequences queued, preempted or paused.").Add({});
+  Gauge& queued_bytes =
+      Gauges("spillway_queue_bytes", "Host memory of the sequences running or waiting.").Add({});
   Family<Counter>& requests =
       Counters("spillway_requests_total", "Generation requests that have ended, by outcome.");
   Counter& prompt_tokens =
       Counters("spillway_prompt_tokens_total", "Prompt tokens processed.").Add({});
+  Counter& cached_tokens =
+      Counters("spillway_cached_prompt_tokens_total", "Prompt tokens found in the prefix cache.")
+          .Add({});
+  Counter& late_masks =
+      Counters("spillway_late_masks_total", "Draws repeated because a grammar's mask came late.")
+          .Add({});
   Counter& generated_tokens =
       Counters("spillway_generated_tokens_total", "Tokens generated.").Add({});
   Counter& steps = Counters("spillway_steps_total", "Engine steps run.").Add({});
@@ -196,13 +204,16 @@ std::string Metrics::Render(bool ready, const BatcherStats& stats) {
   series.running.Set(stats.running);
   series.waiting.Set(stats.waiting);
   RaiseTo(series.prompt_tokens, stats.prompt_tokens);
+  series.queued_bytes.Set(static_cast<double>(stats.queued_bytes));
+  RaiseTo(series.cached_tokens, stats.cached_tokens);
+  RaiseTo(series.late_masks, stats.late_masks);
   RaiseTo(series.generated_tokens, stats.generated_tokens);
   RaiseTo(series.steps, stats.steps);
   RaiseTo(series.preemptions, stats.preemptions);
   series.budget.Set(static_cast<double>(stats.memory.budget));
   series.SetMemory("weights", stats.memory.weights);
   series.SetMemory("kv", stats.memory.kv);
-  series.SetMemory("prefix", 0);
+  series.SetMemory("prefix", stats.memory.prefix);
   series.SetMemory("scratch", stats.memory.scratch);
   series.SetMemory("experts", stats.memory.experts);
   series.kv_usage.Set(stats.cache_usage);

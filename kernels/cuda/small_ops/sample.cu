@@ -62,6 +62,36 @@ __device__ void Adjust(const SampleOp& op, const SampleRow& settings, const Logi
   __syncthreads();
 }
 
+// One thread looks, since the host may write the stamp at any moment.
+__device__ bool MaskHasCome(const SampleRow& settings) {
+  const bool stamped = threadIdx.x == 0 && __ldcv(settings.mask) == settings.mask_stamp;
+  if (stamped) __threadfence_system();
+  return __syncthreads_or(stamped) != 0;
+}
+
+// The words cross the bus, so a thread asks for several at once. Its warp then applies each.
+__device__ void ApplyMask(const uint32_t* words, int vocab_size, float* adjusted) {
+  constexpr int kBatch = 4;
+  for (int first = Warp() * kWarpSize; first * 32 < vocab_size; first += kBatch * kSampleThreads) {
+    uint32_t loaded[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int word = first + i * kSampleThreads + Lane();
+      loaded[i] = word * 32 < vocab_size ? __ldcv(words + word) : ~0U;
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+#pragma unroll 4
+      for (int holder = 0; holder < kWarpSize; ++holder) {
+        const uint32_t allowed = __shfl_sync(kAllLanes, loaded[i], holder);
+        const int token = (first + i * kSampleThreads + holder) * 32 + Lane();
+        if ((allowed >> Lane() & 1) == 0 && token < vocab_size) adjusted[token] = -INFINITY;
+      }
+    }
+  }
+  __syncthreads();
+}
+
 __device__ int Draw(const LogitRow& row, const SampleRow& settings, float highest) {
   const float coldness = 1.0F / settings.temperature;
   const auto likelihood = [&](float logit) { return __expf((logit - highest) * coldness); };
@@ -106,9 +136,10 @@ __device__ int Choose(const SampleOp& op, const SampleRow& settings, LogitRow ro
   const bool counts_recent = settings.count_slot_token != 0 && settings.slot >= 0 &&
                              (settings.repetition_penalty != 1 || settings.presence_penalty != 0 ||
                               settings.frequency_penalty != 0);
-  if (counts_recent || settings.adjustment_count > 0) {
+  if (counts_recent || settings.adjustment_count > 0 || settings.mask != nullptr) {
     float* adjusted = op.workspace + static_cast<size_t>(blockIdx.x) * op.stride;
     Adjust(op, settings, row, counts_recent ? op.slot_tokens[settings.slot] : -1, adjusted);
+    if (settings.mask != nullptr) ApplyMask(settings.mask + 1, row.size, adjusted);
     row.logits = adjusted;
     bool finite = false;
     best = BlockBest(BestOwned(row, finite));
@@ -135,12 +166,14 @@ __global__ void __launch_bounds__(kSampleThreads) SampleKernel(SampleOp op) {
     ReportTop(row, owned, settings.top_logprobs, best.value, log_sum, result);
   }
   int token = settings.forced_token;
-  if (token < 0) token = finite ? Choose(op, settings, row, best) : 0;
+  const bool late = token < 0 && settings.mask != nullptr && !MaskHasCome(settings);
+  if (token < 0) token = finite && !late ? Choose(op, settings, row, best) : 0;
   if (threadIdx.x != 0) return;
   if (token >= row.size) token = 0;  // every token was banned
   result.chosen = {token,
                    settings.top_logprobs < 0 ? 0.0F : row.logits[token] - best.value - log_sum};
   result.finite = finite;
+  result.mask_was_late = late;
   if (settings.forced_token < 0 && settings.slot >= 0) op.slot_tokens[settings.slot] = token;
 }
 

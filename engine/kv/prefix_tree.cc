@@ -1,0 +1,52 @@
+#include "engine/kv/prefix_tree.h"
+
+#include <algorithm>
+
+namespace spillway {
+
+PrefixTree::Node::Key PrefixTree::KeyOf(const Node* before, PageTokens tokens) {
+  Node::Key key = {before, {}};
+  std::ranges::copy(tokens, key.second.begin());
+  return key;
+}
+
+PrefixTree::Node* PrefixTree::Find(const Node* before, PageTokens tokens) {
+  const auto found = nodes_.find(KeyOf(before, tokens));
+  return found == nodes_.end() ? nullptr : &found->second;
+}
+
+const PrefixTree::Node* PrefixTree::Find(const Node* before, PageTokens tokens) const {
+  const auto found = nodes_.find(KeyOf(before, tokens));
+  return found == nodes_.end() ? nullptr : &found->second;
+}
+
+PrefixTree::Node& PrefixTree::Add(const Node* before, PageTokens tokens, int32_t page) {
+  const auto [place, added] = nodes_.try_emplace(KeyOf(before, tokens));
+  Node& node = place->second;
+  if (added) {
+    node.page = page;
+    node.key_ = &place->first;
+    node.holders_ = 1;
+  } else {
+    Hold(node);
+  }
+  return node;
+}
+
+void PrefixTree::Hold(Node& node) {
+  if (node.holders_++ == 0) idle_.erase(node.idle_place_);
+}
+
+void PrefixTree::LetGo(Node& node) {
+  if (--node.holders_ == 0) node.idle_place_ = idle_.insert(idle_.end(), &node);
+}
+
+int32_t PrefixTree::DropIdle() {
+  const Node* node = idle_.front();
+  const int32_t page = node->page;
+  idle_.pop_front();
+  nodes_.erase(nodes_.find(*node->key_));
+  return page;
+}
+
+}  // namespace spillway

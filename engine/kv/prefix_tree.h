@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <list>
+#include <map>
+#include <span>
+
+#include "kernels/api/kv_format.h"
+
+namespace spillway {
+
+// Full pages, found by all the tokens up to their end. Tokens are compared, not hashes of them, so
+// no prompt can be given another's page.
+//
+// Whoever holds a node holds all those before it, and lets go of the last first. So the node that
+// has been idle longest never has any after it.
+class PrefixTree {
+ public:
+  using PageTokens = std::span<const int32_t, kPageTokens>;
+
+  class Node {
+   public:
+    [[nodiscard]] bool held() const { return holders_ > 0; }
+
+    int32_t page = 0;
+
+   private:
+    friend PrefixTree;
+    using Key = std::pair<const Node*, std::array<int32_t, kPageTokens>>;
+
+    const Key* key_ = nullptr;
+    int holders_ = 0;
+    std::list<Node*>::iterator idle_place_;
+  };
+
+  // `before` is null for a sequence's first page. Find returns null if there is no such node.
+  [[nodiscard]] Node* Find(const Node* before, PageTokens tokens);
+  [[nodiscard]] const Node* Find(const Node* before, PageTokens tokens) const;
+  // Holds the node for these tokens. It is made with `page` only if there is none yet.
+  Node& Add(const Node* before, PageTokens tokens, int32_t page);
+
+  void Hold(Node& node);
+  void LetGo(Node& node);
+
+  [[nodiscard]] size_t idle_count() const { return idle_.size(); }
+  // Removes the node that has been idle longest, and returns its page.
+  int32_t DropIdle();
+
+  template <typename Visit>
+  void ForEachNode(Visit visit) {
+    for (auto& [key, node] : nodes_) visit(node);
+  }
+
+ private:
+  static Node::Key KeyOf(const Node* before, PageTokens tokens);
+
+  std::map<Node::Key, Node> nodes_;
+  std::list<Node*> idle_;  // longest first
+};
+
+}  // namespace spillway
