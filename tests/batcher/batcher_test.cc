@@ -98,6 +98,64 @@ TEST(Batcher, TakesABurstThatFitsAndRefusesTheRestWhileTheEngineIsBusy) {
   EXPECT_EQ(idle.experts.hits, engine.expert_stats().hits);
 }
 
+TEST(Batcher, BoundsItsQueueInBytes) {
+  Bell gate;
+  FakeEngine engine;
+  engine.on_collect = [&] {
+    gate.Wait();
+    return absl::OkStatus();
+  };
+  Batcher batcher(engine, {.max_queue_bytes = 100'000});
+  std::deque<WokenClient> clients;
+  const auto submit = [&](size_t reader_bytes) {
+    WokenClient& client = clients.emplace_back(MakeRequest(5, 5));
+    absl::Status status = batcher.Submit({{client.request, client.outbox, nullptr, reader_bytes}});
+    if (!status.ok()) clients.pop_back();
+    return status;
+  };
+  EXPECT_TRUE(submit(60'000).ok());
+  EXPECT_TRUE(absl::IsResourceExhausted(submit(60'000)));
+  EXPECT_TRUE(submit(30'000).ok());
+  const Submission large = {.request = MakeRequest(5, 5), .reader_bytes = 60'000};
+  EXPECT_TRUE(absl::IsInvalidArgument(batcher.Submit({large, large})));
+  EXPECT_GT(batcher.stats().queued_bytes, 90'000);
+
+  gate.Ring();
+  for (WokenClient& client : clients) client.ReadToEnd();
+  EXPECT_EQ(batcher.stats().queued_bytes, 0);
+  EXPECT_TRUE(submit(200'000).ok());
+  clients.back().ReadToEnd();
+}
+
+TEST(Batcher, FollowsGuidesThatAnswerOnOtherThreads) {
+  EngineLimits limits = FakeEngine::kLimits;
+  limits.prefix_page_tokens = 4;
+  FakeEngine engine(limits);
+  engine.capacity = 200;
+  Batcher batcher(engine, {});
+  const auto keep_asking = [&](int thread) {
+    for (int round = 0; round < 20; ++round) {
+      WokenClient client(MakeRequest(40 + thread % 2, 30, round));
+      const auto heard = std::make_shared<std::atomic<int>>(0);
+      const auto guide = std::make_shared<TokenGuide>([heard](int32_t) { ++*heard; });
+      client.grammar.emplace();
+      ASSERT_TRUE(batcher.Submit({{client.request, client.outbox, guide}}).ok());
+      std::vector<int32_t> output;
+      while (!client.ending) {
+        if (guide->masks_given() == std::ssize(output)) guide->Allow({{FakeMask(output)}});
+        client.bell->WaitAndReset();
+        client.Read();
+        if (client.tokens.size() > output.size()) output.push_back(client.tokens.back().token);
+      }
+      client.ExpectFaithful();
+      EXPECT_EQ(*heard, 29);
+    }
+  };
+  std::vector<std::jthread> threads;
+  threads.reserve(6);
+  for (int thread = 0; thread < 6; ++thread) threads.emplace_back(keep_asking, thread);
+}
+
 TEST(Batcher, HasRoomAsSoonAsAClientHasItsEnding) {
   FakeEngine engine;
   Batcher batcher(engine, {.max_batch = 1, .max_queue = 0});

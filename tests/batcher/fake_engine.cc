@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <set>
 
 namespace spillway {
@@ -47,6 +48,9 @@ SampleResult FakeDraw(std::span<const int32_t> history, const SampleRow& row,
     if (entry.times_generated > 0) logit -= row.presence_penalty;
     logit += entry.bias - row.frequency_penalty * static_cast<float>(entry.times_generated);
   }
+  for (int token = 0; row.mask != nullptr && token < kFakeVocabulary; ++token) {
+    if ((row.mask[1] >> token & 1) == 0) logits[token] = -std::numeric_limits<float>::infinity();
+  }
   const auto best = std::max_element(logits.begin(), logits.begin() + kPoisonToken);
   return FakeScore(history, static_cast<int32_t>(best - logits.begin()));
 }
@@ -72,14 +76,14 @@ bool FakeEngine::Submit(const StepPlan& plan) {
     return false;
   }
   steps.push_back(summary);
-  StepResult& result = results_.emplace_back();
+  std::vector<Work>& flight = flights_.emplace_back();
   if (summary.part) {
     if (plan.first_layer == 0 && in_parts()) ++abandoned;
     parted_ = last ? std::vector<Share>() : SharesOf(plan);
     next_layer_ = plan.end_layer;
   }
   if (!last) return true;
-  for (const SequenceStep& step : plan.sequences) result.sequences.push_back(Run(step));
+  for (const SequenceStep& step : plan.sequences) flight.push_back(Accept(step));
   return true;
 }
 
@@ -129,50 +133,90 @@ void FakeEngine::Release(int slot) {
     parted_.clear();
     ++abandoned;
   }
+  if (limits_.prefix_page_tokens > 0) prefixes_.Hold(slots_.at(slot).shared, 0, -1);
   slots_.at(slot) = {};
 }
 
-SequenceResult FakeEngine::Run(const SequenceStep& step) {
+void FakeEngine::Remember(int slot, std::span<const int32_t> tokens) {
+  Slot& owner = slots_.at(slot);
+  EXPECT_LE(std::ssize(tokens), owner.length);
+  tokens = tokens.first(tokens.size() - tokens.size() % limits_.prefix_page_tokens);
+  if (tokens.size() <= owner.shared.size()) return;
+  prefixes_.Hold(tokens, static_cast<int>(owner.shared.size()), 1);
+  owner.shared.assign(tokens.begin(), tokens.end());
+  const auto check = [offered = owner.shared, history = owner.history](const StepResult&) {
+    EXPECT_TRUE(std::ranges::mismatch(offered, history->tokens).in1 == offered.end());
+  };
+  flights_.empty() ? check({}) : flights_.back().push_back(check);
+}
+
+int FakeEngine::Recall(int slot, std::span<const int32_t> tokens) {
+  Slot& owner = slots_.at(slot);
+  EXPECT_EQ(owner.length, 0);
+  owner.length = prefixes_.Match(tokens, /*held_only=*/forgets && forgets());
+  owner.shared.assign(tokens.begin(), tokens.begin() + owner.length);
+  owner.history->tokens = owner.shared;
+  prefixes_.Hold(owner.shared, 0, 1);
+  return owner.length;
+}
+
+FakeEngine::Work FakeEngine::Accept(const SequenceStep& step) {
   Slot& slot = slots_.at(step.slot);
-  EXPECT_EQ(step.first_position, std::ssize(slot.history));
+  EXPECT_LE(step.first_position, slot.length);
+  EXPECT_GE(step.first_position, slot.masked ? std::ssize(slot.shared) : slot.length);
   EXPECT_FALSE(step.tokens.empty());
   EXPECT_LE(step.scored_tokens.size(), step.tokens.size());
+  EXPECT_TRUE(step.scored_tokens.empty() || slot.shared.empty());
+  if (step.tokens.front() == kTokenInFlight) {
+    EXPECT_EQ(step.tokens.size(), 1);
+    EXPECT_EQ(slot.latest_step + 1, steps.size());
+  }
+  slot.length = step.first_position + static_cast<int>(step.tokens.size());
+  EXPECT_LT(slot.length, limits_.max_context);
+  slot.latest_step = steps.size();
+  slot.masked = step.sampling.mask != nullptr;
+  return [share = SharesOf({{step}}).front(), sampling = step.sampling, history = slot.history,
+          adjustments =
+              std::vector(step.adjustments.begin(), step.adjustments.end())](StepResult& result) {
+    result.sequences.push_back(Run(share, sampling, adjustments, *history));
+  };
+}
 
-  std::vector<TokenAdjustment> adjustments(step.adjustments.begin(), step.adjustments.end());
+SequenceResult FakeEngine::Run(const Share& share, const SampleRow& sampling,
+                               std::vector<TokenAdjustment> adjustments, History& history) {
   std::set<int32_t> adjusted;
   for (const TokenAdjustment& entry : adjustments) EXPECT_TRUE(adjusted.insert(entry.token).second);
 
   SequenceResult result;
-  for (size_t i = 0; i < step.tokens.size(); ++i) {
-    int32_t token = step.tokens[i];
+  history.tokens.resize(share.first_position);
+  for (size_t i = 0; i < share.tokens.size(); ++i) {
+    int32_t token = share.tokens[i];
     if (token == kTokenInFlight) {
-      EXPECT_EQ(step.tokens.size(), 1);
-      EXPECT_EQ(slot.latest_step + 1, steps.size());
-      token = slot.drawn.value();
+      token = history.drawn.value();
       if (!adjusted.contains(token)) adjustments.push_back({.token = token});
       for (TokenAdjustment& entry : adjustments) entry.times_generated += entry.token == token;
     }
-    slot.history.push_back(token);
-    if (i < step.scored_tokens.size()) {
-      result.tokens.push_back(FakeScore(slot.history, step.scored_tokens[i]));
+    history.tokens.push_back(token);
+    if (i < share.scored_tokens.size()) {
+      result.tokens.push_back(FakeScore(history.tokens, share.scored_tokens[i]));
     }
   }
-  EXPECT_LT(std::ssize(slot.history), limits_.max_context);
 
-  slot.latest_step = steps.size();
-  slot.drawn.reset();
-  if (step.samples) {
-    result.tokens.push_back(FakeDraw(slot.history, step.sampling, adjustments));
-    slot.drawn = result.tokens.back().chosen.token;
+  history.drawn.reset();
+  if (share.samples) {
+    result.tokens.push_back(MaskIsLate(sampling) ? SampleResult{.finite = 1, .mask_was_late = 1}
+                                                 : FakeDraw(history.tokens, sampling, adjustments));
+    history.drawn = result.tokens.back().chosen.token;
   }
   return result;
 }
 
 absl::StatusOr<StepResult> FakeEngine::Collect() {
-  SPILLWAY_CHECK(!results_.empty());
+  SPILLWAY_CHECK(!flights_.empty());
   if (on_collect) SPILLWAY_RETURN_IF_ERROR(on_collect());
-  StepResult result = std::move(results_.front());
-  results_.pop_front();
+  StepResult result;
+  for (const Work& work : flights_.front()) work(result);
+  flights_.pop_front();
   return result;
 }
 
@@ -184,8 +228,8 @@ void FakeEngine::Trim() {
 
 int FakeEngine::cached() const {
   size_t tokens = 0;
-  for (const Slot& slot : slots_) tokens += slot.history.size();
-  return static_cast<int>(tokens) + parted_tokens();
+  for (const Slot& slot : slots_) tokens += slot.length - slot.shared.size();
+  return static_cast<int>(tokens) + prefixes_.held_tokens() + parted_tokens();
 }
 
 }  // namespace spillway

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "engine/runtime/engine.h"
+#include "tests/batcher/fake_prefixes.h"
 
 namespace spillway {
 
@@ -23,7 +26,7 @@ SampleResult FakeScore(std::span<const int32_t> history, int32_t next);
 
 // Runs that model, and fails the test on any breach of Engine's contract. Memory is counted in
 // tokens: those cached, and one of scratch for each that a step takes beyond min_step_tokens.
-// A step in parts holds both from its first part on.
+// A step in parts holds both from its first part on. The model runs as late as it can, in Collect.
 class FakeEngine : public Engine {
  public:
   static constexpr EngineLimits kLimits = {.vocab_size = kFakeVocabulary,
@@ -35,7 +38,10 @@ class FakeEngine : public Engine {
                                            .max_steps_in_flight = 2};
 
   explicit FakeEngine(const EngineLimits& limits = kLimits)
-      : limits_(limits), slots_(limits.max_sequences) {}
+      : limits_(limits),
+        slots_(limits.max_sequences),
+        masks_(limits.max_sequences),
+        prefixes_(limits.prefix_page_tokens) {}
 
   [[nodiscard]] const EngineLimits& limits() const override { return limits_; }
   [[nodiscard]] MemoryUsage memory() const override { return {.budget = 1234}; }
@@ -44,11 +50,17 @@ class FakeEngine : public Engine {
   [[nodiscard]] int64_t spare_tokens() const override { return capacity - cached() + optimism; }
   bool Submit(const StepPlan& plan) override;
   absl::StatusOr<StepResult> Collect() override;
+  [[nodiscard]] std::span<uint32_t> mask(int slot) override { return masks_.at(slot); }
+  void Remember(int slot, std::span<const int32_t> tokens) override;
+  [[nodiscard]] int Recall(int slot, std::span<const int32_t> tokens) override;
+  [[nodiscard]] int SharedTokens(std::span<const int32_t> tokens) const override {
+    return prefixes_.Match(tokens, /*held_only=*/true);
+  }
   void Release(int slot) override;
   void Trim() override;
 
   [[nodiscard]] int cached() const;
-  [[nodiscard]] int in_flight() const { return static_cast<int>(results_.size()); }
+  [[nodiscard]] int in_flight() const { return static_cast<int>(flights_.size()); }
 
   [[nodiscard]] bool in_parts() const { return !parted_.empty(); }
 
@@ -56,6 +68,7 @@ class FakeEngine : public Engine {
   int optimism = 0;                          // by how much spare_tokens() is wrong
   std::function<bool()> refuses;             // makes Submit find no room
   std::function<absl::Status()> on_collect;  // an error loses the device
+  std::function<bool()> forgets;             // makes Recall find only what other slots hold
 
   struct Step {
     int sequences = 0;
@@ -71,11 +84,22 @@ class FakeEngine : public Engine {
   int abandoned = 0;  // steps in parts
 
  private:
-  struct Slot {
-    std::vector<int32_t> history;
-    std::optional<int32_t> drawn;  // by its latest step
-    size_t latest_step = 0;
+  // What the steps that have run left behind.
+  struct History {
+    std::vector<int32_t> tokens;
+    std::optional<int32_t> drawn;  // by the latest
   };
+
+  // What the steps that were submitted will leave.
+  struct Slot {
+    std::shared_ptr<History> history = std::make_shared<History>();
+    int length = 0;
+    std::vector<int32_t> shared;  // its first tokens, which are in the prefix cache
+    size_t latest_step = 0;
+    bool masked = false;
+  };
+
+  using Work = std::function<void(StepResult&)>;
 
   // What every part of a step has to repeat.
   struct Share {
@@ -92,11 +116,15 @@ class FakeEngine : public Engine {
   [[nodiscard]] bool HasRoom(const Step& step) const;
   [[nodiscard]] bool IsInParts(int slot) const;
   [[nodiscard]] int parted_tokens() const;
-  SequenceResult Run(const SequenceStep& step);
+  Work Accept(const SequenceStep& step);
+  static SequenceResult Run(const Share& share, const SampleRow& sampling,
+                            std::vector<TokenAdjustment> adjustments, History& history);
 
   const EngineLimits limits_;
   std::vector<Slot> slots_;
-  std::deque<StepResult> results_;
+  std::vector<std::array<uint32_t, MaskWords(kFakeVocabulary)>> masks_;
+  FakePrefixes prefixes_;
+  std::deque<std::vector<Work>> flights_;
   std::vector<Share> parted_;
   int next_layer_ = 0;
 };

@@ -19,7 +19,7 @@ bool Holds(std::span<const int32_t> tokens, int32_t token) {
   return std::find(tokens.begin(), tokens.end(), token) != tokens.end();
 }
 
-SampleResult DrawAlone(const TokenRequest& request, std::span<const int32_t> history) {
+SampleResult DrawAlone(const TokenRequest& request, std::span<const int32_t> history, bool guided) {
   const SamplingSettings& settings = request.sampling;
   const std::span<const int32_t> output = history.subspan(request.prompt.size());
   const int index = static_cast<int>(output.size());
@@ -32,15 +32,17 @@ SampleResult DrawAlone(const TokenRequest& request, std::span<const int32_t> his
     const auto count = static_cast<int32_t>(std::count(output.begin(), output.end(), token));
     adjustments.push_back({token, count, Holds(request.prompt, token), bias});
   }
+  const std::array<uint32_t, 2> mask = {0, FakeMask(output)};
   return FakeDraw(history,
                   {.repetition_penalty = settings.repetition_penalty,
                    .presence_penalty = settings.presence_penalty,
                    .frequency_penalty = settings.frequency_penalty,
-                   .uniform = UniformDraw(settings.seed, index)},
+                   .uniform = UniformDraw(settings.seed, index),
+                   .mask = guided ? mask.data() : nullptr},
                   adjustments);
 }
 
-SoloRun RunAlone(const TokenRequest& request, int max_context) {
+SoloRun RunAlone(const TokenRequest& request, int max_context, bool guided) {
   SoloRun run;
   std::vector<int32_t> history = request.prompt;
   for (size_t i = 1; request.score_prompt && i < history.size(); ++i) {
@@ -49,7 +51,7 @@ SoloRun RunAlone(const TokenRequest& request, int max_context) {
   }
   while (run.reason == EndReason::kLength && std::ssize(run.tokens) < request.max_tokens &&
          std::ssize(history) < max_context) {
-    const SampleResult draw = DrawAlone(request, history);
+    const SampleResult draw = DrawAlone(request, history, guided);
     if (draw.finite == 0) return {run.prompt_scores, run.tokens, EndReason::kNonFinite};
     run.tokens.push_back(draw);
     history.push_back(draw.chosen.token);
@@ -84,6 +86,7 @@ void Client::Read() {
   Delivery news = outbox->Take();
   if (news.started) {
     EXPECT_FALSE(std::exchange(started, true));
+    cached_tokens = news.cached_tokens;
   }
   if (!news.prompt_scores.empty()) {
     EXPECT_TRUE(started && prompt_scores.empty() && tokens.empty() && !ending);
@@ -104,7 +107,7 @@ std::optional<EndReason> Client::reason() const {
 
 void Client::ExpectFaithful(int max_context) const {
   ASSERT_TRUE(ending.has_value());
-  const SoloRun alone = RunAlone(request, max_context);
+  const SoloRun alone = RunAlone(request, max_context, grammar.has_value());
   const int top_logprobs = std::max(request.top_logprobs, request.score_prompt ? 0 : -1);
   ExpectPrefix(prompt_scores, alone.prompt_scores, top_logprobs);
   ExpectPrefix(tokens, alone.tokens, top_logprobs);
@@ -117,11 +120,13 @@ void Client::ExpectFaithful(int max_context) const {
   }
 }
 
-Client& Harness::Add(const TokenRequest& request) {
+Client& Harness::Add(const TokenRequest& request, bool guided) {
   EXPECT_TRUE(CheckTokenRequest(request, engine.limits()).ok());
   const auto outbox = std::make_shared<Outbox>(nullptr, kOutboxCapacity);
-  scheduler.Add(std::make_unique<Sequence>(request, outbox, engine.limits()));
-  return clients.emplace_back(Client{request, outbox});
+  Client& client = clients.emplace_back(Client{request, outbox});
+  const auto guide = guided ? client.grammar.emplace().guide : nullptr;
+  scheduler.Add(std::make_unique<Sequence>(request, outbox, engine.limits(), guide));
+  return client;
 }
 
 void Harness::Run(int turns) {
@@ -130,6 +135,7 @@ void Harness::Run(int turns) {
     now += kTurn;
     for (Client& client : clients) {
       if (client.reading && !client.ending) client.Read();
+      if (client.grammar && client.grammar->answering) client.grammar->Answer();
     }
   }
 }
@@ -145,6 +151,7 @@ void Harness::Finish() {
   for (Client& client : clients) {
     client.Read();
     client.ExpectFaithful(engine.limits().max_context);
+    EXPECT_TRUE(!client.grammar || client.grammar->heard.use_count() == 1) << "the guide is open";
     generated += client.tokens.size();
   }
   EXPECT_EQ(scheduler.counters().generated_tokens, generated);

@@ -7,6 +7,7 @@
 
 #include "server/batcher/scheduler.h"
 #include "tests/batcher/fake_engine.h"
+#include "tests/batcher/fake_grammar.h"
 
 namespace spillway {
 
@@ -24,8 +25,10 @@ struct Client {
 
   TokenRequest request;
   std::shared_ptr<Outbox> outbox;
+  std::optional<FakeGrammar> grammar;
   bool reading = true;
   bool started = false;
+  int cached_tokens = 0;
   std::vector<OutputToken> prompt_scores;
   std::vector<OutputToken> tokens;
   std::optional<Ending> ending;
@@ -41,8 +44,8 @@ class Harness {
                    const BatcherOptions& options = {})
       : engine(limits), scheduler(engine, options, [this] { return now; }) {}
 
-  Client& Add(const TokenRequest& request);
-  // In each turn the scheduler advances once, and then the clients read.
+  Client& Add(const TokenRequest& request, bool guided = false);
+  // In each turn the scheduler advances once, and then the clients read and answer guides.
   void Run(int turns);
   void Run(BatchClock::duration time) { Run(static_cast<int>(time / kTurn)); }
   // Runs until every request has ended, and checks each of them and that nothing is left over.

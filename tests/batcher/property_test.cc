@@ -88,6 +88,64 @@ TEST_P(Property, EachRequestGetsWhatItWouldAloneWhateverElseHappens) {
   EXPECT_EQ(abandoned > 100, GetParam());
 }
 
+// Starts with some of what an earlier request sent and got.
+TokenRequest RelatedRequest(Dice& dice, const Client& earlier) {
+  TokenRequest request = RandomRequest(dice);
+  std::vector<int32_t> prompt = earlier.request.prompt;
+  for (const OutputToken& token : earlier.tokens) prompt.push_back(token.token);
+  if (dice.OneIn(2)) prompt.resize(dice.Between(1, std::ssize(prompt)));
+  if (dice.OneIn(2)) prompt.insert(prompt.end(), request.prompt.begin(), request.prompt.end());
+  prompt.resize(std::min<size_t>(prompt.size(), 199));
+  request.prompt = prompt;
+  return request;
+}
+
+TEST_P(Property, SharedPrefixesAndLateMasksChangeNoAnswer) {
+  uint64_t cached_tokens = 0;
+  uint64_t late_masks = 0;
+  uint64_t preemptions = 0;
+  for (int seed = 0; seed < 100 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    EngineLimits limits = RandomLimits(dice, GetParam());
+    limits.prefix_page_tokens = dice.Between(2, 8);
+    Harness harness(limits);
+    harness.engine.capacity = dice.Between(200, 400);
+    harness.engine.optimism = dice.Between(-30, 300);
+    harness.engine.refuses = [&] { return seed % 2 == 1 && dice.OneIn(6); };
+    harness.engine.forgets = [&] { return dice.OneIn(4); };
+    harness.Add(RandomRequest(dice));
+    for (int turn = 0; turn < 300; ++turn) {
+      Client& client = harness.clients[dice.Between(0, std::ssize(harness.clients) - 1)];
+      for (int copies = dice.OneIn(12) ? dice.Between(1, 3) : 0; copies > 0; --copies) {
+        harness.Add(RelatedRequest(dice, client), /*guided=*/dice.OneIn(2));
+      }
+      if (dice.OneIn(40)) client.outbox->Cancel();
+      client.reading = !dice.OneIn(4);
+      for (Client& other : harness.clients) {
+        if (other.grammar) other.grammar->answering = !dice.OneIn(5);
+      }
+      harness.Run(1);
+    }
+    for (Client& client : harness.clients) {
+      client.reading = true;
+      if (client.grammar) client.grammar->answering = true;
+    }
+    harness.Finish();
+    for (const Client& client : harness.clients) {
+      const bool cut_short =
+          client.reason() > EndReason::kLength && client.reason() != EndReason::kNonFinite;
+      EXPECT_TRUE(!cut_short || client.outbox->cancelled());
+    }
+    cached_tokens += harness.scheduler.counters().cached_tokens;
+    late_masks += harness.scheduler.counters().late_masks;
+    preemptions += harness.scheduler.counters().preemptions;
+  }
+  EXPECT_GT(cached_tokens, 10'000);
+  EXPECT_GT(late_masks, 300);
+  EXPECT_GT(preemptions, 100);
+}
+
 // Arrivals outrun the engine throughout, so only the order of service gets anybody through.
 TEST_P(Property, TheOldestRequestAdvancesUnderOverload) {
   // To wait out those that passed it or were admitted beside it, and then to read its prompt.

@@ -20,6 +20,14 @@ void SampleCase::AddRow(const std::vector<float>& logits, SampleRow settings,
   settings.adjustment_count = static_cast<int32_t>(adjustments.size());
   settings_.push_back(settings);
   adjustments_.insert(adjustments_.end(), adjustments.begin(), adjustments.end());
+  masks_.emplace_back();
+}
+
+void SampleCase::Mask(const std::vector<int32_t>& allowed, uint32_t stamp) {
+  std::vector<uint32_t>& mask = masks_.back();
+  mask.assign(MaskWords(vocab_size_), 0);
+  mask.front() = stamp;
+  for (const int32_t token : allowed) mask[1 + token / 32] |= 1U << token % 32;
 }
 
 SampleCase::Outcome SampleCase::Run(Device& device, const std::vector<float>& uniforms,
@@ -32,9 +40,13 @@ SampleCase::Outcome SampleCase::Run(Device& device, const std::vector<float>& un
               .adjustments = harness.Put(adjustments_),
               .slot_tokens = harness.Put(slot_tokens_),
               .workspace = static_cast<float*>(harness.Poisoned(logits_.size() * sizeof(float)))};
+  std::vector<SampleRow> rows = settings_;
+  for (size_t row = 0; row < rows.size(); ++row) {
+    if (!masks_[row].empty()) rows[row].mask = harness.Staged(masks_[row]);
+  }
   std::vector<SampleRow> all_settings;
   for (const float uniform : uniforms) {
-    for (const SampleRow& row : settings_) all_settings.emplace_back(row).uniform = uniform;
+    for (const SampleRow& row : rows) all_settings.emplace_back(row).uniform = uniform;
   }
   const SampleRow* settings = harness.Put(all_settings);
   auto* results =
@@ -53,6 +65,7 @@ SampleCase::Outcome SampleCase::Run(Device& device, const std::vector<float>& un
 
 std::vector<double> SampleCase::Probabilities(size_t row, float slack) const {
   SampleRow settings = settings_[row];
+  if (!masks_[row].empty()) settings.mask = masks_[row].data();
   settings.top_p += slack;
   settings.min_p *= 1 - slack;
   return reference::TokenProbabilities(std::span(logits_).subspan(row * stride_, vocab_size_),

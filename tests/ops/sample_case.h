@@ -20,6 +20,9 @@ class SampleCase {
   void AddRow(const std::vector<float>& logits, SampleRow settings,
               const std::vector<TokenAdjustment>& adjustments = {});
 
+  // Gives the last row a mask, which is late unless it has the row's mask_stamp.
+  void Mask(const std::vector<int32_t>& allowed, uint32_t stamp);
+
   // Launches once for each of `uniforms`, giving that value to every row.
   Outcome Run(Device& device, const std::vector<float>& uniforms = {0.5F},
               Launch launch = Launch::kOnce) const;
@@ -36,6 +39,7 @@ class SampleCase {
   std::vector<float> logits_;
   std::vector<SampleRow> settings_;
   std::vector<TokenAdjustment> adjustments_;
+  std::vector<std::vector<uint32_t>> masks_;  // by row; empty for none
 };
 
 }  // namespace spillway

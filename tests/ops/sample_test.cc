@@ -46,6 +46,7 @@ class SampleTest : public DeviceTest {
       SCOPED_TRACE(fmt::format("row {}", row));
       EXPECT_EQ(actual.results[row].chosen.token, expected.results[row].chosen.token);
       EXPECT_NE(actual.results[row].finite, 0);
+      EXPECT_EQ(actual.results[row].mask_was_late, expected.results[row].mask_was_late);
       const int count = test.settings()[row].top_logprobs;
       if (count >= 0) ExpectSameLogprobs(actual.results[row], expected.results[row], count);
     }
@@ -86,6 +87,42 @@ TEST_P(SampleTest, GreedyTakesTheFirstOfTheHighest) {
     test.AddRow(std::vector<float>(size, -3), {.temperature = 0});
     ExpectSameAsOracle(test);
     ExpectSameAsOracle(test, Launch::kRecorded);
+  }
+}
+
+TEST_P(SampleTest, DrawsOnlyWhatAMaskAllows) {
+  for (const int size : kVocabularies) {
+    const Logits logits(size);
+    const std::vector<int32_t> allowed = {size - 1, 7, 31, 32, size - 33, size / 2 + 1, 100};
+    SampleCase greedy(size, {-7, 7});
+    for (const int32_t token : allowed) {
+      greedy.AddRow(logits.values, {.top_logprobs = 2, .temperature = 0, .mask_stamp = 3});
+      greedy.Mask({token}, 3);
+    }
+    greedy.AddRow(logits.values,
+                  {.slot = 1,
+                   .count_slot_token = 1,
+                   .temperature = 0,
+                   .presence_penalty = 2,
+                   .mask_stamp = 1},
+                  {{.token = size - 1, .bias = -9}, {.token = 5, .bias = 100}});
+    greedy.Mask(allowed, 1);
+    greedy.AddRow(logits.values, {.slot = 0, .temperature = 0, .mask_stamp = 4});
+    greedy.Mask(allowed, 3);
+    ExpectSameAsOracle(greedy);
+    const std::vector<SampleResult> results =
+        greedy.Run(device(), {0.5F}, Launch::kRecorded).results;
+    for (size_t row = 0; row < allowed.size(); ++row)
+      EXPECT_EQ(results[row].chosen.token, allowed[row]);
+    EXPECT_EQ(results[allowed.size()].chosen.token, 100);
+    EXPECT_EQ(results.back().mask_was_late, 1);
+
+    SampleCase drawn(size);
+    for (const int top_k : {0, 2}) {
+      drawn.AddRow(logits.values, {.top_k = top_k});
+      drawn.Mask(allowed, 0);
+    }
+    ExpectRightDistribution(drawn, 30);
   }
 }
 

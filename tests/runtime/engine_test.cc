@@ -232,6 +232,36 @@ TEST_P(EngineTest, BuffersStartEmptyAndReturnToEmpty) {
   EXPECT_EQ(engine->spare_tokens(), spare);
 }
 
+TEST_P(EngineTest, ARecalledPrefixGivesTheSameScoresAfterItsPagesHaveMoved) {
+  const ToyModel model({});
+  const auto engine = Load(model, 64 * kMiB).value();
+  std::vector<int32_t> tokens(45);
+  std::iota(tokens.begin(), tokens.end(), 0);
+  const std::span<const int32_t> all = tokens;
+  const int64_t spare = engine->spare_tokens();
+  ASSERT_TRUE(Feed(*engine, 0, 0, 50));
+  ASSERT_TRUE(engine->Submit({{{.slot = 1, .tokens = all.first(40)}}}) && engine->Collect().ok());
+  engine->Remember(1, all.first(40));
+  engine->Release(0);
+  engine->Release(1);
+  engine->Trim();
+  EXPECT_EQ(engine->memory().kv, 0U);
+  EXPECT_GT(engine->memory().prefix, 0U);
+  EXPECT_EQ(engine->spare_tokens(), spare);
+
+  ASSERT_EQ(engine->Recall(2, all), 32);
+  ASSERT_TRUE(engine->Submit({{{.slot = 2,
+                                .first_position = 32,
+                                .tokens = all.subspan(32),
+                                .scored_tokens = all.subspan(33)}}}));
+  const std::vector<SampleResult> scores = engine->Collect().value().sequences[0].tokens;
+  const auto expected = model.Logprobs(tokens);
+  ASSERT_EQ(scores.size(), 12U);
+  for (size_t p = 32; p < 44; ++p) {
+    EXPECT_NEAR(scores[p - 32].chosen.logprob, expected[p][tokens[p + 1]], Tolerance());
+  }
+}
+
 TEST_P(EngineTest, TheLeastBudgetHoldsItsLongestSequenceAndNoMore) {
   const ToyModel model({});
   size_t budget = 0;
@@ -244,6 +274,9 @@ TEST_P(EngineTest, TheLeastBudgetHoldsItsLongestSequenceAndNoMore) {
   Engine& engine = **loaded;
   const EngineLimits limits = engine.limits();
   ASSERT_LT(limits.max_context, model.spec().max_context);
+  ASSERT_TRUE(Feed(engine, 1, 0, limits.min_step_tokens));
+  engine.Remember(1, std::vector<int32_t>(limits.min_step_tokens, 1));
+  engine.Release(1);
   for (int position = 0; position < limits.max_context; position += limits.min_step_tokens) {
     ASSERT_TRUE(Feed(engine, 0, position, limits.min_step_tokens)) << position;
   }

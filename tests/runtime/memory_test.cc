@@ -112,5 +112,93 @@ TEST(KvCacheTest, PagesKeepTheirContentsThroughGrowthReleaseAndCompaction) {
   }
 }
 
+// Stands for what a model would write in the page that ends these tokens.
+uint64_t MarkOf(std::span<const int32_t> tokens) {
+  uint64_t hash = 1;
+  for (const int32_t token : tokens) hash = (hash + token + 1) * 0x9e3779b97f4a7c15 >> 1;
+  return hash;
+}
+
+TEST(KvCacheTest, ARecalledPageIsAlwaysThatOfItsPrefix) {
+  constexpr int kSlots = 5;
+  constexpr size_t kMostIdlePages = 25;
+  const KvShape shape = {.layers = 3, .heads = {1, 1, 2}};
+  const std::unique_ptr<Device> device = OpenReferenceDevice();
+  Budget budget(16 * kExtent);
+  Region region(std::make_unique<FlakyRange>(budget.limit(), 5), kExtent, budget, Pool::kKv);
+  KvCache cache(region, shape, kSlots);
+  cache.LimitPrefixes(kMostIdlePages * shape.page_bytes());
+  const auto mark_in = [&](int32_t page) -> uint64_t& {
+    return *reinterpret_cast<uint64_t*>(region.base() + page * shape.page_bytes());
+  };
+  std::vector<std::vector<int32_t>> sequences(kSlots);
+  const auto up_to_page = [&](int slot, size_t page) {
+    return std::span(sequences[slot]).first((page + 1) * kPageTokens);
+  };
+  std::mt19937 random(3);
+  int recalled = 0;
+  for (int turn = 0; turn < 6000; ++turn) {
+    const int slot = static_cast<int>(random() % kSlots);
+    std::vector<int32_t>& tokens = sequences[slot];
+    const size_t held = cache.pages(slot).size();
+    if (random() % 4 == 0) {
+      cache.Release(slot);
+      // Pages differ in their last token only, and there are few kinds.
+      tokens.assign((1 + random() % 14) * kPageTokens, 0);
+      for (size_t i = kPageTokens - 1; i < tokens.size(); i += kPageTokens)
+        tokens[i] = random() % 4 / 3;
+      const int shared = cache.SharedTokens(tokens);
+      const size_t live = cache.live_pages();
+      const int found = random() % 4 == 0 ? shared : cache.Recall(slot, tokens);
+      ASSERT_EQ((cache.live_pages() - live) * kPageTokens, found - shared);
+      recalled += found - shared;
+    } else if (random() % 8 == 0) {
+      cache.DropPrefixes(random() % 3);
+      ASSERT_TRUE(cache.Compact(*device, 0).ok());
+    } else if (random() % 2 == 0) {
+      cache.Remember(slot, std::span(tokens).first(random() % (held * kPageTokens + 1)));
+    } else if (const size_t more = std::min<size_t>(3, tokens.size() / kPageTokens - held);
+               cache.Reserve(more)) {
+      cache.Extend(slot, static_cast<int>(held + more) * kPageTokens);
+      for (size_t i = held; i < held + more; ++i)
+        mark_in(cache.pages(slot)[i]) = MarkOf(up_to_page(slot, i));
+    } else {
+      ASSERT_EQ(cache.idle_pages(), 0U);
+    }
+    std::set<int32_t> live;
+    for (int owner = 0; owner < kSlots; ++owner) {
+      for (size_t i = 0; const int32_t page : cache.pages(owner)) {
+        ASSERT_EQ(mark_in(page), MarkOf(up_to_page(owner, i++)));
+        live.insert(page);
+      }
+    }
+    ASSERT_EQ(cache.live_pages(), live.size());
+    ASSERT_EQ(cache.used_pages(), live.size() + cache.idle_pages());
+    ASSERT_LE(cache.idle_pages(), kMostIdlePages);
+  }
+  EXPECT_GT(recalled, 5000);
+}
+
+TEST(KvCacheTest, PrefixesGoLeastRecentlyUsedFirstAndFromTheirEnd) {
+  const KvShape shape = {.layers = 1, .heads = {1, 1, 2}};
+  Budget budget(1 << 20);
+  const std::unique_ptr<Device> device = OpenReferenceDevice();
+  Region region(device->ReserveAddresses(budget.limit()).value(), device->info().granule, budget,
+                Pool::kKv);
+  KvCache cache(region, shape, 1);
+  cache.LimitPrefixes(7 * shape.page_bytes());
+  const auto use = [&](int32_t token) {
+    const std::vector<int32_t> tokens(size_t{3} * kPageTokens, token);
+    const int found = cache.Recall(0, tokens) / kPageTokens;
+    EXPECT_TRUE(cache.Reserve(3));
+    cache.Extend(0, 3 * kPageTokens);
+    cache.Remember(0, tokens);
+    cache.Release(0);
+    return found;
+  };
+  const std::vector<int> found = {use(1), use(2), use(1), use(3), use(1), use(2)};
+  EXPECT_EQ(found, std::vector({0, 0, 3, 0, 3, 1}));
+}
+
 }  // namespace
 }  // namespace spillway

@@ -1,0 +1,46 @@
+#include <gtest/gtest.h>
+
+#include "tests/batcher/harness.h"
+
+namespace spillway {
+namespace {
+
+TEST(Guides, MasksThatComeWithinAStepCostNothing) {
+  Harness harness;
+  harness.Add(MakeRequest(10, 50), /*guided=*/true);
+  harness.Finish();
+  EXPECT_EQ(harness.scheduler.counters().late_masks, 0);
+  EXPECT_EQ(harness.engine.steps.size(), 50);
+  EXPECT_EQ(std::ranges::count(harness.engine.steps, true, &FakeEngine::Step::overlapped), 49);
+}
+
+TEST(Guides, ASilentGuideHoldsUpOnlyItsOwnSequence) {
+  Harness harness;
+  Client& guided = harness.Add(MakeRequest(10, 50), /*guided=*/true);
+  const Client& plain = harness.Add(MakeRequest(10, 50, 1));
+  harness.Run(10);
+  guided.grammar.value().answering = false;
+  const size_t before = plain.tokens.size();
+  harness.Run(30);
+  EXPECT_EQ(plain.tokens.size(), before + 30);
+  EXPECT_LE(guided.tokens.size(), 10);
+  EXPECT_EQ(harness.scheduler.counters().late_masks, 1);
+  EXPECT_EQ(harness.engine.steps.back().sequences, 1);
+  guided.grammar.value().answering = true;
+  harness.Finish();
+  EXPECT_EQ(guided.tokens.size(), 50);
+}
+
+TEST(Guides, ASequenceThatWaitsForItsMaskCanBeCancelled) {
+  Harness harness;
+  Client& guided = harness.Add(MakeRequest(10, 50), /*guided=*/true);
+  guided.grammar.value().answering = false;
+  harness.Run(5);
+  EXPECT_TRUE(harness.engine.steps.empty());
+  guided.outbox->Cancel();
+  harness.Finish();
+  EXPECT_EQ(guided.reason(), EndReason::kCancelled);
+}
+
+}  // namespace
+}  // namespace spillway
