@@ -18,6 +18,7 @@
 #include "server/cli/pull_command.h"
 #include "server/cli/serve_command.h"
 #include "server/cli/stray_variables.h"
+#include "server/http/cors.h"
 #include "server/service/errors.h"
 
 namespace spillway {
@@ -169,8 +170,21 @@ void AddServeFlags(CLI::App& command, ServeFlags& flags) {
   AddCount(command, "--http-port", flags.http_port, 0, 65535, "The HTTP port; 0 takes a free one");
   AddCount(command, "--grpc-port", flags.grpc_port, 0, 65535, "The gRPC port; 0 takes a free one");
   AddText(command, "--api-key", "KEY", flags.api_key, "Require this bearer token");
+  AddText(command, "--tls-cert", "FILE", flags.tls_certificate_file,
+          "Serve both ports over TLS, with this PEM certificate chain");
+  AddText(command, "--tls-key", "FILE", flags.tls_key_file, "The certificate's PEM private key");
+  AddParsed(command, "--cors-origin", "URL,...",
+            "Let web pages from these origins call, or * for all (default: none)", ParseOrigins,
+            Into(flags.cors_origins));
+  AddCount(command, "--max-connections", flags.max_connections, 1, 1'000'000,
+           "HTTP connections open at once");
+  AddSeconds(command, "--idle-timeout", flags.idle_timeout, 0.01,
+             "Close an HTTP connection that makes no progress for this long");
   AddCount(command, "--max-batch", flags.batcher.max_batch, 1, 4096, "Sequences running at once");
   AddCount(command, "--max-queue", flags.batcher.max_queue, 0, 1'000'000, "Sequences waiting");
+  command.add_flag_callback(
+      "--no-prefix-cache", [&flags] { flags.batcher.prefix_cache = false; },
+      "Compute every prompt in full, and keep nothing of it");
   AddSeconds(command, "--stall-timeout", flags.batcher.stall_timeout, 0.01,
              "Cancel a stream whose client stops reading for this long");
   AddSeconds(command, "--step-timeout", flags.batcher.step_timeout, 0.1,
@@ -183,11 +197,17 @@ void AddServeFlags(CLI::App& command, ServeFlags& flags) {
                    "Add the gauges that the Kubernetes inference gateway reads");
 }
 
+void AddAuthorityFlag(CLI::App& command, std::string& file) {
+  AddText(command, "--tls-ca", "FILE", file,
+          "The PEM certificates to trust for an https URL (default: the system's)");
+}
+
 void AddHealthFlags(CLI::App& command, HealthFlags& flags) {
   AddText(command, "--host", "HOST", flags.host,
           fmt::format("The address that the server listens on (default: {})", flags.host));
   AddCount(command, "--http-port", flags.http_port, 1, 65535, "Its HTTP port");
   AddText(command, "--url", "URL", flags.url, "The server, in place of those two");
+  AddAuthorityFlag(command, flags.tls_authority_file);
   command.add_flag("--live", flags.live, "Ask only whether it is alive");
 }
 
@@ -211,14 +231,16 @@ absl::StatusOr<std::vector<int>> ParseConcurrencies(const std::string& text) {
 void AddBenchFlags(CLI::App& command, BenchFlags& flags) {
   AddText(command, "--url", "URL", flags.url, fmt::format("The server (default: {})", flags.url));
   AddText(command, "--api-key", "KEY", flags.api_key, "The server's key");
-  AddChoice(command, "--only", flags.only, {"decode", "prefill", "mixed"}, "Run one workload");
+  AddAuthorityFlag(command, flags.tls_authority_file);
+  AddChoice(command, "--only", flags.only, {"decode", "prefill", "mixed", "prefix"},
+            "Run one workload");
   AddParsed(command, "--concurrency", "N,...", "Streams decoding at once (default: 1,16,64)",
             ParseConcurrencies, Into(flags.concurrency));
   AddCount(command, "--prompt-tokens", flags.prompt_tokens, 1, kMostTokens, "Each stream's prompt");
   AddCount(command, "--decode-tokens", flags.decode_tokens, 1, kMostTokens,
            "Tokens timed in each stream");
   AddCount(command, "--prefill-tokens", flags.prefill_tokens, 1, kMostTokens,
-           "The prefill workload's prompt");
+           "The long prompt of the other workloads");
   AddCount(command, "--runs", flags.runs, 1, 1000, "Runs to take the median of");
   AddChoice(command, "--warm-up", flags.warm_up, {"full", "short", "none"},
             "The unmeasured run before each row (default: full)");

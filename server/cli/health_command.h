@@ -10,6 +10,7 @@ struct HealthFlags {
   std::string url;  // if empty, the host and the port make it
   std::string host = "127.0.0.1";
   int http_port = 8000;
+  std::string tls_authority_file;
   bool live = false;
 };
 

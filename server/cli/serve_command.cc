@@ -13,6 +13,7 @@
 #include "server/cli/signals.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/http_server.h"
+#include "server/http/tls.h"
 #include "server/service/service.h"
 
 namespace spillway {
@@ -26,11 +27,11 @@ void AllowManyConnections() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-std::string ExampleRequest(const std::string& address, bool chats, bool needs_key) {
+std::string ExampleRequest(const std::string& url, bool chats, bool needs_key) {
   return fmt::format(
-      "  curl http://{}/v1/{} -H 'Content-Type: application/json' \\\n    {}-d '{{{}, "
+      "  curl {}/v1/{} -H 'Content-Type: application/json' \\\n    {}-d '{{{}, "
       "\"max_tokens\": 64}}'",
-      address, chats ? "chat/completions" : "completions",
+      url, chats ? "chat/completions" : "completions",
       needs_key ? "-H \"Authorization: Bearer $SPILLWAY_API_KEY\" " : "",
       chats ? R"("messages": [{"role": "user", "content": "What is a spillway?"}])"
             : R"("prompt": "A spillway is")");
@@ -42,15 +43,18 @@ void AnnounceReady(const RunningServer& server, const ServeFlags& flags, const s
   if (!model.ok()) return;
   const std::string http = LocalAddress(flags.host, server.http.port());
   const std::string grpc = LocalAddress(flags.host, server.grpc.port());
-  const std::string report = fmt::format("{}\nReady    in {:.1f} s: HTTP on {}, gRPC on {}",
-                                         summary, took.count(), http, grpc);
+  const bool encrypted = !flags.tls_key_file.empty();
+  const std::string report =
+      fmt::format("{}\nReady    in {:.1f} s: HTTP on {}, gRPC on {}{}", summary, took.count(), http,
+                  grpc, encrypted ? ", both with TLS" : "");
   if (LogIsJson()) {
     Log(LogLevel::kInfo, "ready", report,
         {{"model", (*model)->name}, {"http", http}, {"grpc", grpc}});
   } else {
+    const std::string url = (encrypted ? "https://" : "http://") + http;
     TellUser(
         fmt::format("{}\n\n{}\n", report,
-                    ExampleRequest(http, (*model)->chat_template.ok(), !flags.api_key.empty())));
+                    ExampleRequest(url, (*model)->chat_template.ok(), !flags.api_key.empty())));
   }
 }
 
@@ -67,6 +71,10 @@ absl::Status RunServe(const ServeFlags& flags) {
   if (flags.http_port == flags.grpc_port && flags.http_port != 0) {
     return InvalidArgument("--http-port and --grpc-port are both {}; change one", flags.http_port);
   }
+  std::optional<TlsIdentity> tls;
+  if (!flags.tls_certificate_file.empty() || !flags.tls_key_file.empty()) {
+    SPILLWAY_ASSIGN_OR_RETURN(tls, LoadTlsIdentity(flags.tls_certificate_file, flags.tls_key_file));
+  }
   const auto began = std::chrono::steady_clock::now();
   CatchStopSignals();
   AllowManyConnections();
@@ -77,10 +85,23 @@ absl::Status RunServe(const ServeFlags& flags) {
   Service service({.api_key = flags.api_key,
                    .stall_timeout = flags.batcher.stall_timeout,
                    .vllm_metrics = flags.vllm_metrics});
-  SPILLWAY_ASSIGN_OR_RETURN(const auto http,
-                            HttpServer::Start(service, {flags.host, flags.http_port}));
-  SPILLWAY_ASSIGN_OR_RETURN(const auto grpc,
-                            GrpcServer::Start(service, {flags.host, flags.grpc_port}));
+  const HttpOptions http_options{.host = flags.host,
+                                 .port = flags.http_port,
+                                 .max_connections = static_cast<size_t>(flags.max_connections),
+                                 .idle_timeout = flags.idle_timeout,
+                                 .tls = tls,
+                                 .cors_origins = flags.cors_origins};
+  const GrpcOptions grpc_options{.host = flags.host,
+                                 .port = flags.grpc_port,
+                                 .tls = tls,
+                                 .stall_timeout = flags.batcher.stall_timeout};
+  SPILLWAY_ASSIGN_OR_RETURN(const auto http, HttpServer::Start(service, http_options));
+  SPILLWAY_ASSIGN_OR_RETURN(const auto grpc, GrpcServer::Start(service, grpc_options));
+  if (flags.api_key.empty() && !http->loopback_only()) {
+    TellWarning(fmt::format(
+        "listening on {} with no API key, so anyone who reaches it can use it; set --api-key",
+        flags.host));
+  }
 
   absl::StatusOr<LoadedModel> loaded = LoadModel(flags.model, flags.batcher.max_batch);
   if (StopRequested()) return absl::OkStatus();

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <chrono>
 #include <string>
+#include <vector>
 
 #include "server/batcher/batcher_options.h"
 #include "server/cli/life_cycle.h"
 #include "server/cli/load_model.h"
+#include "server/http/http_server.h"
 
 namespace spillway {
 
@@ -14,6 +17,11 @@ struct ServeFlags {
   int http_port = 8000;
   int grpc_port = 8001;
   std::string api_key;
+  std::string tls_certificate_file;
+  std::string tls_key_file;
+  std::vector<std::string> cors_origins;
+  int max_connections = static_cast<int>(HttpOptions().max_connections);
+  std::chrono::milliseconds idle_timeout = HttpOptions().idle_timeout;
   bool vllm_metrics = false;
   BatcherOptions batcher;
   DrainOptions drain;

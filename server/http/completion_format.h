@@ -15,6 +15,7 @@ struct CompletionStyle {
   bool stream = false;
   bool logprobs = false;
   bool tokens_as_ids = false;
+  bool legacy_functions = false;  // a call is written as `function_call`
   bool include_usage = false;     // in a last chunk of its own
   bool continuous_usage = false;  // in every chunk
 };
@@ -30,6 +31,7 @@ class CompletionFormat {
   std::string Events(const Update& update);
 
  private:
+  [[nodiscard]] std::string MessageMembers(const ReplyChoice& choice) const;
   [[nodiscard]] std::string ChoiceObject(const ReplyChoice& choice) const;
   [[nodiscard]] std::string Envelope(const std::string& choices, const Usage* usage) const;
 

@@ -48,8 +48,15 @@ Fields::Fields(const WireJson& object, absl::Status& status, std::string path)
     : object_(&object), status_(&status), path_(std::move(path)) {}
 
 const WireJson* Fields::Find(const char* key) const {
-  const auto found = object_->find(key);
-  return found == object_->end() || found->is_null() ? nullptr : &*found;
+  const WireJson* value = object_->get_ref<const WireJson::object_t&>().Find(std::string_view(key));
+  return value == nullptr || value->is_null() ? nullptr : value;
+}
+
+bool Fields::AsksFor(const char* key) const {
+  const WireJson* value = Find(key);
+  if (value == nullptr) return false;
+  if (value->is_string()) return !value->get_ref<const std::string&>().empty();
+  return value->is_boolean() ? value->get<bool>() : !value->empty();
 }
 
 const WireJson* Fields::FindTyped(const char* key, TypeTest test, const char* type) const {
@@ -60,7 +67,13 @@ const WireJson* Fields::FindTyped(const char* key, TypeTest test, const char* ty
 }
 
 void Fields::Fail(const char* key, std::string_view problem) const {
-  if (status_->ok()) *status_ = BadField(path_ + key, "{}", problem);
+  if (status_->ok()) *status_ = BadField(PathOf(key), "{}", problem);
+}
+
+void Fields::Refuse(std::initializer_list<const char*> keys) const {
+  for (const char* key : keys) {
+    if (AsksFor(key)) Fail(key, "is not supported by this server; leave it out");
+  }
 }
 
 std::optional<bool> Fields::Bool(const char* key) const {
@@ -84,10 +97,37 @@ std::optional<std::string> Fields::Text(const char* key) const {
   return value != nullptr ? std::optional(value->get<std::string>()) : std::nullopt;
 }
 
+std::string Fields::RequiredText(const char* key) const {
+  if (Find(key) == nullptr) Fail(key, "is missing; send a string");
+  return Text(key).value_or("");
+}
+
+std::vector<std::string> Fields::Texts(const char* key) const {
+  const auto is_string_array = [](const WireJson& v) {
+    return v.is_array() &&
+           std::all_of(v.begin(), v.end(), [](const WireJson& item) { return item.is_string(); });
+  };
+  std::vector<std::string> texts;
+  if (const WireJson* array = FindTyped(key, is_string_array, "an array of strings")) {
+    for (const WireJson& item : *array) texts.push_back(item.get<std::string>());
+  }
+  return texts;
+}
+
 std::optional<Fields> Fields::Object(const char* key) const {
   const auto* value = FindTyped(key, [](const WireJson& v) { return v.is_object(); }, "an object");
   if (value == nullptr) return std::nullopt;
   return Fields(*value, *status_, path_ + key + ".");
+}
+
+Fields Fields::RequiredObject(const char* key) const {
+  static const WireJson kEmpty = WireJson::object();
+  if (Find(key) == nullptr) Fail(key, "is missing; send an object");
+  return Object(key).value_or(Fields(kEmpty, *status_));
+}
+
+std::optional<std::string> Fields::ObjectText(const char* key) const {
+  return Object(key) ? std::optional(Find(key)->dump()) : std::nullopt;
 }
 
 std::vector<Fields> Fields::Objects(const char* key) const {

@@ -1,18 +1,17 @@
 #pragma once
 
 #include <cstdint>
-#include <nlohmann/json_fwd.hpp>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "kernels/api/status.h"
+#include "server/http/wire_json.h"
 #include "server/service/request.h"
 
 namespace spillway {
-
-using WireJson = nlohmann::json;
 
 // Parses a request's body, which must be an object within the limits on JSON.
 absl::StatusOr<WireJson> ParseBody(std::string_view body);
@@ -25,11 +24,19 @@ class Fields {
   Fields(const WireJson& object, absl::Status& status, std::string path = "");
 
   [[nodiscard]] const WireJson* Find(const char* key) const;
+  // Whether it is set to anything but false or an empty string, array or object.
+  [[nodiscard]] bool AsksFor(const char* key) const;
   [[nodiscard]] std::optional<bool> Bool(const char* key) const;
   [[nodiscard]] std::optional<int64_t> Integer(const char* key) const;
   [[nodiscard]] std::optional<double> Number(const char* key) const;
   [[nodiscard]] std::optional<std::string> Text(const char* key) const;
+  [[nodiscard]] std::string RequiredText(const char* key) const;
+  [[nodiscard]] std::vector<std::string> Texts(const char* key) const;
   [[nodiscard]] std::optional<Fields> Object(const char* key) const;
+  // Reads as an empty object after a fault.
+  [[nodiscard]] Fields RequiredObject(const char* key) const;
+  // An object as JSON text, in the client's key order.
+  [[nodiscard]] std::optional<std::string> ObjectText(const char* key) const;
   [[nodiscard]] std::vector<Fields> Objects(const char* key) const;
   [[nodiscard]] TokenIds Tokens(const char* key) const;
   // For an array that lies somewhere under `key`.
@@ -37,6 +44,9 @@ class Fields {
 
   // Records a fault. `problem` continues a sentence that starts with the field's name.
   void Fail(const char* key, std::string_view problem) const;
+  // Records a fault if the request asks for any of these.
+  void Refuse(std::initializer_list<const char*> keys) const;
+  [[nodiscard]] std::string PathOf(const char* key) const { return path_ + key; }
 
  private:
   using TypeTest = bool (*)(const WireJson&);

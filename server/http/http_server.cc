@@ -35,7 +35,10 @@ void RaiseOpenFileLimit() {
 class HttpServer::Loop {
  public:
   Loop(Service& service, HttpOptions options, const ListeningSocket& listener)
-      : service_(service), options_(std::move(options)), port_(listener.port) {
+      : service_(service),
+        options_(std::move(options)),
+        port_(listener.port),
+        loopback_only_(listener.is_loopback) {
     acceptor_.assign(listener.is_ipv6 ? Tcp::v6() : Tcp::v4(), listener.descriptor);
     Sweep();
     thread_ = std::thread([this] { context_.run(); });
@@ -43,6 +46,7 @@ class HttpServer::Loop {
   }
 
   [[nodiscard]] int port() const { return port_; }
+  [[nodiscard]] bool loopback_only() const { return loopback_only_; }
 
   void StopAdmitting() {
     boost::asio::post(context_, [this] { admitting_ = false; });
@@ -107,6 +111,7 @@ class HttpServer::Loop {
   Service& service_;
   const HttpOptions options_;
   const int port_;
+  const bool loopback_only_;
   boost::asio::io_context context_{1};
   boost::asio::basic_socket_acceptor<Tcp, Connection::Executor> acceptor_{context_};
   boost::asio::steady_timer sweep_timer_{context_};
@@ -131,6 +136,8 @@ HttpServer::HttpServer(std::unique_ptr<Loop> loop) : loop_(std::move(loop)) {}
 HttpServer::~HttpServer() { Stop(); }
 
 int HttpServer::port() const { return loop_->port(); }
+
+bool HttpServer::loopback_only() const { return loop_->loopback_only(); }
 
 void HttpServer::StopAdmitting() { loop_->StopAdmitting(); }
 

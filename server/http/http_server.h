@@ -3,9 +3,12 @@
 #include <chrono>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "server/service/service.h"
+#include "server/service/tls_identity.h"
 
 namespace spillway {
 
@@ -15,6 +18,8 @@ struct HttpOptions {
   size_t max_connections = 8192;
   // For a request's head to arrive, and for each advance in reading a body or writing a reply.
   std::chrono::milliseconds idle_timeout = std::chrono::seconds(75);
+  std::optional<TlsIdentity> tls;
+  std::vector<std::string> cors_origins;  // whose pages may call; "*" stands for all
 };
 
 // Serves the HTTP API on a thread of its own.
@@ -26,6 +31,7 @@ class HttpServer {
   ~HttpServer();
 
   [[nodiscard]] int port() const;
+  [[nodiscard]] bool loopback_only() const;
   // For a service that is draining. Later connections get answers to probes only. Earlier ones are
   // closed once idle, and a request that comes before then is still served.
   void StopAdmitting();

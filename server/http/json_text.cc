@@ -2,11 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include "server/http/wire_json.h"
+
 namespace spillway {
 
 std::string Quote(std::string_view text) {
-  return nlohmann::json(text).dump(-1, ' ', /*ensure_ascii=*/false,
-                                   nlohmann::json::error_handler_t::replace);
+  return WireJson(text).dump(-1, ' ', /*ensure_ascii=*/false, WireJson::error_handler_t::replace);
 }
 
 }  // namespace spillway

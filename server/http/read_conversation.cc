@@ -1,77 +1,104 @@
 #include "server/http/read_conversation.h"
 
+#include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
+#include <utility>
 
+#include "server/http/read_tools.h"
 #include "server/service/errors.h"
 
 namespace spillway {
 namespace {
 
-std::string RequiredText(const Fields& fields, const char* key) {
-  if (fields.Find(key) == nullptr) fields.Fail(key, "is missing; send a string");
-  return fields.Text(key).value_or("");
-}
+constexpr std::array<std::string_view, 6> kTextPartTypes = {
+    "text", "refusal", "input_text", "output_text", "reasoning_text", "summary_text"};
 
-std::string ReadContent(const Fields& message, bool required) {
-  const WireJson* content = message.Find("content");
-  if (content == nullptr && !required) return "";
-  if (content == nullptr || !content->is_array()) return RequiredText(message, "content");
-  std::string text;
-  for (const Fields& part : message.Objects("content")) {
-    const std::string type = RequiredText(part, "type");
-    if (type != "text" && type != "refusal") {
-      part.Fail("type", fmt::format("is {}, but this server takes text only", Printable(type)));
-      break;
-    }
-    if (!text.empty()) text += '\n';
-    text += RequiredText(part, type.c_str());
-  }
-  return text;
-}
-
-PastToolCall ReadToolCall(const Fields& call) {
-  const std::optional<Fields> function = call.Object("function");
-  if (!function) {
-    call.Fail("function", "is missing; send its name and arguments");
-    return {};
-  }
-  const WireJson* arguments = function->Find("arguments");
-  return {.id = call.Text("id").value_or(""),
-          .name = RequiredText(*function, "name"),
-          .arguments = arguments != nullptr && arguments->is_object()
-                           ? arguments->dump()
-                           : function->Text("arguments").value_or("")};
+PastToolCall ReadPastCall(const Fields& function, std::string id) {
+  return {.id = std::move(id),
+          .name = function.RequiredText("name"),
+          .arguments = ReadArguments(function)};
 }
 
 ChatMessage ReadMessage(const Fields& fields) {
-  ChatMessage message{.role = RequiredText(fields, "role")};
-  message.content = ReadContent(fields, /*required=*/message.role != "assistant");
+  ChatMessage message{.role = fields.RequiredText("role")};
+  const bool may_be_empty = message.role == "assistant" || message.role == "function";
+  message.content = ReadContent(fields, "content", /*required=*/!may_be_empty);
+  if (message.content.empty()) message.content = fields.Text("refusal").value_or("");
+  if (fields.AsksFor("audio")) fields.Fail("audio", "is given, but this server takes text only");
   message.name = fields.Text("name").value_or("");
   message.reasoning_content = fields.Text("reasoning_content").value_or("");
+  // Some clients keep an object under this name.
+  const WireJson* reasoning = fields.Find("reasoning");
+  if (message.reasoning_content.empty() && reasoning != nullptr && reasoning->is_string()) {
+    message.reasoning_content = reasoning->get<std::string>();
+  }
   message.tool_call_id = fields.Text("tool_call_id").value_or("");
   for (const Fields& call : fields.Objects("tool_calls")) {
-    message.tool_calls.push_back(ReadToolCall(call));
+    message.tool_calls.push_back(
+        ReadPastCall(call.RequiredObject("function"), call.Text("id").value_or("")));
   }
   return message;
 }
 
-std::string ReadTemplateKwargs(const Fields& fields) {
-  WireJson kwargs = WireJson::object();
-  if (fields.Object("chat_template_kwargs")) kwargs = *fields.Find("chat_template_kwargs");
-  if (const auto effort = fields.Text("reasoning_effort")) kwargs["reasoning_effort"] = *effort;
-  return kwargs.dump();
+// Templates know tool calls only, so a legacy call and its result become those. Their id depends
+// on their place alone, which keeps the prompt's prefix the same from turn to turn.
+std::vector<ChatMessage> ReadMessages(const Fields& fields) {
+  std::vector<ChatMessage> messages;
+  std::string legacy_id;
+  for (const Fields& entry : fields.Objects("messages")) {
+    ChatMessage& message = messages.emplace_back(ReadMessage(entry));
+    if (entry.AsksFor("function_call") && message.tool_calls.empty()) {
+      legacy_id = fmt::format("call{:05}", messages.size());
+      message.tool_calls.push_back(ReadPastCall(entry.RequiredObject("function_call"), legacy_id));
+    } else if (message.role == "function" && !legacy_id.empty()) {
+      message.role = "tool";
+      message.tool_call_id = legacy_id;
+    }
+  }
+  return messages;
 }
 
 }  // namespace
 
+std::string ReadContent(const Fields& holder, const char* key, bool required) {
+  const WireJson* content = holder.Find(key);
+  if (content == nullptr && !required) return "";
+  if (content == nullptr || !content->is_array()) return holder.RequiredText(key);
+  std::string text;
+  for (const Fields& part : holder.Objects(key)) {
+    const std::string type = part.RequiredText("type");
+    if (std::ranges::find(kTextPartTypes, type) == kTextPartTypes.end()) {
+      part.Fail("type", fmt::format("is {}, but this server takes text only", Printable(type)));
+      break;
+    }
+    if (!text.empty()) text += '\n';
+    text += part.RequiredText(type == "refusal" ? "refusal" : "text");
+  }
+  return text;
+}
+
+std::string ReadTemplateKwargs(const Fields& fields, const std::optional<std::string>& effort) {
+  WireJson kwargs = WireJson::object();
+  if (fields.Object("chat_template_kwargs")) kwargs = *fields.Find("chat_template_kwargs");
+  if (!effort) return kwargs.dump();
+  auto& members = kwargs.get_ref<WireJson::object_t&>();
+  std::erase_if(members, [](const auto& member) { return member.first == "reasoning_effort"; });
+  members.emplace("reasoning_effort", *effort);
+  // Most templates that can switch reasoning off know only this variable.
+  if (*effort == "none" && members.Find("enable_thinking") == nullptr) {
+    members.emplace("enable_thinking", false);
+  }
+  return kwargs.dump();
+}
+
 Conversation ReadConversation(const Fields& fields) {
   if (fields.Find("messages") == nullptr) fields.Fail("messages", "is missing; send at least one");
   Conversation conversation{
-      .template_kwargs = ReadTemplateKwargs(fields),
+      .messages = ReadMessages(fields),
+      .template_kwargs = ReadTemplateKwargs(fields, fields.Text("reasoning_effort")),
       .add_generation_prompt = fields.Bool("add_generation_prompt").value_or(true)};
-  for (const Fields& message : fields.Objects("messages")) {
-    conversation.messages.push_back(ReadMessage(message));
-  }
+  ReadChatTools(fields, conversation);
   return conversation;
 }
 

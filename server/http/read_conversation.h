@@ -1,11 +1,20 @@
 #pragma once
 
+#include <optional>
+#include <string>
+
 #include "server/http/fields.h"
 #include "server/service/request.h"
 
 namespace spillway {
 
-// Reads `messages` and the fields that steer the chat template.
+// Reads a chat's `messages`, its tools and the fields that steer the template.
 Conversation ReadConversation(const Fields& fields);
+
+// A string, or text parts, which are joined with newlines. Parts of other kinds are faults.
+std::string ReadContent(const Fields& holder, const char* key, bool required);
+
+// `chat_template_kwargs`, with the variables that stand for a reasoning effort.
+std::string ReadTemplateKwargs(const Fields& fields, const std::optional<std::string>& effort);
 
 }  // namespace spillway

@@ -6,6 +6,8 @@
 
 #include "server/http/fields.h"
 #include "server/http/read_conversation.h"
+#include "server/http/read_output_format.h"
+#include "server/http/read_tools.h"
 #include "server/http/unsupported_fields.h"
 #include "server/service/request_limits.h"
 
@@ -129,7 +131,8 @@ CompletionStyle ReadStyle(const Fields& fields, const GenerationRequest& request
   CompletionStyle style{.chat = chat,
                         .stream = request.stream,
                         .logprobs = request.output.logprobs.has_value(),
-                        .tokens_as_ids = fields.Bool("return_tokens_as_token_ids").value_or(false)};
+                        .tokens_as_ids = fields.Bool("return_tokens_as_token_ids").value_or(false),
+                        .legacy_functions = UsesLegacyFunctions(fields)};
   if (const std::optional<Fields> options = fields.Object("stream_options")) {
     style.include_usage = options->Bool("include_usage").value_or(false);
     style.continuous_usage = options->Bool("continuous_usage_stats").value_or(false);
@@ -144,6 +147,7 @@ absl::StatusOr<CompletionCall> ReadCompletionCall(std::string_view body, bool ch
   absl::Status status;
   const Fields fields(json, status);
   RefuseUnsupportedFields(fields);
+  if (!chat) RefuseToolFields(fields);
   CompletionCall call;
   call.request = {
       .model = fields.Text("model").value_or(""),
@@ -153,6 +157,7 @@ absl::StatusOr<CompletionCall> ReadCompletionCall(std::string_view body, bool ch
       .sampling = ReadSampling(fields),
       .stopping = ReadStopping(fields, chat),
       .output = ReadOutput(fields, chat),
+      .format = ReadOutputFormat(fields, fields, "response_format"),
       .stream = fields.Bool("stream").value_or(false)};
   call.style = ReadStyle(fields, call.request, chat);
   SPILLWAY_RETURN_IF_ERROR(status);
@@ -172,6 +177,7 @@ absl::StatusOr<TokenizeRequest> ReadTokenizeRequest(std::string_view body) {
   } else if (chat) {
     request.prompt = ReadConversation(fields);
   } else {
+    RefuseToolFields(fields);
     request.prompt = fields.Text("prompt").value_or("");
   }
   SPILLWAY_RETURN_IF_ERROR(status);

@@ -2,10 +2,16 @@
 
 #include "server/http/fields.h"
 
+// These fail on a field of OpenAI's or vLLM's whose effect this server cannot give. Ignoring it
+// would return an answer that only looks right. Values that ask for nothing pass.
+
 namespace spillway {
 
-// Fails on a field of OpenAI's or vLLM's whose effect this server cannot give. Ignoring it would
-// return an answer that only looks right. Values that ask for nothing pass.
+// For every route that takes a prompt.
 void RefuseUnsupportedFields(const Fields& fields);
+// For a prompt that is not a conversation.
+void RefuseToolFields(const Fields& fields);
+// For the Responses API, of which this server keeps no state.
+void RefuseStatefulFields(const Fields& fields);
 
 }  // namespace spillway

@@ -37,10 +37,13 @@ ListeningSocket DescribeListener(int descriptor) {
   SPILLWAY_CHECK(getsockname(descriptor, bound, &size) == 0);
   SPILLWAY_CHECK(getnameinfo(bound, size, address.data(), address.size(), port.data(), port.size(),
                              NI_NUMERICHOST | NI_NUMERICSERV) == 0);
-  return {.descriptor = descriptor,
-          .is_ipv6 = storage.ss_family == AF_INET6,
-          .address = address.data(),
-          .port = std::stoi(port.data())};
+  const std::string_view text = address.data();
+  return {
+      .descriptor = descriptor,
+      .is_ipv6 = storage.ss_family == AF_INET6,
+      .is_loopback = text == "::1" || text.starts_with("127.") || text.starts_with("::ffff:127."),
+      .address = address.data(),
+      .port = std::stoi(port.data())};
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ namespace spillway {
 struct ListeningSocket {
   int descriptor = -1;  // the caller closes it
   bool is_ipv6 = false;
+  bool is_loopback = false;
   std::string address;  // numeric
   int port = 0;
 };

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kernels/api/status.h"
+#include "server/http/exchange.h"
+
+namespace spillway {
+
+// Origins such as "https://example.com:3000", or "*", with commas between.
+absl::StatusOr<std::vector<std::string>> ParseOrigins(std::string_view text);
+
+// The header lines that let a page from `origin` read a reply, if it is among those allowed.
+std::string CorsHeaders(std::span<const std::string> allowed, std::string_view origin);
+
+// The answer to a browser that asks whether a page may send these headers. It goes with
+// CorsHeaders, without which it permits nothing.
+HttpResponse PreflightResponse(std::string_view wanted_headers);
+
+}  // namespace spillway
