@@ -14,6 +14,38 @@
 namespace spillway {
 namespace {
 
+constexpr int kSuffixTokens = 32;  // a short question
+constexpr int kShortWarmUpDivisor = 8;
+
+// Both rows come from the same pairs of requests.
+absl::StatusOr<std::vector<BenchRow>> MeasurePrefix(Workloads& workloads, const BenchFlags& flags) {
+  const int prompt_tokens = flags.prefill_tokens + kSuffixTokens;
+  if (prompt_tokens >= workloads.context()) {
+    return InvalidArgument("the server's context of {} tokens is too short; lower --prefill-tokens",
+                           workloads.context());
+  }
+  if (flags.warm_up != "none") {
+    const int divisor = flags.warm_up == "short" ? kShortWarmUpDivisor : 1;
+    SPILLWAY_RETURN_IF_ERROR(
+        workloads.Prefix(CeilDiv(flags.prefill_tokens, divisor), kSuffixTokens).status());
+  }
+  std::vector<BenchRow> rows = {{"cold", 1, prompt_tokens}, {"cached", 1, prompt_tokens}};
+  const auto record = [&](BenchRow& row, const FirstToken& first) {
+    row.rates.push_back(prompt_tokens / first.seconds);
+    row.cached_tokens.push_back(first.cached_tokens);
+  };
+  for (int run = 0; run < flags.runs; ++run) {
+    SPILLWAY_ASSIGN_OR_RETURN(const PrefixResult result,
+                              workloads.Prefix(flags.prefill_tokens, kSuffixTokens));
+    record(rows.front(), result.cold);
+    record(rows.back(), result.cached);
+  }
+  if (std::ranges::max(rows.back().cached_tokens) == 0) {
+    TellWarning("the server reported no cached tokens; see whether it has --no-prefix-cache");
+  }
+  return rows;
+}
+
 absl::StatusOr<std::vector<BenchRow>> PlanBenchRows(const BenchFlags& flags, int context) {
   std::vector<BenchRow> rows;
   if (flags.only != "prefill") {
@@ -47,7 +79,6 @@ class BenchRunner {
 
   // In the warm-up the server grows its buffers, records its graphs and fills its caches.
   absl::Status Measure(BenchRow& row) {
-    constexpr int kShortWarmUpDivisor = 8;
     if (flags_.warm_up != "none") {
       const int divisor = flags_.warm_up == "short" ? kShortWarmUpDivisor : 1;
       BenchRow unreported = row;
@@ -95,13 +126,16 @@ class BenchRunner {
 }  // namespace
 
 absl::Status RunBench(const BenchFlags& flags) {
-  SPILLWAY_ASSIGN_OR_RETURN(Workloads workloads,
-                            Workloads::Connect(BenchClient(flags.url, flags.api_key)));
-  SPILLWAY_ASSIGN_OR_RETURN(std::vector<BenchRow> rows, PlanBenchRows(flags, workloads.context()));
+  SPILLWAY_ASSIGN_OR_RETURN(
+      Workloads workloads,
+      Workloads::Connect(BenchClient(flags.url, flags.api_key, flags.tls_authority_file)));
+  SPILLWAY_ASSIGN_OR_RETURN(std::vector<BenchRow> rows,
+                            flags.only == "prefix" ? MeasurePrefix(workloads, flags)
+                                                   : PlanBenchRows(flags, workloads.context()));
   if (!flags.json) WriteNow(stdout, BenchTableHeader(workloads.model()));
   BenchRunner runner(workloads, flags);
   for (BenchRow& row : rows) {
-    SPILLWAY_RETURN_IF_ERROR(runner.Measure(row));
+    if (row.rates.empty()) SPILLWAY_RETURN_IF_ERROR(runner.Measure(row));
     if (!flags.json) WriteNow(stdout, BenchTableRow(row));
   }
   if (flags.json) WriteNow(stdout, BenchJson(workloads.model(), rows));

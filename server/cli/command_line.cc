@@ -182,6 +182,13 @@ void AddServeFlags(CLI::App& command, ServeFlags& flags) {
              "Close an HTTP connection that makes no progress for this long");
   AddCount(command, "--max-batch", flags.batcher.max_batch, 1, 4096, "Sequences running at once");
   AddCount(command, "--max-queue", flags.batcher.max_queue, 0, 1'000'000, "Sequences waiting");
+  AddParsed(command, "--max-queue-bytes", "SIZE",
+            fmt::format("Host memory for running and waiting sequences (default: {}MiB)",
+                        flags.batcher.max_queue_bytes >> 20),
+            ParseByteSize, Into(flags.batcher.max_queue_bytes));
+  AddParsed(command, "--prefix-cache-size", "SIZE",
+            "The most that unused prefixes may keep (default: a share of the budget)",
+            ParseByteSize, Into(flags.model.prefix_cache_bytes));
   command.add_flag_callback(
       "--no-prefix-cache", [&flags] { flags.batcher.prefix_cache = false; },
       "Compute every prompt in full, and keep nothing of it");

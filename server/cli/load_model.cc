@@ -144,6 +144,7 @@ absl::StatusOr<LoadedModel> LoadNamedModel(const ModelFlags& flags, int max_sequ
       LoadEngine(source, *chosen.device,
                  {.memory_budget = flags.memory_budget,
                   .max_context = flags.max_context,
+                  .prefix_cache_bytes = flags.prefix_cache_bytes,
                   .kv_format = flags.kv_format,
                   .max_sequences = max_sequences,
                   .loader_threads = threads,

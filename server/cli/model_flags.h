@@ -23,6 +23,7 @@ struct ModelFlags {
   DeviceFlags device;
   std::optional<size_t> memory_budget;
   std::optional<int> max_context;
+  std::optional<size_t> prefix_cache_bytes;
   KvFormat kv_format = KvFormat::kF16;
   bool eight_bit_head = false;
   ExpertOptions experts;  // loading supplies the threads, the name and a missing folder

@@ -1,7 +1,5 @@
 #include "server/cli/serve_command.h"
 
-#include <sys/resource.h>
-
 #include <chrono>
 #include <cstdlib>
 #include <optional>
@@ -18,14 +16,6 @@
 
 namespace spillway {
 namespace {
-
-// The usual soft limit of 1,024 files is below what the default queue alone needs.
-void AllowManyConnections() {
-  rlimit files{};
-  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
-}
 
 std::string ExampleRequest(const std::string& url, bool chats, bool needs_key) {
   return fmt::format(
@@ -77,7 +67,6 @@ absl::Status RunServe(const ServeFlags& flags) {
   }
   const auto began = std::chrono::steady_clock::now();
   CatchStopSignals();
-  AllowManyConnections();
   // Declared first, so that it also covers the destructors of all below.
   std::optional<ExitGuard> guard(std::in_place, StopRequested, EXIT_SUCCESS);
 

@@ -7,7 +7,7 @@
 #include "server/batcher/batcher_options.h"
 #include "server/cli/life_cycle.h"
 #include "server/cli/load_model.h"
-#include "server/http/http_server.h"
+#include "server/http/http_options.h"
 
 namespace spillway {
 

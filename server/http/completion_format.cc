@@ -71,7 +71,7 @@ CompletionFormat::CompletionFormat(const ServedModel& model, CompletionStyle sty
                         style.chat ? "chatcmpl" : "cmpl", NewReplyId(), ObjectType(style),
                         std::time(nullptr), Quote(model.name))) {}
 
-std::string CompletionFormat::Whole(const Update& update) const {
+std::string CompletionFormat::Whole(const Update& update) {
   const auto write = [this](const ReplyChoice& choice) { return ChoiceObject(choice); };
   return Envelope(JoinJson(update.choices, write), &update.usage);
 }

@@ -3,7 +3,7 @@
 #include <bitset>
 #include <string>
 
-#include "server/service/reply.h"
+#include "server/http/reply_format.h"
 #include "server/service/request_limits.h"
 #include "server/service/served_model.h"
 
@@ -21,14 +21,13 @@ struct CompletionStyle {
 };
 
 // Writes one request's updates as OpenAI's completion or chat objects. The model must outlive it.
-class CompletionFormat {
+class CompletionFormat final : public ReplyFormat {
  public:
   CompletionFormat(const ServedModel& model, CompletionStyle style);
 
-  [[nodiscard]] bool streams() const { return style_.stream; }
-  [[nodiscard]] std::string Whole(const Update& update) const;
-  // Server-sent events, one a token. Empty if there is nothing to tell.
-  std::string Events(const Update& update);
+  std::string Whole(const Update& update) override;
+  // An event for each token.
+  std::string Events(const Update& update) override;
 
  private:
   [[nodiscard]] std::string MessageMembers(const ReplyChoice& choice) const;

@@ -2,11 +2,14 @@
 
 #include <netinet/tcp.h>
 
+#include <algorithm>
 #include <boost/asio/post.hpp>
 #include <utility>
 
+#include "server/http/cors.h"
 #include "server/http/routes.h"
 #include "server/service/contained.h"
+#include "server/service/errors.h"
 
 namespace spillway {
 namespace {
@@ -20,7 +23,10 @@ constexpr size_t kMaxUnauthorizedBytes = 64 << 10;
 // Left alone, the kernel takes megabytes for a slow reader, and then reports no progress until a
 // third of them have gone, which looks like a stall.
 constexpr int kMaxUnsentBytes = 64 << 10;
+// What a waiting request costs beside its body.
+constexpr size_t kRequestOverheadBytes = 4 << 10;
 constexpr std::chrono::seconds kDrainTime(10);
+constexpr std::chrono::milliseconds kSurplusTimeout(5000);
 
 // Part of a reply may have been queued, so no error can follow it.
 template <typename Work>
@@ -30,13 +36,14 @@ void CloseOnException(Connection& connection, const Work& work) {
 
 }  // namespace
 
-Connection::Connection(Socket socket, Service& service, Clock::duration idle_timeout, bool late)
+Connection::Connection(Socket socket, const HttpPort& port, Standing standing)
     : work_(socket.get_executor()),
       socket_(std::move(socket)),
-      service_(service),
-      idle_timeout_(idle_timeout),
-      late_(late),
-      deadline_(Clock::now() + idle_timeout) {}
+      port_(port),
+      standing_(standing),
+      timeout_(standing.surplus ? std::min(port.options.idle_timeout, kSurplusTimeout)
+                                : port.options.idle_timeout),
+      wire_(port.tls) {}
 
 void Connection::Start() {
   error_code ignored;
@@ -44,13 +51,6 @@ void Connection::Start() {
   setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kMaxUnsentBytes,
              sizeof kMaxUnsentBytes);
   Read();
-}
-
-void Connection::Refuse(const HttpResponse& response) {
-  keep_alive_ = false;
-  head_only_ = false;
-  BeginRequest();
-  QueueResponse(response);
 }
 
 void Connection::Retire() {
@@ -61,6 +61,7 @@ void Connection::Retire() {
 void Connection::Close() {
   phase_ = Phase::kClosed;
   if (generation_) std::exchange(generation_, nullptr)->Cancel();
+  body_claim_.reset();
   EndRequest();
   error_code ignored;
   socket_.close(ignored);
@@ -68,12 +69,20 @@ void Connection::Close() {
 
 void Connection::CloseIfOverdue(Clock::time_point now) {
   // While a request is open, it is the service that watches for a stalled reader.
-  if (now > deadline_ && phase_ != Phase::kAnswering && phase_ != Phase::kStreaming) Close();
+  if (phase_ == Phase::kAnswering || phase_ == Phase::kStreaming || !pace_.Overdue(now)) return;
+  if (phase_ != Phase::kReceiving || !parser_.has_begun()) {
+    Close();
+    return;
+  }
+  CloseOnException(*this, [this] {
+    Refuse(ErrorResponse(absl::DeadlineExceededError(fmt::format(
+        "the request paused for {:g} s, or came at under {} KiB/s; send it faster",
+        std::chrono::duration<double>(timeout_).count(), Pace::kLeastBytesPerSecond >> 10))));
+  });
 }
 
 void Connection::CloseIfIdleSince(Clock::time_point time) {
-  if (phase_ == Phase::kReceiving && !parser_.has_begun() && deadline_ - idle_timeout_ < time)
-    Close();
+  if (phase_ == Phase::kReceiving && !parser_.has_begun() && pace_.start() < time) Close();
 }
 
 void Connection::Send(HttpResponse response) {
@@ -104,51 +113,97 @@ void Connection::Read() {
 }
 
 void Connection::OnRead(size_t size) {
-  if (phase_ != Phase::kDraining) input_.append(read_buffer_.data(), size);
-  if (phase_ == Phase::kReceiving) Parse();
+  if (phase_ == Phase::kClosed) return;
+  const WireBuffer::Received received = phase_ == Phase::kDraining
+                                            ? WireBuffer::Received::kFine
+                                            : wire_.Receive({read_buffer_.data(), size}, input_);
+  // The write starts at once, so even a closing connection tells why its handshake failed.
+  if (wire_.held_bytes() > 0) Write();
+  if (received == WireBuffer::Received::kOver) {
+    Close();
+  } else if (received == WireBuffer::Received::kNotTls) {
+    Refuse(ErrorResponse(
+        WithErrorCode(InvalidArgument("this port speaks TLS; use https://"), "tls_required")));
+  } else if (phase_ == Phase::kReceiving) {
+    Parse();
+  }
   Read();
 }
 
 void Connection::Parse() {
+  const size_t body_before = parser_.body_bytes();
   if (const std::optional<HttpResponse> refusal = parser_.Consume(input_)) {
     Refuse(*refusal);
     return;
   }
   if (!parser_.has_head()) return;
   BeginRequest();
-  deadline_ = Clock::now() + idle_timeout_;
-  if (!parser_.done()) {
-    if (parser_.body_bytes() > kMaxUnauthorizedBytes) {
-      if (const absl::Status access = service_.Authorize(parser_.authorization()); !access.ok()) {
-        Refuse(ErrorResponse(access));
-        return;
-      }
-    }
-    if (parser_.expects_continue() && !std::exchange(sent_continue_, true)) {
-      queued_ += "HTTP/1.1 100 Continue\r\n\r\n";
-      Write();
-    }
-    return;
+  pace_.Advance(parser_.body_bytes() - body_before);
+  if (const absl::Status admission = AdmitBody(); !admission.ok()) {
+    Refuse(ErrorResponse(admission));
+  } else if (parser_.done()) {
+    Dispatch();
+  } else if (parser_.expects_continue() && !std::exchange(sent_continue_, true)) {
+    wire_.Queue("HTTP/1.1 100 Continue\r\n\r\n");
+    Write();
   }
+}
 
+// Only bytes that have come count, and only those of a client with the key.
+absl::Status Connection::AdmitBody() {
+  if (standing_.surplus && !IsProbePath(parser_.path())) {
+    return absl::UnavailableError(
+        fmt::format("the limit of {} connections is reached; try again shortly",
+                    port_.options.max_connections));
+  }
+  const size_t bytes = parser_.body_bytes();
+  if (bytes == 0 && !parser_.is_post()) return absl::OkStatus();
+  if (!body_claim_) {
+    const absl::Status access = port_.service.Authorize(parser_.Header("Authorization"));
+    if (!access.ok()) return bytes > kMaxUnauthorizedBytes ? access : absl::OkStatus();
+    body_claim_ = std::make_shared<ByteBudget::Claim>(port_.bodies);
+  }
+  if (body_claim_->GrowTo(bytes + kRequestOverheadBytes)) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      fmt::format("the limit of {} MiB of waiting request bodies is reached; try again shortly",
+                  port_.bodies.limit() >> 20));
+}
+
+void Connection::Dispatch() {
   phase_ = Phase::kAnswering;
   sent_continue_ = false;
-  keep_alive_ = parser_.keep_alive();
+  keep_alive_ = parser_.keep_alive() && !standing_.surplus;
   chunked_ = parser_.accepts_chunks();
+  const bool from_allowed_page = AllowsOrigin(port_.options.cors_origins, parser_.Header("Origin"));
+  std::string wanted_headers = parser_.Header("Access-Control-Request-Headers");
   HttpRequest request = parser_.Take();
-  request.late = late_;
+  request.body_claim = std::move(body_claim_);
+  request.late = standing_.late;
+  if (from_allowed_page && request.method == "OPTIONS")
+    request.preflight = std::move(wanted_headers);
   head_only_ = request.method == "HEAD";
   if (head_only_) request.method = "GET";
-  generation_ = Route(service_, std::move(request), shared_from_this(), record_);
+  generation_ = Route(port_.service, std::move(request), shared_from_this(), record_);
   if (generation_) generation_->Next();
+}
+
+void Connection::Refuse(const HttpResponse& response) {
+  keep_alive_ = false;
+  head_only_ = false;
+  BeginRequest();
+  parser_.Reset();
+  body_claim_.reset();
+  QueueResponse(response);
 }
 
 void Connection::BeginRequest() {
   if (record_) return;
   const bool has_head = parser_.has_head();
-  record_ = std::make_shared<RequestRecord>("http", has_head ? parser_.request_id() : "");
+  record_ = std::make_shared<RequestRecord>("http", has_head ? parser_.Header("X-Request-Id") : "");
+  cors_headers_ = CorsHeaders(port_.options.cors_origins, has_head ? parser_.Header("Origin") : "");
+  pace_ = Pace(timeout_);
   // The others are answered on the spot, and a stream of them must not prolong a drain.
-  if (has_head && parser_.is_post() && !late_) hold_ = service_.HoldDrain();
+  if (has_head && parser_.is_post() && !standing_.late) hold_ = port_.service.HoldDrain();
 }
 
 void Connection::EndRequest() {
@@ -159,66 +214,66 @@ void Connection::EndRequest() {
 std::string Connection::BeginReply(int status) {
   record_->http_status = status;
   // The client's next connection then goes to another replica.
-  if (service_.draining()) keep_alive_ = false;
-  return fmt::format("X-Request-Id: {}\r\n{}", record_->id(),
+  if (port_.service.draining()) keep_alive_ = false;
+  return fmt::format("X-Request-Id: {}\r\n{}{}", record_->id(), cors_headers_,
                      keep_alive_ ? "" : "Connection: close\r\n");
 }
 
 void Connection::QueueResponse(const HttpResponse& response) {
-  queued_ += fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\n{}{}\r\n",
-                         response.status, ReasonPhrase(response.status), response.content_type,
-                         response.body.size(), response.extra_headers, BeginReply(response.status));
+  wire_.Queue(fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\n{}{}\r\n",
+                          response.status, ReasonPhrase(response.status), response.content_type,
+                          response.body.size(), response.extra_headers,
+                          BeginReply(response.status)));
   record_->code = response.code;
-  if (!head_only_) queued_ += response.body;
-  phase_ = Phase::kFinishing;
+  if (!head_only_) wire_.Queue(response.body);
+  FinishReply();
   Write();
 }
 
 void Connection::QueueEvents(const std::string& events, bool last) {
   if (phase_ == Phase::kAnswering) {
     // X-Accel-Buffering keeps nginx from holding events back.
-    queued_ += fmt::format(
+    wire_.Queue(fmt::format(
         "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nCache-Control: no-cache\r\n"
         "X-Accel-Buffering: no\r\n{}{}\r\n",
-        chunked_ ? "Transfer-Encoding: chunked\r\n" : "", BeginReply(200));
+        chunked_ ? "Transfer-Encoding: chunked\r\n" : "", BeginReply(200)));
   }
-  phase_ = last ? Phase::kFinishing : Phase::kStreaming;
+  phase_ = Phase::kStreaming;
   if (!chunked_) {
-    queued_ += events;
+    wire_.Queue(events);
   } else {
-    if (!events.empty()) queued_ += fmt::format("{:x}\r\n{}\r\n", events.size(), events);
-    if (last) queued_ += "0\r\n\r\n";
+    if (!events.empty()) wire_.Queue(fmt::format("{:x}\r\n{}\r\n", events.size(), events));
+    if (last) wire_.Queue("0\r\n\r\n");
   }
+  if (last) FinishReply();
   Write();
 }
 
+void Connection::FinishReply() {
+  phase_ = Phase::kFinishing;
+  pace_ = Pace(timeout_);
+  if (!keep_alive_) wire_.QueueEnd();
+}
+
 void Connection::Write() {
-  if (!writing_.empty()) return;
-  if (queued_.empty()) {
+  if (writing_) return;
+  const std::string_view unsent = wire_.Unsent();
+  if (unsent.empty()) {
     OnAllWritten();
     return;
   }
-  writing_ = std::exchange(queued_, {});
-  written_ = 0;
-  WriteRest();
-}
-
-void Connection::WriteRest() {
-  deadline_ = Clock::now() + idle_timeout_;
-  socket_.async_write_some(boost::asio::buffer(writing_) + written_,
+  writing_ = true;
+  socket_.async_write_some(boost::asio::buffer(unsent.data(), unsent.size()),
                            [self = shared_from_this()](const error_code& error, size_t size) {
+                             self->writing_ = false;
                              error ? self->Close()
                                    : CloseOnException(*self, [&] { self->OnWritten(size); });
                            });
 }
 
 void Connection::OnWritten(size_t size) {
-  written_ += size;
-  if (written_ < writing_.size()) {
-    WriteRest();
-    return;
-  }
-  std::string().swap(writing_);  // an idle connection should not keep a large reply's memory
+  wire_.Sent(size);
+  if (phase_ == Phase::kFinishing) pace_.Advance(size);
   Write();
 }
 
@@ -230,11 +285,11 @@ void Connection::OnAllWritten() {
   EndRequest();
   if (keep_alive_) {
     phase_ = Phase::kReceiving;
-    deadline_ = Clock::now() + idle_timeout_;
+    pace_ = Pace(timeout_);
     Parse();
   } else {
     phase_ = Phase::kDraining;
-    deadline_ = Clock::now() + kDrainTime;
+    pace_ = Pace(kDrainTime);
     input_.clear();
     error_code ignored;
     socket_.shutdown(Socket::shutdown_send, ignored);

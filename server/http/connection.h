@@ -10,11 +10,23 @@
 #include <string>
 
 #include "server/http/exchange.h"
+#include "server/http/http_options.h"
+#include "server/http/pace.h"
 #include "server/http/request_parser.h"
+#include "server/http/wire_buffer.h"
+#include "server/service/byte_budget.h"
 #include "server/service/request_record.h"
 #include "server/service/service.h"
 
 namespace spillway {
+
+// What the connections of a port share. It outlives them.
+struct HttpPort {
+  Service& service;
+  HttpOptions options;
+  TlsContext tls;  // null without TLS
+  ByteBudget bodies;
+};
 
 // One client's connection, which carries one request at a time. It keeps reading while it answers,
 // because that is how a client's leaving shows.
@@ -27,18 +39,26 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   using Executor = boost::asio::io_context::executor_type;
   using Socket = boost::asio::basic_stream_socket<boost::asio::ip::tcp, Executor>;
 
-  // A `late` one gets no answers but those to probes.
-  Connection(Socket socket, Service& service, Clock::duration idle_timeout, bool late);
+  // With either of these, it gets no answers but those to probes.
+  struct Standing {
+    bool late = false;     // it came after a drain had stopped admitting
+    bool surplus = false;  // it came when the port had all the connections that it may
+  };
+
+  Connection(Socket socket, const HttpPort& port, Standing standing);
 
   void Start();
-  // Answers whatever the client may be sending, and then closes.
-  void Refuse(const HttpResponse& response);
   // Closes once no reply is under way.
   void Retire();
   void Close();
   void CloseIfOverdue(Clock::time_point now);
   // Closes if no byte of a request has come since then.
   void CloseIfIdleSince(Clock::time_point time);
+
+  [[nodiscard]] size_t unsent_bytes() const {
+    return phase_ == Phase::kClosed ? 0 : wire_.held_bytes();
+  }
+  [[nodiscard]] Clock::time_point unsent_since() const { return wire_.held_since(); }
 
   void Send(HttpResponse response) override;
   void SendEvents(std::string events, bool last) override;
@@ -56,12 +76,16 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void Read();
   void OnRead(size_t size);
   void Parse();
+  [[nodiscard]] absl::Status AdmitBody();
+  void Dispatch();
+  // Answers whatever the client may be sending, and then closes.
+  void Refuse(const HttpResponse& response);
   void BeginRequest();
   void EndRequest();
   void QueueResponse(const HttpResponse& response);
   void QueueEvents(const std::string& events, bool last);
+  void FinishReply();
   void Write();
-  void WriteRest();
   void OnWritten(size_t size);
   void OnAllWritten();
   // Settles the status and whether the connection lives on. Returns the headers of every reply.
@@ -69,29 +93,29 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
 
   boost::asio::executor_work_guard<Executor> work_;
   Socket socket_;
-  Service& service_;
-  const Clock::duration idle_timeout_;
-  const bool late_;
-  Clock::time_point deadline_;
+  const HttpPort& port_;
+  const Standing standing_;
+  const Clock::duration timeout_;
+  Pace pace_{timeout_};
   Phase phase_ = Phase::kReceiving;
 
   std::array<char, 16 << 10> read_buffer_{};
-  std::string input_;
+  WireBuffer wire_;
   bool reading_ = false;
+  bool writing_ = false;
+  std::string input_;
   RequestParser parser_;
   bool sent_continue_ = false;
+  std::shared_ptr<ByteBudget::Claim> body_claim_;
 
   bool keep_alive_ = false;
   bool chunked_ = false;
   bool head_only_ = false;
+  std::string cors_headers_;
   std::shared_ptr<Generation> generation_;
   // From a request's head until its reply has been written.
   std::shared_ptr<RequestRecord> record_;
   DrainHold hold_;
-
-  std::string queued_;   // gathers while a write is under way
-  std::string writing_;  // empty unless one is
-  size_t written_ = 0;
 };
 
 }  // namespace spillway

@@ -37,15 +37,19 @@ absl::StatusOr<std::vector<std::string>> ParseOrigins(std::string_view text) {
   return origins;
 }
 
+bool AllowsOrigin(std::span<const std::string> allowed, std::string_view origin) {
+  return std::ranges::any_of(
+      allowed, [&](const std::string& entry) { return entry == "*" || entry == origin; });
+}
+
 std::string CorsHeaders(std::span<const std::string> allowed, std::string_view origin) {
   if (allowed.empty()) return "";
-  const auto match = std::ranges::find_if(
-      allowed, [&](const std::string& entry) { return entry == "*" || entry == origin; });
-  if (match == allowed.end()) return "Vary: Origin\r\n";
+  if (!AllowsOrigin(allowed, origin)) return "Vary: Origin\r\n";
+  // The client's text is repeated only where it equals ours.
   return fmt::format(
       "Vary: Origin\r\nAccess-Control-Allow-Origin: {}\r\n"
       "Access-Control-Expose-Headers: X-Request-Id, Retry-After\r\n",
-      *match);
+      AllowsOrigin(allowed, "*") ? "*" : origin);
 }
 
 HttpResponse PreflightResponse(std::string_view wanted_headers) {

@@ -13,6 +13,8 @@ namespace spillway {
 // Origins such as "https://example.com:3000", or "*", with commas between.
 absl::StatusOr<std::vector<std::string>> ParseOrigins(std::string_view text);
 
+bool AllowsOrigin(std::span<const std::string> allowed, std::string_view origin);
+
 // The header lines that let a page from `origin` read a reply, if it is among those allowed.
 std::string CorsHeaders(std::span<const std::string> allowed, std::string_view origin);
 

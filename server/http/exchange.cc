@@ -33,7 +33,17 @@ const char* ErrorTypeOf(int http_status) {
 
 std::string QuoteOrNull(const std::string& text) { return text.empty() ? "null" : Quote(text); }
 
+std::string ErrorObjectFor(const absl::Status& error, int http_status) {
+  return fmt::format(R"({{"message":{},"type":"{}","param":{},"code":{}}})",
+                     Quote(MessageOf(error)), ErrorTypeOf(http_status), QuoteOrNull(ParamOf(error)),
+                     QuoteOrNull(ErrorCodeOf(error)));
+}
+
 }  // namespace
+
+std::string ErrorObject(const absl::Status& error) {
+  return ErrorObjectFor(error, HttpStatusOf(error.code()));
+}
 
 HttpResponse ErrorResponse(const absl::Status& error) {
   return ErrorResponse(error, HttpStatusOf(error.code()));
@@ -42,9 +52,7 @@ HttpResponse ErrorResponse(const absl::Status& error) {
 HttpResponse ErrorResponse(const absl::Status& error, int http_status) {
   HttpResponse response{
       .status = http_status,
-      .body = fmt::format(R"({{"error":{{"message":{},"type":"{}","param":{},"code":{}}}}})",
-                          Quote(MessageOf(error)), ErrorTypeOf(http_status),
-                          QuoteOrNull(ParamOf(error)), QuoteOrNull(ErrorCodeOf(error))),
+      .body = fmt::format(R"({{"error":{}}})", ErrorObjectFor(error, http_status)),
       .code = error.code()};
   if (http_status == 429 || http_status == 503) response.extra_headers = "Retry-After: 1\r\n";
   if (http_status == 401) response.extra_headers = "WWW-Authenticate: Bearer\r\n";

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+#include <optional>
 #include <string>
 
 #include "kernels/api/status.h"
@@ -11,6 +13,9 @@ struct HttpRequest {
   std::string path;  // without the query
   std::string authorization;
   std::string body;
+  std::shared_ptr<const void> body_claim;  // keep it as long as the body
+  // The headers that a browser asks about, if this is a preflight from an allowed origin.
+  std::optional<std::string> preflight;
   bool late = false;  // its connection came after a drain had stopped admitting
 };
 
@@ -36,5 +41,7 @@ class Responder {
 // OpenAI's error object, under the HTTP status that matches the error unless one is given.
 HttpResponse ErrorResponse(const absl::Status& error);
 HttpResponse ErrorResponse(const absl::Status& error, int http_status);
+// What those have under "error".
+std::string ErrorObject(const absl::Status& error);
 
 }  // namespace spillway

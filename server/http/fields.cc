@@ -120,10 +120,14 @@ std::optional<Fields> Fields::Object(const char* key) const {
   return Fields(*value, *status_, path_ + key + ".");
 }
 
-Fields Fields::RequiredObject(const char* key) const {
+Fields Fields::Section(const char* key) const {
   static const WireJson kEmpty = WireJson::object();
+  return Object(key).value_or(Fields(kEmpty, *status_, PathOf(key) + "."));
+}
+
+Fields Fields::RequiredObject(const char* key) const {
   if (Find(key) == nullptr) Fail(key, "is missing; send an object");
-  return Object(key).value_or(Fields(kEmpty, *status_));
+  return Section(key);
 }
 
 std::optional<std::string> Fields::ObjectText(const char* key) const {

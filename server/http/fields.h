@@ -33,7 +33,8 @@ class Fields {
   [[nodiscard]] std::string RequiredText(const char* key) const;
   [[nodiscard]] std::vector<std::string> Texts(const char* key) const;
   [[nodiscard]] std::optional<Fields> Object(const char* key) const;
-  // Reads as an empty object after a fault.
+  // These two read as an empty object where there is none.
+  [[nodiscard]] Fields Section(const char* key) const;
   [[nodiscard]] Fields RequiredObject(const char* key) const;
   // An object as JSON text, in the client's key order.
   [[nodiscard]] std::optional<std::string> ObjectText(const char* key) const;

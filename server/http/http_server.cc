@@ -3,13 +3,15 @@
 #include <pthread.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <thread>
 #include <utility>
-#include <vector>
 
 #include "server/http/connection.h"
+#include "server/http/connection_table.h"
+#include "server/service/contained.h"
 #include "server/service/listening_socket.h"
 
 namespace spillway {
@@ -20,12 +22,15 @@ constexpr std::chrono::seconds kStopGrace(1);
 // A connection that has only just opened, or had a reply, is likely to bring a request.
 constexpr std::chrono::seconds kIdleGrace(1);
 
-// The usual soft limit, 1,024, is fewer than the streams that one server can carry.
-void RaiseOpenFileLimit() {
+// The usual soft limit, 1,024, is fewer than the streams that one server can carry. Returns how
+// many connections fit beside the surplus ones and the rest of the process.
+size_t RaiseOpenFileLimit() {
+  constexpr rlim_t kOtherFiles = ConnectionTable::kMaxSurplus + 128;
   rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return SIZE_MAX;
+  const rlimit raised{.rlim_cur = limit.rlim_max, .rlim_max = limit.rlim_max};
+  const rlim_t files = setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
+  return files - std::min(kOtherFiles, files / 2);
 }
 
 }  // namespace
@@ -34,19 +39,16 @@ void RaiseOpenFileLimit() {
 // timer that each would reset with every token.
 class HttpServer::Loop {
  public:
-  Loop(Service& service, HttpOptions options, const ListeningSocket& listener)
-      : service_(service),
-        options_(std::move(options)),
-        port_(listener.port),
-        loopback_only_(listener.is_loopback) {
-    acceptor_.assign(listener.is_ipv6 ? Tcp::v6() : Tcp::v4(), listener.descriptor);
+  Loop(Service& service, const HttpOptions& options, TlsContext tls, ListeningSocket listener)
+      : port_{service, options, std::move(tls), ByteBudget(options.max_body_bytes)},
+        listener_(std::move(listener)) {
+    acceptor_.assign(listener_.is_ipv6 ? Tcp::v6() : Tcp::v4(), listener_.descriptor);
     Sweep();
     thread_ = std::thread([this] { context_.run(); });
     pthread_setname_np(thread_.native_handle(), "http");
   }
 
-  [[nodiscard]] int port() const { return port_; }
-  [[nodiscard]] bool loopback_only() const { return loopback_only_; }
+  [[nodiscard]] const ListeningSocket& listener() const { return listener_; }
 
   void StopAdmitting() {
     boost::asio::post(context_, [this] { admitting_ = false; });
@@ -72,50 +74,40 @@ class HttpServer::Loop {
       // After an error, such as having no descriptors left, the next sweep tries again.
       accepting_ = false;
       if (error || !acceptor_.is_open()) return;
-      Admit(std::make_shared<Connection>(std::move(socket), service_, options_.idle_timeout,
-                                         /*late=*/!admitting_));
+      Contained([&] { Admit(std::move(socket)); }).IgnoreError();
       Accept();
     });
   }
 
-  void Admit(const std::shared_ptr<Connection>& connection) {
-    if (connections_.size() >= options_.max_connections) ForgetClosed();
+  void Admit(Connection::Socket socket) {
+    const Connection::Standing standing{
+        .late = !admitting_, .surplus = !connections_.HasRoom(port_.options.max_connections)};
+    const auto connection = std::make_shared<Connection>(std::move(socket), port_, standing);
+    connections_.Add(connection, standing.surplus);
     connection->Start();
-    if (connections_.size() >= options_.max_connections) {
-      connection->Refuse(ErrorResponse(absl::UnavailableError(fmt::format(
-          "the limit of {} connections is reached; try again shortly", options_.max_connections))));
-    }
-    connections_.push_back(connection);
-  }
-
-  void ForgetClosed() {
-    std::erase_if(connections_, [](const auto& connection) { return connection.expired(); });
   }
 
   void Sweep() {
-    ForgetClosed();
     const Connection::Clock::time_point now = Connection::Clock::now();
-    for (const std::weak_ptr<Connection>& entry : connections_) {
-      const std::shared_ptr<Connection> connection = entry.lock();
-      if (!connection) continue;
+    connections_.DropSlowReaders(port_.options.max_reply_bytes, now);
+    const std::vector<std::shared_ptr<Connection>> open = connections_.All();
+    for (const std::shared_ptr<Connection>& connection : open) {
       connection->CloseIfOverdue(now);
       if (!admitting_) connection->CloseIfIdleSince(now - kIdleGrace);
       if (stop_deadline_) now > *stop_deadline_ ? connection->Close() : connection->Retire();
     }
-    if (stop_deadline_ && connections_.empty()) return;
+    if (stop_deadline_ && open.empty()) return;
     if (!stop_deadline_ && !accepting_) Accept();
     sweep_timer_.expires_after(stop_deadline_ ? kSweepInterval / 10 : kSweepInterval);
     sweep_timer_.async_wait([this](const ErrorCode& /*error*/) { Sweep(); });
   }
 
-  Service& service_;
-  const HttpOptions options_;
-  const int port_;
-  const bool loopback_only_;
+  const HttpPort port_;
+  const ListeningSocket listener_;
   boost::asio::io_context context_{1};
   boost::asio::basic_socket_acceptor<Tcp, Connection::Executor> acceptor_{context_};
   boost::asio::steady_timer sweep_timer_{context_};
-  std::vector<std::weak_ptr<Connection>> connections_;
+  ConnectionTable connections_;
   bool accepting_ = false;
   bool admitting_ = true;
   std::optional<Connection::Clock::time_point> stop_deadline_;
@@ -123,21 +115,25 @@ class HttpServer::Loop {
 };
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(Service& service,
-                                                              const HttpOptions& options) {
-  RaiseOpenFileLimit();
+                                                              HttpOptions options) {
+  options.max_connections = std::min(options.max_connections, RaiseOpenFileLimit());
+  TlsContext tls;
+  if (options.tls) {
+    SPILLWAY_ASSIGN_OR_RETURN(tls, MakeTlsContext(*options.tls));
+  }
   SPILLWAY_ASSIGN_OR_RETURN(const ListeningSocket listener,
                             Listen(options.host, options.port, "--http-port"));
   return std::unique_ptr<HttpServer>(
-      new HttpServer(std::make_unique<Loop>(service, options, listener)));
+      new HttpServer(std::make_unique<Loop>(service, options, std::move(tls), listener)));
 }
 
 HttpServer::HttpServer(std::unique_ptr<Loop> loop) : loop_(std::move(loop)) {}
 
 HttpServer::~HttpServer() { Stop(); }
 
-int HttpServer::port() const { return loop_->port(); }
+int HttpServer::port() const { return loop_->listener().port; }
 
-bool HttpServer::loopback_only() const { return loop_->loopback_only(); }
+bool HttpServer::loopback_only() const { return loop_->listener().is_loopback; }
 
 void HttpServer::StopAdmitting() { loop_->StopAdmitting(); }
 

@@ -1,33 +1,17 @@
 #pragma once
 
-#include <chrono>
-#include <cstddef>
 #include <memory>
-#include <optional>
-#include <string>
-#include <vector>
 
+#include "server/http/http_options.h"
 #include "server/service/service.h"
-#include "server/service/tls_identity.h"
 
 namespace spillway {
-
-struct HttpOptions {
-  std::string host = "127.0.0.1";
-  int port = 8000;  // 0 takes any free port
-  size_t max_connections = 8192;
-  // For a request's head to arrive, and for each advance in reading a body or writing a reply.
-  std::chrono::milliseconds idle_timeout = std::chrono::seconds(75);
-  std::optional<TlsIdentity> tls;
-  std::vector<std::string> cors_origins;  // whose pages may call; "*" stands for all
-};
 
 // Serves the HTTP API on a thread of its own.
 class HttpServer {
  public:
   // Binds the port and answers from then on. The service must outlive the server.
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(Service& service,
-                                                           const HttpOptions& options);
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(Service& service, HttpOptions options);
   ~HttpServer();
 
   [[nodiscard]] int port() const;

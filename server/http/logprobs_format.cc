@@ -64,16 +64,18 @@ std::string CompletionLogprobs(std::span<const ReplyToken> tokens, const Tokeniz
       JoinJson(tokens, offset));
 }
 
-std::string ChatLogprobs(std::span<const ReplyToken> tokens, const Tokenizer& tokenizer,
-                         bool as_ids) {
+std::string ChatLogprobEntry(const ReplyToken& token, const Tokenizer& tokenizer, bool as_ids) {
   const auto alternative = [&](const TokenLogprob& other) {
     return '{' + ChatTokenMembers(other.token, other.logprob, tokenizer, as_ids) + '}';
   };
-  const auto entry = [&](const ReplyToken& token) {
-    return fmt::format(R"({{{},"top_logprobs":[{}]}})",
-                       ChatTokenMembers(token.id, token.logprob.value_or(0), tokenizer, as_ids),
-                       JoinJson(token.top, alternative));
-  };
+  return fmt::format(R"({{{},"top_logprobs":[{}]}})",
+                     ChatTokenMembers(token.id, token.logprob.value_or(0), tokenizer, as_ids),
+                     JoinJson(token.top, alternative));
+}
+
+std::string ChatLogprobs(std::span<const ReplyToken> tokens, const Tokenizer& tokenizer,
+                         bool as_ids) {
+  const auto entry = [&](const ReplyToken& t) { return ChatLogprobEntry(t, tokenizer, as_ids); };
   return fmt::format(R"({{"content":[{}]}})", JoinJson(tokens, entry));
 }
 

@@ -85,10 +85,6 @@ std::string ReadTemplateKwargs(const Fields& fields, const std::optional<std::st
   auto& members = kwargs.get_ref<WireJson::object_t&>();
   std::erase_if(members, [](const auto& member) { return member.first == "reasoning_effort"; });
   members.emplace("reasoning_effort", *effort);
-  // Most templates that can switch reasoning off know only this variable.
-  if (*effort == "none" && members.Find("enable_thinking") == nullptr) {
-    members.emplace("enable_thinking", false);
-  }
   return kwargs.dump();
 }
 

@@ -14,7 +14,7 @@ Conversation ReadConversation(const Fields& fields);
 // A string, or text parts, which are joined with newlines. Parts of other kinds are faults.
 std::string ReadContent(const Fields& holder, const char* key, bool required);
 
-// `chat_template_kwargs`, with the variables that stand for a reasoning effort.
+// `chat_template_kwargs`, with the reasoning effort as one more.
 std::string ReadTemplateKwargs(const Fields& fields, const std::optional<std::string>& effort);
 
 }  // namespace spillway

@@ -1,12 +1,11 @@
 #include "server/http/read_request.h"
 
-#include <algorithm>
-#include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "server/http/fields.h"
 #include "server/http/read_conversation.h"
 #include "server/http/read_output_format.h"
+#include "server/http/read_settings.h"
 #include "server/http/read_tools.h"
 #include "server/http/unsupported_fields.h"
 #include "server/service/request_limits.h"
@@ -37,74 +36,8 @@ std::vector<Prompt> ReadPrompts(const Fields& fields) {
   return prompts;
 }
 
-std::map<int64_t, double> ReadLogitBias(const Fields& fields) {
-  std::map<int64_t, double> biases;
-  if (!fields.Object("logit_bias")) return biases;
-  for (const auto& [key, bias] : fields.Find("logit_bias")->get_ref<const WireJson::object_t&>()) {
-    int64_t id = 0;
-    const char* end = key.data() + key.size();
-    const std::from_chars_result parsed = std::from_chars(key.data(), end, id);
-    if (parsed.ec != std::errc() || parsed.ptr != end || !bias.is_number()) {
-      fields.Fail("logit_bias", "must map token ids to numbers");
-      break;
-    }
-    biases[id] = bias.get<double>();
-  }
-  return biases;
-}
-
-// Seeds come signed and unsigned, and all 64 bits count.
-std::optional<int64_t> ReadSeed(const Fields& fields) {
-  const WireJson* seed = fields.Find("seed");
-  if (seed == nullptr || !seed->is_number_unsigned()) return fields.Integer("seed");
-  return static_cast<int64_t>(seed->get<uint64_t>());
-}
-
-SamplingOptions ReadSampling(const Fields& fields) {
-  return {.temperature = fields.Number("temperature"),
-          .top_p = fields.Number("top_p"),
-          .top_k = fields.Integer("top_k"),
-          .min_p = fields.Number("min_p"),
-          .repetition_penalty = fields.Number("repetition_penalty"),
-          .presence_penalty = fields.Number("presence_penalty"),
-          .frequency_penalty = fields.Number("frequency_penalty"),
-          .seed = ReadSeed(fields),
-          .logit_bias = ReadLogitBias(fields)};
-}
-
-std::vector<std::string> ReadStopStrings(const Fields& fields) {
-  const WireJson* stop = fields.Find("stop");
-  std::vector<std::string> strings;
-  if (stop == nullptr) return strings;
-  // A lone string iterates as a list of one.
-  const auto is_string = [](const WireJson& item) { return item.is_string(); };
-  if (stop->is_object() || !std::all_of(stop->begin(), stop->end(), is_string)) {
-    fields.Fail("stop", "must be a string or an array of strings");
-    return strings;
-  }
-  for (const WireJson& item : *stop) strings.push_back(item.get<std::string>());
-  return strings;
-}
-
-StoppingOptions ReadStopping(const Fields& fields, bool chat) {
-  StoppingOptions stopping{.max_tokens = fields.Integer("max_tokens"),
-                           .min_tokens = fields.Integer("min_tokens"),
-                           .stop = ReadStopStrings(fields),
-                           .stop_token_ids = fields.Tokens("stop_token_ids"),
-                           .ignore_eos = fields.Bool("ignore_eos").value_or(false)};
-  if (const auto newer = fields.Integer("max_completion_tokens")) {
-    if (*newer < 0) fields.Fail("max_completion_tokens", "must be at least 0");
-    stopping.max_tokens = newer;
-  }
-  if (!chat) stopping.fallback_max_tokens = kCompletionMaxTokens;
-  return stopping;
-}
-
 std::optional<int64_t> ReadChatLogprobs(const Fields& fields) {
-  const int64_t top = fields.Integer("top_logprobs").value_or(0);
-  if (top < 0 || top > kMaxTopLogprobs) {
-    fields.Fail("top_logprobs", fmt::format("must be from 0 to {}", kMaxTopLogprobs));
-  }
+  const int64_t top = ReadTopLogprobs(fields);
   if (fields.Bool("logprobs").value_or(false)) return top;
   if (top > 0) fields.Fail("top_logprobs", "needs logprobs; set that to true");
   return std::nullopt;
@@ -149,16 +82,20 @@ absl::StatusOr<CompletionCall> ReadCompletionCall(std::string_view body, bool ch
   RefuseUnsupportedFields(fields);
   if (!chat) RefuseToolFields(fields);
   CompletionCall call;
-  call.request = {
-      .model = fields.Text("model").value_or(""),
-      .prompts = chat ? std::vector<Prompt>{ReadConversation(fields)} : ReadPrompts(fields),
-      .add_special_tokens = fields.Bool("add_special_tokens"),
-      .n = fields.Integer("n").value_or(1),
-      .sampling = ReadSampling(fields),
-      .stopping = ReadStopping(fields, chat),
-      .output = ReadOutput(fields, chat),
-      .format = ReadOutputFormat(fields, fields, "response_format"),
-      .stream = fields.Bool("stream").value_or(false)};
+  call.request = {.model = fields.Text("model").value_or(""),
+                  .add_special_tokens = fields.Bool("add_special_tokens"),
+                  .n = fields.Integer("n").value_or(1),
+                  .sampling = ReadSampling(fields),
+                  .stopping = ReadStopping(fields, "max_completion_tokens"),
+                  .output = ReadOutput(fields, chat),
+                  .format = ReadOutputFormat(fields, fields, "response_format"),
+                  .stream = fields.Bool("stream").value_or(false)};
+  if (chat) {
+    call.request.prompts.emplace_back(ReadConversation(fields));
+  } else {
+    call.request.prompts = ReadPrompts(fields);
+    call.request.stopping.fallback_max_tokens = kCompletionMaxTokens;
+  }
   call.style = ReadStyle(fields, call.request, chat);
   SPILLWAY_RETURN_IF_ERROR(status);
   return call;

@@ -15,6 +15,16 @@ namespace http = boost::beast::http;
 
 constexpr uint32_t kMaxHeadBytes = 32 << 10;
 
+// Beast's own reader reserves the declared length at once, which a client need never send.
+struct GrowingBody : http::string_body {
+  struct reader : http::string_body::reader {  // NOLINT(readability-identifier-naming)
+    using http::string_body::reader::reader;
+    static void init(const boost::optional<uint64_t>& /*length*/, boost::beast::error_code& error) {
+      error = {};
+    }
+  };
+};
+
 HttpResponse ParseFailure(const boost::beast::error_code& error) {
   if (error == http::error::body_limit) {
     return ErrorResponse(
@@ -36,7 +46,7 @@ struct RequestParser::State {
     parser.body_limit(kMaxRequestBytes);
   }
 
-  http::request_parser<http::string_body> parser;
+  http::request_parser<GrowingBody> parser;
 };
 
 RequestParser::RequestParser() : state_(std::make_unique<State>()) {}
@@ -70,12 +80,13 @@ bool RequestParser::keep_alive() const { return accepts_chunks() && state_->pars
 
 bool RequestParser::accepts_chunks() const { return state_->parser.get().version() >= 11; }
 
-std::string RequestParser::authorization() const {
-  return std::string(state_->parser.get()[http::field::authorization]);
+std::string RequestParser::path() const {
+  const auto target = state_->parser.get().target();
+  return std::string(target.substr(0, target.find('?')));
 }
 
-std::string RequestParser::request_id() const {
-  return std::string(state_->parser.get()["X-Request-Id"]);
+std::string RequestParser::Header(const char* name) const {
+  return std::string(state_->parser.get()[name]);
 }
 
 bool RequestParser::is_post() const { return state_->parser.get().method() == http::verb::post; }
@@ -84,14 +95,15 @@ size_t RequestParser::body_bytes() const { return state_->parser.get().body().si
 
 HttpRequest RequestParser::Take() {
   auto& message = state_->parser.get();
-  const auto target = message.target();
   HttpRequest request{.method = std::string(message.method_string()),
-                      .path = std::string(target.substr(0, target.find('?'))),
-                      .authorization = authorization(),
+                      .path = path(),
+                      .authorization = Header("Authorization"),
                       .body = std::move(message.body())};
-  state_ = std::make_unique<State>();
+  Reset();
   return request;
 }
+
+void RequestParser::Reset() { state_ = std::make_unique<State>(); }
 
 std::string ReasonPhrase(int http_status) {
   return std::string(http::obsolete_reason(http::int_to_status(http_status)));

@@ -27,13 +27,15 @@ class RequestParser {
   [[nodiscard]] bool expects_continue() const;
   [[nodiscard]] bool keep_alive() const;
   [[nodiscard]] bool accepts_chunks() const;
-  [[nodiscard]] std::string authorization() const;
-  [[nodiscard]] std::string request_id() const;
+  [[nodiscard]] std::string path() const;
+  [[nodiscard]] std::string Header(const char* name) const;  // empty if there is none
   [[nodiscard]] bool is_post() const;
   [[nodiscard]] size_t body_bytes() const;  // so far
 
   // Once done. It leaves the parser ready for the next request.
   HttpRequest Take();
+  // Frees what has come of a request.
+  void Reset();
 
  private:
   struct State;

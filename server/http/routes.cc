@@ -5,7 +5,8 @@
 #include <charconv>
 #include <utility>
 
-#include "server/http/completion_format.h"
+#include "server/http/cors.h"
+#include "server/http/generation_exchange.h"
 #include "server/http/json_text.h"
 #include "server/http/read_request.h"
 #include "server/service/contained.h"
@@ -87,13 +88,14 @@ struct Endpoint {
   std::string_view method;
   std::string_view path;  // a prefix, if it ends in a slash
   Answer (*answer)(const Service&, const HttpRequest&) = nullptr;  // without one, it generates
-  bool chat = false;
+  GenerationApi api = GenerationApi::kCompletions;
   bool is_probe = false;  // needs no key, is answered to the last, and is not logged
 };
 
-constexpr std::array<Endpoint, 9> kEndpoints = {{
+constexpr std::array<Endpoint, 10> kEndpoints = {{
     {.method = "POST", .path = "/v1/completions"},
-    {.method = "POST", .path = "/v1/chat/completions", .chat = true},
+    {.method = "POST", .path = "/v1/chat/completions", .api = GenerationApi::kChat},
+    {.method = "POST", .path = "/v1/responses", .api = GenerationApi::kResponses},
     {.method = "POST", .path = "/tokenize", .answer = AnswerTokenize},
     {.method = "POST", .path = "/detokenize", .answer = AnswerDetokenize},
     {.method = "GET", .path = "/v1/models", .answer = AnswerModels},
@@ -103,8 +105,19 @@ constexpr std::array<Endpoint, 9> kEndpoints = {{
     {.method = "GET", .path = "/metrics", .answer = AnswerMetrics, .is_probe = true},
 }};
 
+const Endpoint* FindEndpoint(std::string_view path) {
+  const auto* found = std::ranges::find_if(kEndpoints, [&](const Endpoint& endpoint) {
+    return endpoint.path.ends_with('/') ? path.starts_with(endpoint.path) : path == endpoint.path;
+  });
+  return found == kEndpoints.end() ? nullptr : found;
+}
+
 std::optional<HttpResponse> Refusal(const Service& service, const HttpRequest& request,
                                     const Endpoint* endpoint) {
+  if (endpoint == nullptr && request.path.starts_with("/v1/responses/")) {
+    return ErrorResponse(absl::NotFoundError(
+        "this server stores no responses; keep the reply to POST /v1/responses"));
+  }
   if (endpoint == nullptr) {
     return ErrorResponse(absl::NotFoundError(
         fmt::format("there is no route {}; OpenAI clients need a base URL that ends in /v1",
@@ -125,65 +138,37 @@ std::optional<HttpResponse> Refusal(const Service& service, const HttpRequest& r
   return std::nullopt;
 }
 
-// The service calls Read and then Write, never two at once.
-class CompletionExchange {
- public:
-  CompletionExchange(std::shared_ptr<Responder> responder, std::shared_ptr<RequestRecord> record)
-      : responder_(std::move(responder)), record_(std::move(record)) {}
-
-  absl::StatusOr<GenerationRequest> Read(const Service& service, std::string_view body, bool chat) {
-    SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel());
-    SPILLWAY_ASSIGN_OR_RETURN(CompletionCall call, ReadCompletionCall(body, chat));
-    format_.emplace(*model, call.style);
-    return std::move(call.request);
-  }
-
-  void Write(const Update& update) {
-    record_->Observe(update);
-    if (!streaming_ && update.end && !update.end->ok()) {
-      responder_->Send(ErrorResponse(*update.end));
-    } else if (!format_->streams()) {
-      responder_->Send({.body = format_->Whole(update)});
-    } else {
-      std::string events = format_->Events(update);
-      if (streaming_ && update.choices.empty() && !update.end) events = ": keep-alive\n\n";
-      streaming_ = true;
-      responder_->SendEvents(std::move(events), update.end.has_value());
-    }
-  }
-
- private:
-  std::shared_ptr<Responder> responder_;
-  std::shared_ptr<RequestRecord> record_;
-  std::optional<CompletionFormat> format_;  // once the request has been read
-  bool streaming_ = false;
-};
-
 }  // namespace
+
+bool IsProbePath(std::string_view path) {
+  const Endpoint* endpoint = FindEndpoint(path);
+  return endpoint != nullptr && endpoint->is_probe;
+}
 
 std::shared_ptr<Generation> Route(Service& service, HttpRequest request,
                                   std::shared_ptr<Responder> responder,
                                   const std::shared_ptr<RequestRecord>& record) {
-  const auto* found = std::ranges::find_if(kEndpoints, [&](const Endpoint& endpoint) {
-    return endpoint.path.ends_with('/') ? request.path.starts_with(endpoint.path)
-                                        : request.path == endpoint.path;
-  });
-  if (found != kEndpoints.end()) {
+  const Endpoint* found = FindEndpoint(request.path);
+  if (found != nullptr) {
     record->route = found->path;
     record->logged = !found->is_probe;
   }
-  if (auto refusal = Refusal(service, request, found == kEndpoints.end() ? nullptr : found)) {
-    responder->Send(*std::move(refusal));
+  // Browsers send no key with a preflight.
+  if (auto answer = request.preflight ? PreflightResponse(*request.preflight)
+                                      : Refusal(service, request, found)) {
+    responder->Send(*std::move(answer));
     return nullptr;
   }
 
   if (found->answer == nullptr) {
-    auto exchange = std::make_shared<CompletionExchange>(std::move(responder), record);
-    return service.Generate(
-        [&service, exchange, found, body = std::move(request.body)] {
-          return exchange->Read(service, body, found->chat);
-        },
-        [exchange](const Update& update) { exchange->Write(update); });
+    auto exchange = std::make_shared<GenerationExchange>(std::move(responder), record);
+    auto read = [&service, exchange, found,
+                 request = std::move(request)]() -> absl::StatusOr<GenerationRequest> {
+      SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel());
+      return exchange->Read(found->api, request.body, *model);
+    };
+    return service.Generate(std::move(read),
+                            [exchange](const Update& update) { exchange->Write(update); });
   }
   auto respond = [&service, found, request = std::move(request), responder = std::move(responder)] {
     Answer answer = Contained([&] { return found->answer(service, request); });

@@ -1,12 +1,16 @@
 #pragma once
 
 #include <memory>
+#include <string_view>
 
 #include "server/http/exchange.h"
 #include "server/service/request_record.h"
 #include "server/service/service.h"
 
 namespace spillway {
+
+// Health and metrics, which are answered whatever the load.
+bool IsProbePath(std::string_view path);
 
 // Answers through `responder`, now or later, and never waits. If that takes a generation, it is
 // returned: call Next whenever all that was sent has been written, and Cancel if the client leaves.

@@ -42,7 +42,7 @@ void RefuseStatefulFields(const Fields& fields) {
     fields.Fail(key, "is not supported, as this server stores nothing; send all items in input");
   }
   fields.Refuse({"background", "background_options", "context_management"});
-  if (const auto cache = fields.Object("prompt_cache_options")) cache->Refuse({"prewarm"});
+  fields.Section("prompt_cache_options").Refuse({"prewarm"});
 }
 
 }  // namespace spillway

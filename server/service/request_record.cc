@@ -49,6 +49,7 @@ void RequestRecord::WriteLine() const {
   fields.emplace_back("duration_ms", InMilliseconds(std::chrono::steady_clock::now() - arrived_));
   if (usage_) {
     fields.emplace_back("prompt_tokens", usage_->prompt_tokens);
+    fields.emplace_back("cached_tokens", usage_->cached_tokens);
     fields.emplace_back("completion_tokens", usage_->completion_tokens);
     if (usage_->time_to_first_token) {
       fields.emplace_back("first_token_ms", InMilliseconds(*usage_->time_to_first_token));

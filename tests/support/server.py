@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import socket
+import ssl
 import subprocess
 import tempfile
 import time
@@ -33,6 +34,16 @@ def free_ports(count):
     return ports
 
 
+def make_certificate(folder, name="server"):
+    """Writes a self-signed certificate for this machine, and returns its file and its key's."""
+    certificate, key = Path(folder) / f"{name}.crt", Path(folder) / f"{name}.key"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+    names = ("-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1")
+    files = ("-out", certificate, "-keyout", key)
+    subprocess.run([*command.split(), *names, *files], check=True, capture_output=True)
+    return certificate, key
+
+
 def wait_until(condition, patience=PATIENCE):
     deadline = time.monotonic() + patience
     while not condition():
@@ -54,12 +65,16 @@ def events(response):
 class Server:
     """`with Server(model, *flags) as server:` serves until the block ends.
 
-    Entering waits until `ready_path` answers 200. `key` is sent with every request.
+    Entering waits until `ready_path` answers 200. `key` is sent with every request. `tls` is what
+    make_certificate returned.
     """
 
-    def __init__(self, model, *flags, env=None, key=None, ready_path="/health"):
+    def __init__(self, model, *flags, env=None, key=None, ready_path="/health", tls=None):
         self.port, self.grpc_port = free_ports(2)
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        self.tls_context = tls and ssl.create_default_context(cafile=tls[0])
+        if tls:
+            flags = ("--tls-cert", tls[0], "--tls-key", tls[1], *flags)
         self.grpc_address = f"127.0.0.1:{self.grpc_port}"
         self.key = key
         self._ready_path = ready_path
@@ -97,6 +112,10 @@ class Server:
         return self._log.read()
 
     def connect(self):
+        if self.tls_context:
+            return http.client.HTTPSConnection(
+                "127.0.0.1", self.port, timeout=PATIENCE, context=self.tls_context
+            )
         return http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
 
     @contextmanager

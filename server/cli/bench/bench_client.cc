@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "server/cli/bench/completion_stream.h"
+#include "server/cli/curl_remedy.h"
 
 namespace spillway {
 namespace {
@@ -13,8 +14,9 @@ namespace {
 // Requests to one URL that are under way together.
 class Volley {
  public:
-  Volley(std::string url, const std::string& api_key, const BenchClient::Receiver& receive)
-      : url_(std::move(url)), receive_(receive) {
+  Volley(std::string url, const std::string& api_key, std::string authority_file,
+         const BenchClient::Receiver& receive)
+      : url_(std::move(url)), authority_file_(std::move(authority_file)), receive_(receive) {
     headers_ = curl_slist_append(headers_, "Content-Type: application/json");
     headers_ = curl_slist_append(headers_, "Expect:");  // saves a round trip before a large body
     if (!api_key.empty()) {
@@ -46,6 +48,7 @@ class Volley {
     curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, &Volley::OnBytes);
     curl_easy_setopt(handle, CURLOPT_WRITEDATA, call);
     curl_easy_setopt(handle, CURLOPT_PRIVATE, call);
+    if (!authority_file_.empty()) curl_easy_setopt(handle, CURLOPT_CAINFO, authority_file_.c_str());
     if (body != nullptr) curl_easy_setopt(handle, CURLOPT_POSTFIELDS, body);
     curl_multi_add_handle(multi_, handle);
   }
@@ -97,8 +100,8 @@ class Volley {
   [[nodiscard]] absl::Status CheckEnded(const CURLMsg& ended) const {
     if (ended.data.result != CURLE_OK) {
       return absl::UnavailableError(
-          fmt::format("no answer from {} ({}); start `spillway serve`, or correct --url", url_,
-                      curl_easy_strerror(ended.data.result)));
+          fmt::format("no answer from {} ({}); {}", url_, curl_easy_strerror(ended.data.result),
+                      RemedyFor(ended.data.result, "start `spillway serve`, or correct --url")));
     }
     const long status = HttpStatusOf(ended.easy_handle);
     if (status == 200) return absl::OkStatus();
@@ -109,6 +112,7 @@ class Volley {
   }
 
   std::string url_;
+  std::string authority_file_;
   const BenchClient::Receiver& receive_;
   CURLM* multi_ = curl_multi_init();
   curl_slist* headers_ = nullptr;
@@ -118,8 +122,10 @@ class Volley {
 
 }  // namespace
 
-BenchClient::BenchClient(std::string url, std::string api_key)
-    : url_(std::move(url)), api_key_(std::move(api_key)) {
+BenchClient::BenchClient(std::string url, std::string api_key, std::string authority_file)
+    : url_(std::move(url)),
+      api_key_(std::move(api_key)),
+      authority_file_(std::move(authority_file)) {
   curl_global_init(CURL_GLOBAL_DEFAULT);
   while (url_.ends_with('/')) url_.pop_back();
   // OpenAI's clients take the base URL with this suffix, so people paste it.
@@ -133,7 +139,7 @@ absl::StatusOr<std::string> BenchClient::Get(const std::string& path) const {
     body += bytes;
     return true;
   };
-  Volley volley(url_ + path, api_key_, append);
+  Volley volley(url_ + path, api_key_, authority_file_, append);
   volley.Add(nullptr);
   SPILLWAY_RETURN_IF_ERROR(volley.Run());
   return body;
@@ -141,7 +147,7 @@ absl::StatusOr<std::string> BenchClient::Get(const std::string& path) const {
 
 absl::Status BenchClient::PostAll(const std::string& path, const std::vector<std::string>& bodies,
                                   const Receiver& receive, const Latecomer* late) const {
-  Volley volley(url_ + path, api_key_, receive);
+  Volley volley(url_ + path, api_key_, authority_file_, receive);
   for (const std::string& body : bodies) volley.Add(body.c_str());
   return volley.Run(late);
 }

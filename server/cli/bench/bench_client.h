@@ -21,7 +21,8 @@ class BenchClient {
     std::function<bool()> is_due;
   };
 
-  BenchClient(std::string url, std::string api_key);
+  // Without an authority's file, https trusts what the system does.
+  BenchClient(std::string url, std::string api_key, std::string authority_file = "");
 
   // An error from either is a failed connection or a status other than 200.
   [[nodiscard]] absl::StatusOr<std::string> Get(const std::string& path) const;
@@ -32,6 +33,7 @@ class BenchClient {
  private:
   std::string url_;
   std::string api_key_;
+  std::string authority_file_;
 };
 
 }  // namespace spillway

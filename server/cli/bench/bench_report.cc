@@ -19,7 +19,7 @@ double BenchRow::MedianRate() const { return MedianOf(rates); }
 
 double BenchRow::LatencyMs() const {
   if (workload == "mixed") return MedianOf(largest_gaps_ms);
-  return 1000.0 * (workload == "prefill" ? prompt_tokens : concurrency) / MedianRate();
+  return 1000.0 * (workload == "decode" ? concurrency : prompt_tokens) / MedianRate();
 }
 
 std::string BenchTableHeader(const std::string& model) {
@@ -46,6 +46,7 @@ std::string BenchJson(const std::string& model, const std::vector<BenchRow>& row
     result["latency_ms"] = row.LatencyMs();
     result["runs"] = row.rates;
     if (row.workload == "mixed") result["largest_gaps_ms"] = row.largest_gaps_ms;
+    if (!row.cached_tokens.empty()) result["cached_tokens"] = row.cached_tokens;
   }
   return report.dump(2) + "\n";
 }

@@ -4,6 +4,19 @@
 #include <nlohmann/json.hpp>
 
 namespace spillway {
+namespace {
+
+// Parsing every event would take most of the client's time. Quotes inside a string are escaped, so
+// generated text cannot pass for a key.
+bool ReadCountAfter(std::string_view key, std::string_view data, int& count) {
+  const size_t found = data.rfind(key);
+  if (found == std::string_view::npos) return false;
+  data.remove_prefix(found + key.size());
+  while (data.starts_with(' ')) data.remove_prefix(1);
+  return std::from_chars(data.begin(), data.end(), count).ec == std::errc();
+}
+
+}  // namespace
 
 absl::Status CompletionStream::Feed(std::string_view bytes) {
   constexpr std::string_view kField = "data:";
@@ -22,20 +35,12 @@ absl::Status CompletionStream::ReadEvent(std::string_view data) {
     done_ = true;
     return absl::OkStatus();
   }
-  // Parsing every event would take most of the client's time. Quotes inside a string are escaped,
-  // so generated text cannot pass for these keys.
-  constexpr std::string_view kCountKey = R"("completion_tokens":)";
   if (data.find('{') == std::string_view::npos ||
       data.find(R"("error":)") != std::string_view::npos) {
     return absl::UnavailableError("a request failed: " + ServerMessage(data));
   }
-  if (const size_t key = data.rfind(kCountKey); key != std::string_view::npos) {
-    std::string_view count = data.substr(key + kCountKey.size());
-    while (count.starts_with(' ')) count.remove_prefix(1);
-    if (std::from_chars(count.begin(), count.end(), tokens_).ec == std::errc()) {
-      return absl::OkStatus();
-    }
-  }
+  ReadCountAfter(R"("cached_tokens":)", data, cached_tokens_);
+  if (ReadCountAfter(R"("completion_tokens":)", data, tokens_)) return absl::OkStatus();
   return absl::FailedPreconditionError(
       "a streamed chunk has no token count; use a server that honours continuous_usage_stats");
 }

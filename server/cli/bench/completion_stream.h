@@ -15,6 +15,7 @@ class CompletionStream {
   absl::Status Feed(std::string_view bytes);
 
   [[nodiscard]] int tokens() const { return tokens_; }
+  [[nodiscard]] int cached_tokens() const { return cached_tokens_; }
   [[nodiscard]] bool done() const { return done_; }
 
  private:
@@ -22,6 +23,7 @@ class CompletionStream {
 
   std::string unread_;
   int tokens_ = 0;
+  int cached_tokens_ = 0;
   bool done_ = false;
 };
 

@@ -79,7 +79,20 @@ absl::StatusOr<double> Workloads::Decode(int streams, int prompt_tokens, int tok
 }
 
 absl::StatusOr<double> Workloads::Prefill(int prompt_tokens) {
-  const std::vector<std::string> requests = {RandomRequest(prompt_tokens, 1)};
+  SPILLWAY_ASSIGN_OR_RETURN(const FirstToken first, TimeFirstToken(RandomTokens(prompt_tokens)));
+  return prompt_tokens / first.seconds;
+}
+
+absl::StatusOr<PrefixResult> Workloads::Prefix(int prefix_tokens, int suffix_tokens) {
+  const std::vector<int> prefix = RandomTokens(prefix_tokens);
+  PrefixResult result;
+  SPILLWAY_ASSIGN_OR_RETURN(result.cold, TimeFirstToken(RandomTokens(suffix_tokens, prefix)));
+  SPILLWAY_ASSIGN_OR_RETURN(result.cached, TimeFirstToken(RandomTokens(suffix_tokens, prefix)));
+  return result;
+}
+
+absl::StatusOr<FirstToken> Workloads::TimeFirstToken(const std::vector<int>& prompt) {
+  const std::vector<std::string> requests = {Request(prompt, 1)};
   CompletionStream reply;
   std::optional<double> first_token;
   absl::Status status;
@@ -92,7 +105,7 @@ absl::StatusOr<double> Workloads::Prefill(int prompt_tokens) {
   SPILLWAY_RETURN_IF_ERROR(client_.PostAll(kCompletionsPath, requests, receive));
   SPILLWAY_RETURN_IF_ERROR(status);
   SPILLWAY_RETURN_IF_ERROR(CheckWhole(reply, 1));
-  return prompt_tokens / *first_token;
+  return FirstToken{*first_token, reply.cached_tokens()};
 }
 
 absl::StatusOr<MixedResult> Workloads::Mixed(int streams, int prompt_tokens,
@@ -138,11 +151,14 @@ absl::StatusOr<MixedResult> Workloads::Mixed(int streams, int prompt_tokens,
   return MixedResult{long_prompt_tokens / watch.prompt_seconds(), watch.largest_gap()};
 }
 
-// Every sampling setting is given, so that the model's own defaults cannot change the work.
-std::string Workloads::RandomRequest(int prompt_tokens, int max_tokens) {
+std::vector<int> Workloads::RandomTokens(int count, std::vector<int> after) {
   std::uniform_int_distribution<int> any_token(0, vocab_size_ - 1);
-  std::vector<int> prompt(prompt_tokens);
-  for (int& token : prompt) token = any_token(random_);
+  for (int i = 0; i < count; ++i) after.push_back(any_token(random_));
+  return after;
+}
+
+// Every sampling setting is given, so that the model's own defaults cannot change the work.
+std::string Workloads::Request(const std::vector<int>& prompt, int max_tokens) const {
   nlohmann::json request = nlohmann::json::parse(R"({
     "temperature": 1, "top_p": 1, "top_k": 0, "min_p": 0, "repetition_penalty": 1,
     "ignore_eos": true, "stream": true,

@@ -2,6 +2,7 @@
 
 #include <random>
 #include <string>
+#include <vector>
 
 #include "server/cli/bench/bench_client.h"
 
@@ -12,7 +13,18 @@ struct MixedResult {
   double largest_gap = 0;   // seconds
 };
 
-// Measures a running server. Every prompt is new and random, so no cache of prefixes can help.
+struct FirstToken {
+  double seconds = 0;
+  int cached_tokens = 0;
+};
+
+struct PrefixResult {
+  FirstToken cold;
+  FirstToken cached;
+};
+
+// Measures a running server. Except in Prefix, every prompt is new and random from its first token,
+// so no cache of prefixes can help.
 class Workloads {
  public:
   // Asks the server which model it has.
@@ -26,11 +38,18 @@ class Workloads {
   absl::StatusOr<double> Prefill(int prompt_tokens);
   // A long prompt arrives while the streams decode.
   absl::StatusOr<MixedResult> Mixed(int streams, int prompt_tokens, int long_prompt_tokens);
+  // Two prompts in turn, which share a new prefix and differ after it.
+  absl::StatusOr<PrefixResult> Prefix(int prefix_tokens, int suffix_tokens);
 
  private:
   explicit Workloads(BenchClient client) : client_(std::move(client)) {}
 
-  std::string RandomRequest(int prompt_tokens, int max_tokens);
+  absl::StatusOr<FirstToken> TimeFirstToken(const std::vector<int>& prompt);
+  std::vector<int> RandomTokens(int count, std::vector<int> after = {});
+  [[nodiscard]] std::string Request(const std::vector<int>& prompt, int max_tokens) const;
+  std::string RandomRequest(int prompt_tokens, int max_tokens) {
+    return Request(RandomTokens(prompt_tokens), max_tokens);
+  }
 
   BenchClient client_;
   std::string model_;

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "server/service/reply.h"
+
+namespace spillway {
+
+// Writes one request's updates in the shape of the API that it came through.
+class ReplyFormat {
+ public:
+  virtual ~ReplyFormat() = default;
+
+  // The body of an unstreamed reply.
+  virtual std::string Whole(const Update& update) = 0;
+  // Server-sent events. Empty if there is nothing to tell.
+  virtual std::string Events(const Update& update) = 0;
+  // The service's error, in the terms of this API.
+  [[nodiscard]] virtual absl::Status Reword(const absl::Status& error) const { return error; }
+};
+
+}  // namespace spillway

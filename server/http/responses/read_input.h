@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "server/http/fields.h"
+#include "server/service/request.h"
+
+namespace spillway {
+
+// Turns a response's `instructions` and `input` into a chat's messages.
+std::vector<ChatMessage> ReadInput(const Fields& fields);
+
+}  // namespace spillway

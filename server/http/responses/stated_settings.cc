@@ -1,0 +1,67 @@
+#include "server/http/responses/stated_settings.h"
+
+#include <nlohmann/json.hpp>
+
+#include "server/http/json_text.h"
+
+namespace spillway {
+namespace {
+
+std::string TextOrNull(const std::optional<std::string>& text) {
+  return text ? Quote(*text) : "null";
+}
+
+template <typename Value>
+std::string ValueOrNull(const std::optional<Value>& value) {
+  return value ? WireJson(*value).dump() : "null";
+}
+
+std::string StatedTool(const Tool& tool) {
+  return fmt::format(
+      R"({{"type":"function","name":{},"description":{},"parameters":{},"strict":{}}})",
+      Quote(tool.name), TextOrNull(tool.description),
+      tool.parameters.empty() ? "null" : tool.parameters, ValueOrNull(tool.strict));
+}
+
+std::string StatedChoice(const Fields& fields, const ToolChoice& choice) {
+  if (choice.mode == ToolChoice::Mode::kNone) return R"("none")";
+  const char* mode = choice.mode == ToolChoice::Mode::kAuto ? R"("auto")" : R"("required")";
+  if (choice.names.empty()) return mode;
+  const std::string functions = JoinJson(choice.names, [](const std::string& name) {
+    return fmt::format(R"({{"type":"function","name":{}}})", Quote(name));
+  });
+  if (fields.Section("tool_choice").Text("type") != "allowed_tools") return functions;
+  return fmt::format(R"({{"type":"allowed_tools","mode":{},"tools":[{}]}})", mode, functions);
+}
+
+std::string StatedFormat(const Fields& format, const OutputFormat& understood) {
+  if (understood.kind == OutputFormat::Kind::kJsonObject) return R"({"type":"json_object"})";
+  if (format.Text("type") != "json_schema" || understood.kind != OutputFormat::Kind::kJsonSchema) {
+    return R"({"type":"text"})";
+  }
+  return fmt::format(
+      R"({{"type":"json_schema","name":{},"description":{},"schema":{},"strict":{}}})",
+      Quote(format.Text("name").value_or("response")), TextOrNull(format.Text("description")),
+      understood.source, ValueOrNull(format.Bool("strict")));
+}
+
+}  // namespace
+
+std::string StatedSettings(const Fields& fields, const GenerationRequest& request) {
+  const auto& conversation = std::get<Conversation>(request.prompts.front());
+  return fmt::format(
+      R"("instructions":{},"tools":[{}],"tool_choice":{},"parallel_tool_calls":{},)"
+      R"("text":{{"format":{}}},"reasoning":{{"effort":{},"summary":null}},"temperature":{},)"
+      R"("top_p":{},"max_output_tokens":{},"top_logprobs":{},"metadata":{},"user":{},)"
+      R"("store":false,"background":false,"previous_response_id":null,"truncation":"disabled")",
+      TextOrNull(fields.Text("instructions")), JoinJson(conversation.tools, StatedTool),
+      StatedChoice(fields, conversation.tool_choice),
+      fields.Bool("parallel_tool_calls").value_or(true),
+      StatedFormat(fields.Section("text").Section("format"), request.format),
+      TextOrNull(fields.Section("reasoning").Text("effort")),
+      ValueOrNull(request.sampling.temperature), ValueOrNull(request.sampling.top_p),
+      ValueOrNull(request.stopping.max_tokens), request.output.logprobs.value_or(0),
+      fields.ObjectText("metadata").value_or("{}"), TextOrNull(fields.Text("user")));
+}
+
+}  // namespace spillway

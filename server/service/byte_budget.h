@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+
+namespace spillway {
+
+// Bounds the bytes that many holders keep together. Its last eighth is only for small claims, so
+// that a few large ones cannot shut out ordinary requests. It is safe on any thread.
+class ByteBudget {
+ public:
+  // Starts empty, and gives its bytes back when destroyed. It may outlive the budget.
+  class Claim {
+   public:
+    explicit Claim(const ByteBudget& budget) : limit_(budget.limit_), used_(budget.used_) {}
+    Claim(const Claim&) = delete;
+    Claim& operator=(const Claim&) = delete;
+    ~Claim() { *used_ -= bytes_; }
+
+    // False, with nothing changed, if there is no room. One thread at a time may call it.
+    bool GrowTo(size_t bytes) {
+      if (bytes <= bytes_) return true;
+      const size_t ceiling = bytes <= limit_ / 256 ? limit_ : limit_ - limit_ / 8;
+      size_t used = *used_;
+      do {
+        if (used + (bytes - bytes_) > ceiling) return false;
+      } while (!used_->compare_exchange_weak(used, used + (bytes - bytes_)));
+      bytes_ = bytes;
+      return true;
+    }
+
+   private:
+    const size_t limit_;
+    const std::shared_ptr<std::atomic<size_t>> used_;
+    size_t bytes_ = 0;
+  };
+
+  explicit ByteBudget(size_t limit) : limit_(limit) {}
+
+  [[nodiscard]] size_t limit() const { return limit_; }
+
+ private:
+  size_t limit_;
+  std::shared_ptr<std::atomic<size_t>> used_ = std::make_shared<std::atomic<size_t>>(0);
+};
+
+}  // namespace spillway
