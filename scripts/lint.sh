@@ -9,12 +9,17 @@ on_sources() {
     -print0 | xargs -0 "${@:2}"
 }
 
-tidy=(clang-tidy-19 --quiet --config-file=.clang-tidy --extra-arg=-w --extra-arg=-fno-caret-diagnostics)
+# Release 22 skips the libraries' headers, which makes it four times as fast.
+tidy_program=clang-tidy-22
+install_packages "${server_packages[@]}" "${test_packages[@]}" clang-format-19 shellcheck
+have $tidy_program || apt-cache show $tidy_program &>/dev/null || tidy_program=clang-tidy-19
+install_packages $tidy_program
+tidy=("$tidy_program" --quiet --config-file=.clang-tidy --extra-arg=-w --extra-arg=-fno-caret-diagnostics)
 
 # Each unity file includes a whole layer, so the library headers are parsed once for it.
 tidy_cxx() {
   sed -n 's/^ *"file": "\(.*\.\(cxx\|cc\)\)",\?$/\1/p' "$build/compile_commands.json" |
-    grep -v -e "^$build/proto/" -e '\.pb\.cc$' |
+    grep -v -e "^$build/proto/" -e /_deps/ -e /xgrammar.dir/ -e '\.pb\.cc$' |
     xargs -d '\n' -n 1 -P "$(job_count)" "${tidy[@]}" -p "$build"
 }
 
@@ -30,7 +35,6 @@ tidy_cuda() {
     xargs -0 -I {} -P "$(job_count)" "${tidy[@]}" {} -- "${flags[@]}"
 }
 
-install_packages "${server_packages[@]}" "${test_packages[@]}" clang-format-19 clang-tidy-19 shellcheck
 lock_build_folder
 install_requirements "$root/scripts/lint/requirements.txt"
 configure test

@@ -22,7 +22,7 @@ std::string FirstVariable(std::initializer_list<const char*> names) {
 
 // Files such as .env and systemd units pass `~` on unexpanded.
 std::filesystem::path PathVariable(std::initializer_list<const char*> names) {
-  const std::string value = FirstVariable(names);
+  std::string value = FirstVariable(names);
   if (value == "~" || value.starts_with("~/")) return FirstVariable({"HOME"}) + value.substr(1);
   return value;
 }

@@ -40,7 +40,7 @@ std::vector<int32_t> GroupsInOrder(int inputs, int group_size) {
 }
 
 void CopyPiece(const std::vector<int32_t>& values, size_t offset, std::span<std::byte> piece) {
-  std::memcpy(piece.data(), values.data() + offset / sizeof(int32_t), piece.size());
+  std::memcpy(piece.data(), std::as_bytes(std::span(values)).data() + offset, piece.size());
 }
 
 }  // namespace

@@ -27,6 +27,7 @@ bool AddCsvLine(const std::string& line, std::pair<int, int>& last_step, Recorde
   int step = 0;
   int layer = 0;
   int expert = 0;
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): nine digits cannot overflow
   if (std::sscanf(line.c_str(), "%9d,%9d,%9d,%9d,%*d,%9d", &turn, &phase, &step, &layer, &expert) !=
       5) {
     return line.starts_with("turn,phase,step,layer,slot,expert");
