@@ -119,6 +119,20 @@ TEST_P(MatMulTest, TakesAwkwardShapes) {
   CheckEachFormat({.rows = {600}, .outputs = 50, .inputs = 100, .group_size = 100});
 }
 
+// On a GPU, only the slow general kernel takes float32 inputs.
+TEST_P(MatMulTest, WidthsThatAreNoMultipleOf128StayOnTheFastKernels) {
+  for (const int inputs : {576, 10944}) {
+    for (const int group_size : {64, 128}) {
+      const MatMulCase test = {
+          .outputs = 32, .inputs = inputs, .group_size = group_size, .values = {Values::kExact}};
+      Check(test);
+      Random random(inputs);
+      const auto matrix = device().Upload(RandomMatrix(test, /*exact=*/true, random), {}).value();
+      EXPECT_TRUE(on_cpu() || matrix->input_type() != DType::kF32);
+    }
+  }
+}
+
 TEST_P(MatMulTest, TakesLargeShapes) {
   const std::vector<Values> exact = {Values::kExact};
   CheckEachFormat({.rows = {1, 17}, .outputs = 4100, .inputs = 128, .values = exact});
