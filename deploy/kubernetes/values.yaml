@@ -13,6 +13,9 @@ flags:
   log-format: json
 # A Secret whose keys become variables: HF_TOKEN and SPILLWAY_API_KEY.
 existingSecret: ""
+tls:
+  # A Secret of the type kubernetes.io/tls. Both ports then speak TLS only. A pod reads it at start.
+  existingSecret: ""
 # More variables, as a container's `env` takes them.
 env: []
 
@@ -48,6 +51,8 @@ service:
 serviceMonitor:
   enabled: false
   interval: 15s
+  # With TLS. The default verifies nothing, since a certificate seldom names a pod's address.
+  tlsConfig: {}
   labels: {}
 prometheusRule:
   # --set-file prometheusRule.file=deploy/prometheus/alerts.yml

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from tests.support.deployment import DEPLOY, EXIT_MARGIN, ROOT, default_drain_seconds, run
-from tests.support.server import Server, spillway
+from tests.support.server import Server, make_certificate, spillway
 
 pytestmark = pytest.mark.skipif(not shutil.which("helm"), reason="helm is not installed")
 
@@ -74,6 +74,23 @@ def test_the_server_takes_the_arguments_and_answers_the_probes(tiny_model):
             assert server.request(container[probe]["httpGet"]["path"])[0] == 200
         (endpoint,) = objects["ServiceMonitor"]["spec"]["endpoints"]
         assert "vllm:num_requests_waiting" in server.request(endpoint["path"])[1]
+
+
+def test_with_tls_the_probes_and_scrapes_use_it(tiny_model, tmp_path):
+    objects = render(
+        gpu={"enabled": False}, tls={"existingSecret": "ours"}, serviceMonitor={"enabled": True}
+    )
+    pod, container = pod_of(objects)
+    assert {"name": "tls", "secret": {"secretName": "ours"}} in pod["volumes"]
+    (mount,) = (entry["mountPath"] for entry in container["volumeMounts"] if entry["name"] == "tls")
+    assert f"--tls-key={mount}/tls.key" in container["args"]
+    arguments = [word.replace(f"={mount}/", f"={tmp_path}/") for word in container["args"][1:]]
+    files = make_certificate(tmp_path, "tls")
+    with Server(tiny_model, *arguments, "--host", "127.0.0.1", tls=files) as server:
+        for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+            assert container[probe]["httpGet"]["scheme"] == "HTTPS"
+            assert server.request(container[probe]["httpGet"]["path"])[0] == 200
+    assert objects["ServiceMonitor"]["spec"]["endpoints"][0]["scheme"] == "https"
 
 
 def test_a_download_fails_no_probe_that_restarts_the_pod():

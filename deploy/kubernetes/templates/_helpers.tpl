@@ -8,6 +8,10 @@ app.kubernetes.io/name: spillway
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{- define "spillway.scheme" -}}
+{{- if .Values.tls.existingSecret }}https{{ else }}http{{ end -}}
+{{- end }}
+
 {{/* Takes (list $ MORE_LABELS). */}}
 {{- define "spillway.metadata" -}}
 {{- $root := first . -}}
@@ -28,6 +32,8 @@ labels:
   "model" "the value `model`"
   "drain-timeout" "the value `drainSeconds`, which the grace period follows"
   "api-key" "SPILLWAY_API_KEY in `existingSecret`"
+  "tls-cert" "the value `tls.existingSecret`"
+  "tls-key" "the value `tls.existingSecret`"
   "host" "the values under `service`"
   "http-port" "the value `service.httpPort`"
   "grpc-port" "the value `service.grpcPort`" -}}
@@ -36,6 +42,10 @@ labels:
 {{- /* Requests still come until every node has heard that the pod is going. */}}
 - --drain-delay=5
 - --drain-timeout={{ int .Values.drainSeconds }}
+{{- if .Values.tls.existingSecret }}
+- --tls-cert=/tls/tls.crt
+- --tls-key=/tls/tls.key
+{{- end }}
 {{- with .Values.model }}
 - {{ printf "--model=%s" . | quote }}
 {{- end }}

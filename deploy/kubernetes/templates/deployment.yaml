@@ -1,4 +1,5 @@
 {{- $gpu := .Values.gpu -}}
+{{- $scheme := include "spillway.scheme" . | upper -}}
 {{- $resources := deepCopy (.Values.resources | default dict) -}}
 {{- if $gpu.enabled }}
 {{- $resources = merge $resources (dict "limits" (dict $gpu.resource 1)) -}}
@@ -75,17 +76,17 @@ spec:
             - {name: grpc, containerPort: 8001}
           # The port opens before the model is fetched, so no probe puts a limit on a download.
           startupProbe:
-            httpGet: {path: /health/live, port: http}
+            httpGet: {path: /health/live, port: http, scheme: {{ $scheme }} }
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 60
           livenessProbe:
-            httpGet: {path: /health/live, port: http}
+            httpGet: {path: /health/live, port: http, scheme: {{ $scheme }} }
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /health, port: http}
+            httpGet: {path: /health, port: http, scheme: {{ $scheme }} }
             periodSeconds: 5
             timeoutSeconds: 3
             failureThreshold: 2
@@ -104,6 +105,9 @@ spec:
             {{- if .Values.models.existingClaim }}
             - {name: models, mountPath: /models, readOnly: true}
             {{- end }}
+            {{- if .Values.tls.existingSecret }}
+            - {name: tls, mountPath: /tls, readOnly: true}
+            {{- end }}
       volumes:
         - name: cache
           {{- with .Values.cache.existingClaim }}
@@ -113,6 +117,10 @@ spec:
           {{- end }}
         - name: tmp
           emptyDir: {}
+        {{- with .Values.tls.existingSecret }}
+        - name: tls
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
         {{- with .Values.models.existingClaim }}
         - name: models
           persistentVolumeClaim: {claimName: {{ quote . }}, readOnly: true}

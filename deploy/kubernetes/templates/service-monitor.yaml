@@ -13,4 +13,9 @@ spec:
     - port: http
       path: /metrics
       interval: {{ .Values.serviceMonitor.interval }}
+      {{- if .Values.tls.existingSecret }}
+      scheme: https
+      tlsConfig:
+        {{- .Values.serviceMonitor.tlsConfig | default (dict "insecureSkipVerify" true) | toYaml | nindent 8 }}
+      {{- end }}
 {{- end }}

@@ -14,8 +14,8 @@ spec:
     - name: http
       port: {{ .Values.service.httpPort }}
       targetPort: http
-      appProtocol: http
+      appProtocol: {{ include "spillway.scheme" . }}
     - name: grpc
       port: {{ .Values.service.grpcPort }}
       targetPort: grpc
-      appProtocol: kubernetes.io/h2c
+      appProtocol: {{ if .Values.tls.existingSecret }}tls{{ else }}kubernetes.io/h2c{{ end }}
