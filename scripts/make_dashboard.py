@@ -346,8 +346,8 @@ def is_it_full() -> list[list[Json]]:
     ]
     memory = graph(
         "Memory by pool: $instance",
-        "Offloaded experts take all that is spare and give way on demand, so a full budget alone "
-        "is no shortage.",
+        "Offloaded experts and cached prefixes give way on demand, so a full budget alone is no "
+        "shortage.",
         "bytes",
         {"{{pool}}": total("memory_bytes", "pool"), "budget": total("memory_budget_bytes")},
         empty="Down, or another model",
@@ -360,6 +360,7 @@ def is_it_full() -> list[list[Json]]:
 
 def why_is_it_slow() -> list[list[Json]]:
     steps = rate("steps_total")
+    prompts, cached = rate("prompt_tokens_total"), rate("cached_prompt_tokens_total")
     batching = [
         graph(
             "Preemptions a minute",
@@ -380,10 +381,17 @@ def why_is_it_slow() -> list[list[Json]]:
             "short",
             {
                 "generated": ratio(rate("generated_tokens_total"), steps),
-                "prompt": ratio(rate("prompt_tokens_total"), steps),
+                "prompt": ratio(f"({prompts} - {cached})", steps),
             },
             empty=IDLE,
             stacked=True,
+        ),
+        graph(
+            "Prefix hit rate",
+            "Prompt tokens that came from the prefix cache, and so were not computed.",
+            "percentunit",
+            {"hits": ratio(cached, prompts)},
+            empty=IDLE,
         ),
     ]
     cache = [

@@ -126,6 +126,9 @@ class SetupRun:
 
         if rise("non_finite_failures_total"):
             raise Failure("the logits are not finite")
+        # Builds from before the prefix cache are measured too.
+        if "cached_prompt_tokens_total" in after and rise("cached_prompt_tokens_total"):
+            raise Failure("a prompt came from the prefix cache")
         hits = rise("expert_cache_hits_total")
         lookups = hits + rise("expert_cache_misses_total")
         if self._setup.experts == "resident" and lookups:
@@ -156,7 +159,7 @@ class SetupRun:
         deadline = time.monotonic() + IDLE_PATIENCE
         while server.held_bytes("kv", "scratch") and time.monotonic() < deadline:
             time.sleep(0.05)
-        return used_gpu_bytes() - self._used_before - server.held_bytes("weights")
+        return used_gpu_bytes() - self._used_before - server.held_bytes("weights", "prefix")
 
     def _server(self) -> Server:
         if self._start_failure:

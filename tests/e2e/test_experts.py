@@ -169,7 +169,7 @@ def test_a_budget_below_the_least_is_refused_with_one_that_works(model, resident
 def test_slots_give_way_to_the_cache_and_come_back(model, expert_bytes):
     budget = budget_above_least(model, expert_bytes)
     flags = ("--threads", 1, "--memory-budget", budget, "--expert-cache", expert_bytes * 3 // 4)
-    with Server(model, *flags) as server, ThreadPoolExecutor() as pool:
+    with Server(model, *flags, "--no-prefix-cache") as server, ThreadPoolExecutor() as pool:
 
         def after_a_short_request():
             server.complete(prompt=[1], max_tokens=64, ignore_eos=True, temperature=1)

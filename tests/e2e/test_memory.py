@@ -97,7 +97,7 @@ def test_scoring_a_long_prompt_stays_within_the_budget(tight_server):
 
 
 def test_the_cache_grows_with_a_request_and_shrinks_when_idle(tiny_model):
-    with Server(tiny_model, "--threads", 1) as server:
+    with Server(tiny_model, "--threads", 1, "--no-prefix-cache") as server:
         idle = kv_bytes(server)
         growths = server.metric("spillway_buffer_growths_total", pool="kv")
         prompts = [random_prompt(seed, 1000) for seed in range(8)]

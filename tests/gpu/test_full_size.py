@@ -33,11 +33,24 @@ def test_the_cache_grows_for_a_long_sequence_and_shrinks_after_it(model, prompt_
         prompt = random_prompt(prompt_length)
         tokens, logprobs = generate(server, prompt, count)
         token_bytes = 28 * 2 * 4 * 128 * 2
-        assert held("kv") >= (prompt_length + count - 1) * token_bytes
-        print(f"kv {held('kv') / 2**20:.0f} MiB, scratch {held('scratch') / 2**20:.0f} MiB")
+        assert held("kv") + held("prefix") >= (prompt_length + count - 1) * token_bytes
         assert len(set(tokens)) > count / 2
         assert_within_bounds(rescoring_errors(server, prompt, tokens, logprobs))
         wait_until(lambda: held("kv") + held("scratch") == 0, patience=10)
+
+
+def test_outputs_after_a_cached_prefix_agree_with_lone_ones(model):
+    prefix = random_prompt(4096)
+    prompts = [prefix + random_prompt(1 + 5 * index, seed=1 + index) for index in range(16)]
+    with Server(model) as server:
+        generate(server, prefix, 2)
+        with ThreadPoolExecutor(len(prompts)) as pool:
+            outputs = list(pool.map(lambda prompt: generate(server, prompt, 128), prompts))
+        assert server.metric("spillway_cached_prompt_tokens_total") == len(prompts) * 4096
+        pairs = zip(prompts, outputs, strict=True)
+        errors = [rescoring_errors(server, prompt, *output) for prompt, output in pairs]
+        assert_within_bounds(max(errors, key=sum))
+        assert_within_bounds(max(errors, key=max))
 
 
 def test_preempted_sequences_agree_with_lone_ones(model):
