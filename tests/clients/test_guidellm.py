@@ -15,9 +15,6 @@ REQUESTS, OUTPUT_TOKENS = 8, 8
 def test_a_run_completes_with_no_errored_request(chat_server, tmp_path):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = os.environ | OFFLINE | {"PATH": path, "GUIDELLM__MAX_WORKER_PROCESSES": "1"}
-    if env.pop("PYTHONDONTWRITEBYTECODE", None):
-        # Otherwise each of its three processes would compile torch and transformers anew.
-        env["PYTHONPYCACHEPREFIX"] = str(tmp_path / "bytecode")
     before = chat_server.outcomes("completed")
     done = subprocess.run(
         ["sh", "-c", "exec " + example("guidellm", chat_server)],
