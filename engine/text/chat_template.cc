@@ -69,12 +69,15 @@ struct ChatTemplate::Parts {
     parts->with_tools =
         sources.with_tools ? jinja::Template::Parse(*std::move(sources.with_tools)) : parts->plain;
     for (const auto& [role, text] : special_tokens) parts->special_tokens.emplace_back(role, text);
-    return ChatTemplate(std::move(parts));
+    ChatTemplate assembled(parts);
+    parts->reply_syntax = DetectReplySyntax(assembled);
+    return assembled;
   }
 
   absl::StatusOr<jinja::Template> plain;
   absl::StatusOr<jinja::Template> with_tools;  // if unusable, only requests with tools fail
   std::vector<std::pair<std::string, nlohmann::ordered_json>> special_tokens;
+  ReplySyntax reply_syntax;
 };
 
 ChatTemplate::ChatTemplate(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
@@ -123,5 +126,7 @@ absl::StatusOr<std::string> ChatTemplate::Render(const ChatInput& input) const {
 const std::string& ChatTemplate::source(bool with_tools) const {
   return (with_tools && parts_->with_tools.ok() ? parts_->with_tools : parts_->plain)->source();
 }
+
+const ReplySyntax& ChatTemplate::reply_syntax() const { return parts_->reply_syntax; }
 
 }  // namespace spillway

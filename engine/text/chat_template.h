@@ -5,6 +5,7 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
+#include "engine/text/reply/reply_syntax.h"
 #include "engine/text/tokenizer.h"
 #include "kernels/api/status.h"
 
@@ -44,6 +45,8 @@ class ChatTemplate {
 
   // The Jinja text that Render uses. Some models have a second template for requests with tools.
   [[nodiscard]] const std::string& source(bool with_tools = false) const;
+  // How the model writes reasoning and calls, as far as its template shows.
+  [[nodiscard]] const ReplySyntax& reply_syntax() const;
 
  private:
   struct Parts;

@@ -16,8 +16,8 @@ Detokenizer::Detokenizer(const Tokenizer& tokenizer, std::span<const int32_t> pr
   unfinished_ = tail.substr(tail.size() - UnfinishedUtf8Suffix(tail));
 }
 
-std::string Detokenizer::Push(int32_t id) {
-  std::string_view bytes = VisibleBytes(id);
+std::string Detokenizer::Push(int32_t id, bool keep) {
+  std::string_view bytes = keep ? tokenizer_->TokenBytes(id) : VisibleBytes(id);
   if (at_start_ && !bytes.empty()) {
     at_start_ = false;
     if (tokenizer_->strips_leading_space() && bytes.front() == ' ') bytes.remove_prefix(1);

@@ -21,8 +21,9 @@ class Detokenizer {
   Detokenizer(const Tokenizer& tokenizer, std::span<const int32_t> prompt,
               bool skip_special_tokens);
 
-  // The text that this token completes. Empty while a character is unfinished.
-  std::string Push(int32_t id);
+  // The text that this token completes. Empty while a character is unfinished. With `keep`, a
+  // special token is not skipped.
+  std::string Push(int32_t id, bool keep = false);
   // Ends the stream: U+FFFD if a character is unfinished, else empty.
   std::string Flush();
 

@@ -4,6 +4,8 @@
 #include <span>
 #include <utility>
 
+#include "server/service/call_ids.h"
+
 namespace spillway {
 namespace {
 
@@ -25,14 +27,16 @@ std::span<const int32_t> ContinuedTokens(const Prompt& prompt, const TokenIds& i
 }  // namespace
 
 ChoiceWriter::ChoiceWriter(const Tokenizer& tokenizer, const GenerationRequest& request, int index,
-                           const TokenIds& prompt_ids)
+                           const TokenIds& prompt_ids, std::shared_ptr<const ReplyRules> rules)
     : tokenizer_(&tokenizer),
       index_(index),
       output_(request.output),
       min_tokens_(request.stopping.min_tokens.value_or(0)),
       detokenizer_(tokenizer, ContinuedTokens(PromptOfChoice(request, index), prompt_ids),
                    output_.skip_special_tokens),
+      rules_(std::move(rules)),
       stop_matcher_(request.stopping.stop, output_.include_stop_str_in_output) {
+  if (rules_) parser_.emplace(rules_->form);
   if (!output_.echo) return;
   echo_ = Echo{.ids = prompt_ids};
   if (const auto* text = std::get_if<std::string>(&PromptOfChoice(request, index))) {
@@ -52,7 +56,7 @@ void ChoiceWriter::Write(Delivery delivery, std::vector<ReplyChoice>& pieces) {
   for (OutputToken& token : delivery.tokens) {
     const bool is_stop_token = has_stop_token && &token == &delivery.tokens.back();
     pieces.push_back(WriteToken(std::move(token), is_stop_token));
-    if (stop_matcher_.stopped()) {
+    if (Stopped()) {
       Finish(FinishReason::kStop, pieces.back());
       return;
     }
@@ -100,16 +104,69 @@ ReplyChoice ChoiceWriter::WriteToken(OutputToken token, bool is_stop_token) {
                           .top = std::move(token.top),
                           .text_offset = text_offset_});
   if (is_stop_token && !output_.include_stop_str_in_output) return piece;
-  const std::string text = detokenizer_.Push(token.token);
+  const bool is_marker = rules_ && std::ranges::count(rules_->marker_tokens, token.token) > 0;
+  const std::string text = detokenizer_.Push(token.token, /*keep=*/is_marker);
   text_offset_ += CountCodePoints(text);
-  piece.text = stop_matcher_.Push(text, MayStop());
+  WriteText(text, piece);
+  // Reasoning comes first, so this also counts the tokens of an opening marker that was in doubt.
+  if (parser_ && parser_->was_reasoning()) reasoning_tokens_ = generated_tokens_;
   return piece;
 }
 
+void ChoiceWriter::WriteText(const std::string& text, ReplyChoice& piece) {
+  if (!parser_) {
+    piece.text += stop_matcher_.Push(text, MayStop());
+    return;
+  }
+  ReplyParts parts;
+  parser_->Push(text, parts);
+  WriteParts(std::move(parts), piece);
+}
+
+void ChoiceWriter::WriteParts(ReplyParts parts, ReplyChoice& piece) {
+  for (ReplyPart& part : parts) {
+    if (part.kind == ReplyPart::Kind::kCall && calls_ > 0 && !rules_->parallel_calls) {
+      has_all_calls_ = true;
+    }
+    if (Stopped()) return;
+    switch (part.kind) {
+      case ReplyPart::Kind::kReasoning:
+        piece.reasoning += part.text;
+        break;
+      case ReplyPart::Kind::kContent:
+        piece.text += stop_matcher_.Push(part.text, MayStop());
+        break;
+      case ReplyPart::Kind::kCall:
+        piece.text += stop_matcher_.Flush();
+        piece.tool_calls.push_back({.index = calls_++,
+                                    .id = NewCallId(rules_->form.syntax.tools.style),
+                                    .name = std::move(part.text)});
+        break;
+      case ReplyPart::Kind::kArguments:
+        if (piece.tool_calls.empty()) piece.tool_calls.push_back({.index = calls_ - 1});
+        piece.tool_calls.back().arguments += part.text;
+        break;
+      case ReplyPart::Kind::kCallEnd:
+        ++whole_calls_;
+        has_all_calls_ = !rules_->parallel_calls;
+        break;
+    }
+  }
+}
+
 void ChoiceWriter::Finish(FinishReason reason, ReplyChoice& piece) {
-  piece.text += stop_matcher_.Push(detokenizer_.Flush(), MayStop());
+  WriteText(detokenizer_.Flush(), piece);
+  if (parser_) {
+    ReplyParts parts;
+    parser_->Finish(parts);
+    WriteParts(std::move(parts), piece);
+  }
   piece.text += stop_matcher_.Flush();
-  piece.finish = stop_matcher_.stopped() ? FinishReason::kStop : reason;
+  if (Stopped()) reason = FinishReason::kStop;
+  if (calls_ > 0 && reason == FinishReason::kStop) {
+    reason = whole_calls_ == calls_ ? FinishReason::kToolCalls : FinishReason::kLength;
+  }
+  piece.finish = reason;
   finished_ = true;
 }
 

@@ -47,6 +47,9 @@ std::string StopMatcher::Push(std::string_view text, bool armed) {
   return safe;
 }
 
-std::string StopMatcher::Flush() { return std::exchange(held_, {}); }
+std::string StopMatcher::Flush() {
+  for (Search& search : searches_) search.matched = 0;
+  return std::exchange(held_, {});
+}
 
 }  // namespace spillway

@@ -17,7 +17,7 @@ class StopMatcher {
 
   // Returns the text that is now safe to send. Unless `armed`, matches that end here are ignored.
   std::string Push(std::string_view text, bool armed = true);
-  // Ends the text, and returns what was held back.
+  // Ends the text, and returns what was held back. No match spans this point.
   std::string Flush();
 
   // Once true, nothing more is returned.

@@ -6,6 +6,7 @@
 //   {"decode": ids, "special": bool}                  text
 //   {"render": source or null, "messages", "tools", "kwargs", "add_generation_prompt"}
 //                                                     text; null takes the folder's template
+//   {"style": source}                                 the template's ToolStyle, as a number
 
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -28,6 +29,7 @@ class Probe {
   Json Handle(const Json& request) {
     if (request.contains("load")) return Answer(Load(request.at("load")));
     if (request.contains("render")) return Answer(Render(request));
+    if (request.contains("style")) return Answer(Style(request.at("style")));
     SPILLWAY_CHECK(tokenizer_ != nullptr);
     const bool special = request.at("special");
     if (request.contains("encode")) {
@@ -54,6 +56,13 @@ class Probe {
                          .tools = &request.at("tools"),
                          .kwargs = &request.at("kwargs"),
                          .add_generation_prompt = request.at("add_generation_prompt")});
+  }
+
+  static absl::StatusOr<int> Style(const Json& source) {
+    const SpecialTokens tokens = {{"bos_token", "<s>"}, {"eos_token", "</s>"}};
+    SPILLWAY_ASSIGN_OR_RETURN(const auto chat,
+                              ChatTemplate::Parse(source.get<std::string>(), tokens));
+    return static_cast<int>(chat.reply_syntax().tools.style);
   }
 
   std::filesystem::path folder_;

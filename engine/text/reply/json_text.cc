@@ -1,0 +1,66 @@
+#include "engine/text/reply/json_text.h"
+
+#include <nlohmann/json.hpp>
+
+#include "kernels/api/status.h"
+
+namespace spillway {
+
+void AppendJsonEscaped(std::string_view text, std::string& json) {
+  constexpr std::string_view kShortlyEscaped = "\"\\\n\r\t";
+  constexpr std::string_view kEscapeLetters = "\"\\nrt";
+  for (const char byte : text) {
+    if (const size_t at = kShortlyEscaped.find(byte); at != std::string_view::npos) {
+      json += {'\\', kEscapeLetters[at]};
+    } else if (static_cast<unsigned char>(byte) < ' ') {
+      json += fmt::format("\\u{:04x}", static_cast<int>(byte));
+    } else {
+      json += byte;
+    }
+  }
+}
+
+bool IsJson(std::string_view text) {
+  // The parser would take a zero byte for the end.
+  return text.find('\0') == std::string_view::npos && nlohmann::json::accept(text);
+}
+
+JsonCopier::Result JsonCopier::Copy(TextCursor& cursor, std::string& json) {
+  while (!cursor.empty()) {
+    if (in_string_) {
+      if (!CopyString(cursor, json)) break;
+      if (depth_ == 0) return Result::kWhole;
+      continue;
+    }
+    const char byte = cursor.next();
+    if (byte == '<') return Result::kBroken;
+    const bool closes = byte == '}' || byte == ']';
+    if (depth_ == 0 && (closes || byte == ',')) return Result::kWhole;  // a number or a word
+    json += cursor.Take(1);
+    if (byte == '"') in_string_ = true;
+    if (byte == '{' || byte == '[') ++depth_;
+    if (closes && --depth_ == 0) return Result::kWhole;
+  }
+  return Result::kMore;
+}
+
+bool JsonCopier::CopyString(TextCursor& cursor, std::string& json) {
+  while (true) {
+    AppendJsonEscaped(cursor.TakeUntil("\"\\"), json);
+    if (cursor.empty()) return false;
+    if (cursor.next() == '"') break;
+    if (cursor.rest().size() < 2) return false;
+    const char escaped = cursor.rest()[1];
+    if (std::string_view("\"\\/bfnrtu").find(escaped) != std::string_view::npos) {
+      json += cursor.Take(2);
+    } else {
+      cursor.Take(1);
+      if (escaped != '\'') json += "\\\\";
+    }
+  }
+  json += cursor.Take(1);
+  in_string_ = false;
+  return true;
+}
+
+}  // namespace spillway

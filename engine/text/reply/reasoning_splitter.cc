@@ -1,0 +1,61 @@
+#include "engine/text/reply/reasoning_splitter.h"
+
+namespace spillway {
+
+ReasoningSplitter::ReasoningSplitter(const ReasoningSyntax& syntax, ReasoningPhase phase)
+    : syntax_(syntax),
+      state_(phase == ReasoningPhase::kAfter ? State::kAnswer : State::kStart),
+      opened_by_prompt_(phase == ReasoningPhase::kInside) {}
+
+std::string ReasoningSplitter::Push(std::string_view text, ReplyParts& parts) {
+  cursor_.Append(text);
+  if (state_ == State::kStart) ReadStart();
+  was_reasoning_ = state_ == State::kOpened || state_ == State::kReasoning ||
+                   (state_ == State::kStart && opened_by_prompt_);
+  const auto skip_line_breaks = [&](State then) {
+    cursor_.TakeWhile("\n");
+    cursor_.Release();
+    if (!cursor_.empty()) state_ = then;
+  };
+  if (state_ == State::kOpened) skip_line_breaks(State::kReasoning);
+  if (state_ == State::kReasoning) ReadReasoning(parts);
+  if (state_ == State::kClosed) skip_line_breaks(State::kAnswer);
+  if (state_ != State::kAnswer) return {};
+  cursor_.Take();
+  return std::string(cursor_.Release());
+}
+
+std::string ReasoningSplitter::Finish(ReplyParts& parts) {
+  cursor_.Take();
+  const std::string_view held = cursor_.Release();
+  if (state_ == State::kStart && !opened_by_prompt_) return std::string(held);
+  if (held.find_first_not_of(kJsonSpace) != std::string_view::npos) {
+    ExtendParts(ReplyPart::Kind::kReasoning, held, parts);
+  }
+  return {};
+}
+
+// Some models open the block again although the prompt has done so.
+void ReasoningSplitter::ReadStart() {
+  cursor_.TakeWhile(kJsonSpace);
+  const Sight sight = cursor_.Skip(syntax_.open);
+  if (sight == Sight::kMaybe) return;
+  state_ = sight == Sight::kYes || opened_by_prompt_ ? State::kOpened : State::kAnswer;
+}
+
+void ReasoningSplitter::ReadReasoning(ReplyParts& parts) {
+  const std::string stops = {'\n', syntax_.close.front()};
+  while (true) {
+    // Line breaks stay held, since the closing marker takes them with it.
+    cursor_.TakeWhile("\n");
+    const Sight sight = cursor_.Skip(syntax_.close);
+    if (sight == Sight::kMaybe) return;
+    if (sight == Sight::kYes) break;
+    cursor_.Take(1);
+    cursor_.TakeUntil(stops);
+    ExtendParts(ReplyPart::Kind::kReasoning, cursor_.Release(), parts);
+  }
+  state_ = State::kClosed;
+}
+
+}  // namespace spillway

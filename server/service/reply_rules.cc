@@ -1,0 +1,46 @@
+#include "server/service/reply_rules.h"
+
+#include <set>
+
+namespace spillway {
+namespace {
+
+CallableTools CallableToolsOf(const Conversation& conversation, ToolStyle style) {
+  const ToolChoice& choice = conversation.tool_choice;
+  if (choice.mode == ToolChoice::Mode::kNone) return {};
+  const std::set<std::string_view> chosen(choice.names.begin(), choice.names.end());
+  CallableTools callable;
+  for (const Tool& tool : conversation.tools) {
+    if (!chosen.empty() && !chosen.contains(tool.name)) continue;
+    callable[tool.name] =
+        style == ToolStyle::kQwenXml ? ReadParameterTypes(tool.parameters) : ParameterTypes();
+  }
+  return callable;
+}
+
+}  // namespace
+
+std::shared_ptr<const ReplyRules> MakeReplyRules(const Prompt& prompt, const TokenIds& ids,
+                                                 const OutputFormat& format,
+                                                 const ServedModel& model) {
+  const auto* conversation = std::get_if<Conversation>(&prompt);
+  if (conversation == nullptr) return nullptr;
+  auto rules = std::make_shared<ReplyRules>();
+  ReplyForm& form = rules->form;
+  form.syntax = model.chat_template->reply_syntax();
+  form.phase = PhaseAfterPrompt(form.syntax.reasoning, *model.tokenizer, ids);
+  form.tools = CallableToolsOf(*conversation, form.syntax.tools.style);
+  if (form.phase == ReasoningPhase::kAfter && form.tools.empty()) return nullptr;
+
+  if (form.phase == ReasoningPhase::kAfter) form.syntax.reasoning = {};
+  if (form.tools.empty()) form.syntax.tools = {};
+  form.formatted = format.kind != OutputFormat::Kind::kText &&
+                   conversation->tool_choice.mode != ToolChoice::Mode::kRequired;
+  for (const std::string_view marker : MarkersOf(form.syntax)) {
+    if (const auto id = model.tokenizer->FindToken(marker)) rules->marker_tokens.push_back(*id);
+  }
+  rules->parallel_calls = conversation->tool_choice.parallel;
+  return rules;
+}
+
+}  // namespace spillway

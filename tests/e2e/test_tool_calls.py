@@ -1,0 +1,285 @@
+"""Tool calls and reasoning in every style, as openai-python sees them, streamed and not."""
+
+import json
+import re
+from dataclasses import dataclass
+
+import openai
+import pytest
+
+from tests.support.scripted_model import AFTER_RESULT, STYLES, calls_text, write_scripted_model
+from tests.support.server import Server
+
+WEATHER = ("get_weather", {"city": 'Köln 😀 "</tool_call>}', "zip": "50667", "days": 2})
+PLAIN = ("get_weather", {"city": "Köln", "days": 2})
+TIME = ("get_time", {})
+TYPES = {"city": {"type": "string"}, "zip": {"type": "string"}, "days": {"type": "integer"}}
+THOUGHT = ["<think>", "\n", "STOP", " and", " think.", "\n", "</think>", "\n\n"]
+
+
+def tool(name, **more):
+    return {"type": "function", "function": {"name": name, **more}}
+
+
+TOOLS = [tool("get_weather", parameters={"type": "object", "properties": TYPES}), tool("get_time")]
+LOOK_ALIKE = '{"name": "get_time", "parameters": {}}'
+
+
+@dataclass
+class Reply:
+    content: str
+    reasoning: str
+    calls: list[dict]
+    finish: str
+    usage: openai.types.CompletionUsage
+
+    def called(self):
+        functions = [call["function"] for call in self.calls]
+        return [(function["name"], json.loads(function["arguments"])) for function in functions]
+
+
+def joined(chunks):
+    reply = Reply("", "", [], "", chunks[-1].usage)
+    for choice in (choice for chunk in chunks for choice in chunk.choices):
+        assert not reply.finish
+        reply.content += choice.delta.content or ""
+        reply.reasoning += getattr(choice.delta, "reasoning_content", None) or ""
+        reply.finish = choice.finish_reason
+        for piece in choice.delta.tool_calls or []:
+            if piece.index == len(reply.calls):
+                function = {"name": piece.function.name, "arguments": ""}
+                reply.calls.append({"id": piece.id, "type": piece.type, "function": function})
+            else:
+                assert (piece.index, piece.id) == (len(reply.calls) - 1, None)
+            reply.calls[-1]["function"]["arguments"] += piece.function.arguments or ""
+    return reply
+
+
+class Model:
+    def __init__(self, server, style):
+        self.server, self.style = server, style
+        self.client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="-", max_retries=0)
+
+    def create(self, question, *history, **fields):
+        messages = [{"role": "user", "content": question}, *history]
+        fields = {"tools": TOOLS, "max_tokens": 300} | fields
+        return self.client.chat.completions.create(model="m", messages=messages, **fields)
+
+    def ask(self, *messages, **fields):
+        """Asks with and without streaming, and checks that the replies agree."""
+        whole = self.create(*messages, **fields)
+        message = whole.choices[0].message
+        reply = Reply(
+            message.content or "",
+            getattr(message, "reasoning_content", None) or "",
+            [
+                call.model_dump(include={"id", "type", "function"})
+                for call in message.tool_calls or []
+            ],
+            whole.choices[0].finish_reason,
+            whole.usage,
+        )
+        options = {"stream": True, "stream_options": {"include_usage": True}}
+        streamed = joined(list(self.create(*messages, **fields, **options)))
+        for side in ("content", "reasoning", "finish"):
+            assert getattr(streamed, side) == getattr(reply, side)
+        assert [call["function"] for call in streamed.calls] == [c["function"] for c in reply.calls]
+        assert streamed.usage.completion_tokens_details == reply.usage.completion_tokens_details
+        return reply
+
+    def prompt(self, messages, **fields):
+        tokens = self.server.call("/tokenize", {"messages": messages, **fields})["tokens"]
+        return self.server.call("/detokenize", {"tokens": tokens})["prompt"]
+
+
+@pytest.fixture(scope="module", params=STYLES)
+def model(request, tmp_path_factory):
+    style = request.param
+    tag = "<|python_tag|>" if style == "llama" else ""
+    folder = write_scripted_model(
+        tmp_path_factory.mktemp(style),
+        calls_text(style, WEATHER, TIME),
+        cues={
+            "Think.": [*THOUGHT, "Yes.", " STOP", " No."],
+            "Explain.": "<think>\nHm.\n</think>\n\nOne moment.\n" + tag + calls_text(style, TIME),
+            "Stray.": "See " + calls_text(style, ("unheard_of", {})),
+            "Give up.": calls_text(style, WEATHER).partition("Köln")[0],
+            "Plainly.": calls_text(style, PLAIN, TIME),
+            "Just one.": calls_text(style, PLAIN),
+            "In JSON.": LOOK_ALIKE,
+            AFTER_RESULT: "It rains.",
+        },
+        style=style,
+        reasoning="model",
+    )
+    with Server(folder, "--threads", 1) as server:
+        yield Model(server, style)
+
+
+@pytest.fixture(scope="module")
+def thinker(tmp_path_factory):
+    """Its template opens the think block."""
+    script = ["Hm", ".", "\n", "</think>", "\n\n", "Yes."]
+    folder = write_scripted_model(
+        tmp_path_factory.mktemp("thinker"), script, cues={"Quick.": "Yes."}, reasoning="template"
+    )
+    with Server(folder, "--threads", 1) as server:
+        yield Model(server, "hermes")
+
+
+def test_parallel_calls_and_their_results(model):
+    reply = model.ask("Weather?")
+    assert (reply.called(), reply.content, reply.finish) == ([WEATHER, TIME], "", "tool_calls")
+    ids = {call["id"] for call in reply.calls}
+    form = "[a-zA-Z0-9]{9}" if "mistral" in model.style else r"call_\w+"
+    assert len(ids) == 2 and all(re.fullmatch(form, id) for id in ids)
+
+    results = [{"role": "tool", "tool_call_id": id, "content": "wet"} for id in ids]
+    past = {"role": "assistant", "content": None, "tool_calls": reply.calls}
+    answer = model.ask("Weather?", past, *results)
+    assert (answer.content, answer.calls, answer.finish) == ("It rains.", [], "stop")
+
+
+def test_the_name_comes_first_and_the_arguments_in_pieces(model):
+    chunks = model.create("Weather?", stream=True)
+    pieces = [piece for chunk in chunks for piece in chunk.choices[0].delta.tool_calls or []]
+    first = [piece.function for piece in pieces if piece.index == 0]
+    assert first[0].name == "get_weather"
+    assert len(first) > 8 and max(len(function.arguments) for function in first) < 16
+
+
+def test_each_choice_has_its_own_calls(model):
+    choices = model.create("Weather?", n=2).choices
+    assert len({call.id for choice in choices for call in choice.message.tool_calls}) == 4
+
+
+def test_reasoning_text_and_a_call_come_apart(model):
+    reply = model.ask("Explain.")
+    assert (reply.reasoning, reply.content, reply.called()) == ("Hm.", "One moment.", [TIME])
+
+
+def test_one_call_unless_parallel(model):
+    reply = model.ask("Weather?", parallel_tool_calls=False)
+    assert (reply.called(), reply.content, reply.finish) == ([WEATHER], "", "tool_calls")
+
+
+def test_forced_calls_are_read_like_free_ones(model):
+    required = model.ask("Plainly.", tool_choice="required")
+    assert (required.called(), required.finish) == ([PLAIN, TIME], "tool_calls")
+    named = model.ask("Just one.", tool_choice=tool("get_weather"))
+    assert (named.called(), named.content, named.finish) == ([PLAIN], "", "tool_calls")
+
+
+def test_no_calls_with_tool_choice_none(model):
+    reply = model.ask("Weather?", tool_choice="none")
+    assert (reply.calls, reply.finish) == ([], "stop")
+    assert "get_weather" in reply.content
+
+
+def test_only_allowed_tools_are_called(model):
+    allowed = {"mode": "auto", "tools": [tool("get_weather")]}
+    reply = model.ask("Weather?", tool_choice={"type": "allowed_tools", "allowed_tools": allowed})
+    assert reply.called() == [WEATHER]
+
+
+def test_a_call_of_no_tool_stays_text(model):
+    reply = model.ask("Stray.")
+    assert reply.content == "See " + calls_text(model.style, ("unheard_of", {}))
+    assert (reply.calls, reply.finish) == ([], "stop")
+
+
+def test_a_call_that_is_cut_off_finishes_as_length(model):
+    reply = model.ask("Weather?", max_tokens=15)
+    (call,) = reply.calls
+    assert (reply.finish, call["function"]["name"]) == ("length", "get_weather")
+    written = call["function"]["arguments"].removesuffix("\ufffd")
+    assert written and json.dumps(WEATHER[1], ensure_ascii=False).startswith(written)
+
+    abandoned = model.ask("Give up.")
+    assert (abandoned.finish, len(abandoned.calls)) == ("length", 1)
+    assert abandoned.calls[0]["function"]["arguments"] == '{"city": "'
+
+
+def test_a_json_answer_is_not_taken_for_a_call(model):
+    reply = model.ask("In JSON.", response_format={"type": "json_object"})
+    assert (reply.content, reply.calls, reply.finish) == (LOOK_ALIKE, [], "stop")
+
+
+def test_stop_strings_see_only_the_content(model):
+    reply = model.ask("Think.", stop=["STOP"])
+    assert (reply.reasoning, reply.content, reply.finish) == ("STOP and think.", "Yes. ", "stop")
+    assert reply.usage.completion_tokens_details.reasoning_tokens == THOUGHT.index("</think>") + 1
+    assert model.ask("Weather?", stop=["\n", "city"]).called() == [WEATHER, TIME]
+
+
+def test_a_history_from_elsewhere_is_accepted(model):
+    function = {"name": "get_time", "arguments": '{"z": 1, "a": 2, "z": 3}'}
+    ids = ["call_from-another_server", "toolu_2"]
+    calls = [{"id": id, "type": "function", "function": function} for id in ids]
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "tool_calls": calls}]
+    messages += [{"role": "tool", "tool_call_id": id, "content": f"to {id}"} for id in ids[::-1]]
+    prompt = model.prompt(messages, tools=TOOLS)
+    assert prompt == model.prompt(messages, tools=TOOLS)
+    assert (
+        prompt.count("<parameter=z>\n3" if model.style == "qwen-xml" else '{"z": 3, "a": 2}') == 2
+    )
+    shown = {given: id for id, given in re.findall(r"<\|result\|>(\S+) to ([\w-]+)", prompt)}
+    if model.style == "mistral":
+        assert re.findall(r'"id": "(\w{9})"', prompt) == [shown[id] for id in ids]
+    if model.style == "llama":
+        assert re.findall(r"parameters\": \{\"z|to [\w-]+", prompt)[1::2] == [
+            f"to {i}" for i in ids
+        ]
+
+
+def test_the_template_may_open_the_reasoning(thinker):
+    reply = thinker.ask("Well?", tools=openai.omit)
+    assert (reply.reasoning, reply.content) == ("Hm.", "Yes.")
+    assert reply.usage.completion_tokens_details.reasoning_tokens == 4
+    cut = thinker.ask("Well?", max_tokens=2)
+    assert (cut.reasoning, cut.content, cut.finish) == ("Hm.", "", "length")
+
+
+def test_no_effort_switches_reasoning_off(thinker):
+    reply = thinker.ask("Quick.", reasoning_effort="none")
+    assert (reply.reasoning, reply.content) == ("", "Yes.")
+    assert thinker.ask("Quick.", reasoning_effort="low").reasoning == "Yes."
+
+
+def test_a_tools_text_is_not_run_as_a_template(thinker):
+    tools = [tool("f", description="{{ 6 * 7 }}{% x %}")]
+    assert json.dumps(tools) in thinker.prompt([{"role": "user", "content": "Hi"}], tools=tools)
+
+
+def past_call(arguments, count=1):
+    call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": arguments}}
+    return {"messages": [{"role": "assistant", "tool_calls": [call] * count}]}
+
+
+@pytest.mark.parametrize(
+    ("fields", "param", "cause"),
+    [
+        ({"tools": [tool("a b")]}, "tools[0].function.name", "letters"),
+        ({"tools": [tool("a" * 129)]}, "tools[0].function.name", "128"),
+        ({"tools": [tool("a"), tool("a")]}, "tools[1].function.name", "repeats"),
+        ({"tools": [tool(f"f{i}") for i in range(1025)]}, "tools", "1024"),
+        ({"tools": [tool("a", description="x" * (2**20 + 1))]}, "tools[0]", "1048576"),
+        ({"tools": TOOLS, "tool_choice": tool("other")}, "tool_choice", "other"),
+        ({"tool_choice": "required"}, "tool_choice", "tools"),
+        (past_call(json.dumps({"a": [0] * 2**20})), "messages[0].tool_calls", "1048576"),
+    ],
+)
+def test_bad_tools_are_refused_by_name(thinker, fields, param, cause):
+    body = {"messages": [{"role": "user", "content": "Hi"}]} | fields
+    error = thinker.server.refusal("/v1/chat/completions", body)
+    assert error["param"] == param and cause in error["message"]
+
+
+def test_a_template_without_tools_refuses_them(tmp_path):
+    plain = "{% for message in messages %}{{ message.content }}{% endfor %}"
+    with Server(write_scripted_model(tmp_path, "Hello.", template=plain), "--threads", 1) as server:
+        model = Model(server, None)
+        with pytest.raises(openai.BadRequestError, match="--chat-template") as refused:
+            model.create("Hi")
+        assert refused.value.param == "tools"
+        assert model.ask("Hi", tool_choice="none").content == "Hello."
