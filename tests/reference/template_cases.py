@@ -110,6 +110,9 @@ d.keys() | list, d.values() | list, d.items() | list
 range(3) | list, range(1, 3) | list, range(3, -1, -2) | list
 dict(a=1), dict(d, b=2), dict([('a', 1)])
 range(*[1, 3]) | list, dict(d, **{'b': 5}), s.split(*' ', **{'maxsplit': 1})
+(d | tojson)[:-1] ~ '}', messages[1] == (messages | list)[-3], s != false, not n | length == 1
+'tool_calls' in messages[2], s.content is defined, 'x' + w | reject('equalto', 'a') | join(', ')
+d | tojson | safe if d is mapping or (d is sequence and d is not string) else d | string
 strftime_now is defined, strftime_now('%d %b %Y') | length
 strftime_now('%Y')[:2], add_generation_prompt
 """.strip().splitlines()
@@ -129,6 +132,9 @@ STATEMENTS = [
     "{% for a in n %}{% for b in 'xy' %}{{ loop.index }}{% endfor %}{{ loop.index }}{% endfor %}",
     "{% set a = 0 %}{% for x in n %}{{ a }}{% set a = x %}{{ a }}{% endfor %}{{ a }}{{ x }}",
     "{% if true %}{% set messages = messages[1:] %}{% endif %}{{ messages | length }}",
+    "{% for k, v in d.items() if k != 'c' %}{{ k }}{{ ',' if not loop.last }}{% endfor %}",
+    "{% set ns = namespace() %}{% set ns.i = 0 %}{% if not t is defined %}{% set t = none %}"
+    "{% endif %}{% for m in messages[::-1] %}{% set m = m.role %}{{ m, ns.i, t }}{% endfor %}",
     "{% set a, b = 1, 2 %}{% set c = b, a %}{{ c }}",
     "{% set ns = namespace(a=0) %}{% for x in n %}{% set ns.a = ns.a + x %}{% set ns.b = x %}"
     "{% endfor %}{{ ns.a, ns.b, ns.c is defined }}",
