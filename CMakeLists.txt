@@ -8,6 +8,7 @@ option(SPILLWAY_CUDA "Build the CUDA back end where a CUDA compiler is found" ON
 include(cmake/compiler.cmake)
 include(cmake/cuda.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/xgrammar.cmake)
 include(cmake/targets.cmake)
 
 # The layers, lowest first. Each may use only those before it.
@@ -22,6 +23,7 @@ set(SPILLWAY_LAYERS
   engine/formats
   engine/models
   engine/text
+  engine/grammar
   engine/kv
   engine/experts
   engine/runtime

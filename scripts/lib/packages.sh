@@ -12,7 +12,7 @@ boost_package() {
 server_packages=(
   ca-certificates g++ cmake ninja-build ccache 'pkgconf|pkg-config'
   libabsl-dev libfmt-dev libspdlog-dev nlohmann-json3-dev libcli11-dev "$(boost_package)"
-  libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc
+  libgrpc++-dev libprotobuf-dev protobuf-compiler
   prometheus-cpp-dev libpcre2-dev libutf8proc-dev
   'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev zlib1g-dev
 )

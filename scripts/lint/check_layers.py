@@ -17,6 +17,7 @@ CONFINED = {
         r"(cuda|cub|thrust|crt|cooperative_groups)/.*|.*\.cuh"
         r"|(cuda|cublas|curand|nvrtc|nvml|mma|cooperative_groups|driver_types|vector_types)\w*\.h"
     ),
+    "engine/grammar": re.compile(r"(xgrammar|dlpack)/.*"),
     "server/grpc": re.compile(r"(google/protobuf|grpc|grpcpp|grpc\+\+)/.*|.*\.pb\.h"),
 }
 

@@ -103,6 +103,7 @@ def test_the_bundle_runs_anywhere_on_its_own_libraries(tmp_path, serve):
     run("tar", "--extract", "--file", archive, "--directory", moved, "--strip-components=1")
     if shutil.which("dpkg-query"):
         assert list(moved.glob("licenses/libgrpc*"))
+    assert "Apache License" in (moved / "licenses/xgrammar").read_text()
     mapped = set(re.findall(r"/.*\.so.*", serve(moved / "bin/spillway")))
     outside = [Path(path).name for path in mapped if not path.startswith(str(moved))]
     assert len(outside) < len(mapped)

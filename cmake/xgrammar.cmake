@@ -1,0 +1,112 @@
+# Makes the static library `xgrammar` from the C++ core in its PyPI source package.
+# Sets XGRAMMAR_NOTICES to the folder of notices that travel with the program.
+
+set(xgrammar_release xgrammar-0.2.9)
+set(xgrammar_sha256 87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90)
+set(xgrammar_url "https://files.pythonhosted.org/packages/3a/2f/\
+5bf8e8fa6619cff534932f79b0abc81a417d354bc5093252c1a6081d0a93/${xgrammar_release}.tar.gz")
+set(xgrammar_root ${PROJECT_BINARY_DIR}/_deps/${xgrammar_release})
+set(XGRAMMAR_NOTICES ${PROJECT_BINARY_DIR}/_deps/licenses)
+
+function(fetch_xgrammar archive)
+  set(source "$ENV{XGRAMMAR_ARCHIVE}")
+  if(NOT source)
+    set(source ${xgrammar_url})
+  endif()
+  if(source MATCHES "^[a-z]+://")
+    foreach(attempt RANGE 2)
+      file(DOWNLOAD ${source} ${archive} STATUS status TLS_VERIFY ON INACTIVITY_TIMEOUT 60)
+      list(POP_FRONT status failure)
+      if(NOT failure)
+        break()
+      endif()
+    endforeach()
+  else()
+    file(COPY_FILE ${source} ${archive} RESULT failure)
+    set(status ${failure})
+  endif()
+  if(NOT failure)
+    file(SHA256 ${archive} sha256)
+    if(sha256 STREQUAL xgrammar_sha256)
+      return()
+    endif()
+    set(status "its SHA-256 is not ${xgrammar_sha256}")
+  endif()
+  file(REMOVE ${archive})
+  message(FATAL_ERROR "Cannot get ${xgrammar_release}.tar.gz: ${status}. Set the environment "
+    "variable XGRAMMAR_ARCHIVE to the absolute path or the URL of a copy of\n  ${xgrammar_url}")
+endfunction()
+
+# Left alone, the schema converter admits some strings that are not JSON.
+function(mend_xgrammar)
+  set(file ${xgrammar_root}/cpp/json_schema_converter.cc)
+  file(READ ${file} text)
+  # A string with a length limit could hold raw control characters.
+  string(REPLACE [[{'\r', '\r'}, {'\n', '\n'}}, true);]] [[{0, 0x1f}}, true);]] text "${text}")
+  # A pattern that is large, or that needs a quote, fell back on rules that know nothing of JSON.
+  string(REPLACE "if (fsm_result.IsOk()) {" [[
+    if (json_string && fsm_result.IsErr()) return builder_.AddRegex(regex, true);
+    if (fsm_result.IsOk()) {]] text "${text}")
+  string(REPLACE "// Keep regex conversion independent." [[
+    if (json_string) XGRAMMAR_LOG(FATAL) << "a pattern needs a character that JSON escapes";
+    //]] text "${text}")
+  file(WRITE ${file} "${text}")
+endfunction()
+
+function(unpack_xgrammar stamp)
+  set(archive ${xgrammar_root}.tar.gz)
+  file(MAKE_DIRECTORY ${XGRAMMAR_NOTICES})
+  fetch_xgrammar(${archive})
+  file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${PROJECT_BINARY_DIR}/_deps)
+  file(REMOVE ${archive})
+  mend_xgrammar()
+
+  file(READ ${xgrammar_root}/NOTICE notice)
+  file(READ ${xgrammar_root}/LICENSE license)
+  file(WRITE ${XGRAMMAR_NOTICES}/xgrammar "${notice}\n${license}")
+  file(COPY_FILE ${xgrammar_root}/3rdparty/dlpack/LICENSE ${XGRAMMAR_NOTICES}/dlpack)
+  # Its terms are the header's first comment.
+  file(READ ${xgrammar_root}/3rdparty/picojson/picojson.h header)
+  string(FIND "${header}" "#pragma once" end)
+  string(SUBSTRING "${header}" 0 ${end} terms)
+  file(WRITE ${XGRAMMAR_NOTICES}/picojson "${terms}")
+  file(TOUCH ${stamp})
+endfunction()
+
+# Its number goes up with each change to mend_xgrammar.
+set(xgrammar_stamp ${xgrammar_root}/.unpacked-1)
+if(NOT EXISTS ${xgrammar_stamp})
+  unpack_xgrammar(${xgrammar_stamp})
+endif()
+
+# xgrammar_unit(NAME OPTIONS FILE...): one translation unit, since the files share heavy headers.
+function(xgrammar_unit name options)
+  list(TRANSFORM ARGN REPLACE ".+" "#include \"cpp/\\0.cc\"\n")
+  list(JOIN ARGN "" includes)
+  set(unit ${xgrammar_root}/${name}_unit.cc)
+  file(CONFIGURE OUTPUT ${unit} CONTENT "${includes}")
+  set_source_files_properties(${unit} PROPERTIES COMPILE_OPTIONS "${options}")
+  target_sources(xgrammar PRIVATE ${unit})
+endfunction()
+
+add_library(xgrammar STATIC)
+# What runs for each token of the vocabulary.
+xgrammar_unit(matching ""
+  compiled_grammar earley_parser grammar_compiler grammar_matcher tokenizer_info
+  support/recursion_guard)
+# What runs once for a grammar. The Lark converter is left out.
+xgrammar_unit(converting -O1
+  fsm fsm_builder grammar grammar_builder grammar_functor grammar_parser grammar_printer
+  json_schema_converter regex_converter structural_tag suffix_automata testing
+  converter_ext/cohere converter_ext/deepseek converter_ext/gemma converter_ext/glm
+  converter_ext/kimi_k3 converter_ext/minimax converter_ext/qwen)
+# One of its file-local names is also another file's.
+xgrammar_unit(apart -O0 converter_ext/minimax_m3)
+
+set_target_properties(xgrammar PROPERTIES UNITY_BUILD OFF)
+target_compile_options(xgrammar PRIVATE -w -fsized-deallocation)
+# engine/grammar supplies the logging.
+target_compile_definitions(xgrammar PRIVATE XGRAMMAR_LOG_CUSTOMIZE=1)
+target_include_directories(xgrammar SYSTEM
+  PUBLIC ${xgrammar_root}/include ${xgrammar_root}/3rdparty/dlpack/include
+  PRIVATE ${xgrammar_root}/3rdparty/picojson)

@@ -1,0 +1,117 @@
+#include "engine/grammar/grammar_compiler.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "engine/grammar/grammar.h"
+#include "engine/grammar/reply_shape.h"
+#include "engine/grammar/work_budget.h"
+
+namespace spillway {
+namespace {
+
+std::vector<Grammar::Marker> SpecialMarkers(const GrammarSpec& spec, const Vocabulary& vocabulary) {
+  ReplySyntax used = spec.syntax;
+  if (spec.tools.empty()) used.tools = {};
+  if (spec.phase == ReasoningPhase::kAfter) used.reasoning = {};
+  std::vector<Grammar::Marker> markers;
+  for (const std::string_view text : MarkersOf(used)) {
+    const std::optional<int32_t> token = vocabulary.tokenizer->FindToken(text);
+    if (token && *token < vocabulary.size && vocabulary.tokenizer->IsSpecial(*token)) {
+      markers.push_back({.token = *token, .text = text});
+    }
+  }
+  return markers;
+}
+
+// Lets the tools that are not strict take any object. False if that changes nothing.
+bool LoosenTools(std::vector<CallableTool>& tools) {
+  bool changed = false;
+  for (CallableTool& tool : tools) {
+    if (tool.strict || tool.parameters.empty() || tool.parameters == "{}") continue;
+    tool.parameters = "{}";
+    changed = true;
+  }
+  return changed;
+}
+
+}  // namespace
+
+GrammarCompiler::GrammarCompiler(std::shared_ptr<const Tokenizer> tokenizer, int vocab_size,
+                                 std::vector<int32_t> end_tokens, GrammarOptions options)
+    : tokenizer_(std::move(tokenizer)),
+      vocab_size_(vocab_size),
+      end_tokens_(std::move(end_tokens)),
+      options_(options) {}
+
+std::shared_ptr<const Grammar> GrammarCompiler::Find(const GrammarSpec& spec) {
+  std::string key = KeyOf(spec);
+  std::unique_lock lock(cache_mutex_);
+  const auto entry = std::ranges::find(cache_, key, &Entry::key);
+  if (entry == cache_.end()) return nullptr;
+  std::shared_ptr<const Grammar> grammar = entry->grammar;
+  lock.unlock();
+  Keep(std::move(key), grammar);  // it grows with use, so it is weighed again
+  return grammar;
+}
+
+absl::StatusOr<std::shared_ptr<const Grammar>> GrammarCompiler::Compile(const GrammarSpec& spec,
+                                                                        std::stop_token stop) {
+  SPILLWAY_RETURN_IF_ERROR(CheckSize(spec.answer));
+  SPILLWAY_RETURN_IF_ERROR(CheckSize(spec.tools));
+  {
+    const std::scoped_lock lock(vocabulary_mutex_);
+    if (!vocabulary_) {
+      vocabulary_ = std::make_shared<Vocabulary>(tokenizer_, vocab_size_, end_tokens_);
+    }
+  }
+  if (auto kept = Find(spec)) return kept;
+  auto grammar = Build(spec, stop);
+  if (absl::IsInvalidArgument(grammar.status())) {
+    if (GrammarSpec looser = spec; LoosenTools(looser.tools)) grammar = Build(looser, stop);
+  }
+  if (grammar.ok()) Keep(KeyOf(spec), *grammar);
+  return grammar;
+}
+
+absl::StatusOr<std::shared_ptr<const Grammar>> GrammarCompiler::Build(const GrammarSpec& spec,
+                                                                      std::stop_token stop) {
+  std::optional<xgrammar::CompiledGrammar> compiled;
+  {
+    WorkBudget budget(options_.compile_time, static_cast<int64_t>(options_.compile_bytes), stop);
+    SPILLWAY_ASSIGN_OR_RETURN(const std::string tag, DescribeReply(spec, budget));
+    SPILLWAY_RETURN_IF_ERROR(
+        budget.Call([&] { compiled = vocabulary_->compiler.CompileStructuralTag(tag); }));
+  }
+  const auto grammar =
+      std::make_shared<Grammar>(Grammar{.vocabulary = vocabulary_,
+                                        .compiled = *std::move(compiled),
+                                        .markers = SpecialMarkers(spec, *vocabulary_),
+                                        .reasoning = spec.syntax.reasoning,
+                                        .phase = spec.phase,
+                                        .free_answer = spec.answer.kind == AnswerKind::kText,
+                                        .drops_leading_space = spec.drops_leading_space});
+  SPILLWAY_ASSIGN_OR_RETURN(grammar->first, GrammarCursor(grammar).Start(stop));
+  if (!grammar->first.complete && grammar->first.mask == EmptyMask(vocab_size_)) {
+    return InvalidArgument("admits no text that this model can write");
+  }
+  return grammar;
+}
+
+void GrammarCompiler::Keep(std::string key, std::shared_ptr<const Grammar> grammar) {
+  const size_t bytes = key.size() + grammar->compiled.MemorySizeBytes();
+  std::list<Entry> dropped;  // destroyed once the lock is gone
+  const std::scoped_lock lock(cache_mutex_);
+  cache_.remove_if([&](const Entry& entry) { return entry.key == key; });
+  if (bytes > options_.cached_bytes) return;
+  cache_.push_front({.key = std::move(key), .grammar = std::move(grammar), .bytes = bytes});
+  auto end = cache_.begin();
+  for (size_t count = 0, total = 0; end != cache_.end(); ++end) {
+    total += end->bytes;
+    if (++count > options_.cached_grammars || total > options_.cached_bytes) break;
+  }
+  dropped.splice(dropped.end(), cache_, end, cache_.end());
+}
+
+}  // namespace spillway

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+
+// Bounds on one grammar. docs/structured-output.md lists them.
+
+namespace spillway {
+
+inline constexpr int kMaxJsonWhiteSpace = 24;  // characters in a row, between JSON's tokens
+
+// A format's schema or its choices, and apart from that the schemas of all tools.
+inline constexpr size_t kMaxGrammarSourceBytes = size_t{1} << 20;
+inline constexpr int kMaxSchemaDepth = 64;
+// Keys of all objects. JSON that keeps its key order takes quadratic time to read.
+inline constexpr int kMaxSchemaKeys = 16384;
+inline constexpr int kMaxSubschemas = 32768;  // once allOf and anyOf are multiplied out
+inline constexpr size_t kMaxGrammarChoices = 16384;
+inline constexpr size_t kMaxPatternBytes = 16384;
+inline constexpr size_t kMaxPatternDepth = 32;
+inline constexpr int kMaxPatternRepeats = 100000;
+
+inline constexpr std::chrono::seconds kMaxCompileTime(10);
+inline constexpr std::chrono::seconds kMaxMaskTime(2);
+// While compiling, and then for each choice.
+inline constexpr size_t kMaxGrammarWorkBytes = size_t{256} << 20;
+
+}  // namespace spillway

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "engine/grammar/grammar_spec.h"
+#include "engine/grammar/work_budget.h"
+
+namespace spillway {
+
+// The whole reply as the text of a structural tag. If the spec drops a leading space, the reply
+// starts with one.
+absl::StatusOr<std::string> DescribeReply(const GrammarSpec& spec, const WorkBudget& budget);
+
+}  // namespace spillway

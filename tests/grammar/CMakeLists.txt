@@ -1,0 +1,2 @@
+spillway_test(USES engine_grammar)
+target_sources(grammar_test PRIVATE ../text/toy_tokenizers.cc)
