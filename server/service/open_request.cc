@@ -19,35 +19,70 @@ std::optional<int64_t> MostGeneratedTokens(const GenerationRequest& request) {
   return kMaxHeldLogprobs / (1 + *request.output.logprobs);
 }
 
+// About what the service keeps for one choice while it waits.
+size_t BytesKeptForChoice(const GenerationRequest& request, const Prompt& prompt,
+                          const TokenIds& ids) {
+  size_t bytes = 0;
+  for (const std::string& stop : request.stopping.stop) bytes += stop.size() * (1 + sizeof(size_t));
+  if (!request.output.echo) return bytes;
+  const auto* text = std::get_if<std::string>(&prompt);
+  return bytes + ids.size() * sizeof(int32_t) + (text != nullptr ? text->size() : 0);
+}
+
 }  // namespace
+
+size_t PreparedRequest::bytes() const {
+  size_t total = grammars.bytes();
+  for (const Submission& submission : submissions) {
+    const TokenRequest& request = submission.request;
+    constexpr size_t kMapEntryBytes = 48;
+    total += submission.reader_bytes + request.sampling.logit_bias.size() * kMapEntryBytes +
+             (request.prompt.size() + request.stop_tokens.size()) * sizeof(int32_t);
+  }
+  return total;
+}
 
 OpenRequest::OpenRequest(WorkerPool& pool, Metrics& metrics, Listener listener)
     : pool_(pool), metrics_(metrics), listener_(std::move(listener)) {}
 
-absl::StatusOr<std::vector<Submission>> OpenRequest::Prepare(const GenerationRequest& request,
-                                                             const ServedModel& model) {
+absl::StatusOr<PreparedRequest> OpenRequest::Prepare(const GenerationRequest& request,
+                                                     const ServedModel& model, WorkerPool& masks) {
   SPILLWAY_ASSIGN_OR_RETURN(TokenRequest settings, ResolveSettings(request, model));
   SPILLWAY_ASSIGN_OR_RETURN(const std::vector<TokenIds> prompts, EncodePrompts(request, model));
   const auto wake = [weak = weak_from_this()] {
     if (const auto self = weak.lock()) self->Wake();
   };
-  std::vector<Submission> submissions;
+  PreparedRequest prepared;
   int64_t allowed_tokens = 0;
-  for (const TokenIds& prompt : prompts) {
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    const TokenIds& prompt = prompts[i];
+    const Prompt& asked = request.prompts[i];
+    SPILLWAY_ASSIGN_OR_RETURN(const bool guided,
+                              prepared.grammars.AddPrompt(asked, prompt, request, model));
+    const auto rules = MakeReplyRules(asked, prompt, request.format, model);
     usage_.prompt_tokens += std::ssize(prompt);
     const int room = model.max_context - static_cast<int>(prompt.size());
     for (int64_t copy = 0; copy < request.n; ++copy) {
-      Submission submission{.request = settings, .outbox = std::make_shared<Outbox>(wake)};
+      Submission submission{.request = settings,
+                            .outbox = std::make_shared<Outbox>(wake),
+                            .reader_bytes = BytesKeptForChoice(request, asked, prompt)};
       submission.request.prompt = prompt;
       submission.request.sampling.seed += copy;
       submission.request.max_tokens = std::min(settings.max_tokens, room);
       submission.request.min_tokens = std::min(settings.min_tokens, room);
       allowed_tokens += submission.request.max_tokens;
+      const auto guide = guided ? MakeGuide(request, settings.stop_tokens, masks) : nullptr;
+      if (guide) {
+        prepared.grammars.AddChoice(guide);
+        submission.guide = guide->MakeTokenGuide();
+        submission.reader_bytes += model.vocab_size / 8;  // its mask
+      }
       const int index = static_cast<int>(sequences_.size());
       sequences_.push_back({.outbox = submission.outbox,
-                            .writer = ChoiceWriter(*model.tokenizer, request, index, prompt),
+                            .writer = ChoiceWriter(*model.tokenizer, request, index, prompt, rules),
+                            .guide = guide,
                             .counts_prompt = copy == 0});
-      submissions.push_back(std::move(submission));
+      prepared.submissions.push_back(std::move(submission));
     }
   }
   most_generated_tokens_ = MostGeneratedTokens(request);
@@ -56,7 +91,34 @@ absl::StatusOr<std::vector<Submission>> OpenRequest::Prepare(const GenerationReq
   stream_ = request.stream;
   if (!stream_) whole_choices_.resize(sequences_.size());
   queued_ = BatchClock::now();
-  return submissions;
+  if (guide_settings_) prepared.ended = guide_settings_->lane->closed();
+  return prepared;
+}
+
+std::shared_ptr<ChoiceGuide> OpenRequest::MakeGuide(const GenerationRequest& request,
+                                                    const TokenIds& stop_tokens,
+                                                    WorkerPool& masks) {
+  if (!guide_settings_) {
+    const auto report = [weak = weak_from_this()](absl::Status status) {
+      if (const auto self = weak.lock())
+        status.ok() ? self->Wake() : self->Abort(std::move(status));
+    };
+    guide_settings_ =
+        std::make_shared<GuideSettings>(GuideSettings{.lane = std::make_shared<MaskLane>(masks),
+                                                      .stop_tokens = stop_tokens,
+                                                      .param = GrammarParam(request.format),
+                                                      .report = report});
+  }
+  return std::make_shared<ChoiceGuide>(guide_settings_);
+}
+
+void OpenRequest::SettleAdmission(absl::Status admission) {
+  if (!admission.ok()) {
+    Abort(std::move(admission));
+    return;
+  }
+  admitted_ = true;
+  Signal();
 }
 
 absl::Status OpenRequest::CheckReplySize(int64_t generated_tokens) const {
@@ -138,7 +200,7 @@ void OpenRequest::Run() {
 
 bool OpenRequest::Advance() {
   absl::Status status = abort_status();
-  if (status.ok() && !wanted_) return true;
+  if (status.ok() && !(admitted_ && wanted_)) return true;
   has_news_ = false;
   std::vector<ReplyChoice> pieces;
   for (Sequence& sequence : sequences_) {
@@ -176,10 +238,16 @@ absl::Status OpenRequest::Collect(Sequence& sequence, std::vector<ReplyChoice>& 
   if (failed) delivery.ending.reset();
 
   const int before = sequence.writer.generated_tokens();
+  const int reasoning_before = sequence.writer.reasoning_tokens();
   sequence.writer.Write(std::move(delivery), pieces);
+  if (sequence.guide && sequence.guide->EndsAfter(sequence.writer.generated_tokens())) {
+    sequence.writer.Write({.ending = Ending{.reason = EndReason::kStopToken}}, pieces);
+  }
+  usage_.reasoning_tokens += sequence.writer.reasoning_tokens() - reasoning_before;
   usage_.completion_tokens += sequence.writer.generated_tokens() - before;
   if (sequence.writer.finished()) {
-    sequence.outbox->Cancel();  // the batcher knows nothing of stop strings
+    sequence.outbox->Cancel();  // the batcher knows nothing of stop strings or a grammar's end
+    sequence.guide.reset();
   } else if (failed) {
     if (ending->reason == EndReason::kNonFinite) metrics_.CountNonFinite();
     return ending->status;
@@ -203,6 +271,7 @@ void OpenRequest::Observe(const Delivery& delivery, Sequence& sequence) {
 
 void OpenRequest::End(absl::Status status, std::vector<ReplyChoice> choices) {
   for (const Sequence& sequence : sequences_) sequence.outbox->Cancel();
+  if (guide_settings_) guide_settings_->lane->Close();
   sequences_.clear();
   whole_choices_.clear();
   metrics_.CountRequest(status);

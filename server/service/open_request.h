@@ -5,15 +5,25 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <stop_token>
 #include <vector>
 
 #include "server/batcher/batcher.h"
 #include "server/service/choice_writer.h"
 #include "server/service/metrics.h"
+#include "server/service/reply_grammars.h"
 #include "server/service/service.h"
 #include "server/service/worker_pool.h"
 
 namespace spillway {
+
+struct PreparedRequest {
+  std::vector<Submission> submissions;  // for the batcher, once the grammars have started
+  ReplyGrammars grammars;
+  std::stop_token ended;  // only if there are grammars
+
+  [[nodiscard]] size_t bytes() const;
+};
 
 // One request from its arrival to its last update.
 //
@@ -25,9 +35,13 @@ class OpenRequest final : public Generation, public std::enable_shared_from_this
   // The pool and the metrics must last until the listener has had the last update.
   OpenRequest(WorkerPool& pool, Metrics& metrics, Listener listener);
 
-  // Checks and encodes the request. The result is for the batcher. Call it before Begin.
-  absl::StatusOr<std::vector<Submission>> Prepare(const GenerationRequest& request,
-                                                  const ServedModel& model);
+  // Checks and encodes the request. Call it before Begin. `masks` must last as the other pool.
+  absl::StatusOr<PreparedRequest> Prepare(const GenerationRequest& request,
+                                          const ServedModel& model, WorkerPool& masks);
+  // Before Begin: the batcher's answer will come through SettleAdmission, on any thread. Until then
+  // the only update can be an error.
+  void DeferAdmission() { admitted_ = false; }
+  void SettleAdmission(absl::Status admission);
   // Says whether the batcher took the request. `on_end` runs after the last update.
   void Begin(absl::Status admission, std::function<void()> on_end);
 
@@ -43,10 +57,13 @@ class OpenRequest final : public Generation, public std::enable_shared_from_this
   struct Sequence {
     std::shared_ptr<Outbox> outbox;
     ChoiceWriter writer;
-    bool counts_prompt = false;  // the usage has each prompt once, whatever n is
+    std::shared_ptr<ChoiceGuide> guide;  // may be null
+    bool counts_prompt = false;          // the usage has each prompt once, whatever n is
     std::optional<BatchClock::time_point> last_token;
   };
 
+  std::shared_ptr<ChoiceGuide> MakeGuide(const GenerationRequest& request,
+                                         const TokenIds& stop_tokens, WorkerPool& masks);
   [[nodiscard]] absl::Status CheckReplySize(int64_t generated_tokens) const;
   void Wake();
   void Signal();
@@ -61,6 +78,7 @@ class OpenRequest final : public Generation, public std::enable_shared_from_this
   const BatchClock::time_point arrived_ = BatchClock::now();
 
   std::atomic<int> signals_ = 1;  // not yet acted on; the first is Begin's
+  std::atomic<bool> admitted_ = true;
   std::atomic<bool> wanted_ = false;
   std::atomic<bool> has_news_ = true;
   std::atomic<bool> keep_alive_due_ = true;  // the first tells of acceptance
@@ -73,6 +91,7 @@ class OpenRequest final : public Generation, public std::enable_shared_from_this
   std::function<void()> on_end_;
   bool stream_ = false;
   BatchClock::time_point queued_;
+  std::shared_ptr<const GuideSettings> guide_settings_;  // if any choice has a guide
   std::vector<Sequence> sequences_;
   std::vector<ReplyChoice> whole_choices_;  // unless streaming
   std::optional<int64_t> most_generated_tokens_;

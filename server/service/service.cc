@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "server/service/api_key.h"
+#include "server/service/compile_queue.h"
 #include "server/service/contained.h"
 #include "server/service/errors.h"
 #include "server/service/metrics.h"
@@ -25,6 +26,7 @@ namespace spillway {
 namespace {
 
 constexpr int kIntakeThreads = 4;
+constexpr int kMaskThreads = 16;  // nearly always asleep, but a slow grammar holds two
 constexpr int kOffloadThreads = 2;
 constexpr int kOutputThreads = 2;
 constexpr std::chrono::milliseconds kWatchInterval(250);
@@ -57,7 +59,28 @@ struct Service::State {
     SPILLWAY_RETURN_IF_ERROR(CanServe());
     SPILLWAY_ASSIGN_OR_RETURN(const GenerationRequest request, read());
     SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* served, service.FindModel(request.model));
-    SPILLWAY_ASSIGN_OR_RETURN(std::vector<Submission> submissions, open.Prepare(request, *served));
+    SPILLWAY_ASSIGN_OR_RETURN(PreparedRequest prepared, open.Prepare(request, *served, masks));
+    if (prepared.grammars.StartKept(*grammar_compiler)) {
+      return Submit(std::move(prepared.submissions));
+    }
+    return SubmitOnceCompiled(open, std::make_shared<PreparedRequest>(std::move(prepared)));
+  }
+
+  absl::Status SubmitOnceCompiled(OpenRequest& open,
+                                  const std::shared_ptr<PreparedRequest>& prepared) {
+    open.DeferAdmission();
+    const auto run = [this, prepared, weak = open.weak_from_this()] {
+      absl::Status admission = Contained([&] {
+        SPILLWAY_RETURN_IF_ERROR(
+            prepared->grammars.CompileAndStart(*grammar_compiler, prepared->ended));
+        return Submit(std::move(prepared->submissions));
+      });
+      if (const auto waiting = weak.lock()) waiting->SettleAdmission(std::move(admission));
+    };
+    return compiles.Add({.run = run, .abandoned = prepared->ended, .bytes = prepared->bytes()});
+  }
+
+  absl::Status Submit(std::vector<Submission> submissions) {
     const std::scoped_lock lock(mutex);
     SPILLWAY_RETURN_IF_ERROR(CanServeLocked());
     return batcher->Submit(std::move(submissions));
@@ -88,8 +111,9 @@ struct Service::State {
 
   mutable std::mutex mutex;
   std::condition_variable changed;
-  std::optional<ServedModel> model;  // never changed once set
-  Batcher* batcher = nullptr;        // from Start to Stop
+  std::optional<ServedModel> model;                 // never changed once set
+  std::optional<GrammarCompiler> grammar_compiler;  // set with it
+  Batcher* batcher = nullptr;                       // from Start to Stop
   bool stopped = false;
   std::atomic<bool> draining = false;
   const DrainHold drain_hold = std::make_shared<char>();  // its other owners are the holds
@@ -98,6 +122,8 @@ struct Service::State {
   // Separate pools, so that huge prompts cannot hold up the tokens of running streams, nor text
   // that is only tokenized, which no context bounds, the start of new ones.
   WorkerPool output{"output", kOutputThreads};
+  WorkerPool masks{"masks", kMaskThreads};
+  CompileQueue compiles{options.max_awaiting_grammar};
   WorkerPool intake{"intake", kIntakeThreads};
   WorkerPool offload{"offload", kOffloadThreads};
   std::jthread watcher{[this] { WatchRequests(); }};
@@ -114,6 +140,7 @@ void Service::Start(ServedModel model, Batcher& batcher) {
   state_->metrics.DescribeModel(model.name, model.device, batcher.limits());
   const std::scoped_lock lock(state_->mutex);
   SPILLWAY_CHECK(!state_->model);
+  state_->grammar_compiler.emplace(model.tokenizer, model.vocab_size, model.defaults.eos_token_ids);
   state_->model = std::move(model);
   if (!state_->stopped) state_->batcher = &batcher;
 }

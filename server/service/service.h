@@ -19,7 +19,8 @@ struct ServiceOptions {
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(60);
   // A stream with nothing to say for this long gets an empty update.
   std::chrono::milliseconds keep_alive_interval = std::chrono::seconds(10);
-  bool vllm_metrics = false;  // adds the gauges of vllm_metrics.h
+  size_t max_awaiting_grammar = 1024;  // requests; more are refused as ResourceExhausted
+  bool vllm_metrics = false;           // adds the gauges of vllm_metrics.h
 };
 
 // Gets a request's updates on a worker thread, one at a time, and must not block. Exactly one

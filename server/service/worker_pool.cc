@@ -1,6 +1,7 @@
 #include "server/service/worker_pool.h"
 
 #include <pthread.h>
+#include <sys/resource.h>
 
 #include <utility>
 
@@ -8,9 +9,11 @@
 
 namespace spillway {
 
-WorkerPool::WorkerPool(const char* name, int threads) {
+WorkerPool::WorkerPool(const char* name, int threads, int niceness) {
   for (int i = 0; i < threads; ++i) {
-    threads_.emplace_back([this] {
+    threads_.emplace_back([this, niceness] {
+      // On Linux this applies to the calling thread alone.
+      if (niceness != 0) setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + niceness);
       while (const std::function<void()> task = Take()) Contained(task).IgnoreError();
     });
     pthread_setname_np(threads_.back().native_handle(), name);

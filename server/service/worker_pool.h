@@ -13,8 +13,9 @@ namespace spillway {
 // to the engine. An exception ends only its task. Post is safe on any thread.
 class WorkerPool {
  public:
-  WorkerPool(const char* name, int threads);  // the name shows in top and in debuggers
-  ~WorkerPool();                              // finishes the tasks first
+  // The name shows in top and in debuggers. `niceness` is added to the process's.
+  WorkerPool(const char* name, int threads, int niceness = 0);
+  ~WorkerPool();  // finishes the tasks first
 
   void Post(std::function<void()> task);
 

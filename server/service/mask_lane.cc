@@ -1,0 +1,43 @@
+#include "server/service/mask_lane.h"
+
+#include <utility>
+
+namespace spillway {
+namespace {
+
+constexpr int kThreadsForALane = 2;
+
+}  // namespace
+
+void MaskLane::Post(std::function<void()> task) {
+  const std::scoped_lock lock(mutex_);
+  if (closing_.stop_requested()) return;
+  tasks_.push_back(std::move(task));
+  if (turns_ == kThreadsForALane) return;
+  ++turns_;
+  pool_.Post([self = shared_from_this()] { self->TakeTurn(); });
+}
+
+void MaskLane::Close() {
+  const std::scoped_lock lock(mutex_);
+  closing_.request_stop();
+  tasks_.clear();
+}
+
+void MaskLane::TakeTurn() {
+  std::unique_lock lock(mutex_);
+  if (!tasks_.empty()) {
+    const std::function<void()> task = std::move(tasks_.front());
+    tasks_.pop_front();
+    lock.unlock();
+    task();
+    lock.lock();
+  }
+  if (tasks_.empty()) {
+    --turns_;
+  } else {
+    pool_.Post([self = shared_from_this()] { self->TakeTurn(); });
+  }
+}
+
+}  // namespace spillway
