@@ -69,7 +69,8 @@ class TerminalChat {
     return tokens.size();
   }
 
-  // Prints the reply as it comes. One that the user cuts short still counts.
+  // Prints the reply as it comes, with its reasoning on stderr. One that the user cuts short still
+  // counts.
   absl::StatusOr<std::string> Reply(Prompt prompt) {
     GenerationRequest request{.stream = true};
     request.prompts.push_back(std::move(prompt));
@@ -78,8 +79,14 @@ class TerminalChat {
     if (!model_.chat_template.ok()) request.stopping.fallback_max_tokens = kContinuationTokens;
 
     std::string text;
+    bool thinking = false;
     absl::Status status = service_.GenerateAndWait(std::move(request), [&](const Update& update) {
       for (const ReplyChoice& piece : update.choices) {
+        if (!piece.reasoning.empty()) WriteNow(stderr, piece.reasoning);
+        thinking = thinking || !piece.reasoning.empty();
+        if ((!piece.text.empty() || piece.finish) && std::exchange(thinking, false)) {
+          WriteNow(stderr, "\n\n");
+        }
         text += piece.text;
         output_open_ = output_open_ && WriteNow(stdout, piece.text);
       }

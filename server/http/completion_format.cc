@@ -97,6 +97,15 @@ std::string CompletionFormat::Events(const Update& update) {
   return events + Event("[DONE]");
 }
 
+absl::Status CompletionFormat::Reword(const absl::Status& error) const {
+  if (!style_.legacy_functions) return error;
+  if (const std::optional<size_t> tool = ToolIndexOf(error)) {
+    return RenameField(error, fmt::format("tools[{}].function", *tool),
+                       fmt::format("functions[{}]", *tool));
+  }
+  return RenameField(RenameField(error, "tools", "functions"), "tool_choice", "function_call");
+}
+
 std::string CompletionFormat::MessageMembers(const ReplyChoice& choice) const {
   const bool about_calls = !choice.tool_calls.empty() || choice.finish == FinishReason::kToolCalls;
   // Some clients take any string as the end of the reasoning, even an empty one.

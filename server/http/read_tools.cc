@@ -93,12 +93,16 @@ void ReadChatTools(const Fields& fields, Conversation& conversation) {
   if (legacy) conversation.tool_choice.parallel = false;  // its reply has room for one call
 }
 
-void ReadResponsesTools(const Fields& fields, Conversation& conversation) {
-  for (const Fields& tool : fields.Objects("tools")) {
-    if (IsFunctionTool(tool))
-      conversation.tools.push_back(ReadFunction(DetailsOf(tool, "function")));
+std::vector<size_t> ReadResponsesTools(const Fields& fields, Conversation& conversation) {
+  const std::vector<Fields> tools = fields.Objects("tools");
+  std::vector<size_t> places;
+  for (size_t i = 0; i < tools.size(); ++i) {
+    if (!IsFunctionTool(tools[i])) continue;
+    conversation.tools.push_back(ReadFunction(DetailsOf(tools[i], "function")));
+    places.push_back(i);
   }
   ReadCallSettings(fields, "tool_choice", conversation);
+  return places;
 }
 
 std::string ReadArguments(const Fields& call) {

@@ -16,14 +16,6 @@
 namespace spillway {
 namespace {
 
-Conversation ReadResponseConversation(const Fields& fields) {
-  Conversation conversation{
-      .messages = ReadInput(fields),
-      .template_kwargs = ReadTemplateKwargs(fields, fields.Section("reasoning").Text("effort"))};
-  ReadResponsesTools(fields, conversation);
-  return conversation;
-}
-
 // What else `include` can name belongs to tools and items that never occur here.
 std::optional<int64_t> ReadResponseLogprobs(const Fields& fields) {
   const std::vector<std::string> include = fields.Texts("include");
@@ -56,8 +48,13 @@ absl::StatusOr<ResponseCall> ReadResponseCall(std::string_view body) {
                  .skip_special_tokens = fields.Bool("skip_special_tokens").value_or(true)},
       .format = ReadOutputFormat(fields, fields.Section("text"), "format"),
       .stream = fields.Bool("stream").value_or(false)};
-  request.prompts.emplace_back(ReadResponseConversation(fields));
+  Conversation conversation{
+      .messages = ReadInput(fields),
+      .template_kwargs = ReadTemplateKwargs(fields, fields.Section("reasoning").Text("effort"))};
+  std::vector<size_t> tool_places = ReadResponsesTools(fields, conversation);
+  request.prompts.emplace_back(std::move(conversation));
   ResponseStyle style{.stated_settings = StatedSettings(fields, request),
+                      .tool_places = std::move(tool_places),
                       .stream = request.stream,
                       .logprobs = request.output.logprobs.has_value(),
                       .asks_truncation = ReadTruncation(fields)};

@@ -63,19 +63,19 @@ std::string ResponseFormat::Events(const Update& update) {
 }
 
 absl::Status ResponseFormat::Reword(const absl::Status& error) const {
-  std::string param = ParamOf(error);
-  std::string message(MessageOf(error));
-  const auto rename = [&](std::string_view from, std::string_view to) {
-    if (!param.starts_with(from)) return;
-    if (message.starts_with(param)) message.replace(0, param.size(), to);
-    param = to;
-  };
-  rename("messages", "input");
-  rename("max_tokens", "max_output_tokens");
-  if (style_.asks_truncation && ErrorCodeOf(error) == "context_length_exceeded") {
-    message += " (truncation: auto is not supported by this server)";
+  if (const auto tool = ToolIndexOf(error); tool && *tool < style_.tool_places.size()) {
+    return RenameField(error, fmt::format("tools[{}].function", *tool),
+                       fmt::format("tools[{}]", style_.tool_places[*tool]));
   }
-  return WithErrorCode(WithParam(absl::Status(error.code(), message), param), ErrorCodeOf(error));
+  absl::Status reworded = error;
+  if (style_.asks_truncation && ErrorCodeOf(error) == "context_length_exceeded") {
+    reworded = InvalidArgument("{} (truncation: auto is not supported)", MessageOf(error));
+    reworded = WithErrorCode(WithParam(reworded, ParamOf(error)), ErrorCodeOf(error));
+  }
+  // Messages are not numbered as items are, so the whole field is named.
+  const std::string param = ParamOf(error);
+  if (param.starts_with("messages")) return RenameField(reworded, param, "input");
+  return RenameField(reworded, "max_tokens", "max_output_tokens");
 }
 
 void ResponseFormat::Absorb(const Update& update) {

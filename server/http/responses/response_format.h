@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "server/http/reply_format.h"
 #include "server/http/responses/output_items.h"
@@ -10,7 +11,8 @@ namespace spillway {
 
 // The parts of a request that only shape its reply.
 struct ResponseStyle {
-  std::string stated_settings;  // members of every response object
+  std::string stated_settings;      // members of every response object
+  std::vector<size_t> tool_places;  // where the request listed each tool that was not skipped
   bool stream = false;
   bool logprobs = false;
   bool asks_truncation = false;
