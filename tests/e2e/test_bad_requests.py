@@ -32,7 +32,7 @@ BAD_VALUES = {
     "logprobs": [-1, 21],
     "suffix": ["x"],
     "best_of": [2],
-    "guided_regex": ["a+"],
+    "guided_regex": [7],
     "prompt_logprobs": [0],
 }
 BAD_CHAT_VALUES = {
@@ -41,9 +41,9 @@ BAD_CHAT_VALUES = {
     "top_logprobs": [2, 21],
     "chat_template_kwargs": ["x", {"a": [0] * 9000}],
     "echo": [True],
-    "tools": [[TOOL]],
-    "tool_choice": ["required", TOOL],
-    "response_format": [{"type": "json_object"}],
+    "tools": [TOOL, ["f"]],
+    "tool_choice": ["required", TOOL, 7],
+    "response_format": ["json", {"type": "json_schema"}],
     "modalities": [["text", "audio"]],
 }
 BAD_MESSAGES = {
@@ -92,7 +92,7 @@ def test_values_that_ask_for_nothing_are_served(tiny_server):
     assert tiny_server.call("/v1/chat/completions", CHAT | neutral)["choices"]
 
 
-@pytest.mark.parametrize("path", ["/v1/completions", "/v1/chat/completions", "/tokenize"])
+@pytest.mark.parametrize("path", ["/v1/completions", "/v1/responses", "/tokenize"])
 def test_a_body_that_is_no_json_object_is_refused(tiny_server, path):
     for body, cause in [
         (b"", "not valid JSON"),
@@ -118,13 +118,14 @@ def test_no_mix_of_odd_values_gets_a_500_or_changes_later_answers(tiny_server):
     odd = [None, True, 0, 1, -1, 2, 0.5, 1e-300, 2**31, -(2**63), "", "a", "\0", [], [0], [[0]], {}]
     fields = sorted({*BAD_VALUES, *BAD_CHAT_VALUES, "ignore_eos"} - {"max_completion_tokens"})
     fields.remove("max_tokens")
+    fields += ["input", "instructions", "text", "reasoning", "include", "functions", "guided_json"]
     before = tiny_server.complete(**COMPLETION, logprobs=1)
     generator = random.Random(0)
     statuses = set()
     for _ in range(600):
-        path = generator.choice(["/v1/completions", "/v1/chat/completions"])
+        path = generator.choice(["/v1/completions", "/v1/chat/completions", "/v1/responses"])
         changes = {field: generator.choice(odd) for field in generator.sample(fields, 2)}
-        status, text = tiny_server.request(path, COMPLETION | CHAT | changes)
+        status, text = tiny_server.request(path, COMPLETION | CHAT | {"input": "Hi"} | changes)
         assert status in (200, 400), (changes, text)
         assert changes.get("stream") is True or json.loads(text)
         statuses.add(status)

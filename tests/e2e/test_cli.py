@@ -15,6 +15,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.support.scripted_model import write_scripted_model
 from tests.support.server import CHAT_MODEL, COMMAND, PATIENCE, Server, wait_until
 
 FREE_PORTS = ("--http-port", "0", "--grpc-port", "0")
@@ -340,6 +341,13 @@ def test_chat_drops_the_oldest_turns_when_the_context_fills(tiny_model, tmp_path
     assert kept == [str(number) for number in range(130 - len(kept), 130)]
 
 
+def test_chat_keeps_reasoning_out_of_its_output(tmp_path):
+    model = write_scripted_model(tmp_path, "<think>\nHmm.\n</think>\n\nYes.", reasoning="model")
+    code, output, log = run("chat", "--model", model, *ON_CPU, feed="Well?")
+    assert (code, output) == (0, "Yes.\n")
+    assert "Hmm." in log
+
+
 def test_chat_continues_raw_text_with_a_base_model(tiny_copy):
     (tiny_copy / "tokenizer_config.json").write_text("{}")
     with serving("--model", tiny_copy) as server:
@@ -389,6 +397,19 @@ def test_bench_measures_each_workload(tiny_model):
 
         _, table, _ = run(*bench, "--api-key=key", "--only=prefill")
         assert table.splitlines()[-1].split()[:3] == ["prefill", "1", "300"]
+
+
+@pytest.mark.parametrize(("flags", "cached"), [((), 320), (("--no-prefix-cache",), 0)])
+def test_bench_reuses_a_prefix_only_where_it_says_so(tiny_model, flags, cached):
+    with Server(tiny_model, *ON_CPU, *flags) as server:
+        bench = ("bench", "--url", server.url, "--prefill-tokens=320", "--runs=2", "--json")
+        assert run(*bench, "--only=prefill")[0] == 0
+        assert server.metric("spillway_cached_prompt_tokens_total") == 0
+        code, output, log = run(*bench, "--only=prefix")
+    assert code == 0, log
+    rows = {row["workload"]: row["cached_tokens"] for row in json.loads(output)["results"]}
+    assert rows == {"cold": [0, 0], "cached": [cached, cached]}
+    assert ("no cached tokens" in log) == (cached == 0)
 
 
 @pytest.mark.parametrize(("warm_up", "tokens"), [("full", 320), ("short", 40), ("none", 0)])

@@ -84,7 +84,7 @@ class Server:
         self._argv = [*COMMAND, *map(str, arguments)]
 
     def __enter__(self):
-        self._log = tempfile.TemporaryFile("a+", errors="replace")
+        self._log = tempfile.TemporaryFile("a+b")
         self.process = subprocess.Popen(
             self._argv, env=self._env, stdout=self._log, stderr=self._log
         )
@@ -108,8 +108,9 @@ class Server:
             return False
 
     def log(self):
-        self._log.seek(0)
-        return self._log.read()
+        # The server shares the file's offset, and moves it with every line that it writes.
+        file = self._log.fileno()
+        return os.pread(file, os.fstat(file).st_size, 0).decode(errors="replace")
 
     def connect(self):
         if self.tls_context:

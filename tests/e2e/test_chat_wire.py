@@ -1,0 +1,190 @@
+"""The shapes in which chats take and return tools, reasoning and formats."""
+
+import json
+
+import pytest
+from openai.types import completion_create_params as completion_params
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from openai.types.chat import completion_create_params as chat_params
+
+from tests.support.weather_server import CALLS, GREETING, THOUGHT, TIME, WEATHER, weather_server
+
+PATH = "/v1/chat/completions"
+TOOLS = [{"type": "function", "function": function} for function in (WEATHER, TIME)]
+
+
+def asking(text, **fields):
+    return {"model": "any", "messages": [{"role": "user", "content": text}], **fields}
+
+
+def named(name):
+    return {"type": "function", "function": {"name": name}}
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    with weather_server(tmp_path_factory.mktemp("weather")) as both:
+        yield both
+
+
+@pytest.fixture
+def server(served):
+    return served[0]
+
+
+def test_calls_and_reasoning_have_the_clients_types_and_join_up(served):
+    server, client = served
+    body = asking("Call.", tools=TOOLS)
+    whole = ChatCompletion.model_validate(server.call(PATH, body), strict=True)
+    for chunk in server.stream(PATH, body | {"stream_options": {"include_usage": True}}):
+        last = ChatCompletionChunk.model_validate(chunk, strict=True)
+    assert last.usage.completion_tokens_details == whole.usage.completion_tokens_details
+    assert whole.usage.completion_tokens_details.reasoning_tokens > 0
+    assert whole.usage.prompt_tokens_details.cached_tokens == 0
+    assert last.usage.prompt_tokens_details.cached_tokens > 0
+
+    with client.chat.completions.stream(**body) as stream:
+        joined = stream.get_final_completion()
+    for (choice,) in (whole.choices, joined.choices):
+        calls = [call.function for call in choice.message.tool_calls]
+        assert [(call.name, json.loads(call.arguments)) for call in calls] == CALLS
+        assert (choice.finish_reason, choice.message.content) == ("tool_calls", None)
+        assert choice.message.reasoning_content.strip() == THOUGHT
+
+
+@pytest.mark.parametrize(
+    ("fields", "names"),
+    [
+        ({"tool_choice": "none"}, set()),
+        ({"parallel_tool_calls": False}, {"get_weather"}),
+        ({"tool_choice": named("get_time")}, {"get_time"}),
+        (
+            {
+                "tool_choice": {
+                    "type": "allowed_tools",
+                    "allowed_tools": {"mode": "required", "tools": [named("get_time")]},
+                }
+            },
+            {"get_time"},
+        ),
+    ],
+)
+def test_tool_choice(server, fields, names):
+    body = asking("Call.", tools=TOOLS, temperature=0, max_tokens=200, **fields)
+    message = server.call(PATH, body)["choices"][0]["message"]
+    assert {call["function"]["name"] for call in message.get("tool_calls", [])} == names
+
+
+def test_legacy_functions_are_answered_and_continued_in_their_own_shape(served):
+    _, client = served
+    body = asking("Call.", functions=[WEATHER, TIME], function_call="auto")
+    with client.chat.completions.stream(**body) as stream:
+        joined = stream.get_final_completion()
+    for (choice,) in (joined.choices, client.chat.completions.create(**body).choices):
+        call = choice.message.function_call
+        assert (call.name, json.loads(call.arguments)) == CALLS[0]
+        assert (choice.finish_reason, choice.message.tool_calls) == ("function_call", None)
+    body["messages"] += [choice.message, {"role": "function", "name": call.name, "content": "1"}]
+    assert client.chat.completions.create(**body).choices[0].message.content == "It rains."
+
+
+def test_tokenize_sees_tools_in_their_key_order_and_past_reasoning(server):
+    schema = {"type": "object", "properties": {"z": {}, "a": {}, "m": {}}}
+    tools = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
+    body = asking("Hi", tools=tools)
+    body["messages"].append({"role": "assistant", "content": "Yes.", "reasoning": "Pondered."})
+    tokens = server.call("/tokenize", body)["tokens"]
+    prompt = server.call("/detokenize", {"tokens": tokens})["prompt"]
+    assert json.dumps(schema) in prompt and "<think>Pondered.</think>" in prompt
+    assert server.call(PATH, body | {"max_tokens": 0})["usage"]["prompt_tokens"] == len(tokens)
+
+
+def test_the_last_of_a_repeated_key_counts(server):
+    assert server.call("/tokenize", b'{"prompt": "a", "prompt": "bb"}')["count"] == 2
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"response_format": {"type": "json_schema", "json_schema": {"schema": {"enum": [17]}}}},
+        {"guided_json": {"enum": [17]}},
+        {"guided_json": '{"enum": [17]}'},
+        {"guided_regex": "17"},
+        {"guided_choice": ["17"]},
+        {"structured_outputs": {"json": {"enum": [17]}}},
+        {"structured_outputs": {"regex": "17"}},
+        {"structured_outputs": {"choice": ["17"]}, "response_format": {"type": "text"}},
+    ],
+)
+def test_each_way_to_ask_for_a_format(server, fields):
+    body = asking("Hi", max_tokens=100, temperature=0, reasoning_effort="none", **fields)
+    reply = server.call(PATH, body)
+    assert reply["choices"][0]["message"]["content"].strip() == "17"
+    assert server.complete(prompt="Hi", max_tokens=100, **fields)["text"].strip() == "17"
+
+
+REFUSED = {
+    "audio": {"voice": "alloy", "format": "wav"},
+    "modalities": ["audio"],
+    "moderation": {"model": "m"},
+    "web_search_options": {"search_context_size": "low"},
+    "suffix": "x",
+    "best_of": 2,
+}
+HARMLESS = {
+    "metadata": {"a": "b"},
+    "prediction": {"type": "content", "content": "x"},
+    "prompt_cache_key": "k",
+    "prompt_cache_options": {"mode": "implicit"},
+    "prompt_cache_retention": "24h",
+    "safety_identifier": "s",
+    "service_tier": "flex",
+    "store": True,
+    "user": "u",
+    "verbosity": "low",
+}
+HONOURED = """echo frequency_penalty function_call functions logit_bias logprobs max_tokens
+max_completion_tokens messages model n parallel_tool_calls presence_penalty prompt reasoning_effort
+response_format seed stop stream_options temperature tool_choice tools top_logprobs top_p"""
+
+
+def test_every_field_of_the_client_is_accounted_for(server):
+    modules = (chat_params, completion_params)
+    known = {key for module in modules for key in module.CompletionCreateParamsBase.__annotations__}
+    assert {*REFUSED, *HARMLESS, *HONOURED.split()} == known
+    reply = server.call(PATH, asking("Hi", **HARMLESS))
+    assert reply["choices"][0]["message"]["content"] == GREETING
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        *(({field: value}, field) for field, value in REFUSED.items()),
+        ({"cache_salt": "s"}, "cache_salt"),
+        ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools[0].type"),
+        ({"tools": [{"type": "function"}]}, "tools[0].function"),
+        ({"tools": [{"function": {"name": "f", "parameters": 7}}]}, "tools[0].function.parameters"),
+        ({"tools": TOOLS, "functions": [TIME]}, "functions"),
+        ({"functions": [{"name": ""}]}, "functions[0].name"),
+        ({"tools": TOOLS, "tool_choice": "always"}, "tool_choice"),
+        ({"tools": TOOLS, "tool_choice": {"type": "custom"}}, "tool_choice.type"),
+        ({"response_format": {"type": "yaml"}}, "response_format"),
+        ({"response_format": {"type": "json_object"}, "guided_regex": "a"}, "guided_regex"),
+        ({"structured_outputs": {"grammar": "root ::= 'a'"}}, "structured_outputs.grammar"),
+        ({"guided_choice": [1]}, "guided_choice"),
+    ],
+)
+def test_a_bad_field_is_named(server, fields, param):
+    error = server.refusal(PATH, asking("Hi", stream=True, **fields))
+    assert error["param"] == param
+    assert error["message"].startswith(param)
+
+
+@pytest.mark.parametrize("kind", ["image_url", "input_audio", "file"])
+def test_only_text_is_taken(server, kind):
+    assert "takes text only" in server.refusal(PATH, asking([{"type": kind, kind: {}}]))["message"]
+
+
+def test_a_plain_prompt_takes_no_tools(server):
+    for path in ("/v1/completions", "/tokenize"):
+        assert server.refusal(path, {"prompt": "Hi", "tools": TOOLS})["param"] == "tools"
