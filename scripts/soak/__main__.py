@@ -9,7 +9,6 @@ import math
 import os
 import resource
 import shlex
-import signal
 import sys
 import tempfile
 from collections import Counter
@@ -137,8 +136,6 @@ def run(options: argparse.Namespace, given: list[str], folder: Path) -> list[str
 
 def main() -> int:
     options, given = parse_arguments()
-    # So that the server is stopped too.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:

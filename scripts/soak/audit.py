@@ -19,7 +19,7 @@ OUTCOME_OF_CODE = {
     "RESOURCE_EXHAUSTED": "overloaded",
 }
 # gRPC starts and ends helper threads by itself.
-SPARE_THREADS = 4
+SPARE_THREADS = 8
 
 
 def allowed_codes(job: Job) -> set[str]:

@@ -113,7 +113,7 @@ class GrpcClient:
                     if job.conduct is Conduct.LEAVES_READING:
                         time.sleep(job.delay)
                         return
-                    if number == 0:
+                    if number == 0 and seen.code is None:
                         linger()
                 seen.code = seen.code or "OK"
             except grpc.RpcError as error:

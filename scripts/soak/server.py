@@ -98,6 +98,13 @@ class Target(Server):
 @contextmanager
 def serving(command: list[str], flags: list[object], log: Path) -> Iterator[Target]:
     target = Target(command, flags, log)
+
+    def interrupt(*_: object) -> None:
+        target.process.kill()  # or the clients would first wait for their replies
+        raise KeyboardInterrupt
+
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, interrupt)
     try:
         target.wait_until_ready()
         yield target

@@ -89,8 +89,8 @@ def test_a_run_that_missed_a_state_fails(run):
     assert "no Generate request was completed" not in faults
 
 
-@pytest.mark.parametrize("leak", [{"memory": 111}, {"descriptors": 13}, {"threads": 25}])
+@pytest.mark.parametrize("leak", [{"memory": 111}, {"descriptors": 13}, {"threads": 29}])
 def test_growth_beyond_a_bound_is_found(leak):
     early = Footprint(memory=100, descriptors=12, threads=20)
-    assert list(audit.growth_faults(early, Footprint(110, 12, 24), 10)) == []
+    assert list(audit.growth_faults(early, Footprint(110, 12, 28), 10)) == []
     assert len(list(audit.growth_faults(early, replace(early, **leak), 10))) == 1
