@@ -1,20 +1,33 @@
 #!/usr/bin/env bash
-# usage: fuzz.sh [SECONDS]. Fuzzes each file reader for that long, with ASan and UBSan.
+# usage: fuzz.sh [SECONDS [TARGET...]]. Fuzzes each target for that long, with ASan and UBSan.
 
 source "$(dirname -- "${BASH_SOURCE[0]}")/lib/common.sh"
 
 seconds=${1:-60}
 [[ $seconds =~ ^[1-9][0-9]*$ ]] || die "$seconds is no duration; give a whole number of seconds"
 work=$build/fuzz
-readers=(safetensors torch config tokenizer)
+known=(safetensors torch config tokenizer template reply request)
+targets=("${@:2}")
+((${#targets[@]} > 0)) || targets=("${known[@]}")
 flags=(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS '-fsanitize=fuzzer-no-link,address,undefined'
   -fno-sanitize-recover=all -Wno-deprecated-declarations)
 
-# fuzz READER: the corpus grows from run to run.
+program_of() {
+  case $1 in
+    safetensors | torch | config | tokenizer) echo fuzz_readers ;;
+    template) echo fuzz_templates ;;
+    reply) echo fuzz_replies ;;
+    request) echo fuzz_requests ;;
+    *) die "there is no target called $1; choose from: ${known[*]}" ;;
+  esac
+}
+
+# fuzz TARGET: the corpus grows from run to run. Only fuzz_readers heeds --reader. Under ASan a
+# template that loops takes about 10 s to reach its limit on steps, which is no fault.
 fuzz() {
-  "$work/tests/fuzz_readers" "--reader=$1" "-max_total_time=$seconds" -max_len=8192 -timeout=20 \
-    "-dict=$work/corpus/$1.dict" "-artifact_prefix=$work/$1-" "$work/corpus/$1" &>"$work/$1.log" ||
-    touch "$work/$1.failed"
+  "$work/tests/$(program_of "$1")" "--reader=$1" "-max_total_time=$seconds" \
+    -max_len=8192 -timeout=60 "-dict=$work/corpus/$1.dict" "-artifact_prefix=$work/$1-" \
+    "$work/corpus/$1" &>"$work/$1.log" || touch "$work/$1.failed"
 }
 
 report() {
@@ -25,6 +38,9 @@ report() {
   say "$(tail -n 1 "$work/$1.log")"
 }
 
+programs=()
+for target in "${targets[@]}"; do programs+=("$(program_of "$target")"); done
+
 install_packages "${server_packages[@]}" "${test_packages[@]}" clang-19 libclang-rt-19-dev llvm-19
 lock_build_folder
 install_requirements "$root/tests/requirements.txt"
@@ -32,13 +48,17 @@ unlock_build_folder
 build=$work lock_build_folder
 quietly system_cmake -S "$root" -B "$work" -G Ninja -DSPILLWAY_CUDA=OFF -DCMAKE_BUILD_TYPE=Fuzz \
   -DCMAKE_CXX_COMPILER=clang++-19 "-DCMAKE_CXX_FLAGS_FUZZ=${flags[*]}" || die "CMake failed; see above"
-build=$work compile fuzz_readers
+build=$work compile "${programs[@]}"
 (cd "$root" && quietly "$venv/bin/python" -B -m tests.fuzz.make_seeds "$work/corpus") ||
   die "cannot make the seeds; see above"
 
-say "fuzzing ${readers[*]} for $seconds s; logs and failing inputs go to $work"
+say "fuzzing ${targets[*]} for $seconds s each; logs and failing inputs go to $work"
 rm -f "$work"/*.failed
-for reader in "${readers[@]}"; do fuzz "$reader" & done
+for target in "${targets[@]}"; do
+  # Each has a core to itself, so that its seconds count in full.
+  while (($(jobs -rp | wc -l) >= $(job_count))); do wait -n; done
+  fuzz "$target" &
+done
 wait
-for reader in "${readers[@]}"; do check "$reader" report "$reader"; done
+for target in "${targets[@]}"; do check "$target" report "$target"; done
 report_checks

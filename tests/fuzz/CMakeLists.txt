@@ -1,5 +1,14 @@
-# scripts/fuzz.sh builds this with Clang. Elsewhere it is declared only so that the linter reads it.
-add_executable(fuzz_readers EXCLUDE_FROM_ALL fuzz_readers.cc input_folder.cc)
-target_link_libraries(fuzz_readers PRIVATE engine_models engine_text)
-target_link_options(fuzz_readers PRIVATE -fsanitize=fuzzer)
-set_target_properties(fuzz_readers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+# scripts/fuzz.sh builds these with Clang. Elsewhere they are declared only so that the linter reads
+# them.
+function(spillway_fuzzer name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
+  add_executable(${name} EXCLUDE_FROM_ALL ${name}.cc ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE ${ARG_USES})
+  target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endfunction()
+
+spillway_fuzzer(fuzz_readers SOURCES input_folder.cc USES engine_models engine_text)
+spillway_fuzzer(fuzz_templates USES engine_text)
+spillway_fuzzer(fuzz_replies SOURCES ../text/reply_outline.cc USES engine_text)
+spillway_fuzzer(fuzz_requests SOURCES ../text/toy_tokenizers.cc USES server_http)

@@ -1,4 +1,4 @@
-"""Writes a corpus and a dictionary for each reader, with the libraries that make real files.
+"""Writes a corpus and a dictionary for each target. Files come from the real libraries.
 
 usage: python -m tests.fuzz.make_seeds FOLDER
 """
@@ -18,6 +18,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
+from tests.fuzz.request_seeds import request_seeds, request_words
+from tests.fuzz.text_seeds import REPLY_WORDS, TEMPLATE_WORDS, reply_seeds, template_seeds
 from tests.reference import tokenizer_styles as styles
 
 ROOT = Path(__file__).parents[2]
@@ -30,7 +32,11 @@ SOURCES = {
     "torch": ["checkpoint/pickle*.cc", "checkpoint/torch_file.cc"],
     "config": ["models/**/*.cc", "formats/quantization*.cc"],
     "tokenizer": ["text/bpe/*.cc", "text/sentencepiece/*.cc", "text/tokenizer*.cc"],
+    "template": ["text/jinja/*.cc"],
+    "reply": ["text/reply/*.cc"],
+    "request": [],
 }
+MORE_WORDS = {"template": TEMPLATE_WORDS, "reply": REPLY_WORDS, "request": request_words()}
 
 
 def files(*parts):
@@ -127,19 +133,22 @@ def tokenizer_seeds():
             yield files(None, plain, None, None, declared)
 
 
-def dictionary(reader):
-    paths = [path for pattern in SOURCES[reader] for path in (ROOT / "engine").glob(pattern)]
+def dictionary(target):
+    paths = [path for pattern in SOURCES[target] for path in (ROOT / "engine").glob(pattern)]
     words = {word for path in paths for word in re.findall(r'"([\w.-]{2,40})"', path.read_text())}
-    return "".join(f'"{word}"\n' for word in sorted({*words, *JSON_WORDS}))
+    words |= {*JSON_WORDS, *MORE_WORDS.get(target, [])}
+    escaped = ("".join(f"\\x{byte:02x}" for byte in word.encode()) for word in sorted(words))
+    return "".join(f'"{word}"\n' for word in escaped)
 
 
 def main(folder):
     makers = [safetensors_seeds, torch_seeds, config_seeds, tokenizer_seeds]
-    for reader, make in zip(SOURCES, makers, strict=True):
-        (folder / reader).mkdir(parents=True, exist_ok=True)
-        (folder / f"{reader}.dict").write_text(dictionary(reader))
+    makers += [template_seeds, reply_seeds, request_seeds]
+    for target, make in zip(SOURCES, makers, strict=True):
+        (folder / target).mkdir(parents=True, exist_ok=True)
+        (folder / f"{target}.dict").write_text(dictionary(target))
         for seed in make():
-            (folder / reader / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
+            (folder / target / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,37 @@
+// A libFuzzer target for parsing and rendering chat templates. The input is a template. The JSON of
+// its variables may follow, behind a 0xFF.
+
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "engine/text/jinja/template.h"
+#include "engine/text/utf8.h"
+
+namespace spillway {
+namespace {
+
+void FuzzTemplate(std::string_view input) {
+  const size_t end = std::min(input.size(), input.find('\xFF'));
+  const auto parsed = jinja::Template::Parse(std::string(input.substr(0, end)));
+  if (!parsed.ok()) {
+    SPILLWAY_CHECK(IsValidUtf8(MessageOf(parsed.status())));
+    return;
+  }
+  const auto json = nlohmann::ordered_json::parse(input.substr(std::min(input.size(), end + 1)),
+                                                  nullptr, /*allow_exceptions=*/false);
+  std::vector<jinja::Variable> variables;
+  if (const auto* object = json.get_ptr<const nlohmann::ordered_json::object_t*>()) {
+    for (const auto& [name, value] : *object) variables.push_back({name, &value});
+  }
+  const absl::StatusOr<std::string> text = parsed->Render(variables);
+  SPILLWAY_CHECK(text.ok() || absl::IsInvalidArgument(text.status()));
+  SPILLWAY_CHECK(text.ok() ? IsValidUtf8(*text) : IsValidUtf8(MessageOf(text.status())));
+}
+
+}  // namespace
+}  // namespace spillway
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  spillway::FuzzTemplate({reinterpret_cast<const char*>(data), size});
+  return 0;
+}
