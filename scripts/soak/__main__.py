@@ -23,6 +23,7 @@ from scripts.soak.server import Footprint, Target, serving, wait_for
 from scripts.soak.workload import SMALLEST_CONTEXT, Workload
 
 MIB = 1 << 20
+LONG_SECONDS = 30
 STALL_SECONDS = 1
 NARROW = ("--max-batch", 8, "--max-queue", 16, "--stall-timeout", STALL_SECONDS)
 TEMPLATE = Path(__file__).with_name("chat_template.jinja")
@@ -76,7 +77,10 @@ def soak(target: Target, options: argparse.Namespace) -> list[str]:
     idle = target.metrics()
     faults: list[str] = []
     footprints, sent = [], []
-    phases = 2 if options.seconds < 100 else 4
+    phases = 2
+    if options.seconds >= LONG_SECONDS:
+        phases = 4
+        load.warm_up()
     for phase in range(phases + SPARE_PHASES):
         if phase >= phases and not any(
             audit.coverage_faults(load.records, target.generation_lines())

@@ -67,6 +67,11 @@ class Load:
                         call.add_done_callback(lambda _: free.release())
                     time.sleep(len(card) / self._pace)
 
+    def warm_up(self) -> None:
+        """A bounded cache that filled slowly would pass for a leak."""
+        with closing(GrpcClient(self._grpc_address)) as grpc, ThreadPoolExecutor(8) as clients:
+            list(clients.map(lambda job: self._call(job, grpc), self._workload.new_schemas()))
+
     def run_phase(self, seconds: float) -> None:
         """Leaves no connection open."""
         over = threading.Event()

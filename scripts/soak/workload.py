@@ -17,6 +17,7 @@ CHAT_ROUTES = (CHAT, RESPONSES, GRPC_CHAT)
 TEMPLATE_BYTES = 512
 # A stalled stream must be able to outgrow every buffer.
 SMALLEST_CONTEXT = 2048
+CACHED_GRAMMARS = 128
 
 
 class Workload:
@@ -85,6 +86,12 @@ class Workload:
         cards = [[job] for job in jobs] + [self._burst()]
         self._random.shuffle(cards)
         return cards
+
+    def new_schemas(self) -> list[Job]:
+        """Enough to fill the server's cache of grammars."""
+        demands = [Demand.SCHEMA, Demand.TOOL] * (CACHED_GRAMMARS // 2)
+        jobs = (self._guided(CHAT, False, demand) for demand in demands)
+        return [replace(job, prompt="Hi", n=1, word=self._text(8)) for job in jobs]
 
     def slow_readers(self) -> Iterator[Job]:
         """Their replies are too large for the buffers on the way."""
