@@ -2,60 +2,105 @@
 
 #include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <unistd.h>
 
+#include <array>
 #include <chrono>
 #include <future>
 #include <utility>
 
+#include "server/grpc/connection_gate.h"
+#include "server/grpc/grpc_limits.h"
 #include "server/grpc/health_service.h"
 #include "server/grpc/inference_service.h"
+#include "server/grpc/kserve_service.h"
 #include "server/grpc/library_logs.h"
+#include "server/grpc/open_calls.h"
 #include "server/service/listening_socket.h"
-#include "server/service/log.h"
 #include "server/service/request_limits.h"
 
 namespace spillway {
+namespace {
+
+using GrpcAcceptor = grpc::experimental::ExternalConnectionAcceptor;
+
+std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const std::optional<TlsIdentity>& tls) {
+  if (!tls) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options;
+  options.pem_key_cert_pairs.push_back({tls->private_key, tls->certificate_chain});
+  return grpc::SslServerCredentials(options);
+}
+
+void SetTransportLimits(grpc::ServerBuilder& builder) {
+  const auto set_time = [&](const char* key, std::chrono::milliseconds time) {
+    builder.AddChannelArgument(key, static_cast<int>(time.count()));
+  };
+  set_time(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kGrpcHandshakeTimeout);
+  set_time(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kGrpcIdleTimeout);
+  // Pings find clients that have vanished, and keep a connection's path open in a long prefill.
+  set_time(GRPC_ARG_KEEPALIVE_TIME_MS, kGrpcPingInterval);
+  set_time(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kGrpcPingTimeout);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // By default clients that send their own would be cut off.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  // Clients wait in silence at this limit, so it leaves room for probes and for refusals.
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, static_cast<int>(2 * kMaxGrpcCalls));
+  builder.AddChannelArgument(GRPC_ARG_MAX_METADATA_SIZE, kMaxGrpcMetadataBytes);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);  // see DecodeMessage
+  builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+  grpc::ResourceQuota quota;
+  builder.SetResourceQuota(quota.Resize(kMaxGrpcBufferBytes).SetMaxThreads(kMaxReflectionThreads));
+}
+
+}  // namespace
 
 struct GrpcServer::Parts {
-  explicit Parts(Service& service) : inference(service), health(service) {}
+  Parts(Service& service, const GrpcOptions& options)
+      : calls(service, options.stall_timeout),
+        health(service),
+        services{calls.Serve(InferenceMethods(service)), calls.Serve(KserveMethods(service)),
+                 calls.Serve(health.Methods())} {}
 
-  InferenceService inference;
+  OpenCalls calls;
   HealthService health;
+  std::array<std::unique_ptr<grpc::Service>, 3> services;
   int port = 0;
   std::unique_ptr<grpc::Server> server;
+  std::unique_ptr<GrpcAcceptor> acceptor;
+  std::optional<ConnectionGate> gate;
   std::future<void> shutdown;
 };
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Service& service,
                                                               const GrpcOptions& options) {
-  // gRPC tells why it cannot bind only in a long log line, so try the port first.
-  SPILLWAY_ASSIGN_OR_RETURN(const ListeningSocket probe,
+  SPILLWAY_ASSIGN_OR_RETURN(const ListeningSocket listener,
                             Listen(options.host, options.port, "--grpc-port"));
-  close(probe.descriptor);
-  const std::string address = probe.is_ipv6 ? fmt::format("[{}]:{}", probe.address, options.port)
-                                            : fmt::format("{}:{}", probe.address, options.port);
-
-  if (LogIsJson()) CaptureLibraryLogs();
-  auto parts = std::make_unique<Parts>(service);
+  CaptureLibraryLogs();
+  auto parts = std::make_unique<Parts>(service, options);
+  parts->port = listener.port;
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
-  // By default two servers would share a port, and each would get some of the calls.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  // By default clients that ping through a long prefill would be cut off.
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-  builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
-  builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &parts->port);
-  builder.RegisterService(&parts->inference);
-  builder.RegisterService(&parts->health);
+  SetTransportLimits(builder);
+  parts->acceptor = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+      CredentialsOf(options.tls));
+  for (const auto& served : parts->services) builder.RegisterService(served.get());
   parts->server = builder.BuildAndStart();
   if (!parts->server) {
-    return absl::FailedPreconditionError(
-        fmt::format("cannot serve gRPC on {}; change --grpc-port", address));
+    close(listener.descriptor);
+    return absl::InternalError("cannot start gRPC; set GRPC_VERBOSITY=error to see why");
   }
+  const auto hand_over = [acceptor = parts->acceptor.get(), listener](int connection) {
+    GrpcAcceptor::NewConnectionParameters parameters;
+    parameters.listener_fd = listener.descriptor;
+    parameters.fd = connection;
+    acceptor->HandleNewConnection(&parameters);
+  };
+  parts->gate.emplace(listener.descriptor, kMaxGrpcConnections, hand_over);
   return std::unique_ptr<GrpcServer>(new GrpcServer(std::move(parts)));
 }
 
@@ -67,7 +112,9 @@ int GrpcServer::port() const { return parts_->port; }
 
 void GrpcServer::StopAdmitting() {
   if (parts_->shutdown.valid()) return;
+  parts_->gate.reset();
   parts_->health.EndWatches();
+  parts_->calls.CloseStreams();
   // Shutdown blocks, and a deadline given to it could not be brought forward.
   parts_->shutdown = std::async(std::launch::async, [this] { parts_->server->Shutdown(); });
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,9 +14,11 @@ struct GrpcOptions {
   std::string host = "127.0.0.1";
   int port = 8001;  // 0 takes any free port
   std::optional<TlsIdentity> tls;
+  // For a request's message to arrive, and for each reply to be taken.
+  std::chrono::milliseconds stall_timeout = std::chrono::seconds(60);
 };
 
-// Serves spillway.v1.Inference, health and reflection on gRPC's own threads.
+// Serves spillway.v1.Inference, KServe's service, health and reflection on gRPC's own threads.
 class GrpcServer {
  public:
   // Binds the port and answers from then on. The service must outlive the server.

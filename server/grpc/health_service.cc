@@ -1,46 +1,101 @@
 #include "server/grpc/health_service.h"
 
+#include <atomic>
 #include <chrono>
 #include <optional>
-#include <thread>
 
-#include "spillway/v1/inference.grpc.pb.h"
+#include "grpc/health/v1/health.pb.h"
+#include "server/grpc/grpc_limits.h"
 
 namespace spillway {
+namespace {
 
-grpc::Status HealthService::Check(grpc::ServerContext* /*context*/, const Request* request,
-                                  Response* response) {
-  response->set_status(StatusOf(*request));
-  if (response->status() != Response::SERVICE_UNKNOWN) return grpc::Status::OK;
-  return {grpc::StatusCode::NOT_FOUND, "unknown service; ask for '' or 'spillway.v1.Inference'"};
+using HealthRequest = grpc::health::v1::HealthCheckRequest;
+using HealthResponse = grpc::health::v1::HealthCheckResponse;
+
+constexpr std::chrono::milliseconds kHealthPollInterval(200);
+
+bool NamesOurService(const HealthRequest& request) {
+  const std::string& name = request.service();
+  return name.empty() || name == "spillway.v1.Inference" ||
+         name == "inference.GRPCInferenceService";
 }
 
-grpc::Status HealthService::Watch(grpc::ServerContext* context, const Request* request,
-                                  grpc::ServerWriter<Response>* writer) {
-  constexpr int kMaxWatchers = 256;  // each holds a thread
-  constexpr std::chrono::milliseconds kPollInterval(200);
-  const bool admitted = ++watchers_ <= kMaxWatchers;
-  std::optional<Response::ServingStatus> told;
-  while (admitted && !context->IsCancelled()) {
-    const bool last = ending_;
-    Response response;
-    response.set_status(StatusOf(*request));
-    if (told != response.status() && !writer->Write(response)) break;
-    if (last) break;
-    told = response.status();
-    std::this_thread::sleep_for(kPollInterval);
-  }
-  --watchers_;
-  if (ending_) return {grpc::StatusCode::UNAVAILABLE, "the server is shutting down"};
-  if (admitted) return grpc::Status::CANCELLED;
-  return {grpc::StatusCode::RESOURCE_EXHAUSTED, "too many health watchers; call Check"};
+HealthResponse::ServingStatus ServingStatusOf(const Service& service) {
+  return service.health().ok() ? HealthResponse::SERVING : HealthResponse::NOT_SERVING;
 }
 
-HealthService::Response::ServingStatus HealthService::StatusOf(const Request& request) const {
-  if (!request.service().empty() && request.service() != v1::Inference::service_full_name()) {
-    return Response::SERVICE_UNKNOWN;
+absl::Status WatchEnded() { return absl::UnavailableError("the server is shutting down"); }
+
+}  // namespace
+
+struct HealthService::Watcher final : Generation {
+  void Next() override { wanted = true; }
+  void Cancel() override { cancelled = true; }
+
+  std::atomic<bool> wanted = false;
+  std::atomic<bool> cancelled = false;
+  bool known_service = false;
+  std::optional<HealthResponse::ServingStatus> told;
+};
+
+HealthService::HealthService(const Service& service)
+    : service_(service), ticker_(kHealthPollInterval, [this] {
+        const std::scoped_lock lock(mutex_);
+        Contained([this] { TellWatchersLocked(); }).IgnoreError();
+      }) {}
+
+std::vector<Method> HealthService::Methods() {
+  const auto check = [this](const HealthRequest& request, HealthResponse& response) {
+    if (!NamesOurService(request)) {
+      return absl::NotFoundError("unknown service; ask for '' or 'spillway.v1.Inference'");
+    }
+    response.set_status(ServingStatusOf(service_));
+    return absl::OkStatus();
+  };
+  const auto watch = [this](const std::shared_ptr<Exchange>& exchange) {
+    if (const absl::Status refusal = Watch(exchange); !refusal.ok()) exchange->End(refusal);
+  };
+  return {ProbeMethod<HealthRequest, HealthResponse>("/grpc.health.v1.Health/Check", check),
+          {"/grpc.health.v1.Health/Watch", Method::Kind::kProbe, watch}};
+}
+
+void HealthService::EndWatches() {
+  const std::scoped_lock lock(mutex_);
+  ending_ = true;
+  TellWatchersLocked();
+}
+
+absl::Status HealthService::Watch(const std::shared_ptr<Exchange>& exchange) {
+  HealthRequest request;
+  SPILLWAY_RETURN_IF_ERROR(exchange->Decode(request));
+  const auto watcher = std::make_shared<Watcher>();
+  watcher->known_service = NamesOurService(request);
+  exchange->Attach(watcher);
+  const std::scoped_lock lock(mutex_);
+  if (watchers_.size() >= kMaxHealthWatchers) {
+    return absl::ResourceExhaustedError(fmt::format(
+        "the server has its limit of {} health watchers; call Check", kMaxHealthWatchers));
   }
-  return service_.health().ok() ? Response::SERVING : Response::NOT_SERVING;
+  watchers_.emplace_back(exchange, watcher);
+  TellWatchersLocked();
+  return absl::OkStatus();
+}
+
+void HealthService::TellWatchersLocked() {
+  std::erase_if(watchers_, [](const auto& entry) { return entry.second->cancelled.load(); });
+  if (watchers_.empty()) return;
+  const HealthResponse::ServingStatus now = ServingStatusOf(service_);
+  for (const auto& [exchange, watcher] : watchers_) {
+    HealthResponse response;
+    response.set_status(watcher->known_service ? now : HealthResponse::SERVICE_UNKNOWN);
+    if (watcher->told != response.status() && (watcher->wanted.exchange(false) || ending_)) {
+      watcher->told = response.status();
+      exchange->Send(response);
+    }
+    if (ending_) exchange->End(WatchEnded());
+  }
+  if (ending_) watchers_.clear();
 }
 
 }  // namespace spillway

@@ -1,35 +1,35 @@
 #pragma once
 
-#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
 
-#include "grpc/health/v1/health.grpc.pb.h"
-#include "server/service/service.h"
+#include "server/batcher/ticker.h"
+#include "server/grpc/method.h"
 
 namespace spillway {
 
-// grpc.health.v1.Health, for the whole server ("") and for spillway.v1.Inference. Unlike gRPC's
+// grpc.health.v1.Health, for the whole server ("") and for each inference service. Unlike gRPC's
 // built-in one, it asks the service each time, so it never disagrees with /health.
-class HealthService final : public grpc::health::v1::Health::Service {
+class HealthService {
  public:
-  using Request = grpc::health::v1::HealthCheckRequest;
-  using Response = grpc::health::v1::HealthCheckResponse;
+  explicit HealthService(const Service& service);
 
-  explicit HealthService(const spillway::Service& service) : service_(service) {}
-
-  grpc::Status Check(grpc::ServerContext* context, const Request* request,
-                     Response* response) override;
-  grpc::Status Watch(grpc::ServerContext* context, const Request* request,
-                     grpc::ServerWriter<Response>* writer) override;
-
+  std::vector<Method> Methods();
   // Ends each Watch, once it has told the status as it is now.
-  void EndWatches() { ending_ = true; }
+  void EndWatches();
 
  private:
-  [[nodiscard]] Response::ServingStatus StatusOf(const Request& request) const;
+  struct Watcher;
 
-  const spillway::Service& service_;
-  std::atomic<int> watchers_ = 0;
-  std::atomic<bool> ending_ = false;
+  absl::Status Watch(const std::shared_ptr<Exchange>& exchange);
+  void TellWatchersLocked();
+
+  const Service& service_;
+  std::mutex mutex_;
+  std::vector<std::pair<std::shared_ptr<Exchange>, std::shared_ptr<Watcher>>> watchers_;
+  bool ending_ = false;
+  Ticker ticker_;
 };
 
 }  // namespace spillway

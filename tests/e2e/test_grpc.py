@@ -1,7 +1,9 @@
 """The gRPC API, through grpcio and grpcurl. HTTP, which has its own tests, is the reference."""
 
+import base64
 import json
 import math
+import re
 import shutil
 import subprocess
 
@@ -15,6 +17,12 @@ from tests.support.server import token_ids
 MESSAGES = [{"role": "user", "content": "Hi"}]
 PROMPT = list(b"Once upon a time")
 EOS = 1023
+SCHEMA = {
+    "type": "object",
+    "properties": {"z": {"enum": [1, 2]}, "a": {"type": "boolean"}},
+    "required": ["z", "a"],
+    "additionalProperties": False,
+}
 
 
 @pytest.fixture(scope="module")
@@ -88,13 +96,19 @@ def test_a_batch_is_echoed_and_scored(stub, tiny_server):
     assert scores == pytest.approx(expected["token_logprobs"][1:], abs=0.2)
 
 
-def test_tokenizing_and_model_information(stub):
-    assert stub.Tokenize(pb.TokenizeRequest(prompt="Hi")).token_ids == [72, 105]
+def test_tokenizing_and_model_information(stub, tiny_server):
+    tokenized = stub.Tokenize(pb.TokenizeRequest(prompt="Hi"))
+    assert tokenized == pb.TokenizeResponse(token_ids=[72, 105], max_context=32768)
     ids = stub.Tokenize(pb.TokenizeRequest(messages=MESSAGES)).token_ids
     text = stub.Detokenize(pb.DetokenizeRequest(token_ids=ids)).text
     assert text == "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
     assert stub.GetModel(pb.GetModelRequest()) == pb.Model(
-        name="tiny", max_context=32768, vocab_size=1024, has_chat_template=True, eos_token_ids=[EOS]
+        name="tiny",
+        max_context=32768,
+        vocab_size=1024,
+        has_chat_template=True,
+        eos_token_ids=[EOS],
+        created=tiny_server.call("/v1/models")["data"][0]["created"],
     )
 
 
@@ -116,9 +130,74 @@ def test_a_bad_request_is_an_invalid_argument(stub, fields, message):
         next(stub.GenerateStream(pb.GenerateRequest(**fields)))
 
 
+def test_an_error_has_the_param_and_code_that_http_gives(stub, tiny_server):
+    expected = tiny_server.refusal("/v1/completions", {"prompt": [1] * 32769})
+    with fails_with("INVALID_ARGUMENT", expected["message"]) as failure:
+        stub.Generate(pb.GenerateRequest(prompt_tokens={"ids": [1] * 32769}))
+    trailers = dict(failure.value.trailing_metadata())
+    assert trailers == {"x-error-param": expected["param"], "x-error-code": expected["code"]}
+
+
+@pytest.mark.parametrize("keep_alive", [False, True])
+def test_a_stream_tells_of_acceptance_before_its_first_token(stub, tiny_server, keep_alive):
+    # A prompt that is scored is never cached, and its first token comes only with the whole of it.
+    request = pb.GenerateRequest(
+        prompt_tokens={"ids": [1] * 32000},
+        echo=True,
+        output={"logprobs": 0, "keep_alive": keep_alive},
+    )
+    before = tiny_server.metric("spillway_generated_tokens_total")
+    call = stub.GenerateStream(request, metadata=[("x-request-id", "mine")])
+    assert ("x-request-id", "mine") in call.initial_metadata()
+    if keep_alive:
+        assert not next(call).choices
+    call.cancel()
+    tiny_server.wait_for_load(running=0, waiting=0)
+    assert tiny_server.metric("spillway_generated_tokens_total") == before
+
+
+def test_a_repeated_prompt_reports_the_cached_tokens_that_http_does(stub, tiny_server):
+    prompt = list(range(200, 300))
+    request = pb.GenerateRequest(prompt_tokens={"ids": prompt}, stopping={"max_tokens": 1})
+    first, second = (stub.Generate(request).usage.cached_tokens for _ in range(2))
+    usage = tiny_server.call("/v1/completions", {"prompt": prompt, "max_tokens": 1})["usage"]
+    assert first == 0 < second == usage["prompt_tokens_details"]["cached_tokens"]
+
+
+@pytest.mark.parametrize(
+    ("response_format", "fields", "pattern"),
+    [
+        ({"json_object": True}, {"response_format": {"type": "json_object"}}, r"(?s)\s*\{.*"),
+        (
+            {"json_schema": json.dumps(SCHEMA)},
+            {"guided_json": SCHEMA},
+            r'\s*\{\s*"z":\s*[12],\s*"a":\s*(true|false)\s*\}',
+        ),
+        ({"regex": "[a-c]{5}"}, {"guided_regex": "[a-c]{5}"}, "[a-c]{5}"),
+        ({"choice": {"texts": ["yes", "no"]}}, {"guided_choice": ["yes", "no"]}, "yes|no"),
+    ],
+)
+def test_structured_output_matches_http(stub, tiny_server, response_format, fields, pattern):
+    spaces = dict.fromkeys(b" \n\t\r", -100)
+    sampling, stopping = {"seed": 3, "logit_bias": spaces}, {"max_tokens": 60}
+    settings = {"sampling": sampling, "stopping": stopping, "response_format": response_format}
+    body = fields | sampling | stopping
+    (completion,) = tiny_server.call("/v1/completions", {"prompt": "Hi"} | body)["choices"]
+    (chat,) = tiny_server.call("/v1/chat/completions", {"messages": MESSAGES} | body)["choices"]
+
+    text = stub.Generate(pb.GenerateRequest(prompt="Hi", **settings)).choices[0].text
+    assert text == completion["text"] and re.fullmatch(pattern, text)
+    responses = stub.ChatStream(pb.ChatRequest(messages=MESSAGES, **settings))
+    assert "".join(one.choices[0].text for one in responses) == chat["message"]["content"]
+
+
 def test_other_methods_refuse_bad_requests_too(stub):
     with fails_with("INVALID_ARGUMENT", "chat_template_kwargs"):
         stub.Chat(pb.ChatRequest(messages=MESSAGES, template_options={"kwargs_json": "[" * 99999}))
+    with fails_with("INVALID_ARGUMENT", "unknown mode 9"):
+        stub.Chat(pb.ChatRequest(messages=MESSAGES, tool_choice={"mode": 9}))
+    with fails_with("INVALID_ARGUMENT", "response_format"):
+        stub.Chat(pb.ChatRequest(messages=MESSAGES, response_format={"json_schema": "{"}))
     with fails_with("INVALID_ARGUMENT", "exactly one"):
         stub.Tokenize(pb.TokenizeRequest())
     with fails_with("INVALID_ARGUMENT", "outside the vocabulary"):
@@ -129,7 +208,7 @@ def test_other_methods_refuse_bad_requests_too(stub):
 
 def test_health_knows_the_service_by_name(stub):
     health = HealthStub(stub.channel)
-    for name in ("", "spillway.v1.Inference"):
+    for name in ("", "spillway.v1.Inference", "inference.GRPCInferenceService"):
         assert health.Check(HealthCheckRequest(service=name)).status == HealthCheckResponse.SERVING
     with fails_with("NOT_FOUND"):
         health.Check(HealthCheckRequest(service="other"))
@@ -141,9 +220,14 @@ def test_grpcurl_works_through_reflection(tiny_server):
         command = ["grpcurl", "-plaintext", "-d", data, tiny_server.grpc_address, *arguments]
         return subprocess.check_output(command, text=True)
 
-    assert {"spillway.v1.Inference", "grpc.health.v1.Health"} <= set(grpcurl("list").split())
+    services = {"spillway.v1.Inference", "inference.GRPCInferenceService", "grpc.health.v1.Health"}
+    assert services <= set(grpcurl("list").split())
     described = grpcurl("describe")
     assert "rpc ChatStream" in described and "rpc Watch" in described
     assert json.loads(grpcurl("grpc.health.v1.Health/Check")) == {"status": "SERVING"}
     request = '{"prompt": "Hi", "stopping": {"max_tokens": 3, "ignore_eos": true}}'
     assert "FINISH_REASON_LENGTH" in grpcurl("spillway.v1.Inference/GenerateStream", data=request)
+    text = {"name": "text_input", "datatype": "BYTES", "contents": {"bytes_contents": ["SGk="]}}
+    request = json.dumps({"inputs": [text]})
+    reply = json.loads(grpcurl("inference.GRPCInferenceService/ModelStreamInfer", data=request))
+    assert base64.b64decode(reply["infer_response"]["raw_output_contents"][0])[4:6] == b"Hi"

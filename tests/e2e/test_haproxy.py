@@ -19,6 +19,7 @@ import pytest
 from tests.support.braked_server import braked_server, log_lines, open_sequences, port_is_closed
 from tests.support.request_kinds import BODY, KINDS, RPC, TOKENS, ask, client_of
 from tests.support.server import PATIENCE, Server, events, free_ports, wait_until
+from tests.support.triton_client import MODEL, inputs, open_stream, texts, triton_client
 
 CONFIG = Path(__file__).parents[2] / "deploy/haproxy/haproxy.cfg"
 HAPROXY = shutil.which("haproxy", path=f"{os.environ['PATH']}:/usr/sbin")
@@ -167,3 +168,17 @@ def test_a_client_that_gives_up_on_an_unstreamed_reply_stops_its_work(braked_pai
             client.connection.request("POST", "/v1/completions", json.dumps(BODY))
             wait_until(lambda: any(map(open_sequences, braked_pair)))
         wait_until(lambda: cancellations(braked_pair) == 1)
+
+
+def test_a_kserve_stream_passes_through(tiny_server):
+    with (
+        balancer_of(tiny_server, tiny_server) as balancer,
+        triton_client(balancer) as client,
+        open_stream(client) as receive,
+    ):
+        assert client.is_model_ready(MODEL)
+        # Each request is sent only after the answer to the last, so both directions must flow.
+        for letter in "ab":
+            settings = {"logit_bias": {ord(letter): 100}, "max_tokens": 2}
+            client.async_stream_infer(MODEL, inputs("Hi", settings))
+            assert texts(receive()) == ["Hi" + letter * 2]

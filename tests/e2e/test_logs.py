@@ -8,7 +8,6 @@ import subprocess
 from contextlib import closing
 from datetime import UTC, datetime
 
-import grpc
 import pytest
 
 from tests.support.braked_server import log_lines
@@ -60,6 +59,7 @@ def test_a_finished_request_has_one_line(server, kind, route):
         "route": route,
         "code": "OK",
         "prompt_tokens": 2,
+        "cached_tokens": 0,
         "completion_tokens": TOKENS,
     }
 
@@ -129,12 +129,12 @@ def test_nothing_that_a_client_wrote_is_logged_nor_any_key(tiny_model, tmp_path)
         server.refusal("/tokenize", {"prompt": SECRET}, status=401)
         with fails_with("UNAUTHENTICATED"):
             stub.Generate(RPC, metadata=[("authorization", f"Bearer {SECRET}")])
-        # Protobuf has its own complaint about text that is not UTF-8.
         garbled = pb.GenerateRequest(prompt=f"{SECRET}~").SerializeToString().replace(b"~", b"\xff")
-        with pytest.raises(grpc.RpcError):
-            stub.channel.unary_unary("/spillway.v1.Inference/Generate")(garbled)
+        with fails_with("INVALID_ARGUMENT", "UTF-8"):
+            generate = stub.channel.unary_unary("/spillway.v1.Inference/Generate")
+            generate(garbled, metadata=[("authorization", f"Bearer {key}")])
 
-        wait_until(lambda: len(log_lines(server, "request")) >= 8)
+        wait_until(lambda: len(log_lines(server, "request")) >= 9)
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait(PATIENCE) == 0
         assert SECRET not in server.log()
@@ -143,6 +143,7 @@ def test_nothing_that_a_client_wrote_is_logged_nor_any_key(tiny_model, tmp_path)
         ]
         assert sorted(outcomes, key=str) == [
             *[("INVALID_ARGUMENT", 400)] * 3,
+            ("INVALID_ARGUMENT", None),
             ("NOT_FOUND", 404),
             *[("OK", 200)] * 2,
             ("UNAUTHENTICATED", 401),

@@ -1,6 +1,7 @@
-#include "server/grpc/translate.h"
+#include "server/grpc/inference_request.h"
 
 #include <optional>
+#include <utility>
 
 #include "server/service/errors.h"
 
@@ -8,7 +9,7 @@ namespace spillway {
 namespace {
 
 template <typename T>
-std::optional<T> IfSet(bool is_set, T value) {
+std::optional<T> IfSet(bool is_set, const T& value) {
   return is_set ? std::optional(value) : std::nullopt;
 }
 
@@ -42,6 +43,36 @@ OutputOptions OutputFromProto(const v1::Output& proto) {
           .include_stop_str_in_output = proto.include_stop_str_in_output()};
 }
 
+OutputFormat FormatFromProto(const v1::ResponseFormat& proto) {
+  using Kind = OutputFormat::Kind;
+  OutputFormat format{.param = "response_format"};
+  if (proto.json_object()) {
+    format.kind = Kind::kJsonObject;
+  } else if (proto.has_json_schema()) {
+    format.kind = Kind::kJsonSchema;
+    format.source = proto.json_schema();
+  } else if (proto.has_regex()) {
+    format.kind = Kind::kRegex;
+    format.source = proto.regex();
+  } else if (proto.has_choice()) {
+    format.kind = Kind::kChoice;
+    format.choices = {proto.choice().texts().begin(), proto.choice().texts().end()};
+  }
+  return format;
+}
+
+absl::StatusOr<ToolChoice> ToolChoiceFromProto(const v1::ToolChoice& proto) {
+  if (!v1::ToolChoice::Mode_IsValid(proto.mode())) {
+    return BadField("tool_choice", "has the unknown mode {}; send auto, none or required",
+                    static_cast<int>(proto.mode()));
+  }
+  ToolChoice choice{.names = {proto.names().begin(), proto.names().end()},
+                    .parallel = !proto.has_parallel() || proto.parallel()};
+  if (proto.mode() == v1::ToolChoice::MODE_NONE) choice.mode = ToolChoice::Mode::kNone;
+  if (proto.mode() == v1::ToolChoice::MODE_REQUIRED) choice.mode = ToolChoice::Mode::kRequired;
+  return choice;
+}
+
 template <typename Proto>
 GenerationRequest SettingsFromProto(const Proto& proto) {
   return {.model = proto.model(),
@@ -49,11 +80,12 @@ GenerationRequest SettingsFromProto(const Proto& proto) {
           .n = proto.has_n() ? proto.n() : 1,
           .sampling = SamplingFromProto(proto.sampling()),
           .stopping = StoppingFromProto(proto.stopping()),
-          .output = OutputFromProto(proto.output())};
+          .output = OutputFromProto(proto.output()),
+          .format = FormatFromProto(proto.response_format())};
 }
 
 template <typename Proto>
-Conversation ConversationFromProto(const Proto& proto) {
+absl::StatusOr<Conversation> ConversationFromProto(const Proto& proto) {
   const v1::TemplateOptions& options = proto.template_options();
   Conversation conversation{.template_kwargs = options.kwargs_json(),
                             .add_generation_prompt = !options.has_add_generation_prompt() ||
@@ -69,38 +101,19 @@ Conversation ConversationFromProto(const Proto& proto) {
           {.id = call.id(), .name = call.name(), .arguments = call.arguments_json()});
     }
   }
+  for (const v1::Tool& tool : proto.tools()) {
+    conversation.tools.push_back({.name = tool.name(),
+                                  .description = IfSet(tool.has_description(), tool.description()),
+                                  .parameters = tool.parameters_json(),
+                                  .strict = IfSet(tool.has_strict(), tool.strict())});
+  }
+  SPILLWAY_ASSIGN_OR_RETURN(conversation.tool_choice, ToolChoiceFromProto(proto.tool_choice()));
   return conversation;
-}
-
-void TokenToProto(int32_t id, std::optional<float> logprob, const Tokenizer& tokenizer,
-                  v1::ScoredToken& proto) {
-  proto.set_id(id);
-  proto.set_piece(std::string(tokenizer.TokenBytes(id)));
-  if (logprob) proto.set_logprob(*logprob);
-}
-
-void PieceToProto(const ReplyChoice& piece, const Tokenizer* tokenizer, v1::Choice& proto) {
-  proto.set_index(piece.index);
-  proto.mutable_text()->append(piece.text);
-  for (const ReplyToken& token : piece.tokens) {
-    proto.add_token_ids(token.id);
-    if (tokenizer == nullptr) continue;
-    v1::TokenLogprobs& scores = *proto.add_logprobs();
-    scores.set_text_offset(token.text_offset);
-    TokenToProto(token.id, token.logprob, *tokenizer, *scores.mutable_token());
-    for (const TokenLogprob& other : token.top) {
-      TokenToProto(other.token, other.logprob, *tokenizer, *scores.add_top());
-    }
-  }
-  if (piece.finish) {
-    proto.set_finish_reason(piece.finish == FinishReason::kStop ? v1::FINISH_REASON_STOP
-                                                                : v1::FINISH_REASON_LENGTH);
-  }
 }
 
 }  // namespace
 
-GenerationRequest FromProto(const v1::GenerateRequest& proto) {
+absl::StatusOr<GenerationRequest> FromProto(const v1::GenerateRequest& proto) {
   GenerationRequest request = SettingsFromProto(proto);
   request.output.echo = proto.echo();
   if (proto.has_prompt()) request.prompts.emplace_back(proto.prompt());
@@ -112,9 +125,9 @@ GenerationRequest FromProto(const v1::GenerateRequest& proto) {
   return request;
 }
 
-GenerationRequest FromProto(const v1::ChatRequest& proto) {
+absl::StatusOr<GenerationRequest> FromProto(const v1::ChatRequest& proto) {
   GenerationRequest request = SettingsFromProto(proto);
-  request.prompts.emplace_back(ConversationFromProto(proto));
+  SPILLWAY_ASSIGN_OR_RETURN(request.prompts.emplace_back(), ConversationFromProto(proto));
   return request;
 }
 
@@ -122,45 +135,20 @@ absl::StatusOr<TokenizeRequest> FromProto(const v1::TokenizeRequest& proto) {
   if (proto.has_prompt() != proto.messages().empty()) {
     return BadField("prompt", "or messages is needed; send exactly one of them");
   }
-  return TokenizeRequest{
+  TokenizeRequest request{
       .model = proto.model(),
-      .prompt = proto.has_prompt() ? Prompt(proto.prompt()) : Prompt(ConversationFromProto(proto)),
+      .prompt = proto.prompt(),
       .add_special_tokens = IfSet(proto.has_add_special_tokens(), proto.add_special_tokens())};
+  if (!proto.has_prompt()) {
+    SPILLWAY_ASSIGN_OR_RETURN(request.prompt, ConversationFromProto(proto));
+  }
+  return request;
 }
 
 DetokenizeRequest FromProto(const v1::DetokenizeRequest& proto) {
   return {.model = proto.model(),
           .tokens = IdsOf(proto.token_ids()),
           .skip_special_tokens = proto.skip_special_tokens()};
-}
-
-grpc::Status ToProto(const absl::Status& status) {
-  // The message travels in a header, and clients refuse large ones. The codes are the same.
-  constexpr size_t kLongestMessage = 2000;
-  return {static_cast<grpc::StatusCode>(status.code()),
-          MessageOf(status).substr(0, kLongestMessage)};
-}
-
-v1::Model ToProto(const ServedModel& model) {
-  v1::Model proto;
-  proto.set_name(model.name);
-  proto.set_max_context(model.max_context);
-  proto.set_vocab_size(model.vocab_size);
-  proto.set_has_chat_template(model.chat_template.ok());
-  for (const int32_t id : model.defaults.eos_token_ids) proto.add_eos_token_ids(id);
-  return proto;
-}
-
-void ToProto(const Update& update, const Tokenizer* logprobs_tokenizer,
-             v1::GenerateResponse& response) {
-  response.clear_choices();
-  v1::Choice* choice = nullptr;
-  for (const ReplyChoice& piece : update.choices) {
-    if (choice == nullptr || choice->index() != piece.index) choice = response.add_choices();
-    PieceToProto(piece, logprobs_tokenizer, *choice);
-  }
-  response.mutable_usage()->set_prompt_tokens(update.usage.prompt_tokens);
-  response.mutable_usage()->set_completion_tokens(update.usage.completion_tokens);
 }
 
 }  // namespace spillway

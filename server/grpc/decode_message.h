@@ -1,0 +1,17 @@
+#pragma once
+
+#include <google/protobuf/message.h>
+#include <grpcpp/support/byte_buffer.h>
+
+#include <cstddef>
+
+#include "kernels/api/status.h"
+
+namespace spillway {
+
+// Parses a client's message, which may still be compressed, in bounded memory. Left to themselves,
+// gRPC would inflate it without limit, and Protobuf would answer bad text with an internal error.
+absl::Status DecodeMessage(const grpc::ByteBuffer& wire, size_t max_bytes,
+                           google::protobuf::Message& message);
+
+}  // namespace spillway

@@ -1,0 +1,96 @@
+#include "server/grpc/exchange.h"
+
+#include <grpc/slice.h>
+#include <grpcpp/support/slice.h>
+
+#include <utility>
+
+#include "server/grpc/call.h"
+#include "server/grpc/decode_message.h"
+#include "server/grpc/grpc_limits.h"
+#include "server/service/request_limits.h"
+
+namespace spillway {
+namespace {
+
+grpc::ByteBuffer EncodeMessage(const google::protobuf::Message& message) {
+  const std::string bytes = message.SerializeAsString();
+  const grpc::Slice slice(bytes.data(), bytes.size());
+  return {&slice, 1};
+}
+
+}  // namespace
+
+Exchange::Exchange(std::shared_ptr<Call> call, grpc::ByteBuffer& message,
+                   std::shared_ptr<RequestRecord> record, DrainHold hold)
+    : call_(std::move(call)), record_(std::move(record)), hold_(std::move(hold)) {
+  message_.Swap(&message);
+}
+
+Exchange::~Exchange() {
+  DropMessage();
+  record_.reset();  // its line is written before a drain can end
+  call_->OnExchangeClosed(this);
+}
+
+Service& Exchange::service() const { return call_->service(); }
+
+bool Exchange::errors_end_call() const { return call_->errors_end_call(); }
+
+absl::Status Exchange::Decode(google::protobuf::Message& request) {
+  const size_t max_bytes = call_->is_probe() ? kSmallMessageBytes : kMaxRequestBytes;
+  absl::Status status = DecodeMessage(message_, max_bytes, request);
+  DropMessage();
+  return status;
+}
+
+void Exchange::DropMessage() {
+  if (std::exchange(decoded_, true)) return;
+  const size_t bytes = message_.Length();
+  message_.Clear();
+  call_->OnMessageDropped(bytes);
+}
+
+void Exchange::Generate(RequestReader read, Listener listener) {
+  auto observe = [self = shared_from_this(), listener = std::move(listener)](Update update) {
+    self->record_->Observe(update);
+    listener(std::move(update));
+  };
+  Attach(service().Generate(std::move(read), std::move(observe)));
+}
+
+// Only a last update can come before the first Next, and what answers that leaves `source_` alone.
+void Exchange::Attach(std::shared_ptr<Generation> source) {
+  source_ = std::move(source);
+  call_->CancelWithCall(this, source_);
+  source_->Next();
+}
+
+void Exchange::Send(const google::protobuf::Message& response) {
+  call_->Write({.bytes = EncodeMessage(response), .exchange = shared_from_this(), .last = false});
+}
+
+void Exchange::SendNothing() {
+  call_->SendHeaders();
+  source_->Next();
+}
+
+void Exchange::SendLast(const google::protobuf::Message& response) {
+  call_->Write({.bytes = EncodeMessage(response), .exchange = shared_from_this(), .last = true});
+}
+
+void Exchange::End(const absl::Status& status) {
+  record_->code = status.code();
+  if (absl::IsDeadlineExceeded(status)) call_->CancelIfWriting();
+  if (!status.ok() && errors_end_call()) call_->Fail(status);
+}
+
+void Exchange::OnWritten(bool ok, bool last) {
+  if (last) {
+    record_->delivered = ok;
+  } else if (ok) {
+    source_->Next();
+  }
+}
+
+}  // namespace spillway

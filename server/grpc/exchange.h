@@ -1,0 +1,60 @@
+#pragma once
+
+#include <google/protobuf/message.h>
+#include <grpcpp/support/byte_buffer.h>
+
+#include <memory>
+
+#include "server/service/request_record.h"
+#include "server/service/service.h"
+
+namespace spillway {
+
+class Call;
+
+// One request of a call, and its responses. It is open for as long as anything holds it, which
+// each unsent response does, and a call finishes only when none is open. So a request cannot be
+// lost or end twice, and nothing can use a call that is over.
+class Exchange : public std::enable_shared_from_this<Exchange> {
+ public:
+  Exchange(std::shared_ptr<Call> call, grpc::ByteBuffer& message,
+           std::shared_ptr<RequestRecord> record, DrainHold hold);
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  ~Exchange();
+
+  [[nodiscard]] Service& service() const;
+  // Whether the client wants a failed request to end its whole stream.
+  [[nodiscard]] bool errors_end_call() const;
+
+  // Parses the request and frees its bytes. Call it at most once, and unless the method is a
+  // probe, on a worker thread.
+  absl::Status Decode(google::protobuf::Message& request);
+  // Starts a generation, and attaches it.
+  void Generate(RequestReader read, Listener listener);
+  // `source` is asked for its first update now, and for another whenever a response has left. It
+  // is cancelled with the call.
+  void Attach(std::shared_ptr<Generation> source);
+
+  // Each answers one update of the source.
+  void Send(const google::protobuf::Message& response);
+  void SendNothing();
+  void SendLast(const google::protobuf::Message& response);
+  // An error becomes the status of a call that has this one request, or whose errors end it.
+  void End(const absl::Status& status);
+
+  // From the call, when a response has left or never will.
+  void OnWritten(bool ok, bool last);
+
+ private:
+  void DropMessage();
+
+  std::shared_ptr<Call> call_;
+  grpc::ByteBuffer message_;
+  std::shared_ptr<RequestRecord> record_;
+  DrainHold hold_;
+  std::shared_ptr<Generation> source_;
+  bool decoded_ = false;
+};
+
+}  // namespace spillway

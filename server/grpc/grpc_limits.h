@@ -1,0 +1,37 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+
+// Bounds on the gRPC port, far above what real use brings. docs/grpc.md lists them.
+
+namespace spillway {
+
+inline constexpr size_t kMaxGrpcConnections = 4096;
+inline constexpr size_t kMaxGrpcCalls = 8192;  // and as many probes, which are counted apart
+inline constexpr size_t kMaxHealthWatchers = 256;
+inline constexpr int kMaxReflectionThreads = 64;  // one for each open stream
+inline constexpr int kMaxGrpcMetadataBytes = 32 << 10;
+
+// A parsed field can take a hundred times the space that it has on the wire.
+inline constexpr size_t kMaxProtoFields = size_t{1} << 20;
+// Probes may send no more, and such a message is never refused for lack of room.
+inline constexpr size_t kSmallMessageBytes = size_t{64} << 10;
+// Larger messages that are whole and wait for a worker.
+inline constexpr size_t kMaxWaitingMessageBytes = size_t{256} << 20;
+// All that the library holds, which includes those and the messages still on their way.
+inline constexpr size_t kMaxGrpcBufferBytes = size_t{1} << 30;
+
+// Beyond either, a stream's further requests stay unread.
+inline constexpr size_t kMaxRequestsInStream = 256;
+inline constexpr size_t kMaxUnsentBytesInStream = size_t{16} << 20;
+
+inline constexpr size_t kMaxKserveIdBytes = 1024;  // every response repeats it
+inline constexpr size_t kMaxKserveSettingsBytes = size_t{1} << 20;
+
+inline constexpr std::chrono::seconds kGrpcHandshakeTimeout(20);
+inline constexpr std::chrono::seconds kGrpcIdleTimeout(300);
+inline constexpr std::chrono::seconds kGrpcPingInterval(10);
+inline constexpr std::chrono::seconds kGrpcPingTimeout(60);
+
+}  // namespace spillway

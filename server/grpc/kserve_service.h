@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "server/grpc/method.h"
+
+namespace spillway {
+
+// inference.GRPCInferenceService, as Triton serves it with its vLLM backend.
+std::vector<Method> KserveMethods(const Service& service);
+
+}  // namespace spillway

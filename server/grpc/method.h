@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include "server/grpc/exchange.h"
+#include "server/service/contained.h"
+
+namespace spillway {
+
+struct Method {
+  enum class Kind : uint8_t {
+    kProbe,  // needs no key, is not logged, and does not hold up a drain
+    kOneRequest,
+    kManyRequests,
+  };
+
+  const char* path;  // "/package.Service/Method"
+  Kind kind;
+  // Runs on a thread of gRPC's for each request, and must not block.
+  std::function<void(const std::shared_ptr<Exchange>&)> answer;
+};
+
+// Fills in the one response to a request, or fails.
+template <typename Request, typename Response>
+using Responder = std::function<absl::Status(const Request&, Response&)>;
+
+template <typename Request, typename Response>
+void RespondOnce(Exchange& exchange, const Responder<Request, Response>& respond) {
+  exchange.End(Contained([&] {
+    Request request;
+    Response response;
+    SPILLWAY_RETURN_IF_ERROR(exchange.Decode(request));
+    SPILLWAY_RETURN_IF_ERROR(respond(request, response));
+    exchange.SendLast(response);
+    return absl::OkStatus();
+  }));
+}
+
+// Its small request is answered on the spot, however busy the workers are.
+template <typename Request, typename Response>
+Method ProbeMethod(const char* path, Responder<Request, Response> respond) {
+  return {path, Method::Kind::kProbe,
+          [respond = std::move(respond)](const std::shared_ptr<Exchange>& exchange) {
+            RespondOnce(*exchange, respond);
+          }};
+}
+
+template <typename Request, typename Response>
+Method OffloadedMethod(const char* path, Responder<Request, Response> respond) {
+  return {path, Method::Kind::kOneRequest,
+          [respond = std::move(respond)](const std::shared_ptr<Exchange>& exchange) {
+            exchange->service().Offload([exchange, respond] { RespondOnce(*exchange, respond); });
+          }};
+}
+
+}  // namespace spillway

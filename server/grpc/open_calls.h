@@ -1,0 +1,50 @@
+#pragma once
+
+#include <grpcpp/impl/service_type.h>
+
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "server/batcher/ticker.h"
+#include "server/grpc/call.h"
+#include "server/grpc/method.h"
+
+namespace spillway {
+
+// Owns each call until it is done, and keeps the limits that calls share. It must outlive the
+// server's shutdown.
+class OpenCalls {
+ public:
+  OpenCalls(Service& service, std::chrono::milliseconds stall_timeout);
+
+  [[nodiscard]] Service& service() const { return service_; }
+  // A service to register with gRPC, whose calls come here. The methods' paths give its name.
+  std::unique_ptr<grpc::Service> Serve(std::vector<Method> methods);
+  // Ends each stream of requests once those that it has accepted are answered.
+  void CloseStreams();
+
+  // For calls.
+  absl::Status ReserveMessage(size_t bytes);
+  void ReleaseMessage(size_t bytes);
+  void Forget(const Call& call);
+
+ private:
+  class MethodTable;
+
+  Call* Open(const Method& method, grpc::CallbackServerContext& context);
+  std::vector<std::shared_ptr<Call>> Snapshot();
+
+  Service& service_;
+  std::mutex calls_mutex_;
+  std::unordered_map<const Call*, std::shared_ptr<Call>> calls_;
+  size_t probes_ = 0;
+  bool streams_closed_ = false;
+  std::mutex bytes_mutex_;
+  size_t waiting_bytes_ = 0;
+  Ticker ticker_;
+};
+
+}  // namespace spillway
