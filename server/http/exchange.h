@@ -5,6 +5,7 @@
 #include <string>
 
 #include "kernels/api/status.h"
+#include "server/service/byte_budget.h"
 
 namespace spillway {
 
@@ -13,7 +14,7 @@ struct HttpRequest {
   std::string path;  // without the query
   std::string authorization;
   std::string body;
-  std::shared_ptr<const void> body_claim;  // keep it as long as the body
+  std::shared_ptr<ByteBudget::Claim> body_claim;  // keep it as long as the body; may be null
   // The headers that a browser asks about, if this is a preflight from an allowed origin.
   std::optional<std::string> preflight;
   bool late = false;  // its connection came after a drain had stopped admitting

@@ -16,19 +16,24 @@ constexpr std::chrono::seconds kLongestSilence(10);
 }  // namespace
 
 GenerationExchange::GenerationExchange(std::shared_ptr<Responder> responder,
-                                       std::shared_ptr<RequestRecord> record)
-    : responder_(std::move(responder)), record_(std::move(record)) {}
+                                       std::shared_ptr<RequestRecord> record,
+                                       std::shared_ptr<ByteBudget::Claim> body_claim)
+    : responder_(std::move(responder)),
+      record_(std::move(record)),
+      body_claim_(std::move(body_claim)) {}
 
 absl::StatusOr<GenerationRequest> GenerationExchange::Read(GenerationApi api, std::string_view body,
                                                            const ServedModel& model) {
   if (api == GenerationApi::kResponses) {
     SPILLWAY_ASSIGN_OR_RETURN(ResponseCall call, ReadResponseCall(body));
+    if (body_claim_) body_claim_->ShrinkTo(call.style.stated_settings.size());
     format_ = std::make_unique<ResponseFormat>(model, std::move(call.style));
     stream_ = call.request.stream;
     return std::move(call.request);
   }
   SPILLWAY_ASSIGN_OR_RETURN(CompletionCall call,
                             ReadCompletionCall(body, api == GenerationApi::kChat));
+  body_claim_.reset();
   format_ = std::make_unique<CompletionFormat>(model, call.style);
   stream_ = call.request.stream;
   return std::move(call.request);

@@ -19,7 +19,8 @@ enum class GenerationApi : uint8_t { kCompletions, kChat, kResponses };
 // two at once.
 class GenerationExchange {
  public:
-  GenerationExchange(std::shared_ptr<Responder> responder, std::shared_ptr<RequestRecord> record);
+  GenerationExchange(std::shared_ptr<Responder> responder, std::shared_ptr<RequestRecord> record,
+                     std::shared_ptr<ByteBudget::Claim> body_claim = nullptr);
 
   // The model must outlive this.
   absl::StatusOr<GenerationRequest> Read(GenerationApi api, std::string_view body,
@@ -31,6 +32,8 @@ class GenerationExchange {
 
   std::shared_ptr<Responder> responder_;
   std::shared_ptr<RequestRecord> record_;
+  // Once the body has been read, this covers what the reply will repeat of it.
+  std::shared_ptr<ByteBudget::Claim> body_claim_;
   std::unique_ptr<ReplyFormat> format_;  // once the request has been read
   bool stream_ = false;
   std::optional<std::chrono::steady_clock::time_point> last_sent_;  // once a stream has begun

@@ -161,7 +161,8 @@ std::shared_ptr<Generation> Route(Service& service, HttpRequest request,
   }
 
   if (found->answer == nullptr) {
-    auto exchange = std::make_shared<GenerationExchange>(std::move(responder), record);
+    auto exchange = std::make_shared<GenerationExchange>(std::move(responder), record,
+                                                         std::move(request.body_claim));
     auto read = [&service, exchange, found,
                  request = std::move(request)]() -> absl::StatusOr<GenerationRequest> {
       SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel());

@@ -10,7 +10,8 @@ namespace spillway {
 // that a few large ones cannot shut out ordinary requests. It is safe on any thread.
 class ByteBudget {
  public:
-  // Starts empty, and gives its bytes back when destroyed. It may outlive the budget.
+  // Starts empty, and gives its bytes back when destroyed. It may outlive the budget, and belongs
+  // to one thread at a time.
   class Claim {
    public:
     explicit Claim(const ByteBudget& budget) : limit_(budget.limit_), used_(budget.used_) {}
@@ -18,7 +19,7 @@ class ByteBudget {
     Claim& operator=(const Claim&) = delete;
     ~Claim() { *used_ -= bytes_; }
 
-    // False, with nothing changed, if there is no room. One thread at a time may call it.
+    // False, with nothing changed, if there is no room.
     bool GrowTo(size_t bytes) {
       if (bytes <= bytes_) return true;
       const size_t ceiling = bytes <= limit_ / 256 ? limit_ : limit_ - limit_ / 8;
@@ -28,6 +29,12 @@ class ByteBudget {
       } while (!used_->compare_exchange_weak(used, used + (bytes - bytes_)));
       bytes_ = bytes;
       return true;
+    }
+
+    void ShrinkTo(size_t bytes) {
+      if (bytes >= bytes_) return;
+      *used_ -= bytes_ - bytes;
+      bytes_ = bytes;
     }
 
    private:

@@ -107,6 +107,26 @@ TEST(HttpConnection, BodiesShareABudgetForWhatHasArrived) {
   WaitFor([&] { return status_of(large) == "200"; });
 }
 
+TEST(HttpConnection, AWaitingRequestCountsOnlyForWhatItsReplyRepeats) {
+  Rig rig(Bytes("a"));
+  const auto server =
+      HttpServer::Start(rig.service, {.port = 0, .max_body_bytes = 1 << 20}).value();
+  rig.engine.frozen = true;
+  std::deque<LoopbackClient> waiting;
+  const auto status_with = [&](std::string_view field) {
+    const std::string body = fmt::format(R"({{"input":"x","stream":true,"{}":"{}"}})", field,
+                                         std::string(600 << 10, 'x'));
+    return waiting.emplace_back(server->port(), Post("/v1/responses", body))
+        .Read("\r\n")
+        .substr(9, 3);
+  };
+  EXPECT_EQ(status_with("unknown"), "200");
+  EXPECT_EQ(status_with("user"), "200");
+  EXPECT_EQ(status_with("user"), "429");
+  waiting.clear();
+  rig.engine.frozen = false;
+}
+
 TEST(ByteBudget, KeepsItsLastEighthForSmallClaims) {
   const ByteBudget budget(2048);
   ByteBudget::Claim large(budget);
