@@ -17,9 +17,18 @@ namespace {
 
 constexpr int kVllmMaxTokens = 16;
 constexpr const char* kUnsupportedSetting = "is not supported by this server; leave it out";
-constexpr std::array kRefusedSettings = {
-    "lora_name",         "use_beam_search",        "prompt_logprobs",   "bad_words",     "grammar",
-    "allowed_token_ids", "truncate_prompt_tokens", "logits_processors", "structural_tag"};
+constexpr std::array kRefusedSettings = {"lora_name",
+                                         "use_beam_search",
+                                         "prompt_logprobs",
+                                         "bad_words",
+                                         "grammar",
+                                         "allowed_token_ids",
+                                         "truncate_prompt_tokens",
+                                         "logits_processors",
+                                         "structural_tag",
+                                         "whitespace_pattern",
+                                         "disable_any_whitespace",
+                                         "disable_additional_properties"};
 
 void RefuseUnsupportedSettings(const SettingsReader& settings) {
   for (const char* key : kRefusedSettings) {
