@@ -1,5 +1,6 @@
 #include "server/http/http_server.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <sys/resource.h>
 
@@ -87,7 +88,18 @@ class HttpServer::Loop {
     connection->Start();
   }
 
+  // Left alone, the allocator keeps the memory of a burst of large bodies for good.
+  void ReturnBodyMemory() {
+    constexpr size_t kWorthReturning = 32 << 20;
+    constexpr size_t kNearlyIdle = 1 << 20;
+    const size_t released = port_.bodies.released();
+    if (released - returned_bytes_ < kWorthReturning || port_.bodies.used() > kNearlyIdle) return;
+    returned_bytes_ = released;
+    port_.service.Offload([] { malloc_trim(0); });
+  }
+
   void Sweep() {
+    ReturnBodyMemory();
     const Connection::Clock::time_point now = Connection::Clock::now();
     connections_.DropSlowReaders(port_.options.max_reply_bytes, now);
     const std::vector<std::shared_ptr<Connection>> open = connections_.All();
@@ -108,6 +120,7 @@ class HttpServer::Loop {
   boost::asio::basic_socket_acceptor<Tcp, Connection::Executor> acceptor_{context_};
   boost::asio::steady_timer sweep_timer_{context_};
   ConnectionTable connections_;
+  size_t returned_bytes_ = 0;
   bool accepting_ = false;
   bool admitting_ = true;
   std::optional<Connection::Clock::time_point> stop_deadline_;

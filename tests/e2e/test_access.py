@@ -53,9 +53,11 @@ def headers_of(server, method, path, **headers):
 def test_openai_python_streams_over_tls(secure, tiny_server):
     transport = openai.DefaultHttpxClient(verify=secure.tls_context)
     with openai.OpenAI(base_url=f"{secure.url}/v1", api_key=KEY, http_client=transport) as client:
-        chunks = client.completions.create(model="any", prompt="Hi", stream=True, extra_body=SHORT)
-        text = "".join(chunk.choices[0].text for chunk in chunks)
-    assert text == tiny_server.complete(**SHORT)["text"]
+        chat = {"messages": [{"role": "user", "content": "Hi"}], "temperature": 0, "max_tokens": 8}
+        chunks = client.chat.completions.create(model="any", stream=True, **chat)
+        text = "".join(chunk.choices[0].delta.content for chunk in chunks)
+    whole = tiny_server.call("/v1/chat/completions", chat)
+    assert text == whole["choices"][0]["message"]["content"]
 
 
 def test_large_bodies_and_replies_cross_tls_whole(secure):

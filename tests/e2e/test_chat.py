@@ -53,7 +53,11 @@ def test_the_stream_helper_rebuilds_the_same_answer(completions, answer):
         streamed = stream.get_final_completion()
     message = streamed.choices[0].message
     assert (message.role, message.content) == ("assistant", answer.choices[0].message.content)
-    assert streamed.usage == answer.usage
+    cached = {"prompt_tokens_details"}
+    assert streamed.usage.model_dump(exclude=cached) == answer.usage.model_dump(exclude=cached)
+    # The prompt is the same as before, so all of its whole pages but for the last token are cached.
+    pages = (answer.usage.prompt_tokens - 1) // 16
+    assert streamed.usage.prompt_tokens_details.cached_tokens == 16 * pages
 
 
 def test_the_prompt_is_the_models_own_template(chat_server, answer):
