@@ -10,7 +10,7 @@ CALL = {"name": "f", "arguments": '{"b": "é"}'}
 USER = {"role": "user", "content": [{"type": "text", "text": "Hi"}]}
 NAMED = {"type": "function", "function": {"name": "f"}}
 ALLOWED = {"mode": "required", "tools": [NAMED]}
-BODIES = [
+BODIES: list[dict[str, object]] = [
     {"prompt": [[1, 2], [3]], "echo": True, "logprobs": 1, "n": 2, "logit_bias": {"5": -1.5}},
     {"prompt": "Hi", "stop": ["a"], "seed": 2**63, "guided_json": SCHEMA, "stop_token_ids": [1]},
     {"prompt": ["a", "b"], "structured_outputs": {"choice": ["x", "y"]}, "guided_regex": ""},
