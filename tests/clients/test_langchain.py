@@ -15,8 +15,12 @@ from tests.clients.manual import OFFLINE, example
 from tests.support.scripted_model import AFTER_RESULT, calls_text, write_scripted_model
 from tests.support.server import PATIENCE, Server
 
-# The client library marks the completions route as deprecated.
-pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+pytestmark = [
+    # The client library marks the completions route as deprecated.
+    pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning"),
+    # LangChain dumps the object that openai-python has parsed.
+    pytest.mark.filterwarnings("ignore:Pydantic serializer warnings"),
+]
 
 GREETING, FORECAST = "Grüß dich, Welt.", "It rains in both."
 CITIES = ("Oslo", "Tromsø")

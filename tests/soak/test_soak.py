@@ -2,18 +2,19 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.server import PATIENCE
+from tests.support.server import COMMAND, PATIENCE
 
 ROOT = Path(__file__).parents[2]
 
 
 def soak(*arguments, **variables):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env = {"SPILLWAY": str(ROOT / "build/spillway")} | os.environ | {"PATH": path} | variables
+    env = os.environ | {"SPILLWAY": shlex.join(COMMAND), "PATH": path} | variables
     command = [ROOT / "scripts/soak.sh", *map(str, arguments)]
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=3 * PATIENCE)
 
