@@ -6,6 +6,7 @@ set(xgrammar_sha256 87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac962
 set(xgrammar_url "https://files.pythonhosted.org/packages/3a/2f/\
 5bf8e8fa6619cff534932f79b0abc81a417d354bc5093252c1a6081d0a93/${xgrammar_release}.tar.gz")
 set(xgrammar_root ${PROJECT_BINARY_DIR}/_deps/${xgrammar_release})
+set(xgrammar_mends ${CMAKE_CURRENT_LIST_DIR}/xgrammar_mends.cmake)
 set(XGRAMMAR_NOTICES ${PROJECT_BINARY_DIR}/_deps/licenses)
 
 function(fetch_xgrammar archive)
@@ -37,29 +38,14 @@ function(fetch_xgrammar archive)
     "variable XGRAMMAR_ARCHIVE to the absolute path or the URL of a copy of\n  ${xgrammar_url}")
 endfunction()
 
-# Left alone, the schema converter admits some strings that are not JSON.
-function(mend_xgrammar)
-  set(file ${xgrammar_root}/cpp/json_schema_converter.cc)
-  file(READ ${file} text)
-  # A string with a length limit could hold raw control characters.
-  string(REPLACE [[{'\r', '\r'}, {'\n', '\n'}}, true);]] [[{0, 0x1f}}, true);]] text "${text}")
-  # A pattern that is large, or that needs a quote, fell back on rules that know nothing of JSON.
-  string(REPLACE "if (fsm_result.IsOk()) {" [[
-    if (json_string && fsm_result.IsErr()) return builder_.AddRegex(regex, true);
-    if (fsm_result.IsOk()) {]] text "${text}")
-  string(REPLACE "// Keep regex conversion independent." [[
-    if (json_string) XGRAMMAR_LOG(FATAL) << "a pattern needs a character that JSON escapes";
-    //]] text "${text}")
-  file(WRITE ${file} "${text}")
-endfunction()
-
 function(unpack_xgrammar stamp)
   set(archive ${xgrammar_root}.tar.gz)
   file(MAKE_DIRECTORY ${XGRAMMAR_NOTICES})
   fetch_xgrammar(${archive})
+  file(REMOVE_RECURSE ${xgrammar_root})
   file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${PROJECT_BINARY_DIR}/_deps)
   file(REMOVE ${archive})
-  mend_xgrammar()
+  include(${xgrammar_mends})
 
   file(READ ${xgrammar_root}/NOTICE notice)
   file(READ ${xgrammar_root}/LICENSE license)
@@ -73,8 +59,9 @@ function(unpack_xgrammar stamp)
   file(TOUCH ${stamp})
 endfunction()
 
-# Its number goes up with each change to mend_xgrammar.
-set(xgrammar_stamp ${xgrammar_root}/.unpacked-1)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${xgrammar_mends})
+file(SHA256 ${xgrammar_mends} xgrammar_mends_sha256)
+set(xgrammar_stamp ${xgrammar_root}/.unpacked-${xgrammar_mends_sha256})
 if(NOT EXISTS ${xgrammar_stamp})
   unpack_xgrammar(${xgrammar_stamp})
 endif()
@@ -94,8 +81,8 @@ add_library(xgrammar STATIC)
 xgrammar_unit(matching ""
   compiled_grammar earley_parser grammar_compiler grammar_matcher tokenizer_info
   support/recursion_guard)
-# What runs once for a grammar. The Lark converter is left out.
-xgrammar_unit(converting -O1
+# What runs once for a grammar. The Lark converter is left out. Clang takes the rest only as C++17.
+xgrammar_unit(converting "-O1;$<$<CXX_COMPILER_ID:Clang>:-std=c++17>"
   fsm fsm_builder grammar grammar_builder grammar_functor grammar_parser grammar_printer
   json_schema_converter regex_converter structural_tag suffix_automata testing
   converter_ext/cohere converter_ext/deepseek converter_ext/gemma converter_ext/glm

@@ -7,6 +7,7 @@
 
 #include "engine/grammar/grammar.h"
 #include "engine/grammar/grammar_limits.h"
+#include "engine/grammar/spare_memory.h"
 #include "engine/grammar/work_budget.h"
 #include "xgrammar/matcher.h"
 
@@ -16,6 +17,8 @@ class GrammarCursor::Walk {
  public:
   explicit Walk(std::shared_ptr<const Grammar> grammar)
       : grammar_(std::move(grammar)), vocabulary_(*grammar_->vocabulary), phase_(grammar_->phase) {}
+
+  ~Walk() { NoteGrammarWork(int64_t{kMaxGrammarWorkBytes} - bytes_left_); }
 
   absl::StatusOr<NextTokens> Step(std::optional<int32_t> token, std::stop_token stop) {
     WorkBudget budget(kMaxMaskTime, bytes_left_, std::move(stop));

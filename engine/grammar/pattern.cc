@@ -11,6 +11,9 @@
 namespace spillway {
 namespace {
 
+// Beyond it xgrammar keeps a counter, and it loses count where two of those nest.
+constexpr int kLargestUnrolledCount = 128;
+
 absl::Status UnsupportedInPattern(std::string_view what) {
   return InvalidArgument("has a pattern with {}, which cannot be enforced; write it without", what);
 }
@@ -38,6 +41,7 @@ class PatternRewriter {
     bool started = false;
     bool ended = false;
     bool any_branch_ended = false;
+    bool has_large_count = false;
   };
 
   bool Skip(std::string_view prefix) {
@@ -49,7 +53,7 @@ class PatternRewriter {
   absl::Status Step() {
     Group& group = groups_.back();
     if (const std::optional<std::string> repeat = TakeRepeat()) return AddRepeat(*repeat);
-    repeatable_ = false;
+    repeatable_ = atom_has_large_count_ = false;
     if (Skip("^") || Skip("\\A")) {
       has_start_ = true;
       return group.started ? UnsupportedInPattern("'^' in the middle") : absl::OkStatus();
@@ -109,6 +113,9 @@ class PatternRewriter {
       least = count;
       at = end - repeat.data();
     }
+    if (least <= kLargestUnrolledCount) return absl::OkStatus();
+    if (atom_has_large_count_) return UnsupportedInPattern("one count above 128 inside another");
+    groups_.back().has_large_count = true;
     return absl::OkStatus();
   }
 
@@ -134,9 +141,11 @@ class PatternRewriter {
   absl::Status CloseGroup() {
     if (groups_.size() == 1) return InvalidArgument("has a pattern with an unmatched ')'");
     const bool ended = groups_.back().any_branch_ended;
+    atom_has_large_count_ = groups_.back().has_large_count;
     groups_.pop_back();
     Group& outer = groups_.back();
     outer.started = repeatable_ = true;
+    if (atom_has_large_count_) outer.has_large_count = true;
     if (ended) outer.ended = outer.any_branch_ended = true;
     text_ += ')';
     return absl::OkStatus();
@@ -179,6 +188,7 @@ class PatternRewriter {
   std::string dot_ = R"([^\n])";
   std::vector<Group> groups_ = {Group{}};
   bool repeatable_ = false;
+  bool atom_has_large_count_ = false;
   bool has_start_ = false;
   bool has_end_ = false;
   bool has_branches_ = false;

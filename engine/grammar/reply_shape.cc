@@ -1,11 +1,13 @@
 #include "engine/grammar/reply_shape.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "engine/grammar/ascii_excerpt.h"
 #include "engine/grammar/pattern.h"
 #include "engine/grammar/schema/simplify.h"
 #include "engine/grammar/shapes.h"
+#include "engine/grammar/word_pattern.h"
 #include "engine/grammar/xml_arguments.h"
 #include "engine/text/utf8.h"
 
@@ -28,14 +30,12 @@ absl::StatusOr<Shape> AnswerShape(const AnswerSpec& answer, const WorkBudget& bu
   if (answer.kind == AnswerKind::kRegex) {
     SPILLWAY_ASSIGN_OR_RETURN(const auto pattern,
                               PreparePattern(answer.source, PatternUse::kWholeText));
-    return pattern.empty() ? Literal("") : shape::Pattern(pattern);
+    return shape::Pattern(pattern);
   }
-  std::string body;
-  for (const std::string& choice : answer.choices) {
-    if (!IsValidUtf8(choice)) return InvalidArgument("has a choice that is not UTF-8");
-    body += (body.empty() ? "" : " | ") + shape::Quoted(choice);
+  if (!std::ranges::all_of(answer.choices, IsValidUtf8)) {
+    return InvalidArgument("has a choice that is not UTF-8");
   }
-  return shape::Ebnf(body);
+  return shape::Pattern(PatternOfWords(answer.choices));
 }
 
 absl::StatusOr<Shape> ArgumentsShape(const CallableTool& tool, const ToolSyntax& syntax,

@@ -38,15 +38,12 @@ inline Shape TextWith(std::string_view marker, Shape part, bool goes_on) {
   return {{"type", "dispatch"}, {"rules", Shape::array({rule})}, {"loop", goes_on}};
 }
 
-inline Shape Ebnf(const std::string& body) {
-  return {{"type", "grammar"}, {"grammar", "root ::= " + body}};
-}
-
-// EBNF quotes strings as JSON does.
-inline std::string Quoted(std::string_view text) { return Shape(text).dump(); }
-
 // Takes the result of PreparePattern.
-inline Shape Pattern(std::string_view pattern) { return Ebnf("Regex(" + Quoted(pattern) + ")"); }
+inline Shape Pattern(std::string_view pattern) {
+  if (pattern.empty()) return Literal("");
+  // The "regex" tag is slower to follow. EBNF quotes strings as JSON does.
+  return {{"type", "grammar"}, {"grammar", "root ::= Regex(" + Shape(pattern).dump() + ")"}};
+}
 
 // Takes the result of SimplifySchema.
 inline Shape Json(Schema schema) {

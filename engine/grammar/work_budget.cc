@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "engine/grammar/ascii_excerpt.h"
+#include "engine/grammar/spare_memory.h"
 #include "xgrammar/grammar.h"
 
 namespace spillway {
@@ -30,6 +31,9 @@ uintptr_t StackPosition() { return reinterpret_cast<uintptr_t>(__builtin_frame_a
 
 // xgrammar's messages pass through layers that each put a heading in front.
 std::string_view CauseIn(std::string_view message) {
+  if (message.find("Failed to build the automaton") != std::string_view::npos) {
+    return message.substr(message.rfind(": ") + 2);  // after the whole pattern
+  }
   for (const std::string_view heading : {"is false: ", " error: ", "Regex parsing "}) {
     const size_t found = message.rfind(heading);
     if (found != std::string_view::npos) message.remove_prefix(found + heading.size());
@@ -45,12 +49,17 @@ WorkBudget::WorkBudget(std::chrono::nanoseconds time, int64_t bytes, std::stop_t
       processor_deadline_(ThreadTime() + time),
       next_look_(std::chrono::steady_clock::now() + time),
       stack_top_(StackPosition()),
-      bytes_left_(bytes) {
+      bytes_(bytes),
+      bytes_left_(bytes),
+      fewest_bytes_left_(bytes) {
   SPILLWAY_CHECK(current_budget == nullptr);
   current_budget = this;
 }
 
-WorkBudget::~WorkBudget() { current_budget = nullptr; }
+WorkBudget::~WorkBudget() {
+  current_budget = nullptr;
+  NoteGrammarWork(bytes_ - fewest_bytes_left_);
+}
 
 absl::Status WorkBudget::Call(const std::function<void()>& work) {
   throws_ = true;
@@ -101,6 +110,7 @@ void WorkBudget::Take(size_t bytes) {
     throw std::bad_alloc();
   }
   bytes_left_ -= static_cast<int64_t>(bytes);
+  fewest_bytes_left_ = std::min(fewest_bytes_left_, bytes_left_);
 }
 
 // The linker's --wrap gives these their names.

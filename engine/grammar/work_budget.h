@@ -44,7 +44,9 @@ class WorkBudget {
   // Comes no later than the other, and is much cheaper to read.
   std::chrono::steady_clock::time_point next_look_;
   const uintptr_t stack_top_;
+  const int64_t bytes_;
   int64_t bytes_left_;
+  int64_t fewest_bytes_left_;
   uint32_t allocations_ = 0;
   Spent spent_ = Spent::kNothing;
   bool throws_ = false;

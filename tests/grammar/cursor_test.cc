@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <array>
 #include <random>
 #include <set>
 
@@ -83,6 +85,32 @@ TEST(GrammarCursor, ASpecialMarkerStandsOnlyWhereTheSyntaxHasIt) {
   EXPECT_TRUE(Allows(in_string.mask, '['));
   EXPECT_FALSE(Allows(in_string.mask, calls));
   EXPECT_FALSE(Allows(in_string.mask, close));
+}
+
+TEST(GrammarCursor, ChoicesAndLongEnumsAdmitTheirWordsAlone) {
+  ToyGrammars toy;
+  std::mt19937 random(1);
+  const auto word = [&] {
+    std::string text;
+    for (size_t size = random() % 5; size > 0; --size) {
+      text += std::array{"a", "|", "é", "è", "😀"}[random() % 5];
+    }
+    return text;
+  };
+  for (const size_t count : {1, 2, 5, 20, 300}) {
+    std::vector<std::string> words(count);
+    std::ranges::generate(words, word);
+    const auto choice =
+        toy.compiler.Compile({.answer = {.kind = AnswerKind::kChoice, .choices = words}}).value();
+    const auto listed =
+        toy.compiler.Compile(SchemaSpec(nlohmann::json{{"enum", words}}.dump())).value();
+    for (size_t trial = 0; trial < 100; ++trial) {
+      const std::string text = trial % 2 == 0 ? word() : words[trial % count];
+      const bool expected = std::ranges::find(words, text) != words.end();
+      ASSERT_EQ(After(choice, text).complete, expected) << text;
+      ASSERT_EQ(After(listed, '"' + text + '"').complete, expected) << text;
+    }
+  }
 }
 
 struct SchemaCase {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "engine/grammar/pattern.h"
+#include "engine/grammar/word_pattern.h"
 #include "engine/text/utf8.h"
 
 namespace spillway {
@@ -30,6 +31,8 @@ constexpr std::string_view kDatePattern =
     R"(|([1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)-02-29))";
 constexpr std::string_view kTimePattern =
     R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+\-]([01]\d|2[0-3]):[0-5]\d))";
+
+constexpr size_t kLongestPlainEnum = 64;
 
 // xgrammar drops `multipleOf` beyond these.
 constexpr double kLargestFactor = 1024;
@@ -55,6 +58,10 @@ bool AdmitsType(const Schema& types, const Schema& value) {
   return std::ranges::any_of(types, [&](const Schema& type) {
     return type == value.type_name() || (whole && type == "integer");
   });
+}
+
+bool NeedsNoEscapes(const Schema& value) {
+  return value.is_string() && value.dump().find('\\') == std::string::npos;
 }
 
 bool IsWithinBounds(const Schema& keywords, const Schema& value) {
@@ -172,7 +179,11 @@ Schema EnumSchema(const Schema& keywords) {
     const bool typed = !keywords.contains("type") || AdmitsType(keywords["type"], value);
     if (typed && IsWithinBounds(keywords, value)) values.push_back(value);
   }
-  return values.empty() ? Schema(false) : Schema({{"enum", std::move(values)}});
+  if (values.empty()) return Schema(false);
+  if (values.size() > kLongestPlainEnum && std::ranges::all_of(values, NeedsNoEscapes)) {
+    return {{"type", "string"}, {"pattern", PatternOfWords(values)}};
+  }
+  return {{"enum", std::move(values)}};
 }
 
 }  // namespace spillway
