@@ -5,14 +5,13 @@
 namespace spillway {
 namespace {
 
-constexpr int kCompileThreads = 4;
 constexpr int kCompileNiceness = 10;  // the engine's threads come first
 constexpr size_t kMaxBytesAwaitingCompile = size_t{256} << 20;
 
 }  // namespace
 
 CompileQueue::CompileQueue(size_t max_waiting)
-    : max_waiting_(max_waiting), pool_("grammars", kCompileThreads, kCompileNiceness) {}
+    : max_waiting_(max_waiting), pool_("grammars", kThreads, kCompileNiceness) {}
 
 absl::Status CompileQueue::Add(Job job) {
   const std::scoped_lock lock(mutex_);

@@ -14,6 +14,8 @@ namespace spillway {
 // Requests that wait for a grammar to be compiled. Add is safe on any thread.
 class CompileQueue {
  public:
+  static constexpr int kThreads = 4;
+
   struct Job {
     std::function<void()> run;
     std::stop_token abandoned;  // it then gives up its place, and is never run

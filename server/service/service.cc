@@ -10,6 +10,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "engine/grammar/spare_memory.h"
 #include "server/service/api_key.h"
 #include "server/service/compile_queue.h"
 #include "server/service/contained.h"
@@ -27,6 +28,7 @@ namespace {
 
 constexpr int kIntakeThreads = 4;
 constexpr int kMaskThreads = 16;  // nearly always asleep, but a slow grammar holds two
+constexpr int kMaskNiceness = 5;  // so that a slow mask takes little from the engine's cores
 constexpr int kOffloadThreads = 2;
 constexpr int kOutputThreads = 2;
 constexpr std::chrono::milliseconds kWatchInterval(250);
@@ -103,6 +105,9 @@ struct Service::State {
       for (const auto& request : open_requests) {
         failure.ok() ? request->Watch(options) : request->Abort(failure);
       }
+      lock.unlock();
+      ReturnGrammarMemory();
+      lock.lock();
     }
   }
 
@@ -122,7 +127,7 @@ struct Service::State {
   // Separate pools, so that huge prompts cannot hold up the tokens of running streams, nor text
   // that is only tokenized, which no context bounds, the start of new ones.
   WorkerPool output{"output", kOutputThreads};
-  WorkerPool masks{"masks", kMaskThreads};
+  WorkerPool masks{"masks", kMaskThreads, kMaskNiceness};
   CompileQueue compiles{options.max_awaiting_grammar};
   WorkerPool intake{"intake", kIntakeThreads};
   WorkerPool offload{"offload", kOffloadThreads};

@@ -230,6 +230,7 @@ def nested(depth, wrap, core):
         ("guided_regex", "(?=secret)", "lookahead"),
         ("guided_regex", r"(a)\1", r"\1"),
         ("guided_regex", "a$b", "'$' in the middle"),
+        ("guided_regex", "(a{200}b){200}", "inside another"),
         ("guided_regex", "a{999999999999}", "at most 100000"),
         ("guided_regex", "(" * 40 + ")" * 40, "deeper than 32"),
         ("guided_regex", r"[^\s\S]", "admits no text"),

@@ -16,7 +16,11 @@ bool ScriptedEngine::Submit(const StepPlan& plan) {
       results.push_back({.chosen = chosen, .finite = finite ? 1 : 0, .top = {chosen}});
     };
     for (const int32_t token : step.scored_tokens) add(token);
-    if (step.samples) add(script_[drawn_.at(step.slot)++ % script_.size()]);
+    if (step.samples && MaskIsLate(step.sampling)) {
+      results.push_back({.finite = 1, .mask_was_late = 1});
+    } else if (step.samples) {
+      add(script_[drawn_.at(step.slot)++ % script_.size()]);
+    }
     last_sampling_ = step.sampling;
   }
   return true;

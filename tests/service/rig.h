@@ -16,7 +16,8 @@ namespace spillway {
 // After this token, the scripted engine's logits are not finite.
 inline constexpr int32_t kNanToken = 0;
 
-// A model that answers every prompt with the same script, again and again.
+// A model that answers every prompt with the same script, again and again. It waits for a mask,
+// but does not obey it.
 class ScriptedEngine final : public Engine {
  public:
   explicit ScriptedEngine(TokenIds script) : script_(std::move(script)) {}
@@ -28,6 +29,7 @@ class ScriptedEngine final : public Engine {
   [[nodiscard]] int64_t spare_tokens() const override { return int64_t{1} << 30; }
   bool Submit(const StepPlan& plan) override;
   absl::StatusOr<StepResult> Collect() override;
+  [[nodiscard]] std::span<uint32_t> mask(int slot) override { return masks_.at(slot); }
   void Release(int slot) override { drawn_.at(slot) = 0; }
   void Trim() override {}
 
@@ -47,6 +49,8 @@ class ScriptedEngine final : public Engine {
                                 .max_mixed_step_tokens = 64};
   TokenIds script_;
   std::vector<size_t> drawn_ = std::vector<size_t>(limits_.max_sequences);
+  std::vector<std::vector<uint32_t>> masks_ = {
+      drawn_.size(), std::vector<uint32_t>(MaskWords(limits_.vocab_size))};
   StepResult result_;
   SampleRow last_sampling_;
 };
