@@ -12,7 +12,9 @@ WORKDIR /src
 COPY scripts/lib scripts/lib
 RUN bash -c 'source scripts/lib/common.sh && install_packages "${server_packages[@]}" "${bundle_packages[@]}"'
 COPY . .
-ENV CCACHE_DIR=/ccache
+# The URL of a mirror's copy; see docs/building.md.
+ARG XGRAMMAR_ARCHIVE
+ENV CCACHE_DIR=/ccache XGRAMMAR_ARCHIVE=$XGRAMMAR_ARCHIVE
 
 FROM sources AS cpu-build
 ARG JOBS
