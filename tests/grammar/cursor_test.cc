@@ -130,6 +130,7 @@ TEST(GrammarCursor, SchemasAdmitWhatTheyShould) {
            {R"({"pattern": "^https://"})", R"("https://a.b")", R"("http://a.b")"},
            {R"({"pattern": "\\.txt$"})", R"("a.txt")", R"("a.txt2")"},
            {R"({"pattern": "^.{2,3000}$"})", R"("ab")", R"("a"b")"},
+           {R"({"format": "ipv4"})", R"("0.10.199.255")", R"("1.2.03.4")"},
            {R"({"format": "date"})", R"("2000-02-29")", R"("1900-02-29")"},
            {R"({"format": "date-time"})", R"("2024-12-31T23:59:59.5Z")",
             R"("2024-04-31T00:00:00Z")"},

@@ -13,24 +13,18 @@
 namespace spillway {
 namespace {
 
-constexpr std::array<std::string_view, 11> kLibraryFormats = {"duration",
-                                                              "email",
-                                                              "ipv4",
-                                                              "ipv6",
-                                                              "hostname",
-                                                              "uuid",
-                                                              "uri",
-                                                              "uri-reference",
-                                                              "uri-template",
-                                                              "json-pointer",
-                                                              "relative-json-pointer"};
+constexpr std::array<std::string_view, 10> kLibraryFormats = {
+    "duration", "email",         "ipv6",         "hostname",     "uuid",
+    "uri",      "uri-reference", "uri-template", "json-pointer", "relative-json-pointer"};
 
-// xgrammar's own admit 31 February and a 60th second, which clients cannot parse.
+// xgrammar's own admit 31 February, a 60th second and the octet 01, which clients cannot parse.
 constexpr std::string_view kDatePattern =
     R"(([1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31))"
     R"(|([1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)-02-29))";
 constexpr std::string_view kTimePattern =
     R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+\-]([01]\d|2[0-3]):[0-5]\d))";
+
+constexpr std::string_view kOctetPattern = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
 
 constexpr size_t kLongestPlainEnum = 64;
 
@@ -46,6 +40,7 @@ Schema FormatSchema(const std::string& format) {
     return Schema({{"type", "string"}, {keyword, value}});
   };
   if (format == "date") return with("pattern", kDatePattern);
+  if (format == "ipv4") return with("pattern", fmt::format(R"(({0}\.){{3}}{0})", kOctetPattern));
   if (format == "time") return with("pattern", kTimePattern);
   if (format == "date-time")
     return with("pattern", fmt::format("{}T{}", kDatePattern, kTimePattern));
