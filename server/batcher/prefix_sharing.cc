@@ -7,6 +7,8 @@ namespace {
 
 // Fewer are computed again in less time than waiting a step for them takes.
 constexpr int kPagesWorthWaitingFor = 2;
+// Short prompts are read first. One that waited for a much longer one would lose that place.
+constexpr size_t kMostTimesLonger = 2;
 
 }  // namespace
 
@@ -39,6 +41,7 @@ bool PrefixSharing::ShouldWait(const Sequence& sequence) const {
     const size_t next = static_cast<size_t>(kPagesWorthWaitingFor) * page_tokens_;
     // The short comparison comes first, since it nearly always decides.
     return done + next <= std::min(wanted.size(), offered.size()) &&
+           offered.size() - done <= kMostTimesLonger * (wanted.size() - done) &&
            std::ranges::equal(wanted.subspan(done, next), offered.subspan(done, next)) &&
            std::ranges::equal(wanted.first(done), offered.first(done));
   });

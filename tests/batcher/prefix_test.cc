@@ -71,6 +71,17 @@ TEST(Prefixes, ChoicesComputeAndHoldTheirPromptOnce) {
   EXPECT_EQ(std::ranges::max(harness.engine.steps, {}, &FakeEngine::Step::sequences).sequences, 8);
 }
 
+TEST(Prefixes, AShortPromptDoesNotWaitForALongOneThatStartsAlike) {
+  Harness harness(WithPrefixes());
+  harness.Add(MakeRequest(150, 1, /*seed=*/1));
+  TokenRequest request = harness.Add(MakeRequest(190, 1)).request;
+  request.prompt.resize(12);
+  const Client& client = harness.Add(request);
+  harness.Run(1);
+  EXPECT_TRUE(client.started);
+  harness.Finish();
+}
+
 TEST(Prefixes, AChoiceGoesOnWhenTheOneThatItWaitsForIsCancelled) {
   Harness harness(WithPrefixes());
   const Client& first = harness.Add(MakeRequest(150, 5));
