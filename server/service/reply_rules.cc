@@ -1,5 +1,6 @@
 #include "server/service/reply_rules.h"
 
+#include <algorithm>
 #include <set>
 
 namespace spillway {
@@ -36,6 +37,10 @@ std::shared_ptr<const ReplyRules> MakeReplyRules(const Prompt& prompt, const Tok
   if (form.tools.empty()) form.syntax.tools = {};
   form.formatted = format.kind != OutputFormat::Kind::kText &&
                    conversation->tool_choice.mode != ToolChoice::Mode::kRequired;
+  form.guided = format.kind != OutputFormat::Kind::kText ||
+                conversation->tool_choice.mode == ToolChoice::Mode::kRequired ||
+                std::ranges::any_of(conversation->tools,
+                                    [](const Tool& tool) { return tool.strict.value_or(false); });
   for (const std::string_view marker : MarkersOf(form.syntax)) {
     if (const auto id = model.tokenizer->FindToken(marker)) rules->marker_tokens.push_back(*id);
   }

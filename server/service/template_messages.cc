@@ -40,11 +40,12 @@ absl::Status CheckMessages(const std::vector<ChatMessage>& messages) {
 }
 
 // Templates expect arguments as an object. A model may have written ones that do not parse, and
-// those stay text.
+// those stay text, unless the template can only write an object's members.
 absl::StatusOr<TemplateJson> ToolCallForTemplate(const PastToolCall& call, ToolStyle style,
                                                  TemplateJsonReader& reader) {
   absl::StatusOr<TemplateJson> arguments = reader.ReadObject(call.arguments);
   if (absl::IsOutOfRange(arguments.status())) return arguments;
+  if (!arguments.ok() && style == ToolStyle::kQwenXml) arguments = TemplateJson::object();
   TemplateJson entry;
   entry["id"] = CallIdForTemplate(call.id, style);
   entry["type"] = "function";

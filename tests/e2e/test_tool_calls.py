@@ -200,6 +200,13 @@ def test_a_call_that_is_cut_off_finishes_as_length(model):
     assert abandoned.calls[0]["function"]["arguments"] == '{"city": "'
 
 
+def test_a_chat_goes_on_after_a_call_that_was_cut_off(model):
+    calls = model.ask("Give up.").calls
+    past = {"role": "assistant", "content": None, "tool_calls": calls}
+    result = {"role": "tool", "tool_call_id": calls[0]["id"], "content": "That is no JSON."}
+    assert model.ask("Weather?", past, result).content == "It rains."
+
+
 def test_a_json_answer_is_not_taken_for_a_call(model):
     reply = model.ask("In JSON.", response_format={"type": "json_object"})
     assert (reply.content, reply.calls, reply.finish) == (LOOK_ALIKE, [], "stop")

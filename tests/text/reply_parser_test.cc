@@ -96,6 +96,26 @@ TEST(ReplyParser, CommonSlipsAreUnderstood) {
             "«g {}»");
 }
 
+TEST(ReplyParser, OnlyFourHexadecimalDigitsMakeAUnicodeEscape) {
+  EXPECT_EQ(ReadTagged(R"({"name": "f", "arguments": {"a": "C:\users \u00e9 \u12"}})"),
+            R"(«f {"a": "C:\\users \u00e9 \\u12"}»)");
+}
+
+TEST(ReplyParser, AnXmlValueMayLackItsClosingTagUnlessAGrammarHeldIt) {
+  const std::string call =
+      "<tool_call>\n<function=f>\n<parameter=text>\na\n<parameter=number>\n3\n</function>\n"
+      "</tool_call>\n";
+  const std::string outline = R"(«f {"text": "a", "number": 3}»)";
+  EXPECT_EQ(Read(kQwenXml, call), outline);
+  EXPECT_EQ(Read(kQwenXml, call + call), outline + outline);
+  EXPECT_EQ(ReadParameter("text", "a\n<parameter=text>\n<parameter=other>"),
+            R"(«f {"text": "a\n<parameter=text>\n<parameter=other>"}»)");
+  ReplyForm guided = ToyReplyForm(kQwenXml);
+  guided.guided = true;
+  EXPECT_EQ(Read(guided, "<function=f><parameter=text>a\n<parameter=flag></parameter></function>"),
+            R"(«f {"text": "a\n<parameter=flag>"}»)");
+}
+
 TEST(ReplyParser, ACallThatIsCutOffDoesNotEnd) {
   EXPECT_EQ(Read(kHermes, R"(<tool_call>{"name": "f", "arguments": {"a": "b\)"), R"(«f {"a": "b\)");
   EXPECT_EQ(ReadTagged(R"({"name": "f", "arguments": {"a": [1)"), "«f {\"a\": [1\n");

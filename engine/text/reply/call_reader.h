@@ -50,7 +50,7 @@ class CallReader {
 std::unique_ptr<CallReader> NewJsonCallReader(const CallableTools& tools, bool announced);
 // Reads name[ARGS]{...}.
 std::unique_ptr<CallReader> NewNamedCallReader(const CallableTools& tools);
-// Reads on from "<function=".
-std::unique_ptr<CallReader> NewXmlCallReader(const CallableTools& tools);
+// Reads on from "<function=". If a grammar `guided` the call, only its closing tag ends a value.
+std::unique_ptr<CallReader> NewXmlCallReader(const CallableTools& tools, bool guided);
 
 }  // namespace spillway

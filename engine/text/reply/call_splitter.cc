@@ -10,10 +10,12 @@ constexpr std::string_view kOpenFunction = "<function=";
 
 }  // namespace
 
-CallSplitter::CallSplitter(const ToolSyntax& syntax, const CallableTools& tools, bool formatted)
+CallSplitter::CallSplitter(const ToolSyntax& syntax, const CallableTools& tools, bool formatted,
+                           bool guided)
     : syntax_(syntax),
       tools_(&tools),
       formatted_(formatted),
+      guided_(guided),
       state_(tools.empty() || syntax.style == ToolStyle::kNone ? State::kOnlyContent
                                                                : State::kStart) {}
 
@@ -97,7 +99,7 @@ bool CallSplitter::ReadOpening() {
   const Sight function =
       syntax_.style == ToolStyle::kQwenXml ? cursor_.Skip(kOpenFunction) : Sight::kNo;
   if (function == Sight::kYes) {
-    StartCall(NewXmlCallReader(*tools_));
+    StartCall(NewXmlCallReader(*tools_, guided_));
   } else if (function == Sight::kMaybe || another_marker == Sight::kMaybe) {
     return false;
   } else if (another_marker == Sight::kYes) {

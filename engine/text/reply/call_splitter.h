@@ -15,8 +15,8 @@ namespace spillway {
 class CallSplitter {
  public:
   // The tools must outlive it; without any, all is content. A `formatted` answer is either calls,
-  // which start with the marker, or content from end to end.
-  CallSplitter(const ToolSyntax& syntax, const CallableTools& tools, bool formatted);
+  // which start with the marker, or content from end to end. `guided` is as in ReplyForm.
+  CallSplitter(const ToolSyntax& syntax, const CallableTools& tools, bool formatted, bool guided);
 
   void Push(std::string_view text, ReplyParts& parts);
   void Finish(ReplyParts& parts);
@@ -41,6 +41,7 @@ class CallSplitter {
   ToolSyntax syntax_;
   const CallableTools* tools_;
   bool formatted_;
+  bool guided_;
   State state_;
   TextCursor cursor_;  // holds whatever is content unless a call begins
   std::unique_ptr<CallReader> reader_;

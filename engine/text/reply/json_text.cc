@@ -5,6 +5,21 @@
 #include "kernels/api/status.h"
 
 namespace spillway {
+namespace {
+
+// Whether what follows a backslash is an escape of JSON's, as the "\u" in "C:\users" is not.
+Sight SightOfEscape(std::string_view text) {
+  if (!text.starts_with('u')) {
+    return text.substr(0, 1).find_first_of("\"\\/bfnrt") == 0 ? Sight::kYes : Sight::kNo;
+  }
+  const std::string_view digits = text.substr(1, 4);
+  if (digits.find_first_not_of("0123456789abcdefABCDEF") != std::string_view::npos) {
+    return Sight::kNo;
+  }
+  return digits.size() == 4 ? Sight::kYes : Sight::kMaybe;
+}
+
+}  // namespace
 
 void AppendJsonEscaped(std::string_view text, std::string& json) {
   constexpr std::string_view kShortlyEscaped = "\"\\\n\r\t";
@@ -51,7 +66,9 @@ bool JsonCopier::CopyString(TextCursor& cursor, std::string& json) {
     if (cursor.next() == '"') break;
     if (cursor.rest().size() < 2) return false;
     const char escaped = cursor.rest()[1];
-    if (std::string_view("\"\\/bfnrtu").find(escaped) != std::string_view::npos) {
+    const Sight known = SightOfEscape(cursor.rest().substr(1));
+    if (known == Sight::kMaybe) return false;
+    if (known == Sight::kYes) {
       json += cursor.Take(2);
     } else {
       cursor.Take(1);

@@ -13,6 +13,7 @@ struct ReplyForm {
   ReasoningPhase phase = ReasoningPhase::kAfter;
   CallableTools tools;
   bool formatted = false;  // the answer follows a format, so it may look like anything
+  bool guided = false;     // a grammar may hold the calls, so what looks like a slip is meant
 };
 
 // Splits a model's reply into reasoning, content and calls as it arrives, in linear time. However
@@ -22,7 +23,7 @@ class ReplyParser {
  public:
   explicit ReplyParser(const ReplyForm& form)
       : reasoning_(form.syntax.reasoning, form.phase),
-        calls_(form.syntax.tools, form.tools, form.formatted) {}
+        calls_(form.syntax.tools, form.tools, form.formatted, form.guided) {}
 
   // Adds the parts whose meaning is now certain.
   void Push(std::string_view text, ReplyParts& parts) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "engine/text/reply/call_reader.h"
@@ -11,21 +12,35 @@ constexpr std::string_view kOpenParameter = "<parameter=";
 constexpr std::string_view kCloseParameter = "</parameter>";
 constexpr std::string_view kCloseFunction = "</function>";
 
+// The limit bounds the text that is looked at again.
+std::string_view AfterGap(std::string_view text) {
+  constexpr size_t kLongestGap = 32;
+  const std::string_view gap = text.substr(0, kLongestGap);
+  return text.substr(std::min(gap.size(), gap.find_first_not_of(kJsonSpace)));
+}
+
 // Nothing is escaped in a value, so its closing tag counts only where the call goes on after it.
 Sight SightOfValueEnd(std::string_view text) {
-  constexpr size_t kLongestGap = 32;  // bounds the text that is looked at again
   if (text.starts_with('\n')) text.remove_prefix(1);
   if (const Sight tag = SightOf(kCloseParameter, text); tag != Sight::kYes) return tag;
-  text.remove_prefix(kCloseParameter.size());
-  const std::string_view gap = text.substr(0, kLongestGap);
-  text.remove_prefix(std::min(gap.size(), gap.find_first_not_of(kJsonSpace)));
+  text = AfterGap(text.substr(kCloseParameter.size()));
   return std::max({SightOf(kOpenParameter, text), SightOf(kCloseFunction, text),
                    SightOf("</tool_call>", text)});
 }
 
+// Whether the call closes and another opens. The text's end, after either closing tag, is kMaybe.
+Sight SightOfNextCall(std::string_view text) {
+  if (text.starts_with('\n')) text.remove_prefix(1);
+  for (const std::string_view tag : {kCloseFunction, std::string_view("</tool_call>")}) {
+    if (const Sight sight = SightOf(tag, text); sight != Sight::kYes) return sight;
+    text = AfterGap(text.substr(tag.size()));
+  }
+  return SightOf("<tool_call>", text);
+}
+
 class XmlCallReader final : public CallReader {
  public:
-  explicit XmlCallReader(const CallableTools& tools) : tools_(tools) {}
+  XmlCallReader(const CallableTools& tools, bool guided) : tools_(tools), guided_(guided) {}
 
   bool Read(TextCursor& cursor, ReplyParts& parts) override {
     while (state_ != State::kDone) {
@@ -36,8 +51,14 @@ class XmlCallReader final : public CallReader {
     return true;
   }
 
-  void Finish(TextCursor& /*cursor*/, ReplyParts& parts) override {
-    if (state_ == State::kValue && !streams()) ExtendParts(kArguments, text_, parts);
+  void Finish(TextCursor& cursor, ReplyParts& parts) override {
+    if (state_ != State::kValue) return;
+    if (!guided_ && AfterGap(cursor.rest()).starts_with(kCloseFunction)) {
+      CloseValue(parts);
+      ReadBetween(cursor, parts);
+    } else if (!streams()) {
+      ExtendParts(kArguments, text_, parts);
+    }
   }
 
  private:
@@ -78,7 +99,8 @@ class XmlCallReader final : public CallReader {
     if (cursor.Skip(">") != Sight::kYes) return state_;
     const auto type = types_->find(text_);
     admitted_ = type == types_->end() ? kAnyJsonKind : type->second;
-    std::string json = std::exchange(has_parameters_, true) ? ", \"" : "\"";
+    std::string json = keys_.empty() ? "\"" : ", \"";
+    keys_.insert(text_);
     AppendJsonEscaped(std::exchange(text_, {}), json);
     ExtendParts(kArguments, json + (streams() ? "\": \"" : "\": "), parts);
     return State::kBeforeValue;
@@ -86,36 +108,61 @@ class XmlCallReader final : public CallReader {
 
   State ReadValue(TextCursor& cursor, ReplyParts& parts) {
     Sight end = Sight::kNo;
-    while ((end = SightOfValueEnd(cursor.rest())) == Sight::kNo) {
+    while ((end = SightOfEnd(cursor.rest())) == Sight::kNo) {
       text_ += cursor.Take(1);
       text_ += cursor.TakeUntil("\n<");
     }
     std::string json;
     if (streams()) AppendJsonEscaped(std::exchange(text_, {}), json);
-    if (end == Sight::kYes) {
-      json += streams() ? "\"" : JsonOfBareValue(std::exchange(text_, {}), admitted_);
-      cursor.Skip("\n");
-      cursor.Skip(kCloseParameter);
-    }
     ExtendParts(kArguments, json, parts);
-    return end == Sight::kYes ? State::kBetween : state_;
+    if (end != Sight::kYes) return state_;
+    CloseValue(parts);
+    cursor.Skip("\n");
+    cursor.Skip(kCloseParameter);
+    return State::kBetween;
+  }
+
+  void CloseValue(ReplyParts& parts) {
+    ExtendParts(kArguments, streams() ? "\"" : JsonOfBareValue(text_, admitted_), parts);
+    text_.clear();
+  }
+
+  // Left to themselves, these models sometimes leave a value's closing tag out.
+  [[nodiscard]] Sight SightOfEnd(std::string_view text) const {
+    if (guided_) return SightOfValueEnd(text);
+    return std::max({SightOfValueEnd(text), SightOfNextCall(text), SightOfNextKey(text)});
+  }
+
+  // Whether a new line opens a parameter that the tool has and the call still lacks.
+  [[nodiscard]] Sight SightOfNextKey(std::string_view text) const {
+    constexpr std::string_view kOpening = "\n<parameter=";
+    constexpr size_t kLongestKey = 128;
+    if (const Sight sight = SightOf(kOpening, text); sight != Sight::kYes) return sight;
+    text = text.substr(kOpening.size(), kLongestKey + 1);
+    const size_t end = text.find_first_of("<>\n");
+    if (end == std::string_view::npos)
+      return text.size() > kLongestKey ? Sight::kNo : Sight::kMaybe;
+    const std::string key(text.substr(0, end));
+    const bool lacks_it = types_->contains(key) && !keys_.contains(key);
+    return text[end] == '>' && lacks_it ? Sight::kYes : Sight::kNo;
   }
 
   // Any other value has to be whole before its type is known.
   [[nodiscard]] bool streams() const { return admitted_ == kJsonString; }
 
   const CallableTools& tools_;
+  bool guided_;
   const ParameterTypes* types_ = nullptr;
   State state_ = State::kName;
   std::string text_;  // of the name, key or value being read
   JsonKinds admitted_ = kAnyJsonKind;
-  bool has_parameters_ = false;
+  std::set<std::string> keys_;  // so far
 };
 
 }  // namespace
 
-std::unique_ptr<CallReader> NewXmlCallReader(const CallableTools& tools) {
-  return std::make_unique<XmlCallReader>(tools);
+std::unique_ptr<CallReader> NewXmlCallReader(const CallableTools& tools, bool guided) {
+  return std::make_unique<XmlCallReader>(tools, guided);
 }
 
 }  // namespace spillway
