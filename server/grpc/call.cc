@@ -25,8 +25,10 @@ Call::Call(OpenCalls& calls, const Method& method, grpc::CallbackServerContext& 
 Service& Call::service() const { return calls_.service(); }
 
 void Call::Begin(absl::Status admission) {
-  if (!is_probe()) admission.Update(service().Authorize(MetadataOf(context_, "authorization")));
+  const absl::Status access = service().Authorize(MetadataOf(context_, "authorization"));
+  if (!is_probe()) admission.Update(access);
   Lock lock(mutex_);
+  keyless_ = !access.ok();
   if (!admission.ok()) StopReadingLocked(admission);
   Pump(std::move(lock));
 }
@@ -46,9 +48,14 @@ void Call::Fail(const absl::Status& error) {
 void Call::Tick(int64_t patience) {
   Lock lock(mutex_);
   const bool awaits_request = !takes_many() && !closed_;
+  if (awaits_request && keyless_) patience = kKeylessRequestTimeout / kCallTick;
   if (!(writing_ || awaits_request) || ++ticks_waited_ <= patience) return;
   if (writing_) {
     cancel_due_ = true;
+  } else if (keyless_) {
+    StopReadingLocked(absl::DeadlineExceededError(
+        fmt::format("without the API key, a request must arrive within {} ms; send it sooner",
+                    kKeylessRequestTimeout.count())));
   } else {
     StopReadingLocked(absl::DeadlineExceededError(
         "the request did not arrive within the server's --stall-timeout; send it sooner"));

@@ -89,6 +89,7 @@ class Call final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBu
   size_t unsent_bytes_ = 0;
   absl::Status status_;
   int64_t ticks_waited_ = 0;  // for the write under way, or for the one request
+  bool keyless_ = false;      // only a probe is served so
   bool pumping_ = false;
   bool reading_ = false;
   bool decoding_ = false;  // an exchange still holds its request's bytes

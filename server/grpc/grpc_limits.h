@@ -29,6 +29,12 @@ inline constexpr size_t kMaxUnsentBytesInStream = size_t{16} << 20;
 inline constexpr size_t kMaxKserveIdBytes = 1024;  // every response repeats it
 inline constexpr size_t kMaxKserveSettingsBytes = size_t{1} << 20;
 
+// Calls count their waits in ticks.
+inline constexpr std::chrono::milliseconds kCallTick(100);
+// gRPC takes in a whole message before it looks at the size, so only time can bound what a caller
+// without the key makes it hold. A real probe's request comes with its headers.
+inline constexpr std::chrono::milliseconds kKeylessRequestTimeout(200);
+
 inline constexpr std::chrono::seconds kGrpcHandshakeTimeout(20);
 inline constexpr std::chrono::seconds kGrpcIdleTimeout(300);
 inline constexpr std::chrono::seconds kGrpcPingInterval(10);

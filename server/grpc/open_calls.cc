@@ -10,7 +10,6 @@
 namespace spillway {
 namespace {
 
-constexpr std::chrono::milliseconds kCallTick(250);
 // Lets the service notice a stalled stream first, and count it as that.
 constexpr std::chrono::seconds kStallMargin(1);
 

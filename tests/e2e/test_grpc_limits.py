@@ -86,6 +86,14 @@ def test_every_method_but_the_probes_needs_the_key(private_server):
         assert stub.GetModel(pb.GetModelRequest(), metadata=[*BEARER.items()]).name == "private"
 
 
+def test_a_probe_without_the_key_has_no_time_for_a_large_message(private_server):
+    with connect(private_server, certificate=private_server.certificate) as stub:
+        for method in ("Check", "Watch"):
+            probe = stub.channel.stream_stream("/grpc.health.v1.Health/" + method)
+            with held_open() as nothing, fails_with("DEADLINE_EXCEEDED", "without the API key"):
+                next(probe(nothing))
+
+
 def test_tritonclient_works_with_tls_and_a_key(private_server):
     trust = {"ssl": True, "root_certificates": private_server.certificate}
     with triton_client(private_server, **trust) as client:
