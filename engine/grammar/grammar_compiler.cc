@@ -1,6 +1,7 @@
 #include "engine/grammar/grammar_compiler.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -71,7 +72,9 @@ absl::StatusOr<std::shared_ptr<const Grammar>> GrammarCompiler::Compile(const Gr
   if (absl::IsInvalidArgument(grammar.status())) {
     if (GrammarSpec looser = spec; LoosenTools(looser.tools)) grammar = Build(looser, stop);
   }
-  if (grammar.ok()) Keep(KeyOf(spec), *grammar);
+  if (!grammar.ok()) return grammar;
+  WeighAll();
+  Keep(KeyOf(spec), *grammar);
   return grammar;
 }
 
@@ -97,6 +100,21 @@ absl::StatusOr<std::shared_ptr<const Grammar>> GrammarCompiler::Build(const Gram
     return InvalidArgument("admits no text that this model can write");
   }
   return grammar;
+}
+
+// A grammar gets most of its masks after it was kept, and may never be asked for again.
+void GrammarCompiler::WeighAll() {
+  std::map<std::shared_ptr<const Grammar>, size_t> weights;
+  {
+    const std::scoped_lock lock(cache_mutex_);
+    for (const Entry& entry : cache_) weights[entry.grammar] = entry.key.size();
+  }
+  for (auto& [grammar, bytes] : weights) bytes += grammar->compiled.MemorySizeBytes();
+  const std::scoped_lock lock(cache_mutex_);
+  for (Entry& entry : cache_) {
+    const auto weight = weights.find(entry.grammar);
+    if (weight != weights.end()) entry.bytes = weight->second;
+  }
 }
 
 void GrammarCompiler::Keep(std::string key, std::shared_ptr<const Grammar> grammar) {

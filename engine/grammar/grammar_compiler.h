@@ -48,6 +48,7 @@ class GrammarCompiler {
 
   absl::StatusOr<std::shared_ptr<const Grammar>> Build(const GrammarSpec& spec,
                                                        std::stop_token stop);
+  void WeighAll();
   void Keep(std::string key, std::shared_ptr<const Grammar> grammar);
 
   const std::shared_ptr<const Tokenizer> tokenizer_;

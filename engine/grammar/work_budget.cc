@@ -20,6 +20,8 @@ constexpr uintptr_t kMaxStackBytes = uintptr_t{1}
 constexpr uint32_t kAllocationsBetweenLooks = 16;
 
 constinit thread_local WorkBudget* current_budget = nullptr;
+// Steps under way in xgrammar that a throw would leave half done.
+constinit thread_local int unbroken_steps = 0;
 
 std::chrono::nanoseconds ThreadTime() {
   timespec now{};
@@ -106,7 +108,8 @@ void WorkBudget::Take(size_t bytes) {
   if (std::cmp_greater(bytes, bytes_left_)) spent_ = Spent::kMemory;
   if (StackPosition() + kMaxStackBytes < stack_top_) spent_ = Spent::kStack;
   if (++allocations_ % kAllocationsBetweenLooks == 0) LookAtClock();
-  if (spent_ != Spent::kNothing && throws_ && std::uncaught_exceptions() == 0) {
+  if (spent_ != Spent::kNothing && throws_ && unbroken_steps == 0 &&
+      std::uncaught_exceptions() == 0) {
     throw std::bad_alloc();
   }
   bytes_left_ -= static_cast<int64_t>(bytes);
@@ -133,6 +136,8 @@ void CountedDelete(void* memory, size_t bytes) noexcept {
 
 // What cmake/xgrammar.cmake leaves out. It is in this file because every program links this one.
 namespace xgrammar {
+
+void CountUnbroken(int change) { spillway::unbroken_steps += change; }
 
 [[noreturn]] void LogFatalImpl(const std::string& /*file*/, int /*line*/,
                                const std::string& message) {

@@ -35,6 +35,16 @@ TEST(GrammarCompiler, KeepsNoMoreBytesThanItMay) {
   EXPECT_NE(toy.compiler.Find(RegexSpec("a")), nullptr);
 }
 
+TEST(GrammarCompiler, DropsAGrammarThatHasGrownSinceItWasKept) {
+  ToyGrammars toy(ByteLevelFile(), {.cached_bytes = 50000});
+  const auto grammar = toy.compiler.Compile(RegexSpec("[ -~]{1,100}")).value();
+  toy.compiler.Compile(RegexSpec("a")).value();
+  ASSERT_GT(grammar.use_count(), 1);
+  ASSERT_TRUE(After(grammar, std::string(100, 'a')).complete);
+  toy.compiler.Compile(RegexSpec("b")).value();
+  EXPECT_EQ(grammar.use_count(), 1);
+}
+
 TEST(GrammarCompiler, GivesUpWhenTimeRunsOutOrNobodyWaits) {
   const GrammarSpec endless = RegexSpec("((a{1,100}){1,100}b?){1,100}");
   ToyGrammars hasty(ByteLevelFile(), {.compile_time = std::chrono::microseconds(100)});
