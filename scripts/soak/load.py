@@ -70,7 +70,7 @@ class Load:
     def warm_up(self) -> None:
         """A bounded cache that filled slowly would pass for a leak."""
         with closing(GrpcClient(self._grpc_address)) as grpc, ThreadPoolExecutor(8) as clients:
-            list(clients.map(lambda job: self._call(job, grpc), self._workload.every_schema()))
+            list(clients.map(lambda job: self._call(job, grpc), self._workload.new_schemas()))
 
     def run_phase(self, seconds: float) -> None:
         """Leaves no connection open."""

@@ -17,9 +17,8 @@ CHAT_ROUTES = (CHAT, RESPONSES, GRPC_CHAT)
 TEMPLATE_BYTES = 512
 # A stalled stream must be able to outgrow every buffer.
 SMALLEST_CONTEXT = 2048
-GUIDED = (Demand.SCHEMA, Demand.TOOL)
-# Each makes two grammars. The server keeps 128, so each is compiled again on its next turn.
-ROTATING_WORDS = 80
+# The server keeps 128 grammars, and the masks of about 300 such as these.
+SCHEMAS_TO_FILL_CACHES = 512
 
 
 class Workload:
@@ -29,8 +28,6 @@ class Workload:
         self._context = context
         self._longest = min(longest_prompt, context - 2 * TEMPLATE_BYTES)
         self._prefixes = [self._text(self._longest // 2) for _ in range(4)]
-        words = [self._text(8) for _ in range(ROTATING_WORDS)]
-        self._words = {demand: itertools.cycle(words) for demand in GUIDED}
 
     def _text(self, length: int) -> str:
         return "".join(self._random.choices(string.ascii_letters + " .é", k=length))
@@ -56,7 +53,8 @@ class Workload:
         return job
 
     def _guided(self, route: str, stream: bool, demand: Demand) -> Job:
-        word = next(self._words[demand]) if self._random.random() < 0.5 else "known"
+        # Half of the schemas are new, so that no cache of grammars can hold them all.
+        word = self._random.choice(["known", self._text(8)])
         job = self._job(route, stream)
         return replace(job, demand=demand, word=word, own_tokens=(), max_tokens=TEMPLATE_BYTES // 2)
 
@@ -85,14 +83,16 @@ class Workload:
             elif route in HTTP_ROUTES:
                 jobs.append(self._leaver(route, stream, Conduct.LEAVES_SENDING))
             if route in CHAT_ROUTES:
-                jobs += [self._guided(route, stream, kind) for kind in GUIDED]
+                jobs += [self._guided(route, stream, kind) for kind in (Demand.SCHEMA, Demand.TOOL)]
         cards = [[job] for job in jobs] + [self._burst()]
         self._random.shuffle(cards)
         return cards
 
-    def every_schema(self) -> list[Job]:
-        jobs = [self._guided(CHAT, False, demand) for demand in GUIDED * ROTATING_WORDS]
-        return [replace(job, prompt="Hi", n=1, word=next(self._words[job.demand])) for job in jobs]
+    def new_schemas(self) -> list[Job]:
+        """Enough to fill the server's caches of grammars and masks."""
+        demands = [Demand.SCHEMA, Demand.TOOL] * (SCHEMAS_TO_FILL_CACHES // 2)
+        jobs = (self._guided(CHAT, False, demand) for demand in demands)
+        return [replace(job, prompt="Hi", n=1, word=self._text(8)) for job in jobs]
 
     def slow_readers(self) -> Iterator[Job]:
         """Their replies are too large for the buffers on the way."""
