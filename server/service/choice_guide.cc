@@ -30,6 +30,17 @@ void ChoiceGuide::Start(std::shared_ptr<const Grammar> grammar) {
   if (absl::Status status = Offer(first); !status.ok()) settings_->report(std::move(status));
 }
 
+void ChoiceGuide::JudgeLast(int32_t token) {
+  settings_->lane->Post([weak = weak_from_this(), token] {
+    const auto self = weak.lock();
+    if (!self) return;
+    // No token follows, so a dead end does no harm.
+    Contained([&] { return self->Advance(token); }).IgnoreError();
+    self->judged_last_ = true;
+    self->settings_->report(absl::OkStatus());
+  });
+}
+
 absl::Status ChoiceGuide::Advance(int32_t token) {
   ++length_;
   auto next = cursor_->Advance(token, settings_->lane->closed());

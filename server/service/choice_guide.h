@@ -34,6 +34,10 @@ class ChoiceGuide : public std::enable_shared_from_this<ChoiceGuide> {
   // Whether nothing may follow this many tokens. No mask comes then, so the choice needs no end
   // token, and its owner ends it.
   [[nodiscard]] bool EndsAfter(int tokens) const { return tokens == final_length_; }
+  // Takes the last token that max_tokens allowed, which the batcher does not pass on. A report
+  // follows, by when EndsAfter is settled.
+  void JudgeLast(int32_t token);
+  [[nodiscard]] bool judged_last() const { return judged_last_; }
 
  private:
   absl::Status Advance(int32_t token);
@@ -45,6 +49,7 @@ class ChoiceGuide : public std::enable_shared_from_this<ChoiceGuide> {
   std::optional<GrammarCursor> cursor_;
   int length_ = 0;
   std::atomic<int> final_length_ = -1;
+  std::atomic<bool> judged_last_ = false;
 };
 
 }  // namespace spillway

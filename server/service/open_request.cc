@@ -29,6 +29,22 @@ size_t BytesKeptForChoice(const GenerationRequest& request, const Prompt& prompt
   return bytes + ids.size() * sizeof(int32_t) + (text != nullptr ? text->size() : 0);
 }
 
+// A format that is complete ends its choice with `stop`, even on the last token allowed.
+void WriteGuided(Delivery delivery, ChoiceGuide& guide, ChoiceWriter& writer,
+                 std::vector<ReplyChoice>& pieces) {
+  if (delivery.ending && delivery.ending->reason == EndReason::kLength &&
+      !delivery.tokens.empty()) {
+    guide.JudgeLast(delivery.tokens.back().token);
+    delivery.ending.reset();
+  }
+  writer.Write(std::move(delivery), pieces);
+  const bool out_of_tokens = guide.judged_last();  // read first, as it is set last
+  const bool complete = guide.EndsAfter(writer.generated_tokens());
+  if (!complete && !out_of_tokens) return;
+  const Ending ending{.reason = complete ? EndReason::kStopToken : EndReason::kLength};
+  writer.Write({.ending = ending}, pieces);
+}
+
 }  // namespace
 
 size_t PreparedRequest::bytes() const {
@@ -239,9 +255,10 @@ absl::Status OpenRequest::Collect(Sequence& sequence, std::vector<ReplyChoice>& 
 
   const int before = sequence.writer.generated_tokens();
   const int reasoning_before = sequence.writer.reasoning_tokens();
-  sequence.writer.Write(std::move(delivery), pieces);
-  if (sequence.guide && sequence.guide->EndsAfter(sequence.writer.generated_tokens())) {
-    sequence.writer.Write({.ending = Ending{.reason = EndReason::kStopToken}}, pieces);
+  if (sequence.guide) {
+    WriteGuided(std::move(delivery), *sequence.guide, sequence.writer, pieces);
+  } else {
+    sequence.writer.Write(std::move(delivery), pieces);
   }
   usage_.reasoning_tokens += sequence.writer.reasoning_tokens() - reasoning_before;
   usage_.completion_tokens += sequence.writer.generated_tokens() - before;

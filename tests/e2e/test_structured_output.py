@@ -180,6 +180,17 @@ def test_batched_completions_stream_what_they_would_return(tiny_server):
     assert reasons == ["stop"] * 4
 
 
+@pytest.mark.parametrize(
+    ("pattern", "finish"), [(r"\d{3}", "stop"), (r"\d{4}", "length"), (r"\d{3,4}", "length")]
+)
+def test_a_format_may_end_on_the_last_token_allowed(tiny_server, pattern, finish):
+    body = {"prompt": "a", "n": 3, "guided_regex": pattern, "max_tokens": 3}
+    whole = tiny_server.call("/v1/completions", body)["choices"]
+    assert [(len(choice["text"]), choice["finish_reason"]) for choice in whole] == [(3, finish)] * 3
+    pieces = [c for chunk in tiny_server.stream("/v1/completions", body) for c in chunk["choices"]]
+    assert [piece["finish_reason"] for piece in pieces if piece["finish_reason"]] == [finish] * 3
+
+
 def test_log_probabilities_are_the_models_own(tiny_server):
     fields = {"prompt": "a", "max_tokens": 1, "logprobs": 3}
     free = tiny_server.complete(**fields)["logprobs"]
