@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "server/service/call_ids.h"
 
 namespace spillway {
@@ -24,6 +25,13 @@ std::span<const int32_t> ContinuedTokens(const Prompt& prompt, const TokenIds& i
   return ids;
 }
 
+// The line breaks around a marker are dropped with it, so a stop string may have them too.
+bool NamesMarker(const std::vector<std::string>& stops, std::string_view marker) {
+  return std::ranges::any_of(stops, [&](const std::string& stop) {
+    return std::string(absl::StripAsciiWhitespace(stop)) == marker;
+  });
+}
+
 }  // namespace
 
 ChoiceWriter::ChoiceWriter(const Tokenizer& tokenizer, const GenerationRequest& request, int index,
@@ -36,7 +44,11 @@ ChoiceWriter::ChoiceWriter(const Tokenizer& tokenizer, const GenerationRequest& 
                    output_.skip_special_tokens),
       rules_(std::move(rules)),
       stop_matcher_(request.stopping.stop, output_.include_stop_str_in_output) {
-  if (rules_) parser_.emplace(rules_->form);
+  if (rules_) {
+    parser_.emplace(rules_->form);
+    stops_after_reasoning_ =
+        NamesMarker(request.stopping.stop, rules_->form.syntax.reasoning.close);
+  }
   if (!output_.echo) return;
   echo_ = Echo{.ids = prompt_ids};
   if (const auto* text = std::get_if<std::string>(&PromptOfChoice(request, index))) {
@@ -119,8 +131,17 @@ void ChoiceWriter::WriteText(const std::string& text, ReplyChoice& piece) {
     return;
   }
   ReplyParts parts;
+  const bool was_closed = parser_->closed_reasoning();
   parser_->Push(text, parts);
-  WriteParts(std::move(parts), piece);
+  if (!stops_after_reasoning_ || was_closed || !parser_->closed_reasoning() || !MayStop()) {
+    WriteParts(std::move(parts), piece);
+    return;
+  }
+  for (const ReplyPart& part : parts) {
+    if (part.kind == ReplyPart::Kind::kReasoning) piece.reasoning += part.text;
+  }
+  if (output_.include_stop_str_in_output) piece.text += rules_->form.syntax.reasoning.close;
+  stopped_after_reasoning_ = true;
 }
 
 void ChoiceWriter::WriteParts(ReplyParts parts, ReplyChoice& piece) {

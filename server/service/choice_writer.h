@@ -44,7 +44,9 @@ class ChoiceWriter {
   void WriteParts(ReplyParts parts, ReplyChoice& piece);
   void Finish(FinishReason reason, ReplyChoice& piece);
   [[nodiscard]] bool MayStop() const { return generated_tokens_ > min_tokens_; }
-  [[nodiscard]] bool Stopped() const { return stop_matcher_.stopped() || has_all_calls_; }
+  [[nodiscard]] bool Stopped() const {
+    return stop_matcher_.stopped() || has_all_calls_ || stopped_after_reasoning_;
+  }
 
   const Tokenizer* tokenizer_;
   int index_;
@@ -60,7 +62,9 @@ class ChoiceWriter {
   int reasoning_tokens_ = 0;
   int calls_ = 0;
   int whole_calls_ = 0;
-  bool has_all_calls_ = false;  // that the request allows
+  bool has_all_calls_ = false;          // that the request allows
+  bool stops_after_reasoning_ = false;  // a stop string is its closing marker
+  bool stopped_after_reasoning_ = false;
   bool finished_ = false;
 };
 

@@ -219,6 +219,17 @@ def test_stop_strings_see_only_the_content(model):
     assert model.ask("Weather?", stop=["\n", "city"]).called() == [WEATHER, TIME]
 
 
+def test_the_closing_marker_as_a_stop_string_ends_the_reply(model):
+    for stop in ("</think>", "\n</think>\n"):
+        reply = model.ask("Think.", stop=["never", stop])
+        assert (reply.reasoning, reply.content, reply.finish) == ("STOP and think.", "", "stop")
+        assert reply.usage.completion_tokens == THOUGHT.index("</think>") + 1
+    kept = model.ask("Think.", stop="</think>", extra_body={"include_stop_str_in_output": True})
+    assert kept.content == "</think>"
+    late = model.ask("Think.", stop="</think>", extra_body={"min_tokens": len(THOUGHT)})
+    assert late.content.startswith("Yes.")
+
+
 def test_a_history_from_elsewhere_is_accepted(model):
     function = {"name": "get_time", "arguments": '{"z": 1, "a": 2, "z": 3}'}
     ids = ["call_from-another_server", "toolu_2"]

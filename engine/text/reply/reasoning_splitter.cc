@@ -56,6 +56,7 @@ void ReasoningSplitter::ReadReasoning(ReplyParts& parts) {
     ExtendParts(ReplyPart::Kind::kReasoning, cursor_.Release(), parts);
   }
   state_ = State::kClosed;
+  closed_ = true;
 }
 
 }  // namespace spillway

@@ -22,6 +22,8 @@ class ReasoningSplitter {
 
   // Whether the last piece belonged to the reasoning or its markers, at least in part.
   [[nodiscard]] bool was_reasoning() const { return was_reasoning_; }
+  // Whether the closing marker has been read.
+  [[nodiscard]] bool closed() const { return closed_; }
 
  private:
   enum class State : uint8_t { kStart, kOpened, kReasoning, kClosed, kAnswer };
@@ -33,6 +35,7 @@ class ReasoningSplitter {
   State state_;
   bool opened_by_prompt_;
   bool was_reasoning_ = false;
+  bool closed_ = false;
   TextCursor cursor_;
 };
 

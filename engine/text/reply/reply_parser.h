@@ -38,6 +38,7 @@ class ReplyParser {
 
   // Whether the last piece belonged to the reasoning or its markers, at least in part.
   [[nodiscard]] bool was_reasoning() const { return reasoning_.was_reasoning(); }
+  [[nodiscard]] bool closed_reasoning() const { return reasoning_.closed(); }
 
  private:
   ReasoningSplitter reasoning_;
