@@ -18,6 +18,7 @@
 #include "server/cli/pull_command.h"
 #include "server/cli/serve_command.h"
 #include "server/cli/stray_variables.h"
+#include "server/cli/stray_words.h"
 #include "server/http/cors.h"
 #include "server/service/errors.h"
 
@@ -386,12 +387,19 @@ absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv) {
     return CommandPrinting(app.help());
   } catch (const CLI::CallForVersion& version) {
     return CommandPrinting(std::string(version.what()) + "\n");
+  } catch (const CLI::ExtrasError&) {
+    parsed = RefuseStrayWords(app.remaining(/*recurse=*/true), argv[1]);
   } catch (const CLI::ValidationError& error) {
     parsed = InvalidArgument("{}", error.what());
   } catch (const CLI::ParseError& error) {
     parsed = InvalidArgument("{}; see --help", error.what());
   }
   ChooseLogFormat(*app.get_subcommand("serve"));
+  for (const CLI::App* command : app.get_subcommands()) {
+    for (const CLI::Option* option : command->get_options()) {
+      SPILLWAY_RETURN_IF_ERROR(CheckTookNoKey(option->get_name(), option->results()));
+    }
+  }
   SPILLWAY_RETURN_IF_ERROR(parsed);
   if (app.get_subcommands().empty()) {
     return InvalidArgument(

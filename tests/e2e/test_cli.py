@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import select
+import shlex
 import shutil
 import signal
 import socket
@@ -137,6 +138,28 @@ def test_version_and_help():
 )
 def test_a_bad_command_line_is_one_message(arguments, named):
     assert named in refusal(*arguments.split())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ("serve --apikey s3cret", "--apikey"),
+        ("serve --api_key=s3cret", "--api_key"),
+        ("serve --token --s3cret", "--token"),
+        ("serve --api-keys3cret", "--api-key"),
+        ("serve '--api-key s3cret'", "--api-key"),
+        ("serve -ks3cret", "-k"),
+        ("serve --api-key two s3cret", "no flag"),
+        ("serve --host --api-key=s3cret", "--host"),
+        ("serve --max-batch --api-key=s3cret", "--max-batch"),
+        ("--api-key s3cret serve", "--api-key"),
+        ("srve --api-key s3cret", "srve"),
+        ("chat --api-key s3cret", "--api-key"),
+    ],
+)
+def test_a_slip_on_the_command_line_never_shows_the_key(arguments, named):
+    message = refusal(*shlex.split(arguments))
+    assert named in message and "s3cret" not in message
 
 
 @pytest.mark.parametrize(
