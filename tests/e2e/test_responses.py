@@ -296,3 +296,9 @@ def test_a_failure_in_mid_stream_raises_in_the_client(tiny_model):
     error, failed = (EVENT.validate_json(line.split("\n")[0], strict=True) for line in last_lines)
     assert (error.type, failed.type) == ("error", "response.failed")
     assert (failed.response.status, failed.response.error.message) == ("failed", error.message)
+
+
+def test_a_stop_string_can_be_kept(server):
+    body = {"input": "Hi", "stop": GREETING[2:4]}
+    assert whole(server, body).output_text == GREETING[:2]
+    assert whole(server, body | {"include_stop_str_in_output": True}).output_text == GREETING[:4]

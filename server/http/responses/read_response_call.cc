@@ -45,7 +45,9 @@ absl::StatusOr<ResponseCall> ReadResponseCall(std::string_view body) {
       .sampling = ReadSampling(fields),
       .stopping = ReadStopping(fields, "max_output_tokens"),
       .output = {.logprobs = ReadResponseLogprobs(fields),
-                 .skip_special_tokens = fields.Bool("skip_special_tokens").value_or(true)},
+                 .skip_special_tokens = fields.Bool("skip_special_tokens").value_or(true),
+                 .include_stop_str_in_output =
+                     fields.Bool("include_stop_str_in_output").value_or(false)},
       .format = ReadOutputFormat(fields, fields.Section("text"), "format"),
       .stream = fields.Bool("stream").value_or(false)};
   Conversation conversation{
