@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "server/http/cors.h"
+#include "server/http/reply_framing.h"
+#include "server/http/request_admission.h"
 #include "server/http/routes.h"
 #include "server/service/contained.h"
 #include "server/service/errors.h"
@@ -18,13 +20,9 @@ using boost::system::error_code;
 
 // How much of later requests is buffered while one is being answered.
 constexpr size_t kMaxPipelinedBytes = 64 << 10;
-// Up to here a body is read even without the API key, so that the connection outlives its 401.
-constexpr size_t kMaxUnauthorizedBytes = 64 << 10;
 // Left alone, the kernel takes megabytes for a slow reader, and then reports no progress until a
 // third of them have gone, which looks like a stall.
 constexpr int kMaxUnsentBytes = 64 << 10;
-// What a waiting request costs beside its body.
-constexpr size_t kRequestOverheadBytes = 4 << 10;
 constexpr std::chrono::seconds kDrainTime(10);
 constexpr std::chrono::milliseconds kSurplusTimeout(5000);
 
@@ -139,7 +137,8 @@ void Connection::Parse() {
   if (!parser_.has_head()) return;
   BeginRequest();
   pace_.Advance(parser_.body_bytes() - body_before);
-  if (const absl::Status admission = AdmitBody(); !admission.ok()) {
+  const absl::Status admission = AdmitArriving(parser_, port_, standing_.surplus, body_claim_);
+  if (!admission.ok()) {
     Refuse(ErrorResponse(admission));
   } else if (parser_.done()) {
     Dispatch();
@@ -147,26 +146,6 @@ void Connection::Parse() {
     wire_.Queue("HTTP/1.1 100 Continue\r\n\r\n");
     Write();
   }
-}
-
-// Only bytes that have come count, and only those of a client with the key.
-absl::Status Connection::AdmitBody() {
-  if (standing_.surplus && !IsProbePath(parser_.path())) {
-    return absl::UnavailableError(
-        fmt::format("the limit of {} connections is reached; try again shortly",
-                    port_.options.max_connections));
-  }
-  const size_t bytes = parser_.body_bytes();
-  if (bytes == 0 && !parser_.is_post()) return absl::OkStatus();
-  if (!body_claim_) {
-    const absl::Status access = port_.service.Authorize(parser_.Header("Authorization"));
-    if (!access.ok()) return bytes > kMaxUnauthorizedBytes ? access : absl::OkStatus();
-    body_claim_ = std::make_shared<ByteBudget::Claim>(port_.bodies);
-  }
-  if (body_claim_->GrowTo(bytes + kRequestOverheadBytes)) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      fmt::format("the limit of {} MiB of waiting request bodies is reached; try again shortly",
-                  port_.bodies.limit() >> 20));
 }
 
 void Connection::Dispatch() {
@@ -220,10 +199,7 @@ std::string Connection::BeginReply(int status) {
 }
 
 void Connection::QueueResponse(const HttpResponse& response) {
-  wire_.Queue(fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\n{}{}\r\n",
-                          response.status, ReasonPhrase(response.status), response.content_type,
-                          response.body.size(), response.extra_headers,
-                          BeginReply(response.status)));
+  wire_.Queue(ResponseHead(response, BeginReply(response.status)));
   record_->code = response.code;
   if (!head_only_) wire_.Queue(response.body);
   FinishReply();
@@ -231,20 +207,9 @@ void Connection::QueueResponse(const HttpResponse& response) {
 }
 
 void Connection::QueueEvents(const std::string& events, bool last) {
-  if (phase_ == Phase::kAnswering) {
-    // X-Accel-Buffering keeps nginx from holding events back.
-    wire_.Queue(fmt::format(
-        "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nCache-Control: no-cache\r\n"
-        "X-Accel-Buffering: no\r\n{}{}\r\n",
-        chunked_ ? "Transfer-Encoding: chunked\r\n" : "", BeginReply(200)));
-  }
+  if (phase_ == Phase::kAnswering) wire_.Queue(EventStreamHead(chunked_, BeginReply(200)));
   phase_ = Phase::kStreaming;
-  if (!chunked_) {
-    wire_.Queue(events);
-  } else {
-    if (!events.empty()) wire_.Queue(fmt::format("{:x}\r\n{}\r\n", events.size(), events));
-    if (last) wire_.Queue("0\r\n\r\n");
-  }
+  wire_.Queue(chunked_ ? InChunks(events, last) : events);
   if (last) FinishReply();
   Write();
 }

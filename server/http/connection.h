@@ -10,7 +10,7 @@
 #include <string>
 
 #include "server/http/exchange.h"
-#include "server/http/http_options.h"
+#include "server/http/http_port.h"
 #include "server/http/pace.h"
 #include "server/http/request_parser.h"
 #include "server/http/wire_buffer.h"
@@ -19,14 +19,6 @@
 #include "server/service/service.h"
 
 namespace spillway {
-
-// What the connections of a port share. It outlives them.
-struct HttpPort {
-  Service& service;
-  HttpOptions options;
-  TlsContext tls;  // null without TLS
-  ByteBudget bodies;
-};
 
 // One client's connection, which carries one request at a time. It keeps reading while it answers,
 // because that is how a client's leaving shows.
@@ -76,7 +68,6 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void Read();
   void OnRead(size_t size);
   void Parse();
-  [[nodiscard]] absl::Status AdmitBody();
   void Dispatch();
   // Answers whatever the client may be sending, and then closes.
   void Refuse(const HttpResponse& response);

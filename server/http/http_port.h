@@ -1,0 +1,18 @@
+#pragma once
+
+#include "server/http/http_options.h"
+#include "server/http/tls.h"
+#include "server/service/byte_budget.h"
+#include "server/service/service.h"
+
+namespace spillway {
+
+// What the connections of a port share. It outlives them.
+struct HttpPort {
+  Service& service;
+  HttpOptions options;
+  TlsContext tls;  // null without TLS
+  ByteBudget bodies;
+};
+
+}  // namespace spillway
