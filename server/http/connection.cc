@@ -1,6 +1,7 @@
 #include "server/http/connection.h"
 
 #include <netinet/tcp.h>
+#include <poll.h>
 
 #include <algorithm>
 #include <boost/asio/post.hpp>
@@ -77,6 +78,12 @@ void Connection::CloseIfOverdue(Clock::time_point now) {
         "the request paused for {:g} s, or came at under {} KiB/s; send it faster",
         std::chrono::duration<double>(timeout_).count(), Pace::kLeastBytesPerSecond >> 10))));
   });
+}
+
+void Connection::CloseIfLeftUnread() {
+  if (reading_ || phase_ == Phase::kClosed) return;
+  pollfd peer{.fd = socket_.native_handle(), .events = POLLRDHUP, .revents = 0};
+  if (poll(&peer, 1, /*timeout=*/0) > 0) Close();
 }
 
 void Connection::CloseIfIdleSince(Clock::time_point time) {

@@ -44,6 +44,8 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void Retire();
   void Close();
   void CloseIfOverdue(Clock::time_point now);
+  // While later requests fill their buffer, no read is under way to show that the client has gone.
+  void CloseIfLeftUnread();
   // Closes if no byte of a request has come since then.
   void CloseIfIdleSince(Clock::time_point time);
 

@@ -104,6 +104,7 @@ class HttpServer::Loop {
     connections_.DropSlowReaders(port_.options.max_reply_bytes, now);
     const std::vector<std::shared_ptr<Connection>> open = connections_.All();
     for (const std::shared_ptr<Connection>& connection : open) {
+      connection->CloseIfLeftUnread();
       connection->CloseIfOverdue(now);
       if (!admitting_) connection->CloseIfIdleSince(now - kIdleGrace);
       if (stop_deadline_) now > *stop_deadline_ ? connection->Close() : connection->Retire();

@@ -49,6 +49,15 @@ def test_work_stops_when_an_http_client_leaves(tiny_server, stream):
         wait_for_work()
 
 
+def test_work_stops_when_a_client_leaves_more_requests_behind_than_are_read(tiny_server):
+    with (
+        cancelled_before(tiny_server, GENERATED, 8 * LONG) as wait_for_work,
+        tiny_server.sending("/v1/completions", ENDLESS | {"n": 8}) as connection,
+    ):
+        wait_for_work()
+        connection.sock.sendall(b"GET /health HTTP/1.1\r\n\r\n" * 3500)
+
+
 def test_work_stops_when_a_client_leaves_during_prefill(tiny_server):
     # So many prompts that even a GPU is still reading them.
     body = {"prompt": [[token] * LONG for token in range(32)], "stream": True}
