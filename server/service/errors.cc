@@ -17,12 +17,12 @@ std::string PayloadOf(const absl::Status& status, const char* key) {
 }  // namespace
 
 absl::Status WithParam(absl::Status status, std::string_view param) {
-  status.SetPayload(kParamPayload, absl::Cord(std::string(param)));
+  status.SetPayload(kParamPayload, absl::Cord(absl::string_view(param.data(), param.size())));
   return status;
 }
 
 absl::Status WithErrorCode(absl::Status status, std::string_view code) {
-  status.SetPayload(kCodePayload, absl::Cord(std::string(code)));
+  status.SetPayload(kCodePayload, absl::Cord(absl::string_view(code.data(), code.size())));
   return status;
 }
 
