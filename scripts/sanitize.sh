@@ -48,7 +48,7 @@ else
   check ctest ctest --test-dir "$work" --parallel "$(job_count)" --output-on-failure \
     --no-tests=error --timeout 1800
   check pytest env SPILLWAY="$(build=$work spillway_command)" TEXT_PROBE="$work/tests/text_probe" \
-    SPILLWAY_SANITIZED=1 "$venv/bin/python" -m pytest "${@:2}"
+    "$venv/bin/python" -m pytest "${@:2}"
 fi
 check reports no_reports
 report_checks

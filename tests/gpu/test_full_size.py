@@ -1,5 +1,7 @@
 """A model of Qwen2-7B's size on a GPU. Writes 6 GB to the temporary folder."""
 
+import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,7 +14,7 @@ from tests.gpu.sequences import (
     random_prompt,
     rescoring_errors,
 )
-from tests.support.server import Server, wait_until
+from tests.support.server import Server, token_ids, wait_until
 
 pytestmark = needs_gpu
 
@@ -51,6 +53,34 @@ def test_outputs_after_a_cached_prefix_agree_with_lone_ones(model):
         errors = [rescoring_errors(server, prompt, *output) for prompt, output in pairs]
         assert_within_bounds(max(errors, key=sum))
         assert_within_bounds(max(errors, key=max))
+
+
+def test_constrained_streams_keep_their_pattern_beside_free_ones(model):
+    """Also prints their speeds."""
+    pattern = "( [a-m]+ [n-z]+)+"  # the mask changes with every word
+    settings = {"max_tokens": 256, "temperature": 1, "ignore_eos": True, "logprobs": 0}
+    settings["return_tokens_as_token_ids"] = True
+
+    def run(seed, constrained):
+        prompt = random_prompt(32, seed)
+        extra = {"guided_regex": pattern} if constrained else {}
+        started = time.monotonic()
+        choice = server.complete(prompt=prompt, seed=seed, **settings, **extra)
+        rate = settings["max_tokens"] / (time.monotonic() - started)
+        kept = re.fullmatch("( [a-m]+ [n-z]+)*( [a-m]*| [a-m]+ )?", choice["text"])
+        assert bool(kept) == constrained and choice["finish_reason"] == "length"
+        return rate, (prompt, token_ids(choice), choice["logprobs"]["token_logprobs"])
+
+    with Server(model, "--no-prefix-cache") as server, ThreadPoolExecutor(16) as pool:
+        for free, constrained in [(0, 1), (1, 0), (16, 0), (8, 8), (0, 16)]:
+            kinds = [False] * free + [True] * constrained
+            for _ in range(2):  # the first round records graphs and compiles the grammar
+                late = server.metric("spillway_late_masks_total")
+                rates, outputs = zip(*pool.map(run, range(len(kinds)), kinds), strict=True)
+            late = server.metric("spillway_late_masks_total") - late
+            print(f"{free} free, {constrained} constrained: {late:.0f} late masks;", end=" ")
+            print(f"first {rates[0]:.0f} tokens/s, last {rates[-1]:.0f}")
+            assert_within_bounds(rescoring_errors(server, *outputs[-1]))
 
 
 def test_preempted_sequences_agree_with_lone_ones(model):

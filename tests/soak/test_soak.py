@@ -12,17 +12,17 @@ from tests.support.server import COMMAND, PATIENCE
 ROOT = Path(__file__).parents[2]
 
 
-def soak(*arguments, **variables):
+def soak(*arguments):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env = os.environ | {"SPILLWAY": shlex.join(COMMAND), "PATH": path} | variables
+    env = os.environ | {"SPILLWAY": shlex.join(COMMAND), "PATH": path}
     command = [ROOT / "scripts/soak.sh", *map(str, arguments)]
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=3 * PATIENCE)
 
 
 def test_a_short_soak_finds_no_fault_and_probes_answer_beside_1000_streams():
-    # AddressSanitizer would otherwise hold on to 256 MiB of freed memory.
-    options = f"{os.environ.get('ASAN_OPTIONS', '')}:quarantine_size_mb=1"
-    done = soak(6, "--pace", 40, ASAN_OPTIONS=options)
+    # Under ASan, resident memory is mostly its own records. It looks for leaks at the exit instead.
+    sanitized = ("--growth", 1024) if "ASAN_OPTIONS" in os.environ else ()
+    done = soak(6, "--pace", 40, *sanitized)
     assert done.returncode == 0, done.stdout + done.stderr
     assert int(re.search(r"(\d+) cached", done.stdout)[1]) > 0
     assert re.search(r"^1000 streams +/health .* /metrics ", done.stdout, re.MULTILINE)
