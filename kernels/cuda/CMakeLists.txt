@@ -20,5 +20,5 @@ target_sources(kernels_cuda PRIVATE $<TARGET_OBJECTS:hopper_kernels>)
 
 foreach(target kernels_cuda hopper_kernels)
   target_compile_options(${target} PRIVATE
-    "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo>")
+    "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>")
 endforeach()

@@ -55,6 +55,8 @@ class CudaDevice final : public Device {
                               UploadBytes(zeros.data(), zeros.size() * sizeof(uint32_t)));
     context_ =
         ContextFor(card, tier, queue_->stream(), reinterpret_cast<uint32_t*>(counters_.get()));
+    SPILLWAY_ASSIGN_OR_RETURN(attention_parts_, AllocateBytes(PrefillPartsBytes(context_)));
+    context_.attention_parts = reinterpret_cast<float*>(attention_parts_.get());
     SPILLWAY_RETURN_IF_ERROR(PreloadKernels(context_));
     if (use_cublas && tier.cores == Cores::kSm80) cublas_ = Cublas::Open(context_.stream);
 
@@ -212,6 +214,7 @@ class CudaDevice final : public Device {
   std::unique_ptr<Queue> queue_;
   std::unique_ptr<Link> link_;
   Buffer counters_;
+  Buffer attention_parts_;
   LaunchContext context_;
   std::unique_ptr<Cublas> cublas_;
   std::counting_semaphore<kConcurrentUploads> upload_turns_{kConcurrentUploads};

@@ -28,6 +28,7 @@ struct LaunchContext {
   // kCounterCount zeros. Blocks that share a result count their arrivals here, and the last one
   // restores the zero.
   uint32_t* counters = nullptr;
+  float* attention_parts = nullptr;  // PrefillPartsBytes of them
 };
 
 }  // namespace spillway::cuda

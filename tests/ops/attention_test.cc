@@ -250,6 +250,10 @@ TEST_P(AttentionTest, PrefillsFromTheStart) {
 TEST_P(AttentionTest, PrefillsAfterACachedPrefix) {
   Check({{4, 2, 64}, {{2, 3}, {33, 49}, {70, 333}}});
   Check({{2, 1, 128}, {{1, 900}, {1, 5}, {130, 171}, {9, 3001}}});
+  // On a GPU these are cut into parts. Without a prefix, some parts of the first rows are empty.
+  Check({{7, 1, 128}, {{19, 1500}, {2, 255}, {3, 256}}});
+  Check({{1, 1, 64}, {{600, 600}}});
+  Check({{4, 2, 64}, {{70, 2000}}, 600, true, {DType::kBF16, 8}});
 }
 
 TEST_P(AttentionTest, SeesOnlyItsWindow) {

@@ -33,6 +33,7 @@ cudaError_t RunDecodeAttention(const LaunchContext& context, const AttentionOp& 
 
 // For the others.
 cudaError_t PreloadPrefillAttention(const LaunchContext& context);
+size_t PrefillPartsBytes(const LaunchContext& context);
 cudaError_t RunPrefillAttention(const LaunchContext& context, const AttentionOp& op);
 
 // In float32, for either kind, with a head size that is a multiple of 8 up to 256.

@@ -1,24 +1,43 @@
 // A block takes 128 queries that share a KV head (tokens times the heads of its group) through all
 // their keys. Values arrive while keys are scored, and the next keys while values are added.
+//
+// A few tokens after a long cached prefix would leave most of the card idle. Their keys are then
+// cut into parts, a block for each, and a second kernel merges the results.
+
+#include <algorithm>
 
 #include "kernels/api/sizes.h"
 #include "kernels/cuda/attention/coded_page.cuh"
 #include "kernels/cuda/attention/kernels.h"
+#include "kernels/cuda/attention/parts.cuh"
 #include "kernels/cuda/launch.cuh"
 
 namespace spillway::cuda {
 namespace {
 
-constexpr int kWarps = 4;
 constexpr int kTiles = 2;
 constexpr int kWarpQueries = kTiles * 16;
 constexpr int kBlockQueries = kWarps * kWarpQueries;
 constexpr int kKeys = kWarps * kPageTokens;
+constexpr int kLeastPartKeys = 2 * kKeys;
+constexpr int kMergeThreads = 128;
 
 // Codes arrive in a stage for each warp, behind the tiles. sm75 has neither room nor copies for
 // that.
 constexpr int StageBytes(int dim, bool sm75, KvFormat format) {
   return format == KvFormat::kInt8 && !sm75 ? KvBlockBytes(format, dim) : 0;
+}
+
+__device__ int PartsOf(const AttentionOp& op, const SequenceRows& sequence, int most_parts) {
+  const int keys = sequence.length - FirstVisibleKey(op, sequence.length - sequence.rows);
+  return max(1, min(most_parts, keys / kLeastPartKeys));
+}
+
+// The unfinished results of one head of one row of the block's sequence, part after part.
+__device__ float* PartResults(const AttentionOp& op, float* parts, int most_parts, int row,
+                              int head) {
+  const int query = (static_cast<int>(blockIdx.z) * op.most_rows + row) * op.shape.heads + head;
+  return parts + query * most_parts * ResultFloats(op.shape.head_dim);
 }
 
 template <int kDim>
@@ -39,17 +58,20 @@ __device__ void LoadQueryTile(const AttentionOp& op, const SequenceRows& sequenc
 }
 
 template <int kDim, bool kSm75, KvFormat kFormat>
-__global__ void __launch_bounds__(kWarps* kWarpSize, 2) PrefillAttentionKernel(AttentionOp op) {
+__global__ void __launch_bounds__(kWarps* kWarpSize, 2)
+    PrefillAttentionKernel(AttentionOp op, int most_parts, float* parts) {
   extern __shared__ __align__(128) std::byte tiles[];
   LetNextKernelStart();
   AwaitEarlierKernels();
   const SequenceRows sequence = op.sequences[op.single_row_sequences + blockIdx.z];
-  const int kv_head = blockIdx.x;
+  const int kv_head = blockIdx.x % op.shape.kv_heads;
+  const int part = blockIdx.x / op.shape.kv_heads;
+  const int part_count = PartsOf(op, sequence, most_parts);
   const int group = op.shape.heads / op.shape.kv_heads;
   // The last queries have the most keys, so they start first.
   const int first_query = (gridDim.y - 1 - blockIdx.y) * kBlockQueries;
   const int query_count = sequence.rows * group;
-  if (first_query >= query_count) return;
+  if (first_query >= query_count || part >= part_count) return;
   const auto position_of = [&](int query) {
     return sequence.length - sequence.rows + min(query, query_count - 1) / group;
   };
@@ -100,21 +122,23 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 2) PrefillAttentionKernel(A
     __syncthreads();
   };
 
-  int first_key = FirstVisibleKey(op, first_position) / kKeys * kKeys;
+  const int first_turn = FirstVisibleKey(op, first_position) / kKeys;
+  const int turns = last_position / kKeys + 1 - first_turn;
+  const int end_key = (first_turn + turns * (part + 1) / part_count) * kKeys;
+  int first_key = (first_turn + turns * part / part_count) * kKeys;
   int page = page_of(first_key);
-  fetch(key_tile, page, first_key, /*values=*/false);
+  if (first_key < end_key) fetch(key_tile, page, first_key, /*values=*/false);
   LoadQueryTile<kDim>(op, sequence, kv_head, first_query, tiles);
 
   const int lane_query = first_query + Warp() * kWarpQueries + Lane() / 4;
   FlashState<kDim, kTiles, kKeys, kSm75> state;
-  for (; first_key <= last_position; first_key += kKeys) {
+  for (; first_key < end_key; first_key += kKeys) {
     await(key_tile, first_key);
     fetch(value_tile, page, first_key, /*values=*/true);
     page = page_of(first_key + kKeys);
     state.Score(query_tile, key_tile);
     await(value_tile, first_key);
-    if (first_key + kKeys <= last_position)
-      fetch(key_tile, page, first_key + kKeys, /*values=*/false);
+    if (first_key + kKeys < end_key) fetch(key_tile, page, first_key + kKeys, /*values=*/false);
     if (first_key + kKeys - 1 > first_position || first_key < FirstVisibleKey(op, last_position)) {
 #pragma unroll
       for (int row = 0; row < kTiles * 2; ++row) {
@@ -125,6 +149,25 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 2) PrefillAttentionKernel(A
     }
     state.Weigh();
     state.AddValues(value_tile);
+  }
+
+  if (part_count > 1) {
+#pragma unroll
+    for (int row = 0; row < kTiles * 2; ++row) {
+      const float weight = state.RowWeight(row / 2, row % 2);
+      const int query = lane_query + 8 * row;
+      if (query >= query_count) continue;
+      auto* result = reinterpret_cast<float2*>(
+          PartResults(op, parts, most_parts, query / group, kv_head * group + query % group) +
+          part * ResultFloats(kDim));
+#pragma unroll
+      for (int piece = 0; piece < kDim / 8; ++piece) {
+        const float* pair = &state.outputs[row / 2][piece][row % 2 * 2];
+        result[piece * 4 + Lane() % 4] = {pair[0], pair[1]};
+      }
+      if (Lane() % 4 == 0) result[kDim / 2] = {state.highest[row / 2][row % 2], weight};
+    }
+    return;
   }
 
   // Through shared memory, so that a warp writes neighbouring channels together.
@@ -157,6 +200,28 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 2) PrefillAttentionKernel(A
   }
 }
 
+// A thread takes eight channels of one row.
+__global__ void __launch_bounds__(kMergeThreads)
+    MergePartsKernel(AttentionOp op, int most_parts, float* parts) {
+  LetNextKernelStart();
+  AwaitEarlierKernels();
+  const SequenceRows sequence = op.sequences[op.single_row_sequences + blockIdx.z];
+  const int part_count = PartsOf(op, sequence, most_parts);
+  const int dim = op.shape.head_dim;
+  const int row = blockIdx.y;
+  const int channel = 8 * static_cast<int>(blockIdx.x * kMergeThreads + threadIdx.x);
+  if (part_count == 1 || row >= sequence.rows || channel >= op.shape.heads * dim) return;
+  const float* results = PartResults(op, parts, most_parts, row, channel / dim);
+  constexpr int kBatch = 8;  // parts in flight together
+  Merged merged;
+#pragma unroll 1
+  for (int first = 0; first < part_count; first += kBatch) {
+    merged.Add<kBatch, true>(results + first * ResultFloats(dim), ResultFloats(dim),
+                             part_count - first, dim, channel % dim);
+  }
+  merged.Store(op, sequence.first_row + row, channel);
+}
+
 template <KvFormat kFormat>
 auto PrefillKernelFor(const LaunchContext& context, int head_dim) {
   if (context.cores == Cores::kSm75)
@@ -169,23 +234,35 @@ auto PrefillKernelFor(const LaunchContext& context, int head_dim) {
 }  // namespace
 
 cudaError_t PreloadPrefillAttention(const LaunchContext& context) {
-  return Preload(context, PrefillKernelFor<KvFormat::kF16>(context, 64),
+  return Preload(context, MergePartsKernel, PrefillKernelFor<KvFormat::kF16>(context, 64),
                  PrefillKernelFor<KvFormat::kF16>(context, 128),
                  PrefillKernelFor<KvFormat::kInt8>(context, 64),
                  PrefillKernelFor<KvFormat::kInt8>(context, 128));
+}
+
+// Parts are made only as far as each block gets a multiprocessor of its own.
+size_t PrefillPartsBytes(const LaunchContext& context) {
+  return sizeof(float) * context.multiprocessors * kBlockQueries * ResultFloats(128);
 }
 
 cudaError_t RunPrefillAttention(const LaunchContext& context, const AttentionOp& op) {
   const int group = op.shape.heads / op.shape.kv_heads;
   const int dim = op.shape.head_dim;
   const int stages = kWarps * StageBytes(dim, context.cores == Cores::kSm75, op.cache.format);
-  const Grid grid = {dim3(op.shape.kv_heads, CeilDiv(op.most_rows * group, kBlockQueries),
-                          op.sequence_count - op.single_row_sequences),
+  const int query_blocks = CeilDiv(op.most_rows * group, kBlockQueries);
+  const int sequences = op.sequence_count - op.single_row_sequences;
+  const int most_parts =
+      std::max(1, context.multiprocessors / (op.shape.kv_heads * query_blocks * sequences));
+  const Grid grid = {dim3(op.shape.kv_heads * most_parts, query_blocks, sequences),
                      kWarps * kWarpSize, (kBlockQueries + 2 * kKeys) * dim * 2 + stages};
   const auto kernel = op.cache.format == KvFormat::kF16
                           ? PrefillKernelFor<KvFormat::kF16>(context, dim)
                           : PrefillKernelFor<KvFormat::kInt8>(context, dim);
-  return Launch(context, kernel, grid, op);
+  const cudaError_t error = Launch(context, kernel, grid, op, most_parts, context.attention_parts);
+  if (error != cudaSuccess || most_parts == 1) return error;
+  const dim3 merging(CeilDiv(op.shape.heads * dim, 8 * kMergeThreads), op.most_rows, sequences);
+  return Launch(context, MergePartsKernel, {merging, kMergeThreads}, op, most_parts,
+                context.attention_parts);
 }
 
 }  // namespace spillway::cuda
