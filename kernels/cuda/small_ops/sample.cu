@@ -48,20 +48,6 @@ __device__ float Adjusted(float logit, const TokenAdjustment& entry, const Sampl
   return logit + entry.bias;
 }
 
-__device__ void Adjust(const SampleOp& op, const SampleRow& settings, const LogitRow& raw,
-                       int recent_token, float* adjusted) {
-  raw.ForEachOwned([&](int token, float logit) {
-    adjusted[token] = token == recent_token ? Adjusted(logit, {token, 1}, settings) : logit;
-  });
-  __syncthreads();
-  for (int i = threadIdx.x; i < settings.adjustment_count; i += kSampleThreads) {
-    TokenAdjustment entry = op.adjustments[settings.first_adjustment + i];
-    entry.times_generated += entry.token == recent_token;
-    adjusted[entry.token] = Adjusted(raw.logits[entry.token], entry, settings);
-  }
-  __syncthreads();
-}
-
 // One thread looks, since the host may write the stamp at any moment.
 __device__ bool MaskHasCome(const SampleRow& settings) {
   const bool stamped = threadIdx.x == 0 && __ldcv(settings.mask) == settings.mask_stamp;
@@ -69,25 +55,47 @@ __device__ bool MaskHasCome(const SampleRow& settings) {
   return __syncthreads_or(stamped) != 0;
 }
 
-// The words cross the bus, so a thread asks for several at once. Its warp then applies each.
-__device__ void ApplyMask(const uint32_t* words, int vocab_size, float* adjusted) {
-  constexpr int kBatch = 4;
-  for (int first = Warp() * kWarpSize; first * 32 < vocab_size; first += kBatch * kSampleThreads) {
-    uint32_t loaded[kBatch];
+// The mask's words cross the bus, so a thread asks for several at once.
+__device__ void CopyAllowed(const LogitRow& raw, const uint32_t* mask, float* adjusted) {
+  constexpr int kBatch = 6;
+  constexpr int kStep = 4 * kSampleThreads;
+#pragma unroll 1
+  for (int first = 4 * threadIdx.x; first < raw.size; first += kBatch * kStep) {
+    uint32_t words[kBatch];
+    float4 logits[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const int word = first + i * kSampleThreads + Lane();
-      loaded[i] = word * 32 < vocab_size ? __ldcv(words + word) : ~0U;
+      const int token = min(first + i * kStep, (raw.size - 1) / 4 * 4);
+      words[i] = mask != nullptr ? __ldcv(mask + 1 + token / 32) : ~0U;
+      logits[i] = *reinterpret_cast<const float4*>(raw.logits + token);
     }
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-#pragma unroll 4
-      for (int holder = 0; holder < kWarpSize; ++holder) {
-        const uint32_t allowed = __shfl_sync(kAllLanes, loaded[i], holder);
-        const int token = (first + i * kSampleThreads + holder) * 32 + Lane();
-        if ((allowed >> Lane() & 1) == 0 && token < vocab_size) adjusted[token] = -INFINITY;
-      }
+      const int token = first + i * kStep;
+      if (token >= raw.size) break;
+      const auto kept = [&](int place, float logit) {
+        return (words[i] >> (token % 32 + place) & 1) != 0 ? logit : -INFINITY;
+      };
+      *reinterpret_cast<float4*>(adjusted + token) = {kept(0, logits[i].x), kept(1, logits[i].y),
+                                                      kept(2, logits[i].z), kept(3, logits[i].w)};
     }
+  }
+}
+
+__device__ void Adjust(const SampleOp& op, const SampleRow& settings, const LogitRow& raw,
+                       int recent_token, float* adjusted) {
+  const auto apply = [&](const TokenAdjustment& entry) {
+    if (adjusted[entry.token] != -INFINITY)
+      adjusted[entry.token] = Adjusted(raw.logits[entry.token], entry, settings);
+  };
+  CopyAllowed(raw, settings.mask, adjusted);
+  __syncthreads();
+  if (threadIdx.x == 0 && recent_token >= 0) apply({recent_token, 1});
+  __syncthreads();
+  for (int i = threadIdx.x; i < settings.adjustment_count; i += kSampleThreads) {
+    TokenAdjustment entry = op.adjustments[settings.first_adjustment + i];
+    entry.times_generated += entry.token == recent_token;
+    apply(entry);
   }
   __syncthreads();
 }
@@ -139,7 +147,6 @@ __device__ int Choose(const SampleOp& op, const SampleRow& settings, LogitRow ro
   if (counts_recent || settings.adjustment_count > 0 || settings.mask != nullptr) {
     float* adjusted = op.workspace + static_cast<size_t>(blockIdx.x) * op.stride;
     Adjust(op, settings, row, counts_recent ? op.slot_tokens[settings.slot] : -1, adjusted);
-    if (settings.mask != nullptr) ApplyMask(settings.mask + 1, row.size, adjusted);
     row.logits = adjusted;
     bool finite = false;
     best = BlockBest(BestOwned(row, finite));
