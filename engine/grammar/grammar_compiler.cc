@@ -87,7 +87,7 @@ absl::StatusOr<std::shared_ptr<const Grammar>> GrammarCompiler::Build(const Gram
     SPILLWAY_RETURN_IF_ERROR(
         budget.Call([&] { compiled = vocabulary_->compiler.CompileStructuralTag(tag); }));
   }
-  const auto grammar =
+  auto grammar =
       std::make_shared<Grammar>(Grammar{.vocabulary = vocabulary_,
                                         .compiled = *std::move(compiled),
                                         .markers = SpecialMarkers(spec, *vocabulary_),

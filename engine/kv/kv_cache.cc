@@ -37,9 +37,8 @@ void KvCache::Extend(int slot, int tokens) {
 void KvCache::Release(int slot) {
   auto& [pages, nodes] = tables_[slot];
   for (size_t i = nodes.size(); i < pages.size(); ++i) holes_.push(pages[i]);
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) prefixes_.LetGo(**node);
+  for (; !nodes.empty(); nodes.pop_back()) prefixes_.LetGo(*nodes.back());
   pages.clear();
-  nodes.clear();
   DropPrefixes(prefixes_.idle_count() - std::min(prefixes_.idle_count(), most_idle_pages_));
 }
 

@@ -27,7 +27,7 @@ std::string StatedChoice(const Fields& fields, const ToolChoice& choice) {
   if (choice.mode == ToolChoice::Mode::kNone) return R"("none")";
   const char* mode = choice.mode == ToolChoice::Mode::kAuto ? R"("auto")" : R"("required")";
   if (choice.names.empty()) return mode;
-  const std::string functions = JoinJson(choice.names, [](const std::string& name) {
+  std::string functions = JoinJson(choice.names, [](const std::string& name) {
     return fmt::format(R"({{"type":"function","name":{}}})", Quote(name));
   });
   if (fields.Section("tool_choice").Text("type") != "allowed_tools") return functions;
