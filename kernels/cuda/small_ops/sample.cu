@@ -55,27 +55,35 @@ __device__ bool MaskHasCome(const SampleRow& settings) {
   return __syncthreads_or(stamped) != 0;
 }
 
-// The mask's words cross the bus, so a thread asks for several at once.
+// Each read of the mask crosses the bus, and costs the same for 128 bytes as for 4. So a warp reads
+// 32 words at once, a turn ahead, and passes them round.
 __device__ void CopyAllowed(const LogitRow& raw, const uint32_t* mask, float* adjusted) {
-  constexpr int kBatch = 6;
-  constexpr int kStep = 4 * kSampleThreads;
+  constexpr int kWarpTokens = 32 * kWarpSize;
+  constexpr int kBlockTokens = 32 * kSampleThreads;
+  constexpr int kPieces = kWarpTokens / (4 * kWarpSize);
+  const auto read_word = [&](int first) {
+    const int token = first + 32 * Lane();
+    return mask != nullptr && token < raw.size ? __ldcv(mask + 1 + token / 32) : ~0U;
+  };
+  uint32_t next_word = read_word(Warp() * kWarpTokens);
 #pragma unroll 1
-  for (int first = 4 * threadIdx.x; first < raw.size; first += kBatch * kStep) {
-    uint32_t words[kBatch];
-    float4 logits[kBatch];
+  for (int first = Warp() * kWarpTokens; first < raw.size; first += kBlockTokens) {
+    const uint32_t own_word = next_word;
+    next_word = read_word(first + kBlockTokens);
+    const auto token_of = [&](int piece) { return first + 4 * (piece * kWarpSize + Lane()); };
+    float4 logits[kPieces];
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const int token = min(first + i * kStep, (raw.size - 1) / 4 * 4);
-      words[i] = mask != nullptr ? __ldcv(mask + 1 + token / 32) : ~0U;
-      logits[i] = *reinterpret_cast<const float4*>(raw.logits + token);
-    }
+    for (int i = 0; i < kPieces; ++i)
+      logits[i] =
+          *reinterpret_cast<const float4*>(raw.logits + min(token_of(i), (raw.size - 1) / 4 * 4));
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const int token = first + i * kStep;
-      if (token >= raw.size) break;
+    for (int i = 0; i < kPieces; ++i) {
+      const int token = token_of(i);
+      const uint32_t allowed = __shfl_sync(kAllLanes, own_word, (token - first) / 32) >> token % 32;
       const auto kept = [&](int place, float logit) {
-        return (words[i] >> (token % 32 + place) & 1) != 0 ? logit : -INFINITY;
+        return (allowed >> place & 1) != 0 ? logit : -INFINITY;
       };
+      if (token >= raw.size) continue;
       *reinterpret_cast<float4*>(adjusted + token) = {kept(0, logits[i].x), kept(1, logits[i].y),
                                                       kept(2, logits[i].z), kept(3, logits[i].w)};
     }
