@@ -57,6 +57,41 @@ __device__ void LoadQueryTile(const AttentionOp& op, const SequenceRows& sequenc
   }
 }
 
+// Through shared memory, so that a warp writes neighbouring channels together.
+template <int kDim, typename State>
+__device__ __forceinline__ void StoreOutputs(const AttentionOp& op, const SequenceRows& sequence,
+                                             int kv_head, int group, int first_query,
+                                             int query_count, const State& state,
+                                             std::byte* tiles) {
+  __syncthreads();
+  constexpr int kRowFloats = kDim + 8;
+  float* staged = reinterpret_cast<float*>(tiles) + Warp() * 16 * kRowFloats;
+#pragma unroll
+  for (int tile = 0; tile < kTiles; ++tile) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float inverse = 1.0F / state.RowWeight(tile, half);
+#pragma unroll
+      for (int piece = 0; piece < kDim / 8; ++piece) {
+        const float* pair = &state.outputs[tile][piece][half * 2];
+        *reinterpret_cast<float2*>(staged + (half * 8 + Lane() / 4) * kRowFloats + piece * 8 +
+                                   Lane() % 4 * 2) = {pair[0] * inverse, pair[1] * inverse};
+      }
+    }
+    __syncwarp();
+    const int tile_query = first_query + Warp() * kWarpQueries + tile * 16;
+    for (int query = tile_query; query < min(tile_query + 16, query_count); ++query) {
+      const float* row = staged + (query - tile_query) * kRowFloats;
+      for (int channel = 2 * Lane(); channel < kDim; channel += 2 * kWarpSize) {
+        StoreChannels(op, sequence.first_row + query / group,
+                      (kv_head * group + query % group) * kDim + channel, row[channel],
+                      row[channel + 1]);
+      }
+    }
+    __syncwarp();
+  }
+}
+
 template <int kDim, bool kSm75, KvFormat kFormat>
 __global__ void __launch_bounds__(kWarps* kWarpSize, 2)
     PrefillAttentionKernel(AttentionOp op, int most_parts, float* parts) {
@@ -170,34 +205,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 2)
     return;
   }
 
-  // Through shared memory, so that a warp writes neighbouring channels together.
-  __syncthreads();
-  constexpr int kRowFloats = kDim + 8;
-  float* staged = reinterpret_cast<float*>(tiles) + Warp() * 16 * kRowFloats;
-#pragma unroll
-  for (int tile = 0; tile < kTiles; ++tile) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float inverse = 1.0F / state.RowWeight(tile, half);
-#pragma unroll
-      for (int piece = 0; piece < kDim / 8; ++piece) {
-        const float* pair = &state.outputs[tile][piece][half * 2];
-        *reinterpret_cast<float2*>(staged + (half * 8 + Lane() / 4) * kRowFloats + piece * 8 +
-                                   Lane() % 4 * 2) = {pair[0] * inverse, pair[1] * inverse};
-      }
-    }
-    __syncwarp();
-    const int tile_query = first_query + Warp() * kWarpQueries + tile * 16;
-    for (int query = tile_query; query < min(tile_query + 16, query_count); ++query) {
-      const float* row = staged + (query - tile_query) * kRowFloats;
-      for (int channel = 2 * Lane(); channel < kDim; channel += 2 * kWarpSize) {
-        StoreChannels(op, sequence.first_row + query / group,
-                      (kv_head * group + query % group) * kDim + channel, row[channel],
-                      row[channel + 1]);
-      }
-    }
-    __syncwarp();
-  }
+  StoreOutputs<kDim>(op, sequence, kv_head, group, first_query, query_count, state, tiles);
 }
 
 // A thread takes eight channels of one row.
