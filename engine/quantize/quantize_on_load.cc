@@ -5,7 +5,7 @@
 #include "engine/checkpoint/examples.h"
 #include "engine/formats/stored_matrix.h"
 #include "engine/models/expert_encoding.h"
-#include "engine/quantize/hqq.h"
+#include "engine/quantize/methods/hqq.h"
 
 namespace spillway {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/quantize/random_model.h"
+#include "engine/quantize/random/random_model.h"
 
 namespace spillway {
 

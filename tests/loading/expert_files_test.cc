@@ -4,7 +4,7 @@
 
 #include "engine/checkpoint/buffer_pool.h"
 #include "engine/quantize/quantize_on_load.h"
-#include "engine/quantize/random_model.h"
+#include "engine/quantize/random/random_model.h"
 #include "tests/loading/fixtures.h"
 
 namespace spillway {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "engine/models/expert_encoding.h"
-#include "engine/quantize/hqq.h"
+#include "engine/quantize/methods/hqq.h"
 #include "engine/quantize/quantize_on_load.h"
 #include "tests/loading/naive_packer.h"
 

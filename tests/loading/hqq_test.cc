@@ -1,4 +1,4 @@
-#include "engine/quantize/hqq.h"
+#include "engine/quantize/methods/hqq.h"
 
 #include <cmath>
 #include <limits>

@@ -5,8 +5,8 @@
 
 #include "engine/checkpoint/safetensors.h"
 #include "engine/formats/slice_outputs.h"
-#include "engine/quantize/random_model.h"
-#include "engine/quantize/safetensors_writer.h"
+#include "engine/quantize/output/safetensors_writer.h"
+#include "engine/quantize/random/random_model.h"
 #include "tests/loading/fixtures.h"
 
 namespace spillway {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/quantize/random_shape.h"
-#include "engine/quantize/safetensors_writer.h"
+#include "engine/quantize/output/safetensors_writer.h"
+#include "engine/quantize/random/random_shape.h"
 
 namespace spillway {
 

@@ -1,10 +1,10 @@
-#include "engine/quantize/random_modules.h"
+#include "engine/quantize/random/random_modules.h"
 
 #include <array>
 #include <cmath>
 #include <numbers>
 
-#include "engine/quantize/random_tensors.h"
+#include "engine/quantize/random/random_tensors.h"
 
 namespace spillway {
 namespace {

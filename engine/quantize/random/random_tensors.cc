@@ -1,4 +1,4 @@
-#include "engine/quantize/random_tensors.h"
+#include "engine/quantize/random/random_tensors.h"
 
 #include <array>
 #include <cmath>

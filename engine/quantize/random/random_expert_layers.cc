@@ -1,11 +1,11 @@
-#include "engine/quantize/random_expert_layers.h"
+#include "engine/quantize/random/random_expert_layers.h"
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <utility>
 
-#include "engine/quantize/random_tensors.h"
+#include "engine/quantize/random/random_tensors.h"
 #include "kernels/api/sizes.h"
 
 namespace spillway {

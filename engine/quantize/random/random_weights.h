@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "engine/quantize/random_modules.h"
+#include "engine/quantize/random/random_modules.h"
 
 namespace spillway {
 

@@ -1,4 +1,4 @@
-#include "engine/quantize/random_model.h"
+#include "engine/quantize/random/random_model.h"
 
 #include <algorithm>
 #include <array>
@@ -8,9 +8,9 @@
 #include <thread>
 
 #include "engine/checkpoint/examples.h"
-#include "engine/quantize/output_file.h"
-#include "engine/quantize/random_weights.h"
-#include "engine/quantize/synthetic_tokenizer.h"
+#include "engine/quantize/output/output_file.h"
+#include "engine/quantize/random/random_weights.h"
+#include "engine/quantize/random/synthetic_tokenizer.h"
 #include "kernels/api/sizes.h"
 
 namespace spillway {

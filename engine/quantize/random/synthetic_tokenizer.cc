@@ -1,4 +1,4 @@
-#include "engine/quantize/synthetic_tokenizer.h"
+#include "engine/quantize/random/synthetic_tokenizer.h"
 
 #include <nlohmann/json.hpp>
 #include <vector>

@@ -1,8 +1,8 @@
-#include "engine/quantize/random_weights.h"
+#include "engine/quantize/random/random_weights.h"
 
 #include <cmath>
 
-#include "engine/quantize/random_expert_layers.h"
+#include "engine/quantize/random/random_expert_layers.h"
 
 namespace spillway {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/quantize/safetensors_writer.h"
+#include "engine/quantize/output/safetensors_writer.h"
 
 namespace spillway {
 

@@ -1,9 +1,9 @@
-#include "engine/quantize/safetensors_writer.h"
+#include "engine/quantize/output/safetensors_writer.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "engine/quantize/output_file.h"
+#include "engine/quantize/output/output_file.h"
 #include "kernels/api/sizes.h"
 
 namespace spillway {

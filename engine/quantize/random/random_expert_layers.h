@@ -12,7 +12,7 @@
 
 #include <cstdint>
 
-#include "engine/quantize/random_modules.h"
+#include "engine/quantize/random/random_modules.h"
 
 namespace spillway {
 

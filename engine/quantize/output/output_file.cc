@@ -1,4 +1,4 @@
-#include "engine/quantize/output_file.h"
+#include "engine/quantize/output/output_file.h"
 
 #include <cerrno>
 #include <system_error>
