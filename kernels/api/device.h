@@ -15,6 +15,8 @@
 
 namespace spillway {
 
+class Solver;
+
 // Memory that is freed with its last owner. It must not outlive its device.
 using Buffer = std::shared_ptr<std::byte>;
 
@@ -106,6 +108,8 @@ class Device {
   virtual ~Device() = default;
 
   [[nodiscard]] virtual const DeviceInfo& info() const = 0;
+  // The quantizers' ops, which share the queue. Null where the device has none.
+  [[nodiscard]] virtual Solver* solver() { return nullptr; }
 
   // Loading. Running out of memory is ResourceExhausted. Allocations are 64-byte aligned.
   virtual absl::StatusOr<std::unique_ptr<DeviceMatrix>> Upload(const Matrix& matrix,

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <span>
+
+#include "kernels/api/status.h"
+
+namespace spillway {
+
+// A hidden folder beside the target, which becomes the target in one step or is removed. What a
+// killed process left is removed by the next that stages the same target.
+class StagedFolder {
+ public:
+  virtual ~StagedFolder() = default;
+
+  [[nodiscard]] virtual const std::filesystem::path& path() const = 0;
+  // Puts the files on the disk, then renames the folder.
+  virtual absl::Status Commit() = 0;
+};
+
+struct OutputTarget {
+  std::filesystem::path folder;
+  bool overwrite = false;
+};
+
+// Refuses a target that is in the way, or that cannot be written. Makes nothing.
+absl::Status CheckTarget(const OutputTarget& target);
+
+// The same, and refuses a disk without room for `bytes`, and a target whose replacement would
+// take any of `sources` with it.
+absl::StatusOr<std::unique_ptr<StagedFolder>> StageFolder(
+    const OutputTarget& target, size_t bytes, std::span<const std::filesystem::path> sources);
+
+}  // namespace spillway

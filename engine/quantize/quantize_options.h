@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "engine/quantize/methods/precision.h"
+#include "engine/quantize/output/staged_folder.h"
+#include "kernels/api/sizes.h"
+
+namespace spillway {
+
+struct QuantizeOptions {
+  Method method = Method::kHqq;
+  int bits = 4;
+  // By default the largest of 128 (not for HQQ), 64 and 32 that divides every matrix's inputs.
+  std::optional<int> group_size;
+  std::optional<int> expert_bits;  // by default as in the other layers
+  std::optional<int> expert_group_size;
+  bool act_order = false;
+  bool symmetric = false;
+  double damping = 0.01;
+  OutputTarget target;
+  size_t shard_bytes = 4096 * kMiB;
+  int threads = 1;  // for the work that stays on the host
+};
+
+// Runs of tokens, none empty or longer than the model's context.
+using TokenWindows = std::vector<std::vector<int32_t>>;
+
+constexpr bool NeedsCalibration(Method method) {
+  return method == Method::kGptq || method == Method::kAwq;
+}
+
+}  // namespace spillway
