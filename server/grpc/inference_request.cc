@@ -43,9 +43,9 @@ OutputOptions OutputFromProto(const v1::Output& proto) {
           .include_stop_str_in_output = proto.include_stop_str_in_output()};
 }
 
-OutputFormat FormatFromProto(const v1::ResponseFormat& proto) {
-  using Kind = OutputFormat::Kind;
-  OutputFormat format{.param = "response_format"};
+AnswerFormat FormatFromProto(const v1::ResponseFormat& proto) {
+  using Kind = AnswerFormat::Kind;
+  AnswerFormat format{.param = "response_format"};
   if (proto.json_object()) {
     format.kind = Kind::kJsonObject;
   } else if (proto.has_json_schema()) {

@@ -68,14 +68,14 @@ StoppingOptions ReadStoppingSettings(const SettingsReader& settings) {
   return stopping;
 }
 
-OutputFormat ReadFormatSetting(const SettingsReader& settings) {
-  using Kind = OutputFormat::Kind;
+AnswerFormat ReadFormatSetting(const SettingsReader& settings) {
+  using Kind = AnswerFormat::Kind;
   // vLLM has renamed it.
   const char* key =
       settings.Value("structured_outputs").is_null() ? "guided_decoding" : "structured_outputs";
   const SettingsReader rules = settings.Within(key);
   RefuseUnsupportedSettings(rules);
-  OutputFormat format{.param = key};
+  AnswerFormat format{.param = key};
   const auto choose = [&](Kind kind) {
     if (format.kind != Kind::kText) settings.Fail(key, "has several formats; send one");
     format.kind = kind;

@@ -8,9 +8,9 @@
 namespace spillway {
 namespace {
 
-using FormatKind = OutputFormat::Kind;
+using FormatKind = AnswerFormat::Kind;
 
-OutputFormat ReadFormatObject(const Fields& holder, const char* key) {
+AnswerFormat ReadFormatObject(const Fields& holder, const char* key) {
   const std::optional<Fields> format = holder.Object(key);
   if (!format) return {};
   const std::string type = format->Text("type").value_or("text");
@@ -28,7 +28,7 @@ OutputFormat ReadFormatObject(const Fields& holder, const char* key) {
   return {};
 }
 
-OutputFormat ReadSchema(const Fields& fields, const char* key) {
+AnswerFormat ReadSchema(const Fields& fields, const char* key) {
   const WireJson* schema = fields.Find(key);
   if (schema == nullptr || !(schema->is_object() || fields.AsksFor(key))) return {};
   return {.kind = FormatKind::kJsonSchema,
@@ -36,29 +36,29 @@ OutputFormat ReadSchema(const Fields& fields, const char* key) {
                                         : fields.ObjectText(key).value_or("")};
 }
 
-OutputFormat ReadPattern(const Fields& fields, const char* key) {
+AnswerFormat ReadPattern(const Fields& fields, const char* key) {
   std::string pattern = fields.Text(key).value_or("");
   if (pattern.empty()) return {};
   return {.kind = FormatKind::kRegex, .source = std::move(pattern)};
 }
 
-OutputFormat ReadChoices(const Fields& fields, const char* key) {
+AnswerFormat ReadChoices(const Fields& fields, const char* key) {
   std::vector<std::string> choices = fields.Texts(key);
   if (choices.empty()) return {};
   return {.kind = FormatKind::kChoice, .choices = std::move(choices)};
 }
 
-OutputFormat ReadAnyObject(const Fields& fields, const char* key) {
+AnswerFormat ReadAnyObject(const Fields& fields, const char* key) {
   return {.kind = fields.Bool(key).value_or(false) ? FormatKind::kJsonObject : FormatKind::kText};
 }
 
 }  // namespace
 
-OutputFormat ReadOutputFormat(const Fields& fields, const Fields& holder, const char* key) {
-  OutputFormat chosen;
+AnswerFormat ReadOutputFormat(const Fields& fields, const Fields& holder, const char* key) {
+  AnswerFormat chosen;
   const auto consider = [&chosen](const Fields& where, const char* name,
-                                  OutputFormat (*read)(const Fields&, const char*)) {
-    OutputFormat format = read(where, name);
+                                  AnswerFormat (*read)(const Fields&, const char*)) {
+    AnswerFormat format = read(where, name);
     if (format.kind == FormatKind::kText) return;
     if (chosen.kind != FormatKind::kText) {
       where.Fail(name, fmt::format("cannot be given with {}; send one of them", chosen.param));

@@ -7,6 +7,6 @@ namespace spillway {
 
 // Reads whichever field constrains the answer: vLLM's `guided_*` or `structured_outputs`, or
 // OpenAI's format object, which is `key` in `holder`. More than one is a fault.
-OutputFormat ReadOutputFormat(const Fields& fields, const Fields& holder, const char* key);
+AnswerFormat ReadOutputFormat(const Fields& fields, const Fields& holder, const char* key);
 
 }  // namespace spillway

@@ -12,17 +12,17 @@ absl::Status AsFaultOf(std::string_view param, absl::Status status) {
   return absl::IsInvalidArgument(status) ? BadField(param, "{}", MessageOf(status)) : status;
 }
 
-AnswerKind AnswerKindOf(OutputFormat::Kind kind) {
+AnswerKind AnswerKindOf(AnswerFormat::Kind kind) {
   switch (kind) {
-    case OutputFormat::Kind::kText:
+    case AnswerFormat::Kind::kText:
       break;
-    case OutputFormat::Kind::kJsonObject:
+    case AnswerFormat::Kind::kJsonObject:
       return AnswerKind::kJsonObject;
-    case OutputFormat::Kind::kJsonSchema:
+    case AnswerFormat::Kind::kJsonSchema:
       return AnswerKind::kJsonSchema;
-    case OutputFormat::Kind::kRegex:
+    case AnswerFormat::Kind::kRegex:
       return AnswerKind::kRegex;
-    case OutputFormat::Kind::kChoice:
+    case AnswerFormat::Kind::kChoice:
       return AnswerKind::kChoice;
   }
   return AnswerKind::kText;
@@ -52,15 +52,15 @@ void AddCallableTools(const Conversation& conversation, GrammarSpec& spec) {
 
 }  // namespace
 
-std::string GrammarParam(const OutputFormat& format) {
-  if (format.kind == OutputFormat::Kind::kText) return "tools";
+std::string GrammarParam(const AnswerFormat& format) {
+  if (format.kind == AnswerFormat::Kind::kText) return "tools";
   return format.param.empty() ? "response_format" : format.param;
 }
 
 absl::StatusOr<bool> ReplyGrammars::AddPrompt(const Prompt& prompt, const TokenIds& ids,
                                               const GenerationRequest& request,
                                               const ServedModel& model) {
-  const OutputFormat& format = request.format;
+  const AnswerFormat& format = request.format;
   format_param_ = GrammarParam(format);
   GrammarSpec spec{.answer = {AnswerKindOf(format.kind), format.source, format.choices}};
   SPILLWAY_RETURN_IF_ERROR(AsFaultOf(format_param_, CheckSize(spec.answer)));

@@ -14,7 +14,7 @@
 namespace spillway {
 
 // The field that errors in following a request's grammars name.
-std::string GrammarParam(const OutputFormat& format);
+std::string GrammarParam(const AnswerFormat& format);
 
 // The grammars that a request's choices wait for.
 class ReplyGrammars {

@@ -22,7 +22,7 @@ CallableTools CallableToolsOf(const Conversation& conversation, ToolStyle style)
 }  // namespace
 
 std::shared_ptr<const ReplyRules> MakeReplyRules(const Prompt& prompt, const TokenIds& ids,
-                                                 const OutputFormat& format,
+                                                 const AnswerFormat& format,
                                                  const ServedModel& model) {
   const auto* conversation = std::get_if<Conversation>(&prompt);
   if (conversation == nullptr) return nullptr;
@@ -35,9 +35,9 @@ std::shared_ptr<const ReplyRules> MakeReplyRules(const Prompt& prompt, const Tok
 
   if (form.phase == ReasoningPhase::kAfter) form.syntax.reasoning = {};
   if (form.tools.empty()) form.syntax.tools = {};
-  form.formatted = format.kind != OutputFormat::Kind::kText &&
+  form.formatted = format.kind != AnswerFormat::Kind::kText &&
                    conversation->tool_choice.mode != ToolChoice::Mode::kRequired;
-  form.guided = format.kind != OutputFormat::Kind::kText ||
+  form.guided = format.kind != AnswerFormat::Kind::kText ||
                 conversation->tool_choice.mode == ToolChoice::Mode::kRequired ||
                 std::ranges::any_of(conversation->tools,
                                     [](const Tool& tool) { return tool.strict.value_or(false); });

@@ -17,7 +17,7 @@ struct ReplyRules {
 
 // The prompt has been checked, and encoded as `ids`. Null if all of a reply is content.
 std::shared_ptr<const ReplyRules> MakeReplyRules(const Prompt& prompt, const TokenIds& ids,
-                                                 const OutputFormat& format,
+                                                 const AnswerFormat& format,
                                                  const ServedModel& model);
 
 }  // namespace spillway

@@ -86,7 +86,7 @@ struct OutputOptions {
 };
 
 // What the answer has to look like.
-struct OutputFormat {
+struct AnswerFormat {
   enum class Kind : uint8_t { kText, kJsonObject, kJsonSchema, kRegex, kChoice };
 
   Kind kind = Kind::kText;
@@ -104,7 +104,7 @@ struct GenerationRequest {
   SamplingOptions sampling;
   StoppingOptions stopping;
   OutputOptions output;
-  OutputFormat format;
+  AnswerFormat format;
   bool stream = false;  // otherwise the only update is the last, and holds whole choices
 };
 

@@ -14,7 +14,7 @@ namespace {
 
 GenerationRequest AskToMatch(std::string pattern) {
   GenerationRequest request = Ask(std::string("x"), 100);
-  request.format = {.kind = OutputFormat::Kind::kRegex, .source = std::move(pattern)};
+  request.format = {.kind = AnswerFormat::Kind::kRegex, .source = std::move(pattern)};
   return request;
 }
 
@@ -25,7 +25,7 @@ GenerationRequest AskTooMuch() {
     schema += fmt::format(R"(, {{"multipleOf": {}}})", factor);
   }
   GenerationRequest request = AskToMatch(schema + "]}");
-  request.format.kind = OutputFormat::Kind::kJsonSchema;
+  request.format.kind = AnswerFormat::Kind::kJsonSchema;
   return request;
 }
 

@@ -34,9 +34,9 @@ std::string StatedChoice(const Fields& fields, const ToolChoice& choice) {
   return fmt::format(R"({{"type":"allowed_tools","mode":{},"tools":[{}]}})", mode, functions);
 }
 
-std::string StatedFormat(const Fields& format, const OutputFormat& understood) {
-  if (understood.kind == OutputFormat::Kind::kJsonObject) return R"({"type":"json_object"})";
-  if (format.Text("type") != "json_schema" || understood.kind != OutputFormat::Kind::kJsonSchema) {
+std::string StatedFormat(const Fields& format, const AnswerFormat& understood) {
+  if (understood.kind == AnswerFormat::Kind::kJsonObject) return R"({"type":"json_object"})";
+  if (format.Text("type") != "json_schema" || understood.kind != AnswerFormat::Kind::kJsonSchema) {
     return R"({"type":"text"})";
   }
   return fmt::format(
