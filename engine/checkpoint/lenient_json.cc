@@ -19,6 +19,8 @@ size_t StringLiteralLength(std::string_view text) {
   return std::min(end + 1, text.size());
 }
 
+}  // namespace
+
 absl::StatusOr<std::string> ToStrictJson(std::string_view text) {
   constexpr std::string_view kInfinity = "Infinity";
   constexpr std::string_view kNotANumber = "NaN";
@@ -43,8 +45,6 @@ absl::StatusOr<std::string> ToStrictJson(std::string_view text) {
   }
   return strict;
 }
-
-}  // namespace
 
 absl::StatusOr<nlohmann::json> ParseLenientJsonObject(std::string_view text) {
   if (text.size() > kLargestJson) {

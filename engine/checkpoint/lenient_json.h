@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
+#include <string>
 #include <string_view>
 
 #include "kernels/api/status.h"
@@ -11,5 +12,8 @@ namespace spillway {
 // (read as null) and Infinity (read as 1e308). Size and depth are limited. An error's message
 // continues a sentence that starts with the file's name.
 absl::StatusOr<nlohmann::json> ParseLenientJsonObject(std::string_view text);
+
+// The same text with NaN and Infinity replaced, for another parser.
+absl::StatusOr<std::string> ToStrictJson(std::string_view text);
 
 }  // namespace spillway

@@ -10,6 +10,10 @@ namespace spillway {
 
 inline constexpr std::string_view kShardIndexSuffix = ".index.json";
 
+// A model that is being written has its config.json in this folder until it has been verified, so
+// that no program can load what a killed process left.
+inline constexpr std::string_view kUnverifiedFolder = ".unverified";
+
 // The best first.
 inline constexpr std::array<std::string_view, 4> kContainerSuffixes = {".safetensors", ".bin",
                                                                        ".pt", ".pth"};

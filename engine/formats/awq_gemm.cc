@@ -3,8 +3,7 @@
 //   qzeros  [groups][outputs / 8]  the same
 //   scales  [groups][outputs]
 
-#include <array>
-
+#include "engine/formats/awq_nibbles.h"
 #include "engine/formats/grouping.h"
 #include "engine/formats/importers.h"
 #include "engine/formats/repacking.h"
@@ -13,31 +12,13 @@
 namespace spillway {
 namespace {
 
-constexpr int kNibbles = 8;
-constexpr std::array<int, kNibbles> kAwqOutputs = {0, 2, 4, 6, 1, 3, 5, 7};  // lowest nibble first
-
-using NibbleSquare = std::array<uint32_t, kNibbles>;
-
-// Swaps the off-diagonal quarters of every square of side 2 * kSide.
-template <int kSide, uint32_t kLowMask>
-void SwapQuarters(NibbleSquare& words) {
-  for (int row = 0; row < kNibbles; ++row) {
-    if ((row & kSide) != 0) continue;
-    const uint32_t difference = ((words[row] >> (4 * kSide)) ^ words[row + kSide]) & kLowMask;
-    words[row] ^= difference << (4 * kSide);
-    words[row + kSide] ^= difference;
-  }
-}
-
 // Turns eight rows of qweight into one row of canonical codes.
 void TransposeEightInputs(const uint32_t* __restrict rows, size_t row_words,
                           uint32_t* __restrict codes) {
   for (size_t column = 0; column < row_words; ++column) {
     NibbleSquare words{};
     for (int row = 0; row < kNibbles; ++row) words[row] = rows[row * row_words + column];
-    SwapQuarters<4, 0x0000FFFF>(words);
-    SwapQuarters<2, 0x00FF00FF>(words);
-    SwapQuarters<1, 0x0F0F0F0F>(words);
+    TransposeNibbles(words);
     for (int nibble = 0; nibble < kNibbles; ++nibble) {
       codes[column * kNibbles + kAwqOutputs[nibble]] = words[nibble];
     }

@@ -3,3 +3,4 @@ spillway_layer(
 # Lets the quantizer's marked loops reorder their sums, and its clamps become min and max.
 set_property(TARGET engine_quantize APPEND PROPERTY COMPILE_OPTIONS
   -fopenmp-simd -fno-trapping-math)
+target_compile_definitions(engine_quantize PRIVATE SPILLWAY_VERSION="${PROJECT_VERSION}")

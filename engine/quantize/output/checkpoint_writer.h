@@ -35,7 +35,8 @@ class CheckpointWriter {
   virtual void NoteDense(const std::string& module) = 0;
 
   // Completes the shards and their index, writes the config and copies the other files. Returns
-  // the size of the shards.
+  // the size of the shards. config.json waits in kUnverifiedFolder for StagedFolder::Commit; until
+  // then, OpenModel needs that folder as its base.
   virtual absl::StatusOr<size_t> Finish(const SourceFolders& source) = 0;
 };
 

@@ -9,13 +9,14 @@
 namespace spillway {
 
 // A hidden folder beside the target, which becomes the target in one step or is removed. What a
-// killed process left is removed by the next that stages the same target.
+// killed process left is removed by the next that stages a target in the same folder.
 class StagedFolder {
  public:
   virtual ~StagedFolder() = default;
 
   [[nodiscard]] virtual const std::filesystem::path& path() const = 0;
-  // Puts the files on the disk, then renames the folder.
+  // Puts the files on the disk, moves config.json out of kUnverifiedFolder, and renames the
+  // folder. If the target was taken meanwhile, the error says where the result is instead.
   virtual absl::Status Commit() = 0;
 };
 

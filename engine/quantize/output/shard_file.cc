@@ -1,0 +1,142 @@
+#include "engine/quantize/output/shard_file.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "kernels/api/sizes.h"
+
+namespace spillway {
+namespace {
+
+constexpr size_t kShardAlignment = 64;
+constexpr size_t kShardPiece = 4 * kMiB;
+constexpr size_t kLargestOddBytes = 16 * kMiB;
+constexpr size_t kLargestShardHeader = 32 * kMiB;  // readers stop at 100 MB
+constexpr size_t kEmptyShardBound = 2 * kShardAlignment;
+// The header's room is at most this share of a full shard, and is cut to size in one that holds
+// under a quarter as much.
+constexpr size_t kDataPerHeaderByte = 1024;
+
+size_t BoundOnBytesOf(std::span<const NamedTensor> tensors) {
+  constexpr size_t kEntryText = 96;  // the keys, the type and two offsets
+  constexpr size_t kSizeText = 12;
+  size_t bytes = 0;
+  for (const auto& [name, tensor] : tensors) {
+    bytes += tensor.bytes + name.size() + kEntryText + kSizeText * tensor.shape.size();
+  }
+  return bytes;
+}
+
+size_t WidthOfElements(const NamedTensor& named) {
+  return ElementBytes(named.tensor.type).value_or(1);
+}
+
+}  // namespace
+
+std::string JsonQuoted(const std::string& text) {
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+ShardFile::ShardFile(std::filesystem::path path, size_t most_bytes)
+    : path_(std::move(path)),
+      most_bytes_(most_bytes),
+      file_(open(path_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666)),
+      error_(file_.is_open() ? std::error_code() : LastSystemError()),
+      header_(R"({"__metadata__":{"format":"pt"})"),  // transformers insists on it
+      data_start_(RoundUp(std::min(most_bytes / kDataPerHeaderByte, kMiB), kShardAlignment)),
+      size_bound_(kEmptyShardBound) {}
+
+bool ShardFile::HasRoomFor(std::span<const NamedTensor> tensors) const {
+  if (size_bound_ == kEmptyShardBound) return true;
+  return odd_bytes_ <= kLargestOddBytes && header_.size() <= kLargestShardHeader &&
+         data_start_ + size_bound_ + BoundOnBytesOf(tensors) <= most_bytes_;
+}
+
+absl::Status ShardFile::Add(std::span<const NamedTensor> tensors) {
+  size_bound_ += BoundOnBytesOf(tensors);
+  for (const NamedTensor& named : tensors) {
+    if (named.tensor.bytes % kShardAlignment == 0) {
+      Append(named);
+      continue;
+    }
+    // A copy, since the caller's memory may be lent, or be part of something much larger.
+    const Tensor& tensor = named.tensor;
+    SPILLWAY_ASSIGN_OR_RETURN(const Tensor rows, tensor.CopiedInto(nullptr));
+    const auto copy =
+        std::make_shared<std::vector<std::byte>>(rows.data.get(), rows.data.get() + rows.bytes);
+    odd_tensors_.push_back(
+        {named.name, {tensor.type, tensor.shape, {copy, copy->data()}, tensor.bytes}});
+    odd_bytes_ += tensor.bytes + sizeof(NamedTensor);
+  }
+  return status();
+}
+
+absl::StatusOr<size_t> ShardFile::Finish() && {
+  std::ranges::stable_sort(odd_tensors_, std::greater(), WidthOfElements);
+  for (const NamedTensor& named : odd_tensors_) Append(named);
+  header_ += '}';
+  const size_t least_start = RoundUp(sizeof(uint64_t) + header_.size(), kShardAlignment);
+  if (least_start > data_start_ || data_bytes_ < data_start_ * (kDataPerHeaderByte / 4)) {
+    MoveDataTo(least_start);
+  }
+  const uint64_t header_bytes = data_start_ - sizeof(uint64_t);
+  header_.resize(header_bytes, ' ');
+  WriteAt(0, &header_bytes, sizeof(header_bytes));
+  WriteAt(sizeof(header_bytes), header_.data(), header_bytes);
+  const size_t size = data_start_ + data_bytes_;
+  if (!error_ && (ftruncate(file_.get(), static_cast<off_t>(size)) != 0 || !file_.Close())) {
+    error_ = LastSystemError();
+  }
+  SPILLWAY_RETURN_IF_ERROR(status());
+  return size;
+}
+
+// In pieces, so that no more than one is ever gathered, or mapped from the source.
+void ShardFile::Append(const NamedTensor& named) {
+  const Tensor& tensor = named.tensor;
+  const size_t width = WidthOfElements(named);
+  for (size_t done = 0; done < tensor.bytes && !error_; done += kShardPiece) {
+    const size_t bytes = std::min(kShardPiece, tensor.bytes - done);
+    const Tensor part = tensor.Part(done / width, {static_cast<int64_t>(bytes / width)});
+    WriteAt(data_start_ + data_bytes_ + done, part.Aligned().get(), bytes);
+  }
+  header_ += fmt::format(R"(,{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})",
+                         JsonQuoted(named.name), tensor.type, FormatShape(tensor.shape),
+                         data_bytes_, data_bytes_ + tensor.bytes);
+  data_bytes_ += tensor.bytes;
+}
+
+void ShardFile::WriteAt(size_t offset, const void* data, size_t bytes) {
+  for (size_t done = 0; done < bytes && !error_;) {
+    const ssize_t written = pwrite(file_.get(), static_cast<const std::byte*>(data) + done,
+                                   bytes - done, static_cast<off_t>(offset + done));
+    if (written >= 0) {
+      done += written;
+    } else if (errno != EINTR) {
+      error_ = LastSystemError();
+    }
+  }
+}
+
+void ShardFile::MoveDataTo(size_t start) {
+  std::vector<std::byte> buffer(std::min(kShardPiece, data_bytes_));
+  for (size_t done = 0; done < data_bytes_ && !error_; done += buffer.size()) {
+    const size_t bytes = std::min(buffer.size(), data_bytes_ - done);
+    const size_t first = start < data_start_ ? done : data_bytes_ - done - bytes;
+    errno = EIO;  // for a short read
+    if (pread(file_.get(), buffer.data(), bytes, static_cast<off_t>(data_start_ + first)) !=
+        static_cast<ssize_t>(bytes)) {
+      error_ = LastSystemError();
+    }
+    WriteAt(start + first, buffer.data(), bytes);
+  }
+  data_start_ = start;
+}
+
+absl::Status ShardFile::status() const {
+  return error_ ? CannotWrite(path_, error_) : absl::OkStatus();
+}
+
+}  // namespace spillway

@@ -1,0 +1,169 @@
+#include "engine/quantize/output/staged_folder.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "engine/checkpoint/mapped_file.h"
+#include "engine/checkpoint/weights_names.h"
+#include "engine/quantize/output/target_folder.h"
+#include "engine/quantize/output/work_folder.h"
+#include "kernels/api/sizes.h"
+
+namespace spillway {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::error_code SyncEntry(const fs::path& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const bool synced = file.is_open() && (fsync(file.get()) == 0 || errno == EINVAL);
+  return synced ? std::error_code() : LastSystemError();
+}
+
+std::error_code SyncTree(const fs::path& path) {
+  for (const fs::path& entry : EntriesOfFolder(path)) {
+    if (const std::error_code error = SyncTree(entry)) return error;
+  }
+  return SyncEntry(path);
+}
+
+// Makes the folder a model.
+std::error_code ReleaseConfig(const fs::path& folder) {
+  const fs::path held = folder / kUnverifiedFolder;
+  std::error_code error;
+  if (IsListed(held)) fs::rename(held / "config.json", folder / "config.json", error);
+  if (!error) fs::remove(held, error);
+  return error ? error : SyncEntry(folder);
+}
+
+// All of the renames, or none.
+std::error_code RenameAll(std::span<const std::pair<fs::path, fs::path>> renames) {
+  std::error_code error;
+  for (size_t done = 0; done < renames.size(); ++done) {
+    fs::rename(renames[done].first, renames[done].second, error);
+    if (!error) continue;
+    while (done-- > 0) std::rename(renames[done].second.c_str(), renames[done].first.c_str());
+    break;
+  }
+  return error;
+}
+
+class FolderInWaiting final : public StagedFolder {
+ public:
+  FolderInWaiting(OutputTarget target, TargetFolder found, std::span<const fs::path> sources,
+                  std::unique_ptr<WorkFolder> work)
+      : target_(std::move(target)),
+        found_(std::move(found)),
+        sources_(sources.begin(), sources.end()),
+        work_(std::move(work)),
+        path_(work_->path() / "model") {}
+
+  [[nodiscard]] const fs::path& path() const override { return path_; }
+
+  absl::Status Commit() override {
+    if (const std::error_code error = SyncTree(path_)) return CannotWrite(target_.folder, error);
+    const absl::StatusOr<TargetFolder> now =
+        ExamineTarget({found_.path, found_.occupied}, sources_);
+    if (!now.ok() || now->path != found_.path || (now->occupied && now->inode != found_.inode)) {
+      return KeepAside("changed during the work");
+    }
+    if (const std::error_code error = Publish(*now)) {
+      return KeepAside(fmt::format("cannot be replaced ({})", error.message()));
+    }
+    work_.reset();
+    return absl::OkStatus();
+  }
+
+ private:
+  std::error_code Publish(const TargetFolder& now) {
+    if (now.stays) return MoveContentsIn();
+    if (const std::error_code error = ReleaseConfig(path_)) return error;
+    std::error_code ignored;
+    if (now.inode != 0)
+      fs::permissions(path_, fs::status(now.path, ignored).permissions(), ignored);
+    // A plain rename replaces nothing but an empty folder.
+    const int flags = now.occupied ? RENAME_EXCHANGE : 0;
+    if (renameat2(AT_FDCWD, path_.c_str(), AT_FDCWD, now.path.c_str(), flags) == 0) {
+      SyncEntry(now.path.parent_path());
+      return {};
+    }
+    const std::error_code error = LastSystemError();
+    const bool as_examined = now.occupied || ContentsOfTarget(now.path).empty();
+    return now.inode != 0 && as_examined ? MoveContentsIn() : error;
+  }
+
+  // For a target that cannot be renamed. It is no model from the first step to the last: the old
+  // config.json leaves first, and the new one comes last.
+  std::error_code MoveContentsIn() {
+    const fs::path old = work_->path() / "old";
+    const fs::path marker = found_.path / kUnverifiedFolder;
+    std::vector<std::pair<fs::path, fs::path>> renames;
+    const auto add = [&](const fs::path& source, const fs::path& folder) {
+      const size_t first = renames.size();
+      for (const fs::path& entry : ContentsOfTarget(source)) {
+        if (entry.filename() == kUnverifiedFolder) continue;
+        renames.emplace_back(entry, folder / entry.filename());
+        if (entry.filename() == "config.json") std::swap(renames[first], renames.back());
+      }
+      return renames.begin() + static_cast<ptrdiff_t>(first);
+    };
+    if (const std::error_code error = ReleaseConfig(path_)) return error;
+    add(found_.path, old);
+    const auto first_new = add(path_, found_.path);
+    std::reverse(first_new, renames.end());
+
+    std::error_code error;
+    fs::create_directory(old, error);
+    // With the marker, what a kill leaves is refused by the loader and may be overwritten.
+    const bool marked = !error && fs::create_directory(marker, error);
+    if (!error) error = RenameAll(renames);
+    std::error_code ignored;
+    if (!error || marked) fs::remove_all(marker, ignored);
+    SyncEntry(found_.path);
+    return error;
+  }
+
+  // The result is verified, and may have taken hours.
+  absl::Status KeepAside(std::string_view trouble) {
+    const fs::path aside = work_->path().parent_path() / ("quantized-" + work_->tag());
+    std::error_code error = ReleaseConfig(path_);
+    if (!error) fs::rename(path_, aside, error);
+    if (error) return CannotWrite(target_.folder, error);
+    return InvalidArgument("{} {}, and was left alone; move the result from {}",
+                           target_.folder.string(), trouble, aside.string());
+  }
+
+  OutputTarget target_;
+  TargetFolder found_;
+  std::vector<fs::path> sources_;
+  std::unique_ptr<WorkFolder> work_;
+  fs::path path_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<StagedFolder>> StageFolder(const OutputTarget& target, size_t bytes,
+                                                          std::span<const fs::path> sources) {
+  SPILLWAY_ASSIGN_OR_RETURN(const TargetFolder found, ExamineTarget(target, sources));
+  RemoveAbandonedWork(found.path, sources);
+  RemoveAbandonedWork(found.path.parent_path(), sources);
+  const fs::path parent = found.stays ? found.path : found.path.parent_path();
+  SPILLWAY_ASSIGN_OR_RETURN(std::unique_ptr<WorkFolder> work, WorkFolder::Make(parent));
+  std::error_code error;
+  const fs::space_info space = fs::space(parent, error);
+  // Some file systems report no size at all.
+  if (!error && space.capacity > 0 && space.available < bytes) {
+    return absl::ResourceExhaustedError(fmt::format(
+        "the result needs {}, but {} has {} free; free some space or choose another --out",
+        FormatBytes(bytes), parent.string(), FormatBytes(space.available)));
+  }
+  std::unique_ptr<StagedFolder> staged =
+      std::make_unique<FolderInWaiting>(target, found, sources, std::move(work));
+  fs::create_directory(staged->path(), error);
+  if (error) return CannotWrite(parent, error);
+  return staged;
+}
+
+}  // namespace spillway
