@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/cpu_solver.h"
 #include "kernels/cpu/experts.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/processor.h"
@@ -41,7 +42,10 @@ class CpuDevice final : public HostDevice {
                                              pool->threads() == 1 ? "" : "s")),
         kernels_(kernels),
         pool_(std::move(pool)),
+        solver_(MakeCpuSolver(options.instruction_set, *pool_)),
         least_weights_for_byte_inputs_(options.least_weights_for_byte_inputs) {}
+
+  [[nodiscard]] Solver* solver() override { return solver_.get(); }
 
   absl::StatusOr<std::unique_ptr<DeviceMatrix>> Upload(const Matrix& matrix,
                                                        const UploadOptions& options) override {
@@ -102,6 +106,7 @@ class CpuDevice final : public HostDevice {
  private:
   const KernelSet& kernels_;
   std::unique_ptr<ThreadPool> pool_;
+  std::unique_ptr<Solver> solver_;
   size_t least_weights_for_byte_inputs_;
 };
 

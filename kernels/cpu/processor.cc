@@ -6,14 +6,20 @@
 
 namespace spillway {
 
+bool HasAvx512() {
+#if defined(__x86_64__)
+  return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+#else
+  return false;
+#endif
+}
+
 const KernelSet* KernelsFor(InstructionSet instruction_set) {
 #if defined(__x86_64__)
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
                         __builtin_cpu_supports("f16c");
-  const bool has_avx512_vnni =
-      __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-      __builtin_cpu_supports("avx512vnni");
+  const bool has_avx512_vnni = HasAvx512() && __builtin_cpu_supports("avx512vnni");
   if (instruction_set == InstructionSet::kAvx2 && has_avx2) return &avx2::kKernels;
   if (instruction_set == InstructionSet::kAvxVnni && has_avx2 &&
       __builtin_cpu_supports("avxvnni")) {

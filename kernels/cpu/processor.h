@@ -11,6 +11,9 @@ namespace spillway {
 const KernelSet* KernelsFor(InstructionSet instruction_set);
 const KernelSet& BestKernels();
 
+// With or without VNNI.
+bool HasAvx512();
+
 // Like "AMD EPYC 9654". Empty where Linux gives no name.
 std::string ProcessorName();
 

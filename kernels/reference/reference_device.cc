@@ -2,6 +2,7 @@
 
 #include "kernels/reference/host_device.h"
 #include "kernels/reference/reference_ops.h"
+#include "kernels/reference/reference_solver.h"
 
 namespace spillway {
 namespace {
@@ -9,6 +10,8 @@ namespace {
 class ReferenceDevice final : public HostDevice {
  public:
   ReferenceDevice() : HostDevice("reference", "scalar, 1 thread") {}
+
+  [[nodiscard]] Solver* solver() override { return &solver_; }
 
   absl::StatusOr<std::unique_ptr<DeviceMatrix>> Upload(const Matrix& matrix,
                                                        const UploadOptions& options) override {
@@ -38,6 +41,9 @@ class ReferenceDevice final : public HostDevice {
   void Run(const RouteOp& op) override { reference::Route(op); }
   void Run(const ExpertsOp& op) override { reference::Experts(op); }
   void Run(const CombineOp& op) override { reference::Combine(op); }
+
+ private:
+  reference::ScalarSolver solver_;
 };
 
 }  // namespace

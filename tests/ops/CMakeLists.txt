@@ -1,1 +1,1 @@
-spillway_test(USES engine_experts kernels_cpu kernels_cuda kernels_reference)
+spillway_test(USES engine_experts engine_quantize kernels_cpu kernels_cuda kernels_reference)

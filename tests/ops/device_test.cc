@@ -11,9 +11,10 @@ namespace {
 absl::StatusOr<std::unique_ptr<Device>> OpenTarget(const Target& target) {
   if (!target.instruction_set) return OpenCudaDevice(target.cuda);
   // An odd count, so that work divides unevenly.
-  return OpenCpuDevice({.threads = 3,
-                        .instruction_set = target.instruction_set,
-                        .least_weights_for_byte_inputs = target.byte_inputs ? 0 : SIZE_MAX});
+  return OpenCpuDevice(
+      {.threads = 3,
+       .instruction_set = target.cpu_chooses ? std::nullopt : target.instruction_set,
+       .least_weights_for_byte_inputs = target.byte_inputs ? 0 : SIZE_MAX});
 }
 
 }  // namespace
@@ -40,6 +41,16 @@ std::vector<Target> MatMulTargets() {
   targets.push_back({"cuda_sm90_no_cublas", std::nullopt, {.tier = "sm90", .use_cublas = false}});
   targets.push_back({"cuda_sm80_no_cublas", std::nullopt, {.tier = "sm80", .use_cublas = false}});
   targets.push_back({"cuda_sm75_no_cublas", std::nullopt, {.tier = "sm75", .use_cublas = false}});
+  return targets;
+}
+
+std::vector<Target> SolverTargets() {
+  std::vector<Target> targets = AllTargets();
+  std::erase_if(targets, [](const Target& target) {
+    return target.name.ends_with("_vnni") || target.name == "cuda_sm75";
+  });
+  targets.push_back(
+      {.name = "cpu_best", .instruction_set = InstructionSet::kPortable, .cpu_chooses = true});
   return targets;
 }
 

@@ -16,12 +16,14 @@ struct Target {
   std::optional<InstructionSet> instruction_set;  // set for the CPU
   CudaOptions cuda;
   bool byte_inputs = false;  // the CPU rounds inputs to 8 bits, however small a matrix is
+  bool cpu_chooses = false;  // the instruction set is only the least that is needed
 };
 
 void PrintTo(const Target& target, std::ostream* stream);
 
 std::vector<Target> AllTargets();
 std::vector<Target> MatMulTargets();  // also with byte inputs, and without cuBLAS
+std::vector<Target> SolverTargets();  // one for each way in which a solver works
 
 // Skips where the machine lacks the target. Each device is opened once a process.
 class DeviceTest : public testing::TestWithParam<Target> {

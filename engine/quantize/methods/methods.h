@@ -50,6 +50,7 @@ absl::StatusOr<GptqResult> QuantizeByGptq(Device& device, std::span<const Unquan
 
 // AWQ's factor for each input channel: the readers' columns are to be multiplied by it, and the
 // input divided. `ties` is empty, or numbers the channels so that equal numbers get equal factors.
+// Factors lie between 1/32 and 32. Of large readers, only a sample of the outputs is read.
 absl::StatusOr<std::vector<float>> SearchAwqScales(Device& device,
                                                    std::span<const Unquantized> readers,
                                                    const InputStatistics& inputs,

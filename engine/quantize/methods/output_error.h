@@ -1,0 +1,22 @@
+#pragma once
+
+#include "engine/quantize/methods/methods.h"
+#include "kernels/api/solver.h"
+
+namespace spillway {
+
+// Queues energies[g] = e^T H e for each column e of `vectors`, within group g alone. That is the
+// squared output that those weights give on the inputs behind H. `scratch` is as large as
+// `vectors`.
+void QueueEnergies(Solver& solver, Plane hessian, RowGroups groups, Plane vectors, Plane scratch,
+                   Plane energies);
+
+// Estimates Quantized::output_error from a sample of the outputs.
+absl::StatusOr<Quantized> WithOutputError(Device& device, const DenseMatrix& dense,
+                                          QuantizedMatrix quantized, Plane hessian);
+
+// The index of one of `samples` that lie evenly among `count` things. Each is placed at random
+// within its share, or they might all be the same channel of different heads.
+int64_t SampledIndex(int sample, int samples, int64_t count);
+
+}  // namespace spillway

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <initializer_list>
+#include <vector>
+
+#include "kernels/api/device.h"
+#include "kernels/api/solver.h"
+
+namespace spillway {
+
+// Says how much device memory a pointer or a plane is to get.
+class Allotment {
+ public:
+  template <typename T>
+  Allotment(T*& pointer, size_t count)
+      : bytes_(count * sizeof(T)), target_(&pointer), assign_([](void* target, void* memory) {
+          *static_cast<T**>(target) = static_cast<T*>(memory);
+        }) {}
+  Allotment(Plane& plane, size_t rows, int stride) : Allotment(plane.data, rows * stride) {
+    plane.stride = stride;
+  }
+
+  [[nodiscard]] size_t bytes() const { return bytes_; }
+  void Assign(void* memory) const { assign_(target_, memory); }
+
+ private:
+  size_t bytes_;
+  void* target_;
+  void (*assign_)(void* target, void* memory);
+};
+
+// One allocation for all, since each stalls a GPU. An empty allotment gets null. Also fails if the
+// device has no solver.
+absl::StatusOr<Buffer> AllocateForSolver(Device& device,
+                                         std::initializer_list<Allotment> allotments);
+
+// Queued.
+template <typename T>
+void QueueUpload(Device& device, T* target, const std::vector<T>& values) {
+  if (!values.empty()) device.CopyIn(target, values.data(), values.size() * sizeof(T));
+}
+
+// Waits for the queue.
+absl::StatusOr<std::vector<float>> DownloadFloats(Device& device, const float* source,
+                                                  size_t count);
+
+}  // namespace spillway
