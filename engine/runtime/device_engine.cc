@@ -116,10 +116,10 @@ bool DeviceEngine::Submit(const StepPlan& plan) {
   float* residual =
       in_parts ? reinterpret_cast<float*>(memory_->parted()) : scratch_plan.residual.In(scratch);
   const ForwardPass pass = {
-      device_,      spec_,   weights_, experts_,          cache, shape, inputs,
-      scratch_plan, scratch, residual, slot_tokens_.get()};
+      device_,      spec_,   weights_, experts_,           cache,      shape, inputs,
+      scratch_plan, scratch, residual, slot_tokens_.get(), plan.logits};
   const auto queue = [&] { flight.queued = pass.Queue(plan.first_layer, end_layer); };
-  if (shape.is_decode() && !in_parts && !experts_.cache) {
+  if (shape.is_decode() && !in_parts && !experts_.cache && plan.logits == nullptr) {
     graphs_.Run(shape.rows, queue);
   } else {
     queue();

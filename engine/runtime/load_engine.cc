@@ -32,7 +32,7 @@ absl::Status CheckEngineOptions(const ModelSpec& spec, const DeviceInfo& device,
 absl::Status DoesNotFit(const std::string& need, const DeviceInfo& device,
                         const EngineOptions& options) {
   const std::string shrink = options.shrinking_command.empty()
-                                 ? "use a smaller or more tightly quantized model"
+                                 ? "use a smaller model, or fewer bits from spillway quantize"
                                  : "quantize it with: " + options.shrinking_command;
   if (options.memory_budget && *options.memory_budget < device.usable_memory) {
     return absl::ResourceExhaustedError(

@@ -44,6 +44,10 @@ struct StepPlan {
   // kTokenInFlight may not appear in it.
   int first_layer = 0;
   int end_layer = 0;
+
+  // If set, host memory that has taken the raw logits once the step is collected: a row of
+  // vocab_size for each of its results, in their order.
+  float* logits = nullptr;
 };
 
 struct SequenceResult {

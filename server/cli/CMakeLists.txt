@@ -1,7 +1,8 @@
 find_package(CLI11 REQUIRED)
 find_package(CURL REQUIRED)
 
-set(program_sources main.cc command_line.cc)
+file(GLOB program_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  main.cc command_line.cc parsing/*.cc)
 spillway_layer(
   USES server_http server_grpc engine_quantize engine_runtime engine_hub kernels_cuda kernels_cpu
        absl::strings CURL::libcurl nlohmann_json::nlohmann_json

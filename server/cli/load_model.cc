@@ -133,33 +133,41 @@ absl::StatusOr<LoadedModel> LoadNamedModel(const ModelFlags& flags, int max_sequ
   SideTask<ServedModel> text([&] { return LoadModelText(flags, *paths, opened.generation); });
 
   SPILLWAY_ASSIGN_OR_RETURN(ChosenDevice chosen, device.Finish());
-  const DeviceInfo& info = chosen.device->info();
   if (!chosen.warning.empty()) TellWarning(chosen.warning);
-  for (const std::string& warning : opened.warnings) TellWarning(warning);
-  if (auto warning = WarnOfDenseExpertsOnDisk(opened, info, flags)) TellWarning(*warning);
-
-  const AbandonableSource source(*opened.source, [&] { return StopRequested() || text.failed(); });
-  const int threads = LoaderThreads(flags);
-  auto engine =
-      LoadEngine(source, *chosen.device,
-                 {.memory_budget = flags.memory_budget,
-                  .max_context = flags.max_context,
-                  .prefix_cache_bytes = flags.prefix_cache_bytes,
-                  .kv_format = flags.kv_format,
-                  .max_sequences = max_sequences,
-                  .loader_threads = threads,
-                  .experts = CompleteExpertOptions(flags.experts, OwnName(flags, *paths), threads),
-                  .shrinking_command = CommandThatFits(stored, info, flags)});
+  auto engine = PutOnDevice({flags, *paths, stored, opened}, *chosen.device, max_sequences,
+                            [&] { return StopRequested() || text.failed(); });
   SPILLWAY_ASSIGN_OR_RETURN(ServedModel served, text.Finish());
   SPILLWAY_RETURN_IF_ERROR(engine.status());
 
-  served.device = info.name;
+  served.device = chosen.device->info().name;
   LoadedModel loaded{std::move(chosen.device), *std::move(engine), std::move(served)};
   loaded.summary = SummarizeLoad(loaded, opened, flags);
   return loaded;
 }
 
 }  // namespace
+
+absl::StatusOr<std::unique_ptr<Engine>> PutOnDevice(const ModelToLoad& model, Device& device,
+                                                    int max_sequences,
+                                                    std::function<bool()> abandoned) {
+  const auto& [flags, paths, stored, opened] = model;
+  const DeviceInfo& info = device.info();
+  for (const std::string& warning : opened.warnings) TellWarning(warning);
+  if (auto warning = WarnOfDenseExpertsOnDisk(opened, info, flags)) TellWarning(*warning);
+
+  const AbandonableSource source(*opened.source, std::move(abandoned));
+  const int threads = LoaderThreads(flags);
+  return LoadEngine(
+      source, device,
+      {.memory_budget = flags.memory_budget,
+       .max_context = flags.max_context,
+       .prefix_cache_bytes = flags.prefix_cache_bytes,
+       .kv_format = flags.kv_format,
+       .max_sequences = max_sequences,
+       .loader_threads = threads,
+       .experts = CompleteExpertOptions(flags.experts, OwnName(flags, paths), threads),
+       .shrinking_command = CommandThatFits(stored, info, flags)});
+}
 
 absl::StatusOr<LoadedModel> LoadModel(const ModelFlags& flags, int max_sequences) {
   return LoadNamedModel(WithDefaultModel(flags), max_sequences);

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "engine/runtime/engine.h"
-#include "server/cli/model_flags.h"
+#include "server/cli/model_files.h"
 #include "server/service/served_model.h"
 
 namespace spillway {
@@ -19,6 +19,18 @@ struct LoadedModel {
 // Downloads the model if need be, and puts it on the device. Progress and warnings go to stderr.
 // Ends as Cancelled soon after a stop signal. The model's files are closed when it returns.
 absl::StatusOr<LoadedModel> LoadModel(const ModelFlags& flags, int max_sequences);
+
+struct ModelToLoad {
+  ModelFlags flags;
+  ModelPaths paths;
+  OpenedModel stored;
+  OpenedModel opened;  // as --quantize makes it
+};
+
+// The last stage of LoadModel, for a command that has opened the model and the device itself.
+absl::StatusOr<std::unique_ptr<Engine>> PutOnDevice(const ModelToLoad& model, Device& device,
+                                                    int max_sequences,
+                                                    std::function<bool()> abandoned);
 
 // Ends the process with status 1 and runs no destructor, since a failed engine's may hang.
 [[noreturn]] void ExitWithoutUnloading();

@@ -25,8 +25,9 @@ absl::Status Attempt(const spillway::Command& command) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  // A client or a pipe that closes shows as a failed write instead.
+  // A client or a pipe that closes, or a limit on a file's size, shows as a failed write instead.
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
 
   const auto command = spillway::ParseCommandLine(argc, argv);
   const absl::Status status = command.ok() ? Attempt(*command) : command.status();

@@ -129,7 +129,7 @@ std::optional<std::string> WarnOfDenseExpertsOnDisk(const OpenedModel& model,
   if (command.empty()) return std::nullopt;
   return fmt::format(
       "the {} of dense experts do not fit in memory and will be read from disk, which is slow; "
-      "quantize them with: {}",
+      "write a smaller copy with spillway quantize, or quantize them at each start with: {}",
       FormatBytes(estimate->experts), command);
 }
 

@@ -7,7 +7,6 @@
 #include "kernels/cpu/cpu_device.h"
 
 namespace spillway {
-namespace {
 
 std::string QuotedForShell(const std::string& word) {
   const auto is_plain = [](char letter) {
@@ -17,8 +16,6 @@ std::string QuotedForShell(const std::string& word) {
   if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
   return "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
 }
-
-}  // namespace
 
 ModelFlags WithDefaultModel(ModelFlags flags) {
   if (!flags.model.empty()) return flags;

@@ -34,6 +34,8 @@ ModelFlags WithDefaultModel(ModelFlags flags);
 
 int LoaderThreads(const ModelFlags& flags);
 
+std::string QuotedForShell(const std::string& word);
+
 // The command line with `flag` set to `value`, quoted for a shell. It hides the API key.
 std::string CommandWith(const std::vector<std::string>& command_line, const std::string& flag,
                         const std::string& value);

@@ -1,0 +1,160 @@
+#include "server/cli/corpus/corpus.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/ascii.h"
+#include "engine/checkpoint/mapped_file.h"
+#include "engine/text/utf8.h"
+#include "kernels/api/sizes.h"
+#include "server/http/read_conversation.h"
+#include "server/service/json_bounds.h"
+#include "server/service/request_limits.h"
+
+namespace spillway {
+namespace {
+
+constexpr size_t kCheckedCorpusBytes = 64 * kMiB;
+constexpr size_t kMostPipedBytes = 256 * kMiB;
+
+absl::StatusOr<std::string> ReadPipe(const std::string& path) {
+  std::ifstream pipe(path, std::ios::binary);
+  std::string bytes;
+  std::string block(kMiB, '\0');
+  while (pipe && bytes.size() <= kMostPipedBytes) {
+    pipe.read(block.data(), std::ssize(block));
+    bytes.append(block, 0, pipe.gcount());
+  }
+  if (pipe.eof()) return bytes;
+  if (!pipe) return InvalidArgument("cannot be read; check its permissions");
+  return InvalidArgument("gives more than {}; save it as a file", FormatBytes(kMostPipedBytes));
+}
+
+// A discarded value if it is not JSON.
+WireJson ParseRecord(std::string_view line) {
+  if (!CheckJsonBounds(line, kMaxJsonValues).ok()) return WireJson::value_t::discarded;
+  return WireJson::parse(line, nullptr, /*allow_exceptions=*/false);
+}
+
+// A name without a telling end, such as a pipe's, leaves it to the first line.
+bool HasRecordLines(const std::filesystem::path& path, std::string_view bytes) {
+  const std::string extension = absl::AsciiStrToLower(path.extension().string());
+  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return true;
+  bytes.remove_prefix(std::min(bytes.size(), bytes.find_first_not_of(" \t\r\n")));
+  if (!bytes.starts_with('{')) return false;
+  const WireJson first = ParseRecord(bytes.substr(0, bytes.find('\n')));
+  if (!first.is_object()) return false;
+  const auto& members = first.get_ref<const WireJson::object_t&>();
+  return members.Find("text") != nullptr || members.Find("messages") != nullptr;
+}
+
+}  // namespace
+
+bool IsBlank(std::string_view text) {
+  return text.find_first_not_of(" \t\r\n\v\f") == std::string_view::npos;
+}
+
+absl::StatusOr<Corpus> Corpus::Open(const std::string& path, const std::string& flag) {
+  Corpus corpus;
+  corpus.name_ = flag + " " + path;
+  std::error_code error;
+  const std::filesystem::file_status kind = std::filesystem::status(path, error);
+  if (kind.type() == std::filesystem::file_type::not_found) {
+    return corpus.Fault("does not exist; check the path");
+  }
+  if (is_directory(kind)) return corpus.Fault("is a folder; name a text or JSONL file");
+  if (is_fifo(kind) || is_character_file(kind)) {
+    absl::StatusOr<std::string> piped = ReadPipe(path);
+    if (!piped.ok()) return corpus.Fault(MessageOf(piped.status()));
+    const auto held = std::make_shared<std::string>(*std::move(piped));
+    corpus.bytes_ = *held;
+    corpus.storage_ = held;
+  } else {
+    const absl::StatusOr<MappedFile> file = MapFile(path);
+    if (!file.ok()) return InvalidArgument("{}: {}", flag, MessageOf(file.status()));
+    corpus.bytes_ = file->text();
+    corpus.storage_ = file->data;
+  }
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (corpus.bytes_.starts_with(kByteOrderMark)) corpus.bytes_.remove_prefix(kByteOrderMark.size());
+  corpus.in_lines_ = HasRecordLines(path, corpus.bytes_);
+  SPILLWAY_RETURN_IF_ERROR(corpus.CheckStart());
+  return corpus;
+}
+
+absl::Status Corpus::CheckStart() const {
+  std::string_view start = bytes_.substr(0, kCheckedCorpusBytes);
+  const bool whole = start.size() == size();
+  SPILLWAY_RETURN_IF_ERROR(CheckNotBinary(start));
+  if (!whole) start.remove_suffix(UnfinishedUtf8Suffix(start));
+  bool has_text = false;
+  while (!start.empty()) {
+    const std::string_view line = start.substr(0, std::min(start.find('\n'), start.size() - 1) + 1);
+    start.remove_prefix(line.size());
+    if (!IsValidUtf8(line)) {
+      return Fault(fmt::format("line {} is not valid UTF-8; convert the file to it", LineOf(line)));
+    }
+    if (!in_lines_) {
+      has_text = has_text || !IsBlank(line);
+      continue;
+    }
+    SPILLWAY_ASSIGN_OR_RETURN(const Document document, Read(RecordAt(OffsetOf(line))));
+    const auto* text = std::get_if<std::string>(&document);
+    has_text = has_text || text == nullptr || !IsBlank(*text);
+  }
+  if (whole && !has_text) return Fault("has no text; give a file with some");
+  return absl::OkStatus();
+}
+
+std::string_view Corpus::RecordAt(size_t offset) const {
+  if (!in_lines_) return bytes_;
+  const size_t begin = bytes_.substr(0, offset).rfind('\n') + 1;
+  const size_t end = std::min(bytes_.find('\n', offset), size() - 1) + 1;
+  return bytes_.substr(begin, end - begin);
+}
+
+absl::StatusOr<Document> Corpus::Read(std::string_view record) const {
+  if (!in_lines_) return Document(record);
+  if (IsBlank(record)) return Document(std::string());
+  const WireJson json = ParseRecord(record);
+  if (json.is_string()) return Document(json.get<std::string>());
+  if (!json.is_object()) {
+    return FaultIn(record,
+                   "is not a JSON object or string; put one on each line, or name plain text .txt");
+  }
+  absl::Status status;
+  const Fields fields(json, status);
+  Document document;
+  if (fields.Find("text") != nullptr) {
+    document = fields.RequiredText("text");
+  } else if (fields.Find("messages") != nullptr) {
+    Conversation chat = ReadConversation(fields);
+    chat.add_generation_prompt = false;
+    document = std::move(chat);
+  } else {
+    return FaultIn(record, R"(has neither "text" nor "messages"; give it one of them)");
+  }
+  if (!status.ok()) return FaultIn(record, "is not usable: " + MessageOf(status));
+  return document;
+}
+
+absl::Status Corpus::CheckNotBinary(std::string_view part) const {
+  if (part.find('\0') == std::string_view::npos) return absl::OkStatus();
+  return Fault("holds binary data; give plain text or JSONL, uncompressed and in UTF-8");
+}
+
+absl::Status Corpus::Fault(std::string_view problem) const {
+  return InvalidArgument("{} {}", name_, problem);
+}
+
+absl::Status Corpus::FaultIn(std::string_view part, std::string_view problem) const {
+  return in_lines_ ? Fault(fmt::format("line {} {}", LineOf(part), problem)) : Fault(problem);
+}
+
+size_t Corpus::LineOf(std::string_view part) const {
+  return 1 + std::ranges::count(bytes_.substr(0, OffsetOf(part)), '\n');
+}
+
+}  // namespace spillway

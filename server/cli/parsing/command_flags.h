@@ -1,0 +1,32 @@
+#pragma once
+
+// Each function declares flags, which parsing then stores in its last arguments.
+
+#include <CLI/CLI.hpp>
+#include <string>
+
+#include "server/cli/bench_command.h"
+#include "server/cli/chat_command.h"
+#include "server/cli/health_command.h"
+#include "server/cli/perplexity_command.h"
+#include "server/cli/quantize_command.h"
+#include "server/cli/serve_command.h"
+
+namespace spillway {
+
+// Shared by several commands.
+void AddBaseFlag(CLI::App& command, std::string& base);
+void AddDeviceFlags(CLI::App& command, DeviceFlags& flags);
+void AddModelFlags(CLI::App& command, ModelFlags& flags, const std::string& names = "--model");
+void AddAuthorityFlag(CLI::App& command, std::string& file);
+
+void AddServeFlags(CLI::App& command, ServeFlags& flags);
+void AddHealthFlags(CLI::App& command, HealthFlags& flags);
+void AddChatFlags(CLI::App& command, ChatFlags& flags);
+void AddQuantizeFlags(CLI::App& command, QuantizeFlags& flags);
+void AddPerplexityFlags(CLI::App& command, PerplexityFlags& flags);
+void AddBenchFlags(CLI::App& command, BenchFlags& flags);
+// These exclude all the flags that `bench` has so far.
+void AddWriteModelFlags(CLI::App& bench, RandomModelOptions& model, std::string& folder);
+
+}  // namespace spillway

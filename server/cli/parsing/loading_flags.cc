@@ -1,0 +1,91 @@
+#include "engine/quantize/quantize_on_load.h"
+#include "server/cli/parsing/add_flag.h"
+#include "server/cli/parsing/command_flags.h"
+
+namespace spillway {
+namespace {
+
+absl::StatusOr<std::string> CheckQuantizeFlag(const std::string& text) {
+  if (text != "none") SPILLWAY_RETURN_IF_ERROR(ParseQuantizeRequest(text).status());
+  return text;
+}
+
+absl::StatusOr<int> ParseSixteenOrEight(const std::string& text) {
+  if (text == "16") return 16;
+  if (text == "8") return 8;
+  return InvalidArgument("'{}' is not valid; give 16 or 8", text);
+}
+
+absl::StatusOr<MissPath> ParseMissPath(const std::string& text) {
+  if (text == "auto") return MissPath::kAuto;
+  if (text == "gpu") return MissPath::kGpu;
+  if (text == "cpu") return MissPath::kCpu;
+  return InvalidArgument("'{}' is unknown; use one of auto, gpu, cpu", text);
+}
+
+void AddExpertFlags(CLI::App& command, ExpertOptions& options) {
+  AddParsed(command, "--host-memory", "SIZE",
+            "RAM for experts; the rest go to disk (default: most of what is available)",
+            ParseByteSizeOrZero, Into(options.host_bytes));
+  AddParsed(command, "--expert-cache", "SIZE",
+            "A cap on the experts kept on the device (default: what the budget leaves)",
+            ParseByteSizeOrZero, Into(options.cache_bytes));
+  AddParsed(command, "--expert-misses", "PATH",
+            "Where experts that miss the cache are computed: auto (default), gpu, cpu",
+            ParseMissPath, Into(options.misses));
+  AddParsed(command, "--pinned-memory", "SIZE",
+            "The most RAM to pin for experts (default: what the driver allows)",
+            ParseByteSizeOrZero, Into(options.pinned_bytes));
+  command.add_flag_callback(
+      "--no-expert-prefetch", [&options] { options.prefetch = false; },
+      "Do not fetch experts before the router has chosen them");
+  const auto as_path = [](const std::string& text) { return absl::StatusOr<std::string>(text); };
+  AddParsed(command, "--expert-folder", "DIR",
+            "Where experts on disk lie (default: ~/.cache/spillway/experts)", as_path,
+            Into(options.file_folder));
+  AddParsed(command, "--trace-routing", "FILE",
+            "Append each decoded token's choice of experts to this file", as_path,
+            Into(options.routing_trace));
+}
+
+}  // namespace
+
+void AddBaseFlag(CLI::App& command, std::string& base) {
+  AddText(command, "--base", "MODEL", base,
+          "A folder or hub id with the config or tokenizer that the model lacks");
+}
+
+void AddDeviceFlags(CLI::App& command, DeviceFlags& flags) {
+  AddParsed(command, "--device", "DEVICE", "auto (default), cpu, cuda or cuda:N", ParseDeviceChoice,
+            Into(flags.choice));
+  AddParsed(command, "--threads", "N", "CPU threads that load and compute (default: one a core)",
+            Between(1, 1024), Into(flags.threads));
+}
+
+void AddModelFlags(CLI::App& command, ModelFlags& flags, const std::string& names) {
+  AddText(command, names, "MODEL", flags.model,
+          fmt::format("A folder, weights file or hub id (default: {}, as {})", kDefaultModel,
+                      kDefaultModelQuantization));
+  AddBaseFlag(command, flags.base);
+  AddParsed(command, "--quantize", "METHOD", "Quantize a dense model at load: hqq, hqq:BITS, none",
+            CheckQuantizeFlag, Into(flags.quantize));
+  AddParsed(command, "--kv-bits", "BITS", "16 (default), or 8 for a smaller, less exact KV cache",
+            ParseSixteenOrEight,
+            [&flags](int bits) { flags.kv_format = bits == 8 ? KvFormat::kInt8 : KvFormat::kF16; });
+  AddParsed(command, "--head-bits", "BITS",
+            "16 (default), or 8 for a faster, less exact output head", ParseSixteenOrEight,
+            [&flags](int bits) { flags.eight_bit_head = bits == 8; });
+  AddText(command, "--chat-template", "FILE", flags.chat_template,
+          "A Jinja template to use instead of the model's");
+  AddDeviceFlags(command, flags.device);
+  AddParsed(command, "--memory-budget", "SIZE",
+            "Memory to use on the device, like 8GiB (default: most of what is free)", ParseByteSize,
+            Into(flags.memory_budget));
+  AddChoice(command, "--kernel-tier", flags.device.kernel_tier,
+            {"auto", "sm90", "sm80", "sm75", "portable"}, "Force a set of kernels");
+  AddParsed(command, "--max-context", "N", "The longest sequence, in tokens (default: the model's)",
+            Between(2, kMostTokens), Into(flags.max_context));
+  AddExpertFlags(command, flags.experts);
+}
+
+}  // namespace spillway
