@@ -34,7 +34,8 @@ TEST(ExpertFiles, AreReadWithoutMappingTheirPages) {
     const OpenedModel model = OpenModel(folder.path()).value();
     EXPECT_THAT(model.warnings, testing::IsEmpty());
     const ExpertEncoding encoding = model.source->EncodingOfExperts(2);
-    const int bits = std::get<QuantizedMatrix>(model.source->ReadExpert(2, 0).value().up).bits;
+    const Matrix up = model.source->ReadExpert(2, 0).value().up;
+    const int bits = model.dense ? 16 : std::get<QuantizedMatrix>(up).bits;
     EXPECT_EQ(encoding.gate_and_up.bits, bits);
     EXPECT_EQ(encoding.down.bits, bits);
     EXPECT_EQ(encoding.has_input_order, format == "gptq-act-order");

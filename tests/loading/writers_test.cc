@@ -46,7 +46,8 @@ TEST(RandomModel, OpensInEveryFormatWithCentredWeights) {
       {"gptq", "GPTQ 4-bit group 128"},      {"gptq-act-order", "GPTQ 4-bit group 128 act-order"},
       {"gptq-2bit", "GPTQ 2-bit group 128"}, {"gptq-3bit", "GPTQ 3-bit group 128"},
       {"gptq-8bit", "GPTQ 8-bit group 128"}, {"awq", "AWQ 4-bit group 128"},
-      {"hqq", "HQQ 4-bit group 64"},         {"hqq-axis0", "HQQ 4-bit group 64 axis 0"}};
+      {"hqq", "HQQ 4-bit group 64"},         {"hqq-axis0", "HQQ 4-bit group 64 axis 0"},
+      {"float16", "dense float16"}};
   for (const std::string& format : RandomModelFormats()) {
     const TempFolder folder;
     ASSERT_EQ(Complaint(WriteRandomModel(folder.path(), {"tiny", format})), "OK");
@@ -64,7 +65,7 @@ TEST(RandomModel, OpensInEveryFormatWithCentredWeights) {
     }
     EXPECT_NEAR(squares / OutputsOf(up), 1, 0.1) << "each output keeps its input's variance";
     // Three deviations of the sum, if zero points shift groups of 128 by half a step either way.
-    const int bits = std::get<QuantizedMatrix>(up).bits;
+    const int bits = model.dense ? 8 : std::get<QuantizedMatrix>(up).bits;
     const double code_variance = ((1 << 2 * bits) - 1) / 12.0;
     EXPECT_LT(std::abs(sum), 3 * std::sqrt(squares * (code_variance + 32) / code_variance));
   }

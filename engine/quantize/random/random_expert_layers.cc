@@ -48,6 +48,7 @@ TensorToWrite WithLeadingZeros(TensorToWrite tensor, size_t count) {
 // The runs that a tensor of the key's matrix falls into, such that repeating each repeats the
 // heads.
 size_t CountHeadRuns(const TensorToWrite& key, const RandomFormat& format, size_t kv_heads) {
+  if (format.dense()) return kv_heads;
   if (!format.hqq()) return key.shape[0] * kv_heads;
   if (key.name.ends_with(".W_q")) return kv_heads / 2;  // a byte spans both halves of the outputs
   return format.hqq_axis() == 1 ? kv_heads : 1;
@@ -94,6 +95,10 @@ class ExpertLayerPlanner {
   void AddWriterOfResidual(const RandomLinear& linear) {
     modules_.AddLinear(linear, shard_);
     const RandomFormat& format = modules_.format();
+    if (format.dense()) {
+      shard_.back() = WithLeadingZeros(shard_.back(), linear.inputs);
+      return;
+    }
     const int leading = linear.inputs / (format.hqq_axis() == 1 ? format.group_size : 1);
     TensorToWrite& scales = shard_.back();
     scales = format.hqq() ? WithLeadingZeros(scales, leading) : WithFirstColumn(scales, {0});

@@ -69,6 +69,7 @@ constexpr std::array kRandomFormats = {
     RandomFormat{.name = "awq", .layout = RandomLayout::kAwq},
     RandomFormat{.name = "hqq", .layout = RandomLayout::kHqqAlongInputs, .group_size = 64},
     RandomFormat{.name = "hqq-axis0", .layout = RandomLayout::kHqqAlongOutputs, .group_size = 64},
+    RandomFormat{.name = "float16", .layout = RandomLayout::kDense, .bits = 16},
 };
 
 std::vector<std::string> NamesIn(const auto& table) {
@@ -147,8 +148,8 @@ std::string RandomModelConfig(const RandomShape& shape, const RandomFormat& form
                            {"rms_norm_eps", 1e-6},
                            {"rope_theta", 1e6},
                            {"eos_token_id", end_token},
-                           {"torch_dtype", "float16"},
-                           {"quantization_config", QuantizationSettings(format)}};
+                           {"torch_dtype", "float16"}};
+  if (!format.dense()) config["quantization_config"] = QuantizationSettings(format);
   config.update(FamilySettings(shape));
   return config.dump(2);
 }

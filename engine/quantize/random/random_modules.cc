@@ -85,6 +85,11 @@ TensorShape RandomModules::AddHqq(const RandomLinear& linear, Shard& shard) cons
 }
 
 void RandomModules::AddLinear(const RandomLinear& linear, Shard& shard) const {
+  if (format_.dense()) {
+    const float deviation = linear.gain / std::sqrt(static_cast<float>(linear.inputs));
+    shard.push_back(Centred(linear.module + ".weight", {linear.outputs, linear.inputs}, deviation));
+    return;
+  }
   TensorShape shape;
   if (format_.hqq()) {
     shape = AddHqq(linear, shard);

@@ -30,7 +30,7 @@ class RandomModules {
   [[nodiscard]] TensorToWrite Centred(const std::string& name, TensorShape shape,
                                       float deviation) const;
   [[nodiscard]] TensorToWrite Norm(const std::string& name, int size, float mean = 1) const;
-  // The scales come last.
+  // The scales, or the dense weights, come last.
   void AddLinear(const RandomLinear& linear, Shard& shard) const;
   [[nodiscard]] const RandomFormat& format() const { return format_; }
 

@@ -30,7 +30,7 @@ struct RandomShape {
   RandomExperts experts;
 };
 
-enum class RandomLayout : uint8_t { kGptq, kAwq, kHqqAlongInputs, kHqqAlongOutputs };
+enum class RandomLayout : uint8_t { kDense, kGptq, kAwq, kHqqAlongInputs, kHqqAlongOutputs };
 
 struct RandomFormat {
   std::string_view name;
@@ -39,6 +39,7 @@ struct RandomFormat {
   int group_size = 128;
   bool act_order = false;
 
+  [[nodiscard]] bool dense() const { return layout == RandomLayout::kDense; }
   [[nodiscard]] bool symmetric() const { return layout == RandomLayout::kGptq && bits == 4; }
   [[nodiscard]] bool hqq() const { return layout >= RandomLayout::kHqqAlongInputs; }
   [[nodiscard]] int hqq_axis() const { return layout == RandomLayout::kHqqAlongInputs ? 1 : 0; }
