@@ -9,7 +9,7 @@
 
 namespace spillway {
 
-Call::Call(OpenCalls& calls, const Method& method, grpc::CallbackServerContext& context)
+Call::Call(OpenCalls& calls, const GrpcMethod& method, grpc::CallbackServerContext& context)
     : calls_(calls),
       method_(method),
       context_(context),
@@ -18,7 +18,7 @@ Call::Call(OpenCalls& calls, const Method& method, grpc::CallbackServerContext& 
   const std::string_view path = method.path;
   record_->route = path.substr(path.rfind('/') + 1);
   record_->logged = !is_probe();
-  if (method.kind == Method::Kind::kOneRequest) hold_ = service().HoldDrain();
+  if (method.kind == GrpcMethod::Kind::kOneRequest) hold_ = service().HoldDrain();
   context.AddInitialMetadata(kRequestIdKey, record_->id());
 }
 

@@ -33,11 +33,11 @@ class Call final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBu
     bool last = false;  // of its exchange
   };
 
-  Call(OpenCalls& calls, const Method& method, grpc::CallbackServerContext& context);
+  Call(OpenCalls& calls, const GrpcMethod& method, grpc::CallbackServerContext& context);
 
   [[nodiscard]] Service& service() const;
-  [[nodiscard]] bool is_probe() const { return method_.kind == Method::Kind::kProbe; }
-  [[nodiscard]] bool takes_many() const { return method_.kind == Method::Kind::kManyRequests; }
+  [[nodiscard]] bool is_probe() const { return method_.kind == GrpcMethod::Kind::kProbe; }
+  [[nodiscard]] bool takes_many() const { return method_.kind == GrpcMethod::Kind::kManyRequests; }
   [[nodiscard]] bool errors_end_call() const { return errors_end_call_; }
 
   // Starts to read, unless `admission` or the API key refuses the call.
@@ -76,7 +76,7 @@ class Call final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBu
   void Pump(Lock lock);
 
   OpenCalls& calls_;
-  const Method& method_;
+  const GrpcMethod& method_;
   grpc::CallbackServerContext& context_;
   const bool errors_end_call_;
   DrainHold hold_;  // a stream of requests has none, since it may be idle; its exchanges do

@@ -45,7 +45,7 @@ HealthService::HealthService(const Service& service)
         Contained([this] { TellWatchersLocked(); }).IgnoreError();
       }) {}
 
-std::vector<Method> HealthService::Methods() {
+std::vector<GrpcMethod> HealthService::Methods() {
   const auto check = [this](const HealthRequest& request, HealthResponse& response) {
     if (!NamesOurService(request)) {
       return absl::NotFoundError("unknown service; ask for '' or 'spillway.v1.Inference'");
@@ -57,7 +57,7 @@ std::vector<Method> HealthService::Methods() {
     if (const absl::Status refusal = Watch(exchange); !refusal.ok()) exchange->End(refusal);
   };
   return {ProbeMethod<HealthRequest, HealthResponse>("/grpc.health.v1.Health/Check", check),
-          {"/grpc.health.v1.Health/Watch", Method::Kind::kProbe, watch}};
+          {"/grpc.health.v1.Health/Watch", GrpcMethod::Kind::kProbe, watch}};
 }
 
 void HealthService::EndWatches() {

@@ -15,7 +15,7 @@ class HealthService {
  public:
   explicit HealthService(const Service& service);
 
-  std::vector<Method> Methods();
+  std::vector<GrpcMethod> Methods();
   // Ends each Watch, once it has told the status as it is now.
   void EndWatches();
 

@@ -45,8 +45,8 @@ void RelayUpdate(const Update& update, const ReplyStyle& style, Exchange& exchan
 }
 
 template <typename Proto>
-Method GenerationMethod(const char* path, bool stream) {
-  return {path, Method::Kind::kOneRequest, [stream](const std::shared_ptr<Exchange>& exchange) {
+GrpcMethod GenerationMethod(const char* path, bool stream) {
+  return {path, GrpcMethod::Kind::kOneRequest, [stream](const std::shared_ptr<Exchange>& exchange) {
             const auto style = std::make_shared<ReplyStyle>();
             exchange->Generate(
                 [=] { return ReadGeneration<Proto>(*exchange, stream, *style); },
@@ -56,7 +56,7 @@ Method GenerationMethod(const char* path, bool stream) {
 
 }  // namespace
 
-std::vector<Method> InferenceMethods(const Service& service) {
+std::vector<GrpcMethod> InferenceMethods(const Service& service) {
   const auto tokenize = [&](const v1::TokenizeRequest& request, v1::TokenizeResponse& response) {
     SPILLWAY_ASSIGN_OR_RETURN(const TokenizeRequest asked, FromProto(request));
     SPILLWAY_ASSIGN_OR_RETURN(const TokenIds ids, service.Tokenize(asked));

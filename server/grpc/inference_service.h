@@ -7,6 +7,6 @@
 namespace spillway {
 
 // spillway.v1.Inference.
-std::vector<Method> InferenceMethods(const Service& service);
+std::vector<GrpcMethod> InferenceMethods(const Service& service);
 
 }  // namespace spillway

@@ -116,7 +116,7 @@ Responder<Request, Response> Asking(const Service& service,
 
 }  // namespace
 
-std::vector<Method> KserveMethods(const Service& service) {
+std::vector<GrpcMethod> KserveMethods(const Service& service) {
   return {
       ProbeMethod("/inference.GRPCInferenceService/ServerLive", Asking(service, AnswerLive)),
       ProbeMethod("/inference.GRPCInferenceService/ServerReady", Asking(service, AnswerReady)),
@@ -129,8 +129,9 @@ std::vector<Method> KserveMethods(const Service& service) {
                       Asking(service, DescribeConfig)),
       OffloadedMethod("/inference.GRPCInferenceService/RepositoryIndex",
                       Asking(service, ListModels)),
-      {"/inference.GRPCInferenceService/ModelInfer", Method::Kind::kOneRequest, AnswerKserveCall},
-      {"/inference.GRPCInferenceService/ModelStreamInfer", Method::Kind::kManyRequests,
+      {"/inference.GRPCInferenceService/ModelInfer", GrpcMethod::Kind::kOneRequest,
+       AnswerKserveCall},
+      {"/inference.GRPCInferenceService/ModelStreamInfer", GrpcMethod::Kind::kManyRequests,
        AnswerInKserveStream},
   };
 }

@@ -7,6 +7,6 @@
 namespace spillway {
 
 // inference.GRPCInferenceService, as Triton serves it with its vLLM backend.
-std::vector<Method> KserveMethods(const Service& service);
+std::vector<GrpcMethod> KserveMethods(const Service& service);
 
 }  // namespace spillway

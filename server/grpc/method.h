@@ -10,7 +10,7 @@
 
 namespace spillway {
 
-struct Method {
+struct GrpcMethod {
   enum class Kind : uint8_t {
     kProbe,  // needs no key, is not logged, and does not hold up a drain
     kOneRequest,
@@ -41,16 +41,16 @@ void RespondOnce(Exchange& exchange, const Responder<Request, Response>& respond
 
 // Its small request is answered on the spot, however busy the workers are.
 template <typename Request, typename Response>
-Method ProbeMethod(const char* path, Responder<Request, Response> respond) {
-  return {path, Method::Kind::kProbe,
+GrpcMethod ProbeMethod(const char* path, Responder<Request, Response> respond) {
+  return {path, GrpcMethod::Kind::kProbe,
           [respond = std::move(respond)](const std::shared_ptr<Exchange>& exchange) {
             RespondOnce(*exchange, respond);
           }};
 }
 
 template <typename Request, typename Response>
-Method OffloadedMethod(const char* path, Responder<Request, Response> respond) {
-  return {path, Method::Kind::kOneRequest,
+GrpcMethod OffloadedMethod(const char* path, Responder<Request, Response> respond) {
+  return {path, GrpcMethod::Kind::kOneRequest,
           [respond = std::move(respond)](const std::shared_ptr<Exchange>& exchange) {
             exchange->service().Offload([exchange, respond] { RespondOnce(*exchange, respond); });
           }};

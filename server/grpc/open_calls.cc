@@ -23,10 +23,10 @@ absl::Status StreamClosed() {
 // wire, the other kinds of method are cases of that.
 class OpenCalls::MethodTable final : public grpc::Service {
  public:
-  MethodTable(OpenCalls& calls, std::vector<Method> methods) : table_(std::move(methods)) {
+  MethodTable(OpenCalls& calls, std::vector<GrpcMethod> methods) : table_(std::move(methods)) {
     using Handler = grpc::internal::CallbackBidiHandler<grpc::ByteBuffer, grpc::ByteBuffer>;
     int index = 0;
-    for (const Method& method : table_) {
+    for (const GrpcMethod& method : table_) {
       AddMethod(new grpc::internal::RpcServiceMethod(
           method.path, grpc::internal::RpcMethod::BIDI_STREAMING, nullptr));
       const auto open = [&calls, &method](grpc::CallbackServerContext* context) {
@@ -37,7 +37,7 @@ class OpenCalls::MethodTable final : public grpc::Service {
   }
 
  private:
-  const std::vector<Method> table_;
+  const std::vector<GrpcMethod> table_;
 };
 
 OpenCalls::OpenCalls(Service& service, std::chrono::milliseconds stall_timeout)
@@ -48,11 +48,11 @@ OpenCalls::OpenCalls(Service& service, std::chrono::milliseconds stall_timeout)
         }).IgnoreError();
       }) {}
 
-std::unique_ptr<grpc::Service> OpenCalls::Serve(std::vector<Method> methods) {
+std::unique_ptr<grpc::Service> OpenCalls::Serve(std::vector<GrpcMethod> methods) {
   return std::make_unique<MethodTable>(*this, std::move(methods));
 }
 
-Call* OpenCalls::Open(const Method& method, grpc::CallbackServerContext& context) {
+Call* OpenCalls::Open(const GrpcMethod& method, grpc::CallbackServerContext& context) {
   const auto call = std::make_shared<Call>(*this, method, context);
   std::unique_lock lock(calls_mutex_);
   calls_[call.get()] = call;

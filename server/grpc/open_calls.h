@@ -22,7 +22,7 @@ class OpenCalls {
 
   [[nodiscard]] Service& service() const { return service_; }
   // A service to register with gRPC, whose calls come here. The methods' paths give its name.
-  std::unique_ptr<grpc::Service> Serve(std::vector<Method> methods);
+  std::unique_ptr<grpc::Service> Serve(std::vector<GrpcMethod> methods);
   // Ends each stream of requests once those that it has accepted are answered.
   void CloseStreams();
 
@@ -34,7 +34,7 @@ class OpenCalls {
  private:
   class MethodTable;
 
-  Call* Open(const Method& method, grpc::CallbackServerContext& context);
+  Call* Open(const GrpcMethod& method, grpc::CallbackServerContext& context);
   std::vector<std::shared_ptr<Call>> Snapshot();
 
   Service& service_;
