@@ -46,7 +46,7 @@ StoredMatrix DenseMatrixIn(const Tensor& weight, const MatrixSlot& slot) {
     return Matrix(std::move(matrix));
   };
   const MatrixFormat format{.name = DenseFormatName(dtype)};
-  return StoredMatrix{format, std::move(read)};
+  return StoredMatrix{format, std::move(read), slot.module, slot.outputs, slot.inputs};
 }
 
 }  // namespace spillway

@@ -1,5 +1,6 @@
 #include "engine/formats/divided_inputs.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace spillway {
@@ -21,11 +22,13 @@ DenseMatrix DivideInputs(const Matrix& matrix, const std::vector<float>& divisor
 }  // namespace
 
 StoredMatrix WithInputsDivided(StoredMatrix matrix, const Tensor& divisors) {
-  const MatrixFormat format{.name = "float16, widened for AWQ's scaled activation"};
-  return {format, [read = std::move(matrix.read), divisors]() -> absl::StatusOr<Matrix> {
-            SPILLWAY_ASSIGN_OR_RETURN(const Matrix stored, read());
-            return Matrix(DivideInputs(stored, divisors.Floats()));
-          }};
+  if (std::ranges::all_of(divisors.Floats(), [](float value) { return value == 1; })) return matrix;
+  matrix.format = {.name = "float16, widened for AWQ's scaled activation"};
+  matrix.read = [read = std::move(matrix.read), divisors]() -> absl::StatusOr<Matrix> {
+    SPILLWAY_ASSIGN_OR_RETURN(const Matrix stored, read());
+    return Matrix(DivideInputs(stored, divisors.Floats()));
+  };
+  return matrix;
 }
 
 }  // namespace spillway

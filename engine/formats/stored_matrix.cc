@@ -51,7 +51,11 @@ std::optional<StoredMatrix> FindMatrix(const MatrixSlot& slot, const Quantizatio
         slot.module, *layout);
   }
   for (const Importer& importer : kImporters) {
-    if (importer.recognises(site)) return importer.import(site);
+    if (!importer.recognises(site)) continue;
+    std::optional<StoredMatrix> matrix = importer.import(site);
+    if (!matrix) return std::nullopt;
+    return StoredMatrix{std::move(matrix->format), std::move(matrix->read), slot.module,
+                        slot.outputs, slot.inputs};
   }
   return ImportDense(site);  // which reports the plainest tensor as missing
 }

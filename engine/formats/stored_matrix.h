@@ -27,7 +27,12 @@ struct MatrixFormat {
   bool act_order = false;
   uint64_t order_digest = 0;  // equal for equal orders of the inputs
   GroupAxis axis = GroupAxis::kInputs;
+  int flat_group_size = 0;  // HQQ's own, if its groups do not divide a row and are read as smaller
 
+  // What a config should say.
+  [[nodiscard]] int stated_group_size() const {
+    return flat_group_size > 0 ? flat_group_size : group_size;
+  }
   [[nodiscard]] bool dense() const { return bits == 0; }
   // "GPTQ 4-bit group 128 act-order"
   [[nodiscard]] std::string Description() const;
@@ -40,6 +45,10 @@ struct StoredMatrix {
   MatrixFormat format;
   // Keeps the tensors' files mapped. Calls may run concurrently.
   std::function<absl::StatusOr<Matrix>()> read;
+  // As in its slot.
+  std::string module;
+  int outputs = 0;
+  int inputs = 0;
 };
 
 // Decides the format from the slot's own tensors. Gives nothing after recording why in `lookup`.

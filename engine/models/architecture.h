@@ -30,6 +30,7 @@ struct ModuleNames {
   std::string gate;
   std::string up;
   std::string down;
+  std::string scaled_activation;  // where readers of AWQ expect divisors
 
   // Within a layer with experts. The router is "<block>.gate" and the experts lie in
   // "<block>.experts", for whichever of these blocks the checkpoint has.

@@ -41,7 +41,7 @@ absl::StatusOr<DenseMatrix> ReadTable(const StoredMatrix& stored) {
   return std::get<DenseMatrix>(std::move(matrix));
 }
 
-LinearWeights SliceLinear(const LinearWeights& fused, int first, int count) {
+LinearWeights SliceWeights(const LinearWeights& fused, int first, int count) {
   LinearWeights slice{.matrix = SliceOutputs(fused.matrix, first, count)};
   if (!fused.bias.empty()) {
     const auto begin = fused.bias.begin() + first;
@@ -52,6 +52,7 @@ LinearWeights SliceLinear(const LinearWeights& fused, int first, int count) {
 
 absl::Status ReadQkv(const std::vector<StoredLinear>& stored, const HeadShape& shape,
                      LayerWeights& layer) {
+  if (stored.empty()) return absl::OkStatus();
   if (stored.size() == 3) {
     SPILLWAY_ASSIGN_OR_RETURN(layer.query, ReadLinear(stored[0]));
     SPILLWAY_ASSIGN_OR_RETURN(layer.key, ReadLinear(stored[1]));
@@ -61,16 +62,19 @@ absl::Status ReadQkv(const std::vector<StoredLinear>& stored, const HeadShape& s
   SPILLWAY_ASSIGN_OR_RETURN(const LinearWeights fused, ReadLinear(stored.front()));
   const int queries = shape.heads * shape.head_dim;
   const int keys = shape.kv_heads * shape.head_dim;
-  layer.query = SliceLinear(fused, 0, queries);
-  layer.key = SliceLinear(fused, queries, keys);
-  layer.value = SliceLinear(fused, queries + keys, keys);
+  layer.query = SliceWeights(fused, 0, queries);
+  layer.key = SliceWeights(fused, queries, keys);
+  layer.value = SliceWeights(fused, queries + keys, keys);
   return absl::OkStatus();
 }
 
 class CheckpointSource final : public ModelSource {
  public:
-  CheckpointSource(ModelSpec spec, StoredModel stored, std::string fingerprint)
-      : spec_(std::move(spec)), stored_(std::move(stored)), fingerprint_(std::move(fingerprint)) {}
+  CheckpointSource(std::shared_ptr<const StoredCheckpoint> checkpoint, std::string fingerprint)
+      : checkpoint_(std::move(checkpoint)),
+        spec_(checkpoint_->architecture.spec),
+        stored_(checkpoint_->model),
+        fingerprint_(std::move(fingerprint)) {}
 
   [[nodiscard]] const ModelSpec& spec() const override { return spec_; }
   [[nodiscard]] size_t EstimateBytes() const override { return stored_.device_bytes; }
@@ -87,19 +91,7 @@ class CheckpointSource final : public ModelSource {
   }
 
   [[nodiscard]] absl::StatusOr<LayerWeights> ReadLayer(int index) const override {
-    const StoredLayer& stored = stored_.layers.at(index);
-    LayerWeights layer{.attention_norm = ReadNorm(stored.attention_norm),
-                       .query_norm = ReadVector(stored.query_norm.weight),
-                       .key_norm = ReadVector(stored.key_norm.weight),
-                       .ffn_norm = ReadNorm(stored.ffn_norm)};
-    SPILLWAY_RETURN_IF_ERROR(ReadQkv(stored.qkv, spec_.attention, layer));
-    SPILLWAY_ASSIGN_OR_RETURN(layer.attention_output, ReadLinear(stored.attention_output));
-    SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.gate, layer.gate));
-    SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.up, layer.up));
-    SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.down, layer.down));
-    SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.router, layer.router));
-    SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.shared_expert_gate, layer.shared_expert_gate));
-    return layer;
+    return ReadStoredLayer(stored_.layers.at(index), spec_);
   }
 
   [[nodiscard]] ExpertEncoding EncodingOfExperts(int layer) const override {
@@ -116,17 +108,32 @@ class CheckpointSource final : public ModelSource {
   }
 
  private:
-  ModelSpec spec_;
-  StoredModel stored_;
+  std::shared_ptr<const StoredCheckpoint> checkpoint_;
+  const ModelSpec& spec_;
+  const StoredModel& stored_;
   std::string fingerprint_;
 };
 
 }  // namespace
 
-std::unique_ptr<ModelSource> MakeCheckpointSource(ModelSpec spec, StoredModel stored,
-                                                  std::string fingerprint) {
-  return std::make_unique<CheckpointSource>(std::move(spec), std::move(stored),
-                                            std::move(fingerprint));
+absl::StatusOr<LayerWeights> ReadStoredLayer(const StoredLayer& stored, const ModelSpec& spec) {
+  LayerWeights layer{.attention_norm = ReadNorm(stored.attention_norm),
+                     .query_norm = ReadVector(stored.query_norm.weight),
+                     .key_norm = ReadVector(stored.key_norm.weight),
+                     .ffn_norm = ReadNorm(stored.ffn_norm)};
+  SPILLWAY_RETURN_IF_ERROR(ReadQkv(stored.qkv, spec.attention, layer));
+  SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.attention_output, layer.attention_output));
+  SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.gate, layer.gate));
+  SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.up, layer.up));
+  SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.down, layer.down));
+  SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.router, layer.router));
+  SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.shared_expert_gate, layer.shared_expert_gate));
+  return layer;
+}
+
+std::unique_ptr<ModelSource> MakeCheckpointSource(
+    std::shared_ptr<const StoredCheckpoint> checkpoint, std::string fingerprint) {
+  return std::make_unique<CheckpointSource>(std::move(checkpoint), std::move(fingerprint));
 }
 
 }  // namespace spillway

@@ -7,8 +7,19 @@
 
 namespace spillway {
 
-// Reads the pieces of a whole StoredModel on demand.
-std::unique_ptr<ModelSource> MakeCheckpointSource(ModelSpec spec, StoredModel stored,
-                                                  std::string fingerprint);
+// All that was found in a model's files.
+struct StoredCheckpoint {
+  Architecture architecture;
+  StoredModel model;
+  TensorMap tensors;                 // without obsolete buffers
+  std::vector<std::string> foreign;  // those of them that are no part of the model
+};
+
+// What `stored` lacks stays empty.
+absl::StatusOr<LayerWeights> ReadStoredLayer(const StoredLayer& stored, const ModelSpec& spec);
+
+// Reads the pieces of a whole model on demand.
+std::unique_ptr<ModelSource> MakeCheckpointSource(
+    std::shared_ptr<const StoredCheckpoint> checkpoint, std::string fingerprint);
 
 }  // namespace spillway

@@ -21,7 +21,6 @@ struct MatrixGroup {
 };
 
 // `stored` must be whole.
-std::vector<MatrixGroup> GroupMatrices(const Architecture& architecture, const StoredModel& stored,
-                                       const QuantizationConfig& claim);
+std::vector<MatrixGroup> GroupMatrices(const StoredModel& stored, const QuantizationConfig& claim);
 
 }  // namespace spillway

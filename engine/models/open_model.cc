@@ -8,17 +8,24 @@
 #include "engine/checkpoint/digest.h"
 #include "engine/checkpoint/examples.h"
 #include "engine/checkpoint/mapped_file.h"
-#include "engine/models/checkpoint_source.h"
+#include "engine/checkpoint/weights_names.h"
 #include "engine/models/expert_encoding.h"
 
 namespace spillway {
 namespace {
 
-absl::StatusOr<std::filesystem::path> FindModelFolder(const std::filesystem::path& path) {
+absl::StatusOr<std::filesystem::path> FindModelFolder(const std::filesystem::path& path,
+                                                      const std::filesystem::path& base) {
   std::error_code error;
   if (!std::filesystem::exists(path, error)) {
     if (error) return InvalidArgument("cannot read {}: {}", path.string(), error.message());
     return absl::NotFoundError(fmt::format("{} does not exist; check the path", path.string()));
+  }
+  const std::filesystem::path unverified = FolderOfModel(path) / kUnverifiedFolder;
+  if (IsListed(unverified) && base != unverified) {
+    return InvalidArgument(
+        "{} is the work of a spillway quantize that has not finished; run that again",
+        path.string());
   }
   return FolderOfModel(path);
 }
@@ -65,23 +72,24 @@ std::optional<std::string> CompareWithClaim(const std::vector<MatrixFormat>& for
     return fmt::format("the config says {} bits, but the weights have {}; going by the weights",
                        *claim.bits, format.bits);
   }
-  // One group says nothing, and HQQ's groups look smaller in a matrix that they do not divide.
-  const auto grouped = std::ranges::max_element(formats, {}, &MatrixFormat::group_size);
-  if (!claim.group_size || grouped->group_size < 1 || grouped->group_size == *claim.group_size) {
-    return std::nullopt;
-  }
+  // One group says nothing.
+  const int size =
+      std::ranges::max_element(formats, {}, &MatrixFormat::stated_group_size)->stated_group_size();
+  if (!claim.group_size || size < 1 || size == *claim.group_size) return std::nullopt;
   return fmt::format("the config says group size {}, but the weights have {}; going by the weights",
-                     *claim.group_size, grouped->group_size);
+                     *claim.group_size, size);
+}
+
+// Buffers that older versions of transformers saved, a tied head's copy, and an empty index.
+bool IsObsolete(const std::string& unused_name) {
+  constexpr std::array kEndings = {"rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias",
+                                   "lm_head.weight", ".g_idx"};
+  return std::ranges::any_of(kEndings, [&](const char* end) { return unused_name.ends_with(end); });
 }
 
 // Tensors that the family does not explain may mean that config.json describes another model.
-absl::Status CheckUnused(std::vector<std::string> names, std::vector<std::string>& warnings) {
-  // Buffers that older versions of transformers saved, a tied head's copy, and an empty index.
-  constexpr std::array kHarmless = {"rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias",
-                                    "lm_head.weight", ".g_idx"};
-  std::erase_if(names, [&](const std::string& name) {
-    return std::ranges::any_of(kHarmless, [&](const char* end) { return name.ends_with(end); });
-  });
+absl::Status CheckForeign(const std::vector<std::string>& names,
+                          std::vector<std::string>& warnings) {
   for (const std::string& name : names) {
     if (!name.ends_with(".act.scales")) continue;
     return InvalidArgument("AWQ's scaled activations ({}) are not supported; use a GPTQ copy",
@@ -121,7 +129,7 @@ std::filesystem::path FolderOfModel(const std::filesystem::path& path) {
 absl::StatusOr<OpenedModel> OpenModel(const std::filesystem::path& path,
                                       const std::filesystem::path& base) {
   OpenedModel model;
-  SPILLWAY_ASSIGN_OR_RETURN(model.folder, FindModelFolder(path));
+  SPILLWAY_ASSIGN_OR_RETURN(model.folder, FindModelFolder(path, base));
   const auto config_folder = FolderWith({"config.json"}, model.folder, base);
   const auto generation_folder = FolderWith({"generation_config.json"}, model.folder, base);
   // The base's quantization goes only with its config, and never outranks the model's own.
@@ -136,11 +144,14 @@ absl::StatusOr<OpenedModel> OpenModel(const std::filesystem::path& path,
                             ReadGenerationDefaults(generation_folder, config,
                                                    architecture.spec.vocab_size, model.warnings));
 
-  SPILLWAY_ASSIGN_OR_RETURN(const TensorMap tensors, ReadCheckpoint(path));
+  SPILLWAY_ASSIGN_OR_RETURN(TensorMap tensors, ReadCheckpoint(path));
   TensorLookup lookup(tensors);
   StoredModel stored = FindStoredModel(architecture, quantization, lookup);
+  const std::vector<std::string> unused = lookup.Unused();
+  std::vector<std::string> foreign = unused;
+  std::erase_if(foreign, IsObsolete);
   absl::Status status = lookup.status();
-  if (status.ok()) status = CheckUnused(lookup.Unused(), model.warnings);
+  if (status.ok()) status = CheckForeign(foreign, model.warnings);
   if (!status.ok()) {
     return absl::Status(status.code(), fmt::format("{}: {}", path.string(), MessageOf(status)));
   }
@@ -155,10 +166,14 @@ absl::StatusOr<OpenedModel> OpenModel(const std::filesystem::path& path,
   }
   SPILLWAY_ASSIGN_OR_RETURN(std::string fingerprint,
                             FingerprintOf(tensors, quantization, architecture.spec));
-  model.matrices = GroupMatrices(architecture, stored, quantization);
-  model.ffn_sizes = std::move(architecture.ffn_sizes);
-  model.source =
-      MakeCheckpointSource(std::move(architecture.spec), std::move(stored), std::move(fingerprint));
+  model.matrices = GroupMatrices(stored, quantization);
+  model.ffn_sizes = architecture.ffn_sizes;
+  for (const std::string& name : unused) {
+    if (IsObsolete(name)) tensors.erase(name);
+  }
+  model.stored = std::make_shared<StoredCheckpoint>(StoredCheckpoint{
+      std::move(architecture), std::move(stored), std::move(tensors), std::move(foreign)});
+  model.source = MakeCheckpointSource(model.stored, std::move(fingerprint));
   return model;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/models/checkpoint_source.h"
 #include "engine/models/generation_defaults.h"
 #include "engine/models/matrix_groups.h"
 #include "engine/models/model_source.h"
@@ -14,11 +15,12 @@ namespace spillway {
 struct OpenedModel {
   // Keeps the weights files mapped, as do the matrices that it hands out.
   std::shared_ptr<const ModelSource> source;
-  std::filesystem::path folder;  // holds the weights
-  std::string weights_format;    // "GPTQ 4-bit group 128 act-order", "dense bfloat16"
-  bool dense = true;             // no matrix is quantized, except perhaps by rounded_head
-  bool rounded_head = false;     // to 8 bits, at load
-  std::vector<int> ffn_sizes;    // of each layer's dense feed-forward block or shared expert
+  std::shared_ptr<const StoredCheckpoint> stored;  // unchanged by any quantizing at load
+  std::filesystem::path folder;                    // holds the weights
+  std::string weights_format;  // "GPTQ 4-bit group 128 act-order", "dense bfloat16"
+  bool dense = true;           // no matrix is quantized, except perhaps by rounded_head
+  bool rounded_head = false;   // to 8 bits, at load
+  std::vector<int> ffn_sizes;  // of each layer's dense feed-forward block or shared expert
   std::vector<MatrixGroup> matrices;
   GenerationDefaults generation;
   std::vector<std::string> warnings;  // for the caller to log

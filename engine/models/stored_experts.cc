@@ -40,15 +40,19 @@ std::vector<StoredExpert> FindFusedExperts(const ExpertsSite& site) {
   RefuseRealBias(site, down_name + "_bias");
   if (gate_up == nullptr || down == nullptr) return {};
 
-  const auto matrix = [&](const Tensor& fused, size_t index, int outputs, int inputs) {
-    return DenseMatrixIn(fused.Part(index * outputs * inputs, {outputs, inputs}),
-                         {.outputs = outputs, .inputs = inputs, .buffers = site.buffers});
-  };
   std::vector<StoredExpert> experts(count);
   for (size_t i = 0; i < experts.size(); ++i) {
-    experts[i] = {.gate = matrix(*gate_up, 2 * i, width, hidden),
-                  .up = matrix(*gate_up, 2 * i + 1, width, hidden),
-                  .down = matrix(*down, i, hidden, width)};
+    const auto matrix = [&](const char* name, const Tensor& fused, size_t index, int outputs,
+                            int inputs) {
+      return DenseMatrixIn(fused.Part(index * outputs * inputs, {outputs, inputs}),
+                           {.module = fmt::format("{}.{}.{}", site.module, i, name),
+                            .outputs = outputs,
+                            .inputs = inputs,
+                            .buffers = site.buffers});
+    };
+    experts[i] = {.gate = matrix(kUsualExpertNames.gate, *gate_up, 2 * i, width, hidden),
+                  .up = matrix(kUsualExpertNames.up, *gate_up, 2 * i + 1, width, hidden),
+                  .down = matrix(kUsualExpertNames.down, *down, i, hidden, width)};
   }
   return experts;
 }

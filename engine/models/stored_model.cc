@@ -28,6 +28,7 @@ class WeightFinder {
         body_(lookup.AnyStartsWith(names_.layers) ? "" : names_.body) {}
 
   StoredModel Find() && {
+    model_.body = body_;
     FindEmbeddingAndHead();
     if (!names_.position_embedding.empty()) {
       model_.position_embedding = Table(body_ + names_.position_embedding, spec_.max_context);
@@ -49,7 +50,7 @@ class WeightFinder {
   }
 
   StoredNorm Norm(const std::string& module, int size) {
-    StoredNorm norm{.weight = Vector(module + ".weight", size, true)};
+    StoredNorm norm{.module = module, .weight = Vector(module + ".weight", size, true)};
     if (spec_.norm == NormKind::kLayer) norm.bias = Vector(module + ".bias", size, true);
     return norm;
   }
@@ -68,8 +69,11 @@ class WeightFinder {
     return table;
   }
 
-  StoredLinear Linear(const MatrixSlot& slot, bool needs_bias) {
-    StoredLinear linear{Weights(slot), Vector(slot.module + ".bias", slot.outputs, needs_bias)};
+  StoredLinear Linear(std::string_view role, const MatrixSlot& slot, bool needs_bias = false) {
+    StoredLinear linear{.matrix = Weights(slot),
+                        .bias = Vector(slot.module + ".bias", slot.outputs, needs_bias),
+                        .role = role,
+                        .needs_bias = needs_bias};
     model_.formats.push_back(linear.matrix.format);
     return linear;
   }
@@ -91,7 +95,8 @@ class WeightFinder {
     const bool only_bias = tied && lookup_.MembersOf(names_.head).size() == 1 && has_bias;
     model_.head = StoredLinear{
         Weights({only_bias ? embedding : names_.head, spec_.vocab_size, spec_.hidden_size}),
-        Vector(names_.head + ".bias", spec_.vocab_size, architecture_.biases.head)};
+        Vector(names_.head + ".bias", spec_.vocab_size, architecture_.biases.head), "head",
+        MatrixUse::kSensitive, architecture_.biases.head};
     model_.formats.push_back(model_.head->matrix.format);
   }
 
@@ -113,8 +118,10 @@ class WeightFinder {
 
   StoredLayer Layer(size_t index) {
     const std::string prefix = fmt::format("{}{}{}.", body_, names_.layers, index);
-    const auto linear = [&](const std::string& name, int outputs, int inputs, bool needs_bias) {
-      return Linear({prefix + name, outputs, inputs, architecture_.transposed_layers}, needs_bias);
+    const auto linear = [&](std::string_view role, const std::string& name, int outputs, int inputs,
+                            bool needs_bias) {
+      return Linear(role, {prefix + name, outputs, inputs, architecture_.transposed_layers},
+                    needs_bias);
     };
     const RequiredBiases& biases = architecture_.biases;
     const int hidden = spec_.hidden_size;
@@ -122,31 +129,32 @@ class WeightFinder {
     const int queries = spec_.attention.heads * head_dim;
     const int keys = spec_.attention.kv_heads * head_dim;
 
-    StoredLayer layer;
+    StoredLayer layer{.prefix = prefix};
     layer.attention_norm = Norm(prefix + names_.attention_norm, hidden);
     const std::string fused_qkv = FusedQkvName(prefix);
     if (fused_qkv.empty()) {
-      layer.qkv.push_back(linear(names_.query, queries, hidden, biases.qkv));
-      layer.qkv.push_back(linear(names_.key, keys, hidden, biases.qkv));
-      layer.qkv.push_back(linear(names_.value, keys, hidden, biases.qkv));
+      layer.qkv.push_back(linear("query", names_.query, queries, hidden, biases.qkv));
+      layer.qkv.push_back(linear("key", names_.key, keys, hidden, biases.qkv));
+      layer.qkv.push_back(linear("value", names_.value, keys, hidden, biases.qkv));
     } else {
-      layer.qkv.push_back(linear(fused_qkv, queries + 2 * keys, hidden, biases.qkv));
+      layer.qkv.push_back(linear("qkv", fused_qkv, queries + 2 * keys, hidden, biases.qkv));
     }
     if (!names_.query_norm.empty()) {
       layer.query_norm = Norm(prefix + names_.query_norm, head_dim);
       layer.key_norm = Norm(prefix + names_.key_norm, head_dim);
     }
     layer.attention_output =
-        linear(names_.attention_output, hidden, queries, biases.attention_output);
+        linear("output", names_.attention_output, hidden, queries, biases.attention_output);
     layer.ffn_norm = Norm(prefix + names_.ffn_norm, hidden);
     const int ffn_size = architecture_.ffn_sizes[index];
     if (spec_.layers[index].has_experts) {
       FindExpertBlock(prefix, ffn_size, layer);
       return layer;
     }
-    if (!names_.gate.empty()) layer.gate = linear(names_.gate, ffn_size, hidden, biases.ffn);
-    layer.up = linear(names_.up, ffn_size, hidden, biases.ffn);
-    layer.down = linear(names_.down, hidden, ffn_size, biases.ffn);
+    if (!names_.gate.empty())
+      layer.gate = linear("gate", names_.gate, ffn_size, hidden, biases.ffn);
+    layer.up = linear("up", names_.up, ffn_size, hidden, biases.ffn);
+    layer.down = linear("down", names_.down, hidden, ffn_size, biases.ffn);
     FoldActivationScales(prefix + "mlp.act.scales", ffn_size, layer.down->matrix);
     return layer;
   }
@@ -161,27 +169,21 @@ class WeightFinder {
   }
 
   // A matrix of few outputs, which some GPTQ producers pad to a multiple of 32.
-  StoredLinear NarrowLinear(const std::string& module, int outputs) {
-    const int padded = RoundUp(outputs, 32);
+  StoredLinear NarrowLinear(std::string_view role, const std::string& module, int outputs) {
     const Tensor* scales = lookup_.Peek(module + ".scales");
-    if (padded == outputs || scales == nullptr || scales->MatrixSize(1) != padded) {
-      return Linear({module, outputs, spec_.hidden_size}, false);
-    }
+    const int padded = RoundUp(outputs, 32);
+    const int rows = scales != nullptr && scales->MatrixSize(1) == padded ? padded : outputs;
     const Tensor* bias = lookup_.Peek(module + ".bias");
-    const bool padded_bias = bias != nullptr && bias->shape == TensorShape{padded};
-    StoredLinear linear{Weights({module, padded, spec_.hidden_size}),
-                        Vector(module + ".bias", padded_bias ? padded : outputs, false)};
-    if (linear.bias) linear.bias = linear.bias->Part(0, {outputs});
-    linear.matrix.read = [read = linear.matrix.read, outputs]() -> absl::StatusOr<Matrix> {
-      SPILLWAY_ASSIGN_OR_RETURN(const Matrix whole, read());
-      return SliceOutputs(whole, 0, outputs);
-    };
+    const bool padded_bias = bias != nullptr && bias->shape == TensorShape{rows};
+    StoredLinear linear{Weights({module, rows, spec_.hidden_size}),
+                        Vector(module + ".bias", padded_bias ? rows : outputs, false), role,
+                        MatrixUse::kSensitive};
     model_.formats.push_back(linear.matrix.format);
-    return linear;
+    return rows == outputs ? linear : SliceLinear(std::move(linear), 0, outputs);
   }
 
   void FindExpertBlock(const std::string& prefix, int shared_size, StoredLayer& layer) {
-    layer.router = NarrowLinear(InExpertBlock(prefix, "gate"), spec_.experts.count);
+    layer.router = NarrowLinear("router", InExpertBlock(prefix, "gate"), spec_.experts.count);
     layer.experts = FindExperts(
         {InExpertBlock(prefix, "experts"), spec_, quantization_, lookup_, expert_buffers_});
     for (const auto& [gate, up, down] : layer.experts) {
@@ -189,10 +191,10 @@ class WeightFinder {
     }
     if (shared_size == 0) return;
     const std::string shared = InExpertBlock(prefix, "shared_expert");
-    layer.gate = Linear({shared + ".gate_proj", shared_size, spec_.hidden_size}, false);
-    layer.up = Linear({shared + ".up_proj", shared_size, spec_.hidden_size}, false);
-    layer.down = Linear({shared + ".down_proj", spec_.hidden_size, shared_size}, false);
-    layer.shared_expert_gate = NarrowLinear(shared + "_gate", 1);
+    layer.gate = Linear("shared gate", {shared + ".gate_proj", shared_size, spec_.hidden_size});
+    layer.up = Linear("shared up", {shared + ".up_proj", shared_size, spec_.hidden_size});
+    layer.down = Linear("shared down", {shared + ".down_proj", spec_.hidden_size, shared_size});
+    layer.shared_expert_gate = NarrowLinear("shared router", shared + "_gate", 1);
   }
 
   const Architecture& architecture_;
@@ -206,6 +208,36 @@ class WeightFinder {
 };
 
 }  // namespace
+
+StoredLinear SliceLinear(StoredLinear linear, int first, int outputs) {
+  if (linear.bias) linear.bias = linear.bias->Part(first, {outputs});
+  linear.matrix.outputs = outputs;
+  linear.matrix.read = [read = linear.matrix.read, first, outputs]() -> absl::StatusOr<Matrix> {
+    SPILLWAY_ASSIGN_OR_RETURN(const Matrix whole, read());
+    return SliceOutputs(whole, first, outputs);
+  };
+  return linear;
+}
+
+StoredLayer ExpertAsLayer(const StoredLayer& layer, const StoredExpert& expert) {
+  const auto linear = [](const StoredMatrix& matrix, std::string_view role) {
+    return StoredLinear{.matrix = matrix, .role = role, .use = MatrixUse::kRoutedExpert};
+  };
+  return {.prefix = layer.prefix,
+          .ffn_norm = layer.ffn_norm,
+          .gate = linear(expert.gate, "expert gate"),
+          .up = linear(expert.up, "expert up"),
+          .down = linear(expert.down, "expert down")};
+}
+
+void ForEachLinear(const StoredLayer& layer,
+                   const std::function<void(const StoredLinear&)>& visit) {
+  for (const StoredLinear* linear : LinearsOf(layer)) visit(*linear);
+  for (const StoredExpert& expert : layer.experts) {
+    const StoredLayer alone = ExpertAsLayer(layer, expert);
+    for (const StoredLinear* linear : LinearsOf(alone)) visit(*linear);
+  }
+}
 
 StoredModel FindStoredModel(const Architecture& architecture,
                             const QuantizationConfig& quantization, TensorLookup& lookup) {

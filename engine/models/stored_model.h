@@ -11,22 +11,33 @@
 
 namespace spillway {
 
+enum class MatrixUse : uint8_t {
+  kProjection,
+  kRoutedExpert,
+  kSensitive,  // the head and routers, which are never quantized here
+};
+
 struct StoredLinear {
   StoredMatrix matrix;
   std::optional<Tensor> bias;
+  std::string_view role;  // "query", "expert down"
+  MatrixUse use = MatrixUse::kProjection;
+  bool needs_bias = false;
 };
 
 struct StoredNorm {
+  std::string module;
   std::optional<Tensor> weight;
   std::optional<Tensor> bias;
 };
 
 struct StoredLayer {
+  std::string prefix;  // "model.layers.0."
   StoredNorm attention_norm;
   std::vector<StoredLinear> qkv;  // one fused matrix, or three
   StoredNorm query_norm;
   StoredNorm key_norm;
-  StoredLinear attention_output;
+  std::optional<StoredLinear> attention_output;
   StoredNorm ffn_norm;
   std::optional<StoredLinear> gate;
   std::optional<StoredLinear> up;
@@ -43,9 +54,30 @@ struct StoredModel {
   StoredNorm final_norm;
   std::optional<StoredLinear> head;
 
+  std::string body;                   // as in ModuleNames, or empty in a bare base model
   std::vector<MatrixFormat> formats;  // of each matrix but the embeddings
   size_t device_bytes = 0;            // without routed experts
 };
+
+StoredLinear SliceLinear(StoredLinear linear, int first, int outputs);
+
+// A layer with only a feed-forward block: one of the experts of `layer`, after its norm.
+StoredLayer ExpertAsLayer(const StoredLayer& layer, const StoredExpert& expert);
+
+// All but those of routed experts. `Layer` is StoredLayer, const or not.
+template <typename Layer>
+auto LinearsOf(Layer& layer) {
+  std::vector<decltype(layer.qkv.data())> linears;
+  for (auto& linear : layer.qkv) linears.push_back(&linear);
+  for (auto* linear : {&layer.attention_output, &layer.gate, &layer.up, &layer.down, &layer.router,
+                       &layer.shared_expert_gate}) {
+    if (*linear) linears.push_back(&**linear);
+  }
+  return linears;
+}
+
+// Visits the layer's matrices, and then those of its routed experts.
+void ForEachLinear(const StoredLayer& layer, const std::function<void(const StoredLinear&)>& visit);
 
 // The result is whole only if `lookup` has recorded no fault.
 StoredModel FindStoredModel(const Architecture& architecture,

@@ -18,7 +18,8 @@ struct QuantizeOptions {
   std::optional<int> expert_bits;  // by default as in the other layers
   std::optional<int> expert_group_size;
   bool act_order = false;
-  bool symmetric = false;
+  // For rtn and gptq. By default true at 4 and 8 bits, where most other servers read nothing else.
+  std::optional<bool> symmetric;
   double damping = 0.01;
   OutputTarget target;
   size_t shard_bytes = 4096 * kMiB;

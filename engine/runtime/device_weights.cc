@@ -64,14 +64,14 @@ class Uploader {
 
   DeviceLayer UploadLayer(const LayerWeights& source, const ModelSpec& spec) {
     DeviceLayer layer;
-    PutAttention(source, layer);
+    if (OutputsOf(source.attention_output.matrix) > 0) PutAttention(source, layer);
     if (kv_format_ == KvFormat::kInt8)
       layer.key_offsets = PutVector<float>(KeyOffsets(spec, source));
     layer.ffn_norm = Put(source.ffn_norm);
     if (source.router) layer.router = PutAfter(source.ffn_norm, *source.router);
     if (source.shared_expert_gate)
       layer.shared_expert_gate.push_back(PutAfter(source.ffn_norm, *source.shared_expert_gate));
-    if (!source.router || source.shared_expert_gate) PutFeedForward(source, layer);
+    if (OutputsOf(source.down.matrix) > 0) PutFeedForward(source, layer);
     return layer;
   }
 
@@ -184,6 +184,14 @@ absl::Status UploadPiece(const ModelSource& model, int piece, Uploader& uploader
 }
 
 }  // namespace
+
+absl::StatusOr<DeviceLayer> UploadLayer(const LayerWeights& source, const ModelSpec& spec,
+                                        Device& device) {
+  Uploader uploader(device, KvFormat::kF16);
+  DeviceLayer layer = uploader.UploadLayer(source, spec);
+  SPILLWAY_RETURN_IF_ERROR(uploader.status());
+  return layer;
+}
 
 absl::StatusOr<DeviceWeights> UploadWeights(const ModelSource& model, Device& device,
                                             KvFormat kv_format, int threads) {

@@ -60,6 +60,10 @@ struct DeviceWeights {
   size_t bytes = 0;
 };
 
+// For a float16 cache. What `source` lacks stays empty.
+absl::StatusOr<DeviceLayer> UploadLayer(const LayerWeights& source, const ModelSpec& spec,
+                                        Device& device);
+
 // Reads, fuses and uploads the model, `threads` layers at a time.
 absl::StatusOr<DeviceWeights> UploadWeights(const ModelSource& model, Device& device,
                                             KvFormat kv_format, int threads);

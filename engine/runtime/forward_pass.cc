@@ -24,7 +24,7 @@ absl::Status ForwardPass::Queue(int first_layer, int end_layer) const {
   for (int index = first_layer; index < end_layer; ++index) {
     const DeviceLayer& layer = weights.layers[index];
     const Rows early_hidden = spec.parallel_blocks ? FeedForwardHidden(layer) : Rows{};
-    Attend(index);
+    AddToResidual(layer.attention_output, Attend(index));
     if (spec.layers[index].has_experts) {
       SPILLWAY_RETURN_IF_ERROR(MixExperts(index));
     } else {
@@ -79,7 +79,7 @@ void ForwardPass::ProjectSideBySide(const DeviceNorm& norm, const std::vector<No
   }
 }
 
-void ForwardPass::Attend(int layer_index) const {
+Rows ForwardPass::Attend(int layer_index) const {
   const DeviceLayer& layer = weights.layers[layer_index];
   const HeadShape& heads = spec.attention;
   float* qkv = plan.qkv.In(scratch);
@@ -115,7 +115,7 @@ void ForwardPass::Attend(int layer_index) const {
                                  .output = attended,
                                  .workspace = plan.workspace.In(scratch)};
   device.RunPair(rope, attention);
-  AddToResidual(layer.attention_output, attended);
+  return attended;
 }
 
 Rows ForwardPass::FeedForwardHidden(const DeviceLayer& layer) const {
@@ -148,6 +148,10 @@ void ForwardPass::Sample(int first_row, int rows) const {
   input.source_rows = Input(inputs.logit_sources) + first_row;
   head.workspace = workspace;
   device.RunPair(input, head);
+  for (ptrdiff_t row = 0; host_logits != nullptr && row < rows; ++row) {
+    device.CopyOut(host_logits + (first_row + row) * spec.vocab_size,
+                   logits + row * plan.logit_stride, sizeof(float) * spec.vocab_size);
+  }
   device.Run(SampleOp{.rows = rows,
                       .vocab_size = spec.vocab_size,
                       .stride = plan.logit_stride,

@@ -23,8 +23,11 @@ struct ForwardPass {
   std::byte* scratch;
   float* residual;
   int32_t* slot_tokens;
+  float* host_logits = nullptr;  // see StepPlan::logits
 
  private:
+  friend class BlockRunner;
+
   template <typename T>
   [[nodiscard]] T* Input(Placed<T> array) const {
     return array.In(plan.inputs.In(scratch));
@@ -39,7 +42,8 @@ struct ForwardPass {
   void AddToResidual(const DeviceLinear& linear, Rows input) const;
   void ProjectSideBySide(const DeviceNorm& norm, const std::vector<NormedLinear>& parts,
                          float* output, int stride) const;
-  void Attend(int layer_index) const;
+  // These two return the input of the block's last product.
+  [[nodiscard]] Rows Attend(int layer_index) const;
   [[nodiscard]] Rows FeedForwardHidden(const DeviceLayer& layer) const;
   [[nodiscard]] absl::Status MixExperts(int layer_index) const;
   [[nodiscard]] RouteOp Route(const DeviceLayer& layer, std::byte* normed) const;

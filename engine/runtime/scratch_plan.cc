@@ -28,7 +28,7 @@ ScratchPlanner::ScratchPlanner(const ModelSpec& spec, const DeviceWeights& weigh
   for (const DeviceLayer& layer : weights.layers) {
     for (const NormedLinear& part : layer.qkv) reads_normed(part.linear);
     for (const NormedLinear& part : layer.ffn_input) reads_normed(part.linear);
-    reads_normed(layer.attention_output);
+    if (layer.attention_output.matrix) reads_normed(layer.attention_output);
     if (layer.router.linear.matrix) reads_normed(layer.router.linear);
     for (const NormedLinear& part : layer.shared_expert_gate) reads_normed(part.linear);
     has_shared_expert_ = has_shared_expert_ || !layer.shared_expert_gate.empty();

@@ -59,7 +59,8 @@ Architecture DescribeGptj(const ConfigFile& config) {
                     .attention_output = "attn.out_proj",
                     .ffn_norm = "ln_1",
                     .up = "mlp.fc_in",
-                    .down = "mlp.fc_out"},
+                    .down = "mlp.fc_out",
+                    .scaled_activation = "mlp.act"},
           .biases = {.ffn = true, .head = true},
           .tied_head = config.Bool("tie_word_embeddings").value_or(false)};
 }

@@ -1,0 +1,132 @@
+#include "engine/quantize/pipeline/calibrated_layers.h"
+
+#include <algorithm>
+
+namespace spillway {
+namespace {
+
+// AWQ's factors for a norm that all experts read are chosen for about this many of their weights.
+constexpr size_t kSampledExpertWeights = size_t{1} << 27;
+constexpr size_t kMostSampledExperts = 16;
+
+// With fewer, a Hessian knows so few directions that fitting to it harms all the others.
+size_t LeastExpertTokens(const ModelSpec& spec) {
+  return std::max(32, std::max(spec.hidden_size, spec.experts.width) / 8);
+}
+
+}  // namespace
+
+absl::Status CalibratedLayers::Quantize(int index, StoredLayer layer) {
+  calibration_.StartLayer(index);
+  if (spec_.parallel_blocks) calibration_.StartSideBySide();
+  SPILLWAY_RETURN_IF_ERROR(QuantizeMixer(layer));
+  if (layer.router) {
+    if (!spec_.parallel_blocks) calibration_.StartSideBySide();
+    SPILLWAY_RETURN_IF_ERROR(QuantizeExperts(layer));
+  } else {
+    const bool owns_norm = layer.ffn_norm.module != layer.attention_norm.module;
+    SPILLWAY_RETURN_IF_ERROR(
+        QuantizeFeedForward(WithFeedForwardOnly(layer), calibration_.all_tokens(), owns_norm));
+  }
+  calibration_.EndSideBySide();
+  return absl::OkStatus();
+}
+
+absl::Status CalibratedLayers::QuantizeMixer(StoredLayer& layer) {
+  const TokenList& tokens = calibration_.all_tokens();
+  const StoredBlock block = MixerOf(layer, spec_);
+  SPILLWAY_ASSIGN_OR_RETURN(BlockStatistics seen,
+                            calibration_.Observe(BlockKind::kMixer, WithMixerOnly(layer), tokens));
+  if (scales_) {
+    const bool shares_norm = layer.ffn_norm.module == layer.attention_norm.module;
+    std::vector<StoredLinear*> readers = block.readers;
+    if (shares_norm) {
+      std::ranges::copy(FeedForwardOf(layer, spec_).readers, std::back_inserter(readers));
+    }
+    SPILLWAY_RETURN_IF_ERROR(ScaleNorm(*block.norm, readers, seen.input).status());
+    if (shares_norm) layer.ffn_norm = layer.attention_norm;
+  }
+  SPILLWAY_RETURN_IF_ERROR(QuantizeBlock(block, std::move(seen)));
+  return calibration_.Apply(BlockKind::kMixer, WithMixerOnly(layer), tokens);
+}
+
+absl::Status CalibratedLayers::QuantizeFeedForward(StoredLayer block, const TokenList& tokens,
+                                                   bool owns_norm) {
+  const StoredBlock parts = FeedForwardOf(block, spec_);
+  if (parts.writer->use == MatrixUse::kRoutedExpert && tokens.size() < LeastExpertTokens(spec_)) {
+    ++rounded_experts_;
+    SPILLWAY_RETURN_IF_ERROR(quantizer_.Quantize(LinearsOf(block), nullptr));
+  } else {
+    SPILLWAY_ASSIGN_OR_RETURN(BlockStatistics seen,
+                              calibration_.Observe(BlockKind::kFeedForward, block, tokens));
+    if (scales_ && owns_norm) {
+      SPILLWAY_RETURN_IF_ERROR(ScaleNorm(*parts.norm, parts.readers, seen.input).status());
+    }
+    SPILLWAY_RETURN_IF_ERROR(QuantizeBlock(parts, std::move(seen)));
+  }
+  return calibration_.Apply(BlockKind::kFeedForward, block, tokens);
+}
+
+absl::Status CalibratedLayers::QuantizeExperts(StoredLayer& layer) {
+  if (scales_) SPILLWAY_RETURN_IF_ERROR(ScaleExpertsNorm(layer));
+  SPILLWAY_ASSIGN_OR_RETURN(const std::vector<TokenList> routed, calibration_.Route(layer));
+  std::vector routers = {&layer.router.value()};
+  if (layer.shared_expert_gate) {
+    routers.push_back(&*layer.shared_expert_gate);
+    SPILLWAY_ASSIGN_OR_RETURN(const TokenList tokens, calibration_.RouteToShared(layer));
+    SPILLWAY_RETURN_IF_ERROR(QuantizeFeedForward(WithFeedForwardOnly(layer), tokens, false));
+  }
+  SPILLWAY_RETURN_IF_ERROR(quantizer_.Quantize(routers, nullptr));
+  for (size_t expert = 0; expert < routed.size(); ++expert) {
+    SPILLWAY_RETURN_IF_ERROR(
+        QuantizeFeedForward(ExpertAsLayer(layer, layer.experts[expert]), routed[expert], false));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CalibratedLayers::ScaleExpertsNorm(StoredLayer& layer) {
+  const StoredLayer router = {.ffn_norm = layer.ffn_norm, .router = layer.router};
+  SPILLWAY_ASSIGN_OR_RETURN(BlockStatistics seen, calibration_.Observe(BlockKind::kRouter, router,
+                                                                       calibration_.all_tokens()));
+  std::vector<StoredLinear*> readers;
+  for (auto* linear : {&layer.gate, &layer.up, &layer.router, &layer.shared_expert_gate}) {
+    if (*linear) readers.push_back(&**linear);
+  }
+  const size_t affordable = kSampledExpertWeights / 2 / spec_.hidden_size / spec_.experts.width;
+  std::vector<StoredLayer> sample(
+      std::clamp<size_t>(affordable, 1, std::min(kMostSampledExperts, layer.experts.size())));
+  for (size_t i = 0; i < sample.size(); ++i) {
+    sample[i] = ExpertAsLayer(layer, layer.experts[i * layer.experts.size() / sample.size()]);
+    std::ranges::copy(FeedForwardOf(sample[i], spec_).readers, std::back_inserter(readers));
+  }
+  SPILLWAY_ASSIGN_OR_RETURN(const std::vector<float> factors,
+                            ScaleNorm(layer.ffn_norm, readers, seen.input));
+  for (StoredExpert& expert : layer.experts) {
+    scaler_.ScaleInputs(expert.gate, factors);
+    scaler_.ScaleInputs(expert.up, factors);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<float>> CalibratedLayers::ScaleNorm(
+    StoredNorm& norm, std::span<StoredLinear* const> readers, InputStatistics& inputs) {
+  absl::StatusOr<std::vector<float>> factors = scaler_.ScaleNorm(norm, readers, inputs);
+  SPILLWAY_RETURN_IF_ERROR(BlameModule(factors.status(), "what reads " + norm.module));
+  for (StoredLinear* reader : readers) scaler_.ScaleInputs(reader->matrix, *factors);
+  Recorder& recorder = quantizer_.recorder;
+  SPILLWAY_RETURN_IF_ERROR(recorder.AddTensor(norm.module + ".weight", norm.weight.value()));
+  if (norm.bias) SPILLWAY_RETURN_IF_ERROR(recorder.AddTensor(norm.module + ".bias", *norm.bias));
+  return factors;
+}
+
+absl::Status CalibratedLayers::QuantizeBlock(const StoredBlock& block, BlockStatistics seen) {
+  InputStatistics& inner = seen.inner.value();
+  if (scales_) {
+    SPILLWAY_RETURN_IF_ERROR(
+        BlameModule(scaler_.ScaleInner(block, inner), block.writer->matrix.module));
+  }
+  SPILLWAY_RETURN_IF_ERROR(quantizer_.Quantize(block.readers, &seen.input, block.scorers));
+  return quantizer_.Quantize({&block.writer, 1}, &inner);
+}
+
+}  // namespace spillway

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "engine/quantize/pipeline/calibration.h"
+#include "engine/quantize/pipeline/channel_scaling.h"
+#include "engine/quantize/pipeline/matrix_quantizer.h"
+
+namespace spillway {
+
+// Takes layers through GPTQ or AWQ in order, a block at a time. Each block is observed as it is,
+// quantized, and then applied, so that the next sees the errors that it will see when served.
+class CalibratedLayers {
+ public:
+  CalibratedLayers(const ModelSpec& spec, Calibration& calibration, MatrixQuantizer& quantizer)
+      : spec_(spec),
+        calibration_(calibration),
+        quantizer_(quantizer),
+        scaler_{quantizer.device, quantizer.plan, quantizer.pool},
+        scales_(quantizer.plan.format.method == Method::kAwq) {}
+
+  absl::Status Quantize(int index, StoredLayer layer);
+
+  [[nodiscard]] int rounded_experts() const { return rounded_experts_; }
+
+ private:
+  absl::Status QuantizeMixer(StoredLayer& layer);
+  // With `owns_norm`, nothing else reads the norm, and nothing has scaled it.
+  absl::Status QuantizeFeedForward(StoredLayer block, const TokenList& tokens, bool owns_norm);
+  absl::Status QuantizeExperts(StoredLayer& layer);
+  absl::Status ScaleExpertsNorm(StoredLayer& layer);
+  absl::StatusOr<std::vector<float>> ScaleNorm(StoredNorm& norm,
+                                               std::span<StoredLinear* const> readers,
+                                               InputStatistics& inputs);
+  absl::Status QuantizeBlock(const StoredBlock& block, BlockStatistics seen);
+
+  const ModelSpec& spec_;
+  Calibration& calibration_;
+  MatrixQuantizer& quantizer_;
+  ChannelScaler scaler_;
+  bool scales_;
+  int rounded_experts_ = 0;
+};
+
+}  // namespace spillway

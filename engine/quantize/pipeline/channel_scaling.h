@@ -1,0 +1,39 @@
+#pragma once
+
+// AWQ multiplies a matrix's input channels by factors, and divides what makes those inputs by the
+// same. The model computes what it did, but its weights round better.
+
+#include <span>
+#include <vector>
+
+#include "engine/models/layer_blocks.h"
+#include "engine/quantize/methods/methods.h"
+#include "engine/quantize/pipeline/quantize_plan.h"
+#include "kernels/cpu/thread_pool.h"
+
+namespace spillway {
+
+struct ChannelScaler {
+  // Finds factors that suit `readers`, and divides the norm and the statistics by them. Every
+  // matrix that reads the norm must then be given the result through ScaleInputs.
+  [[nodiscard]] absl::StatusOr<std::vector<float>> ScaleNorm(StoredNorm& norm,
+                                                             std::span<StoredLinear* const> readers,
+                                                             InputStatistics& inputs) const;
+  // Takes effect whenever the matrix is read.
+  void ScaleInputs(StoredMatrix& matrix, const std::vector<float>& factors) const;
+
+  // All of it for the input of the block's writer, if that has a feeder.
+  [[nodiscard]] absl::Status ScaleInner(const StoredBlock& block, InputStatistics& inner) const;
+
+  Device& device;
+  const QuantizePlan& plan;
+  ThreadPool& pool;
+
+ private:
+  [[nodiscard]] absl::StatusOr<std::vector<float>> Search(std::span<StoredLinear* const> readers,
+                                                          const InputStatistics& inputs,
+                                                          std::span<const int> ties) const;
+  void Scale(StoredMatrix& matrix, std::vector<float> by_output, std::vector<float> by_input) const;
+};
+
+}  // namespace spillway

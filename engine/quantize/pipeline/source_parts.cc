@@ -1,0 +1,119 @@
+#include "engine/quantize/pipeline/source_parts.h"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+namespace spillway {
+namespace {
+
+// The tensors whose names start with `prefix`, which ends in a dot.
+auto TensorsUnder(auto& tensors, std::string prefix) {
+  const auto first = tensors.lower_bound(prefix);
+  ++prefix.back();
+  return std::ranges::subrange(first, tensors.lower_bound(prefix));
+}
+
+void EraseModule(TensorMap& tensors, const std::string& module) {
+  const auto members = TensorsUnder(tensors, module + ".");
+  tensors.erase(members.begin(), members.end());
+}
+
+std::string ParentOf(const std::string& module) { return module.substr(0, module.rfind('.')); }
+
+void SplitFusedQkv(StoredLayer& layer, const Architecture& architecture) {
+  const ModuleNames& names = architecture.names;
+  if (layer.qkv.size() != 1 || !names.fused_qkv.empty()) return;
+  const StoredLinear fused = layer.qkv[0];
+  const HeadShape& shape = architecture.spec.attention;
+  const int keys = shape.kv_heads * shape.head_dim;
+  int first = 0;
+  layer.qkv.clear();
+  const auto add = [&](std::string_view role, const std::string& name, int outputs) {
+    StoredLinear& part = layer.qkv.emplace_back(SliceLinear(fused, first, outputs));
+    part.role = role;
+    part.matrix.module = layer.prefix + name;
+    first += outputs;
+  };
+  add("query", names.query, fused.matrix.outputs - 2 * keys);
+  add("key", names.key, keys);
+  add("value", names.value, keys);
+}
+
+// The widest modules that hold nothing but foreign tensors.
+std::set<std::string> ForeignModules(const StoredCheckpoint& checkpoint) {
+  const std::set<std::string> foreign(checkpoint.foreign.begin(), checkpoint.foreign.end());
+  std::set<std::string> modules;
+  for (const std::string& name : foreign) {
+    for (size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
+      const std::string module = name.substr(0, dot);
+      if (!modules.contains(module) &&
+          !std::ranges::all_of(TensorsUnder(checkpoint.tensors, module + "."),
+                               [&](const auto& entry) { return foreign.contains(entry.first); })) {
+        continue;
+      }
+      modules.insert(module);
+      break;
+    }
+  }
+  return modules;
+}
+
+void SortForeign(const StoredCheckpoint& checkpoint, SourceParts& parts) {
+  const bool quantized = !std::ranges::all_of(checkpoint.model.formats, &MatrixFormat::dense);
+  for (const std::string& module : ForeignModules(checkpoint)) {
+    bool has_matrix = false;
+    bool has_codes = false;
+    for (const auto& [name, tensor] : TensorsUnder(checkpoint.tensors, module + ".")) {
+      has_matrix |= tensor.shape.size() >= 2;
+      has_codes |= quantized && tensor.shape.size() >= 2 && !tensor.FloatType();
+    }
+    if (has_codes) {
+      EraseModule(parts.copied, module);
+      parts.left_out.push_back(module);
+    } else if (has_matrix) {
+      parts.dense_modules.push_back(module);
+    }
+  }
+}
+
+}  // namespace
+
+SourceParts SortSource(const StoredCheckpoint& checkpoint) {
+  const StoredModel& model = checkpoint.model;
+  SourceParts parts = {.layers = model.layers, .copied = checkpoint.tensors};
+  for (const auto& [name, tensor] : checkpoint.tensors) parts.bytes += tensor.bytes;
+  for (StoredLayer& layer : parts.layers) {
+    for (const StoredLinear* linear : LinearsOf(layer)) {
+      EraseModule(parts.copied, linear->matrix.module);
+    }
+    // This takes fused experts too.
+    if (!layer.experts.empty()) {
+      EraseModule(parts.copied, ParentOf(ParentOf(layer.experts[0].up.module)));
+    }
+    SplitFusedQkv(layer, checkpoint.architecture);
+  }
+  // They are part of the matrices as these are read.
+  std::erase_if(parts.copied,
+                [](const auto& entry) { return entry.first.ends_with(".act.scales"); });
+  if (model.head && !model.head->matrix.format.dense()) {
+    parts.quantized_head = model.head;
+    EraseModule(parts.copied, model.head->matrix.module);
+  } else {
+    parts.dense_modules.push_back(checkpoint.architecture.names.head);
+  }
+  SortForeign(checkpoint, parts);
+  return parts;
+}
+
+size_t SourceBytes(const StoredCheckpoint& checkpoint, const StoredLinear& linear) {
+  const StoredMatrix& matrix = linear.matrix;
+  size_t bytes = 0;
+  for (const auto& [name, tensor] : TensorsUnder(checkpoint.tensors, matrix.module + ".")) {
+    bytes += tensor.bytes;
+  }
+  // A part of a fused tensor has none of its own.
+  return bytes > 0 ? bytes : matrix.format.DeviceBytes(matrix.outputs, matrix.inputs);
+}
+
+}  // namespace spillway

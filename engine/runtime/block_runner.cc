@@ -1,0 +1,129 @@
+#include "engine/runtime/block_runner.h"
+
+#include <algorithm>
+
+#include "engine/runtime/engine_limits.h"
+
+namespace spillway {
+
+absl::StatusOr<std::unique_ptr<BlockRunner>> BlockRunner::Create(Device& device,
+                                                                 const ModelSpec& spec) {
+  auto runner = std::make_unique<BlockRunner>(device, spec);
+  SPILLWAY_RETURN_IF_ERROR(runner->Allocate());
+  return runner;
+}
+
+BlockRunner::BlockRunner(Device& device, const ModelSpec& spec)
+    : device_(device), layers_(spec.layers), spec_(spec), budget_(device.info().total_memory) {}
+
+BlockRunner::~BlockRunner() { device_.InsertFence()->Wait().IgnoreError(); }
+
+absl::Status BlockRunner::Allocate() {
+  const size_t bytes = sizeof(float) * kMostRows * std::max(spec_.hidden_size, spec_.experts.count);
+  const StepShape largest = {.rows = kMostRows,
+                             .sequences = 1,
+                             .pages = static_cast<size_t>(CeilDiv(spec_.max_context, kPageTokens))};
+  SPILLWAY_ASSIGN_OR_RETURN(input_, device_.AllocateStaging(bytes));
+  SPILLWAY_ASSIGN_OR_RETURN(output_, device_.AllocateStaging(bytes));
+  SPILLWAY_ASSIGN_OR_RETURN(step_inputs_, device_.AllocateStaging(LayOutInputs(largest).bytes));
+  SPILLWAY_ASSIGN_OR_RETURN(kv_, NewRegion(Pool::kKv));
+  SPILLWAY_ASSIGN_OR_RETURN(scratch_, NewRegion(Pool::kScratch));
+  const std::vector<float>& frequencies = spec_.rotary.frequencies;
+  if (frequencies.empty()) return absl::OkStatus();
+  SPILLWAY_ASSIGN_OR_RETURN(
+      weights_.rotary_frequencies.buffer,
+      device_.UploadBytes(frequencies.data(), frequencies.size() * sizeof(float)));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Region>> BlockRunner::NewRegion(Pool pool) {
+  const size_t extent = ChooseExtent(budget_.limit(), device_.info().granule);
+  SPILLWAY_ASSIGN_OR_RETURN(auto range, device_.ReserveAddresses(RoundUp(budget_.limit(), extent)));
+  return std::make_unique<Region>(std::move(range), extent, budget_, pool);
+}
+
+absl::Status BlockRunner::Load(BlockKind kind, int layer, const LayerWeights& weights) {
+  Unload();
+  kind_ = kind;
+  spec_.layers = {layers_.at(layer)};
+  SPILLWAY_ASSIGN_OR_RETURN(DeviceLayer uploaded, UploadLayer(weights, spec_, device_));
+  weights_.layers.push_back(std::move(uploaded));
+  cache_ = std::make_unique<KvCache>(*kv_, KvShapeOf(spec_, KvFormat::kF16), /*slots=*/1);
+  planner_ = std::make_unique<ScratchPlanner>(spec_, weights_, ExpertLayout(), device_, 0);
+  return absl::OkStatus();
+}
+
+void BlockRunner::Unload() {
+  planner_.reset();
+  weights_.layers.clear();
+}
+
+int BlockRunner::output_width() const {
+  return kind_ == BlockKind::kRouter ? weights_.layers[0].router.linear.matrix->outputs()
+                                     : spec_.hidden_size;
+}
+
+absl::Status BlockRunner::Run(int first_position, int rows, const BlockObserver* observer) {
+  SPILLWAY_CHECK(planner_ != nullptr && rows >= 1 && rows <= kMostRows);
+  const bool mixes = kind_ == BlockKind::kMixer;
+  const std::vector<int32_t> tokens(rows);
+  const StepPlan step = {{{.first_position = first_position, .tokens = tokens}}};
+  const StepShape shape = ShapeOf(step);
+  const InputLayout inputs = LayOutInputs(shape);
+  const ScratchPlan plan = planner_->Plan(shape);
+  Layout all(plan.bytes);
+  const size_t output_count = static_cast<size_t>(rows) * output_width();
+  const Placed<float> output = all.Add<float>(output_count);
+  if (!scratch_->GrowTo(all.size()) ||
+      (mixes && !cache_->Reserve(cache_->MissingPages(0, first_position + rows)))) {
+    return absl::ResourceExhaustedError("no memory for a block's activations");
+  }
+
+  std::byte* scratch = scratch_->base();
+  float* residual = plan.residual.In(scratch);
+  if (mixes) {
+    cache_->Extend(0, first_position + rows);
+    WriteInputs(step, shape, *cache_, step_inputs_.get());
+    device_.CopyIn(plan.inputs.In(scratch), step_inputs_.get(), inputs.bytes);
+  }
+  device_.CopyIn(residual, input(), sizeof(float) * rows * spec_.hidden_size);
+  const ExpertStore no_experts;
+  const ForwardPass pass = {device_, spec_, weights_, no_experts, *cache_, shape,
+                            inputs,  plan,  scratch,  residual,   nullptr};
+  if (observer != nullptr) {
+    QueueObserved(pass, *observer);
+  } else {
+    QueueOutput(pass, output.In(scratch));
+    device_.CopyOut(output_.get(), output.In(scratch), sizeof(float) * output_count);
+  }
+  return device_.InsertFence()->Wait();
+}
+
+void BlockRunner::QueueObserved(const ForwardPass& pass, const BlockObserver& observer) const {
+  const DeviceLayer& layer = weights_.layers[0];
+  const bool mixes = kind_ == BlockKind::kMixer;
+  const NormedLinear& reader =
+      mixes ? layer.qkv[0] : (kind_ == BlockKind::kRouter ? layer.router : layer.ffn_input[0]);
+  // The block's own norm may be fused into a product, and then writes nothing.
+  NormOp norm = pass.NormFor(mixes ? layer.attention_norm : layer.ffn_norm, reader,
+                             pass.plan.normed.In(pass.scratch));
+  norm.output_order = norm.output_places = nullptr;
+  device_.Run(norm);
+  observer.input(norm.output, norm.rows);
+  if (kind_ == BlockKind::kRouter) return;
+  observer.inner(mixes ? pass.Attend(0) : pass.FeedForwardHidden(layer), norm.rows);
+}
+
+void BlockRunner::QueueOutput(const ForwardPass& pass, float* output) const {
+  const DeviceLayer& layer = weights_.layers[0];
+  const Rows target = {output, DType::kF32, output_width()};
+  if (kind_ == BlockKind::kRouter) {
+    pass.ProjectSideBySide(layer.ffn_norm, {layer.router}, output, target.stride);
+  } else if (kind_ == BlockKind::kMixer) {
+    device_.Run(pass.Product(layer.attention_output, pass.Attend(0), target));
+  } else {
+    device_.Run(pass.Product(layer.down, pass.FeedForwardHidden(layer), target));
+  }
+}
+
+}  // namespace spillway
