@@ -20,7 +20,7 @@ struct Grammar {
     std::string_view text;
   };
 
-  std::shared_ptr<const Vocabulary> vocabulary;
+  std::shared_ptr<const GrammarVocabulary> vocabulary;
   xgrammar::CompiledGrammar compiled;
   std::vector<Marker> markers;
   ReasoningSyntax reasoning;

@@ -12,7 +12,8 @@
 namespace spillway {
 namespace {
 
-std::vector<Grammar::Marker> SpecialMarkers(const GrammarSpec& spec, const Vocabulary& vocabulary) {
+std::vector<Grammar::Marker> SpecialMarkers(const GrammarSpec& spec,
+                                            const GrammarVocabulary& vocabulary) {
   ReplySyntax used = spec.syntax;
   if (spec.tools.empty()) used.tools = {};
   if (spec.phase == ReasoningPhase::kAfter) used.reasoning = {};
@@ -64,7 +65,7 @@ absl::StatusOr<std::shared_ptr<const Grammar>> GrammarCompiler::Compile(const Gr
   {
     const std::scoped_lock lock(vocabulary_mutex_);
     if (!vocabulary_) {
-      vocabulary_ = std::make_shared<Vocabulary>(tokenizer_, vocab_size_, end_tokens_);
+      vocabulary_ = std::make_shared<GrammarVocabulary>(tokenizer_, vocab_size_, end_tokens_);
     }
   }
   if (auto kept = Find(spec)) return kept;

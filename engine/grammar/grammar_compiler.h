@@ -17,7 +17,7 @@
 
 namespace spillway {
 
-struct Vocabulary;
+struct GrammarVocabulary;
 
 struct GrammarOptions {
   size_t cached_grammars = 128;
@@ -57,7 +57,7 @@ class GrammarCompiler {
   const GrammarOptions options_;
 
   std::mutex vocabulary_mutex_;
-  std::shared_ptr<Vocabulary> vocabulary_;
+  std::shared_ptr<GrammarVocabulary> vocabulary_;
   std::mutex cache_mutex_;
   std::list<Entry> cache_;  // the last used first
 };

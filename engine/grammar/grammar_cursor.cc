@@ -111,7 +111,7 @@ class GrammarCursor::Walk {
   }
 
   const std::shared_ptr<const Grammar> grammar_;
-  const Vocabulary& vocabulary_;
+  const GrammarVocabulary& vocabulary_;
   std::optional<xgrammar::GrammarMatcher> matcher_;
   int64_t bytes_left_ = kMaxGrammarWorkBytes;
   bool started_ = false;

@@ -33,8 +33,8 @@ xgrammar::GrammarCompiler MakeCompiler(const Tokenizer& tokenizer, int vocab_siz
 
 }  // namespace
 
-Vocabulary::Vocabulary(std::shared_ptr<const Tokenizer> model_tokenizer, int vocab_size,
-                       std::span<const int32_t> end_tokens)
+GrammarVocabulary::GrammarVocabulary(std::shared_ptr<const Tokenizer> model_tokenizer,
+                                     int vocab_size, std::span<const int32_t> end_tokens)
     : tokenizer(std::move(model_tokenizer)),
       size(vocab_size),
       spaced(EmptyMask(vocab_size)),
@@ -46,7 +46,7 @@ Vocabulary::Vocabulary(std::shared_ptr<const Tokenizer> model_tokenizer, int voc
   }
 }
 
-void Vocabulary::KeepUtf8(uint8_t last_byte, TokenMask& mask) const {
+void GrammarVocabulary::KeepUtf8(uint8_t last_byte, TokenMask& mask) const {
   if (last_byte < 0xE0) return;
   const uint8_t lowest = last_byte == 0xE0 ? 0xA0 : last_byte == 0xF0 ? 0x90 : 0x80;
   const uint8_t highest = last_byte == 0xED ? 0x9F : last_byte == 0xF4 ? 0x8F : 0xBF;

@@ -12,9 +12,9 @@
 namespace spillway {
 
 // A model's tokens, arranged for xgrammar. Special tokens, end tokens and padding are no text.
-struct Vocabulary {
-  Vocabulary(std::shared_ptr<const Tokenizer> model_tokenizer, int vocab_size,
-             std::span<const int32_t> end_tokens);
+struct GrammarVocabulary {
+  GrammarVocabulary(std::shared_ptr<const Tokenizer> model_tokenizer, int vocab_size,
+                    std::span<const int32_t> end_tokens);
 
   // xgrammar's character classes take in surrogates and overlong forms. This takes the tokens out
   // of `mask` that would make one of them after `last_byte`.
