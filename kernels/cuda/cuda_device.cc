@@ -16,6 +16,7 @@
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/cuda/small_ops/kernels.h"
+#include "kernels/cuda/solver/cuda_solver.h"
 #include "kernels/cuda/tier.h"
 
 namespace spillway::cuda {
@@ -72,6 +73,12 @@ class CudaDevice final : public Device {
   }
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+
+  // Made at first use, so that a server never loads its kernels.
+  [[nodiscard]] Solver* solver() override {
+    if (solver_ == nullptr) solver_ = MakeCudaSolver(context_, *queue_, cublas_.get());
+    return solver_.get();
+  }
 
   absl::StatusOr<std::unique_ptr<DeviceMatrix>> Upload(const Matrix& matrix,
                                                        const UploadOptions& options) override {
@@ -217,6 +224,7 @@ class CudaDevice final : public Device {
   Buffer attention_parts_;
   LaunchContext context_;
   std::unique_ptr<Cublas> cublas_;
+  std::unique_ptr<Solver> solver_;
   std::counting_semaphore<kConcurrentUploads> upload_turns_{kConcurrentUploads};
 };
 

@@ -4,7 +4,7 @@
 
 namespace spillway {
 
-// ColumnMath's Lanes for a device whose threads take a column each.
+// The Lanes for a device whose threads take a column each.
 struct OneLane {
   using Floats = float;
   using Words = uint32_t;

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include "kernels/api/solver.h"
 #include "kernels/cuda/memory.h"
 
 namespace spillway::cuda {
@@ -12,6 +13,11 @@ constexpr int kAsStored = 0;
 constexpr int kTransposed = 1;
 constexpr int kComputeFloat32 = 68;
 constexpr int kDefaultAlgorithm = -1;
+
+cudaDataType CublasType(DType dtype) {
+  if (dtype == DType::kF32) return CUDA_R_32F;
+  return dtype == DType::kF16 ? CUDA_R_16F : CUDA_R_16BF;
+}
 
 void* OpenLibrary() {
   const std::string name = fmt::format("libcublas.so.{}", CUDART_VERSION / 1000);
@@ -43,12 +49,22 @@ Cublas::~Cublas() {
 }
 
 bool Cublas::Multiply(const Product& product) const {
-  const cudaDataType type = product.dtype == DType::kF16 ? CUDA_R_16F : CUDA_R_16BF;
+  const cudaDataType type = CublasType(product.dtype);
   const float one = 1;
   const float keep = product.accumulate ? 1 : 0;
   return gemm_(handle_, kTransposed, kAsStored, product.outputs, product.rows, product.inputs, &one,
                product.weights, type, product.inputs, product.input, type, product.inputs, &keep,
                product.sums, CUDA_R_32F, product.sums_stride, kComputeFloat32,
+               kDefaultAlgorithm) == 0;
+}
+
+// cuBLAS reads by columns, so it sees each matrix transposed: result^T = right^T left.
+bool Cublas::Run(const ProductOp& op) const {
+  const cudaDataType type = CublasType(op.left.dtype);
+  const float keep = op.accumulate ? 1 : 0;
+  return gemm_(handle_, kAsStored, kTransposed, op.columns, op.rows, op.depth, &op.factor,
+               op.right.data, type, op.right.stride, op.left.data, type, op.left.stride, &keep,
+               op.result.data, CUDA_R_32F, op.result.stride, kComputeFloat32,
                kDefaultAlgorithm) == 0;
 }
 

@@ -7,6 +7,10 @@
 
 #include "kernels/api/ops.h"
 
+namespace spillway {
+struct ProductOp;
+}  // namespace spillway
+
 namespace spillway::cuda {
 
 // cuBLAS, opened at run time so that it need not be installed or shipped.
@@ -28,6 +32,8 @@ class Cublas {
     bool accumulate = false;
   };
   [[nodiscard]] bool Multiply(const Product& product) const;
+  // All of the result, for an op without blocks. Float32 operands keep all their bits.
+  [[nodiscard]] bool Run(const ProductOp& op) const;
 
  private:
   using GemmEx = int (*)(void*, int, int, int, int, int, const void*, const void*, cudaDataType,

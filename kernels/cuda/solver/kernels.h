@@ -1,0 +1,17 @@
+#pragma once
+
+#include "kernels/api/solver.h"
+#include "kernels/cuda/launch_context.h"
+
+namespace spillway::cuda {
+
+cudaError_t PreloadSolverProduct(const LaunchContext& context);
+cudaError_t RunSolverProduct(const LaunchContext& context, const ProductOp& op);
+
+cudaError_t PreloadSolverOps(const LaunchContext& context);
+cudaError_t RunMagnitudes(const LaunchContext& context, const MagnitudesOp& op);
+cudaError_t RunFactorBlock(const LaunchContext& context, const FactorBlockOp& op);
+cudaError_t RunElementOp(const LaunchContext& context, const ElementOp& op);
+cudaError_t RunColumnOp(const LaunchContext& context, const ColumnOp& op);
+
+}  // namespace spillway::cuda
