@@ -152,7 +152,8 @@ std::optional<StoredMatrix> ImportHqq(const ImportSite& site) {
   const MatrixFormat format{.name = "HQQ",
                             .bits = packing->bits,
                             .group_size = per_channel ? -1 : groups->size(),
-                            .axis = groups->axis()};
+                            .axis = groups->axis(),
+                            .flat_group_size = groups->flat_size()};
   HqqTensors stored{site.slot, *packing, *groups, *codes, *scales, *zeros};
   return StoredMatrix{format, [stored = std::move(stored)] { return ReadHqq(stored); }};
 }

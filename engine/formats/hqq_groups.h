@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <climits>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -35,6 +37,10 @@ class HqqGroups {
 
   [[nodiscard]] GroupAxis axis() const { return axis_; }
   [[nodiscard]] int size() const { return static_cast<int>(size_); }
+  // Of HQQ's groups, or 0 if they are the canonical ones.
+  [[nodiscard]] int flat_size() const {
+    return stored_size_ == size_ ? 0 : static_cast<int>(std::min<size_t>(stored_size_, INT_MAX));
+  }
   // From a value for each of HQQ's groups to one for each canonical group.
   [[nodiscard]] std::vector<float> Arrange(std::vector<float> values) const;
 

@@ -4,3 +4,6 @@ spillway_layer(
 set_property(TARGET engine_quantize APPEND PROPERTY COMPILE_OPTIONS
   -fopenmp-simd -fno-trapping-math)
 target_compile_definitions(engine_quantize PRIVATE SPILLWAY_VERSION="${PROJECT_VERSION}")
+# The packing loops need the vectorizer.
+set_source_files_properties(output/packing.cc output/hqq_packing.cc PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

@@ -22,7 +22,7 @@ class ShardedWriter final : public CheckpointWriter {
 
   absl::Status AddPacked(const std::string& module, const QuantizedMatrix& matrix,
                          Precision precision, const Tensor* bias) override {
-    std::vector<NamedTensor> tensors = PackMatrix(matrix, precision, format_);
+    std::vector<NamedTensor> tensors = PackMatrix(matrix, precision, format_, buffers_.get());
     if (bias != nullptr) tensors.push_back({"bias", *bias});
     for (NamedTensor& named : tensors) named.name.insert(0, module + ".");
     modules_.push_back({module, precision});
@@ -98,6 +98,7 @@ class ShardedWriter final : public CheckpointWriter {
   std::filesystem::path folder_;
   OutputFormat format_;
   size_t shard_bytes_;
+  std::shared_ptr<BufferPool> buffers_ = std::make_shared<BufferPool>();
   std::optional<ShardFile> shard_;
   int shards_ = 0;
   std::map<std::string, int> shard_of_;

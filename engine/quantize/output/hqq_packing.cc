@@ -27,11 +27,40 @@ struct HqqShape {
   int64_t slab_groups;
 };
 
+// TransposeRows for aligned words. Four rows at a time become shuffles of vectors.
+void TransposeWords(const StridedRows& source, uint32_t* __restrict target, size_t target_stride) {
+  using Four = uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
+  const auto [start, rows, columns, stride] = source;
+  const auto* words = static_cast<const uint32_t*>(start);
+  const size_t whole_rows = columns % 4 == 0 ? rows - rows % 4 : 0;
+  for (size_t row = 0; row < whole_rows; row += 4) {
+    for (size_t column = 0; column < columns; column += 4) {
+      const auto in = [&](size_t i) {
+        return *reinterpret_cast<const Four*>(words + (row + i) * stride + column);
+      };
+      const auto out = [&](size_t i, Four value) {
+        *reinterpret_cast<Four*>(target + (column + i) * target_stride + row) = value;
+      };
+      const Four low02 = __builtin_shufflevector(in(0), in(2), 0, 4, 1, 5);
+      const Four low13 = __builtin_shufflevector(in(1), in(3), 0, 4, 1, 5);
+      const Four high02 = __builtin_shufflevector(in(0), in(2), 2, 6, 3, 7);
+      const Four high13 = __builtin_shufflevector(in(1), in(3), 2, 6, 3, 7);
+      out(0, __builtin_shufflevector(low02, low13, 0, 4, 1, 5));
+      out(1, __builtin_shufflevector(low02, low13, 2, 6, 3, 7));
+      out(2, __builtin_shufflevector(high02, high13, 0, 4, 1, 5));
+      out(3, __builtin_shufflevector(high02, high13, 2, 6, 3, 7));
+    }
+  }
+  TransposeRows({words + whole_rows * stride, rows - whole_rows, columns, stride},
+                target + whole_rows, target_stride);
+}
+
 // A byte for each code of a bit stream, eight to a word. Reads up to a word past the stream's end.
 void WidenCodes(const void* stream, size_t bits, std::span<uint64_t> words) {
   for (size_t i = 0; i < words.size(); ++i) {
     std::memcpy(&words[i], static_cast<const std::byte*>(stream) + i * bits, sizeof(uint64_t));
   }
+  if (bits == 8) return;
   const uint64_t gap = 8 - bits;
   const uint64_t fours = (uint64_t{1} << (4 * bits)) - 1;
   const uint64_t twos = ((uint64_t{1} << (2 * bits)) - 1) * 0x0000000100000001;
@@ -43,41 +72,66 @@ void WidenCodes(const void* stream, size_t bits, std::span<uint64_t> words) {
   }
 }
 
-template <typename Element>
 void OverlayCodes(const uint8_t* __restrict codes, size_t count, int shift,
-                  Element* __restrict packed) {
-  for (size_t i = 0; i < count; ++i) {
-    packed[i] |= static_cast<Element>(codes[i] << (shift & (8 * sizeof(Element) - 1)));
+                  uint32_t* __restrict packed) {
+  for (size_t i = 0; i < count; ++i) packed[i] |= uint32_t{codes[i]} << shift;
+}
+
+// Eight at a time, since no code is shifted out of its byte.
+void OverlayCodes(const uint8_t* __restrict codes, size_t count, int shift,
+                  uint8_t* __restrict packed) {
+  using Eight = uint64_t __attribute__((aligned(1), may_alias));
+  for (size_t i = 0; i < count / 8; ++i) {
+    reinterpret_cast<Eight*>(packed)[i] |= reinterpret_cast<const Eight*>(codes)[i] << shift;
+  }
+  for (size_t i = count - count % 8; i < count; ++i) packed[i] |= codes[i] << shift;
+}
+
+// `count` codes from flat index `first`. They may lie in several slabs.
+template <typename Element>
+void PlaceCodes(const uint8_t* codes, size_t first, size_t count, const HqqShape& shape,
+                Element* packed) {
+  const size_t slab_size = shape.slab_size();
+  for (size_t done = 0; done < count;) {
+    const auto slab = static_cast<int>((first + done) / slab_size);
+    const size_t within = (first + done) % slab_size;
+    const size_t run = std::min(count - done, slab_size - within);
+    OverlayCodes(codes + done, run, shape.packing.bits * (shape.packing.slabs() - 1 - slab),
+                 packed + within);
+    done += run;
   }
 }
 
+// In tiles that fit the cache, and are read and written in long runs.
 template <typename Element>
-Tensor PackSlabs(const QuantizedMatrix& matrix, const HqqShape& shape, const char* type) {
-  constexpr size_t kBandOutputs = 64;
+Tensor PackSlabs(const QuantizedMatrix& matrix, const HqqShape& shape, const char* type,
+                 BufferPool* pool) {
+  constexpr size_t kTileOutputs = 256;
+  constexpr size_t kTileWords = 384;           // whole codes at any width
+  constexpr size_t kStride = kTileWords + 16;  // room for the overshoot, and other cache sets
   const size_t outputs = matrix.outputs;
   const size_t inputs = matrix.inputs;
-  const size_t row_words = matrix.code_rows();
-  const size_t stride = row_words + 16;  // room for the overshoot, and other cache sets
-  const size_t slab_size = shape.slab_size();
-  std::vector<Element> packed(slab_size);
-  std::vector<uint32_t> band(kBandOutputs * stride);
-  std::vector<uint64_t> row(CeilDiv(inputs, 8));
-  for (size_t output = 0; output < outputs; ++output) {
-    if (output % kBandOutputs == 0) {
-      const size_t width = std::min(kBandOutputs, outputs - output);
-      TransposeRows({matrix.codes.get() + output, row_words, width, outputs}, band.data(), stride);
-    }
-    WidenCodes(&band[output % kBandOutputs * stride], matrix.bits, row);
-    for (size_t done = 0; done < inputs;) {  // a row may lie in several slabs
-      const size_t flat = output * inputs + done;
-      const auto slab = static_cast<int>(flat / slab_size);
-      const size_t run = std::min(inputs - done, slab_size - flat % slab_size);
-      OverlayCodes(reinterpret_cast<const uint8_t*>(row.data()) + done, run,
-                   matrix.bits * (shape.packing.slabs() - 1 - slab), &packed[flat % slab_size]);
-      done += run;
+  const size_t bits = matrix.bits;
+  const size_t tile_inputs = kTileWords * 32 / bits;
+  const size_t bytes = shape.slab_size() * sizeof(Element);
+  const std::shared_ptr<uint32_t> packed = NewWords(pool, CeilDiv(bytes, sizeof(uint32_t)));
+  std::memset(packed.get(), 0, bytes);
+  std::vector<uint32_t> tile(kTileOutputs * kStride);
+  std::vector<uint64_t> row(tile_inputs / 8);
+  for (size_t output = 0; output < outputs; output += kTileOutputs) {
+    const size_t rows = std::min(kTileOutputs, outputs - output);
+    for (size_t input = 0; input < inputs; input += tile_inputs) {
+      const size_t count = std::min(tile_inputs, inputs - input);
+      const uint32_t* corner = matrix.codes.get() + input * bits / 32 * outputs + output;
+      TransposeWords({corner, CeilDiv(count * bits, 32), rows, outputs}, tile.data(), kStride);
+      for (size_t i = 0; i < rows; ++i) {
+        WidenCodes(&tile[i * kStride], bits, {row.data(), CeilDiv(count, 8)});
+        PlaceCodes(reinterpret_cast<const uint8_t*>(row.data()), (output + i) * inputs + input,
+                   count, shape, reinterpret_cast<Element*>(packed.get()));
+      }
     }
   }
-  return TensorHolding(type, {shape.slab_groups, shape.group_size}, std::move(packed));
+  return TensorOver(type, {shape.slab_groups, shape.group_size}, packed);
 }
 
 // From a value for each canonical group to one for each of HQQ's, which may span several.
@@ -123,14 +177,14 @@ std::vector<NamedTensor> HqqSettingTensors(int outputs, int inputs, Precision pr
 }  // namespace
 
 std::vector<NamedTensor> PackHqqMatrix(const QuantizedMatrix& matrix, Precision precision,
-                                       DType scale_type) {
+                                       DType scale_type, BufferPool* pool) {
   const HqqShape shape(matrix.outputs, matrix.inputs, precision);
   SPILLWAY_CHECK(matrix.group_size == std::gcd(shape.group_size, matrix.inputs));
   SPILLWAY_CHECK(matrix.input_order.empty());
   std::vector<NamedTensor> tensors =
       HqqSettingTensors(matrix.outputs, matrix.inputs, precision, scale_type);
-  tensors.push_back({"W_q", matrix.bits == 3 ? PackSlabs<uint32_t>(matrix, shape, "I32")
-                                             : PackSlabs<uint8_t>(matrix, shape, "U8")});
+  tensors.push_back({"W_q", matrix.bits == 3 ? PackSlabs<uint32_t>(matrix, shape, "I32", pool)
+                                             : PackSlabs<uint8_t>(matrix, shape, "U8", pool)});
   tensors.push_back({"scale", PerHqqGroup(matrix.scales, matrix, shape, scale_type)});
   tensors.push_back({"zero", PerHqqGroup(matrix.zeros, matrix, shape, scale_type)});
   return tensors;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/formats/awq_nibbles.h"
+#include "engine/formats/repacking.h"
 #include "kernels/api/sizes.h"
 #include "kernels/api/status.h"
 
@@ -63,13 +64,13 @@ void SpreadOverEightInputs(const uint32_t* __restrict codes, size_t row_words,
   }
 }
 
-std::vector<NamedTensor> PackAwqMatrix(const QuantizedMatrix& matrix) {
+std::vector<NamedTensor> PackAwqMatrix(const QuantizedMatrix& matrix, BufferPool* pool) {
   SPILLWAY_CHECK(!HasScatteredGroups(matrix));
   const int64_t groups = matrix.groups();
   const int64_t outputs = matrix.outputs;
   const int64_t row_words = outputs / kNibbles;
   const int64_t count = matrix.code_rows() * outputs;
-  const std::shared_ptr<uint32_t> codes = AllocateShared<uint32_t>(count);
+  const std::shared_ptr<uint32_t> codes = NewWords(pool, count);
   for (int64_t first = 0; first < count; first += outputs) {
     SpreadOverEightInputs(matrix.codes.get() + first, row_words, codes.get() + first);
   }
@@ -88,16 +89,16 @@ std::vector<NamedTensor> PackAwqMatrix(const QuantizedMatrix& matrix) {
 }  // namespace
 
 std::vector<NamedTensor> PackMatrix(const QuantizedMatrix& matrix, Precision precision,
-                                    const OutputFormat& format) {
+                                    const OutputFormat& format, BufferPool* pool) {
   SPILLWAY_CHECK(matrix.bits == precision.bits && matrix.axis == GroupAxis::kInputs);
   SPILLWAY_CHECK(FitPrecision(format.layout, matrix.outputs, matrix.inputs, precision) ==
                  precision);
   if (format.layout == OutputLayout::kHqq) {
-    return PackHqqMatrix(matrix, precision, RulesOf(format).scale_type);
+    return PackHqqMatrix(matrix, precision, RulesOf(format).scale_type, pool);
   }
   SPILLWAY_CHECK(std::min(matrix.group_size, matrix.inputs) ==
                  std::min(GroupSpan(precision, matrix.inputs), matrix.inputs));
-  if (format.layout == OutputLayout::kAwqGemm) return PackAwqMatrix(matrix);
+  if (format.layout == OutputLayout::kAwqGemm) return PackAwqMatrix(matrix, pool);
   return PackGptqMatrix(matrix, format.layout == OutputLayout::kGptq ? 1 : 0);
 }
 

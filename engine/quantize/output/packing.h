@@ -20,12 +20,12 @@ struct NamedTensor {
   Tensor tensor;
 };
 
-// Names are relative to the module.
+// Names are relative to the module. A pool spares the page faults of fresh memory.
 std::vector<NamedTensor> PackMatrix(const QuantizedMatrix& matrix, Precision precision,
-                                    const OutputFormat& format);
+                                    const OutputFormat& format, BufferPool* pool = nullptr);
 
 std::vector<NamedTensor> PackHqqMatrix(const QuantizedMatrix& matrix, Precision precision,
-                                       DType scale_type);
+                                       DType scale_type, BufferPool* pool);
 size_t HqqBytes(int outputs, int inputs, Precision precision, DType scale_type);
 
 // Whether neighbouring inputs lie in different groups, so that only g_idx can describe them.

@@ -9,7 +9,7 @@
 namespace spillway {
 namespace {
 
-constexpr size_t kPieceBytes = 512 * kKiB;  // stays in the cache from filling to writing
+constexpr size_t kWriteBytes = 512 * kKiB;  // stays in the cache from filling to writing
 
 size_t ElementBytesOf(const TensorToWrite& tensor) {
   const std::optional<size_t> bytes = ElementBytes(tensor.type);
@@ -53,11 +53,11 @@ absl::Status WriteSafetensors(const std::filesystem::path& path,
   OutputFile file(path);
   file.Append(&header_bytes, sizeof(header_bytes));
   file.Append(header.data(), header.size());
-  std::vector<std::byte> buffer(kPieceBytes);
+  std::vector<std::byte> buffer(kWriteBytes);
   for (const TensorToWrite& tensor : tensors) {
     const size_t bytes = tensor.bytes();
-    for (size_t offset = 0; offset < bytes && file.ok(); offset += kPieceBytes) {
-      const std::span piece(buffer.data(), std::min(kPieceBytes, bytes - offset));
+    for (size_t offset = 0; offset < bytes && file.ok(); offset += kWriteBytes) {
+      const std::span piece(buffer.data(), std::min(kWriteBytes, bytes - offset));
       tensor.fill(offset, piece);
       file.Append(piece.data(), piece.size());
     }
