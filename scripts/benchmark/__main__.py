@@ -1,4 +1,4 @@
-"""Writes models with random weights, serves each, and measures it through HTTP.
+"""Writes models with random weights, and measures serving each through HTTP, or quantizing it.
 
 Exits with 1 if a row failed, or if its routing was not as intended. A missed target is no error.
 SPILLWAY names the binary, and SPILLWAY_* variables reach the servers.
@@ -45,7 +45,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--folder", type=Path, default="/dev/shm", help="for the models (default: /dev/shm)")
     add("--runs", type=positive, default=3, help="runs to take the median of (default: 3)")
     add("--time-limit", type=positive, metavar="S", help="stop measuring after this long")
-    add("--patience", type=positive, default=300, metavar="S", help="for one row (default: 300)")
+    add(
+        "--patience",
+        type=positive,
+        default=300,
+        metavar="S",
+        help="for one row, and four times that to quantize (default: 300)",
+    )
     add("--tiny", action="store_true", help="rehearse with tiny models and short prompts")
     add("--json", type=Path, metavar="FILE", help="the results (default: build/benchmark.json)")
     add("--chart", type=Path, metavar="FILE", help="also draw them as SVG")

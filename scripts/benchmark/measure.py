@@ -10,6 +10,7 @@ from itertools import groupby
 
 from scripts.benchmark.hardware import used_gpu_bytes
 from scripts.benchmark.program import Failure, Program, Server
+from scripts.benchmark.quantizing import QuantizeRun
 from scripts.benchmark.report import Report, Result, figure
 from scripts.benchmark.routing import (
     SKEWED_HITS,
@@ -206,13 +207,15 @@ def measure_rows(
         its_rows = list(group)
         run = SetupRun(setup, program, stage, method)
         run.wants_idle_memory = any(row.workload == "idle-memory" for row in its_rows)
+        quantizing = QuantizeRun(setup, program, stage, method.device, method.lengths.window)
+        measure = quantizing.measure if setup.method else run.measure
         for row in its_rows:
             result = report.rows[row.name] = Result.blank(row)
             started = time.monotonic()
             try:
                 if program.out_of_time:
                     raise Failure("--time-limit has passed")
-                run.measure(row.workload, result)
+                measure(row.workload, result)
                 if run.routing:
                     report.routing[setup.model.name] = run.routing
                 base = report.rows.get(row.base.name) if row.base else None

@@ -31,12 +31,12 @@ class Program:
     def out_of_time(self) -> bool:
         return time.monotonic() >= self._deadline
 
-    def patience(self) -> float:
-        """How long the next call may take."""
-        return max(0.001, min(self._call_limit, self._deadline - time.monotonic()))
+    def patience(self, calls: int = 1) -> float:
+        """How long the next call may take, if it is worth this many."""
+        return max(0.001, min(calls * self._call_limit, self._deadline - time.monotonic()))
 
-    def run(self, *arguments: object) -> str:
-        patience = self.patience()
+    def run(self, *arguments: object, calls: int = 1) -> str:
+        patience = self.patience(calls)
         try:
             done = subprocess.run(
                 [*self.command, *map(str, arguments)],

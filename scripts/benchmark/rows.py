@@ -23,12 +23,13 @@ class Model:
 
 @dataclass(frozen=True)
 class Setup:
-    """One way to start the server."""
+    """One way to start the server, or to quantize."""
 
     name: str
     model: Model
     experts: str = ""  # or "resident", or "offloaded" with a quarter of them cached
     tier: str = "auto"
+    method: str = ""  # with one, the model is quantized and not served
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,20 @@ class Lengths:
     decode: int = 128
     prefill: int = 4096
     long_prompt: int = 32_000
+    window: int = 2048  # of calibration
 
 
-TINY_LENGTHS = Lengths(prompt=16, decode=32, prefill=128, long_prompt=512)
+TINY_LENGTHS = Lengths(prompt=16, decode=32, prefill=128, long_prompt=512, window=16)
+CALIBRATION_WINDOWS = 128
 TINY_SHAPES = {"qwen2-7b": "tiny", "qwen3-30b-a3b": "tiny-moe", "mixtral-8x7b": "tiny-moe"}
 # The workloads that are not in tokens a second. In these, less is better.
-COST_UNITS = {"long-prompt-gap": "ms", "idle-memory": "GiB", "ready": "s"}
+COST_UNITS = {
+    "long-prompt-gap": "ms",
+    "idle-memory": "GiB",
+    "ready": "s",
+    "time": "s",
+    "peak-memory": "GiB",
+}
 EXTRA = "extra"
 
 DENSE = Setup("qwen2-7b", Model("qwen2-7b"))
@@ -100,6 +109,14 @@ def format_rows(name: str, *shares: float, by_bytes: bool = False) -> list[Row]:
     return variant_rows("formats", setup, *shares, by_bytes=by_bytes)
 
 
+def quantize_rows(method: str, seconds: float) -> list[Row]:
+    setup = Setup(f"quantize-{method}", Model("qwen2-7b", "float16"), method=method)
+    return [
+        Row("quantize", setup, "time", target=seconds),
+        Row("quantize", setup, "peak-memory", target=12e9 / 2**30),
+    ]
+
+
 QWEN3, MIXTRAL = Model("qwen3-30b-a3b"), Model("mixtral-8x7b")
 SKEWED = replace(QWEN3, skew=1.2)
 
@@ -133,6 +150,8 @@ ROWS = [
     *format_rows("gptq-2bit", 0.6, by_bytes=True),
     *format_rows("gptq-3bit", 0.6, by_bytes=True),
     *format_rows("gptq-8bit", 0.6, by_bytes=True),
+    *quantize_rows("hqq", 60),
+    *quantize_rows("gptq", 480),
 ]
 
 

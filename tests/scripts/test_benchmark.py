@@ -85,6 +85,21 @@ def test_every_kind_of_row_is_measured_and_one_failure_stops_no_other(models, mo
     assert run([SCRIPT, "--show", "out.json"]).stdout == done.stdout
 
 
+def test_quantizing_is_timed_and_its_peak_memory_is_read(models, monkeypatch):
+    driver = Path("nvidia-smi").absolute()
+    # Its first answer is 1 GiB, its second 3 GiB, and then 2 GiB.
+    used = "echo >>asked; case $(wc -l <asked) in 1) echo 1024;; 2) echo 3072;; *) echo 2048;; esac"
+    driver.write_text(f"#!/bin/sh\ncase $1 in *used) {used};; esac")
+    driver.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{driver.parent}:{os.environ['PATH']}")
+    done = run(rehearsal("quantize"))
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    results = saved()["rows"]
+    assert [results[f"quantize-{name}/peak-memory"]["median"] for name in ("hqq", "gptq")] == [2, 0]
+    for name, target in (("quantize-hqq/time", 60), ("quantize-gptq/time", 480)):
+        assert results[name]["median"] > 0 and results[name]["target"] == target
+
+
 @pytest.mark.parametrize(("correct", "restarts"), [(89, False), (90, True)])
 def test_a_model_that_is_too_predictable_runs_without_prefetch(
     models, monkeypatch, correct, restarts
