@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
+#include "kernels/api/delta_net_op.h"
 #include "kernels/api/ops.h"
 
 namespace spillway {
@@ -14,10 +16,14 @@ struct RotarySpec {
   bool adjacent_pairs = false;  // channel 2i turns with 2i + 1, not i with i + the number of pairs
 };
 
+// What carries information between tokens.
+enum class Mixer : uint8_t { kAttention, kDeltaNet };
+
 struct LayerSpec {
   int attention_window = 0;  // 0 is unlimited
   float attention_scale = 1;
   bool has_experts = false;
+  Mixer mixer = Mixer::kAttention;
 };
 
 // The same in every layer that has experts. Each is a gated feed-forward block without biases.
@@ -45,6 +51,14 @@ struct ModelSpec {
   ExpertSpec experts;
   // The feed-forward block reads the layer's input, not what attention made of it.
   bool parallel_blocks = false;
+  bool gated_attention = false;  // see StripGatesOp
+  DeltaShape delta_net;
+
+  // Among the first `end` layers. For a layer's own index, that is its place in its kind of cache.
+  [[nodiscard]] int CountMixers(Mixer mixer, size_t end = SIZE_MAX) const {
+    const auto last = layers.begin() + static_cast<std::ptrdiff_t>(std::min(end, layers.size()));
+    return static_cast<int>(std::ranges::count(layers.begin(), last, mixer, &LayerSpec::mixer));
+  }
 };
 
 }  // namespace spillway

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "kernels/api/delta_net_op.h"
 #include "kernels/api/expert_ops.h"
 #include "kernels/api/matrix.h"
 #include "kernels/api/ops.h"
@@ -127,6 +128,8 @@ class Device {
   // Enough for any op with at most this many rows and sequences.
   [[nodiscard]] virtual size_t MatMulWorkspace(const DeviceMatrix& matrix, int rows) const = 0;
   [[nodiscard]] virtual size_t AttentionWorkspace(const HeadShape& shape, int sequences) const = 0;
+  [[nodiscard]] virtual size_t DeltaNetWorkspace(const DeltaShape& shape, int rows,
+                                                 int sequences) const = 0;
   [[nodiscard]] virtual size_t ExpertsWorkspace(const ExpertFormat& format, int choices) const = 0;
 
   // Nothing in the queue may use the targets, until it has been told to Await the result.
@@ -142,6 +145,9 @@ class Device {
   virtual void Run(const GateOp& op) = 0;
   virtual void Run(const RopeKvOp& op) = 0;
   virtual void Run(const AttentionOp& op) = 0;
+  virtual void Run(const StripGatesOp& op) = 0;
+  virtual void Run(const ApplyGatesOp& op) = 0;
+  virtual void Run(const DeltaNetOp& op) = 0;
   virtual void Run(const SampleOp& op) = 0;
   virtual void Run(const RouteOp& op) = 0;
   virtual void Run(const ExpertsOp& op) = 0;

@@ -85,6 +85,24 @@ struct HeadShape {
   int head_dim = 0;
 };
 
+// In gated attention, each query head is followed by as many gates. This writes the rows without
+// them, as RopeKvOp takes them.
+struct StripGatesOp {
+  int rows = 0;
+  HeadShape shape;
+  const float* projected = nullptr;  // [rows][(2 * heads + 2 * kv_heads) * head_dim]
+  float* qkv = nullptr;
+};
+
+// Multiplies each channel of attention's output, in place, by the sigmoid of its gate.
+struct ApplyGatesOp {
+  int rows = 0;
+  HeadShape shape;
+  const float* projected = nullptr;  // as in StripGatesOp
+  const int32_t* places = nullptr;   // as AttentionOp::output_places
+  Rows attended;
+};
+
 // The consecutive rows of a step that belong to one sequence: its last `rows` tokens.
 struct SequenceRows {
   int32_t first_row = 0;
