@@ -63,6 +63,11 @@ class CpuDevice final : public HostDevice {
     return AttentionWorkspaceBytes(shape, pool_->threads());
   }
 
+  [[nodiscard]] size_t DeltaNetWorkspace(const DeltaShape& /*shape*/, int /*rows*/,
+                                         int /*sequences*/) const override {
+    return 0;
+  }
+
   [[nodiscard]] size_t ExpertsWorkspace(const ExpertFormat& format, int choices) const override {
     return ExpertsWorkspaceBytes(format, choices, pool_->threads());
   }
@@ -87,6 +92,10 @@ class CpuDevice final : public HostDevice {
   }
 
   void Run(const AttentionOp& op) override { RunAttention(kernels_, *pool_, op); }
+
+  void Run(const StripGatesOp& op) override { reference::StripGates(op); }
+  void Run(const ApplyGatesOp& op) override { reference::ApplyGates(op); }
+  void Run(const DeltaNetOp& op) override { reference::DeltaNet(op); }
 
   void Run(const SampleOp& op) override {
     pool_->ForEachRow(op.rows, op.vocab_size, [&](int row) { SampleOneRow(kernels_, op, row); });

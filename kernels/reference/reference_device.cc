@@ -26,6 +26,10 @@ class ReferenceDevice final : public HostDevice {
                                           int /*sequences*/) const override {
     return 0;
   }
+  [[nodiscard]] size_t DeltaNetWorkspace(const DeltaShape& /*shape*/, int /*rows*/,
+                                         int /*sequences*/) const override {
+    return 0;
+  }
   [[nodiscard]] size_t ExpertsWorkspace(const ExpertFormat& /*format*/,
                                         int /*choices*/) const override {
     return 0;
@@ -37,6 +41,9 @@ class ReferenceDevice final : public HostDevice {
   void Run(const GateOp& op) override { reference::Gate(op); }
   void Run(const RopeKvOp& op) override { reference::RopeKv(op); }
   void Run(const AttentionOp& op) override { reference::Attention(op); }
+  void Run(const StripGatesOp& op) override { reference::StripGates(op); }
+  void Run(const ApplyGatesOp& op) override { reference::ApplyGates(op); }
+  void Run(const DeltaNetOp& op) override { reference::DeltaNet(op); }
   void Run(const SampleOp& op) override { reference::Sample(op); }
   void Run(const RouteOp& op) override { reference::Route(op); }
   void Run(const ExpertsOp& op) override { reference::Experts(op); }

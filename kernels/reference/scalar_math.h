@@ -31,6 +31,8 @@ inline double Dot(std::span<const float> left, const float* right) {
   return sum;
 }
 
+inline double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
 inline double Activate(Activation activation, double x) {
   switch (activation) {
     case Activation::kSilu:

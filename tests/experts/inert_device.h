@@ -21,6 +21,7 @@ class InertDevice : public Device {
   absl::StatusOr<std::unique_ptr<AddressRange>> ReserveAddresses(size_t) override { Unexpected(); }
   size_t MatMulWorkspace(const DeviceMatrix&, int) const override { return 0; }
   size_t AttentionWorkspace(const HeadShape&, int) const override { return 0; }
+  size_t DeltaNetWorkspace(const DeltaShape&, int, int) const override { return 0; }
   size_t ExpertsWorkspace(const ExpertFormat&, int) const override { return 0; }
   std::shared_ptr<Transfer> StartTransfer(std::span<const TransferPiece>) override { Unexpected(); }
   void CopyIn(void*, const void*, size_t) override { Unexpected(); }
@@ -32,6 +33,9 @@ class InertDevice : public Device {
   void Run(const GateOp&) override { Unexpected(); }
   void Run(const RopeKvOp&) override { Unexpected(); }
   void Run(const AttentionOp&) override { Unexpected(); }
+  void Run(const StripGatesOp&) override { Unexpected(); }
+  void Run(const ApplyGatesOp&) override { Unexpected(); }
+  void Run(const DeltaNetOp&) override { Unexpected(); }
   void Run(const SampleOp&) override { Unexpected(); }
   void Run(const RouteOp&) override { Unexpected(); }
   void Run(const ExpertsOp&) override { Unexpected(); }
