@@ -6,40 +6,55 @@
 #include "kernels/api/sizes.h"
 
 namespace spillway {
-namespace {
 
-PrefixTree::PageTokens TokensOfPage(std::span<const int32_t> tokens, size_t index) {
-  return tokens.subspan(index * kPageTokens).first<kPageTokens>();
+KvCache::KvCache(Region& region, const KvShape& shape, int slots, Region* state_region)
+    : shape_(shape), pages_(region, shape.page_bytes()), tables_(slots) {
+  if (shape.state_bytes() == 0) return;
+  SPILLWAY_CHECK(state_region != nullptr);
+  states_.emplace(*state_region, shape.state_bytes());
 }
-
-}  // namespace
 
 size_t KvCache::MissingPages(int slot, int tokens) const {
   const size_t needed = CeilDiv(tokens, kPageTokens);
   return needed - std::min(needed, tables_[slot].pages.size());
 }
 
-bool KvCache::Reserve(size_t pages) {
-  const auto grow = [&] { return region_.GrowTo((used_pages() + pages) * shape_.page_bytes()); };
-  if (grow()) return true;
+bool KvCache::Reserve(size_t pages, size_t states) {
+  if (states_) return pages_.Reserve(pages) && states_->Reserve(states);
+  if (pages_.Reserve(pages)) return true;
   if (prefixes_.idle_count() == 0) return false;
-  DropPrefixes(used_pages() + pages - region_.size() / shape_.page_bytes());
-  return grow();
+  DropPrefixes(pages_.used() + pages - pages_.capacity());
+  return pages_.Reserve(pages);
 }
 
 void KvCache::Extend(int slot, int tokens) {
   const size_t missing = MissingPages(slot, tokens);
-  if (missing == 0) return;
-  for (size_t i = 0; i < missing; ++i) tables_[slot].pages.push_back(TakePage());
+  if (missing == 0) return;  // the state came with the first page
+  for (size_t i = 0; i < missing; ++i) tables_[slot].pages.push_back(pages_.Take());
+  if (MissingStates(slot) > 0) tables_[slot].state = states_->Take();
   PublishCounts();
 }
 
+void KvCache::MoveState(int slot, int from, int to) {
+  SPILLWAY_CHECK(tables_[slot].state_position == from);
+  tables_[slot].state_position = to;
+}
+
 void KvCache::Release(int slot) {
-  auto& [pages, nodes] = tables_[slot];
-  for (size_t i = nodes.size(); i < pages.size(); ++i) holes_.push(pages[i]);
-  for (; !nodes.empty(); nodes.pop_back()) prefixes_.LetGo(*nodes.back());
-  pages.clear();
-  DropPrefixes(prefixes_.idle_count() - std::min(prefixes_.idle_count(), most_idle_pages_));
+  Table& table = tables_[slot];
+  PrefixTree::Node* last_node = table.last_node();
+  for (size_t i = table.nodes.size(); i < table.pages.size(); ++i) pages_.Free(table.pages[i]);
+  for (; !table.nodes.empty(); table.nodes.pop_back()) prefixes_.LetGo(*table.nodes.back());
+  table.pages.clear();
+  if (table.state != kNoBlock) states_->Free(std::exchange(table.state, kNoBlock));
+  table.state_position = 0;
+  if (states_) {
+    Prune(last_node);
+    EnforceLimit();
+  } else {
+    const size_t idle = prefixes_.idle_count();
+    DropPrefixes(idle - std::min(idle, most_idle_bytes_ / shape_.page_bytes()));
+  }
 }
 
 void KvCache::Remember(int slot, std::span<const int32_t> tokens) {
@@ -50,7 +65,7 @@ void KvCache::Remember(int slot, std::span<const int32_t> tokens) {
     table.nodes.push_back(&node);
     if (node.page == page) continue;
     // Another sequence got there first, and one copy is enough.
-    holes_.push(std::exchange(page, node.page));
+    pages_.Free(std::exchange(page, node.page));
     PublishCounts();
   }
 }
@@ -70,6 +85,10 @@ int KvCache::Recall(int slot, std::span<const int32_t> tokens) {
 }
 
 int KvCache::SharedTokens(std::span<const int32_t> tokens) const {
+  if (states_) {
+    const SnapshotList::Place* found = FindSnapshot(tokens);
+    tokens = tokens.first(found != nullptr ? (*found)->tokens() : 0);
+  }
   size_t pages = 0;
   for (const PrefixTree::Node* node = nullptr; pages < tokens.size() / kPageTokens; ++pages) {
     node = prefixes_.Find(node, TokensOfPage(tokens, pages));
@@ -78,47 +97,49 @@ int KvCache::SharedTokens(std::span<const int32_t> tokens) const {
   return static_cast<int>(pages) * kPageTokens;
 }
 
+int KvCache::KnownTokens(std::span<const int32_t> tokens) const {
+  size_t pages = 0;
+  for (const PrefixTree::Node* node = nullptr; pages < tokens.size() / kPageTokens; ++pages) {
+    node = prefixes_.Find(node, TokensOfPage(tokens, pages));
+    if (node == nullptr) break;
+  }
+  return static_cast<int>(pages) * kPageTokens;
+}
+
 void KvCache::DropPrefixes(size_t pages) {
-  for (; pages > 0 && prefixes_.idle_count() > 0; --pages) holes_.push(prefixes_.DropIdle());
+  SPILLWAY_CHECK(!states_);
+  for (; pages > 0 && prefixes_.idle_count() > 0; --pages) pages_.Free(prefixes_.DropIdle());
   PublishCounts();
 }
 
-absl::Status KvCache::Compact(Device& device, size_t spare_pages) {
-  const size_t used = used_pages();
-  const size_t bytes = shape_.page_bytes();
-  const auto move_down = [&](int32_t& page) {
-    if (static_cast<size_t>(page) < used) return;
-    const int32_t hole = TakePage();
-    device.Copy(region_.base() + hole * bytes, region_.base() + page * bytes, bytes);
-    page = hole;
-  };
-  if (!holes_.empty()) {
-    prefixes_.ForEachNode([&](PrefixTree::Node& node) { move_down(node.page); });
-    for (auto& [pages, nodes] : tables_) {
-      for (size_t i = 0; i < nodes.size(); ++i) pages[i] = nodes[i]->page;
-      for (size_t i = nodes.size(); i < pages.size(); ++i) move_down(pages[i]);
+absl::Status KvCache::Compact(Device& device, size_t spare_pages, size_t spare_states) {
+  if (pages_.has_holes()) {
+    prefixes_.ForEachNode([&](PrefixTree::Node& node) { pages_.MoveDown(node.page, device); });
+    for (Table& table : tables_) {
+      for (size_t i = 0; i < table.nodes.size(); ++i) table.pages[i] = table.nodes[i]->page;
+      for (size_t i = table.nodes.size(); i < table.pages.size(); ++i) {
+        pages_.MoveDown(table.pages[i], device);
+      }
     }
+    for (Snapshot& snapshot : snapshots_) pages_.MoveDown(snapshot.tail_page, device);
   }
-  holes_ = {};
-  end_page_ = used;
+  if (states_ && states_->has_holes()) {
+    for (Table& table : tables_) states_->MoveDown(table.state, device);
+    for (Snapshot& snapshot : snapshots_) states_->MoveDown(snapshot.state, device);
+  }
   SPILLWAY_RETURN_IF_ERROR(device.InsertFence()->Wait());
-  region_.ShrinkTo((used + spare_pages) * bytes);
+  pages_.Shrink(spare_pages);
+  if (states_) states_->Shrink(spare_states);
   return absl::OkStatus();
 }
 
-int32_t KvCache::TakePage() {
-  if (holes_.empty()) {
-    SPILLWAY_CHECK((end_page_ + 1) * shape_.page_bytes() <= region_.size());
-    return static_cast<int32_t>(end_page_++);
-  }
-  const int32_t page = holes_.top();
-  holes_.pop();
-  return page;
-}
-
 void KvCache::PublishCounts() {
-  idle_pages_ = prefixes_.idle_count();
-  live_pages_ = used_pages() - prefixes_.idle_count();
+  const size_t idle = prefixes_.idle_count() + snapshots_.tail_pages();
+  idle_pages_ = idle;
+  live_pages_ = pages_.used() - idle;
+  if (!states_) return;
+  snapshot_count_ = snapshots_.size();
+  live_states_ = states_->used() - snapshots_.size();
 }
 
 }  // namespace spillway

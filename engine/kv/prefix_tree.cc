@@ -20,12 +20,13 @@ const PrefixTree::Node* PrefixTree::Find(const Node* before, PageTokens tokens) 
   return found == nodes_.end() ? nullptr : &found->second;
 }
 
-PrefixTree::Node& PrefixTree::Add(const Node* before, PageTokens tokens, int32_t page) {
+PrefixTree::Node& PrefixTree::Add(Node* before, PageTokens tokens, int32_t page) {
   const auto [place, added] = nodes_.try_emplace(KeyOf(before, tokens));
   Node& node = place->second;
   if (added) {
     node.page = page;
     node.key_ = &place->first;
+    node.before_ = before;
     node.holders_ = 1;
   } else {
     Hold(node);
@@ -41,11 +42,14 @@ void PrefixTree::LetGo(Node& node) {
   if (--node.holders_ == 0) node.idle_place_ = idle_.insert(idle_.end(), &node);
 }
 
-int32_t PrefixTree::DropIdle() {
-  const Node* node = idle_.front();
-  const int32_t page = node->page;
-  idle_.pop_front();
-  nodes_.erase(nodes_.find(*node->key_));
+void PrefixTree::AddPins(Node* node, int pins) {
+  for (; node != nullptr; node = node->before_) node->pins_ += pins;
+}
+
+int32_t PrefixTree::Drop(Node& node) {
+  const int32_t page = node.page;
+  idle_.erase(node.idle_place_);
+  nodes_.erase(nodes_.find(*node.key_));
   return page;
 }
 

@@ -22,6 +22,8 @@ class PrefixTree {
   class Node {
    public:
     [[nodiscard]] bool held() const { return holders_ > 0; }
+    [[nodiscard]] bool pinned() const { return pins_ > 0; }
+    [[nodiscard]] Node* before() const { return before_; }
 
     int32_t page = 0;
 
@@ -30,7 +32,9 @@ class PrefixTree {
     using Key = std::pair<const Node*, std::array<int32_t, kPageTokens>>;
 
     const Key* key_ = nullptr;
+    Node* before_ = nullptr;
     int holders_ = 0;
+    int pins_ = 0;
     std::list<Node*>::iterator idle_place_;
   };
 
@@ -38,14 +42,19 @@ class PrefixTree {
   [[nodiscard]] Node* Find(const Node* before, PageTokens tokens);
   [[nodiscard]] const Node* Find(const Node* before, PageTokens tokens) const;
   // Holds the node for these tokens. It is made with `page` only if there is none yet.
-  Node& Add(const Node* before, PageTokens tokens, int32_t page);
+  Node& Add(Node* before, PageTokens tokens, int32_t page);
 
   void Hold(Node& node);
   void LetGo(Node& node);
+  // A pin marks a node and all those before it as needed by a snapshot. They can still be idle.
+  static void Pin(Node& node) { AddPins(&node, 1); }
+  static void Unpin(Node& node) { AddPins(&node, -1); }
 
   [[nodiscard]] size_t idle_count() const { return idle_.size(); }
   // Removes the node that has been idle longest, and returns its page.
-  int32_t DropIdle();
+  int32_t DropIdle() { return Drop(*idle_.front()); }
+  // The same for any idle node with none after it.
+  int32_t Drop(Node& node);
 
   template <typename Visit>
   void ForEachNode(Visit visit) {
@@ -54,9 +63,14 @@ class PrefixTree {
 
  private:
   static Node::Key KeyOf(const Node* before, PageTokens tokens);
+  static void AddPins(Node* node, int pins);
 
   std::map<Node::Key, Node> nodes_;
   std::list<Node*> idle_;  // longest first
 };
+
+inline PrefixTree::PageTokens TokensOfPage(std::span<const int32_t> tokens, size_t index) {
+  return tokens.subspan(index * kPageTokens).first<kPageTokens>();
+}
 
 }  // namespace spillway

@@ -7,7 +7,7 @@
 
 namespace spillway {
 
-enum class Pool : uint8_t { kWeights, kKv, kScratch, kExperts };
+enum class Pool : uint8_t { kWeights, kKv, kScratch, kExperts, kStates };
 
 // The one account of memory on the compute device. One thread changes it; any may read it.
 class Budget {
@@ -31,7 +31,7 @@ class Budget {
 
  private:
   size_t limit_;
-  std::array<std::atomic<size_t>, 4> held_{};
+  std::array<std::atomic<size_t>, 5> held_{};
 };
 
 }  // namespace spillway

@@ -10,6 +10,8 @@ namespace spillway {
 namespace {
 
 constexpr size_t kLeastStagingBytes = 256 * kKiB;
+// Where a state stands while only some of its layers have taken a step.
+constexpr int kBetweenPositions = -1;
 
 int LengthAfter(const SequenceStep& step) {
   return step.first_position + static_cast<int>(step.tokens.size());
@@ -64,12 +66,15 @@ absl::Status DeviceEngine::Start(const ModelSource& model, const EngineOptions& 
   SPILLWAY_CHECK(budget_.Take(Pool::kWeights, weights_.bytes));
   SPILLWAY_ASSIGN_OR_RETURN(experts_, LoadExperts(model, plan, device_, budget_, extent,
                                                   options.experts, options.loader_threads));
+  const KvShape shape = KvShapeOf(spec_, options.kv_format);
   SPILLWAY_ASSIGN_OR_RETURN(
-      memory_, StepMemory::Create(device_, budget_, extent, KvShapeOf(spec_, options.kv_format),
-                                  options.max_sequences, experts_.cache.get()));
+      memory_, StepMemory::Create(device_, budget_, extent, shape, options.max_sequences,
+                                  experts_.cache.get()));
+  limits_.state_tokens =
+      static_cast<int64_t>(CeilDiv(shape.state_bytes(), shape.page_bytes())) * kPageTokens;
   const size_t prefix_bytes = PrefixCacheBytes(options, info, plan.offloaded, beside_experts);
   memory_->cache().LimitPrefixes(prefix_bytes);
-  if (prefix_bytes > 0) limits_.prefix_page_tokens = kPageTokens;
+  if (prefix_bytes > shape.state_bytes()) limits_.prefix_page_tokens = kPageTokens;
   return absl::OkStatus();
 }
 
@@ -78,8 +83,12 @@ ExpertStats DeviceEngine::expert_stats() const {
 }
 
 int64_t DeviceEngine::spare_tokens() const {
-  return static_cast<int64_t>(most_pages_ - std::min(most_pages_, memory_->cache().live_pages())) *
-         kPageTokens;
+  const KvCache& cache = memory_->cache();
+  // The most pages are those that fit beside one state.
+  const int64_t pages =
+      static_cast<int64_t>(most_pages_) - static_cast<int64_t>(cache.live_pages());
+  const int64_t states = 1 - static_cast<int64_t>(cache.live_states());
+  return std::max<int64_t>(pages * kPageTokens + states * limits_.state_tokens, 0);
 }
 
 bool DeviceEngine::Submit(const StepPlan& plan) {
@@ -93,10 +102,12 @@ bool DeviceEngine::Submit(const StepPlan& plan) {
   KvCache& cache = memory_->cache();
   const size_t residual_bytes = in_parts ? sizeof(float) * shape.rows * spec_.hidden_size : 0;
   // A step under way keeps its residual until another is sure to replace it.
-  StepNeeds needs = {.scratch_bytes = scratch_plan.bytes,
+  StepNeeds needs = {.scratch_bytes = std::max(scratch_plan.bytes, parted_.scratch_bytes),
                      .parted_bytes = std::max(residual_bytes, parted_.residual_bytes)};
-  for (const SequenceStep& step : plan.sequences)
+  for (const SequenceStep& step : plan.sequences) {
     needs.missing_pages += cache.MissingPages(step.slot, LengthAfter(step));
+    needs.missing_states += cache.MissingStates(step.slot);
+  }
   Flight& flight = flights_[submitted_ % flights_.size()];
   Layout staging(inputs.bytes);
   flight.results = staging.Add<SampleResult>(shape.logit_rows);
@@ -104,7 +115,8 @@ bool DeviceEngine::Submit(const StepPlan& plan) {
     return false;
   if (experts_.cache && !experts_.cache->Prepare(shape.rows)) return false;
 
-  if (in_parts) NoteParts(plan, !finishes, residual_bytes);
+  if (in_parts) NoteParts(plan, !finishes, residual_bytes, scratch_plan.bytes);
+  if (cache.has_states()) MoveStates(plan, finishes);
   flight.result_counts.clear();
   for (const SequenceStep& step : plan.sequences) {
     cache.Extend(step.slot, LengthAfter(step));
@@ -158,11 +170,29 @@ void DeviceEngine::Remember(int slot, std::span<const int32_t> tokens) {
 }
 
 int DeviceEngine::Recall(int slot, std::span<const int32_t> tokens) {
-  return memory_->cache().Recall(slot, tokens);
+  KvCache& cache = memory_->cache();
+  if (!cache.has_states()) return cache.Recall(slot, tokens);
+  return cache.Resume(slot, tokens, device_, [this] { memory_->SeekRoomForCopy(); });
 }
 
 int DeviceEngine::SharedTokens(std::span<const int32_t> tokens) const {
   return memory_->cache().SharedTokens(tokens);
+}
+
+void DeviceEngine::KeepState(int slot, std::span<const int32_t> tokens) {
+  memory_->cache().KeepState(slot, tokens, device_, [this] { memory_->SeekRoomForCopy(); });
+}
+
+void DeviceEngine::LeaveState(int slot, std::span<const int32_t> tokens) {
+  memory_->cache().LeaveState(slot, tokens);
+}
+
+void DeviceEngine::RenewState(std::span<const int32_t> tokens) {
+  memory_->cache().RenewState(tokens);
+}
+
+int DeviceEngine::KnownTokens(std::span<const int32_t> tokens) const {
+  return memory_->cache().KnownTokens(tokens);
 }
 
 void DeviceEngine::Release(int slot) {
@@ -175,11 +205,22 @@ void DeviceEngine::Trim() {
   memory_->Trim(parted_.residual_bytes);
 }
 
-void DeviceEngine::NoteParts(const StepPlan& plan, bool unfinished, size_t residual_bytes) {
+void DeviceEngine::NoteParts(const StepPlan& plan, bool unfinished, size_t residual_bytes,
+                             size_t scratch_bytes) {
   SPILLWAY_CHECK(plan.first_layer == 0 || parted_.residual_bytes == residual_bytes);
   parted_ = {.residual_bytes = unfinished ? residual_bytes : 0};
+  // With states it could not start again, so the steps between its parts must leave it room.
+  if (unfinished && limits_.has_states()) parted_.scratch_bytes = scratch_bytes;
   for (const SequenceStep& step : plan.sequences) {
     if (unfinished) parted_.slots.push_back(step.slot);
+  }
+}
+
+void DeviceEngine::MoveStates(const StepPlan& plan, bool finishes) {
+  for (const SequenceStep& step : plan.sequences) {
+    memory_->cache().MoveState(step.slot,
+                               plan.first_layer == 0 ? step.first_position : kBetweenPositions,
+                               finishes ? LengthAfter(step) : kBetweenPositions);
   }
 }
 

@@ -33,6 +33,10 @@ class DeviceEngine final : public Engine {
   void Remember(int slot, std::span<const int32_t> tokens) override;
   [[nodiscard]] int Recall(int slot, std::span<const int32_t> tokens) override;
   [[nodiscard]] int SharedTokens(std::span<const int32_t> tokens) const override;
+  void KeepState(int slot, std::span<const int32_t> tokens) override;
+  void LeaveState(int slot, std::span<const int32_t> tokens) override;
+  void RenewState(std::span<const int32_t> tokens) override;
+  [[nodiscard]] int KnownTokens(std::span<const int32_t> tokens) const override;
   void Release(int slot) override;
   void Trim() override;
 
@@ -50,10 +54,13 @@ class DeviceEngine final : public Engine {
   struct PartedStep {
     std::vector<int> slots;
     size_t residual_bytes = 0;
+    size_t scratch_bytes = 0;  // what it keeps between its parts
   };
 
   bool GrowStaging(Flight& flight, size_t bytes);
-  void NoteParts(const StepPlan& plan, bool unfinished, size_t residual_bytes);
+  void NoteParts(const StepPlan& plan, bool unfinished, size_t residual_bytes,
+                 size_t scratch_bytes);
+  void MoveStates(const StepPlan& plan, bool finishes);
 
   Device& device_;
   ModelSpec spec_;

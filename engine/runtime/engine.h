@@ -30,14 +30,19 @@ struct EngineLimits {
   int layers = 0;
 
   int prefix_page_tokens = 0;  // prefixes are cached in units of this many; 0 if they are not
+
+  // What each sequence's recurrent state takes from spare_tokens(). It is 0 for a model without
+  // one. A state cannot go back, so a slot must then continue exactly where it stands.
+  int64_t state_tokens = 0;
+  [[nodiscard]] bool has_states() const { return state_tokens > 0; }
 };
 
 // Bytes held on the compute device.
 struct MemoryUsage {
   size_t budget = 0;
   size_t weights = 0;
-  size_t kv = 0;
-  size_t prefix = 0;  // cached prefixes that no sequence uses
+  size_t kv = 0;      // the pages and recurrent states of sequences
+  size_t prefix = 0;  // cached prefixes that no sequence uses, and snapshots
   size_t scratch = 0;
   size_t experts = 0;  // resident experts, or the slots of their cache
   uint64_t kv_growths = 0;
@@ -81,6 +86,18 @@ class Engine {
   [[nodiscard]] virtual int Recall(int /*slot*/, std::span<const int32_t> /*tokens*/) { return 0; }
   // How much of that other slots use now, and so would take nothing from spare_tokens().
   [[nodiscard]] virtual int SharedTokens(std::span<const int32_t> /*tokens*/) const { return 0; }
+
+  // With states, a prefix can be recalled only up to a snapshot of the state. Snapshots are kept if
+  // there is room. In the first two calls, `tokens` are all that the slot has been given.
+  //
+  // Copies the slot's state, which must stand at the end of a page.
+  virtual void KeepState(int /*slot*/, std::span<const int32_t> /*tokens*/) {}
+  // Releases the slot, whose state becomes a snapshot without being copied.
+  virtual void LeaveState(int slot, std::span<const int32_t> /*tokens*/) { Release(slot); }
+  // Counts the snapshot that Recall would find as just used.
+  virtual void RenewState(std::span<const int32_t> /*tokens*/) {}
+  // How far `tokens` agree with any cached sequence, with a snapshot or without.
+  [[nodiscard]] virtual int KnownTokens(std::span<const int32_t> /*tokens*/) const { return 0; }
 
   // Frees the slot's cache. A step in flight may still name the slot, and the next may reuse it.
   virtual void Release(int slot) = 0;

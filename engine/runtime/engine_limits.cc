@@ -21,7 +21,11 @@ StepShape SmallestStep(const ModelSpec& spec, int context) {
 }  // namespace
 
 KvShape KvShapeOf(const ModelSpec& spec, KvFormat kv_format) {
-  return {static_cast<int>(spec.layers.size()), spec.attention, kv_format};
+  return {.layers = spec.CountMixers(Mixer::kAttention),
+          .heads = spec.attention,
+          .format = kv_format,
+          .state_layers = spec.CountMixers(Mixer::kDeltaNet),
+          .state_layer_bytes = spec.delta_net.state_bytes()};
 }
 
 size_t RoomForExperts(const ModelSpec& spec, KvFormat kv_format, const DeviceInfo& device,
@@ -29,8 +33,10 @@ size_t RoomForExperts(const ModelSpec& spec, KvFormat kv_format, const DeviceInf
   // On the CPU, offloading means a file on disk, so it has to buy more.
   const int tokens = std::min(context, device.asynchronous ? 32768 : 4096);
   const size_t scratch = std::max<size_t>(spec.hidden_size * 64 * kKiB, 8 * device.granule);
+  const int states = device.asynchronous ? 8 : 4;  // a few sequences, or one and its snapshots
+  const KvShape shape = KvShapeOf(spec, kv_format);
   const size_t reserved =
-      CeilDiv(tokens, kPageTokens) * KvShapeOf(spec, kv_format).page_bytes() + scratch;
+      CeilDiv(tokens, kPageTokens) * shape.page_bytes() + states * shape.state_bytes() + scratch;
   return growable - std::min(growable, reserved);
 }
 
@@ -42,7 +48,9 @@ CacheRoom RoomForCache(const ModelSpec& spec, KvFormat kv_format, const ExpertPl
 
 CacheRoom RoomBesideScratch(const ModelSpec& spec, KvFormat kv_format, const ExpertPlan& experts,
                             size_t scratch_bytes, int context, size_t growable, size_t extent) {
-  const size_t page_bytes = KvShapeOf(spec, kv_format).page_bytes();
+  const KvShape shape = KvShapeOf(spec, kv_format);
+  const size_t page_bytes = shape.page_bytes();
+  const size_t state = RoundUp(shape.state_bytes(), extent);
   const size_t scratch = RoundUp(scratch_bytes, extent);
   // Offloaded experts have slots in whole extents, and their steps may keep a residual apart.
   const size_t for_experts =
@@ -50,11 +58,11 @@ CacheRoom RoomBesideScratch(const ModelSpec& spec, KvFormat kv_format, const Exp
                               RoundUp(sizeof(float) * kMinStepTokens * spec.hidden_size, extent)
                         : experts.FloorBytes();
   const size_t pages =
-      (growable - std::min(growable, scratch + for_experts)) / extent * extent / page_bytes;
+      (growable - std::min(growable, scratch + for_experts + state)) / extent * extent / page_bytes;
   const size_t least_pages = CeilDiv(std::min(context, kLeastUsefulContext), kPageTokens);
   if (pages >= least_pages) return {.pages = pages};
   // A little more, since a larger budget takes its logits in larger chunks.
-  return {.least_growable = for_experts + RoundUp(scratch + scratch / 8, extent) +
+  return {.least_growable = for_experts + state + RoundUp(scratch + scratch / 8, extent) +
                             RoundUp(least_pages * page_bytes, extent) + extent};
 }
 

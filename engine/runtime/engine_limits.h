@@ -21,7 +21,7 @@ struct CacheRoom {
   size_t least_growable = 0;  // set, in place of `pages`, if they would be too few to be of use
 };
 
-// The cache that fits beside the experts' floor and the scratch of the smallest step.
+// The pages that fit beside the experts' floor, the scratch of the smallest step and one state.
 CacheRoom RoomForCache(const ModelSpec& spec, KvFormat kv_format, const ExpertPlan& experts,
                        ScratchPlanner& planner, int context, size_t growable, size_t extent);
 

@@ -18,7 +18,7 @@ struct SequenceStep {
   // until the slot is released.
   int slot = 0;
   // Tokens already given to the engine. After a late mask it goes back, and later ones are
-  // forgotten.
+  // forgotten. It may not where the engine has states.
   int first_position = 0;
   std::span<const int32_t> tokens;  // not empty; kTokenInFlight may only stand alone
 
@@ -41,6 +41,7 @@ struct StepPlan {
   // where the last part ended; only the final one has results. Of `end_layer`, 0 means all.
   // One step at a time can be in parts. Releasing any of its slots, or starting another step in
   // parts, abandons it; its other sequences may then be submitted again from the same positions.
+  // Where the engine has states, some layers of theirs have moved on, so they must be released.
   // kTokenInFlight may not appear in it.
   int first_layer = 0;
   int end_layer = 0;

@@ -17,13 +17,14 @@ class InputWriter {
         next_page_(static_cast<int>(shape.adjustments * kPagesPerAdjustment)) {}
 
   // Sequences with one row go first, as attention wants them.
-  void Add(const SequenceStep& step, std::span<const int32_t> pages) {
+  void Add(const SequenceStep& step, std::span<const int32_t> pages, int32_t state) {
     const int rows = static_cast<int>(step.tokens.size());
     const int index = rows == 1 ? next_single_++ : next_long_sequence_++;
     const int first_row = rows == 1 ? index : next_long_row_;
     if (rows > 1) next_long_row_ += rows;
     const int length = step.first_position + rows;
     layout_.sequences.In(block_)[index] = {first_row, rows, length, next_page_};
+    if (state != kNoBlock) layout_.states.In(block_)[index] = state;
     const int page_count = CeilDiv(length, kPageTokens);
     std::copy_n(pages.begin(), page_count, layout_.pages.In(block_) + next_page_);
     next_page_ += page_count;
@@ -98,6 +99,7 @@ InputLayout LayOutInputs(const StepShape& shape) {
   inputs.positions = layout.Add<int32_t>(shape.rows);
   inputs.row_pages = layout.Add<int32_t>(shape.rows);
   inputs.sequences = layout.Add<SequenceRows>(shape.sequences);
+  inputs.states = layout.Add<int32_t>(shape.sequences);
   inputs.logit_sources = layout.Add<int32_t>(shape.logit_rows);
   inputs.sample_rows = layout.Add<SampleRow>(shape.logit_rows);
   inputs.pages = layout.Add<int32_t>(shape.adjustments * kPagesPerAdjustment + shape.pages);
@@ -109,7 +111,9 @@ InputLayout LayOutInputs(const StepShape& shape) {
 void WriteInputs(const StepPlan& plan, const StepShape& shape, const KvCache& cache,
                  std::byte* block) {
   InputWriter writer(shape, block);
-  for (const SequenceStep& step : plan.sequences) writer.Add(step, cache.pages(step.slot));
+  for (const SequenceStep& step : plan.sequences) {
+    writer.Add(step, cache.pages(step.slot), cache.state(step.slot));
+  }
 }
 
 }  // namespace spillway

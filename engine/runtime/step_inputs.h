@@ -34,6 +34,7 @@ struct InputLayout {
   Placed<int32_t> positions;
   Placed<int32_t> row_pages;
   Placed<SequenceRows> sequences;
+  Placed<int32_t> states;  // of each of those; written only for a model with recurrent layers
   Placed<int32_t> logit_sources;
   Placed<SampleRow> sample_rows;
   // These two vary in length under one graph, so they come last and are indexed from one place.

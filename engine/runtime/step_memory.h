@@ -10,6 +10,7 @@ namespace spillway {
 
 struct StepNeeds {
   size_t missing_pages = 0;
+  size_t missing_states = 0;
   size_t scratch_bytes = 0;
   size_t parted_bytes = 0;  // the residual of a step that runs in parts
 };
@@ -33,14 +34,22 @@ class StepMemory {
 
   // Unless `idle`, which means that no step is in flight, nothing can be taken from another pool.
   [[nodiscard]] bool Find(const StepNeeds& needs, bool idle);
-  // Gives back all but the cache's pages, its prefixes and `parted_bytes`. No step may be in
-  // flight.
+  // Tries to make room for a copy of a state and of a page, where that is better than dropping a
+  // snapshot. Steps may be in flight, and it may wait for them.
+  void SeekRoomForCopy();
+  // Gives back all but the cache's pages and states, its prefixes and `parted_bytes`. No step may
+  // be in flight.
   void Trim(size_t parted_bytes);
 
  private:
   absl::StatusOr<std::unique_ptr<Region>> NewRegion(Pool pool);
   [[nodiscard]] bool Grow(const StepNeeds& needs);
   [[nodiscard]] size_t Shortfall(const StepNeeds& needs) const;
+  [[nodiscard]] bool CompactAndGrow(const StepNeeds& needs);
+  [[nodiscard]] bool GiveUpPages(const StepNeeds& needs);
+  [[nodiscard]] bool GiveUpSnapshots(const StepNeeds& needs, size_t kept);
+  [[nodiscard]] bool EvictExperts(const StepNeeds& needs);
+  [[nodiscard]] size_t snapshots_before_experts() const;
   void ShrinkScratch(const StepNeeds& needs);
   void ReturnIdleScratch(const StepNeeds& needs);
   void RefillExperts();
@@ -49,8 +58,8 @@ class StepMemory {
   Budget& budget_;
   size_t extent_;
   ExpertCache* experts_;
-  size_t page_bytes_ = 0;
   std::unique_ptr<Region> kv_;
+  std::unique_ptr<Region> states_;  // null without recurrent layers
   std::unique_ptr<Region> scratch_;
   std::unique_ptr<Region> parted_;
   std::unique_ptr<KvCache> cache_;
