@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "engine/quantize/random/random_delta_net.h"
 #include "engine/quantize/random/random_tensors.h"
 #include "kernels/api/sizes.h"
 
@@ -13,13 +14,12 @@ namespace {
 
 // On queries and keys. With heads of 128 a token then outweighs 32,768 others a hundredfold.
 constexpr float kFocusGain = 1.2F;
-// By how much a norm's and a matrix's uneven factors raise the variance.
-constexpr float kNormPower = 1 + kNormSpread * kNormSpread / 3;
-constexpr float kScalePower = 1 + kScaleSpread * kScaleSpread / 3;
 // The variance of an expert's output at a gain of 1: mostly the mean square of SiLU on N(0, 1).
 constexpr float kExpertPower = 0.39F;
 // The chosen experts' squared weights add up to about this over top_k.
 constexpr float kWeightConcentration = 1.4F;
+// The mean square of a sigmoid, on about N(0, 1).
+constexpr float kSigmoidPower = 0.3F;
 
 // Row i of a float16 tensor starts with values[i], or with the only value.
 TensorToWrite WithFirstColumn(TensorToWrite tensor, std::vector<float> values) {
@@ -76,17 +76,25 @@ class ExpertLayerPlanner {
         shape_(request.shape),
         modules_(request.modules),
         mixtral_(shape_.family == RandomFamily::kMixtral),
-        layer_(fmt::format("model.layers.{}.", request.index)),
+        layer_(fmt::format("{}layers.{}.", shape_.prefix(), request.index)),
         block_(layer_ + (mixtral_ ? "block_sparse_moe." : "mlp.")) {}
 
   Shard Plan() && {
     const RandomExperts& experts = shape_.experts;
     const float growth = (1 + experts.attention_share) * (1 + experts.experts_share);
     float variance = std::pow(growth, static_cast<float>(request_.index));
-    AddAttention(variance * experts.attention_share);
+    shard_.push_back(modules_.Norm(layer_ + "input_layernorm.weight", shape_.hidden_size));
+    if (shape_.attends(request_.index)) {
+      AddAttention(variance * experts.attention_share);
+    } else {
+      const float deviation = std::sqrt(variance * experts.attention_share);
+      AddWriterOfResidual(AddDeltaNetInputs(shape_, modules_, layer_, deviation, shard_));
+    }
     variance *= 1 + experts.attention_share;
     AddRouter(variance);
-    AddExperts(variance * experts.experts_share);
+    const float added = variance * experts.experts_share / (experts.shared_expert ? 2.0F : 1.0F);
+    AddExperts(added);
+    if (experts.shared_expert) AddSharedExpert(added);
     return std::move(shard_);
   }
 
@@ -104,6 +112,7 @@ class ExpertLayerPlanner {
     scales = format.hqq() ? WithLeadingZeros(scales, leading) : WithFirstColumn(scales, {0});
   }
 
+  // Where each query has a gate beside it, that equals the key too.
   void AddEqualQueriesAndKeys(const std::string& attention) {
     const auto plan = [&](const char* name, int heads) {
       Shard tensors;
@@ -113,11 +122,12 @@ class ExpertLayerPlanner {
       return tensors;
     };
     const Shard key = plan("k_proj", shape_.kv_heads);
-    Shard query = plan("q_proj", shape_.heads);
+    const int query_heads = shape_.query_outputs() / shape_.head_dim;
+    Shard query = plan("q_proj", query_heads);
     for (size_t i = 0; i < key.size(); ++i) {
       if (query[i].shape.size() == 2) {
         const size_t runs = CountHeadRuns(key[i], modules_.format(), shape_.kv_heads);
-        query[i].fill = RepeatedRuns(key[i], runs, shape_.heads / shape_.kv_heads);
+        query[i].fill = RepeatedRuns(key[i], runs, query_heads / shape_.kv_heads);
       }
       shard_.insert(shard_.end(), {key[i], query[i]});
     }
@@ -127,7 +137,6 @@ class ExpertLayerPlanner {
     const std::string attention = layer_ + "self_attn.";
     const int hidden = shape_.hidden_size;
     const int keys = shape_.kv_heads * shape_.head_dim;
-    shard_.push_back(modules_.Norm(layer_ + "input_layernorm.weight", hidden));
     if (!mixtral_) {
       for (const char* norm : {"q_norm.weight", "k_norm.weight"}) {
         shard_.push_back(modules_.Norm(attention + norm, shape_.head_dim, kFocusGain));
@@ -135,7 +144,9 @@ class ExpertLayerPlanner {
     }
     AddEqualQueriesAndKeys(attention);
     modules_.AddLinear({attention + "v_proj", keys, hidden, 1, attention}, shard_);
-    const float gain = std::sqrt(output_variance / (kNormPower * kScalePower * kScalePower));
+    const float power =
+        kNormPower * kScalePower * kScalePower * (shape_.hybrid() ? kSigmoidPower : 1);
+    const float gain = std::sqrt(output_variance / power);
     AddWriterOfResidual(
         {attention + "o_proj", hidden, shape_.heads * shape_.head_dim, gain, attention + "heads"});
   }
@@ -146,7 +157,7 @@ class ExpertLayerPlanner {
     // This weight undoes the norm's division, so that the router sees a constant of 1.
     shard_.push_back(
         WithFirstColumn(modules_.Norm(layer_ + "post_attention_layernorm.weight", hidden),
-                        {std::sqrt(stream_variance)}));
+                        {std::sqrt(stream_variance) - modules_.norm_centre()}));
     const std::string name = block_ + "gate.weight";
     const float deviation = 1 / std::sqrt(kNormPower * static_cast<float>(hidden));
     shard_.push_back(WithFirstColumn(
@@ -154,19 +165,30 @@ class ExpertLayerPlanner {
         NormalValues(DeriveSeed(request_.seed, name + ".skew"), count, request_.skew)));
   }
 
-  void AddExperts(float output_variance) {
+  void AddExpert(const std::string& expert, float gain) {
     const int hidden = shape_.hidden_size;
     const int width = shape_.ffn_size;
+    for (const char* name : {mixtral_ ? "w1" : "gate_proj", mixtral_ ? "w3" : "up_proj"}) {
+      modules_.AddLinear({expert + name, width, hidden, 1, expert}, shard_);
+    }
+    AddWriterOfResidual(
+        {expert + (mixtral_ ? "w2" : "down_proj"), hidden, width, gain, expert + "gated"});
+  }
+
+  void AddExperts(float output_variance) {
     const auto top_k = static_cast<float>(shape_.experts.top_k);
     const float gain = std::sqrt(output_variance * top_k / (kExpertPower * kWeightConcentration));
     for (int index = 0; index < shape_.experts.count; ++index) {
-      const std::string expert = fmt::format("{}experts.{}.", block_, index);
-      for (const char* name : {mixtral_ ? "w1" : "gate_proj", mixtral_ ? "w3" : "up_proj"}) {
-        modules_.AddLinear({expert + name, width, hidden, 1, expert}, shard_);
-      }
-      AddWriterOfResidual(
-          {expert + (mixtral_ ? "w2" : "down_proj"), hidden, width, gain, expert + "gated"});
+      AddExpert(fmt::format("{}experts.{}.", block_, index), gain);
     }
+  }
+
+  void AddSharedExpert(float output_variance) {
+    const int hidden = shape_.hidden_size;
+    AddExpert(block_ + "shared_expert.",
+              std::sqrt(output_variance / (kExpertPower * kSigmoidPower)));
+    shard_.push_back(modules_.Centred(block_ + "shared_expert_gate.weight", {1, hidden},
+                                      1 / std::sqrt(static_cast<float>(hidden))));
   }
 
   const ExpertLayerRequest& request_;

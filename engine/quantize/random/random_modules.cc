@@ -27,7 +27,8 @@ TensorToWrite RandomModules::Centred(const std::string& name, TensorShape shape,
 }
 
 TensorToWrite RandomModules::Norm(const std::string& name, int size, float mean) const {
-  return Uniform(name, {size}, (1 - kNormSpread) * mean, (1 + kNormSpread) * mean);
+  return Uniform(name, {size}, (1 - kNormSpread) * mean - norm_centre_,
+                 (1 + kNormSpread) * mean - norm_centre_);
 }
 
 TensorShape RandomModules::AddGptq(const RandomLinear& linear, Shard& shard) const {

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <string>
 #include <string_view>
 
 namespace spillway {
 
-enum class RandomFamily : uint8_t { kQwen2, kQwen3Moe, kMixtral };
+enum class RandomFamily : uint8_t { kQwen2, kQwen3Moe, kMixtral, kQwen35 };
 
 struct RandomExperts {
   int count = 0;
@@ -14,6 +16,15 @@ struct RandomExperts {
   // how well a layer's routing can be predicted from the layer before.
   float attention_share = 0;
   float experts_share = 0;
+  bool shared_expert = false;  // as wide as the others
+};
+
+struct RandomDeltaNet {
+  int attention_interval = 1;  // the last of each so many layers has attention instead
+  int key_heads = 0;
+  int value_heads = 0;
+  int head_dim = 0;
+  int conv_taps = 4;
 };
 
 struct RandomShape {
@@ -28,6 +39,15 @@ struct RandomShape {
   bool tied_head = false;
   RandomFamily family = RandomFamily::kQwen2;
   RandomExperts experts;
+  RandomDeltaNet delta_net;
+
+  // Such a model's attention has a gate, and its norms store their weights less one.
+  [[nodiscard]] bool hybrid() const { return family == RandomFamily::kQwen35; }
+  [[nodiscard]] bool attends(int layer) const {
+    return (layer + 1) % delta_net.attention_interval == 0;
+  }
+  [[nodiscard]] int query_outputs() const { return (hybrid() ? 2 : 1) * heads * head_dim; }
+  [[nodiscard]] std::string prefix() const { return hybrid() ? "model.language_model." : "model."; }
 };
 
 enum class RandomLayout : uint8_t { kDense, kGptq, kAwq, kHqqAlongInputs, kHqqAlongOutputs };
@@ -44,5 +64,8 @@ struct RandomFormat {
   [[nodiscard]] bool hqq() const { return layout >= RandomLayout::kHqqAlongInputs; }
   [[nodiscard]] int hqq_axis() const { return layout == RandomLayout::kHqqAlongInputs ? 1 : 0; }
 };
+
+std::span<const RandomShape> RandomShapes();
+std::span<const RandomFormat> RandomFormats();
 
 }  // namespace spillway
