@@ -37,6 +37,10 @@ class ConfigFile {
   [[nodiscard]] std::vector<std::string> Strings(std::string_view key) const;
   // The object under `key`, or an empty one.
   [[nodiscard]] ConfigFile Section(std::string_view key) const;
+  // Where a config.json describes its text model: text_config, or else this object.
+  [[nodiscard]] ConfigFile TextSection() const {
+    return Has("text_config") ? Section("text_config") : *this;
+  }
 
   // Records "FILE: KEY <complaint>", unless an earlier fault is recorded.
   void Reject(std::string_view key, std::string_view complaint) const;

@@ -14,6 +14,14 @@ bool TensorLookup::AnyStartsWith(std::string_view prefix) const {
   return entry != tensors_.end() && entry->first.starts_with(prefix);
 }
 
+std::vector<std::string_view> TensorLookup::NamesEndingIn(std::string_view suffix) const {
+  std::vector<std::string_view> names;
+  for (const auto& [name, tensor] : tensors_) {
+    if (name.ends_with(suffix)) names.emplace_back(name);
+  }
+  return names;
+}
+
 TensorLookup::Members TensorLookup::MembersOf(const std::string& module) const {
   const std::string prefix = module + ".";
   Members members;

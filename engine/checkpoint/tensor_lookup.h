@@ -20,6 +20,7 @@ class TensorLookup {
   // Null if absent, which is no fault.
   [[nodiscard]] const Tensor* Peek(std::string_view name) const;
   [[nodiscard]] bool AnyStartsWith(std::string_view prefix) const;
+  [[nodiscard]] std::vector<std::string_view> NamesEndingIn(std::string_view suffix) const;
   // The tensors named "<module>.<suffix>", with their suffixes.
   using Members = std::vector<std::pair<std::string_view, const Tensor*>>;
   [[nodiscard]] Members MembersOf(const std::string& module) const;

@@ -123,7 +123,9 @@ absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem:
                             ConfigFile::ReadIfPresent(folder / "quantize_config.json"));
   SPILLWAY_ASSIGN_OR_RETURN(const ConfigFile second,
                             ConfigFile::ReadIfPresent(folder / "quant_config.json"));
-  const SettingSources sources = {first, second, model_config.Section("quantization_config")};
+  constexpr std::string_view kSection = "quantization_config";
+  const ConfigFile holder = model_config.Has(kSection) ? model_config : model_config.TextSection();
+  const SettingSources sources = {first, second, holder.Section(kSection)};
 
   QuantizationConfig config;
   const Setting method = FindSetting(sources, {"quant_method"});

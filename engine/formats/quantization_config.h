@@ -38,7 +38,7 @@ struct QuantizationConfig {
 };
 
 // Takes each setting from the first that has it: quantize_config.json, quant_config.json, and
-// quantization_config in the model's config.json.
+// quantization_config in the model's config.json or in its text_config.
 absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem::path& folder,
                                                           const ConfigFile& model_config);
 

@@ -24,6 +24,10 @@ constexpr std::array kFamilies = {
     Family{"Qwen2-MoE", "qwen2_moe", "Qwen2MoeForCausalLM", DescribeQwen2Moe},
     Family{"Qwen3", "qwen3", "Qwen3ForCausalLM", DescribeQwen3},
     Family{"Qwen3-MoE", "qwen3_moe", "Qwen3MoeForCausalLM", DescribeQwen3Moe},
+    Family{"Qwen3.5", "qwen3_5", "Qwen3_5ForConditionalGeneration", DescribeQwen35},
+    Family{"Qwen3.5", "qwen3_5_text", "Qwen3_5ForCausalLM", DescribeQwen35},
+    Family{"Qwen3.5-MoE", "qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration", DescribeQwen35Moe},
+    Family{"Qwen3.5-MoE", "qwen3_5_moe_text", "Qwen3_5MoeForCausalLM", DescribeQwen35Moe},
     Family{"GPT-2", "gpt2", "GPT2LMHeadModel", DescribeGpt2},
     Family{"GPT-J", "gptj", "GPTJForCausalLM", DescribeGptj},
 };
@@ -55,12 +59,17 @@ void SettleFfnSizes(Architecture& model) {
 
 }  // namespace
 
+bool ModuleNames::IsInOtherPart(std::string_view tensor) const {
+  return std::ranges::any_of(other_parts, [&](const std::string& part) {
+    return tensor.starts_with(part + ".") || tensor.find("." + part + ".") != tensor.npos;
+  });
+}
+
 absl::StatusOr<Architecture> ReadArchitecture(const ConfigFile& config) {
   const Family* family = FindFamily(config);
   if (family == nullptr) return config.status();
   Architecture architecture = family->describe(config);
   architecture.spec.family = family->name;
-  architecture.spec.gated_ffn = !architecture.names.gate.empty();
   SPILLWAY_RETURN_IF_ERROR(config.status());
   SettleFfnSizes(architecture);
   return architecture;

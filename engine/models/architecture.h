@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/checkpoint/config_file.h"
@@ -18,7 +19,7 @@ struct ModuleNames {
   std::string head = "lm_head";
 
   // Within a layer.
-  std::string attention_norm;
+  std::string mixer_norm;
   std::string fused_qkv;  // in place of the next three
   std::string query;
   std::string key;
@@ -26,6 +27,7 @@ struct ModuleNames {
   std::string query_norm;
   std::string key_norm;
   std::string attention_output;
+  std::string delta_net;  // holds in_proj_qkv, conv1d and the rest
   std::string ffn_norm;
   std::string gate;
   std::string up;
@@ -35,6 +37,11 @@ struct ModuleNames {
   // Within a layer with experts. The router is "<block>.gate" and the experts lie in
   // "<block>.experts", for whichever of these blocks the checkpoint has.
   std::vector<std::string> expert_blocks;
+
+  // Modules beside the text model, at any depth: "visual". Producers nest such a model in many
+  // ways, so its body is searched for.
+  std::vector<std::string> other_parts;
+  [[nodiscard]] bool IsInOtherPart(std::string_view tensor) const;
 };
 
 // Which biases must be there. Any other that is there is applied too.
@@ -51,8 +58,9 @@ struct Architecture {
   ModuleNames names;
   RequiredBiases biases;
   bool tied_head = false;
-  bool transposed_layers = false;  // dense matrices in layers are [inputs][outputs]
-  int shared_expert_size = 0;      // 0 if there is none
+  bool transposed_layers = false;   // dense matrices in layers are [inputs][outputs]
+  bool zero_centred_norms = false;  // they multiply by 1 + weight, except within a DeltaNet
+  int shared_expert_size = 0;       // 0 if there is none
   // The width of each layer's dense feed-forward block or shared expert; 0 if it has neither.
   std::vector<int> ffn_sizes;
 };

@@ -1,6 +1,7 @@
 #include "engine/models/checkpoint_source.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "engine/formats/slice_outputs.h"
@@ -14,7 +15,23 @@ std::vector<float> ReadVector(const std::optional<Tensor>& tensor) {
 }
 
 NormWeights ReadNorm(const StoredNorm& stored) {
-  return {.weight = ReadVector(stored.weight), .bias = ReadVector(stored.bias)};
+  NormWeights norm{.weight = ReadVector(stored.weight), .bias = ReadVector(stored.bias)};
+  for (float& weight : norm.weight) weight += stored.centre;
+  return norm;
+}
+
+DeltaNetWeights ReadDeltaNet(const StoredDeltaNet& stored, const DeltaShape& shape) {
+  const std::vector<float> by_channel = ReadVector(stored.conv_weights);
+  DeltaNetWeights weights{.conv_weights = by_channel,
+                          .decay_rates = ReadVector(stored.log_decay_rates),
+                          .step_biases = ReadVector(stored.step_biases),
+                          .norm = ReadNorm(stored.norm).weight};
+  const size_t taps = shape.conv_taps;
+  for (size_t i = 0; i < by_channel.size(); ++i) {
+    weights.conv_weights[i % taps * shape.conv_channels() + i / taps] = by_channel[i];
+  }
+  for (float& rate : weights.decay_rates) rate = std::exp(rate);
+  return weights;
 }
 
 // AutoGPTQ writes a bias of zeros for every layer that has none.
@@ -25,7 +42,8 @@ std::vector<float> UnlessAllZero(std::vector<float> bias) {
 
 absl::StatusOr<LinearWeights> ReadLinear(const StoredLinear& stored) {
   SPILLWAY_ASSIGN_OR_RETURN(Matrix matrix, stored.matrix.read());
-  return LinearWeights{std::move(matrix), UnlessAllZero(ReadVector(stored.bias))};
+  return LinearWeights{std::move(matrix), UnlessAllZero(ReadVector(stored.bias)),
+                       stored.use == MatrixUse::kSensitive};
 }
 
 // `target` is a LinearWeights, or an optional one.
@@ -50,22 +68,23 @@ LinearWeights SliceWeights(const LinearWeights& fused, int first, int count) {
   return slice;
 }
 
-absl::Status ReadQkv(const std::vector<StoredLinear>& stored, const HeadShape& shape,
-                     LayerWeights& layer) {
-  if (stored.empty()) return absl::OkStatus();
-  if (stored.size() == 3) {
-    SPILLWAY_ASSIGN_OR_RETURN(layer.query, ReadLinear(stored[0]));
-    SPILLWAY_ASSIGN_OR_RETURN(layer.key, ReadLinear(stored[1]));
-    SPILLWAY_ASSIGN_OR_RETURN(layer.value, ReadLinear(stored[2]));
-    return absl::OkStatus();
+absl::StatusOr<MixerWeights> ReadMixer(const StoredMixer& stored, const ModelSpec& spec) {
+  MixerWeights mixer{.norm = ReadNorm(stored.norm),
+                     .query_norm = ReadNorm(stored.query_norm).weight,
+                     .key_norm = ReadNorm(stored.key_norm).weight,
+                     .delta_net = ReadDeltaNet(stored.delta_net, spec.delta_net)};
+  for (const StoredLinear& input : stored.inputs) {
+    SPILLWAY_ASSIGN_OR_RETURN(mixer.inputs.emplace_back(), ReadLinear(input));
   }
-  SPILLWAY_ASSIGN_OR_RETURN(const LinearWeights fused, ReadLinear(stored.front()));
-  const int queries = shape.heads * shape.head_dim;
-  const int keys = shape.kv_heads * shape.head_dim;
-  layer.query = SliceWeights(fused, 0, queries);
-  layer.key = SliceWeights(fused, queries, keys);
-  layer.value = SliceWeights(fused, queries + keys, keys);
-  return absl::OkStatus();
+  SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.output, mixer.output));
+  if (stored.kind == Mixer::kAttention && mixer.inputs.size() == 1) {
+    const LinearWeights& fused = mixer.inputs[0];
+    const int keys = spec.attention.kv_heads * spec.attention.head_dim;
+    const int queries = OutputsOf(fused.matrix) - 2 * keys;
+    mixer.inputs = {SliceWeights(fused, 0, queries), SliceWeights(fused, queries, keys),
+                    SliceWeights(fused, queries + keys, keys)};
+  }
+  return mixer;
 }
 
 class CheckpointSource final : public ModelSource {
@@ -117,12 +136,8 @@ class CheckpointSource final : public ModelSource {
 }  // namespace
 
 absl::StatusOr<LayerWeights> ReadStoredLayer(const StoredLayer& stored, const ModelSpec& spec) {
-  LayerWeights layer{.attention_norm = ReadNorm(stored.attention_norm),
-                     .query_norm = ReadVector(stored.query_norm.weight),
-                     .key_norm = ReadVector(stored.key_norm.weight),
-                     .ffn_norm = ReadNorm(stored.ffn_norm)};
-  SPILLWAY_RETURN_IF_ERROR(ReadQkv(stored.qkv, spec.attention, layer));
-  SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.attention_output, layer.attention_output));
+  LayerWeights layer{.ffn_norm = ReadNorm(stored.ffn_norm)};
+  SPILLWAY_ASSIGN_OR_RETURN(layer.mixer, ReadMixer(stored.mixer, spec));
   SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.gate, layer.gate));
   SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.up, layer.up));
   SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.down, layer.down));

@@ -22,4 +22,22 @@ float ReadNormEpsilon(const ConfigFile& config, std::string_view key, double fal
   return static_cast<float>(config.Number(key, 0, 1).value_or(fallback));
 }
 
+std::vector<bool> FindLayersOfType(const ConfigFile& config, std::string_view type, size_t layers) {
+  std::vector<bool> found(layers);
+  if (!config.Has("layer_types")) return found;
+  const std::vector<std::string> types = config.Strings("layer_types");
+  if (types.size() != layers) {
+    config.Reject("layer_types", fmt::format("has {} entries; it must have one for each of {}",
+                                             types.size(), CountOf(layers, "layer")));
+    return found;
+  }
+  for (size_t layer = 0; layer < layers; ++layer) {
+    found[layer] = types[layer] == type;
+    if (found[layer] || types[layer] == "full_attention") continue;
+    config.Reject("layer_types", fmt::format("has \"{}\"; it must have full_attention or {}",
+                                             Excerpt(types[layer]), type));
+  }
+  return found;
+}
+
 }  // namespace spillway

@@ -3,6 +3,7 @@
 // Keys and limits that the families share.
 
 #include <string_view>
+#include <vector>
 
 #include "engine/checkpoint/config_file.h"
 #include "kernels/api/ops.h"
@@ -19,5 +20,7 @@ inline constexpr int kLongestContext = 1 << 24;
 
 Activation ReadActivation(const ConfigFile& config, std::string_view key, Activation fallback);
 float ReadNormEpsilon(const ConfigFile& config, std::string_view key, double fallback);
+// For each layer, whether layer_types gives it `type`. All others must be full_attention.
+std::vector<bool> FindLayersOfType(const ConfigFile& config, std::string_view type, size_t layers);
 
 }  // namespace spillway

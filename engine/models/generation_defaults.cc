@@ -11,8 +11,9 @@ absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::filesystem:
                                                           std::vector<std::string>& warnings) {
   SPILLWAY_ASSIGN_OR_RETURN(const ConfigFile own,
                             ConfigFile::ReadIfPresent(folder / "generation_config.json"));
+  const ConfigFile text = model_config.TextSection();
   const auto source = [&](std::string_view key) -> const ConfigFile& {
-    return own.Has(key) ? own : model_config;
+    return own.Has(key) ? own : (model_config.Has(key) ? model_config : text);
   };
   const auto in_range = [&](std::string_view key, double value, double least, double most) {
     if (value >= least && value <= most) return true;

@@ -17,8 +17,9 @@ struct StoredBlock {
   std::vector<StoredLinear*> scorers;
   StoredLinear* writer = nullptr;
 
-  // If set, input c of the writer is proportional to output feeder_outputs[c] of this reader.
-  StoredLinear* feeder = nullptr;
+  // If one is set, input c of the writer is proportional to its output feeder_outputs[c].
+  StoredLinear* feeder = nullptr;  // one of the readers
+  StoredNorm* feeding_norm = nullptr;
   std::vector<int> feeder_outputs;
 };
 

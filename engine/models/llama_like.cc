@@ -40,7 +40,8 @@ ModelSpec ReadLlamaLikeSpec(const ConfigFile& config, const LlamaLikeDefaults& d
 
   const int positions = config.Int("max_position_embeddings", 1, std::numeric_limits<int>::max())
                             .value_or(defaults.max_context);
-  ScaledRotary rotary = ReadRotary(config, spec.attention.head_dim, positions, defaults.rope_theta);
+  ScaledRotary rotary = ReadRotary(config, spec.attention.head_dim, positions, defaults.rope_theta,
+                                   defaults.partial_rotary_factor);
   spec.rotary = std::move(rotary.spec);
   spec.max_context = static_cast<int>(std::min<double>(rotary.context, kLongestContext));
 
@@ -58,7 +59,7 @@ Architecture DescribeLlamaLike(const ConfigFile& config, const LlamaLikeDefaults
                     .embedding = "embed_tokens",
                     .layers = "layers.",
                     .final_norm = "norm",
-                    .attention_norm = "input_layernorm",
+                    .mixer_norm = "input_layernorm",
                     .query = "self_attn.q_proj",
                     .key = "self_attn.k_proj",
                     .value = "self_attn.v_proj",

@@ -18,6 +18,7 @@ struct LlamaLikeDefaults {
   int heads = 32;
   double norm_epsilon = 1e-6;
   double rope_theta = 10000;
+  std::optional<double> partial_rotary_factor;  // without it, only whole heads turn
 };
 
 // RMS norms, RoPE and a gated feed-forward block under Llama's names, with no biases or windows.

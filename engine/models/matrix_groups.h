@@ -13,7 +13,7 @@ struct MatrixGroup {
   int outputs = 0;
   int inputs = 0;
   MatrixFormat format;
-  bool quantizable = false;  // unlike the embeddings, the head and routers
+  bool quantizable = false;  // unlike the embeddings and MatrixUse::kSensitive
   bool routed = false;       // they belong to routed experts
   size_t count = 0;
   std::vector<int> layers;  // ascending; empty outside the layers

@@ -12,6 +12,7 @@ namespace spillway {
 struct LinearWeights {
   Matrix matrix;
   std::vector<float> bias;  // empty if absent or all zero
+  bool sensitive = false;   // small, and costly to round: not to be quantized
 };
 
 struct NormWeights {
@@ -19,14 +20,29 @@ struct NormWeights {
   std::vector<float> bias;  // empty if absent
 };
 
-struct LayerWeights {
-  NormWeights attention_norm;
-  LinearWeights query;
-  LinearWeights key;
-  LinearWeights value;
+// As DeltaNetOp takes them.
+struct DeltaNetWeights {
+  std::vector<float> conv_weights;
+  std::vector<float> decay_rates;
+  std::vector<float> step_biases;
+  std::vector<float> norm;
+};
+
+// Every mixer has the first three. What belongs to another kind is empty.
+struct MixerWeights {
+  NormWeights norm;
+  // Their outputs, side by side, are what the mixer's ops read: attention's query, key and value,
+  // or a DeltaNet's qkv, z, b and a.
+  std::vector<LinearWeights> inputs;
+  LinearWeights output;
+
   std::vector<float> query_norm;  // [head_dim]; both empty if absent
   std::vector<float> key_norm;
-  LinearWeights attention_output;
+  DeltaNetWeights delta_net;
+};
+
+struct LayerWeights {
+  MixerWeights mixer;
   NormWeights ffn_norm;
   std::optional<LinearWeights> gate;  // without it the activation applies to `up`
   LinearWeights up;

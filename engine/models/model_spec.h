@@ -47,7 +47,6 @@ struct ModelSpec {
   Activation activation = Activation::kSilu;
   RotarySpec rotary;
   std::vector<LayerSpec> layers;
-  bool gated_ffn = true;  // the layers have a `gate`
   ExpertSpec experts;
   // The feed-forward block reads the layer's input, not what attention made of it.
   bool parallel_blocks = false;

@@ -10,6 +10,7 @@
 #include "engine/checkpoint/mapped_file.h"
 #include "engine/checkpoint/weights_names.h"
 #include "engine/models/expert_encoding.h"
+#include "engine/models/finding/find_model.h"
 
 namespace spillway {
 namespace {
@@ -88,8 +89,9 @@ bool IsObsolete(const std::string& unused_name) {
 }
 
 // Tensors that the family does not explain may mean that config.json describes another model.
-absl::Status CheckForeign(const std::vector<std::string>& names,
+absl::Status CheckForeign(std::vector<std::string> names, const ModuleNames& modules,
                           std::vector<std::string>& warnings) {
+  std::erase_if(names, [&](const std::string& name) { return modules.IsInOtherPart(name); });
   for (const std::string& name : names) {
     if (!name.ends_with(".act.scales")) continue;
     return InvalidArgument("AWQ's scaled activations ({}) are not supported; use a GPTQ copy",
@@ -151,7 +153,7 @@ absl::StatusOr<OpenedModel> OpenModel(const std::filesystem::path& path,
   std::vector<std::string> foreign = unused;
   std::erase_if(foreign, IsObsolete);
   absl::Status status = lookup.status();
-  if (status.ok()) status = CheckForeign(foreign, model.warnings);
+  if (status.ok()) status = CheckForeign(foreign, architecture.names, model.warnings);
   if (!status.ok()) {
     return absl::Status(status.code(), fmt::format("{}: {}", path.string(), MessageOf(status)));
   }
@@ -167,7 +169,6 @@ absl::StatusOr<OpenedModel> OpenModel(const std::filesystem::path& path,
   SPILLWAY_ASSIGN_OR_RETURN(std::string fingerprint,
                             FingerprintOf(tensors, quantization, architecture.spec));
   model.matrices = GroupMatrices(stored, quantization);
-  model.ffn_sizes = architecture.ffn_sizes;
   for (const std::string& name : unused) {
     if (IsObsolete(name)) tensors.erase(name);
   }

@@ -20,7 +20,6 @@ struct OpenedModel {
   std::string weights_format;  // "GPTQ 4-bit group 128 act-order", "dense bfloat16"
   bool dense = true;           // no matrix is quantized, except perhaps by rounded_head
   bool rounded_head = false;   // to 8 bits, at load
-  std::vector<int> ffn_sizes;  // of each layer's dense feed-forward block or shared expert
   std::vector<MatrixGroup> matrices;
   GenerationDefaults generation;
   std::vector<std::string> warnings;  // for the caller to log

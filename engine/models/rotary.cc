@@ -17,7 +17,7 @@ constexpr double kLargestSetting = 1e15;
 struct RotarySettings {
   ConfigFile scaling;
   double theta = 0;
-  int head_dim = 0;
+  int channels = 0;  // of a head, that turn
   double positions = 0;
   double original_positions = 0;  // before the context was extended
 
@@ -34,14 +34,14 @@ struct RotarySettings {
   }
   // The positions in which a pair of channels turns by one radian, before scaling.
   [[nodiscard]] float Period(int pair) const {
-    const float exponent = static_cast<float>(2 * pair) / static_cast<float>(head_dim);
+    const float exponent = static_cast<float>(2 * pair) / static_cast<float>(channels);
     return std::pow(static_cast<float>(theta), exponent);
   }
 };
 
 ScaledRotary Unscaled(const RotarySettings& settings) {
   ScaledRotary rotary{.context = settings.positions};
-  for (int pair = 0; pair < settings.head_dim / 2; ++pair) {
+  for (int pair = 0; 2 * pair < settings.channels; ++pair) {
     rotary.spec.frequencies.push_back(1 / settings.Period(pair));
   }
   return rotary;
@@ -88,7 +88,7 @@ ScaledRotary ScaleAsYarn(const RotarySettings& settings) {
   const double factor =
       settings.Optional("factor").value_or(settings.positions / settings.original_positions);
   const auto pair_with_turns = [&](double turns) {
-    return settings.head_dim * std::log(settings.original_positions / (turns * kTurn)) /
+    return settings.channels * std::log(settings.original_positions / (turns * kTurn)) /
            (2 * std::log(settings.theta));
   };
   double first = pair_with_turns(settings.NonZero("beta_fast").value_or(32));
@@ -98,13 +98,13 @@ ScaledRotary ScaleAsYarn(const RotarySettings& settings) {
     last = std::ceil(last);
   }
   first = std::max(first, 0.0);
-  last = std::min(last, settings.head_dim - 1.0);
+  last = std::min(last, settings.channels - 1.0);
   const auto length = static_cast<float>(first == last ? 0.001 : last - first);
 
   ScaledRotary rotary{
       .spec = {.scale = static_cast<float>(YarnAttentionFactor(settings, factor))},
       .context = std::max(settings.positions, settings.original_positions * factor)};
-  for (int pair = 0; pair < settings.head_dim / 2; ++pair) {
+  for (int pair = 0; 2 * pair < settings.channels; ++pair) {
     const float ramp = (static_cast<float>(pair) - static_cast<float>(first)) / length;
     const float kept = 1 - std::clamp(ramp, 0.0F, 1.0F);
     const float period = settings.Period(pair);
@@ -130,7 +130,7 @@ constexpr std::array kRotaryKinds = {
 };
 
 RotarySettings ReadRotarySettings(const ConfigFile& config, int head_dim, int positions,
-                                  double usual_theta) {
+                                  double usual_theta, std::optional<double> usual_share) {
   const ConfigFile older = config.Section("rope_scaling");
   const ConfigFile newer = config.Section("rope_parameters");
   const ConfigFile& scaling = older.Keys().empty() ? newer : older;
@@ -138,7 +138,9 @@ RotarySettings ReadRotarySettings(const ConfigFile& config, int head_dim, int po
     const ConfigFile& source = scaling.Has(key) ? scaling : newer.Has(key) ? newer : config;
     return source.Number(key, least, most);
   };
-  if (first_stated("partial_rotary_factor", 0, 1).value_or(1) != 1) {
+  const double share =
+      first_stated("partial_rotary_factor", 0, 1).value_or(usual_share.value_or(1));
+  if (!usual_share && share != 1) {
     config.Reject("partial_rotary_factor", "must be 1 in this family");
   }
   if (scaling.Has("full_attention") || scaling.Has("sliding_attention")) {
@@ -148,15 +150,17 @@ RotarySettings ReadRotarySettings(const ConfigFile& config, int head_dim, int po
   const ConfigFile& original = config.Has(kOriginal) ? config : scaling;
   return {.scaling = scaling,
           .theta = first_stated("rope_theta", 2, kLargestSetting).value_or(usual_theta),
-          .head_dim = head_dim,
+          .channels = static_cast<int>(head_dim * share),
           .positions = static_cast<double>(positions),
           .original_positions = original.Number(kOriginal, 1, kLargestSetting).value_or(positions)};
 }
 
 }  // namespace
 
-ScaledRotary ReadRotary(const ConfigFile& config, int head_dim, int positions, double usual_theta) {
-  const RotarySettings settings = ReadRotarySettings(config, head_dim, positions, usual_theta);
+ScaledRotary ReadRotary(const ConfigFile& config, int head_dim, int positions, double usual_theta,
+                        std::optional<double> usual_share) {
+  const RotarySettings settings =
+      ReadRotarySettings(config, head_dim, positions, usual_theta, usual_share);
   const char* key = settings.scaling.Has("rope_type") ? "rope_type" : "type";
   const std::string name = settings.scaling.LowerCase(key).value_or("default");
   std::string known;

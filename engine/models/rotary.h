@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "engine/checkpoint/config_file.h"
 #include "engine/models/model_spec.h"
 
@@ -11,9 +13,10 @@ struct ScaledRotary {
 };
 
 // Reads rope_theta and rope_scaling, or transformers 5's rope_parameters. `positions` is
-// max_position_embeddings, and `usual_theta` stands in for an absent rope_theta. The arithmetic is
-// float32 wherever transformers' is, because positions in the tens of thousands magnify the last
-// bit of a frequency.
-ScaledRotary ReadRotary(const ConfigFile& config, int head_dim, int positions, double usual_theta);
+// max_position_embeddings, and `usual_theta` stands in for an absent rope_theta. Only a family with
+// a `usual_share` takes a partial_rotary_factor. The arithmetic is float32 wherever transformers'
+// is, because positions in the tens of thousands magnify the last bit of a frequency.
+ScaledRotary ReadRotary(const ConfigFile& config, int head_dim, int positions, double usual_theta,
+                        std::optional<double> usual_share = std::nullopt);
 
 }  // namespace spillway

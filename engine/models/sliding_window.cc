@@ -2,7 +2,6 @@
 
 #include <limits>
 
-#include "engine/checkpoint/examples.h"
 #include "engine/models/config_keys.h"
 
 namespace spillway {
@@ -19,23 +18,11 @@ int ReadQwenSlidingWindow(const ConfigFile& config) {
 void ApplySlidingWindow(const ConfigFile& config, int window, int first_sliding_layer,
                         ModelSpec& spec) {
   if (window >= spec.max_context) window = 0;  // it can hide nothing
-  std::vector<std::string> types = config.Strings("layer_types");
-  if (!config.Has("layer_types")) {
-    types.assign(first_sliding_layer, "full_attention");
-    types.resize(spec.layers.size(), "sliding_attention");
-  }
-  if (types.size() != spec.layers.size()) {
-    config.Reject("layer_types", fmt::format("has {} entries; it must have one for each of {}",
-                                             types.size(), CountOf(spec.layers.size(), "layer")));
-    return;
-  }
-  for (size_t layer = 0; layer < types.size(); ++layer) {
-    if (types[layer] == "sliding_attention") {
+  const std::vector<bool> listed =
+      FindLayersOfType(config, "sliding_attention", spec.layers.size());
+  for (int layer = 0; layer < std::ssize(listed); ++layer) {
+    if (config.Has("layer_types") ? listed[layer] : layer >= first_sliding_layer) {
       spec.layers[layer].attention_window = window;
-    } else if (types[layer] != "full_attention") {
-      config.Reject("layer_types",
-                    fmt::format("has \"{}\"; it must have full_attention or sliding_attention",
-                                Excerpt(types[layer])));
     }
   }
 }

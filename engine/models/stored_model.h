@@ -14,7 +14,7 @@ namespace spillway {
 enum class MatrixUse : uint8_t {
   kProjection,
   kRoutedExpert,
-  kSensitive,  // the head and routers, which are never quantized here
+  kSensitive,  // the head, routers and a DeltaNet's b and a, which are never quantized here
 };
 
 struct StoredLinear {
@@ -29,15 +29,31 @@ struct StoredNorm {
   std::string module;
   std::optional<Tensor> weight;
   std::optional<Tensor> bias;
+  float centre = 0;  // added to each stored weight
+};
+
+struct StoredDeltaNet {
+  std::optional<Tensor> conv_weights;  // [channels][1][taps]
+  std::optional<Tensor> log_decay_rates;
+  std::optional<Tensor> step_biases;
+  StoredNorm norm;
+};
+
+// See MixerWeights.
+struct StoredMixer {
+  Mixer kind = Mixer::kAttention;
+  StoredNorm norm;
+  std::vector<StoredLinear> inputs;  // attention's three may be fused into one
+  std::optional<StoredLinear> output;
+
+  StoredNorm query_norm;
+  StoredNorm key_norm;
+  StoredDeltaNet delta_net;
 };
 
 struct StoredLayer {
   std::string prefix;  // "model.layers.0."
-  StoredNorm attention_norm;
-  std::vector<StoredLinear> qkv;  // one fused matrix, or three
-  StoredNorm query_norm;
-  StoredNorm key_norm;
-  std::optional<StoredLinear> attention_output;
+  StoredMixer mixer;
   StoredNorm ffn_norm;
   std::optional<StoredLinear> gate;
   std::optional<StoredLinear> up;
@@ -54,7 +70,7 @@ struct StoredModel {
   StoredNorm final_norm;
   std::optional<StoredLinear> head;
 
-  std::string body;                   // as in ModuleNames, or empty in a bare base model
+  bool bare = false;                  // a base model, saved without ModuleNames::body
   std::vector<MatrixFormat> formats;  // of each matrix but the embeddings
   size_t device_bytes = 0;            // without routed experts
 };
@@ -67,9 +83,9 @@ StoredLayer ExpertAsLayer(const StoredLayer& layer, const StoredExpert& expert);
 // All but those of routed experts. `Layer` is StoredLayer, const or not.
 template <typename Layer>
 auto LinearsOf(Layer& layer) {
-  std::vector<decltype(layer.qkv.data())> linears;
-  for (auto& linear : layer.qkv) linears.push_back(&linear);
-  for (auto* linear : {&layer.attention_output, &layer.gate, &layer.up, &layer.down, &layer.router,
+  std::vector<decltype(layer.mixer.inputs.data())> linears;
+  for (auto& linear : layer.mixer.inputs) linears.push_back(&linear);
+  for (auto* linear : {&layer.mixer.output, &layer.gate, &layer.up, &layer.down, &layer.router,
                        &layer.shared_expert_gate}) {
     if (*linear) linears.push_back(&**linear);
   }
@@ -78,9 +94,5 @@ auto LinearsOf(Layer& layer) {
 
 // Visits the layer's matrices, and then those of its routed experts.
 void ForEachLinear(const StoredLayer& layer, const std::function<void(const StoredLinear&)>& visit);
-
-// The result is whole only if `lookup` has recorded no fault.
-StoredModel FindStoredModel(const Architecture& architecture,
-                            const QuantizationConfig& quantization, TensorLookup& lookup);
 
 }  // namespace spillway

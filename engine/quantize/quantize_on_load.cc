@@ -14,31 +14,14 @@ MatrixFormat FormatOf(const QuantizeRequest& request) {
   return {.name = "HQQ", .bits = request.bits, .group_size = request.group_size};
 }
 
-size_t LayerMatrixBytes(const ModelSpec& spec, int ffn_size, const MatrixFormat& format) {
-  const int hidden = spec.hidden_size;
-  const int queries = spec.attention.heads * spec.attention.head_dim;
-  const int keys = spec.attention.kv_heads * spec.attention.head_dim;
-  const int widened = spec.gated_ffn ? 2 * ffn_size : ffn_size;
-  return format.DeviceBytes(queries + 2 * keys + widened, hidden) +
-         format.DeviceBytes(hidden, queries) + format.DeviceBytes(hidden, ffn_size);
-}
-
 class QuantizingSource final : public ModelSource {
  public:
-  QuantizingSource(std::shared_ptr<const ModelSource> dense, std::vector<int> ffn_sizes,
+  QuantizingSource(std::shared_ptr<const ModelSource> dense, size_t bytes,
                    const QuantizeRequest& request)
-      : dense_(std::move(dense)), ffn_sizes_(std::move(ffn_sizes)), request_(request) {}
+      : dense_(std::move(dense)), bytes_(bytes), request_(request) {}
 
   [[nodiscard]] const ModelSpec& spec() const override { return dense_->spec(); }
-
-  [[nodiscard]] size_t EstimateBytes() const override {
-    size_t bytes = dense_->EstimateBytes();
-    for (const int ffn_size : ffn_sizes_) {
-      bytes -= LayerMatrixBytes(spec(), ffn_size, MatrixFormat());
-      bytes += LayerMatrixBytes(spec(), ffn_size, FormatOf(request_));
-    }
-    return bytes;
-  }
+  [[nodiscard]] size_t EstimateBytes() const override { return bytes_; }
 
   [[nodiscard]] absl::StatusOr<OuterWeights> ReadOuter() const override {
     return dense_->ReadOuter();
@@ -46,11 +29,13 @@ class QuantizingSource final : public ModelSource {
 
   [[nodiscard]] absl::StatusOr<LayerWeights> ReadLayer(int index) const override {
     SPILLWAY_ASSIGN_OR_RETURN(LayerWeights layer, dense_->ReadLayer(index));
-    std::vector matrices = {&layer.query.matrix, &layer.key.matrix, &layer.value.matrix,
-                            &layer.attention_output.matrix};
-    if (ffn_sizes_[index] > 0)
-      matrices.insert(matrices.end(), {&layer.up.matrix, &layer.down.matrix});
-    if (layer.gate) matrices.push_back(&layer.gate->matrix);
+    std::vector<Matrix*> matrices;
+    const auto add = [&](LinearWeights& linear) {
+      if (!linear.sensitive && OutputsOf(linear.matrix) > 0) matrices.push_back(&linear.matrix);
+    };
+    for (LinearWeights& input : layer.mixer.inputs) add(input);
+    for (LinearWeights* linear : {&layer.mixer.output, &layer.up, &layer.down}) add(*linear);
+    if (layer.gate) add(*layer.gate);
     SPILLWAY_RETURN_IF_ERROR(Quantize(matrices, index));
     return layer;
   }
@@ -84,7 +69,7 @@ class QuantizingSource final : public ModelSource {
   }
 
   std::shared_ptr<const ModelSource> dense_;
-  std::vector<int> ffn_sizes_;
+  size_t bytes_;
   QuantizeRequest request_;
 };
 
@@ -109,11 +94,15 @@ absl::StatusOr<OpenedModel> QuantizeOnLoad(OpenedModel model, const QuantizeRequ
   model.weights_format =
       fmt::format("{}, quantized from {}", FormatOf(request).Description(), model.weights_format);
   model.dense = false;
+  size_t bytes = model.source->EstimateBytes();
   for (MatrixGroup& group : model.matrices) {
-    if (group.quantizable) group.format = FormatOf(request);
+    if (!group.quantizable) continue;
+    const size_t counted = group.routed ? 0 : group.count;
+    bytes -= counted * group.format.DeviceBytes(group.outputs, group.inputs);
+    group.format = FormatOf(request);
+    bytes += counted * group.format.DeviceBytes(group.outputs, group.inputs);
   }
-  model.source =
-      std::make_unique<QuantizingSource>(std::move(model.source), model.ffn_sizes, request);
+  model.source = std::make_unique<QuantizingSource>(std::move(model.source), bytes, request);
   return model;
 }
 

@@ -27,6 +27,7 @@ absl::Status BlockRunner::Allocate() {
   SPILLWAY_ASSIGN_OR_RETURN(output_, device_.AllocateStaging(bytes));
   SPILLWAY_ASSIGN_OR_RETURN(step_inputs_, device_.AllocateStaging(LayOutInputs(largest).bytes));
   SPILLWAY_ASSIGN_OR_RETURN(kv_, NewRegion(Pool::kKv));
+  SPILLWAY_ASSIGN_OR_RETURN(states_, NewRegion(Pool::kStates));
   SPILLWAY_ASSIGN_OR_RETURN(scratch_, NewRegion(Pool::kScratch));
   const std::vector<float>& frequencies = spec_.rotary.frequencies;
   if (frequencies.empty()) return absl::OkStatus();
@@ -46,9 +47,10 @@ absl::Status BlockRunner::Load(BlockKind kind, int layer, const LayerWeights& we
   Unload();
   kind_ = kind;
   spec_.layers = {layers_.at(layer)};
-  SPILLWAY_ASSIGN_OR_RETURN(DeviceLayer uploaded, UploadLayer(weights, spec_, device_));
+  SPILLWAY_ASSIGN_OR_RETURN(DeviceLayer uploaded, UploadLayer(weights, spec_, 0, device_));
   weights_.layers.push_back(std::move(uploaded));
-  cache_ = std::make_unique<KvCache>(*kv_, KvShapeOf(spec_, KvFormat::kF16), /*slots=*/1);
+  cache_ =
+      std::make_unique<KvCache>(*kv_, KvShapeOf(spec_, KvFormat::kF16), /*slots=*/1, states_.get());
   planner_ = std::make_unique<ScratchPlanner>(spec_, weights_, ExpertLayout(), device_, 0);
   return absl::OkStatus();
 }
@@ -75,7 +77,8 @@ absl::Status BlockRunner::Run(int first_position, int rows, const BlockObserver*
   const size_t output_count = static_cast<size_t>(rows) * output_width();
   const Placed<float> output = all.Add<float>(output_count);
   if (!scratch_->GrowTo(all.size()) ||
-      (mixes && !cache_->Reserve(cache_->MissingPages(0, first_position + rows)))) {
+      (mixes && !cache_->Reserve(cache_->MissingPages(0, first_position + rows),
+                                 cache_->MissingStates(0)))) {
     return absl::ResourceExhaustedError("no memory for a block's activations");
   }
 
@@ -103,15 +106,16 @@ void BlockRunner::QueueObserved(const ForwardPass& pass, const BlockObserver& ob
   const DeviceLayer& layer = weights_.layers[0];
   const bool mixes = kind_ == BlockKind::kMixer;
   const NormedLinear& reader =
-      mixes ? layer.qkv[0] : (kind_ == BlockKind::kRouter ? layer.router : layer.ffn_input[0]);
+      mixes ? layer.mixer.inputs[0]
+            : (kind_ == BlockKind::kRouter ? layer.router : layer.ffn_input[0]);
   // The block's own norm may be fused into a product, and then writes nothing.
-  NormOp norm = pass.NormFor(mixes ? layer.attention_norm : layer.ffn_norm, reader,
+  NormOp norm = pass.NormFor(mixes ? layer.mixer.norm : layer.ffn_norm, reader,
                              pass.plan.normed.In(pass.scratch));
   norm.output_order = norm.output_places = nullptr;
   device_.Run(norm);
   observer.input(norm.output, norm.rows);
   if (kind_ == BlockKind::kRouter) return;
-  observer.inner(mixes ? pass.Attend(0) : pass.FeedForwardHidden(layer), norm.rows);
+  observer.inner(mixes ? pass.Mix(0) : pass.FeedForwardHidden(layer), norm.rows);
 }
 
 void BlockRunner::QueueOutput(const ForwardPass& pass, float* output) const {
@@ -120,7 +124,7 @@ void BlockRunner::QueueOutput(const ForwardPass& pass, float* output) const {
   if (kind_ == BlockKind::kRouter) {
     pass.ProjectSideBySide(layer.ffn_norm, {layer.router}, output, target.stride);
   } else if (kind_ == BlockKind::kMixer) {
-    device_.Run(pass.Product(layer.attention_output, pass.Attend(0), target));
+    device_.Run(pass.Product(layer.mixer.output, pass.Mix(0), target));
   } else {
     device_.Run(pass.Product(layer.down, pass.FeedForwardHidden(layer), target));
   }

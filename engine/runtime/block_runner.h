@@ -53,6 +53,7 @@ class BlockRunner {
   DeviceWeights weights_;
   Budget budget_;
   std::unique_ptr<Region> kv_;
+  std::unique_ptr<Region> states_;
   std::unique_ptr<Region> scratch_;
   std::unique_ptr<KvCache> cache_;
   std::unique_ptr<ScratchPlanner> planner_;

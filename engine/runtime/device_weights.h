@@ -33,14 +33,28 @@ struct NormedLinear {
   DeviceVector<int32_t> input_places;  // its inverse
 };
 
-struct DeviceLayer {
-  DeviceNorm attention_norm;
-  std::vector<NormedLinear> qkv;  // one if the three could be fused
+struct DeviceDeltaNet {
+  DeviceVector<float> conv_weights;
+  DeviceVector<float> decay_rates;
+  DeviceVector<float> step_biases;
+  DeviceVector<float> norm;
+};
+
+// See MixerWeights.
+struct DeviceMixer {
+  DeviceNorm norm;
+  std::vector<NormedLinear> inputs;  // fused where they are encoded alike
+  DeviceLinear output;
+  DeviceVector<int32_t> output_places;  // where `output` wants each channel
+
   DeviceVector<float> query_norm;
   DeviceVector<float> key_norm;
   DeviceVector<float> key_offsets;
-  DeviceVector<int32_t> attention_places;  // where attention_output wants each channel
-  DeviceLinear attention_output;
+  DeviceDeltaNet delta_net;
+};
+
+struct DeviceLayer {
+  DeviceMixer mixer;
   DeviceNorm ffn_norm;
   bool gated = false;
   std::vector<NormedLinear> ffn_input;  // gate and up, if they could not be fused; else one
@@ -60,9 +74,9 @@ struct DeviceWeights {
   size_t bytes = 0;
 };
 
-// For a float16 cache. What `source` lacks stays empty.
+// Layer `index` of the spec, for a float16 cache. What `source` lacks stays empty.
 absl::StatusOr<DeviceLayer> UploadLayer(const LayerWeights& source, const ModelSpec& spec,
-                                        Device& device);
+                                        int index, Device& device);
 
 // Reads, fuses and uploads the model, `threads` layers at a time.
 absl::StatusOr<DeviceWeights> UploadWeights(const ModelSource& model, Device& device,

@@ -3,13 +3,6 @@
 #include <algorithm>
 
 namespace spillway {
-namespace {
-
-Rows InputFor(const DeviceLinear& linear, std::byte* data) {
-  return {data, linear.matrix->input_type(), linear.matrix->inputs()};
-}
-
-}  // namespace
 
 absl::Status ForwardPass::Queue(int first_layer, int end_layer) const {
   if (first_layer == 0) {
@@ -24,7 +17,7 @@ absl::Status ForwardPass::Queue(int first_layer, int end_layer) const {
   for (int index = first_layer; index < end_layer; ++index) {
     const DeviceLayer& layer = weights.layers[index];
     const Rows early_hidden = spec.parallel_blocks ? FeedForwardHidden(layer) : Rows{};
-    AddToResidual(layer.attention_output, Attend(index));
+    AddToResidual(layer.mixer.output, Mix(index));
     if (spec.layers[index].has_experts) {
       SPILLWAY_RETURN_IF_ERROR(MixExperts(index));
     } else {
@@ -36,6 +29,10 @@ absl::Status ForwardPass::Queue(int first_layer, int end_layer) const {
     Sample(first, std::min(plan.logit_chunk_rows, shape.logit_rows - first));
   }
   return absl::OkStatus();
+}
+
+Rows ForwardPass::InputFor(const DeviceLinear& linear, std::byte* data) {
+  return {data, linear.matrix->input_type(), linear.matrix->inputs()};
 }
 
 NormOp ForwardPass::NormFor(const DeviceNorm& norm, const NormedLinear& consumer,
@@ -77,45 +74,6 @@ void ForwardPass::ProjectSideBySide(const DeviceNorm& norm, const std::vector<No
     device.RunPair(input, Product(part.linear, input.output, {output, DType::kF32, stride}));
     output += part.linear.matrix->outputs();
   }
-}
-
-Rows ForwardPass::Attend(int layer_index) const {
-  const DeviceLayer& layer = weights.layers[layer_index];
-  const HeadShape& heads = spec.attention;
-  float* qkv = plan.qkv.In(scratch);
-  ProjectSideBySide(layer.attention_norm, layer.qkv, qkv,
-                    (heads.heads + 2 * heads.kv_heads) * heads.head_dim);
-  const RopeKvOp rope = {.rows = shape.rows,
-                         .shape = heads,
-                         .qkv = qkv,
-                         .query_norm = layer.query_norm.get(),
-                         .key_norm = layer.key_norm.get(),
-                         .norm_epsilon = spec.norm_epsilon,
-                         .rotary_dim = 2 * static_cast<int>(spec.rotary.frequencies.size()),
-                         .frequencies = weights.rotary_frequencies.get(),
-                         .rotary_scale = spec.rotary.scale,
-                         .adjacent_pairs = spec.rotary.adjacent_pairs,
-                         .positions = Input(inputs.positions),
-                         .row_pages = Input(inputs.row_pages),
-                         .cache = cache.layer(layer_index),
-                         .key_offsets = layer.key_offsets.get()};
-  const Rows attended = InputFor(layer.attention_output, plan.normed.In(scratch));
-  const AttentionOp attention = {.rows = shape.rows,
-                                 .sequence_count = shape.sequences,
-                                 .single_row_sequences = shape.single_row_sequences,
-                                 .most_rows = shape.most_rows,
-                                 .shape = heads,
-                                 .scale = spec.layers[layer_index].attention_scale,
-                                 .window = spec.layers[layer_index].attention_window,
-                                 .qkv = qkv,
-                                 .sequences = Input(inputs.sequences),
-                                 .pages = Input(inputs.pages),
-                                 .cache = cache.layer(layer_index),
-                                 .output_places = layer.attention_places.get(),
-                                 .output = attended,
-                                 .workspace = plan.workspace.In(scratch)};
-  device.RunPair(rope, attention);
-  return attended;
 }
 
 Rows ForwardPass::FeedForwardHidden(const DeviceLayer& layer) const {

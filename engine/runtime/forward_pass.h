@@ -33,6 +33,7 @@ struct ForwardPass {
     return array.In(plan.inputs.In(scratch));
   }
 
+  [[nodiscard]] static Rows InputFor(const DeviceLinear& linear, std::byte* data);
   // Writes the step's residual, normalised, at `target` in the form that `consumer` reads.
   [[nodiscard]] NormOp NormFor(const DeviceNorm& norm, const NormedLinear& consumer,
                                std::byte* target) const;
@@ -43,8 +44,11 @@ struct ForwardPass {
   void ProjectSideBySide(const DeviceNorm& norm, const std::vector<NormedLinear>& parts,
                          float* output, int stride) const;
   // These two return the input of the block's last product.
-  [[nodiscard]] Rows Attend(int layer_index) const;
+  [[nodiscard]] Rows Mix(int layer_index) const;
   [[nodiscard]] Rows FeedForwardHidden(const DeviceLayer& layer) const;
+  // One for each kind of mixer, from plan.projected to `output`.
+  void Attend(int layer_index, const Rows& output) const;
+  void RunDeltaNet(int layer_index, const Rows& output) const;
   [[nodiscard]] absl::Status MixExperts(int layer_index) const;
   [[nodiscard]] RouteOp Route(const DeviceLayer& layer, std::byte* normed) const;
   [[nodiscard]] std::unique_ptr<Fence> Predict(const DeviceLayer& next) const;

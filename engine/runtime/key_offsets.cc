@@ -8,11 +8,11 @@ constexpr float kFastestSteadyFrequency = 1.0F / 4096;
 
 }  // namespace
 
-std::vector<float> KeyOffsets(const ModelSpec& spec, const LayerWeights& layer) {
-  if (!layer.key_norm.empty()) return {};
+std::vector<float> KeyOffsets(const ModelSpec& spec, const MixerWeights& attention) {
+  if (!attention.key_norm.empty()) return {};
   const RotarySpec& rotary = spec.rotary;
   const size_t pairs = rotary.frequencies.size();
-  std::vector<float> offsets = layer.key.bias;
+  std::vector<float> offsets = attention.inputs.at(1).bias;
   for (size_t i = 0; i < offsets.size(); ++i) {
     const size_t channel = i % spec.attention.head_dim;
     if (channel >= 2 * pairs) continue;

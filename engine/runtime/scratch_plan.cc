@@ -13,6 +13,17 @@ size_t InputRowBytes(const DeviceMatrix& matrix) {
 
 }  // namespace
 
+int ProjectedStride(const ModelSpec& spec, Mixer mixer) {
+  const auto [heads, kv_heads, head_dim] = spec.attention;
+  switch (mixer) {
+    case Mixer::kAttention:
+      return ((spec.gated_attention ? 2 : 1) * heads + 2 * kv_heads) * head_dim;
+    case Mixer::kDeltaNet:
+      return RoundUp(spec.delta_net.projected_width(), 4);
+  }
+  return 0;
+}
+
 ScratchPlanner::ScratchPlanner(const ModelSpec& spec, const DeviceWeights& weights,
                                ExpertLayout experts, const Device& device, size_t logit_bytes)
     : spec_(spec),
@@ -21,14 +32,18 @@ ScratchPlanner::ScratchPlanner(const ModelSpec& spec, const DeviceWeights& weigh
       device_(device),
       most_logit_rows_(static_cast<int>(
           std::clamp<size_t>(logit_bytes / (sizeof(float) * spec.vocab_size), 1, kMostLogitRows))) {
+  for (const LayerSpec& layer : spec.layers) {
+    mixers_.insert(layer.mixer);
+    projected_width_ = std::max<size_t>(projected_width_, ProjectedStride(spec, layer.mixer));
+  }
   const auto reads_normed = [&](const DeviceLinear& linear) {
     layer_matrices_.push_back(linear.matrix.get());
     normed_row_bytes_ = std::max(normed_row_bytes_, InputRowBytes(*linear.matrix));
   };
   for (const DeviceLayer& layer : weights.layers) {
-    for (const NormedLinear& part : layer.qkv) reads_normed(part.linear);
+    for (const NormedLinear& part : layer.mixer.inputs) reads_normed(part.linear);
     for (const NormedLinear& part : layer.ffn_input) reads_normed(part.linear);
-    if (layer.attention_output.matrix) reads_normed(layer.attention_output);
+    if (layer.mixer.output.matrix) reads_normed(layer.mixer.output);
     if (layer.router.linear.matrix) reads_normed(layer.router.linear);
     for (const NormedLinear& part : layer.shared_expert_gate) reads_normed(part.linear);
     has_shared_expert_ = has_shared_expert_ || !layer.shared_expert_gate.empty();
@@ -51,11 +66,14 @@ ScratchPlan ScratchPlanner::Plan(const StepShape& shape, bool with_residual) {
 
   Layout layers(lasting.size());
   plan.normed = layers.Add<std::byte>(rows * normed_row_bytes_);
-  plan.workspace = layers.Add<std::byte>(
-      std::max(LayerWorkspace(shape.rows), device_.AttentionWorkspace(heads, shape.sequences)));
-  Layout attention(layers.size());
-  plan.qkv = attention.Add<float>(rows * (heads.heads + 2 * heads.kv_heads) * heads.head_dim);
-  Layout feed_forward(spec_.parallel_blocks ? attention.size() : layers.size());
+  plan.workspace =
+      layers.Add<std::byte>(std::max(LayerWorkspace(shape.rows), MixerWorkspace(shape)));
+  Layout mixer(layers.size());
+  plan.projected = mixer.Add<float>(rows * projected_width_);
+  if (spec_.gated_attention && mixers_.contains(Mixer::kAttention)) {
+    plan.ungated = mixer.Add<float>(rows * (heads.heads + 2 * heads.kv_heads) * heads.head_dim);
+  }
+  Layout feed_forward(spec_.parallel_blocks ? mixer.size() : layers.size());
   plan.hidden = feed_forward.Add<std::byte>(rows * hidden_row_bytes_);
   plan.gate_and_up = feed_forward.Add<float>(rows * 2 * unfused_width_);
   if (experts_.layers() > 0) plan.experts = PlanExperts(shape.rows, feed_forward);
@@ -72,7 +90,7 @@ ScratchPlan ScratchPlanner::Plan(const StepShape& shape, bool with_residual) {
         std::max(count * sizeof(float), device_.MatMulWorkspace(head, plan.logit_chunk_rows)));
   }
 
-  Layout all(std::max({attention.size(), feed_forward.size(), logits.size()}));
+  Layout all(std::max({mixer.size(), feed_forward.size(), logits.size()}));
   plan.inputs = all.Add<std::byte>(LayOutInputs(shape).bytes);
   plan.bytes = all.size();
   return plan;
@@ -96,6 +114,22 @@ ExpertBuffers ScratchPlanner::PlanExperts(int rows, Layout& layout) const {
           .workspace = layout.Add<std::byte>(workspace),
           .shared = layout.Add<float>(has_shared_expert_ ? rows * hidden_size : 0),
           .shared_gate = layout.Add<float>(rows)};
+}
+
+size_t ScratchPlanner::MixerWorkspace(const StepShape& shape) const {
+  size_t bytes = 0;
+  for (const Mixer mixer : mixers_) {
+    switch (mixer) {
+      case Mixer::kAttention:
+        bytes = std::max(bytes, device_.AttentionWorkspace(spec_.attention, shape.sequences));
+        break;
+      case Mixer::kDeltaNet:
+        bytes = std::max(bytes,
+                         device_.DeltaNetWorkspace(spec_.delta_net, shape.rows, shape.sequences));
+        break;
+    }
+  }
+  return bytes;
 }
 
 size_t ScratchPlanner::LayerWorkspace(int rows) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <unordered_map>
 
 #include "engine/experts/expert_layout.h"
@@ -27,8 +28,9 @@ struct ScratchPlan {
   Placed<float> residual;
   Placed<SampleResult> results;
 
-  Placed<std::byte> normed;  // a norm's or attention's output
-  Placed<float> qkv;
+  Placed<std::byte> normed;  // a norm's or a mixer's output
+  Placed<float> projected;   // the outputs of a mixer's input matrices
+  Placed<float> ungated;     // see StripGatesOp
   Placed<std::byte> hidden;
   Placed<float> gate_and_up;
   Placed<std::byte> workspace;
@@ -44,6 +46,9 @@ struct ScratchPlan {
   size_t bytes = 0;
 };
 
+// From one row of ScratchPlan::projected to the next, in a layer with that mixer.
+int ProjectedStride(const ModelSpec& spec, Mixer mixer);
+
 class ScratchPlanner {
  public:
   // The references must outlive the planner. Logits are computed in chunks of about `logit_bytes`.
@@ -55,6 +60,7 @@ class ScratchPlanner {
 
  private:
   size_t LayerWorkspace(int rows);
+  [[nodiscard]] size_t MixerWorkspace(const StepShape& shape) const;
   ExpertBuffers PlanExperts(int rows, Layout& layout) const;
 
   const ModelSpec& spec_;
@@ -63,6 +69,8 @@ class ScratchPlanner {
   const Device& device_;
   int most_logit_rows_;
   std::vector<const DeviceMatrix*> layer_matrices_;
+  std::set<Mixer> mixers_;
+  size_t projected_width_ = 0;
   size_t normed_row_bytes_ = 0;
   size_t hidden_row_bytes_ = 0;
   size_t unfused_width_ = 0;

@@ -107,7 +107,7 @@ TEST(RandomModel, PutsTheSkewOnAChannelThatNothingWrites) {
     const std::vector<float> router = Decoded(layer.router.value().matrix);
     for (size_t i = 0; i < router.size(); i += hidden) squares += router[i] * router[i];
     for (const Matrix& writer :
-         {layer.attention_output.matrix, model.source->ReadExpert(index, 5).value().down}) {
+         {layer.mixer.output.matrix, model.source->ReadExpert(index, 5).value().down}) {
       std::vector<float> row(InputsOf(writer));
       DecodeRow(writer, 0, row.data());
       EXPECT_THAT(row, testing::Each(0));

@@ -121,8 +121,12 @@ TEST(QuantizeOnLoad, QuantizesTheLayersOnly) {
     OpenedModel model = QuantizeOnLoad(toy.Open().value(), {.bits = 3}).value();
     EXPECT_EQ(model.weights_format, "HQQ 3-bit group 64, quantized from dense float32");
     const LayerWeights layer = model.source->ReadLayer(1).value();
-    std::vector linears = {layer.query, layer.key, layer.value, layer.attention_output,
-                           layer.up,    layer.down};
+    std::vector linears = {layer.mixer.inputs[0],
+                           layer.mixer.inputs[1],
+                           layer.mixer.inputs[2],
+                           layer.mixer.output,
+                           layer.up,
+                           layer.down};
     if (layer.gate) linears.push_back(*layer.gate);
     size_t saved = 0;
     for (const LinearWeights& linear : linears) {

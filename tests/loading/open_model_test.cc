@@ -64,8 +64,8 @@ TEST(OpenModel, IgnoresStrayBuffersAndZeroBiasesButAppliesOthers) {
   toy.tensors[attention + "q_proj.bias"] = FloatTensor({32}, std::vector<float>(32));
   toy.tensors[attention + "o_proj.bias"] = CountingTensor({32});
   EXPECT_THAT(toy.Open().value().warnings, IsEmpty());
-  EXPECT_THAT(FirstLayer(toy).query.bias, IsEmpty());
-  EXPECT_EQ(FirstLayer(toy).attention_output.bias.at(31), 32);
+  EXPECT_THAT(FirstLayer(toy).mixer.inputs[0].bias, IsEmpty());
+  EXPECT_EQ(FirstLayer(toy).mixer.output.bias.at(31), 32);
 }
 
 TEST(OpenModel, ServesDenseWeightsWhateverTheConfigClaims) {
@@ -91,7 +91,7 @@ TEST(OpenModel, TakesQuantizationSettingsFromAnyOneFile) {
       toy.other_files[file] = settings;
     }
     EXPECT_EQ(toy.Open().value().weights_format, "GPTQ 4-bit group 16 act-order");
-    EXPECT_EQ(Decoded(FirstLayer(toy).query.matrix), plain.Weights());
+    EXPECT_EQ(Decoded(FirstLayer(toy).mixer.inputs[0].matrix), plain.Weights());
   }
 }
 
@@ -151,9 +151,9 @@ TEST(OpenModel, TransposesAndSplitsGpt2sMatrices) {
     EXPECT_EQ(OuterOf(toy).position_embedding.value().outputs, 6);
     const LayerWeights layer = FirstLayer(toy);
     // The stored [input][output] element holds its own index. This is output 3 and input 5.
-    EXPECT_EQ(Decoded(layer.value.matrix)[3 * kToyHidden + 5], 5 * 96 + 64 + 3);
+    EXPECT_EQ(Decoded(layer.mixer.inputs[2].matrix)[3 * kToyHidden + 5], 5 * 96 + 64 + 3);
     EXPECT_EQ(Decoded(layer.down.matrix)[3 * 128 + 5], 5 * kToyHidden + 3);
-    EXPECT_EQ(layer.key.bias.at(0), 33);
+    EXPECT_EQ(layer.mixer.inputs[1].bias.at(0), 33);
     EXPECT_EQ(layer.ffn_norm.bias.at(1), 2);
     EXPECT_FALSE(layer.gate.has_value());
   }

@@ -77,11 +77,11 @@ TEST(RandomModel, WithExpertsHasQueriesThatEqualTheirKeys) {
     ASSERT_EQ(Complaint(WriteRandomModel(folder.path(), {"tiny-moe", format})), "OK");
     const LayerWeights layer = OpenModel(folder.path()).value().source->ReadLayer(0).value();
     for (int head = 0; head < 4; ++head) {
-      EXPECT_EQ(Decoded(SliceOutputs(layer.query.matrix, head * 64, 64)),
-                Decoded(SliceOutputs(layer.key.matrix, head / 2 * 64, 64)))
+      EXPECT_EQ(Decoded(SliceOutputs(layer.mixer.inputs[0].matrix, head * 64, 64)),
+                Decoded(SliceOutputs(layer.mixer.inputs[1].matrix, head / 2 * 64, 64)))
           << format;
     }
-    EXPECT_THAT(Decoded(SliceOutputs(layer.attention_output.matrix, 0, 1)), testing::Each(0.0F));
+    EXPECT_THAT(Decoded(SliceOutputs(layer.mixer.output.matrix, 0, 1)), testing::Each(0.0F));
   }
 }
 
@@ -90,12 +90,13 @@ TEST(RandomModel, SharesAPermutationBetweenReadersOfOneInput) {
   ASSERT_TRUE(WriteRandomModel(folder.path(), {"tiny", "gptq-act-order"}).ok());
   const OpenedModel model = OpenModel(folder.path()).value();
   const LayerWeights layer = model.source->ReadLayer(0).value();
-  EXPECT_EQ(OrderOf(layer.query), OrderOf(layer.key));
-  EXPECT_EQ(OrderOf(layer.query), OrderOf(layer.value));
+  EXPECT_EQ(OrderOf(layer.mixer.inputs[0]), OrderOf(layer.mixer.inputs[1]));
+  EXPECT_EQ(OrderOf(layer.mixer.inputs[0]), OrderOf(layer.mixer.inputs[2]));
   EXPECT_EQ(OrderOf(layer.gate.value()), OrderOf(layer.up));
-  EXPECT_NE(OrderOf(layer.query), OrderOf(layer.up));
-  EXPECT_NE(OrderOf(layer.query), OrderOf(layer.attention_output));
-  EXPECT_NE(OrderOf(layer.query), OrderOf(model.source->ReadLayer(1).value().query));
+  EXPECT_NE(OrderOf(layer.mixer.inputs[0]), OrderOf(layer.up));
+  EXPECT_NE(OrderOf(layer.mixer.inputs[0]), OrderOf(layer.mixer.output));
+  EXPECT_NE(OrderOf(layer.mixer.inputs[0]),
+            OrderOf(model.source->ReadLayer(1).value().mixer.inputs[0]));
   EXPECT_FALSE(OrderOf(layer.down).empty());
 }
 

@@ -140,11 +140,11 @@ Table ToyModel::Logprobs(std::span<const int32_t> tokens) const {
   if (outer_.position_embedding) AddTo(residual, RowsOf(*outer_.position_embedding, positions));
   for (size_t index = 0; index < layers_.size(); ++index) {
     const LayerWeights& layer = layers_[index];
-    const Table input = Normalised(spec_, layer.attention_norm, residual);
-    const Table attended =
-        Attended(spec_.attention, spec_.layers[index], Rotated(spec_, Apply(layer.query, input)),
-                 Rotated(spec_, Apply(layer.key, input)), Apply(layer.value, input));
-    AddTo(residual, Apply(layer.attention_output, attended));
+    const Table input = Normalised(spec_, layer.mixer.norm, residual);
+    const Table attended = Attended(
+        spec_.attention, spec_.layers[index], Rotated(spec_, Apply(layer.mixer.inputs[0], input)),
+        Rotated(spec_, Apply(layer.mixer.inputs[1], input)), Apply(layer.mixer.inputs[2], input));
+    AddTo(residual, Apply(layer.mixer.output, attended));
     const Table normed = Normalised(spec_, layer.ffn_norm, residual);
     AddTo(residual, layer.router ? Mixed(layer, experts_[index], normed)
                                  : Apply(layer.down, Hidden(layer, normed)));

@@ -90,14 +90,14 @@ ToyModel::ToyModel(const ToyOptions& options) : options_(options) {
   const int queries = spec_.attention.heads * kHeadDim;
   const int keys = spec_.attention.kv_heads * kHeadDim;
   while (layers_.size() < spec_.layers.size()) {
-    layers_.push_back({.attention_norm = make.Norm(kHidden, gpt2),
-                       .query = make.Linear(queries, kHidden, 'a'),
-                       .key = make.Linear(keys, kHidden, 'a'),
-                       .value = make.Linear(keys, kHidden, 'a'),
-                       .attention_output = make.Linear(kHidden, queries, 'o'),
-                       .ffn_norm = make.Norm(kHidden, gpt2),
-                       .up = make.Linear(kFfn, kHidden, 'f', options.ffn_gain),
-                       .down = make.Linear(kHidden, kFfn, 'd', 1 / options.ffn_gain)});
+    layers_.push_back(
+        {.mixer = {.norm = make.Norm(kHidden, gpt2),
+                   .inputs = {make.Linear(queries, kHidden, 'a'), make.Linear(keys, kHidden, 'a'),
+                              make.Linear(keys, kHidden, 'a')},
+                   .output = make.Linear(kHidden, queries, 'o')},
+         .ffn_norm = make.Norm(kHidden, gpt2),
+         .up = make.Linear(kFfn, kHidden, 'f', options.ffn_gain),
+         .down = make.Linear(kHidden, kFfn, 'd', 1 / options.ffn_gain)});
     if (!gpt2) layers_.back().gate = make.Linear(kFfn, kHidden, 'f');
   }
   if (options.experts == 0) return;

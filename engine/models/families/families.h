@@ -13,6 +13,8 @@ Architecture DescribeQwen2(const ConfigFile& config);
 Architecture DescribeQwen2Moe(const ConfigFile& config);
 Architecture DescribeQwen3(const ConfigFile& config);
 Architecture DescribeQwen3Moe(const ConfigFile& config);
+Architecture DescribeQwen35(const ConfigFile& config);
+Architecture DescribeQwen35Moe(const ConfigFile& config);
 Architecture DescribeGpt2(const ConfigFile& config);
 Architecture DescribeGptj(const ConfigFile& config);
 

@@ -44,7 +44,7 @@ Architecture DescribeGpt2(const ConfigFile& config) {
                     .position_embedding = "wpe",
                     .layers = "h.",
                     .final_norm = "ln_f",
-                    .attention_norm = "ln_1",
+                    .mixer_norm = "ln_1",
                     .fused_qkv = "attn.c_attn",
                     .attention_output = "attn.c_proj",
                     .ffn_norm = "ln_2",

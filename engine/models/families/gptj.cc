@@ -52,7 +52,7 @@ Architecture DescribeGptj(const ConfigFile& config) {
                     .embedding = "wte",
                     .layers = "h.",
                     .final_norm = "ln_f",
-                    .attention_norm = "ln_1",
+                    .mixer_norm = "ln_1",
                     .query = "attn.q_proj",
                     .key = "attn.k_proj",
                     .value = "attn.v_proj",

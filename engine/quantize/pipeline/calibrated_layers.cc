@@ -14,6 +14,11 @@ size_t LeastExpertTokens(const ModelSpec& spec) {
   return std::max(32, std::max(spec.hidden_size, spec.experts.width) / 8);
 }
 
+absl::Status RecordNorm(const StoredNorm& norm, Recorder& recorder) {
+  SPILLWAY_RETURN_IF_ERROR(recorder.AddTensor(norm.module + ".weight", norm.weight.value()));
+  return norm.bias ? recorder.AddTensor(norm.module + ".bias", *norm.bias) : absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status CalibratedLayers::Quantize(int index, StoredLayer layer) {
@@ -24,7 +29,7 @@ absl::Status CalibratedLayers::Quantize(int index, StoredLayer layer) {
     if (!spec_.parallel_blocks) calibration_.StartSideBySide();
     SPILLWAY_RETURN_IF_ERROR(QuantizeExperts(layer));
   } else {
-    const bool owns_norm = layer.ffn_norm.module != layer.attention_norm.module;
+    const bool owns_norm = layer.ffn_norm.module != layer.mixer.norm.module;
     SPILLWAY_RETURN_IF_ERROR(
         QuantizeFeedForward(WithFeedForwardOnly(layer), calibration_.all_tokens(), owns_norm));
   }
@@ -38,13 +43,13 @@ absl::Status CalibratedLayers::QuantizeMixer(StoredLayer& layer) {
   SPILLWAY_ASSIGN_OR_RETURN(BlockStatistics seen,
                             calibration_.Observe(BlockKind::kMixer, WithMixerOnly(layer), tokens));
   if (scales_) {
-    const bool shares_norm = layer.ffn_norm.module == layer.attention_norm.module;
+    const bool shares_norm = layer.ffn_norm.module == layer.mixer.norm.module;
     std::vector<StoredLinear*> readers = block.readers;
     if (shares_norm) {
       std::ranges::copy(FeedForwardOf(layer, spec_).readers, std::back_inserter(readers));
     }
     SPILLWAY_RETURN_IF_ERROR(ScaleNorm(*block.norm, readers, seen.input).status());
-    if (shares_norm) layer.ffn_norm = layer.attention_norm;
+    if (shares_norm) layer.ffn_norm = layer.mixer.norm;
   }
   SPILLWAY_RETURN_IF_ERROR(QuantizeBlock(block, std::move(seen)));
   return calibration_.Apply(BlockKind::kMixer, WithMixerOnly(layer), tokens);
@@ -113,9 +118,7 @@ absl::StatusOr<std::vector<float>> CalibratedLayers::ScaleNorm(
   absl::StatusOr<std::vector<float>> factors = scaler_.ScaleNorm(norm, readers, inputs);
   SPILLWAY_RETURN_IF_ERROR(BlameModule(factors.status(), "what reads " + norm.module));
   for (StoredLinear* reader : readers) scaler_.ScaleInputs(reader->matrix, *factors);
-  Recorder& recorder = quantizer_.recorder;
-  SPILLWAY_RETURN_IF_ERROR(recorder.AddTensor(norm.module + ".weight", norm.weight.value()));
-  if (norm.bias) SPILLWAY_RETURN_IF_ERROR(recorder.AddTensor(norm.module + ".bias", *norm.bias));
+  SPILLWAY_RETURN_IF_ERROR(RecordNorm(norm, quantizer_.recorder));
   return factors;
 }
 
@@ -124,6 +127,9 @@ absl::Status CalibratedLayers::QuantizeBlock(const StoredBlock& block, BlockStat
   if (scales_) {
     SPILLWAY_RETURN_IF_ERROR(
         BlameModule(scaler_.ScaleInner(block, inner), block.writer->matrix.module));
+    if (block.feeding_norm != nullptr) {
+      SPILLWAY_RETURN_IF_ERROR(RecordNorm(*block.feeding_norm, quantizer_.recorder));
+    }
   }
   SPILLWAY_RETURN_IF_ERROR(quantizer_.Quantize(block.readers, &seen.input, block.scorers));
   return quantizer_.Quantize({&block.writer, 1}, &inner);

@@ -36,7 +36,7 @@ absl::StatusOr<BlockStatistics> Calibration::Observe(BlockKind kind, const Store
                                                      const TokenList& tokens) {
   BlockStatistics seen;
   SPILLWAY_ASSIGN_OR_RETURN(seen.input, InputStatistics::Create(device_, spec_.hidden_size));
-  if (const auto& writer = kind == BlockKind::kMixer ? block.attention_output : block.down) {
+  if (const auto& writer = kind == BlockKind::kMixer ? block.mixer.output : block.down) {
     SPILLWAY_ASSIGN_OR_RETURN(seen.inner, InputStatistics::Create(device_, writer->matrix.inputs));
   }
   const BlockObserver observer = {

@@ -17,10 +17,14 @@ std::vector<float> Quotients(const Tensor& tensor, std::span<const float> diviso
 void DivideNorm(StoredNorm& norm, std::vector<float>& factors, DType dtype) {
   const Tensor old = norm.weight.value();
   const std::vector<float> before = old.Floats();
-  std::vector<float> after = TensorOf(Quotients(old, factors), old.shape, dtype).Floats();
-  for (size_t i = 0; i < factors.size(); ++i) {
-    if (after[i] == 0) after[i] = before[i];
-    factors[i] = before[i] == 0 ? 1 : before[i] / after[i];
+  std::vector<float> after(before.size());
+  for (size_t i = 0; i < after.size(); ++i)
+    after[i] = (before[i] + norm.centre) / factors[i] - norm.centre;
+  after = TensorOf(after, old.shape, dtype).Floats();
+  for (size_t i = 0; i < after.size(); ++i) {
+    if (after[i] + norm.centre == 0) after[i] = before[i];
+    const float whole = before[i] + norm.centre;
+    factors[i] = whole == 0 ? 1 : whole / (after[i] + norm.centre);
   }
   norm.weight = TensorOf(after, old.shape, dtype);
   if (norm.bias) norm.bias = TensorOf(Quotients(*norm.bias, factors), old.shape, dtype);
@@ -42,20 +46,30 @@ void ChannelScaler::ScaleInputs(StoredMatrix& matrix, const std::vector<float>& 
 }
 
 absl::Status ChannelScaler::ScaleInner(const StoredBlock& block, InputStatistics& inner) const {
-  if (block.feeder == nullptr) return absl::OkStatus();
-  SPILLWAY_ASSIGN_OR_RETURN(const std::vector<float> factors,
-                            Search({&block.writer, 1}, inner, block.feeder_outputs));
-  StoredLinear& feeder = *block.feeder;
-  std::vector<float> divisors(feeder.matrix.outputs, 1);
-  for (size_t i = 0; i < factors.size(); ++i) divisors[block.feeder_outputs[i]] = factors[i];
-  if (feeder.bias) {
-    feeder.bias =
-        TensorOf(Quotients(*feeder.bias, divisors), feeder.bias->shape, plan.format.model_type);
+  const std::vector<int>& sources = block.feeder_outputs;
+  if (sources.empty()) return absl::OkStatus();
+  SPILLWAY_ASSIGN_OR_RETURN(std::vector<float> factors, Search({&block.writer, 1}, inner, sources));
+  std::vector<float> divisors(block.feeder != nullptr ? block.feeder->matrix.outputs
+                                                      : block.feeding_norm->weight.value().shape[0],
+                              1);
+  for (size_t i = 0; i < factors.size(); ++i) divisors[sources[i]] = factors[i];
+  if (block.feeder != nullptr) {
+    DivideOutputs(*block.feeder, std::move(divisors));
+  } else {
+    DivideNorm(*block.feeding_norm, divisors, plan.format.model_type);
+    for (size_t i = 0; i < factors.size(); ++i) factors[i] = divisors[sources[i]];
   }
-  for (float& divisor : divisors) divisor = 1 / divisor;
-  Scale(feeder.matrix, std::move(divisors), {});
   ScaleInputs(block.writer->matrix, factors);
   return inner.DivideInputs(factors);
+}
+
+void ChannelScaler::DivideOutputs(StoredLinear& linear, std::vector<float> divisors) const {
+  if (linear.bias) {
+    linear.bias =
+        TensorOf(Quotients(*linear.bias, divisors), linear.bias->shape, plan.format.model_type);
+  }
+  for (float& divisor : divisors) divisor = 1 / divisor;
+  Scale(linear.matrix, std::move(divisors), {});
 }
 
 absl::StatusOr<std::vector<float>> ChannelScaler::Search(std::span<StoredLinear* const> readers,

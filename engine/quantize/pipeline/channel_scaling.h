@@ -22,7 +22,7 @@ struct ChannelScaler {
   // Takes effect whenever the matrix is read.
   void ScaleInputs(StoredMatrix& matrix, const std::vector<float>& factors) const;
 
-  // All of it for the input of the block's writer, if that has a feeder.
+  // All of it for the input of the block's writer, if that has a feeder or a feeding norm.
   [[nodiscard]] absl::Status ScaleInner(const StoredBlock& block, InputStatistics& inner) const;
 
   Device& device;
@@ -30,6 +30,7 @@ struct ChannelScaler {
   ThreadPool& pool;
 
  private:
+  void DivideOutputs(StoredLinear& linear, std::vector<float> divisors) const;
   [[nodiscard]] absl::StatusOr<std::vector<float>> Search(std::span<StoredLinear* const> readers,
                                                           const InputStatistics& inputs,
                                                           std::span<const int> ties) const;

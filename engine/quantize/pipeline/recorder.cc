@@ -87,7 +87,7 @@ std::vector<RoleReport> Recorder::roles() const {
 // Other readers of quantized models do not take the names of a bare base model.
 std::string Recorder::FullName(const std::string& name) const {
   const ModuleNames& names = source_.architecture.names;
-  const bool lacks_body = source_.model.body.empty() && !name.starts_with(names.head);
+  const bool lacks_body = source_.model.bare && !name.starts_with(names.head);
   return lacks_body ? names.body + name : name;
 }
 

@@ -23,14 +23,14 @@ std::string ParentOf(const std::string& module) { return module.substr(0, module
 
 void SplitFusedQkv(StoredLayer& layer, const Architecture& architecture) {
   const ModuleNames& names = architecture.names;
-  if (layer.qkv.size() != 1 || !names.fused_qkv.empty()) return;
-  const StoredLinear fused = layer.qkv[0];
+  if (layer.mixer.inputs.size() != 1 || !names.fused_qkv.empty()) return;
+  const StoredLinear fused = layer.mixer.inputs[0];
   const HeadShape& shape = architecture.spec.attention;
   const int keys = shape.kv_heads * shape.head_dim;
   int first = 0;
-  layer.qkv.clear();
+  layer.mixer.inputs.clear();
   const auto add = [&](std::string_view role, const std::string& name, int outputs) {
-    StoredLinear& part = layer.qkv.emplace_back(SliceLinear(fused, first, outputs));
+    StoredLinear& part = layer.mixer.inputs.emplace_back(SliceLinear(fused, first, outputs));
     part.role = role;
     part.matrix.module = layer.prefix + name;
     first += outputs;
