@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/cpu_solver.h"
+#include "kernels/cpu/delta_net.h"
 #include "kernels/cpu/experts.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/processor.h"
@@ -63,9 +64,9 @@ class CpuDevice final : public HostDevice {
     return AttentionWorkspaceBytes(shape, pool_->threads());
   }
 
-  [[nodiscard]] size_t DeltaNetWorkspace(const DeltaShape& /*shape*/, int /*rows*/,
+  [[nodiscard]] size_t DeltaNetWorkspace(const DeltaShape& shape, int /*rows*/,
                                          int /*sequences*/) const override {
-    return 0;
+    return DeltaNetWorkspaceBytes(shape, pool_->threads());
   }
 
   [[nodiscard]] size_t ExpertsWorkspace(const ExpertFormat& format, int choices) const override {
@@ -93,9 +94,21 @@ class CpuDevice final : public HostDevice {
 
   void Run(const AttentionOp& op) override { RunAttention(kernels_, *pool_, op); }
 
-  void Run(const StripGatesOp& op) override { reference::StripGates(op); }
-  void Run(const ApplyGatesOp& op) override { reference::ApplyGates(op); }
-  void Run(const DeltaNetOp& op) override { reference::DeltaNet(op); }
+  void Run(const StripGatesOp& op) override {
+    const int queries = op.shape.heads * op.shape.head_dim;
+    const size_t width = queries + 2 * op.shape.kv_heads * op.shape.head_dim;
+    pool_->ForEachRow(op.rows, width, [&](int row) {
+      reference::StripGates(
+          {1, op.shape, op.projected + row * (width + queries), op.qkv + row * width});
+    });
+  }
+
+  void Run(const ApplyGatesOp& op) override {
+    pool_->ForEachRow(op.rows, op.shape.heads * op.shape.head_dim,
+                      [&](int row) { kernels_.apply_gates_row(op, row); });
+  }
+
+  void Run(const DeltaNetOp& op) override { RunDeltaNet(kernels_, *pool_, op); }
 
   void Run(const SampleOp& op) override {
     pool_->ForEachRow(op.rows, op.vocab_size, [&](int row) { SampleOneRow(kernels_, op, row); });

@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "kernels/api/ops.h"
+#include "kernels/cpu/delta_task.h"
 #include "kernels/cpu/packed_matrix.h"
 #include "kernels/cpu/tiled_product.h"
 
@@ -76,6 +77,20 @@ constexpr size_t AttentionScratchFloats(const HeadShape& shape) {
   return kKeysPerBlock * padded + std::max(padded * 4 * kMostLanes, one_row);
 }
 
+inline constexpr int kDeltaTileRows = 32;
+
+constexpr size_t PaddedToPanels(int count) { return RoundUp(count, 2 * kMostLanes); }
+
+// One head's q, k and v.
+constexpr size_t DeltaRowFloats(const DeltaShape& shape) {
+  return 2 * PaddedToPanels(shape.key_dim) + PaddedToPanels(shape.value_dim);
+}
+
+// A tile of rows, and then a panel of the matrix.
+constexpr size_t DeltaScratchFloats(const DeltaShape& shape) {
+  return kDeltaTileRows * DeltaRowFloats(shape) + shape.key_dim * PaddedToPanels(1);
+}
+
 struct LogitScan {
   float highest;  // ignoring NaN
   bool finite;
@@ -115,6 +130,10 @@ struct KernelSet {
   // lists into the output.
   void (*attend_keys)(const AttentionTask& task, Interval keys, float* partials);
   void (*merge_partials)(const AttentionTask& task, const float* partials, int count);
+  void (*apply_gates_row)(const ApplyGatesOp& op, int row);
+
+  // `scratch` is DeltaScratchFloats, for this thread alone.
+  void (*advance_delta_head)(const DeltaTask& task, int head, float* scratch);
 
   LogitScan (*scan)(std::span<const float> values);
   // The first index from `start` on whose value is at least `floor`, or the size.

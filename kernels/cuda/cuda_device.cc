@@ -6,6 +6,7 @@
 #include "kernels/cuda/attention/kernels.h"
 #include "kernels/cuda/card.h"
 #include "kernels/cuda/card_memory.h"
+#include "kernels/cuda/delta_net/kernels.h"
 #include "kernels/cuda/errors.h"
 #include "kernels/cuda/experts/kernels.h"
 #include "kernels/cuda/link.h"
@@ -32,9 +33,10 @@ EmbeddingTable TableOf(const DeviceMatrix* matrix) {
 }
 
 absl::Status PreloadKernels(const LaunchContext& context) {
-  std::vector preloads = {PreloadRowOps,           PreloadSample,      PreloadRouting,
-                          PreloadProducts,         PreloadPlainMatMul, PreloadPlainAttention,
-                          PreloadPortableAttention};
+  std::vector preloads = {
+      PreloadRowOps,      PreloadSample,         PreloadRouting,           PreloadProducts,
+      PreloadPlainMatMul, PreloadPlainAttention, PreloadPortableAttention, PreloadAttentionGates,
+      PreloadDeltaDecode, PreloadDeltaRows,      PreloadDeltaScan};
   if (context.cores != Cores::kPortable)
     preloads.insert(preloads.end(), {PreloadPrefillAttention, PreloadDecodeAttention});
   if (context.cores == Cores::kSm80) preloads.push_back(PreloadSlabKernels);
@@ -132,6 +134,11 @@ class CudaDevice final : public Device {
     return DecodeAttentionWorkspace(context_, shape, sequences);
   }
 
+  [[nodiscard]] size_t DeltaNetWorkspace(const DeltaShape& shape, int rows,
+                                         int /*sequences*/) const override {
+    return DeltaWorkspaceBytes(shape, rows);
+  }
+
   [[nodiscard]] size_t ExpertsWorkspace(const ExpertFormat& format, int choices) const override {
     return HiddenBytes(format, choices);
   }
@@ -167,6 +174,9 @@ class CudaDevice final : public Device {
   void Run(const CombineOp& op) override { queue_->Note(RunCombine(Context(), op)); }
   void Run(const MatMulOp& op) override { queue_->Note(Multiply(op)); }
   void Run(const AttentionOp& op) override { queue_->Note(RunAttention(Context(), op)); }
+  void Run(const StripGatesOp& op) override { queue_->Note(RunStripGates(Context(), op)); }
+  void Run(const ApplyGatesOp& op) override { queue_->Note(RunApplyGates(Context(), op)); }
+  void Run(const DeltaNetOp& op) override { queue_->Note(RunDeltaNet(Context(), op)); }
 
   void RunPair(const NormOp& norm, const MatMulOp& product) override {
     const auto& matrix = static_cast<const CudaMatrix&>(*product.matrix);

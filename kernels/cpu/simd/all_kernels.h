@@ -4,6 +4,7 @@
 // SPILLWAY_TARGET_LANES (floats in a vector).
 
 #include "kernels/cpu/simd/decode_attention.h"
+#include "kernels/cpu/simd/delta_head.h"
 #include "kernels/cpu/simd/expert_kernels.h"
 #include "kernels/cpu/simd/float_matmul.h"
 #include "kernels/cpu/simd/integer_matmul.h"
@@ -33,6 +34,8 @@ consteval KernelSet MakeKernelSet(const char* name) {
           .attend_tile = AttendTile,
           .attend_keys = AttendKeys,
           .merge_partials = MergePartials,
+          .apply_gates_row = ApplyGatesRow,
+          .advance_delta_head = AdvanceDeltaHead,
           .scan = Scan,
           .find_at_least = FindAtLeast,
           .exponentiate = Exponentiate,

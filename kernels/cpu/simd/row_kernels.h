@@ -41,6 +41,37 @@ inline void GateRow(const GateOp& op, int row) {
   }
 }
 
+// The reverse of StorePlaced.
+inline Floats LoadPlaced(const Rows& rows, const int32_t* places, size_t row, int channel,
+                         int available) {
+  const size_t size = SizeOf(rows.dtype);
+  const std::byte* start = static_cast<const std::byte*>(rows.data) + row * rows.stride * size;
+  if (rows.dtype == DType::kF32) [[likely]] {
+    return LoadOrdered(reinterpret_cast<const float*>(start), places, channel, channel + available);
+  }
+  std::array<float, kLanes> values{};
+  for (int lane = 0; lane < std::min(available, kLanes); ++lane) {
+    const int column = places == nullptr ? channel + lane : places[channel + lane];
+    ToFloats(rows.dtype, start + column * size, 1, &values[lane]);
+  }
+  return Load(values.data());
+}
+
+inline void ApplyGatesRow(const ApplyGatesOp& op, int row) {
+  const auto [heads, kv_heads, dim] = op.shape;
+  const float* gates = op.projected + static_cast<size_t>(row) * 2 * (heads + kv_heads) * dim + dim;
+  for (int head = 0; head < heads; ++head, gates += 2 * dim) {
+    for (int i = 0; i < dim; i += kLanes) {
+      const int channel = head * dim + i;
+      const Floats gate = LoadUpTo(gates + i, dim - i);
+      // Exp alone would hide a NaN.
+      const Floats divisor = gate <= kInfinity ? 1 + Exp(-gate) : gate;
+      const Floats attended = LoadPlaced(op.attended, op.places, row, channel, dim - i);
+      StorePlaced(attended / divisor, op.attended, op.places, row, channel, dim - i);
+    }
+  }
+}
+
 inline void NormHead(float* head, int dim, const float* weight, float epsilon) {
   if (weight == nullptr) return;
   const float factor = InverseDeviation(head, dim, 0, epsilon);

@@ -86,4 +86,16 @@ inline void StoreOutput(Floats values, const Rows& output, int row, int column, 
   }
 }
 
+// With `places`, channel c goes to column places[c].
+inline void StorePlaced(Floats values, const Rows& output, const int32_t* places, int row,
+                        int channel, int available) {
+  if (places == nullptr) {
+    StoreOutput(values, output, row, channel, available);
+    return;
+  }
+  for (int lane = 0; lane < std::min(available, kLanes); ++lane) {
+    StoreOutput(Splat(values[lane]), output, row, places[channel + lane], 1);
+  }
+}
+
 }  // namespace spillway::SPILLWAY_TARGET

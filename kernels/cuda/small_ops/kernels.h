@@ -25,6 +25,10 @@ cudaError_t RunNorm(const LaunchContext& context, const NormOp& op);
 cudaError_t RunGate(const LaunchContext& context, const GateOp& op);
 cudaError_t RunRopeKv(const LaunchContext& context, const RopeKvOp& op);
 
+cudaError_t PreloadAttentionGates(const LaunchContext& context);
+cudaError_t RunStripGates(const LaunchContext& context, const StripGatesOp& op);
+cudaError_t RunApplyGates(const LaunchContext& context, const ApplyGatesOp& op);
+
 cudaError_t PreloadSample(const LaunchContext& context);
 cudaError_t RunSample(const LaunchContext& context, const SampleOp& op);
 

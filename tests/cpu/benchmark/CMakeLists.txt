@@ -1,4 +1,5 @@
-add_executable(experts_benchmark experts_benchmark.cc)
-target_link_libraries(experts_benchmark PRIVATE kernels_cpu)
-set_target_properties(experts_benchmark PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+foreach(name delta_net_benchmark experts_benchmark)
+  add_executable(${name} ${name}.cc)
+  target_link_libraries(${name} PRIVATE kernels_cpu)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endforeach()
