@@ -1,11 +1,14 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 
 #include "kernels/api/sample_op.h"
+#include "server/batcher/outbox.h"
 #include "server/batcher/token_guide.h"
 
 namespace spillway {
@@ -14,11 +17,13 @@ namespace spillway {
 //
 // A draw is usually queued before its mask exists, in the hope that the mask comes while the layers
 // run. After a hope that failed, a few draws wait for their masks, so a slow guide wastes few rows.
+// A recurrent state could not run the token again, so with one every draw waits.
 class Guidance {
  public:
   // Draws up to `min_tokens` wait too: the ban on stop tokens, once lifted, cannot be put back.
-  Guidance(std::shared_ptr<TokenGuide> guide, int min_tokens)
-      : guide_(std::move(guide)), last_waiting_draw_(min_tokens) {}
+  Guidance(std::shared_ptr<TokenGuide> guide, int min_tokens, bool always_waits)
+      : guide_(std::move(guide)),
+        last_waiting_draw_(always_waits ? std::numeric_limits<int>::max() : min_tokens) {}
   Guidance(const Guidance&) = delete;
   Guidance& operator=(const Guidance&) = delete;
   ~Guidance() { Close(); }
@@ -45,8 +50,20 @@ class Guidance {
     row.mask_stamp = output_index + 1;
   }
 
-  void Tell(int32_t token) const {
-    if (guide_) guide_->Tell(token);
+  void Tell(int32_t token, BatchClock::time_point now) {
+    if (!guide_) return;
+    if (++tokens_told_ > last_unawaited_token_) told_at_ = now;
+    guide_->Tell(token);
+  }
+  // How much longer the next step should wait for the mask that is owed. Without that, a sequence
+  // whose draws wait would miss every other step. A guide that let a step wait in vain is not
+  // waited for again soon.
+  BatchClock::duration Patience(BatchClock::time_point now, BatchClock::duration most) {
+    if (!told_at_ || masks_noticed_ > tokens_told_) return {};
+    if (now < *told_at_ + most) return *told_at_ + most - now;
+    told_at_.reset();
+    last_unawaited_token_ = tokens_told_ + kUnawaitedMasks;
+    return {};
   }
   void Close() {
     if (guide_) std::exchange(guide_, nullptr)->Close();
@@ -54,11 +71,15 @@ class Guidance {
 
  private:
   static constexpr int kWaitingDraws = 4;
+  static constexpr int kUnawaitedMasks = 8;
 
   std::shared_ptr<TokenGuide> guide_;
   const uint32_t* mask_ = nullptr;
   int masks_noticed_ = 0;
   int last_waiting_draw_;
+  int tokens_told_ = 0;
+  int last_unawaited_token_ = 0;
+  std::optional<BatchClock::time_point> told_at_;
 };
 
 }  // namespace spillway

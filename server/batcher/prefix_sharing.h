@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "engine/runtime/engine.h"
@@ -7,16 +8,25 @@
 
 namespace spillway {
 
-// How sequences use the engine's prefix cache. If that is off, no call does anything.
+// How sequences use the engine's prefix cache. If that is off, no call but Release does
+// anything.
+//
+// With recurrent states, this also chooses the snapshots: at the boundaries that the request names,
+// where the prompt leaves a cached one or one that waits for it, at the prompt's last page, and
+// where the sequence stops.
 class PrefixSharing {
  public:
   PrefixSharing(Engine& engine, bool enabled)
-      : engine_(engine), page_tokens_(enabled ? engine.limits().prefix_page_tokens : 0) {}
+      : engine_(engine),
+        page_tokens_(enabled ? engine.limits().prefix_page_tokens : 0),
+        snapshots_(page_tokens_ > 0 && engine.limits().has_states()) {}
 
   // For a sequence that has just got its slot.
   void Recall(Sequence& sequence);
-  // For one that has been given more tokens, or is about to lose its slot.
-  void Remember(const Sequence& sequence);
+  // For one that has been given more tokens.
+  void Remember(Sequence& sequence);
+  // Frees its slot in the engine.
+  void Release(Sequence& sequence, bool preempted);
   // Tokens of a waiting sequence that will need no memory of their own.
   [[nodiscard]] int SharedTokens(const Sequence& sequence) const;
 
@@ -24,13 +34,17 @@ class PrefixSharing {
   // share once. So a round of admission names the sequences with a slot, oldest first, and asks of
   // each waiting one whether any named so far is about to compute its start.
   void BeginRound() { readers_.clear(); }
-  void NoteAdmitted(const Sequence& sequence);
-  [[nodiscard]] bool ShouldWait(const Sequence& sequence) const;
+  void NoteAdmitted(Sequence& sequence);
+  [[nodiscard]] bool ShouldWait(const Sequence& sequence);
 
  private:
+  void PlanSnapshots(Sequence& sequence);
+  static bool AskForSnapshot(Sequence& reader, std::span<const int32_t> wanted);
+
   Engine& engine_;
   int page_tokens_;
-  std::vector<const Sequence*> readers_;  // of their prompts
+  bool snapshots_;
+  std::vector<Sequence*> readers_;  // of their prompts
 };
 
 }  // namespace spillway

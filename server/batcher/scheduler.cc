@@ -7,11 +7,6 @@
 namespace spillway {
 namespace {
 
-// Admission leaves each sequence room to generate this many tokens. Most replies end far short of
-// max_tokens, so reserving all of those would leave the cache half empty.
-constexpr int kLookaheadTokens = 16;
-// Later requests that may pass one that is waiting for memory.
-constexpr int kMaxOvertakes = 16;
 // Readers catching up and memory coming free do not announce themselves.
 constexpr BatchClock::duration kPollInterval = std::chrono::milliseconds(10);
 constexpr BatchClock::duration kIdleInterval = std::chrono::hours(1);
@@ -29,6 +24,7 @@ Scheduler::Scheduler(Engine& engine, const BatcherOptions& options,
       options_(options),
       clock_(std::move(clock)),
       slot_count_(std::min(options.max_batch, engine.limits().max_sequences)),
+      state_tokens_(engine.limits().state_tokens),
       cache_capacity_(std::max<int64_t>(engine.spare_tokens(), 1)),
       chooser_(engine.limits()),
       prefixes_(engine, options.prefix_cache),
@@ -52,6 +48,9 @@ absl::StatusOr<BatchClock::duration> Scheduler::Advance() {
   ForgetOldShortage();
   Sweep();
   Admit();
+  if (const auto patience = PatienceForMasks(); patience > BatchClock::duration::zero()) {
+    return patience;
+  }
   SPILLWAY_ASSIGN_OR_RETURN(const bool submitted, SubmitStep());
   TakeStock();
   if (steps_in_flight_ > 0) {
@@ -96,63 +95,22 @@ void Scheduler::Sweep() {
   });
 }
 
-// Oldest first. A few may pass a new request that does not fit; none passes a preempted one.
-void Scheduler::Admit() {
-  if (std::ssize(sequences_) == slots_held()) return;
-  int64_t unclaimed = UnclaimedTokens();
-  Sequence* blocked = nullptr;
-  prefixes_.BeginRound();
+BatchClock::duration Scheduler::PatienceForMasks() {
+  BatchClock::duration longest{};
+  if (state_tokens_ == 0) return longest;
+  const auto now = clock_();
   for (const auto& sequence : sequences_) {
-    prefixes_.NoteAdmitted(*sequence);
-    if (sequence->slot >= 0 || sequence->ended || sequence->stalled_since) continue;
-    if (prefixes_.ShouldWait(*sequence)) continue;
-    // Looking a prefix up takes too long to do for a whole queue in every turn.
-    const auto fits = [&] {
-      return Fits(*sequence, unclaimed) ||
-             (blocked == nullptr && !free_slots_.empty() &&
-              Fits(*sequence, unclaimed + prefixes_.SharedTokens(*sequence)));
-    };
-    while (blocked == nullptr && !fits() && PreemptStalled()) unclaimed = UnclaimedTokens();
-    if (fits()) {
-      const int64_t spare = engine_.spare_tokens();
-      GiveSlot(*sequence);
-      unclaimed -= spare - engine_.spare_tokens() + sequence->TokensToCome(kLookaheadTokens);
-      if (blocked != nullptr) ++blocked->times_overtaken;
-    } else if (sequence->started || free_slots_.empty()) {
-      return;
-    } else if (blocked == nullptr) {
-      blocked = sequence.get();
-    }
-    if (blocked != nullptr && blocked->times_overtaken >= kMaxOvertakes) return;
+    if (!sequence->runnable()) continue;
+    longest = std::max(longest, sequence->guidance().Patience(now, options_.mask_patience));
   }
-}
-
-void Scheduler::GiveSlot(Sequence& sequence) {
-  sequence.slot = free_slots_.back();
-  free_slots_.pop_back();
-  sequence.guidance().UseMask(engine_.mask(sequence.slot));
-  prefixes_.Recall(sequence);
-  prefixes_.NoteAdmitted(sequence);
-}
-
-int64_t Scheduler::UnclaimedTokens() const {
-  // The engine has found room for the parted step, whose members still have its tokens to come.
-  int64_t tokens = engine_.spare_tokens() + chooser_.parted().tokens();
-  for (const auto& sequence : sequences_) {
-    if (sequence->slot >= 0) tokens -= sequence->TokensToCome(kLookaheadTokens);
-  }
-  return tokens;
-}
-
-bool Scheduler::Fits(const Sequence& sequence, int64_t unclaimed) const {
-  if (slots_held() == 0) return true;  // the engine promises room for any one sequence
-  return !free_slots_.empty() && !crowded_ && sequence.TokensToCome(kLookaheadTokens) <= unclaimed;
+  return longest;
 }
 
 // False if there is nothing to run, or no memory to run it in.
 absl::StatusOr<bool> Scheduler::SubmitStep() {
   chooser_.BeginTurn(clock_());
   while (true) {
+    if (state_tokens_ > 0 && chooser_.outgrown()) AbandonParts();
     chooser_.Choose(sequences_, max_prompt_tokens_);
     if (chooser_.members().empty()) return false;
     if (engine_.Submit(chooser_.plan())) break;
@@ -204,22 +162,6 @@ bool Scheduler::MakeRoom() {
   Preempt(**std::find_if(sequences_.rbegin(), sequences_.rend(),
                          [](const auto& sequence) { return sequence->slot >= 0; }));
   return true;
-}
-
-bool Scheduler::PreemptStalled() {
-  const auto found = std::find_if(sequences_.rbegin(), sequences_.rend(), [](const auto& sequence) {
-    return sequence->slot >= 0 && sequence->stalled_since && !sequence->in_flight();
-  });
-  if (found == sequences_.rend()) return false;
-  Preempt(**found);
-  crowded_ = false;
-  return true;
-}
-
-void Scheduler::Preempt(Sequence& sequence) {
-  if (sequence.started && sequence.cached_tokens() > 0) ++counters_.preemptions;
-  FreeSlot(sequence);
-  sequence.Rewind();
 }
 
 // The clock runs from the last step that anybody got, so a long queue does not fail one timeout
@@ -275,16 +217,6 @@ void Scheduler::EndAll(const absl::Status& cause) {
   }
 }
 
-bool Scheduler::FreeSlotsOfEnded() {
-  const int held = slots_held();
-  for (const auto& sequence : sequences_) {
-    if (sequence->ended && sequence->slot >= 0) FreeSlot(*sequence);
-  }
-  if (slots_held() == held) return false;
-  crowded_ = false;
-  return true;
-}
-
 void Scheduler::MarkStarted(Sequence& sequence) {
   if (std::exchange(sequence.started, true)) return;
   counters_.prompt_tokens += sequence.prompt_size();
@@ -309,22 +241,13 @@ void Scheduler::PostEnding(Sequence& sequence, Ending ending, std::optional<Outp
   sequence.outbox().Post(std::move(last), std::move(ending));
 }
 
-void Scheduler::FreeSlot(Sequence& sequence) {
-  if (sequence.in_parts) chooser_.AbandonParts();
-  prefixes_.Remember(sequence);
-  sequence.guidance().UseMask({});
-  engine_.Release(sequence.slot);
-  free_slots_.push_back(std::exchange(sequence.slot, -1));
-  max_prompt_tokens_ = kUnlimitedTokens;
-}
-
 void Scheduler::TakeStock() {
   int running = 0;
   int64_t cached_tokens = chooser_.parted().tokens();
   for (const auto& sequence : sequences_) {
     if (sequence->slot < 0) continue;
     if (sequence->runnable()) ++running;
-    cached_tokens += sequence->cached_tokens();
+    cached_tokens += sequence->cached_tokens() + state_tokens_;
   }
   counters_.running = running;
   const int64_t taken =

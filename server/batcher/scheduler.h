@@ -62,6 +62,7 @@ class Scheduler {
   [[nodiscard]] int64_t UnclaimedTokens() const;
   [[nodiscard]] bool Fits(const Sequence& sequence, int64_t unclaimed) const;
   void GiveSlot(Sequence& sequence);
+  BatchClock::duration PatienceForMasks();
   absl::StatusOr<bool> SubmitStep();
   void RecordSubmitted();
   bool MakeRoom();
@@ -73,7 +74,8 @@ class Scheduler {
   void MarkStarted(Sequence& sequence);
   void End(Sequence& sequence, Ending ending, std::optional<OutputToken> last = std::nullopt);
   void PostEnding(Sequence& sequence, Ending ending, std::optional<OutputToken> last);
-  void FreeSlot(Sequence& sequence);
+  void FreeSlot(Sequence& sequence, bool preempted = false);
+  void AbandonParts(const Sequence* leaving = nullptr);
   void TakeStock();
   [[nodiscard]] int slots_held() const {
     return slot_count_ - static_cast<int>(free_slots_.size());
@@ -83,6 +85,7 @@ class Scheduler {
   const BatcherOptions options_;
   const std::function<BatchClock::time_point()> clock_;
   const int slot_count_;
+  const int64_t state_tokens_;
   const int64_t cache_capacity_;  // tokens
   SchedulerCounters counters_;
 

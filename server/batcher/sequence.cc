@@ -38,11 +38,12 @@ Sequence::Sequence(TokenRequest request, std::shared_ptr<Outbox> outbox, const E
     : request_(Normalized(std::move(request), limits.vocab_size)),
       outbox_(std::move(outbox)),
       adjustments_(request_),
-      guidance_(std::move(guide), request_.min_tokens),
+      guidance_(std::move(guide), request_.min_tokens, /*always_waits=*/limits.has_states()),
       tokens_(std::move(request_.prompt)),
       prompt_size_(size()),
       limit_(prompt_size_ + std::min(request_.max_tokens, limits.max_context - prompt_size_)),
-      scoring_(request_.score_prompt && prompt_size_ > 1) {}
+      scoring_(request_.score_prompt && prompt_size_ > 1),
+      state_tokens_(limits.state_tokens) {}
 
 // Nothing follows the token at the limit, so the engine never sees it.
 int Sequence::ready_tokens() const {
@@ -50,8 +51,9 @@ int Sequence::ready_tokens() const {
   return std::min(size() + draws_in_flight_, limit_ - 1) - fed_;
 }
 
-int Sequence::TokensToCome(int lookahead) const {
-  return std::min(size() + draws_in_flight_ + lookahead, limit_ - 1) - fed_;
+int64_t Sequence::TokensToCome(int lookahead) const {
+  return std::min(size() + draws_in_flight_ + lookahead, limit_ - 1) - fed_ +
+         (committed_tokens() == 0 ? state_tokens_ : 0);
 }
 
 SequenceStep Sequence::PlanStep(int count) {
@@ -59,6 +61,7 @@ SequenceStep Sequence::PlanStep(int count) {
   const int output_index = next - prompt_size_;
   if (output_index >= request_.min_tokens) adjustments_.AllowStopTokens();
 
+  planned_ = fed_ + count;
   const std::span<const int32_t> known = tokens_;
   const SamplingSettings& settings = request_.sampling;
   SequenceStep step{
@@ -133,13 +136,14 @@ Sequence::Progress Sequence::AppendDraw(const SampleResult& result, BatchClock::
   } else if (complete()) {
     progress.ending = Ending{EndReason::kLength};
   } else {
-    guidance_.Tell(token);
+    guidance_.Tell(token, now);
   }
   return progress;
 }
 
 // The last token runs again, for its logits.
 void Sequence::RetractDraw() {
+  SPILLWAY_CHECK(state_tokens_ == 0);
   guidance_.MarkLate(size() - prompt_size_);
   fed_ = size() - 1;
   draws_in_flight_ = 0;
@@ -149,6 +153,7 @@ void Sequence::RetractDraw() {
 void Sequence::Rewind() {
   SPILLWAY_CHECK(!in_flight());
   fed_ = 0;
+  marks = {};
   prompt_scores_.clear();  // the reader has seen none of an unfinished set
 }
 

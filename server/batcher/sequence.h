@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -10,6 +11,7 @@
 #include "server/batcher/adjustment_table.h"
 #include "server/batcher/guidance.h"
 #include "server/batcher/outbox.h"
+#include "server/batcher/snapshot_marks.h"
 #include "server/batcher/token_request.h"
 
 namespace spillway {
@@ -36,7 +38,10 @@ class Sequence {
   [[nodiscard]] Outbox& outbox() const { return *outbox_; }
   [[nodiscard]] Guidance& guidance() { return guidance_; }
   [[nodiscard]] int prompt_size() const { return prompt_size_; }
+  [[nodiscard]] const ExpectedReuse& reuse() const { return request_.reuse; }
   [[nodiscard]] int cached_tokens() const { return fed_; }
+  // With those of a parted step that is under way.
+  [[nodiscard]] int committed_tokens() const { return in_parts ? planned_ : fed_; }
   [[nodiscard]] bool in_flight() const { return steps_in_flight_ > 0; }
   [[nodiscard]] bool runnable() const { return slot >= 0 && !ended && !stalled_since; }
   // Nothing to generate and nothing to score.
@@ -45,13 +50,20 @@ class Sequence {
   // Tokens that the next step could take: 1 while decoding, 0 once the last draw is in flight
   // or while the next one waits for its mask.
   [[nodiscard]] int ready_tokens() const;
-  // Cache to take in what is known so far and then generate up to `lookahead` more.
-  [[nodiscard]] int TokensToCome(int lookahead) const;
+  // Those of them up to the next snapshot.
+  [[nodiscard]] int chunk_tokens() const { return std::min(ready_tokens(), marks.next() - fed_); }
+  // Cache to take in what is known so far and then generate up to `lookahead` more. A state that it
+  // does not hold yet counts too.
+  [[nodiscard]] int64_t TokensToCome(int lookahead) const;
 
   // The tokens that may come from the prefix cache or go to it. The last is left out, since a draw
   // needs its logits. There are none while prompt scores are owed, which need every token's.
   [[nodiscard]] std::span<const int32_t> shareable_tokens() const {
     return std::span(tokens_).first(scoring_ ? 0 : tokens_.size() - 1);
+  }
+  // All that the engine has been given. Empty if only the device knows the last of them.
+  [[nodiscard]] std::span<const int32_t> fed_tokens() const {
+    return std::span(tokens_).first(fed_ <= size() ? fed_ : 0);
   }
   // The engine has these first tokens already.
   void Skip(int tokens) { fed_ = tokens; }
@@ -72,6 +84,7 @@ class Sequence {
   bool in_parts = false;  // a member of the parted step; it keeps its slot even if it ends
   int times_overtaken = 0;
   std::optional<BatchClock::time_point> stalled_since;
+  SnapshotMarks marks;
 
  private:
   [[nodiscard]] int size() const { return static_cast<int>(tokens_.size()); }
@@ -88,7 +101,9 @@ class Sequence {
   int limit_;     // of tokens_
   bool scoring_;  // prompt scores are still owed
   std::vector<OutputToken> prompt_scores_;
-  int fed_ = 0;  // tokens given to the engine, with those in flight
+  int fed_ = 0;      // tokens given to the engine, with those in flight
+  int planned_ = 0;  // where the step that was planned last ends
+  int64_t state_tokens_;
   int steps_in_flight_ = 0;
   int draws_in_flight_ = 0;
   int void_steps_ = 0;  // in flight, but fed with a draw that did not happen

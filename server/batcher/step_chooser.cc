@@ -46,7 +46,7 @@ void StepChooser::Choose(SequenceList sequences, int max_prompt_tokens) {
 
   if (PlanBetweenParts(sequences, longest_mixed, max_prompt_tokens)) {
     kind_ = Kind::kBetween;
-  } else if (parted_.under_way() && parted_.tokens() <= ceiling_) {
+  } else if (parted_.under_way() && !outgrown()) {
     kind_ = Kind::kLaterPart;
   } else {
     kind_ = Kind::kFirstPart;

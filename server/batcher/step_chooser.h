@@ -34,6 +34,8 @@ class StepChooser {
   [[nodiscard]] bool can_wait() const { return kind_ == Kind::kBetween && parted_.under_way(); }
 
   [[nodiscard]] const PartedStep& parted() const { return parted_; }
+  // Refusals have ruled the parted step out, so the next choice would start a smaller one.
+  [[nodiscard]] bool outgrown() const { return parted_.tokens() > ceiling_; }
   // The engine abandons the parted step when one of its slots is released.
   void AbandonParts() { parted_.Clear(); }
 

@@ -28,13 +28,13 @@ void StepPlanner::Plan(SequenceList sequences, const StepScope& scope) {
 // budget is kept for the oldest, so a stream of short ones cannot hold it up either.
 void StepPlanner::SharePrefill(int budget) {
   const Sequence* oldest = prefilling_.front();
-  int kept = std::min(oldest->ready_tokens(), CeilDiv(budget, 2));
+  int kept = std::min(oldest->chunk_tokens(), CeilDiv(budget, 2));
   std::stable_sort(prefilling_.begin(), prefilling_.end(), [](Sequence* left, Sequence* right) {
     return left->ready_tokens() < right->ready_tokens();
   });
   for (Sequence* sequence : prefilling_) {
     if (sequence == oldest) kept = 0;
-    const int count = std::min(sequence->ready_tokens(), budget - prompt_tokens_ - kept);
+    const int count = std::min(sequence->chunk_tokens(), budget - prompt_tokens_ - kept);
     if (count == 0) continue;
     Add(*sequence, count);
     prompt_tokens_ += count;

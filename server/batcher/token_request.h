@@ -23,6 +23,13 @@ struct SamplingSettings {
   uint64_t seed = 0;
 };
 
+// What later prompts are likely to start with. A model with recurrent layers can be resumed only
+// where a snapshot was taken, so it has to be told.
+struct ExpectedReuse {
+  std::vector<int> boundaries;  // the prompt's first so many tokens, for each of these
+  bool output = true;           // the whole prompt, and the output after it
+};
+
 // One sequence to continue or to score.
 struct TokenRequest {
   std::vector<int32_t> prompt;
@@ -35,6 +42,7 @@ struct TokenRequest {
   // log-probabilities, which is faster.
   int top_logprobs = -1;
   bool score_prompt = false;  // implies a top_logprobs of at least 0
+  ExpectedReuse reuse;
 };
 
 // Refuses what the engine could not run: an empty prompt, one that leaves no room for the output's

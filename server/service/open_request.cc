@@ -5,6 +5,7 @@
 
 #include "server/service/contained.h"
 #include "server/service/errors.h"
+#include "server/service/prompt_boundaries.h"
 #include "server/service/prompts.h"
 #include "server/service/request_limits.h"
 #include "server/service/settings.h"
@@ -77,6 +78,7 @@ absl::StatusOr<PreparedRequest> OpenRequest::Prepare(const GenerationRequest& re
                               prepared.grammars.AddPrompt(asked, prompt, request, model));
     const auto rules = MakeReplyRules(asked, prompt, request.format, model);
     usage_.prompt_tokens += std::ssize(prompt);
+    if (model.keeps_snapshots) settings.reuse = ExpectReuse(asked, prompt, request, model);
     const int room = model.max_context - static_cast<int>(prompt.size());
     for (int64_t copy = 0; copy < request.n; ++copy) {
       Submission submission{.request = settings,

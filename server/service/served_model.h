@@ -26,7 +26,8 @@ struct ServedModel {
   // Service::Start sets these.
   int max_context = 0;
   int vocab_size = 0;
-  int64_t created = 0;  // Unix time
+  bool keeps_snapshots = false;  // of recurrent states, in the prefix cache
+  int64_t created = 0;           // Unix time
 };
 
 struct ServedModelOptions {

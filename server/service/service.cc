@@ -141,6 +141,7 @@ Service::~Service() { Stop(); }
 void Service::Start(ServedModel model, Batcher& batcher) {
   model.max_context = batcher.limits().max_context;
   model.vocab_size = batcher.limits().vocab_size;
+  model.keeps_snapshots = batcher.limits().has_states() && batcher.limits().prefix_page_tokens > 0;
   model.created = std::time(nullptr);
   state_->metrics.DescribeModel(model.name, model.device, batcher.limits());
   const std::scoped_lock lock(state_->mutex);

@@ -1,0 +1,122 @@
+// Who gets a slot, and who loses one.
+
+#include <algorithm>
+#include <utility>
+
+#include "server/batcher/scheduler.h"
+
+namespace spillway {
+namespace {
+
+// Admission leaves each sequence room to generate this many tokens. Most replies end far short of
+// max_tokens, so reserving all of those would leave the cache half empty.
+constexpr int kLookaheadTokens = 16;
+// Later requests that may pass one that is waiting for memory.
+constexpr int kMaxOvertakes = 16;
+
+}  // namespace
+
+// Oldest first. A few may pass a new request that does not fit; none passes a preempted one.
+void Scheduler::Admit() {
+  if (std::ssize(sequences_) == slots_held()) return;
+  int64_t unclaimed = UnclaimedTokens();
+  Sequence* blocked = nullptr;
+  prefixes_.BeginRound();
+  for (const auto& sequence : sequences_) {
+    prefixes_.NoteAdmitted(*sequence);
+    if (sequence->slot >= 0 || sequence->ended || sequence->stalled_since) continue;
+    if (prefixes_.ShouldWait(*sequence)) continue;
+    // Looking a prefix up takes too long to do for a whole queue in every turn.
+    const auto fits = [&] {
+      return Fits(*sequence, unclaimed) ||
+             (blocked == nullptr && !free_slots_.empty() &&
+              Fits(*sequence, unclaimed + prefixes_.SharedTokens(*sequence)));
+    };
+    while (blocked == nullptr && !fits() && PreemptStalled()) unclaimed = UnclaimedTokens();
+    if (fits()) {
+      const int64_t spare = engine_.spare_tokens();
+      GiveSlot(*sequence);
+      unclaimed -= spare - engine_.spare_tokens() + sequence->TokensToCome(kLookaheadTokens);
+      if (blocked != nullptr) ++blocked->times_overtaken;
+    } else if (sequence->started || free_slots_.empty()) {
+      return;
+    } else if (blocked == nullptr) {
+      blocked = sequence.get();
+    }
+    if (blocked != nullptr && blocked->times_overtaken >= kMaxOvertakes) return;
+  }
+}
+
+void Scheduler::GiveSlot(Sequence& sequence) {
+  sequence.slot = free_slots_.back();
+  free_slots_.pop_back();
+  sequence.guidance().UseMask(engine_.mask(sequence.slot));
+  prefixes_.Recall(sequence);
+  prefixes_.NoteAdmitted(sequence);
+}
+
+int64_t Scheduler::UnclaimedTokens() const {
+  // The engine has found room for the parted step, whose members still have its tokens to come.
+  int64_t tokens = engine_.spare_tokens() + chooser_.parted().tokens();
+  for (const auto& sequence : sequences_) {
+    if (sequence->slot >= 0) tokens -= sequence->TokensToCome(kLookaheadTokens);
+  }
+  return tokens;
+}
+
+bool Scheduler::Fits(const Sequence& sequence, int64_t unclaimed) const {
+  if (slots_held() == 0) return true;  // the engine promises room for any one sequence
+  return !free_slots_.empty() && !crowded_ && sequence.TokensToCome(kLookaheadTokens) <= unclaimed;
+}
+
+bool Scheduler::PreemptStalled() {
+  const auto found = std::find_if(sequences_.rbegin(), sequences_.rend(), [](const auto& sequence) {
+    return sequence->slot >= 0 && sequence->stalled_since && !sequence->in_flight();
+  });
+  if (found == sequences_.rend()) return false;
+  Preempt(**found);
+  crowded_ = false;
+  return true;
+}
+
+void Scheduler::Preempt(Sequence& sequence) {
+  if (sequence.started && sequence.cached_tokens() > 0) ++counters_.preemptions;
+  FreeSlot(sequence, /*preempted=*/true);
+  sequence.Rewind();
+}
+
+bool Scheduler::FreeSlotsOfEnded() {
+  const int held = slots_held();
+  for (const auto& sequence : sequences_) {
+    if (sequence->ended && sequence->slot >= 0) FreeSlot(*sequence);
+  }
+  if (slots_held() == held) return false;
+  crowded_ = false;
+  return true;
+}
+
+void Scheduler::FreeSlot(Sequence& sequence, bool preempted) {
+  if (sequence.in_parts) AbandonParts(&sequence);
+  sequence.guidance().UseMask({});
+  prefixes_.Release(sequence, preempted);
+  free_slots_.push_back(std::exchange(sequence.slot, -1));
+  max_prompt_tokens_ = kUnlimitedTokens;
+}
+
+// A recurrent state has taken the step in some of its layers and cannot go back. So its sequence
+// starts again from the prefix cache.
+void Scheduler::AbandonParts(const Sequence* leaving) {
+  const std::vector<Sequence*> members = chooser_.parted().members();
+  chooser_.AbandonParts();
+  if (state_tokens_ == 0) return;
+  for (Sequence* member : members) {
+    if (member != leaving && !member->ended && member->cached_tokens() > 0) ++counters_.preemptions;
+    engine_.Release(member->slot);
+    member->Rewind();
+  }
+  for (Sequence* member : members) {
+    if (member != leaving && !member->ended) prefixes_.Recall(*member);
+  }
+}
+
+}  // namespace spillway

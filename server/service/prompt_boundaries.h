@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+
+#include "server/batcher/token_request.h"
+#include "server/service/request.h"
+#include "server/service/served_model.h"
+
+namespace spillway {
+
+// Guesses what later prompts will share with this one, whose tokens are `ids`. Only a model with
+// recurrent layers needs to know. A wrong guess costs time, and never changes an answer.
+ExpectedReuse ExpectReuse(const Prompt& prompt, std::span<const int32_t> ids,
+                          const GenerationRequest& request, const ServedModel& model);
+
+}  // namespace spillway
