@@ -56,12 +56,16 @@ std::string WeightsLines(const OpenedModel& model) {
 }
 
 std::string MemoryLines(const MemoryEstimate& memory, const std::string& device, int context) {
+  const std::string state =
+      memory.state_per_sequence == 0
+          ? ""
+          : fmt::format(" and {} of state a sequence", FormatBytes(memory.state_per_sequence));
   std::string text = fmt::format(
-      "Memory   about {} of weights{}, {} of cache a token; a budget of at least about {}\n"
+      "Memory   about {} of weights{}, {} of cache a token{}; a budget of at least about {}\n"
       "Plan     an estimate for {} with a budget of {}: {}\n",
       FormatBytes(memory.weights),
       memory.experts == 0 ? "" : fmt::format(" and {} of experts", FormatBytes(memory.experts)),
-      FormatBytes(memory.kv_per_token), FormatBytes(memory.least_budget), device,
+      FormatBytes(memory.kv_per_token), state, FormatBytes(memory.least_budget), device,
       FormatBytes(memory.budget), memory.fits() ? "fits" : "does not fit");
   if (!memory.fits()) return text;
   if (memory.offloaded) {
@@ -103,6 +107,7 @@ void AddMemoryJson(const MemoryEstimate& memory, nlohmann::json& report) {
   needs["weights_bytes"] = memory.weights;
   needs["experts_bytes"] = memory.experts;
   needs["kv_bytes_per_token"] = memory.kv_per_token;
+  needs["state_bytes_per_sequence"] = memory.state_per_sequence;
   needs["least_budget_bytes"] = memory.least_budget;
   nlohmann::json& plan = report["plan"];
   plan["estimated"] = true;

@@ -33,8 +33,10 @@ size_t HeldWeightBytes(const OpenedModel& model, const DeviceInfo& device) {
 
 // Of the smallest step, whose layers and logits take turns in the same room.
 size_t LeastScratchBytes(const ModelSpec& spec, const DeviceInfo& device, size_t growable) {
-  const size_t row = sizeof(float) * (size_t{4} * spec.hidden_size + size_t{2} * spec.ffn_size) +
-                     sizeof(float) * spec.experts.top_k * (spec.hidden_size + spec.experts.width);
+  const size_t recurrent = spec.delta_net.projected_width() + spec.delta_net.values();
+  const size_t row =
+      sizeof(float) * (size_t{4} * spec.hidden_size + size_t{2} * spec.ffn_size + recurrent) +
+      sizeof(float) * spec.experts.top_k * (spec.hidden_size + spec.experts.width);
   const size_t logit_row = sizeof(float) * spec.vocab_size;
   const size_t logits = std::clamp(growable / 32, logit_row, kPageTokens * logit_row);
   const size_t split_sums = device.asynchronous ? 4 * kKiB * spec.hidden_size : 0;
@@ -76,10 +78,11 @@ absl::StatusOr<MemoryEstimate> EstimateMemory(const OpenedModel& model, const De
   const ModelSpec& spec = model.source->spec();
   SPILLWAY_RETURN_IF_ERROR(CheckEngineOptions(
       spec, device, {.memory_budget = flags.memory_budget, .max_context = flags.max_context}));
-  MemoryEstimate estimate{
-      .budget = flags.memory_budget.value_or(device.usable_memory),
-      .weights = HeldWeightBytes(model, device),
-      .kv_per_token = KvShapeOf(spec, flags.kv_format).page_bytes() / kPageTokens};
+  const KvShape cache = KvShapeOf(spec, flags.kv_format);
+  MemoryEstimate estimate{.budget = flags.memory_budget.value_or(device.usable_memory),
+                          .weights = HeldWeightBytes(model, device),
+                          .kv_per_token = cache.page_bytes() / kPageTokens,
+                          .state_per_sequence = cache.state_bytes()};
   const int context = flags.max_context.value_or(spec.max_context);
   const size_t growable = estimate.budget - std::min(estimate.budget, estimate.weights);
   SPILLWAY_ASSIGN_OR_RETURN(

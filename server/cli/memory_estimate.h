@@ -14,6 +14,7 @@ struct MemoryEstimate {
   size_t weights = 0;  // without routed experts
   size_t experts = 0;
   size_t kv_per_token = 0;
+  size_t state_per_sequence = 0;  // 0 without recurrent layers
   size_t least_budget = 0;
 
   int max_context = 0;  // 0 if the model does not fit
