@@ -3,6 +3,7 @@
 #include "engine/checkpoint/mapped_file.h"
 #include "engine/text/bpe/bpe_model.h"
 #include "engine/text/bpe/merges_file.h"
+#include "engine/text/bpe/qwen_patterns.h"
 #include "engine/text/bpe/tokenizer_config.h"
 #include "engine/text/sentencepiece/piece_source.h"
 #include "engine/text/text_file.h"
@@ -24,7 +25,9 @@ absl::StatusOr<TokenizerSource> ReadTokenizerSource(const std::filesystem::path&
   SPILLWAY_ASSIGN_OR_RETURN(nlohmann::json config, ReadTokenizerConfig(folder));
   if (IsListed(folder / "tokenizer.json")) {
     SPILLWAY_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(folder / "tokenizer.json"));
-    return ParseTokenizerJson(text, std::move(config));
+    SPILLWAY_ASSIGN_OR_RETURN(TokenizerSource source, ParseTokenizerJson(text, std::move(config)));
+    UseQwen35PatternIfDue(folder, source.config, source.components);
+    return source;
   }
   const bool has_pieces = IsListed(folder / "tokenizer.model");
   if (!has_pieces && !IsListed(folder / "vocab.json")) {

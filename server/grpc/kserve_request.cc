@@ -49,8 +49,10 @@ absl::StatusOr<std::string_view> TypedElement(const InputTensor& input) {
 absl::Status CheckInputTensor(const InputTensor& input) {
   const auto* known = std::ranges::find(kKserveInputs, input.name(), &KserveTensor::name);
   if (known == kKserveInputs.end()) {
-    return InvalidArgument("the input {} is not supported; ModelMetadata lists those that are",
-                           Printable(input.name()));
+    return InvalidArgument(
+        "the input {} is not supported; this server takes text only, in the inputs that "
+        "ModelMetadata lists",
+        Printable(input.name()));
   }
   if (input.datatype() != known->datatype) {
     return BadField(input.name(), "has the datatype {}; send {}", Printable(input.datatype()),

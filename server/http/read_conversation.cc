@@ -14,6 +14,14 @@ namespace {
 constexpr std::array<std::string_view, 6> kTextPartTypes = {
     "text", "refusal", "input_text", "output_text", "reasoning_text", "summary_text"};
 
+// Qwen's own examples give such parts no type.
+void RefuseUntypedMedia(const Fields& part) {
+  if (part.Find("type") != nullptr) return;
+  for (const char* media : {"image", "image_url", "video", "video_url", "audio", "audio_url"}) {
+    if (part.Find(media) != nullptr) part.Fail(media, "is given, but this server takes text only");
+  }
+}
+
 PastToolCall ReadPastCall(const Fields& function, std::string id) {
   return {.id = std::move(id),
           .name = function.RequiredText("name"),
@@ -23,9 +31,11 @@ PastToolCall ReadPastCall(const Fields& function, std::string id) {
 ChatMessage ReadMessage(const Fields& fields) {
   ChatMessage message{.role = fields.RequiredText("role")};
   const bool may_be_empty = message.role == "assistant" || message.role == "function";
-  message.content = ReadContent(fields, "content", /*required=*/!may_be_empty);
+  AppendContent(fields, "content", /*required=*/!may_be_empty, message);
   if (message.content.empty()) message.content = fields.Text("refusal").value_or("");
-  if (fields.AsksFor("audio")) fields.Fail("audio", "is given, but this server takes text only");
+  for (const char* media : {"audio", "images", "videos"}) {
+    if (fields.AsksFor(media)) fields.Fail(media, "is given, but this server takes text only");
+  }
   message.name = fields.Text("name").value_or("");
   message.reasoning_content = fields.Text("reasoning_content").value_or("");
   // Some clients keep an object under this name.
@@ -61,21 +71,34 @@ std::vector<ChatMessage> ReadMessages(const Fields& fields) {
 
 }  // namespace
 
-std::string ReadContent(const Fields& holder, const char* key, bool required) {
+void AppendContent(const Fields& holder, const char* key, bool required, ChatMessage& message) {
   const WireJson* content = holder.Find(key);
-  if (content == nullptr && !required) return "";
-  if (content == nullptr || !content->is_array()) return holder.RequiredText(key);
-  std::string text;
+  if (content == nullptr && !required) return;
+  std::string& text = message.content;
+  if (content == nullptr || !content->is_array()) {
+    text += holder.RequiredText(key);
+    return;
+  }
+  const size_t start = text.size();
   for (const Fields& part : holder.Objects(key)) {
+    RefuseUntypedMedia(part);
     const std::string type = part.RequiredText("type");
     if (std::ranges::find(kTextPartTypes, type) == kTextPartTypes.end()) {
       part.Fail("type", fmt::format("is {}, but this server takes text only", Printable(type)));
       break;
     }
-    if (!text.empty()) text += '\n';
+    if (text.size() > start) {
+      message.seams.push_back(text.size());
+      text += '\n';
+    }
     text += part.RequiredText(type == "refusal" ? "refusal" : "text");
   }
-  return text;
+}
+
+std::string ReadContent(const Fields& holder, const char* key, bool required) {
+  ChatMessage message;
+  AppendContent(holder, key, required, message);
+  return std::move(message.content);
 }
 
 std::string ReadTemplateKwargs(const Fields& fields, const std::optional<std::string>& effort) {

@@ -13,6 +13,8 @@ Conversation ReadConversation(const Fields& fields);
 
 // A string, or text parts, which are joined with newlines. Parts of other kinds are faults.
 std::string ReadContent(const Fields& holder, const char* key, bool required);
+// The same, added to a message, which remembers where the parts meet.
+void AppendContent(const Fields& holder, const char* key, bool required, ChatMessage& message);
 
 // `chat_template_kwargs`, with the reasoning effort as one more.
 std::string ReadTemplateKwargs(const Fields& fields, const std::optional<std::string>& effort);

@@ -25,6 +25,7 @@ struct ChatMessage {
   std::string reasoning_content;
   std::string tool_call_id;
   std::vector<PastToolCall> tool_calls;
+  std::vector<size_t> seams;  // where in `content` a newline joins two text parts
 };
 
 // A function that the model may call.

@@ -55,13 +55,27 @@ absl::StatusOr<TemplateJson> ToolCallForTemplate(const PastToolCall& call, ToolS
   return entry;
 }
 
-absl::StatusOr<TemplateJson> MessageForTemplate(const ChatMessage& message, ToolStyle style,
+// Templates get one string, since many take parts for some roles only.
+std::string ContentForTemplate(const ChatMessage& message, std::string_view between_parts) {
+  std::string text;
+  size_t start = 0;
+  for (const size_t seam : message.seams) {
+    text.append(message.content, start, seam - start).append(between_parts);
+    start = seam + 1;
+  }
+  text.append(message.content, start);
+  return text;
+}
+
+absl::StatusOr<TemplateJson> MessageForTemplate(const ChatMessage& message,
+                                                const ReplySyntax& syntax,
                                                 TemplateJsonReader& reader) {
+  const ToolStyle style = syntax.tools.style;
   TemplateJson entry;
   // Some templates read the reasoning under this name, and transformers gives it under both.
   if (!message.reasoning_content.empty()) entry["thinking"] = message.reasoning_content;
   entry["role"] = message.role;
-  entry["content"] = message.content;
+  entry["content"] = ContentForTemplate(message, syntax.between_parts);
   if (!message.name.empty()) entry["name"] = message.name;
   if (!message.reasoning_content.empty()) entry["reasoning_content"] = message.reasoning_content;
   if (!message.tool_call_id.empty()) {
@@ -138,7 +152,7 @@ absl::StatusOr<TemplateJson> MessagesForTemplate(const std::vector<ChatMessage>&
   SPILLWAY_RETURN_IF_ERROR(CheckMessages(messages));
   TemplateList entries;
   for (const ChatMessage& message : messages) {
-    absl::StatusOr<TemplateJson> entry = MessageForTemplate(message, syntax.tools.style, reader);
+    absl::StatusOr<TemplateJson> entry = MessageForTemplate(message, syntax, reader);
     if (!entry.ok()) {
       return BadField(fmt::format("messages[{}].tool_calls", entries.size()), "{}",
                       MessageOf(entry.status()));

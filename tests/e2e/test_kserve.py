@@ -241,7 +241,7 @@ def test_cancelling_a_stream_stops_all_of_its_requests(client, tiny_server, stre
         (inputs(True), "text_input has the datatype 'BOOL'; send BYTES"),
         (inputs(b"\xff"), "text_input is not valid UTF-8"),
         (inputs("a" * 40000), "This model's maximum context length is"),
-        (inputs("Hi", image="AAAA"), "the input 'image' is not supported"),
+        (inputs("Hi", image="AAAA"), "'image' is not supported; this server takes text only"),
         (inputs("Hi", stream=True, exclude_input_in_output=False), "cannot be false"),
         (inputs("Hi", "{"), "sampling_parameters must be a JSON object"),
         (inputs("Hi", "[" * 100), "levels deep"),

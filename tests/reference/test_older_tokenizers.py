@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 
 from tests.reference.text_corpus import documents
 from tests.reference.text_probe import Probe, ProbeError
-from tests.reference.tokenizer_styles import byte_level_model
+from tests.reference.tokenizer_styles import FAMILIES, byte_level_model, save
 
 LLAMA = {
     "model_type": "bpe",
@@ -124,6 +124,9 @@ def test_pieces_with_a_list_of_added_tokens(tmp_path):
         ("gpt2", {"add_bos_token": True}),
         ("qwen2", {}),
         ("qwen2", {"tokenizer_class": "Qwen2Tokenizer", "eos_token": "<|im_start|>"}),
+        ("qwen3_5", {}),
+        ("qwen3_5", {"tokenizer_class": "Qwen3_5Tokenizer"}),
+        ("qwen3_5_moe", {"tokenizer_class": "Qwen2Tokenizer"}),
     ],
 )
 def test_merges_match_transformers(family, config, tmp_path):
@@ -138,6 +141,22 @@ def test_merges_match_transformers(family, config, tmp_path):
         },
     )
     assert_as_transformers(tmp_path)
+
+
+@pytest.mark.parametrize("family", ["qwen2", "qwen3_5_moe"])
+def test_the_model_decides_between_qwens_patterns(family, tmp_path):
+    """Saving a Qwen3.5 tokenizer through the class that it names leaves Qwen2's pattern."""
+    save(tmp_path, FAMILIES["qwen2"])
+    named = {"tokenizer_class": "Qwen2Tokenizer"}
+    write(tmp_path, config={"model_type": family}, tokenizer_config=named)
+    assert_as_transformers(tmp_path)
+
+
+def test_a_nested_config_names_the_special_tokens(tmp_path):
+    save(tmp_path, FAMILIES["qwen3_5"])
+    write(tmp_path, config={"text_config": {"bos_token_id": 1, "eos_token_id": 2}})
+    with Probe(tmp_path) as probe:
+        assert probe.render("{{ bos_token }}{{ eos_token }}", []) == "<s></s>"
 
 
 def test_blank_special_tokens_take_their_defaults(tmp_path):

@@ -29,6 +29,8 @@ SHIPPED = {
     "qwen3": "hermes",
     "qwen3_coder": "qwen-xml",
     "qwen3_5_think": "qwen-xml",
+    "qwen3_5_nothink": "qwen-xml",
+    "qwen3_6": "qwen-xml",
     "llama3": None,
     "llama3_1": "llama",
     "llama3_2": "llama",
@@ -122,6 +124,18 @@ def test_the_server_gives_a_template_what_transformers_would(probe, source, tmp_
                 assert server.call("/detokenize", {"tokens": tokens})["prompt"] == expected, body
                 rendered += 1
     assert rendered >= 3
+
+
+@pytest.mark.parametrize("name", ["qwen3_5_think", "mistral_medium_3_5", "glm4_7"])
+def test_text_parts_are_joined_as_the_template_would(name, tmp_path):
+    source = shipped(name).read_text()
+    parts = [{"type": "text", "text": text} for text in ("One\ntwo,", "three", "é.")]
+    messages = [{"role": "user", "content": parts}]
+    chat = {"messages": messages, "tools": None, "add_generation_prompt": True, "kwargs": {}}
+    with Server(write_scripted_model(tmp_path, "", template=source), "--threads", 1) as server:
+        body = {"messages": messages, "chat_template_kwargs": TOKENS}
+        tokens = server.call("/tokenize", body)["tokens"]
+        assert server.call("/detokenize", {"tokens": tokens})["prompt"] == theirs(source, chat)
 
 
 @pytest.mark.parametrize(("name", "style"), SHIPPED.items())

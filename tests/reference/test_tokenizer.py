@@ -103,7 +103,7 @@ def test_components(name, tmp_path):
     assert_same(tmp_path, documents(seed=3, total_bytes=80_000))
 
 
-@pytest.mark.parametrize("family", ["llama3", "tekken"])
+@pytest.mark.parametrize("family", ["llama3", "qwen3_5", "tekken"])
 def test_long_runs_do_not_exhaust_the_pattern(family, tmp_path):
     save(tmp_path, FAMILIES[family])
     with Probe(tmp_path) as probe:

@@ -3,15 +3,12 @@
 #include <algorithm>
 
 #include "engine/text/bpe/bpe_model.h"
+#include "engine/text/bpe/qwen_patterns.h"
 #include "engine/text/bpe/tokenizer_config.h"
 #include "engine/text/text_file.h"
 
 namespace spillway {
 namespace {
-
-constexpr std::string_view kQwen2Regex =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
-    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 constexpr std::string_view kGpt2Components = R"({
   "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "ByteLevel"}]},
@@ -34,12 +31,12 @@ nlohmann::json ByteLevelComponents(bool qwen, bool adds_prefix) {
 absl::StatusOr<bool> IsQwenStyle(const std::filesystem::path& folder,
                                  const nlohmann::json& config) {
   const std::string name = TextOf(config, "tokenizer_class");
-  if (name.starts_with("Qwen2")) return true;
+  if (name.starts_with("Qwen2") || name.starts_with("Qwen3_5")) return true;
   if (name.starts_with("GPT2")) return false;
   if (!name.empty()) {
     return InvalidArgument(
-        "vocab.json is read only for GPT2Tokenizer and Qwen2Tokenizer, not {:.80}; add the "
-        "model's tokenizer.json to {}",
+        "vocab.json is read only for the tokenizers of GPT-2, Qwen2 and Qwen3.5, not {:.80}; "
+        "add the model's tokenizer.json to {}",
         name, folder.string());
   }
   SPILLWAY_ASSIGN_OR_RETURN(const nlohmann::json model, ReadJsonSettings(folder / "config.json"));
@@ -87,6 +84,7 @@ absl::StatusOr<TokenizerSource> ReadMergesSource(const std::filesystem::path& fo
   TokenizerSource source;
   SPILLWAY_ASSIGN_OR_RETURN(source.vocabulary, BpeModel::FromJson(model, "merges.txt"));
   source.components = ByteLevelComponents(qwen, FlagOf(config, "add_prefix_space", false));
+  UseQwen35PatternIfDue(folder, config, source.components);
   for (const char* role : {"eos_token", "unk_token", qwen ? "pad_token" : "bos_token"}) {
     DefaultSpecialToken(role, "<|endoftext|>", config);
   }

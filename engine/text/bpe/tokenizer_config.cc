@@ -64,9 +64,9 @@ absl::StatusOr<nlohmann::json> ReadTokenizerConfig(const std::filesystem::path& 
   if (!TokensByRole(*config).empty()) return config;
   if (const auto model_config = ReadJsonSettings(folder / "config.json"); model_config.ok()) {
     for (const char* key : {"bos_token_id", "eos_token_id"}) {
-      if (const auto id = ReadTokenId(SettingOf(*model_config, key)); id.ok()) {
-        (*config)[key] = static_cast<uint64_t>(*id);
-      }
+      auto id = ReadTokenId(SettingOf(*model_config, key));
+      if (!id.ok()) id = ReadTokenId(SettingOf(SettingOf(*model_config, "text_config"), key));
+      if (id.ok()) (*config)[key] = static_cast<uint64_t>(*id);
     }
   }
   return config;

@@ -34,6 +34,18 @@ absl::StatusOr<std::string> RenderProbe(const ChatTemplate& chat_template, int c
   return chat_template.Render({.messages = &messages, .tools = &tools});
 }
 
+std::string_view SeparatorOfParts(const ChatTemplate& chat_template) {
+  const auto messages = nlohmann::ordered_json::parse(R"([{"role": "user", "content": [
+      {"type": "text", "text": "FirstPart"}, {"type": "text", "text": "SecondPart"}]}])");
+  const std::string text = chat_template.Render({.messages = &messages}).value_or("");
+  for (const std::string_view separator : {"", " ", "\n\n"}) {
+    if (text.find(fmt::format("FirstPart{}SecondPart", separator)) != std::string::npos) {
+      return separator;
+    }
+  }
+  return "\n";
+}
+
 ToolSyntax SyntaxOfRendering(std::string text) {
   const bool spaced_array = text.find("[TOOL_CALLS] [") != std::string::npos;
   std::erase_if(text, [](char byte) { return byte == ' ' || byte == '\n'; });
@@ -58,6 +70,7 @@ ReplySyntax DetectReplySyntax(const ChatTemplate& chat_template) {
   syntax.tools = SyntaxOfRendering(RenderProbe(chat_template, 1).value_or(""));
   syntax.one_call_a_message =
       syntax.tools.style != ToolStyle::kNone && !RenderProbe(chat_template, 2).ok();
+  syntax.between_parts = SeparatorOfParts(chat_template);
   const std::string& source = chat_template.source();
   for (const ReasoningSyntax& reasoning : kReasoningSyntaxes) {
     if (source.find(reasoning.open) != std::string::npos ||

@@ -58,6 +58,8 @@ struct ReplySyntax {
   ToolSyntax tools;
   ReasoningSyntax reasoning;
   bool one_call_a_message = false;  // the template refuses a past message with more
+  // What the template puts between a message's text parts, or a newline if it takes only strings.
+  std::string_view between_parts = "\n";
 };
 
 ToolSyntax SyntaxOfStyle(ToolStyle style);

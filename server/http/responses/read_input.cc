@@ -46,7 +46,7 @@ class InputItems {
     }
     const bool follows_calls = role == "assistant" && InTurn() && reasoning_.empty() &&
                                !messages_.back().tool_calls.empty();
-    (follows_calls ? messages_.back() : Begin(role)).content += ReadContent(item, "content", true);
+    AppendContent(item, "content", true, follows_calls ? messages_.back() : Begin(role));
   }
 
   void ReadCall(const Fields& item) {
@@ -61,7 +61,7 @@ class InputItems {
   void ReadResult(const Fields& item) {
     ChatMessage& result = Begin("tool");
     result.tool_call_id = item.RequiredText("call_id");
-    result.content = ReadContent(item, "output", true);
+    AppendContent(item, "output", true, result);
   }
 
   [[nodiscard]] bool InTurn() const {
