@@ -51,7 +51,7 @@ def separate_tensors(model):
     tensors = {}
     for name, values in fused_tensors(model).items():
         name = name.replace(".mlp.", ".block_sparse_moe.") if is_mixtral else name
-        if values.ndim < 3:
+        if ".experts." not in name:
             tensors[name] = values
             continue
         module, _, kind = name.rpartition(".")
@@ -68,7 +68,7 @@ def packed_tensors(model, settings, routers=False, shared_order=True):
     tensors = {}
     for name, values in separate_tensors(model).items():
         is_router = name.endswith((".gate.weight", "shared_expert_gate.weight"))
-        if values.ndim == 1 or ".layers." not in name or (is_router and not routers):
+        if values.ndim != 2 or ".layers." not in name or (is_router and not routers):
             tensors[name] = values
             continue
         module = name.removesuffix("weight")
