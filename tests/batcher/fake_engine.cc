@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <limits>
-#include <set>
 
 namespace spillway {
 namespace {
@@ -71,14 +70,14 @@ bool FakeEngine::Submit(const StepPlan& plan) {
   summary.part = plan.first_layer > 0 || !last;
   CheckLayers(plan, summary.part);
 
-  if (!HasRoom(summary) || (refuses && refuses())) {
+  if (!HasRoom(summary, plan) || (refuses && refuses())) {
     ++refusals;
     return false;
   }
   steps.push_back(summary);
   std::vector<Work>& flight = flights_.emplace_back();
   if (summary.part) {
-    if (plan.first_layer == 0 && in_parts()) ++abandoned;
+    if (plan.first_layer == 0 && in_parts()) AbandonParts();
     parted_ = last ? std::vector<Share>() : SharesOf(plan);
     next_layer_ = plan.end_layer;
   }
@@ -112,10 +111,19 @@ void FakeEngine::CheckLayers(const StepPlan& plan, bool part) const {
 }
 
 // A part continues or replaces the step in parts, so only a whole step needs room beside it.
-bool FakeEngine::HasRoom(const Step& step) const {
+bool FakeEngine::HasRoom(const Step& step, const StepPlan& plan) const {
   const auto scratch = [this](int tokens) { return std::max(0, tokens - limits_.min_step_tokens); };
   const int beside = step.part ? -parted_tokens() : scratch(parted_tokens());
-  return cached() + beside + step.tokens + scratch(step.tokens) <= capacity;
+  const int64_t states = std::ranges::count_if(
+      plan.sequences, [this](const SequenceStep& member) { return !HoldsState(member.slot); });
+  return cached() + beside + step.tokens + scratch(step.tokens) + states * limits_.state_tokens <=
+         capacity;
+}
+
+void FakeEngine::AbandonParts() {
+  for (const Share& share : parted_) slots_[share.slot].spoiled = limits_.has_states();
+  parted_.clear();
+  ++abandoned;
 }
 
 bool FakeEngine::IsInParts(int slot) const {
@@ -129,10 +137,7 @@ int FakeEngine::parted_tokens() const {
 }
 
 void FakeEngine::Release(int slot) {
-  if (IsInParts(slot)) {
-    parted_.clear();
-    ++abandoned;
-  }
+  if (IsInParts(slot)) AbandonParts();
   if (limits_.prefix_page_tokens > 0) prefixes_.Hold(slots_.at(slot).shared, 0, -1);
   slots_.at(slot) = {};
 }
@@ -144,7 +149,12 @@ void FakeEngine::Remember(int slot, std::span<const int32_t> tokens) {
   if (tokens.size() <= owner.shared.size()) return;
   prefixes_.Hold(tokens, static_cast<int>(owner.shared.size()), 1);
   owner.shared.assign(tokens.begin(), tokens.end());
-  const auto check = [offered = owner.shared, history = owner.history](const StepResult&) {
+  ExpectHistory(owner, tokens);
+}
+
+void FakeEngine::ExpectHistory(const Slot& slot, std::span<const int32_t> start) {
+  const auto check = [offered = std::vector(start.begin(), start.end()),
+                      history = slot.history](const StepResult&) {
     EXPECT_TRUE(std::ranges::mismatch(offered, history->tokens).in1 == offered.end());
   };
   flights_.empty() ? check({}) : flights_.back().push_back(check);
@@ -153,17 +163,51 @@ void FakeEngine::Remember(int slot, std::span<const int32_t> tokens) {
 int FakeEngine::Recall(int slot, std::span<const int32_t> tokens) {
   Slot& owner = slots_.at(slot);
   EXPECT_EQ(owner.length, 0);
-  owner.length = prefixes_.Match(tokens, /*held_only=*/forgets && forgets());
-  owner.shared.assign(tokens.begin(), tokens.begin() + owner.length);
-  owner.history->tokens = owner.shared;
+  const bool forgot = forgets && forgets();
+  tokens =
+      Resumable(tokens.first(forgot && limits_.has_states() ? tokens.size() / 2 : tokens.size()));
+  const int shared = prefixes_.Match(tokens, /*held_only=*/forgot && !limits_.has_states());
+  owner.length = limits_.has_states() ? static_cast<int>(tokens.size()) : shared;
+  owner.shared.assign(tokens.begin(), tokens.begin() + shared);
+  owner.history->tokens.assign(tokens.begin(), tokens.begin() + owner.length);
   prefixes_.Hold(owner.shared, 0, 1);
   return owner.length;
+}
+
+std::span<const int32_t> FakeEngine::Resumable(std::span<const int32_t> tokens) const {
+  if (!limits_.has_states()) return tokens;
+  size_t longest = 0;
+  for (const std::vector<int32_t>& snapshot : snapshots_) {
+    if (std::ranges::mismatch(snapshot, tokens).in1 == snapshot.end())
+      longest = std::max(longest, snapshot.size());
+  }
+  return tokens.first(longest);
+}
+
+void FakeEngine::TakeSnapshot(int slot, std::span<const int32_t> tokens) {
+  const Slot& owner = slots_.at(slot);
+  EXPECT_TRUE(limits_.has_states() && !owner.spoiled && !IsInParts(slot));
+  EXPECT_EQ(std::ssize(tokens), owner.length);
+  Remember(slot, tokens);
+  ExpectHistory(owner, tokens);
+  snapshots_.emplace(tokens.begin(), tokens.end());
+}
+
+void FakeEngine::KeepState(int slot, std::span<const int32_t> tokens) {
+  EXPECT_EQ(tokens.size() % limits_.prefix_page_tokens, 0);
+  TakeSnapshot(slot, tokens);
+}
+
+void FakeEngine::LeaveState(int slot, std::span<const int32_t> tokens) {
+  TakeSnapshot(slot, tokens);
+  Release(slot);
 }
 
 FakeEngine::Work FakeEngine::Accept(const SequenceStep& step) {
   Slot& slot = slots_.at(step.slot);
   EXPECT_LE(step.first_position, slot.length);
   EXPECT_GE(step.first_position, slot.masked ? std::ssize(slot.shared) : slot.length);
+  EXPECT_FALSE(slot.spoiled);
   EXPECT_FALSE(step.tokens.empty());
   EXPECT_LE(step.scored_tokens.size(), step.tokens.size());
   EXPECT_TRUE(step.scored_tokens.empty() || slot.shared.empty());
@@ -174,7 +218,7 @@ FakeEngine::Work FakeEngine::Accept(const SequenceStep& step) {
   slot.length = step.first_position + static_cast<int>(step.tokens.size());
   EXPECT_LT(slot.length, limits_.max_context);
   slot.latest_step = steps.size();
-  slot.masked = step.sampling.mask != nullptr;
+  slot.masked = step.sampling.mask != nullptr && !limits_.has_states();
   return [share = SharesOf({{step}}).front(), sampling = step.sampling, history = slot.history,
           adjustments =
               std::vector(step.adjustments.begin(), step.adjustments.end())](StepResult& result) {
@@ -228,7 +272,10 @@ void FakeEngine::Trim() {
 
 int FakeEngine::cached() const {
   size_t tokens = 0;
-  for (const Slot& slot : slots_) tokens += slot.length - slot.shared.size();
+  for (int slot = 0; slot < std::ssize(slots_); ++slot) {
+    tokens += slots_[slot].length - slots_[slot].shared.size();
+    if (HoldsState(slot)) tokens += limits_.state_tokens;
+  }
   return static_cast<int>(tokens) + prefixes_.held_tokens() + parted_tokens();
 }
 

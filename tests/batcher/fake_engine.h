@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -27,6 +28,7 @@ SampleResult FakeScore(std::span<const int32_t> history, int32_t next);
 // Runs that model, and fails the test on any breach of Engine's contract. Memory is counted in
 // tokens: those cached, and one of scratch for each that a step takes beyond min_step_tokens.
 // A step in parts holds both from its first part on. The model runs as late as it can, in Collect.
+// With states, a slot in use also holds state_tokens, and snapshots cost nothing.
 class FakeEngine : public Engine {
  public:
   static constexpr EngineLimits kLimits = {.vocab_size = kFakeVocabulary,
@@ -54,7 +56,12 @@ class FakeEngine : public Engine {
   void Remember(int slot, std::span<const int32_t> tokens) override;
   [[nodiscard]] int Recall(int slot, std::span<const int32_t> tokens) override;
   [[nodiscard]] int SharedTokens(std::span<const int32_t> tokens) const override {
-    return prefixes_.Match(tokens, /*held_only=*/true);
+    return prefixes_.Match(Resumable(tokens), /*held_only=*/true);
+  }
+  void KeepState(int slot, std::span<const int32_t> tokens) override;
+  void LeaveState(int slot, std::span<const int32_t> tokens) override;
+  [[nodiscard]] int KnownTokens(std::span<const int32_t> tokens) const override {
+    return prefixes_.Match(tokens, /*held_only=*/false);
   }
   void Release(int slot) override;
   void Trim() override;
@@ -63,6 +70,7 @@ class FakeEngine : public Engine {
   [[nodiscard]] int in_flight() const { return static_cast<int>(flights_.size()); }
 
   [[nodiscard]] bool in_parts() const { return !parted_.empty(); }
+  [[nodiscard]] size_t snapshots() const { return snapshots_.size(); }
 
   int capacity = 1 << 20;
   int optimism = 0;                          // by how much spare_tokens() is wrong
@@ -97,6 +105,7 @@ class FakeEngine : public Engine {
     std::vector<int32_t> shared;  // its first tokens, which are in the prefix cache
     size_t latest_step = 0;
     bool masked = false;
+    bool spoiled = false;  // its state took some layers of a step that was then abandoned
   };
 
   using Work = std::function<void(StepResult&)>;
@@ -113,7 +122,16 @@ class FakeEngine : public Engine {
 
   static std::vector<Share> SharesOf(const StepPlan& plan);
   void CheckLayers(const StepPlan& plan, bool part) const;
-  [[nodiscard]] bool HasRoom(const Step& step) const;
+  [[nodiscard]] bool HasRoom(const Step& step, const StepPlan& plan) const;
+  [[nodiscard]] bool HoldsState(int slot) const {
+    return slots_[slot].length > 0 || IsInParts(slot);
+  }
+  void AbandonParts();
+  // The start of `tokens` that Recall could use.
+  [[nodiscard]] std::span<const int32_t> Resumable(std::span<const int32_t> tokens) const;
+  void TakeSnapshot(int slot, std::span<const int32_t> tokens);
+  // Once the steps in flight have run.
+  void ExpectHistory(const Slot& slot, std::span<const int32_t> start);
   [[nodiscard]] bool IsInParts(int slot) const;
   [[nodiscard]] int parted_tokens() const;
   Work Accept(const SequenceStep& step);
@@ -124,6 +142,7 @@ class FakeEngine : public Engine {
   std::vector<Slot> slots_;
   std::vector<std::array<uint32_t, MaskWords(kFakeVocabulary)>> masks_;
   FakePrefixes prefixes_;
+  std::set<std::vector<int32_t>> snapshots_;
   std::deque<std::vector<Work>> flights_;
   std::vector<Share> parted_;
   int next_layer_ = 0;

@@ -21,13 +21,19 @@ class Dice {
   std::mt19937 random_;
 };
 
-EngineLimits RandomLimits(Dice& dice, bool parts) {
+struct EngineKind {
+  bool parts = false;   // it can run steps in parts
+  bool states = false;  // its model has recurrent layers
+};
+
+EngineLimits RandomLimits(Dice& dice, EngineKind kind) {
   EngineLimits limits = FakeEngine::kLimits;
   limits.max_sequences = dice.Between(1, 12);
   limits.min_step_tokens = dice.Between(1, 8);
   limits.max_mixed_step_tokens = dice.Between(limits.min_step_tokens, limits.max_step_tokens);
   limits.max_steps_in_flight = dice.Between(1, 2);
-  if (parts) {
+  if (kind.states) limits.state_tokens = dice.Between(1, 40);
+  if (kind.parts) {
     limits.max_mixed_step_tokens = dice.Between(limits.min_step_tokens, 12);
     limits.max_step_tokens = dice.Between(16, 200);
     limits.layers = dice.Between(2, 7);
@@ -53,9 +59,21 @@ TokenRequest RandomRequest(Dice& dice) {
   return request;
 }
 
-// The parameter says whether the engine can run steps in parts.
-class Property : public testing::TestWithParam<bool> {};
-INSTANTIATE_TEST_SUITE_P(Parts, Property, testing::Bool());
+// At the least, the longest sequence just fits.
+void LimitCapacity(FakeEngine& engine, Dice& dice, int most) {
+  engine.capacity = dice.Between(engine.limits().max_context, most) +
+                    static_cast<int>(engine.limits().state_tokens);
+}
+
+class Property : public testing::TestWithParam<EngineKind> {};
+INSTANTIATE_TEST_SUITE_P(Engines, Property,
+                         testing::Values(EngineKind{}, EngineKind{.parts = true},
+                                         EngineKind{.states = true},
+                                         EngineKind{.parts = true, .states = true}),
+                         [](const auto& info) {
+                           return std::string(info.param.parts ? "Parts" : "WholeSteps") +
+                                  (info.param.states ? "AndStates" : "");
+                         });
 
 TEST_P(Property, EachRequestGetsWhatItWouldAloneWhateverElseHappens) {
   uint64_t preemptions = 0;
@@ -64,7 +82,7 @@ TEST_P(Property, EachRequestGetsWhatItWouldAloneWhateverElseHappens) {
     SCOPED_TRACE(seed);
     Dice dice(seed);
     Harness harness(RandomLimits(dice, GetParam()));
-    harness.engine.capacity = dice.Between(200, 400);
+    LimitCapacity(harness.engine, dice, 400);
     harness.engine.optimism = dice.Between(-30, 300);
     harness.engine.refuses = [&] { return seed % 2 == 1 && dice.OneIn(6); };
     for (int turn = 0; turn < 300; ++turn) {
@@ -85,7 +103,7 @@ TEST_P(Property, EachRequestGetsWhatItWouldAloneWhateverElseHappens) {
     abandoned += harness.engine.abandoned;
   }
   EXPECT_GT(preemptions, 300);
-  EXPECT_EQ(abandoned > 100, GetParam());
+  EXPECT_EQ(abandoned > 100, GetParam().parts);
 }
 
 // Starts with some of what an earlier request sent and got.
@@ -97,6 +115,8 @@ TokenRequest RelatedRequest(Dice& dice, const Client& earlier) {
   if (dice.OneIn(2)) prompt.insert(prompt.end(), request.prompt.begin(), request.prompt.end());
   prompt.resize(std::min<size_t>(prompt.size(), 199));
   request.prompt = prompt;
+  request.reuse = {.boundaries = {dice.Between(0, std::ssize(prompt)), dice.Between(0, 250)},
+                   .output = !dice.OneIn(4)};
   return request;
 }
 
@@ -110,7 +130,7 @@ TEST_P(Property, SharedPrefixesAndLateMasksChangeNoAnswer) {
     EngineLimits limits = RandomLimits(dice, GetParam());
     limits.prefix_page_tokens = dice.Between(2, 8);
     Harness harness(limits);
-    harness.engine.capacity = dice.Between(200, 400);
+    LimitCapacity(harness.engine, dice, 400);
     harness.engine.optimism = dice.Between(-30, 300);
     harness.engine.refuses = [&] { return seed % 2 == 1 && dice.OneIn(6); };
     harness.engine.forgets = [&] { return dice.OneIn(4); };
@@ -142,7 +162,7 @@ TEST_P(Property, SharedPrefixesAndLateMasksChangeNoAnswer) {
     preemptions += harness.scheduler.counters().preemptions;
   }
   EXPECT_GT(cached_tokens, 10'000);
-  EXPECT_GT(late_masks, 300);
+  EXPECT_TRUE(GetParam().states ? late_masks == 0 : late_masks > 300) << late_masks;
   EXPECT_GT(preemptions, 100);
 }
 
@@ -150,12 +170,12 @@ TEST_P(Property, SharedPrefixesAndLateMasksChangeNoAnswer) {
 TEST_P(Property, TheOldestRequestAdvancesUnderOverload) {
   // To wait out those that passed it or were admitted beside it, and then to read its prompt.
   // Parts take half of the turns from those that it waits for.
-  const int patience_turns = GetParam() ? 2 * 400 : 400;
+  const int patience_turns = GetParam().parts ? 2 * 400 : 400;
   for (int seed = 0; seed < 20 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Dice dice(seed);
     Harness harness(RandomLimits(dice, GetParam()));
-    harness.engine.capacity = dice.Between(200, 300);
+    LimitCapacity(harness.engine, dice, 300);
     harness.engine.refuses = [&] {
       return harness.engine.in_parts() && seed % 2 == 1 && dice.OneIn(4);
     };

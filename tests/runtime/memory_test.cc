@@ -1,42 +1,15 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <cstring>
 #include <random>
 #include <set>
 
 #include "engine/kv/kv_cache.h"
 #include "kernels/reference/reference_device.h"
+#include "tests/runtime/flaky_range.h"
 
 namespace spillway {
 namespace {
-
-constexpr size_t kExtent = 1024;
-
-// Memory that another process sometimes takes. What is unmapped loses its contents.
-class FlakyRange final : public AddressRange {
- public:
-  FlakyRange(size_t bytes, unsigned seed) : memory_(bytes), random_(seed) {}
-
-  [[nodiscard]] std::byte* base() const override { return memory_.data(); }
-  [[nodiscard]] size_t mapped_bytes() const { return mapped_.size() * kExtent; }
-
-  bool Map(size_t offset, size_t bytes) override {
-    EXPECT_LE(offset + bytes, memory_.size());
-    if (random_() % 16 == 0) return false;
-    EXPECT_TRUE(mapped_.insert(offset).second);
-    return true;
-  }
-  void Unmap(size_t offset, size_t bytes) override {
-    EXPECT_EQ(mapped_.erase(offset), 1U);
-    std::memset(base() + offset, 0xFF, bytes);
-  }
-
- private:
-  mutable std::vector<std::byte> memory_;
-  std::set<size_t> mapped_;
-  std::mt19937 random_;
-};
 
 TEST(RegionTest, TheBudgetMatchesWhatIsMappedThroughAnyFailure) {
   Budget budget(40 * kExtent + 100);
@@ -110,13 +83,6 @@ TEST(KvCacheTest, PagesKeepTheirContentsThroughGrowthReleaseAndCompaction) {
     }
     ASSERT_EQ(cache.used_pages(), pages);
   }
-}
-
-// Stands for what a model would write in the page that ends these tokens.
-uint64_t MarkOf(std::span<const int32_t> tokens) {
-  uint64_t hash = 1;
-  for (const int32_t token : tokens) hash = (hash + token + 1) * 0x9e3779b97f4a7c15 >> 1;
-  return hash;
 }
 
 TEST(KvCacheTest, ARecalledPageIsAlwaysThatOfItsPrefix) {
