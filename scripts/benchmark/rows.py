@@ -61,7 +61,12 @@ class Lengths:
 
 TINY_LENGTHS = Lengths(prompt=16, decode=32, prefill=128, long_prompt=512, window=16)
 CALIBRATION_WINDOWS = 128
-TINY_SHAPES = {"qwen2-7b": "tiny", "qwen3-30b-a3b": "tiny-moe", "mixtral-8x7b": "tiny-moe"}
+TINY_SHAPES = {
+    "qwen2-7b": "tiny",
+    "qwen3-30b-a3b": "tiny-moe",
+    "mixtral-8x7b": "tiny-moe",
+    "qwen3.5-35b-a3b": "tiny-hybrid-moe",
+}
 # The workloads that are not in tokens a second. In these, less is better.
 COST_UNITS = {
     "long-prompt-gap": "ms",
@@ -88,6 +93,13 @@ def expert_rows(name: str, model: Model, experts: str, *figures: tuple[float, ..
             ("decode-1", "decode-16", "prefill"), figures, strict=False
         )
     ]
+
+
+def hybrid_rows(name: str, model: Model, experts: str, target: float) -> list[Row]:
+    """Only one stream has a target."""
+    setup = Setup(f"{name}-{experts}", model, experts)
+    others = [Row(EXTRA, setup, workload) for workload in ("decode-16", "prefill")]
+    return [Row("hybrid", setup, "decode-1", target), *others]
 
 
 def variant_rows(group: str, setup: Setup, *shares: float, by_bytes: bool = False) -> list[Row]:
@@ -119,6 +131,9 @@ def quantize_rows(method: str, seconds: float) -> list[Row]:
 
 QWEN3, MIXTRAL = Model("qwen3-30b-a3b"), Model("mixtral-8x7b")
 SKEWED = replace(QWEN3, skew=1.2)
+QWEN35 = Model("qwen3.5-35b-a3b")
+# With twice the experts, this skew gives the same hit rate.
+QWEN35_SKEWED = replace(QWEN35, skew=1)
 
 # In the order of measuring. A model's rows are together, so that it is written once. Offloaded
 # rows precede resident ones, since only they can check the routing.
@@ -143,6 +158,8 @@ ROWS = [
         "mixtral", MIXTRAL, "offloaded", (19, 26, 12.3), (68, 105, 33), (7500, 10_500, 3840)
     ),
     *expert_rows("mixtral", MIXTRAL, "resident", (290, 450, 202), (1200, 1960, 709)),
+    *hybrid_rows("qwen3.5-skewed", QWEN35_SKEWED, "offloaded", 150),
+    *hybrid_rows("qwen3.5", QWEN35, "resident", 300),
     *format_rows("gptq-act-order", 0.95, 0.95, 0.95, 0.95),
     *format_rows("awq", 0.95, 0.95, 0.95, 0.95),
     *format_rows("hqq", 0.9, 0.9, 0.9, 0.9),

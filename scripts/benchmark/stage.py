@@ -57,6 +57,7 @@ class Stage:
 
     def experts_in_a_layer(self, model: Model) -> int:
         config = json.loads((self.folder_of(model) / "config.json").read_text())
+        config = config.get("text_config", config)
         return int(config.get("num_experts") or config["num_local_experts"])
 
     def start_server(self, flags: list[object]) -> Server:

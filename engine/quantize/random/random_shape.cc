@@ -45,7 +45,6 @@ constexpr std::array kRandomShapes = {
                 false,
                 RandomFamily::kQwen3Moe,
                 {.count = 16, .top_k = 4, .attention_share = 0.05F, .experts_share = 0.2F}},
-    // With 256 experts, a skew of 1 gives the hit rate that 1.2 does with 128.
     RandomShape{"qwen3.5-35b-a3b",
                 40,
                 2048,
