@@ -205,7 +205,13 @@ def test_quantizing_at_load_keeps_b_and_a(folder):
         assert_matches(server, model)
     report = json.loads(spillway("inspect", folder, "--quantize", "hqq:4", "--json"))
     bits = {role: group["bits"] for group in report["groups"] for role in group["roles"]}
-    assert [bits[f"delta {name}"] for name in ("qkv", "z", "b", "a", "output")] == [4, 4, None, None, 4]
+    assert [bits[f"delta {name}"] for name in ("qkv", "z", "b", "a", "output")] == [
+        4,
+        4,
+        None,
+        None,
+        4,
+    ]
     assert report["family"] == "Qwen3.5" and not report["warnings"]
 
 

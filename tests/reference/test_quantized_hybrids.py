@@ -51,7 +51,9 @@ def test_eight_bits_keep_the_answers(method, folder):
         assert_answers_as(model, server)
         assert "ignoring" not in server.log()
     written = tensors_in(result)
-    dense = {name.split(".")[-2] for name in written if re.search(r"language.*proj.*\.weight", name)}
+    dense = {
+        name.split(".")[-2] for name in written if re.search(r"language.*proj.*\.weight", name)
+    }
     assert dense == {"in_proj_a", "in_proj_b"}
     assert all(np.array_equal(written[name].float(), kept) for name, kept in OTHER_PARTS.items())
 
