@@ -55,6 +55,10 @@ class Guidance {
     if (++tokens_told_ > last_unawaited_token_) told_at_ = now;
     guide_->Tell(token);
   }
+  // Whether a step would wait for the mask that follows the next token.
+  [[nodiscard]] bool worth_awaiting() const {
+    return guide_ && tokens_told_ >= last_unawaited_token_;
+  }
   // How much longer the next step should wait for the mask that is owed. Without that, a sequence
   // whose draws wait would miss every other step. A guide that let a step wait in vain is not
   // waited for again soon.

@@ -48,6 +48,11 @@ absl::StatusOr<BatchClock::duration> Scheduler::Advance() {
   ForgetOldShortage();
   Sweep();
   Admit();
+  // Where every draw waits for its mask, a step that was queued ahead would have to leave it out.
+  if (state_tokens_ > 0 && std::ranges::any_of(sequences_, &Sequence::mask_needs_result)) {
+    SPILLWAY_RETURN_IF_ERROR(CollectOldest());
+    return BatchClock::duration::zero();
+  }
   if (const auto patience = PatienceForMasks(); patience > BatchClock::duration::zero()) {
     return patience;
   }

@@ -43,6 +43,10 @@ class Sequence {
   // With those of a parted step that is under way.
   [[nodiscard]] int committed_tokens() const { return in_parts ? planned_ : fed_; }
   [[nodiscard]] bool in_flight() const { return steps_in_flight_ > 0; }
+  // Its next mask cannot be begun until a step in flight is collected.
+  [[nodiscard]] bool mask_needs_result() const {
+    return draws_in_flight_ > 0 && guidance_.worth_awaiting();
+  }
   [[nodiscard]] bool runnable() const { return slot >= 0 && !ended && !stalled_since; }
   // Nothing to generate and nothing to score.
   [[nodiscard]] bool complete() const { return size() == limit_ && !scoring_; }

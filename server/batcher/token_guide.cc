@@ -10,8 +10,9 @@ namespace spillway {
 void TokenGuide::Allow(std::span<const uint32_t> mask) {
   const std::scoped_lock lock(mutex_);
   mask_.assign(mask.begin(), mask.end());
+  // The count comes last, since the batcher takes it to mean that the mask is in place.
+  WriteLocked(masks_given_ + 1);
   ++masks_given_;
-  WriteLocked();
   if (wake_) wake_();
 }
 
@@ -23,7 +24,7 @@ void TokenGuide::WakeOnMask(std::function<void()> wake) {
 void TokenGuide::WriteTo(std::span<uint32_t> target) {
   const std::scoped_lock lock(mutex_);
   target_ = target;
-  WriteLocked();
+  WriteLocked(masks_given_);
 }
 
 void TokenGuide::Close() {
@@ -32,7 +33,7 @@ void TokenGuide::Close() {
   on_token_ = nullptr;
 }
 
-void TokenGuide::WriteLocked() {
+void TokenGuide::WriteLocked(int stamp) {
   if (target_.empty()) return;
   const std::span<uint32_t> words = target_.subspan(1);
   if (mask_.empty()) {
@@ -41,7 +42,7 @@ void TokenGuide::WriteLocked() {
     SPILLWAY_CHECK(mask_.size() >= words.size());
     std::copy_n(mask_.begin(), words.size(), words.begin());
   }
-  std::atomic_ref(target_.front()).store(masks_given_, std::memory_order_release);
+  std::atomic_ref(target_.front()).store(stamp, std::memory_order_release);
 }
 
 }  // namespace spillway

@@ -33,7 +33,7 @@ class TokenGuide {
   void Close();
 
  private:
-  void WriteLocked();
+  void WriteLocked(int stamp);
 
   std::function<void(int32_t)> on_token_;  // only the batcher touches it
   std::atomic<int> masks_given_ = 0;

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <thread>
+
 #include "tests/batcher/harness.h"
 
 namespace spillway {
@@ -29,6 +31,48 @@ TEST(Guides, ASilentGuideHoldsUpOnlyItsOwnSequence) {
   guided.grammar.value().answering = true;
   harness.Finish();
   EXPECT_EQ(guided.tokens.size(), 50);
+}
+
+EngineLimits RecurrentLimits() {
+  EngineLimits limits = FakeEngine::kLimits;
+  limits.state_tokens = 20;
+  return limits;
+}
+
+TEST(Guides, WithStatesAGuidedSequenceIsInEveryStep) {
+  Harness harness(RecurrentLimits());
+  harness.Add(MakeRequest(4, 50), /*guided=*/true).grammar.value().Answer();
+  harness.Add(MakeRequest(4, 50, 1));
+  harness.Finish();
+  EXPECT_EQ(harness.engine.steps.size(), 50);
+}
+
+TEST(Guides, WithStatesASilentGuideIsWaitedForOnce) {
+  Harness harness(RecurrentLimits());
+  Client& guided = harness.Add(MakeRequest(10, 50), /*guided=*/true);
+  const Client& plain = harness.Add(MakeRequest(10, 50, 1));
+  harness.Run(10);
+  guided.grammar.value().answering = false;
+  const size_t before = plain.tokens.size();
+  harness.Run(30);
+  EXPECT_GE(plain.tokens.size(), before + 26);
+  guided.grammar.value().answering = true;
+  harness.Finish();
+}
+
+TEST(Guides, AMaskIsInPlaceOnceItIsCounted) {
+  constexpr int kMasks = 200;
+  const std::vector<uint32_t> mask(1 << 16, 1);
+  std::vector<uint32_t> target(mask.size() + 1);
+  TokenGuide guide([](int32_t) {});
+  guide.WriteTo(target);
+  const std::jthread worker([&] {
+    for (int i = 0; i < kMasks; ++i) guide.Allow(mask);
+  });
+  for (int counted = 0; counted < kMasks;) {
+    counted = guide.masks_given();
+    ASSERT_GE(std::atomic_ref(target.front()).load(), counted);
+  }
 }
 
 TEST(Guides, ASequenceThatWaitsForItsMaskCanBeCancelled) {
