@@ -5,6 +5,7 @@
 #include "engine/checkpoint/weights_names.h"
 #include "engine/models/expert_encoding.h"
 #include "engine/quantize/pipeline/calibrated_layers.h"
+#include "engine/quantize/pipeline/device_trial.h"
 #include "engine/quantize/pipeline/host_weights.h"
 #include "engine/quantize/pipeline/verification.h"
 
@@ -24,6 +25,7 @@ class QuantizeJob {
 
   absl::StatusOr<QuantizeReport> Run(const SourceFolders& folders, const TokenWindows& windows) {
     SPILLWAY_ASSIGN_OR_RETURN(plan_, PlanQuantizing(parts_, SourceType(), options_));
+    SPILLWAY_RETURN_IF_ERROR(WithRemedy(TryQuantizing(device_, plan_.format)));
     std::vector sources = {folders.model};
     if (!folders.base.empty()) sources.push_back(folders.base);
     SPILLWAY_ASSIGN_OR_RETURN(const auto staged,

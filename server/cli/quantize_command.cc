@@ -17,11 +17,17 @@ namespace {
 // About the inputs of a 7B model's widest matrix, whose Hessian fewer tokens cannot fill.
 constexpr size_t kFewCalibrationTokens = 16384;
 
+// The best that the other flags allow, by the measurements in docs/quantizing.md.
+Method UsualMethod(const QuantizeFlags& flags) {
+  if (flags.calibration.empty()) return Method::kHqq;
+  return flags.options.act_order || flags.damping || flags.symmetric ? Method::kGptq : Method::kAwq;
+}
+
 absl::StatusOr<QuantizeOptions> SettleOptions(const QuantizeFlags& flags) {
   if (flags.model.model.empty()) return InvalidArgument("no model given; name one with --model");
   if (flags.out.empty()) return InvalidArgument("no folder to write; name one with --out");
   QuantizeOptions options = flags.options;
-  options.method = flags.method.value_or(flags.calibration.empty() ? Method::kHqq : Method::kGptq);
+  options.method = flags.method.value_or(UsualMethod(flags));
   options.damping = flags.damping.value_or(options.damping);
   if (flags.symmetric && flags.asymmetric) {
     return InvalidArgument("--symmetric and --asymmetric are both set; drop one");
@@ -121,7 +127,9 @@ absl::Status Quantize(const QuantizeFlags& flags, const QuantizeOptions& options
 
 absl::Status RunQuantize(const QuantizeFlags& flags) {
   SPILLWAY_ASSIGN_OR_RETURN(const QuantizeOptions options, SettleOptions(flags));
-  SPILLWAY_RETURN_IF_ERROR(CheckTarget(options.target));
+  std::vector<std::filesystem::path> texts;
+  if (!flags.calibration.empty()) texts.emplace_back(flags.calibration);
+  SPILLWAY_RETURN_IF_ERROR(CheckTarget(options.target, texts));
   std::optional<Corpus> corpus;
   if (NeedsCalibration(options.method)) {
     SPILLWAY_ASSIGN_OR_RETURN(corpus, Corpus::Open(flags.calibration, "--calibration"));

@@ -121,10 +121,21 @@ def test_experts_have_their_own_settings_and_those_not_reached_are_counted(here)
     (here / "few.txt").write_text("abc")
     experts = ("--expert-bits", 2, "--expert-group-size", 32)
     done = succeed("--model", "moe", "--calibration", "few.txt", *experts)
-    assert "4-bit group 128 (experts 2-bit group 32)" in done.stdout
+    assert "awq, 4-bit group 128 (experts 2-bit group 32)" in done.stdout
     assert re.search(r"^Dense .*router \(3\)", done.stdout, re.MULTILINE)
     # Three tokens reach at most 12 of a layer's 16 experts.
     assert int(re.search(r"Experts  (\d+) of 48 fell back", done.stdout)[1]) >= 12
+
+
+def test_groups_that_the_hqq_package_refuses_get_a_warning():
+    assert "multiples of 8" in succeed("--group-size", 4).stderr
+
+
+def test_overwriting_never_takes_the_calibration_file_with_it(here):
+    succeed()
+    text = Path(shutil.copy("text.txt", "results/out"))
+    assert "which is an input" in refusal("--overwrite", "--calibration", text)
+    assert text.read_text() == TEXT
 
 
 def test_a_singular_hessian_gets_more_damping(here):

@@ -1,6 +1,7 @@
 """Quantizes each family, serves the result, and compares it with the source under transformers."""
 
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -138,6 +139,18 @@ def test_requantizing_a_packed_head(method, folder):
     result, _ = quantize(folder, method, *EIGHT_BITS)
     assert "lm_head.weight" in tensors_in(result)
     assert_as_good_as(model, result)
+
+
+def test_an_act_order_source_is_calibrated_as_its_decoded_weights_are(folder):
+    model = with_loud_channels(random_model(CASES["llama"]))
+    settings = {"quant_method": "gptq", "bits": 8, "group_size": 32, "desc_act": True}
+    packed, dense = folder, shutil.copytree(folder, folder / "dense")
+    save(model, model_packing.quantize(model, settings), packed, settings)
+    save(model, fused_tensors(model), dense)
+    orders = [tensors_in(quantize(each, "gptq", "--act-order")[0]) for each in (packed, dense)]
+    for name in ("self_attn.o_proj", "mlp.down_proj"):
+        first, second = (tensors[f"model.layers.0.{name}.g_idx"] for tensors in orders)
+        assert first.max() > 0 and (first == second).float().mean() > 0.9, name
 
 
 def test_requantizing_packed_routers(folder):

@@ -25,11 +25,12 @@ struct OutputTarget {
   bool overwrite = false;
 };
 
-// Refuses a target that is in the way, or that cannot be written. Makes nothing.
-absl::Status CheckTarget(const OutputTarget& target);
+// Refuses a target that is in the way, that cannot be written, or whose replacement would take any
+// of `sources` with it. Makes nothing.
+absl::Status CheckTarget(const OutputTarget& target,
+                         std::span<const std::filesystem::path> sources = {});
 
-// The same, and refuses a disk without room for `bytes`, and a target whose replacement would
-// take any of `sources` with it.
+// The same, and refuses a disk without room for `bytes`.
 absl::StatusOr<std::unique_ptr<StagedFolder>> StageFolder(
     const OutputTarget& target, size_t bytes, std::span<const std::filesystem::path> sources);
 

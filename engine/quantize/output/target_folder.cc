@@ -130,6 +130,8 @@ std::vector<fs::path> ContentsOfTarget(const fs::path& folder) {
   return entries;
 }
 
-absl::Status CheckTarget(const OutputTarget& target) { return ExamineTarget(target, {}).status(); }
+absl::Status CheckTarget(const OutputTarget& target, std::span<const fs::path> sources) {
+  return ExamineTarget(target, sources).status();
+}
 
 }  // namespace spillway

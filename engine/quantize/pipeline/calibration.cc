@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/quantize/pipeline/host_weights.h"
 #include "kernels/reference/reference_ops.h"
 
 namespace spillway {
@@ -36,13 +37,19 @@ absl::StatusOr<BlockStatistics> Calibration::Observe(BlockKind kind, const Store
                                                      const TokenList& tokens) {
   BlockStatistics seen;
   SPILLWAY_ASSIGN_OR_RETURN(seen.input, InputStatistics::Create(device_, spec_.hidden_size));
-  if (const auto& writer = kind == BlockKind::kMixer ? block.mixer.output : block.down) {
+  StoredLayer observed = block;
+  if (auto& writer = kind == BlockKind::kMixer ? observed.mixer.output : observed.down) {
     SPILLWAY_ASSIGN_OR_RETURN(seen.inner, InputStatistics::Create(device_, writer->matrix.inputs));
+    // A quantized matrix may be handed its inputs in an order of its own.
+    if (!writer->matrix.format.dense()) {
+      SPILLWAY_ASSIGN_OR_RETURN(DenseMatrix dense, ReadDense(writer->matrix, pool_));
+      Replace(writer->matrix, std::move(dense));
+    }
   }
   const BlockObserver observer = {
       .input = [&](const Rows& values, int rows) { seen.input.Add(values, rows); },
       .inner = [&](const Rows& values, int rows) { seen.inner.value().Add(values, rows); }};
-  SPILLWAY_RETURN_IF_ERROR(Run(kind, block, tokens, &observer, nullptr));
+  SPILLWAY_RETURN_IF_ERROR(Run(kind, observed, tokens, &observer, nullptr));
   return seen;
 }
 

@@ -110,6 +110,15 @@ absl::StatusOr<QuantizePlan> PlanQuantizing(const SourceParts& source, DType sou
         "matrix",
         layout));
   }
+  const auto is_odd = [](Precision each) {
+    return each.group_size > 0 && each.group_size % 8 != 0;
+  };
+  if (options.method == Method::kHqq &&
+      (is_odd(plan.format.layers) || is_odd(plan.format.experts))) {
+    plan.warnings.emplace_back(
+        "the hqq package takes only groups that are multiples of 8, so transformers may refuse the "
+        "result");
+  }
   if (!source.left_out.empty()) {
     plan.warnings.push_back(
         fmt::format("leaving out {}, quantized in the old format and no part of the text model",

@@ -40,7 +40,7 @@ void AddQuantizeFlags(CLI::App& command, QuantizeFlags& flags) {
   command.add_flag("--overwrite", options.target.overwrite,
                    "Replace the model in that folder, once the new one is verified");
   AddParsed(command, "--method", "METHOD",
-            "rtn, hqq, gptq or awq (default: hqq, or gptq with --calibration)", ParseMethod,
+            "rtn, hqq, gptq or awq (default: hqq, or awq with --calibration)", ParseMethod,
             Into(flags.method));
   AddParsed(command, "--bits", "BITS", "2, 3, 4 (default) or 8", ParseBits, Into(options.bits));
   AddParsed(command, "--group-size", "N",
