@@ -54,15 +54,18 @@ def test_another_history_would_show(server):
 
 @pytest.mark.parametrize("flags", [(), ("--no-prefix-cache",)])
 def test_preempted_sequences_come_out_right(launch, server, flags):
-    budget = int(held(server, "weights") + held(server, "experts")) + (4 << 20)
-    prompts = [random_prompt(seed, 30 + 7 * seed) for seed in range(14)]
-    bodies = [SAMPLED | {"prompt": p, "seed": len(p), "max_tokens": 300} for p in prompts]
-    with Server(*launch, "--memory-budget", budget, *flags) as tight:
+    # With less room or a longer context, resident experts would be offloaded.
+    budget = int(held(server, "weights") + held(server, "experts")) + (18 << 20)
+    prompts = [random_prompt(seed, 20 + seed // 2) for seed in range(80)]
+    bodies = [SAMPLED | {"prompt": p, "seed": len(p), "max_tokens": 70} for p in prompts]
+    with Server(*launch, "--memory-budget", budget, "--max-context", 512, *flags) as tight:
         choices = []
         for reply in complete_together(tight, bodies):
             choices += reply["choices"]
             assert held_bytes(tight) <= budget
         assert tight.metric("spillway_preemptions_total") > 0
+        offloaded = tight.metric("spillway_expert_cache_misses_total") > 0
+        assert offloaded == ("--expert-cache" in launch)
     assert_rescored(server, prompts, choices)
 
 

@@ -127,5 +127,5 @@ def random_model(case):
 def token_logprobs(model, tokens):
     """The log-probability of each token from the second on."""
     ids = torch.tensor(tokens)
-    scores = model(ids[None]).logits[0, :-1].log_softmax(-1)
+    scores = model(ids[None], use_cache=False).logits[0, :-1].log_softmax(-1)
     return scores.gather(1, ids[1:, None])[:, 0].numpy()

@@ -63,8 +63,8 @@ def write_merges(folder, line_end="\n"):
     return len(model["vocab"])
 
 
-def assert_as_transformers(folder):
-    reference = AutoTokenizer.from_pretrained(folder)
+def assert_as_transformers(folder, **arguments):
+    reference = AutoTokenizer.from_pretrained(folder, **arguments)
     with Probe(folder) as probe:
         for i, text in enumerate(TEXTS):
             special = i % 2 == 0
@@ -140,7 +140,9 @@ def test_merges_match_transformers(family, config, tmp_path):
             "parseHTTPResponse(self, x_1)": size + 1,
         },
     )
-    assert_as_transformers(tmp_path)
+    files = {"vocab": str(tmp_path / "vocab.json"), "merges": str(tmp_path / "merges.txt")}
+    # Qwen3_5Tokenizer does not look for these files by itself.
+    assert_as_transformers(tmp_path, **(files if family.startswith("qwen3_5") else {}))
 
 
 @pytest.mark.parametrize("family", ["qwen2", "qwen3_5_moe"])

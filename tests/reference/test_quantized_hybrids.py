@@ -11,17 +11,22 @@ from safetensors.torch import save_file
 
 from tests.reference.expert_cases import fused_tensors
 from tests.reference.hybrid_cases import (
+    DELTA,
+    FULL,
     HYBRID,
     HYBRID_MOE,
     OTHER_PARTS,
     random_hybrid,
     save_nested,
+    variant,
 )
 from tests.reference.quantizing import METHODS, divergence, quantize, tensors_in, with_loud_channels
 from tests.reference.test_expert_models import assert_answers_as
 from tests.support.server import Server
 
 EIGHT_BITS = ("--bits", 8, "--group-size", 32)
+# Even 8 bits change some choices unless a router takes all, and add up over more random layers.
+STEADY = variant(HYBRID_MOE, layer_types=[DELTA, FULL], num_experts=4, num_experts_per_tok=4)
 FIRST_LAYER = "model.language_model.layers.0."
 
 
@@ -44,7 +49,7 @@ def saved_in_bfloat16(case, folder):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_eight_bits_keep_the_answers(method, folder):
-    model = saved_in_bfloat16(HYBRID_MOE, folder)
+    model = saved_in_bfloat16(STEADY, folder)
     flags = ["--act-order"] if method == "gptq" else []
     result, _ = quantize(folder, method, *EIGHT_BITS, *flags, windows=2)
     with Server(result) as server:
@@ -58,8 +63,9 @@ def test_eight_bits_keep_the_answers(method, folder):
     assert all(np.array_equal(written[name].float(), kept) for name, kept in OTHER_PARTS.items())
 
 
-def test_calibration_beats_rounding(folder):
-    saved_in_bfloat16(HYBRID, folder)
+@pytest.mark.parametrize("case", [HYBRID, HYBRID_MOE], ids=["dense", "experts"])
+def test_calibration_beats_rounding(case, folder):
+    saved_in_bfloat16(case, folder)
     divergences = {}
     for method in ("rtn", "gptq", "awq"):
         flags = [] if method == "awq" else ["--asymmetric"]

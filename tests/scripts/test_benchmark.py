@@ -85,6 +85,13 @@ def test_every_kind_of_row_is_measured_and_one_failure_stops_no_other(models, mo
     assert run([SCRIPT, "--show", "out.json"]).stdout == done.stdout
 
 
+def test_the_hybrid_rows_are_measured(models):
+    run(rehearsal("hybrid", "--runs=1"))
+    results = saved()["rows"]
+    assert [row["target"] for row in results.values()] == [150, 300]
+    assert all(row["median"] > 0 for row in results.values())
+
+
 def test_quantizing_is_timed_and_its_peak_memory_is_read(models, monkeypatch):
     driver = Path("nvidia-smi").absolute()
     # Its first answer is 1 GiB, its second 3 GiB, and then 2 GiB.
