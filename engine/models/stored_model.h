@@ -84,6 +84,7 @@ StoredLayer ExpertAsLayer(const StoredLayer& layer, const StoredExpert& expert);
 template <typename Layer>
 auto LinearsOf(Layer& layer) {
   std::vector<decltype(layer.mixer.inputs.data())> linears;
+  linears.reserve(layer.mixer.inputs.size());
   for (auto& linear : layer.mixer.inputs) linears.push_back(&linear);
   for (auto* linear : {&layer.mixer.output, &layer.gate, &layer.up, &layer.down, &layer.router,
                        &layer.shared_expert_gate}) {

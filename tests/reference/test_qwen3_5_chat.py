@@ -172,7 +172,9 @@ def test_responses_and_grpc_part_the_reasoning_too(qwen):
 
     with connect(qwen.server) as stub:
         options = pb.TemplateOptions(kwargs_json='{"enable_thinking": true}')
-        request = pb.ChatRequest(messages=[{"role": "user", "content": "Hi."}], template_options=options)
+        request = pb.ChatRequest(
+            messages=[{"role": "user", "content": "Hi."}], template_options=options
+        )
         (choice,) = stub.Chat(request).choices
         assert (choice.reasoning_content, choice.text) == ("Hm.\n\nSo.", "Yes.")
         with fails_with("INVALID_ARGUMENT", "No user query"):

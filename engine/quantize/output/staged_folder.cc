@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <tuple>
 
 #include "engine/checkpoint/mapped_file.h"
 #include "engine/checkpoint/weights_names.h"
@@ -86,7 +87,7 @@ class FolderInWaiting final : public StagedFolder {
     // A plain rename replaces nothing but an empty folder.
     const int flags = now.occupied ? RENAME_EXCHANGE : 0;
     if (renameat2(AT_FDCWD, path_.c_str(), AT_FDCWD, now.path.c_str(), flags) == 0) {
-      SyncEntry(now.path.parent_path());
+      std::ignore = SyncEntry(now.path.parent_path());
       return {};
     }
     const std::error_code error = LastSystemError();
@@ -121,7 +122,7 @@ class FolderInWaiting final : public StagedFolder {
     if (!error) error = RenameAll(renames);
     std::error_code ignored;
     if (!error || marked) fs::remove_all(marker, ignored);
-    SyncEntry(found_.path);
+    std::ignore = SyncEntry(found_.path);
     return error;
   }
 
