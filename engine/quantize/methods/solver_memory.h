@@ -13,7 +13,9 @@ class Allotment {
  public:
   template <typename T>
   Allotment(T*& pointer, size_t count)
-      : bytes_(count * sizeof(T)), target_(static_cast<void*>(&pointer)), assign_([](void* target, void* memory) {
+      : bytes_(count * sizeof(T)),
+        target_(static_cast<void*>(&pointer)),
+        assign_([](void* target, void* memory) {
           *static_cast<T**>(target) = static_cast<T*>(memory);
         }) {}
   Allotment(Plane& plane, size_t rows, int stride) : Allotment(plane.data, rows * stride) {
