@@ -29,17 +29,19 @@ struct HqqShape {
 
 // TransposeRows for aligned words. Four rows at a time become shuffles of vectors.
 void TransposeWords(const StridedRows& source, uint32_t* __restrict target, size_t target_stride) {
-  using Four = uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
+  using Four = uint32_t __attribute__((vector_size(16)));
   const auto [start, rows, columns, stride] = source;
   const auto* words = static_cast<const uint32_t*>(start);
   const size_t whole_rows = columns % 4 == 0 ? rows - rows % 4 : 0;
   for (size_t row = 0; row < whole_rows; row += 4) {
     for (size_t column = 0; column < columns; column += 4) {
       const auto in = [&](size_t i) {
-        return *reinterpret_cast<const Four*>(words + (row + i) * stride + column);
+        Four value;
+        std::memcpy(&value, words + (row + i) * stride + column, sizeof(value));
+        return value;
       };
       const auto out = [&](size_t i, Four value) {
-        *reinterpret_cast<Four*>(target + (column + i) * target_stride + row) = value;
+        std::memcpy(target + (column + i) * target_stride + row, &value, sizeof(value));
       };
       const Four low02 = __builtin_shufflevector(in(0), in(2), 0, 4, 1, 5);
       const Four low13 = __builtin_shufflevector(in(1), in(3), 0, 4, 1, 5);
@@ -80,9 +82,13 @@ void OverlayCodes(const uint8_t* __restrict codes, size_t count, int shift,
 // Eight at a time, since no code is shifted out of its byte.
 void OverlayCodes(const uint8_t* __restrict codes, size_t count, int shift,
                   uint8_t* __restrict packed) {
-  using Eight = uint64_t __attribute__((aligned(1), may_alias));
-  for (size_t i = 0; i < count / 8; ++i) {
-    reinterpret_cast<Eight*>(packed)[i] |= reinterpret_cast<const Eight*>(codes)[i] << shift;
+  for (size_t i = 0; i + 8 <= count; i += 8) {
+    uint64_t added = 0;
+    uint64_t word = 0;
+    std::memcpy(&added, codes + i, sizeof(added));
+    std::memcpy(&word, packed + i, sizeof(word));
+    word |= added << shift;
+    std::memcpy(packed + i, &word, sizeof(word));
   }
   for (size_t i = count - count % 8; i < count; ++i) packed[i] |= codes[i] << shift;
 }
