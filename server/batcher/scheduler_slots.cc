@@ -104,13 +104,17 @@ void Scheduler::FreeSlot(Sequence& sequence, bool preempted) {
 }
 
 // A recurrent state has taken the step in some of its layers and cannot go back. So its sequence
-// starts again from the prefix cache.
+// starts again from the prefix cache. One that loses earlier steps this way gets whole steps from
+// then on, or a shortage that keeps returning would never let it finish.
 void Scheduler::AbandonParts(const Sequence* leaving) {
   const std::vector<Sequence*> members = chooser_.parted().members();
   chooser_.AbandonParts();
   if (state_tokens_ == 0) return;
   for (Sequence* member : members) {
-    if (member != leaving && !member->ended && member->cached_tokens() > 0) ++counters_.preemptions;
+    if (member->cached_tokens() > 0) {
+      member->shuns_parts = true;
+      if (member != leaving && !member->ended) ++counters_.preemptions;
+    }
     engine_.Release(member->slot);
     member->Rewind();
   }

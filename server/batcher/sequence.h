@@ -85,7 +85,8 @@ class Sequence {
   int slot = -1;            // negative while it waits
   bool started = false;
   bool ended = false;
-  bool in_parts = false;  // a member of the parted step; it keeps its slot even if it ends
+  bool in_parts = false;     // a member of the parted step; it keeps its slot even if it ends
+  bool shuns_parts = false;  // an abandoned step in parts has cost it its recurrent state
   int times_overtaken = 0;
   std::optional<BatchClock::time_point> stalled_since;
   SnapshotMarks marks;

@@ -51,6 +51,7 @@ void StepChooser::Choose(SequenceList sequences, int max_prompt_tokens) {
   } else {
     kind_ = Kind::kFirstPart;
     planner_.Plan(sequences, {.least_ready = shortest_parted,
+                              .shunning_prompts = false,
                               .max_prompt_tokens = max_prompt_tokens,
                               .end_layer = EndOfPart(0)});
   }
@@ -65,7 +66,7 @@ std::optional<int> StepChooser::ShortestPromptToPart(SequenceList sequences,
   bool any_long = false;
   for (const auto& sequence : sequences) {
     const int ready = sequence->runnable() ? sequence->ready_tokens() : 0;
-    if (ready < kShortestPrompt) continue;
+    if (ready < kShortestPrompt || sequence->shuns_parts) continue;
     any_long = any_long || ready > mixed;
     if (ready <= mixed) short_tokens += ready;
   }
@@ -79,6 +80,7 @@ bool StepChooser::PlanBetweenParts(SequenceList sequences, int longest_prompt,
   if (parts_lead_ < BatchClock::duration::zero() || !room_between_parts_) return false;
   planner_.Plan(sequences,
                 {.most_ready = room_for_short_prompts_ ? longest_prompt : 1,
+                 .shunning_prompts = room_for_short_prompts_,
                  .max_prompt_tokens = std::min(max_prompt_tokens, limits_.max_mixed_step_tokens)});
   return !planner_.members().empty();
 }

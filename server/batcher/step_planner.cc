@@ -15,7 +15,8 @@ void StepPlanner::Plan(SequenceList sequences, const StepScope& scope) {
   for (const auto& sequence : sequences) {
     if (!sequence->runnable() || (sequence->in_parts && scope.end_layer == 0)) continue;
     const int ready = sequence->ready_tokens();
-    if (ready < scope.least_ready || ready > scope.most_ready) continue;
+    const bool in_range = ready >= scope.least_ready && ready <= scope.most_ready;
+    if (sequence->shuns_parts && ready > 1 ? !scope.shunning_prompts : !in_range) continue;
     if (ready == 1) Add(*sequence, 1);
     if (ready > 1) prefilling_.push_back(sequence.get());
   }

@@ -19,6 +19,8 @@ struct StepScope {
   // Sequences are left out unless their number of ready tokens is in this range.
   int least_ready = 1;
   int most_ready = kUnlimitedTokens;
+  // Whether it takes the prompts that shun parts, to which that range does not apply.
+  bool shunning_prompts = true;
   int max_prompt_tokens = kUnlimitedTokens;
   // Set for a first part. Only that may take members of the parted step, since it replaces it.
   int end_layer = 0;

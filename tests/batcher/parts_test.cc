@@ -57,6 +57,23 @@ TEST(Parts, StreamsAndPartsShareTheTimeEvenly) {
   }
 }
 
+TEST(Parts, APromptLosesItsRecurrentStateToThemOnlyOnce) {
+  EngineLimits limits = kPartedLimits;
+  limits.state_tokens = 20;
+  Harness harness(limits);
+  harness.Add(MakeRequest(5, 1900));
+  const Client& lengthy = harness.Add(MakeRequest(1500, 1));
+  // No step in parts gets through once the prompt is half read.
+  harness.engine.refuses = [&] {
+    return harness.engine.in_parts() && harness.engine.cached() > 750;
+  };
+  harness.Run(400);
+  EXPECT_EQ(lengthy.reason(), EndReason::kLength);
+  EXPECT_EQ(harness.engine.abandoned, 1);
+  harness.engine.refuses = nullptr;
+  harness.Finish();
+}
+
 TEST(Parts, ShortPromptsAreAnsweredBetweenThem) {
   for (const auto& [size, turns] : {std::pair(16, 1), std::pair(60, 7)}) {
     Harness harness(kPartedLimits);

@@ -44,9 +44,10 @@ EngineLimits RandomLimits(Dice& dice, EngineKind kind) {
 
 // Powers of two keep the fake model's arithmetic exact in any order.
 TokenRequest RandomRequest(Dice& dice) {
-  TokenRequest request =
-      MakeRequest(dice.Between(1, dice.OneIn(5) ? 199 : 20),
-                  dice.OneIn(8) ? 0 : dice.Between(1, 60), dice.Between(0, 9999));
+  // One throw to a statement, since compilers evaluate arguments in different orders.
+  const int prompt_size = dice.Between(1, dice.OneIn(5) ? 199 : 20);
+  const int max_tokens = dice.OneIn(8) ? 0 : dice.Between(1, 60);
+  TokenRequest request = MakeRequest(prompt_size, max_tokens, dice.Between(0, 9999));
   request.score_prompt = dice.OneIn(3);
   request.top_logprobs = dice.Between(-1, 2);
   if (dice.OneIn(4)) request.sampling.repetition_penalty = 2;
@@ -138,7 +139,8 @@ TEST_P(Property, SharedPrefixesAndLateMasksChangeNoAnswer) {
     for (int turn = 0; turn < 300; ++turn) {
       Client& client = harness.clients[dice.Between(0, std::ssize(harness.clients) - 1)];
       for (int copies = dice.OneIn(12) ? dice.Between(1, 3) : 0; copies > 0; --copies) {
-        harness.Add(RelatedRequest(dice, client), /*guided=*/dice.OneIn(2));
+        const TokenRequest request = RelatedRequest(dice, client);
+        harness.Add(request, /*guided=*/dice.OneIn(2));
       }
       if (dice.OneIn(40)) client.outbox->Cancel();
       client.reading = !dice.OneIn(4);
