@@ -37,6 +37,7 @@ build=$work lock_build_folder
 quietly system_cmake -S "$root" -B "$work" -G Ninja -DSPILLWAY_CUDA=OFF -DCMAKE_BUILD_TYPE=Sanitize \
   -DCMAKE_CXX_COMPILER=clang++-19 "-DCMAKE_CXX_FLAGS_SANITIZE=${flags[*]}" || die "CMake failed; see above"
 build=$work compile "${suites[@]}"
+unlock_build_folder # the packaging tests build there too
 
 rm -rf "$reports" && mkdir "$reports"
 export ASAN_OPTIONS="log_path='$reports/asan':allocator_may_return_null=1"
