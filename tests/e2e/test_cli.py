@@ -180,9 +180,11 @@ def test_a_start_that_cannot_work_is_one_message(tiny_model, arguments, named):
 
 
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json"])
-def test_a_missing_file_is_named(tiny_copy, name):
+def test_a_missing_file_is_named(tiny_copy, name, monkeypatch):
     (tiny_copy / name).unlink()
-    assert name in refusal("serve", "--model", tiny_copy, *ON_CPU, *FREE_PORTS)
+    # The remedy repeats the command, so an absolute path would tie its length to the machine.
+    monkeypatch.chdir(tiny_copy.parent)
+    assert name in refusal("serve", "--model", f"./{tiny_copy.name}", *ON_CPU, *FREE_PORTS)
 
 
 @pytest.mark.parametrize("flag", ["--http-port", "--grpc-port"])
