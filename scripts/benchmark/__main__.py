@@ -44,6 +44,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", default="cuda", help="as for serve (default: cuda)")
     add("--folder", type=Path, default="/dev/shm", help="for the models (default: /dev/shm)")
     add("--runs", type=positive, default=3, help="runs to take the median of (default: 3)")
+    add("--beside", metavar="BINARY", help="measure this build too, and give each row's change")
     add("--time-limit", type=positive, metavar="S", help="stop measuring after this long")
     add(
         "--patience",
@@ -79,15 +80,19 @@ def describe_conditions(program: Program, arguments: argparse.Namespace) -> dict
 
 def measure(arguments: argparse.Namespace) -> Report:
     rows = choose_rows(arguments.rows, arguments.skip)
-    program = Program(find_binary(), arguments.time_limit or math.inf, arguments.patience)
+    limits = (arguments.time_limit or math.inf, arguments.patience)
+    program = Program(find_binary(), *limits)
+    beside = Program([arguments.beside], *limits) if arguments.beside else None
     method = Method(arguments.device, arguments.runs, TINY_LENGTHS if arguments.tiny else Lengths())
     report = Report(describe_conditions(program, arguments))
+    if beside:
+        report.conditions["Beside"] = f"{beside.run('--version').strip()} at {arguments.beside}"
     output = arguments.json or BUILD / "benchmark.json"
     output.parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="spillway-benchmark-", dir=arguments.folder))
     with closing(Stage(program, folder, arguments.tiny)) as stage:
         print(report.heading(), flush=True)
-        for result in measure_rows(rows, program, stage, method, report):
+        for result in measure_rows(rows, program, stage, method, report, beside):
             print(result, flush=True)
             report.save(output)
         print(report.ending(), flush=True)

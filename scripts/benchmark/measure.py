@@ -38,11 +38,14 @@ class Method:
 class SetupRun:
     """Measures the rows of one setup. Its server starts when needed, and anew after a failure."""
 
-    def __init__(self, setup: Setup, program: Program, stage: Stage, method: Method) -> None:
+    def __init__(
+        self, setup: Setup, program: Program, served_by: Program, stage: Stage, method: Method
+    ) -> None:
         self.routing: Routing | None = None
         self.wants_idle_memory = False
         self._setup = setup
         self._program = program
+        self._served_by = served_by
         self._stage = stage
         self._method = method
         self._start_failure = ""
@@ -194,37 +197,63 @@ class SetupRun:
             self._stage.settle()
             with suppress(Failure):
                 self._used_before = used_gpu_bytes()
-        server = self._stage.start_server(flags)
+        server = self._stage.start_server(self._served_by, flags)
         self._ready_seconds.append(server.wait_until_ready())
         return server
 
 
-def measure_rows(
-    rows: list[Row], program: Program, stage: Stage, method: Method, report: Report
+def measure_setup(
+    rows: list[Row],
+    program: Program,
+    served_by: Program,
+    stage: Stage,
+    method: Method,
+    report: Report,
 ) -> Iterator[Result]:
-    """Yields each result once it is in the report."""
-    for setup, group in groupby(rows, lambda row: row.setup):
+    setup = rows[0].setup
+    run = SetupRun(setup, program, served_by, stage, method)
+    run.wants_idle_memory = any(row.workload == "idle-memory" for row in rows)
+    quantizing = QuantizeRun(setup, served_by, stage, method.device, method.lengths.window)
+    measure = quantizing.measure if setup.method else run.measure
+    for row in rows:
+        result = report.rows[row.name] = Result.blank(row)
+        started = time.monotonic()
+        try:
+            if program.out_of_time:
+                raise Failure("--time-limit has passed")
+            measure(row.workload, result)
+            if run.routing:
+                report.routing[setup.model.name] = run.routing
+            base = report.rows.get(row.base.name) if row.base else None
+            result.judge(row, base, report.routing.get(setup.model.name))
+        except Exception as error:
+            cause = str(error) if isinstance(error, Failure) else repr(error)
+            if result.runs:
+                cause += f"; it measured {figure(statistics.median(result.runs))}"
+            result.runs, result.verdict, result.notes = [], "failed", [cause]
+            stage.stop_server()
+        result.seconds = round(time.monotonic() - started, 2)
+        yield result
+
+
+def measure_rows(
+    rows: list[Row],
+    program: Program,
+    stage: Stage,
+    method: Method,
+    report: Report,
+    beside: Program | None = None,
+) -> Iterator[Result]:
+    """Yields each result once it is in the report.
+
+    The build `beside` takes each setup first, with the same files and the same client.
+    """
+    others = Report({})
+    for _, group in groupby(rows, lambda row: row.setup):
         its_rows = list(group)
-        run = SetupRun(setup, program, stage, method)
-        run.wants_idle_memory = any(row.workload == "idle-memory" for row in its_rows)
-        quantizing = QuantizeRun(setup, program, stage, method.device, method.lengths.window)
-        measure = quantizing.measure if setup.method else run.measure
-        for row in its_rows:
-            result = report.rows[row.name] = Result.blank(row)
-            started = time.monotonic()
-            try:
-                if program.out_of_time:
-                    raise Failure("--time-limit has passed")
-                measure(row.workload, result)
-                if run.routing:
-                    report.routing[setup.model.name] = run.routing
-                base = report.rows.get(row.base.name) if row.base else None
-                result.judge(row, base, report.routing.get(setup.model.name))
-            except Exception as error:
-                cause = str(error) if isinstance(error, Failure) else repr(error)
-                if result.runs:
-                    cause += f"; it measured {figure(statistics.median(result.runs))}"
-                result.runs, result.verdict, result.notes = [], "failed", [cause]
-                stage.stop_server()
-            result.seconds = round(time.monotonic() - started, 2)
+        if beside:
+            list(measure_setup(its_rows, program, beside, stage, method, others))
+        for result in measure_setup(its_rows, program, program, stage, method, report):
+            if beside:
+                result.compare(others.rows[result.name])
             yield result

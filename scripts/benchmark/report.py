@@ -32,6 +32,7 @@ class Result:
     notes: list[str] = field(default_factory=list)
     seconds: float = 0  # spent on it, with writing its model and starting its server
     token_bytes: int = 0  # of weights that a dense model reads for one token
+    other_runs: list[float] = field(default_factory=list)  # of the build that --beside names
 
     @staticmethod
     def blank(row: Row) -> "Result":
@@ -56,6 +57,15 @@ class Result:
             self.notes.append("routing not checked")
         elif routing is not None and not routing.valid:
             self.verdict = "invalid"
+
+    def compare(self, other: "Result") -> None:
+        self.other_runs = other.runs
+        self.seconds += other.seconds
+        if other.median is None:
+            self.notes.append(f"the other build failed: {other.notes[0]}")
+        elif self.median is not None and other.median > 0:
+            change = self.median / other.median - 1
+            self.notes.insert(0, f"{change:+.1%} on the other build's {figure(other.median)}")
 
     def __str__(self) -> str:
         share = f"{self.median / self.limit:.0%}" if self.median and self.limit else ""

@@ -60,12 +60,12 @@ class Stage:
         config = config.get("text_config", config)
         return int(config.get("num_experts") or config["num_local_experts"])
 
-    def start_server(self, flags: list[object]) -> Server:
+    def start_server(self, program: Program, flags: list[object]) -> Server:
         self.stop_server()
         self.settle()
         self.trace.write_text("")
         own = ["--expert-folder", self._folder / "experts"]
-        self.server = Server(self._program, [*flags, *own], self._folder / "server.log")
+        self.server = Server(program, [*flags, *own], self._folder / "server.log")
         return self.server
 
     def stop_server(self) -> None:

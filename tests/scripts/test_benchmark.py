@@ -92,6 +92,20 @@ def test_the_hybrid_rows_are_measured(models):
     assert all(row["median"] > 0 for row in results.values())
 
 
+def test_another_build_serves_the_same_files_and_may_fail(models):
+    other = Path("other").absolute()
+    refusal = 'case "$*" in *mixtral*) echo no experts >&2; exit 1;; esac'
+    other.write_text(f'#!/bin/sh\necho "$1" >>asked\n{refusal}\nexec {shlex.join(COMMAND)} "$@"')
+    other.chmod(0o755)
+    rows = ("qwen2-7b/prefill", "mixtral-resident/decode-1")
+    assert run(rehearsal(*rows, "--runs=1", "--beside", other)).returncode == 0
+    assert Path("asked").read_text().split() == ["--version", "serve", "serve"]
+    dense, experts = saved()["rows"].values()
+    change = dense["median"] / dense["other_runs"][0] - 1
+    assert dense["notes"][0].startswith(f"{change:+.1%} on the other build's ")
+    assert experts["median"] > 0 and experts["notes"][-1].endswith("no experts")
+
+
 def test_quantizing_is_timed_and_its_peak_memory_is_read(models, monkeypatch):
     driver = Path("nvidia-smi").absolute()
     # Its first answer is 1 GiB, its second 3 GiB, and then 2 GiB.
@@ -141,7 +155,12 @@ def test_a_stopped_run_keeps_its_results_and_leaves_nothing_behind(models):
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(["qwen4"], "--list"), (["--folder=absent"], "absent"), (["--show", __file__], "--json")],
+    [
+        (["qwen4"], "--list"),
+        (["--folder=absent"], "absent"),
+        (["--beside=absent"], "absent"),
+        (["--show", __file__], "--json"),
+    ],
 )
 def test_bad_input_gets_one_line(models, arguments, cause):
     done = run(rehearsal(*arguments))
