@@ -210,12 +210,12 @@ class AttentionTest : public DeviceTest {
 };
 
 TEST_P(AttentionTest, TakesEveryHeadShape) {
-  for (const int head_dim : {64, 128, 80}) {
+  for (const int head_dim : {64, 128, 256, 80}) {
     for (const auto& [group, kv_heads] : {std::pair{1, 3}, {3, 3}, {7, 2}, {8, 1}, {32, 1}}) {
       Check({{group * kv_heads, kv_heads, head_dim}, {{1, 1}, {1, 150}, {19, 19}, {5, 70}}});
     }
   }
-  for (const int head_dim : {8, 20, 32, 96, 256}) Check({{4, 2, head_dim}, {{1, 50}, {20, 40}}});
+  for (const int head_dim : {8, 20, 32, 96}) Check({{4, 2, head_dim}, {{1, 50}, {20, 40}}});
 }
 
 TEST_P(AttentionTest, TakesWideAndUnevenHeadsAtLength) {
@@ -252,6 +252,7 @@ TEST_P(AttentionTest, PrefillsAfterACachedPrefix) {
   Check({{2, 1, 128}, {{1, 900}, {1, 5}, {130, 171}, {9, 3001}}});
   // On a GPU these are cut into parts. Without a prefix, some parts of the first rows are empty.
   Check({{7, 1, 128}, {{19, 1500}, {2, 255}, {3, 256}}});
+  Check({{8, 1, 256}, {{9, 1500}, {2, 255}}});
   Check({{1, 1, 64}, {{600, 600}}});
   Check({{4, 2, 64}, {{70, 2000}}, 600, true, {DType::kBF16, 8}});
 }
@@ -298,6 +299,9 @@ TEST_P(AttentionTest, TakesFullSizeSteps) {
   Check({.shape = shape, .sequences = {64, {1, 577}}, .output = {DType::kF16}, .rotates = true});
   Check({.shape = shape, .sequences = {{1, 32000}}, .output = {DType::kF16}, .rotates = true});
   Check({.shape = shape, .sequences = {{40, 4096}}, .output = {DType::kF16}});
+  const HeadShape wide = {16, 2, 256};
+  Check({.shape = wide, .sequences = {{1, 20000}}, .output = {DType::kF16}, .rotates = true});
+  Check({.shape = wide, .sequences = {{300, 300}}, .output = {DType::kF16}});
 }
 
 INSTANTIATE_TEST_SUITE_P(, AttentionTest, testing::ValuesIn(AllTargets()),

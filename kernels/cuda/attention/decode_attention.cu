@@ -11,8 +11,8 @@ constexpr int kBlockHeads = 16;
 
 // Only asynchronous copies can fetch a page ahead into a tile. Codes wait in registers instead.
 constexpr bool CopiesPages(bool sm75, KvFormat format) { return !sm75 && format == KvFormat::kF16; }
-constexpr int PagesInFlight(bool sm75, KvFormat format) {
-  return CopiesPages(sm75, format) ? 2 : 1;
+constexpr int PagesInFlight(int dim, bool sm75, KvFormat format) {
+  return CopiesPages(sm75, format) && dim != kWideHead ? 2 : 1;
 }
 
 template <int kDim>
@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   extern __shared__ __align__(128) std::byte tiles[];
   __shared__ uint4 key_and_value[2 * kDim / 8];
   constexpr int kTileBytes = kPageTokens * kDim * 2;
-  constexpr int kAhead = PagesInFlight(kSm75, kFormat);
+  constexpr int kAhead = PagesInFlight(kDim, kSm75, kFormat);
   constexpr bool kCoded = kFormat == KvFormat::kInt8;
   LetNextKernelStart();
   const Part part = FindPart(op, spare_parts);
@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   const DecodeShare share(op, part, kBlockHeads);
   const SequenceRows& sequence = share.sequence;
   const int first_page = share.first_page + Warp();
-  const bool rotates = !kCoded && rope.rows > 0;
+  const bool rotates = !kCoded && kDim != kWideHead && rope.rows > 0;
   const int cached_tokens = sequence.length - (rotates ? 1 : 0);
 
   const auto page_at = [&](int index) {
@@ -145,6 +145,7 @@ auto DecodeKernelFor(const LaunchContext& context, int head_dim) {
   if (context.cores == Cores::kSm75)
     return head_dim == 64 ? DecodeAttentionKernel<64, true, kFormat>
                           : DecodeAttentionKernel<128, true, kFormat>;
+  if (head_dim == kWideHead) return DecodeAttentionKernel<kWideHead, false, kFormat>;
   return head_dim == 64 ? DecodeAttentionKernel<64, false, kFormat>
                         : DecodeAttentionKernel<128, false, kFormat>;
 }
@@ -152,16 +153,21 @@ auto DecodeKernelFor(const LaunchContext& context, int head_dim) {
 }  // namespace
 
 cudaError_t PreloadDecodeAttention(const LaunchContext& context) {
-  return Preload(context, DecodeKernelFor<KvFormat::kF16>(context, 64),
-                 DecodeKernelFor<KvFormat::kF16>(context, 128),
-                 DecodeKernelFor<KvFormat::kInt8>(context, 64),
-                 DecodeKernelFor<KvFormat::kInt8>(context, 128));
+  for (const int dim : {64, 128, kWideHead}) {
+    if (const cudaError_t error = Preload(context, DecodeKernelFor<KvFormat::kF16>(context, dim),
+                                          DecodeKernelFor<KvFormat::kInt8>(context, dim))) {
+      return error;
+    }
+  }
+  return cudaSuccess;
 }
 
 cudaError_t RunDecodeAttention(const LaunchContext& context, const AttentionOp& op,
                                const RopeKvOp& rope) {
   const DecodeGrid plan = PlanDecodeGrid(context, op.shape, op.single_row_sequences, kBlockHeads);
-  const int tiles = 1 + kWarps * 2 * PagesInFlight(context.cores == Cores::kSm75, op.cache.format);
+  const int tiles =
+      1 +
+      kWarps * 2 * PagesInFlight(op.shape.head_dim, context.cores == Cores::kSm75, op.cache.format);
   const Grid grid = {dim3(plan.head_blocks, plan.parts), kWarps * kWarpSize,
                      tiles * kPageTokens * op.shape.head_dim * 2};
   const auto kernel = op.cache.format == KvFormat::kF16

@@ -21,6 +21,10 @@ inline constexpr int kMaxDecodeParts = 48;  // of one sequence
 DecodeGrid PlanDecodeGrid(const LaunchContext& context, const HeadShape& shape, int sequences,
                           int block_heads);
 
+// Heads of this size crowd registers and shared memory, so a warp takes less of them at a time.
+// sm75 has no room for them at all.
+inline constexpr int kWideHead = 256;
+
 // An unfinished result is head_dim weighted sums, then the highest score and the weights' sum.
 constexpr int ResultFloats(int head_dim) { return head_dim + 4; }
 

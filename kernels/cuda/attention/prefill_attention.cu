@@ -1,5 +1,6 @@
-// A block takes 128 queries that share a KV head (tokens times the heads of its group) through all
-// their keys. Values arrive while keys are scored, and the next keys while values are added.
+// A block takes up to 128 queries that share a KV head (tokens times the heads of its group)
+// through all their keys. Values arrive while keys are scored, and the next keys while values are
+// added.
 //
 // A few tokens after a long cached prefix would leave most of the card idle. Their keys are then
 // cut into parts, a block for each, and a second kernel merges the results.
@@ -15,17 +16,17 @@
 namespace spillway::cuda {
 namespace {
 
-constexpr int kTiles = 2;
-constexpr int kWarpQueries = kTiles * 16;
-constexpr int kBlockQueries = kWarps * kWarpQueries;
+constexpr int WarpTiles(int dim) { return dim == kWideHead ? 1 : 2; }
+constexpr int WarpQueries(int dim) { return WarpTiles(dim) * 16; }
+constexpr int BlockQueries(int dim) { return kWarps * WarpQueries(dim); }
 constexpr int kKeys = kWarps * kPageTokens;
 constexpr int kLeastPartKeys = 2 * kKeys;
 constexpr int kMergeThreads = 128;
 
 // Codes arrive in a stage for each warp, behind the tiles. sm75 has neither room nor copies for
-// that.
+// that, and wide heads leave no room.
 constexpr int StageBytes(int dim, bool sm75, KvFormat format) {
-  return format == KvFormat::kInt8 && !sm75 ? KvBlockBytes(format, dim) : 0;
+  return format == KvFormat::kInt8 && !sm75 && dim != kWideHead ? KvBlockBytes(format, dim) : 0;
 }
 
 __device__ int PartsOf(const AttentionOp& op, const SequenceRows& sequence, int most_parts) {
@@ -46,7 +47,7 @@ __device__ void LoadQueryTile(const AttentionOp& op, const SequenceRows& sequenc
   const int group = op.shape.heads / op.shape.kv_heads;
   const int query_count = sequence.rows * group;
 #pragma unroll 4
-  for (int i = threadIdx.x; i < kBlockQueries * kDim / 8; i += kWarps * kWarpSize) {
+  for (int i = threadIdx.x; i < BlockQueries(kDim) * kDim / 8; i += kWarps * kWarpSize) {
     const int row = i / (kDim / 8);
     const int piece = i % (kDim / 8);
     const int query = min(first_query + row, query_count - 1);
@@ -67,7 +68,7 @@ __device__ __forceinline__ void StoreOutputs(const AttentionOp& op, const Sequen
   constexpr int kRowFloats = kDim + 8;
   float* staged = reinterpret_cast<float*>(tiles) + Warp() * 16 * kRowFloats;
 #pragma unroll
-  for (int tile = 0; tile < kTiles; ++tile) {
+  for (int tile = 0; tile < WarpTiles(kDim); ++tile) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float inverse = 1.0F / state.RowWeight(tile, half);
@@ -79,7 +80,7 @@ __device__ __forceinline__ void StoreOutputs(const AttentionOp& op, const Sequen
       }
     }
     __syncwarp();
-    const int tile_query = first_query + Warp() * kWarpQueries + tile * 16;
+    const int tile_query = first_query + Warp() * WarpQueries(kDim) + tile * 16;
     for (int query = tile_query; query < min(tile_query + 16, query_count); ++query) {
       const float* row = staged + (query - tile_query) * kRowFloats;
       for (int channel = 2 * Lane(); channel < kDim; channel += 2 * kWarpSize) {
@@ -96,6 +97,9 @@ template <int kDim, bool kSm75, KvFormat kFormat>
 __global__ void __launch_bounds__(kWarps* kWarpSize, 2)
     PrefillAttentionKernel(AttentionOp op, int most_parts, float* parts) {
   extern __shared__ __align__(128) std::byte tiles[];
+  constexpr int kTiles = WarpTiles(kDim);
+  constexpr int kWarpQueries = WarpQueries(kDim);
+  constexpr int kBlockQueries = BlockQueries(kDim);
   LetNextKernelStart();
   AwaitEarlierKernels();
   const SequenceRows sequence = op.sequences[op.single_row_sequences + blockIdx.z];
@@ -235,6 +239,7 @@ auto PrefillKernelFor(const LaunchContext& context, int head_dim) {
   if (context.cores == Cores::kSm75)
     return head_dim == 64 ? PrefillAttentionKernel<64, true, kFormat>
                           : PrefillAttentionKernel<128, true, kFormat>;
+  if (head_dim == kWideHead) return PrefillAttentionKernel<kWideHead, false, kFormat>;
   return head_dim == 64 ? PrefillAttentionKernel<64, false, kFormat>
                         : PrefillAttentionKernel<128, false, kFormat>;
 }
@@ -242,27 +247,32 @@ auto PrefillKernelFor(const LaunchContext& context, int head_dim) {
 }  // namespace
 
 cudaError_t PreloadPrefillAttention(const LaunchContext& context) {
-  return Preload(context, MergePartsKernel, PrefillKernelFor<KvFormat::kF16>(context, 64),
-                 PrefillKernelFor<KvFormat::kF16>(context, 128),
-                 PrefillKernelFor<KvFormat::kInt8>(context, 64),
-                 PrefillKernelFor<KvFormat::kInt8>(context, 128));
+  for (const int dim : {64, 128, kWideHead}) {
+    if (const cudaError_t error = Preload(context, PrefillKernelFor<KvFormat::kF16>(context, dim),
+                                          PrefillKernelFor<KvFormat::kInt8>(context, dim))) {
+      return error;
+    }
+  }
+  return Preload(context, MergePartsKernel);
 }
 
 // Parts are made only as far as each block gets a multiprocessor of its own.
 size_t PrefillPartsBytes(const LaunchContext& context) {
-  return sizeof(float) * context.multiprocessors * kBlockQueries * ResultFloats(128);
+  constexpr int kBlockFloats = BlockQueries(128) * ResultFloats(128);
+  static_assert(kBlockFloats >= BlockQueries(kWideHead) * ResultFloats(kWideHead));
+  return sizeof(float) * context.multiprocessors * kBlockFloats;
 }
 
 cudaError_t RunPrefillAttention(const LaunchContext& context, const AttentionOp& op) {
   const int group = op.shape.heads / op.shape.kv_heads;
   const int dim = op.shape.head_dim;
   const int stages = kWarps * StageBytes(dim, context.cores == Cores::kSm75, op.cache.format);
-  const int query_blocks = CeilDiv(op.most_rows * group, kBlockQueries);
+  const int query_blocks = CeilDiv(op.most_rows * group, BlockQueries(dim));
   const int sequences = op.sequence_count - op.single_row_sequences;
   const int most_parts =
       std::max(1, context.multiprocessors / (op.shape.kv_heads * query_blocks * sequences));
   const Grid grid = {dim3(op.shape.kv_heads * most_parts, query_blocks, sequences),
-                     kWarps * kWarpSize, (kBlockQueries + 2 * kKeys) * dim * 2 + stages};
+                     kWarps * kWarpSize, (BlockQueries(dim) + 2 * kKeys) * dim * 2 + stages};
   const auto kernel = op.cache.format == KvFormat::kF16
                           ? PrefillKernelFor<KvFormat::kF16>(context, dim)
                           : PrefillKernelFor<KvFormat::kInt8>(context, dim);

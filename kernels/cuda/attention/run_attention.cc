@@ -9,6 +9,7 @@ namespace {
 constexpr int kDecodeBlocksPerMultiprocessor = 2;
 
 bool UsesTensorCores(const LaunchContext& context, const HeadShape& shape) {
+  if (shape.head_dim == kWideHead) return context.cores == Cores::kSm80;
   return context.cores != Cores::kPortable && (shape.head_dim == 64 || shape.head_dim == 128);
 }
 
@@ -48,9 +49,9 @@ cudaError_t RunAttention(const LaunchContext& context, const AttentionOp& op) {
 
 bool DecodeAttentionRotates(const LaunchContext& context, const RopeKvOp& rope,
                             const AttentionOp& op) {
-  return UsesTensorCores(context, op.shape) && op.single_row_sequences == op.sequence_count &&
-         rope.rotary_dim == op.shape.head_dim && !rope.adjacent_pairs &&
-         op.cache.format == KvFormat::kF16;
+  return UsesTensorCores(context, op.shape) && op.shape.head_dim != kWideHead &&
+         op.single_row_sequences == op.sequence_count && rope.rotary_dim == op.shape.head_dim &&
+         !rope.adjacent_pairs && op.cache.format == KvFormat::kF16;
 }
 
 }  // namespace spillway::cuda
