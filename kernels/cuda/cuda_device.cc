@@ -36,7 +36,7 @@ absl::Status PreloadKernels(const LaunchContext& context) {
   std::vector preloads = {
       PreloadRowOps,      PreloadSample,         PreloadRouting,           PreloadProducts,
       PreloadPlainMatMul, PreloadPlainAttention, PreloadPortableAttention, PreloadAttentionGates,
-      PreloadDeltaDecode, PreloadDeltaRows,      PreloadDeltaScan};
+      PreloadDeltaDecode, PreloadDeltaRows,      PreloadDeltaChunks,       PreloadDeltaScan};
   if (context.cores != Cores::kPortable)
     preloads.insert(preloads.end(), {PreloadPrefillAttention, PreloadDecodeAttention});
   if (context.cores == Cores::kSm80) preloads.push_back(PreloadSlabKernels);

@@ -36,6 +36,7 @@ class DeltaNetTest : public DeviceTest {
 
 TEST_P(DeltaNetTest, MatchesAtFullSize) {
   ExpectReference({.shape = kQwenDelta, .steps = {{18, 1}, {1, 3}, {1, 1}}});
+  ExpectReference({.shape = {1, 2, 128, 128, 4}, .steps = {{2100}, {1}}, .most_decay_rate = 0.01F});
 }
 
 TEST_P(DeltaNetTest, MatchesAtAnySize) {

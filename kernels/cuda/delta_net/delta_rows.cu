@@ -70,8 +70,10 @@ __global__ void __launch_bounds__(kLargestDeltaHead)
       if (has_column && row < count) rows[row * layout.floats + column] = values[row];
     }
     if (is_value && i < count) {
-      reinterpret_cast<float2*>(rows + i * layout.floats + layout.gates)[value_head] =
-          sequence.Gates(first + i, value_head);
+      const float2 gates = sequence.Gates(first + i, value_head);
+      auto* weights = reinterpret_cast<RowWeights*>(rows + i * layout.floats + layout.weights);
+      weights[value_head].decay = gates.x;
+      weights[value_head].strength = gates.y;
     }
   }
   // No other thread reads this channel of the state.

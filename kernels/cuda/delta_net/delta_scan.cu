@@ -1,7 +1,10 @@
-// DeltaNet's recurrence, row after row. The columns of a head's matrix are independent, so a block
-// keeps kScanColumns of them in registers: eight lanes share the keys of two columns.
+// DeltaNet's recurrence, chunk after chunk; RowWeights has the formulas. The columns of a head's
+// matrix are independent, so a block keeps kScanColumns of them in registers: sixteen lanes share
+// the keys of four columns. Each of those lanes also owns one of the chunk's vectors, which are the
+// q and k of every row in turn.
 //
-// The chunkwise form needs as many multiplications, and only pays with tensor cores.
+// It is float32, since a state lives through the whole context. Tensor cores would need three
+// products to match that, and on consumer cards are then no faster.
 
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/delta_net/kernels.h"
@@ -11,74 +14,84 @@
 namespace spillway::cuda {
 namespace {
 
-constexpr int kKeyLanes = 8;
-constexpr int kWarpPairs = kWarpSize / kKeyLanes;
-constexpr int kThreads = kKeyLanes * kScanColumns / 2;
-constexpr int kRowQuads = kScanColumns / 4;
-// Rows with no branch or store between them, so that one's arithmetic can fill the next one's
-// waits.
-constexpr int kGroupRows = 4;
+constexpr int kVectors = 2 * kChunkRows;
+constexpr int kWarpQuads = kWarpSize / kVectors;
+constexpr int kBlockQuads = kScanColumns / 4;
+constexpr int kThreads = kVectors * kBlockQuads;
 
-__device__ int KeyLane() { return Lane() / kWarpPairs; }
-__device__ int ColumnPair() { return Warp() * kWarpPairs + Lane() % kWarpPairs; }
-
-template <int kKeyDim>
-constexpr int kTileRows = kKeyDim <= 128 ? 16 : 8;
+// Neighbouring lanes have the same keys, which halves the cost of loading them.
+__device__ int OwnVector() { return Lane() / kWarpQuads; }
+__device__ int OwnRow() { return OwnVector() / 2; }
+__device__ bool OwnsKey() { return OwnVector() % 2 == 1; }
+__device__ int OwnQuad() { return Warp() * kWarpQuads + Lane() % kWarpQuads; }
 
 template <int kKeyDim>
-struct ScanTile {
-  float4 queries_and_keys[kTileRows<kKeyDim>][2][kKeyDim / 4];
-  alignas(16) float2 values[kTileRows<kKeyDim>][kScanColumns / 2];
-  alignas(16) float2 reads[kTileRows<kKeyDim>][kThreads];  // each thread's part of S^T q
-  float2 gates[kTileRows<kKeyDim>];
-};
+using ChunkVectors = float4[kVectors][kKeyDim / 4];
+using ChunkColumns = float4[kChunkRows][kBlockQuads + kWarpQuads];  // padded across the banks
 
 // Where a block's inputs are in the workspace, for the sequence's first row.
 struct ScanRows {
+  // Rows past the last repeat it.
+  __device__ size_t Offset(int row) const { return min(row, count - 1) * stride; }
+
   const float* queries_and_keys;
   float* values;
-  const float* gates;
+  const float* weights;
   size_t stride;
   int count;
 };
 
-// A thread's part of the next tile, which loads while the one before it is scanned. Rows past the
-// last repeat it, with gates that change nothing.
+// What a lane needs of its own row.
+struct OwnInputs {
+  __device__ void Load(const ScanRows& rows, int first) {
+    const size_t offset = rows.Offset(first + OwnRow());
+    const auto& source = *reinterpret_cast<const RowWeights*>(rows.weights + offset);
+    const float* weights = OwnsKey() ? source.written.data() : source.read.data();
+    early = reinterpret_cast<const float4*>(weights)[0];
+    late = reinterpret_cast<const float4*>(weights)[1];
+    kept = source.kept;
+    if (OwnsKey()) values = reinterpret_cast<const float4*>(rows.values + offset)[OwnQuad()];
+  }
+
+  __device__ float4 Weigh(const ChunkColumns& surprises) const {
+    const float weights[] = {early.x, early.y, early.z, early.w, late.x, late.y, late.z, late.w};
+    float4 sum = {};
+#pragma unroll
+    for (int row = 0; row < kChunkRows; ++row)
+      AddScaled(sum, surprises[row][OwnQuad()], weights[row]);
+    return sum;
+  }
+
+  float4 early;  // the weights of the surprises
+  float4 late;
+  float4 values = {};
+  float kept;
+};
+
+// A thread's part of the next chunk's vectors, which load while the one before it is scanned.
 template <int kKeyDim>
-class TileFetch {
+class VectorFetch {
  public:
   __device__ void Load(const ScanRows& rows, int first) {
-    const auto offset = [&](int row) { return min(first + row, rows.count - 1) * rows.stride; };
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       const int quad = i * kThreads + threadIdx.x;
-      const float* row = rows.queries_and_keys + offset(quad / kKeyQuads);
-      quads_[i] = reinterpret_cast<const float4*>(row)[quad % kKeyQuads];
+      const float* row = rows.queries_and_keys + rows.Offset(first + quad / kRowQuads);
+      quads_[i] = reinterpret_cast<const float4*>(row)[quad % kRowQuads];
     }
-    const int row = threadIdx.x / kRowQuads;
-    values_ = reinterpret_cast<const float4*>(rows.values + offset(row))[threadIdx.x % kRowQuads];
-    gates_ = {1, 0};
-    if (first + row < rows.count)
-      gates_ = *reinterpret_cast<const float2*>(rows.gates + offset(row));
   }
 
-  __device__ void Store(ScanTile<kKeyDim>& tile) const {
+  __device__ void Store(ChunkVectors<kKeyDim>& vectors) const {
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      reinterpret_cast<float4*>(tile.queries_and_keys)[i * kThreads + threadIdx.x] = quads_[i];
-    }
-    if (threadIdx.x >= kTileRows<kKeyDim> * kRowQuads) return;
-    reinterpret_cast<float4*>(tile.values)[threadIdx.x] = values_;
-    if (threadIdx.x % kRowQuads == 0) tile.gates[threadIdx.x / kRowQuads] = gates_;
+    for (int i = 0; i < kLoads; ++i)
+      reinterpret_cast<float4*>(vectors)[i * kThreads + threadIdx.x] = quads_[i];
   }
 
  private:
-  static constexpr int kKeyQuads = 2 * kKeyDim / 4;  // in a row
-  static constexpr int kLoads = kTileRows<kKeyDim> * kKeyQuads / kThreads;
+  static constexpr int kRowQuads = 2 * kKeyDim / 4;
+  static constexpr int kLoads = kChunkRows * kRowQuads / kThreads;
 
   float4 quads_[kLoads];
-  float4 values_;
-  float2 gates_;
 };
 
 // A thread's part of the matrix.
@@ -88,48 +101,64 @@ class HeldColumns {
   // Calls visit(element, index in the head's matrix) for all but the padding.
   template <typename Visit>
   __device__ void ForEach(const DeltaShape& shape, int first_column, Visit visit) {
-    const int column = first_column + 2 * ColumnPair();
+    const int column = first_column + 4 * OwnQuad();
 #pragma unroll
     for (int i = 0; i < kKeys; ++i) {
-      const int key = (i / 4 * kKeyLanes + KeyLane()) * 4 + i % 4;
+      const int key = (i / 4 * kVectors + OwnVector()) * 4 + i % 4;
       const int index = key * shape.value_dim + column;
-      if (key < shape.key_dim && column < shape.value_dim) visit(pairs_[i].x, index);
-      if (key < shape.key_dim && column + 1 < shape.value_dim) visit(pairs_[i].y, index + 1);
+      const int count = key < shape.key_dim ? shape.value_dim - column : 0;
+      if (count > 0) visit(quads_[i].x, index);
+      if (count > 1) visit(quads_[i].y, index + 1);
+      if (count > 2) visit(quads_[i].z, index + 2);
+      if (count > 3) visit(quads_[i].w, index + 3);
     }
   }
 
-  // Returns this thread's part of S^T q.
-  __device__ float2 Advance(const ScanTile<kKeyDim>& tile, int row) {
-    float q[kKeys];
-    float k[kKeys];
-    Spread(tile.queries_and_keys[row][1], k);
-    Spread(tile.queries_and_keys[row][0], q);
-    float2 recalled = Dot(k);
+  // S^T times this lane's vector. Lanes go through the vectors in different orders, such that at
+  // each level of the tree a lane's second half is what its partner lacks.
+  template <int kTurn = 0, int kLevel = 1>
+  __device__ __forceinline__ float4 Recall(const ChunkVectors<kKeyDim>& vectors) const {
+    float4 sum = {};
+    if constexpr (kLevel == kVectors) {
+      float mine[kKeys];
+      Spread(vectors[OwnVector() ^ kTurn], mine);
 #pragma unroll
-    for (int distance = kWarpPairs; distance < kWarpSize; distance *= 2) {
-      recalled.x += __shfl_xor_sync(kAllLanes, recalled.x, distance);
-      recalled.y += __shfl_xor_sync(kAllLanes, recalled.y, distance);
+      for (int i = 0; i < kKeys; ++i) AddScaled(sum, quads_[i], mine[i]);
+    } else {
+      const float4 given = Recall<kTurn + kLevel, 2 * kLevel>(vectors);
+      const auto swap = [](float part) {
+        return __shfl_xor_sync(kAllLanes, part, kLevel * kWarpQuads);
+      };
+      const float4 received = {swap(given.x), swap(given.y), swap(given.z), swap(given.w)};
+      sum = Recall<kTurn, 2 * kLevel>(vectors);
+      AddScaled(sum, received);
     }
-    const float decay = tile.gates[row].x;
-    const float strength = tile.gates[row].y;
-    const float2 value = tile.values[row][ColumnPair()];
-    const float2 correction = {strength * (value.x - decay * recalled.x),
-                               strength * (value.y - decay * recalled.y)};
+    return sum;
+  }
+
+  __device__ void Decay(float kept) {
 #pragma unroll
-    for (int i = 0; i < kKeys; ++i) {
-      pairs_[i] = {fmaf(k[i], correction.x, decay * pairs_[i].x),
-                   fmaf(k[i], correction.y, decay * pairs_[i].y)};
+    for (float4& quad : quads_) quad = {quad.x * kept, quad.y * kept, quad.z * kept, quad.w * kept};
+  }
+
+  __device__ void Write(const ChunkVectors<kKeyDim>& vectors, const ChunkColumns& written) {
+#pragma unroll
+    for (int row = 0; row < kChunkRows; ++row) {
+      float k[kKeys];
+      Spread(vectors[2 * row + 1], k);
+      const float4 columns = written[row][OwnQuad()];
+#pragma unroll
+      for (int i = 0; i < kKeys; ++i) AddScaled(quads_[i], columns, k[i]);
     }
-    return Dot(q);
   }
 
  private:
-  static constexpr int kKeys = kKeyDim / kKeyLanes;
+  static constexpr int kKeys = kKeyDim / kVectors;
 
   __device__ static void Spread(const float4* vector, float (&mine)[kKeys]) {
 #pragma unroll
     for (int i = 0; i < kKeys; i += 4) {
-      const float4 quad = vector[i / 4 * kKeyLanes + KeyLane()];
+      const float4 quad = vector[i / 4 * kVectors + OwnVector()];
       mine[i] = quad.x;
       mine[i + 1] = quad.y;
       mine[i + 2] = quad.z;
@@ -137,43 +166,16 @@ class HeldColumns {
     }
   }
 
-  // Four chains of additions, so that none waits for its last result.
-  __device__ float2 Dot(const float (&vector)[kKeys]) const {
-    float2 sums[2] = {};
-#pragma unroll
-    for (int i = 0; i < kKeys; ++i) {
-      sums[i % 2].x += vector[i] * pairs_[i].x;
-      sums[i % 2].y += vector[i] * pairs_[i].y;
-    }
-    return {sums[0].x + sums[1].x, sums[0].y + sums[1].y};
-  }
-
-  float2 pairs_[kKeys] = {};
+  float4 quads_[kKeys] = {};
 };
-
-// Adds up the lanes' parts of S^T q, and stores them in place of the values.
-template <int kKeyDim>
-__device__ void StoreReads(const ScanTile<kKeyDim>& tile, const ScanRows& rows, int first) {
-  const int row = threadIdx.x / kRowQuads;
-  const int quad = threadIdx.x % kRowQuads;
-  if (row >= kTileRows<kKeyDim> || first + row >= rows.count) return;
-  constexpr int kWarpQuads = kWarpPairs / 2;
-  const int warp = quad / kWarpQuads;
-  const auto* parts = reinterpret_cast<const float4*>(tile.reads[row] + warp * kWarpSize);
-  float4 sum = {};
-#pragma unroll
-  for (int i = 0; i < kKeyLanes; ++i) {
-    // Starting at different lanes spreads the loads over the banks.
-    AddScaled(sum, parts[(i + warp) % kKeyLanes * kWarpQuads + quad % kWarpQuads]);
-  }
-  reinterpret_cast<float4*>(rows.values + (first + row) * rows.stride)[quad] = sum;
-}
 
 template <int kKeyDim>
 __global__ void __launch_bounds__(kThreads)
     DeltaScanKernel(SPILLWAY_IN_PLACE DeltaNetOp op, DeltaRowLayout layout) {
-  constexpr int kRows = kTileRows<kKeyDim>;
-  __shared__ ScanTile<kKeyDim> tile;
+  __shared__ ChunkVectors<kKeyDim> stages[2];
+  // A warp touches only its own columns of these.
+  __shared__ ChunkColumns surprises;
+  __shared__ ChunkColumns written;
   const int head_blocks = layout.value_dim / kScanColumns;
   const int first_column = blockIdx.x % head_blocks * kScanColumns;
   const int head = blockIdx.x / head_blocks % op.shape.value_heads;
@@ -182,30 +184,44 @@ __global__ void __launch_bounds__(kThreads)
   float* start = static_cast<float*>(op.workspace) + sequence.StepRow(0) * stride;
   const ScanRows rows = {start + KeyHeadOf(op.shape, head) * 2 * kKeyDim,
                          start + layout.values + head * layout.value_dim + first_column,
-                         start + layout.gates + 2 * head, stride, sequence.rows()};
+                         start + layout.weights + head * DeltaRowLayout::kWeightsFloats, stride,
+                         sequence.rows()};
   float* stored = sequence.Matrix(head);
   AwaitEarlierKernels();
 
-  TileFetch<kKeyDim> fetch;
+  VectorFetch<kKeyDim> fetch;
+  OwnInputs next;
   fetch.Load(rows, 0);
+  next.Load(rows, 0);
   HeldColumns<kKeyDim> held;
   if (sequence.earlier_tokens() > 0) {
     held.ForEach(op.shape, first_column, [&](float& element, int i) { element = stored[i]; });
   }
-  for (int first = 0; first < rows.count; first += kRows) {
-    fetch.Store(tile);
-    __syncthreads();
-    if (first + kRows < rows.count) fetch.Load(rows, first + kRows);
 #pragma unroll 1
-    for (int group = 0; group < kRows && first + group < rows.count; group += kGroupRows) {
-      float2 reads[kGroupRows];
-#pragma unroll
-      for (int i = 0; i < kGroupRows; ++i) reads[i] = held.Advance(tile, group + i);
-#pragma unroll
-      for (int i = 0; i < kGroupRows; ++i) tile.reads[group + i][threadIdx.x] = reads[i];
-    }
+  for (int first = 0; first < rows.count; first += kChunkRows) {
+    ChunkVectors<kKeyDim>& vectors = stages[first / kChunkRows % 2];
+    fetch.Store(vectors);
+    const OwnInputs own = next;
     __syncthreads();
-    StoreReads(tile, rows, first);
+    if (first + kChunkRows < rows.count) {
+      fetch.Load(rows, first + kChunkRows);
+      next.Load(rows, first + kChunkRows);
+    }
+    const float4 recalled = held.Recall(vectors);
+    float4 surprise = own.values;
+    AddScaled(surprise, recalled, -own.kept);
+    if (OwnsKey()) surprises[OwnRow()][OwnQuad()] = surprise;
+    held.Decay(__shfl_sync(kAllLanes, own.kept, kWarpSize - 1));
+    __syncwarp();
+
+    float4 sum = own.Weigh(surprises);
+    const bool exists = first + OwnRow() < rows.count;
+    if (OwnsKey()) written[OwnRow()][OwnQuad()] = exists ? sum : float4{};
+    AddScaled(sum, recalled, own.kept);
+    if (!OwnsKey() && exists)
+      reinterpret_cast<float4*>(rows.values + rows.Offset(first + OwnRow()))[OwnQuad()] = sum;
+    __syncwarp();
+    held.Write(vectors, written);
   }
   LetNextKernelStart();
   held.ForEach(op.shape, first_column, [&](float element, int i) { stored[i] = element; });
@@ -214,12 +230,12 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 cudaError_t PreloadDeltaScan(const LaunchContext& context) {
-  return Preload(context, DeltaScanKernel<32>, DeltaScanKernel<128>, DeltaScanKernel<256>);
+  return Preload(context, DeltaScanKernel<64>, DeltaScanKernel<128>, DeltaScanKernel<256>);
 }
 
 cudaError_t RunDeltaScan(const LaunchContext& context, const DeltaNetOp& op) {
   const DeltaRowLayout layout(op.shape);
-  const auto kernel = layout.key_dim == 32    ? DeltaScanKernel<32>
+  const auto kernel = layout.key_dim == 64    ? DeltaScanKernel<64>
                       : layout.key_dim == 128 ? DeltaScanKernel<128>
                                               : DeltaScanKernel<256>;
   const int blocks = op.sequence_count * op.shape.value_heads * (layout.value_dim / kScanColumns);

@@ -13,7 +13,7 @@ cudaError_t RunDeltaNet(const LaunchContext& context, const DeltaNetOp& op) {
   rest.single_row_sequences -= decoded;
   rest.sequences += decoded;
   rest.states += decoded;
-  for (const auto run : {RunDeltaInputs, RunDeltaScan, RunDeltaOutputs}) {
+  for (const auto run : {RunDeltaInputs, RunDeltaChunks, RunDeltaScan, RunDeltaOutputs}) {
     if (const cudaError_t error = run(context, rest)) return error;
   }
   return cudaSuccess;
