@@ -59,9 +59,11 @@ struct DeviceLayer {
   bool gated = false;
   std::vector<NormedLinear> ffn_input;  // gate and up, if they could not be fused; else one
   DeviceLinear down;
-  // With experts, ffn_input and down are the shared expert. If there is none, its gate is empty.
   NormedLinear router;
-  std::vector<NormedLinear> shared_expert_gate;
+  // Then ffn_input and down are that expert. Its gate is the router's last output, unless the two
+  // are encoded differently.
+  bool has_shared_expert = false;
+  std::vector<NormedLinear> separate_shared_gate;
 };
 
 struct DeviceWeights {

@@ -24,7 +24,8 @@ absl::Status ForwardPass::MixExperts(int layer_index) const {
     norm.output_order = norm.output_places = nullptr;
     device.Run(norm);
   }
-  RouteOp route = Route(layer, (shares_input ? buffers.input : plan.normed).In(scratch));
+  RouteOp route =
+      Route(layer, (shares_input ? buffers.input : plan.normed).In(scratch), buffers.logits);
   route.choices = buffers.choices.In(scratch);
   route.places = buffers.places.In(scratch);
   route.place_rows = buffers.place_rows.In(scratch);
@@ -72,21 +73,23 @@ absl::Status ForwardPass::MixExperts(int layer_index) const {
 }
 
 // Queues the router's norm and product, and returns the op that reads them.
-RouteOp ForwardPass::Route(const DeviceLayer& layer, std::byte* normed) const {
-  float* logits = plan.experts.logits.In(scratch);
+RouteOp ForwardPass::Route(const DeviceLayer& layer, std::byte* normed,
+                           Placed<float> target) const {
+  float* logits = target.In(scratch);
+  const int stride = plan.experts.logit_stride;
   const NormOp input = NormFor(layer.ffn_norm, layer.router, normed);
-  device.RunPair(
-      input, Product(layer.router.linear, input.output, {logits, DType::kF32, spec.experts.count}));
+  device.RunPair(input, Product(layer.router.linear, input.output, {logits, DType::kF32, stride}));
   return {.rows = shape.rows,
           .experts = spec.experts.count,
           .top_k = spec.experts.top_k,
           .normalise_weights = spec.experts.normalise_weights,
-          .logits = logits};
+          .logits = logits,
+          .other_columns = stride - spec.experts.count};
 }
 
 // A layer changes the residual little, so the next router mostly chooses now what it will later.
 std::unique_ptr<Fence> ForwardPass::Predict(const DeviceLayer& next) const {
-  RouteOp route = Route(next, plan.normed.In(scratch));
+  RouteOp route = Route(next, plan.normed.In(scratch), plan.experts.predicted_logits);
   route.choices = plan.experts.predicted.In(scratch);
   experts.cache->AddPrediction(route);
   auto predicted = std::make_unique<ChoicesFence>(device, route);
@@ -95,14 +98,15 @@ std::unique_ptr<Fence> ForwardPass::Predict(const DeviceLayer& next) const {
 }
 
 void ForwardPass::RunSharedExpert(const DeviceLayer& layer, CombineOp& combine) const {
-  if (layer.shared_expert_gate.empty()) return;
-  float* gate = plan.experts.shared_gate.In(scratch);
+  if (!layer.has_shared_expert) return;
+  float* gate = plan.experts.logits.In(scratch) + spec.experts.count;
   float* shared = plan.experts.shared.In(scratch);
-  ProjectSideBySide(layer.ffn_norm, layer.shared_expert_gate, gate, 1);
+  ProjectSideBySide(layer.ffn_norm, layer.separate_shared_gate, gate, plan.experts.logit_stride);
   device.Run(
       Product(layer.down, FeedForwardHidden(layer), {shared, DType::kF32, spec.hidden_size}));
   combine.shared = shared;
   combine.shared_gate = gate;
+  combine.gate_stride = plan.experts.logit_stride;
 }
 
 }  // namespace spillway

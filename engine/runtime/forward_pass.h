@@ -50,7 +50,8 @@ struct ForwardPass {
   void Attend(int layer_index, const Rows& output) const;
   void RunDeltaNet(int layer_index, const Rows& output) const;
   [[nodiscard]] absl::Status MixExperts(int layer_index) const;
-  [[nodiscard]] RouteOp Route(const DeviceLayer& layer, std::byte* normed) const;
+  [[nodiscard]] RouteOp Route(const DeviceLayer& layer, std::byte* normed,
+                              Placed<float> target) const;
   [[nodiscard]] std::unique_ptr<Fence> Predict(const DeviceLayer& next) const;
   void RunSharedExpert(const DeviceLayer& layer, CombineOp& combine) const;
   void Sample(int first_row, int rows) const;

@@ -1,6 +1,7 @@
 #include "engine/runtime/layer_upload.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "engine/runtime/fusion.h"
@@ -9,17 +10,21 @@
 namespace spillway {
 namespace {
 
-// As one matrix if they are encoded alike.
-void PutSideBySide(const NormWeights& norm, LinearParts parts, WeightUploader& uploader,
-                   DeviceMixer& mixer) {
-  if (!CanSelectOutputs(parts)) {
-    for (const LinearWeights* part : parts) mixer.inputs.push_back(uploader.PutAfter(norm, *part));
-    return;
-  }
+LinearWeights Joined(LinearParts parts) {
   std::vector<int32_t> all;
   for (const LinearWeights* part : parts) all.resize(all.size() + OutputsOf(part->matrix));
   std::iota(all.begin(), all.end(), 0);
-  mixer.inputs.push_back(uploader.PutAfter(norm, SelectOutputs(parts, all)));
+  return SelectOutputs(parts, all);
+}
+
+// As one matrix if they are encoded alike.
+void PutSideBySide(const NormWeights& norm, LinearParts parts, WeightUploader& uploader,
+                   DeviceMixer& mixer) {
+  if (CanSelectOutputs(parts)) {
+    mixer.inputs.push_back(uploader.PutAfter(norm, Joined(parts)));
+    return;
+  }
+  for (const LinearWeights* part : parts) mixer.inputs.push_back(uploader.PutAfter(norm, *part));
 }
 
 void PutAttention(const MixerWeights& source, LinearParts inputs, WeightUploader& uploader,
@@ -101,6 +106,20 @@ void PutFeedForward(const LayerWeights& source, WeightUploader& uploader, Device
   layer.down = uploader.Put(source.down, {.input_is_ordered = reordered});
 }
 
+void PutRouter(const LinearWeights& router, const LayerWeights& source, WeightUploader& uploader,
+               DeviceLayer& layer) {
+  if (source.shared_expert_gate) {
+    layer.has_shared_expert = true;
+    const std::array parts = {&router, &*source.shared_expert_gate};
+    if (CanSelectOutputs(parts)) {
+      layer.router = uploader.PutAfter(source.ffn_norm, Joined(parts));
+      return;
+    }
+    layer.separate_shared_gate.push_back(uploader.PutAfter(source.ffn_norm, *parts[1]));
+  }
+  layer.router = uploader.PutAfter(source.ffn_norm, router);
+}
+
 }  // namespace
 
 DeviceLayer PutLayer(const LayerWeights& source, const ModelSpec& spec, int index,
@@ -110,11 +129,7 @@ DeviceLayer PutLayer(const LayerWeights& source, const ModelSpec& spec, int inde
     layer.mixer = PutMixer(source.mixer, spec, spec.layers[index].mixer, kv_format, uploader);
   }
   layer.ffn_norm = uploader.Put(source.ffn_norm);
-  if (source.router) layer.router = uploader.PutAfter(source.ffn_norm, *source.router);
-  if (source.shared_expert_gate) {
-    layer.shared_expert_gate.push_back(
-        uploader.PutAfter(source.ffn_norm, *source.shared_expert_gate));
-  }
+  if (source.router) PutRouter(*source.router, source, uploader, layer);
   if (OutputsOf(source.down.matrix) > 0) PutFeedForward(source, uploader, layer);
   return layer;
 }

@@ -45,8 +45,8 @@ ScratchPlanner::ScratchPlanner(const ModelSpec& spec, const DeviceWeights& weigh
     for (const NormedLinear& part : layer.ffn_input) reads_normed(part.linear);
     if (layer.mixer.output.matrix) reads_normed(layer.mixer.output);
     if (layer.router.linear.matrix) reads_normed(layer.router.linear);
-    for (const NormedLinear& part : layer.shared_expert_gate) reads_normed(part.linear);
-    has_shared_expert_ = has_shared_expert_ || !layer.shared_expert_gate.empty();
+    for (const NormedLinear& part : layer.separate_shared_gate) reads_normed(part.linear);
+    has_shared_expert_ = has_shared_expert_ || layer.has_shared_expert;
     if (!layer.down.matrix) continue;
     layer_matrices_.push_back(layer.down.matrix.get());
     hidden_row_bytes_ = std::max(hidden_row_bytes_, InputRowBytes(*layer.down.matrix));
@@ -103,8 +103,12 @@ ExpertBuffers ScratchPlanner::PlanExperts(int rows, Layout& layout) const {
   for (const ExpertFormat& format : experts_.formats) {
     workspace = std::max(workspace, device_.ExpertsWorkspace(format, choices));
   }
+  const int stride = has_shared_expert_ ? RoundUp(experts_.experts + 1, 4) : experts_.experts;
+  const size_t logits = static_cast<size_t>(rows) * stride;
   return {.input = layout.Add<std::byte>(rows * hidden_size * SizeOf(DType::kF16)),
-          .logits = layout.Add<float>(static_cast<size_t>(rows) * experts_.experts),
+          .logit_stride = stride,
+          .logits = layout.Add<float>(logits),
+          .predicted_logits = layout.Add<float>(logits),
           .choices = layout.Add<Choice>(choices),
           .predicted = layout.Add<Choice>(choices),
           .places = layout.Add<int32_t>(choices),
@@ -112,8 +116,7 @@ ExpertBuffers ScratchPlanner::PlanExperts(int rows, Layout& layout) const {
           .jobs = layout.Add<ExpertJob>(choices),
           .outputs = layout.Add<float>(hidden_size * choices * experts_.slices),
           .workspace = layout.Add<std::byte>(workspace),
-          .shared = layout.Add<float>(has_shared_expert_ ? rows * hidden_size : 0),
-          .shared_gate = layout.Add<float>(rows)};
+          .shared = layout.Add<float>(has_shared_expert_ ? rows * hidden_size : 0)};
 }
 
 size_t ScratchPlanner::MixerWorkspace(const StepShape& shape) const {

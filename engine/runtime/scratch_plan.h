@@ -11,7 +11,9 @@ namespace spillway {
 
 struct ExpertBuffers {
   Placed<std::byte> input;
-  Placed<float> logits;
+  int logit_stride = 0;
+  Placed<float> logits;  // each row ends with the shared expert's gate, if there is one
+  Placed<float> predicted_logits;
   Placed<Choice> choices;
   Placed<Choice> predicted;
   Placed<int32_t> places;
@@ -20,7 +22,6 @@ struct ExpertBuffers {
   Placed<float> outputs;
   Placed<std::byte> workspace;
   Placed<float> shared;
-  Placed<float> shared_gate;
 };
 
 // Where a step's buffers lie in scratch. The layers' buffers and the logits' share their room.

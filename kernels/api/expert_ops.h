@@ -49,7 +49,7 @@ struct RouteOp {
   int experts = 0;
   int top_k = 0;
   bool normalise_weights = true;
-  const float* logits = nullptr;  // [rows][experts]
+  const float* logits = nullptr;  // [rows][stride()]
 
   Choice* choices = nullptr;  // [rows][top_k]
   // Optional, both or neither. Places rise with the expert's id, in any order within an expert.
@@ -65,6 +65,10 @@ struct RouteOp {
   Choice* host_choices = nullptr;
   Rows input;  // 16-bit, with a stride that is a multiple of 8; read only for host_input
   void* host_input = nullptr;
+
+  int other_columns = 0;  // after each row's logits
+
+  [[nodiscard]] constexpr int stride() const { return experts + other_columns; }
 };
 
 // For each place of each job: outputs[slice][place] = down(activation(gate(x)) * up(x)), where x
@@ -95,7 +99,7 @@ struct RecordSet {
 };
 
 // residual[r] += the weighted sum of its choices' outputs over all slices, in a fixed order,
-//                + extra[r] + sigmoid(shared_gate[r]) * shared[r]
+//                + extra[r] + sigmoid(SharedGate(r)) * shared[r]
 struct CombineOp {
   int rows = 0;
   int width = 0;  // a multiple of 8
@@ -108,7 +112,12 @@ struct CombineOp {
   const float* extra = nullptr;   // optional; may be staging memory
   const float* shared = nullptr;  // optional, with its gate
   const float* shared_gate = nullptr;
+  int gate_stride = 1;
   float* residual = nullptr;
+
+  [[nodiscard]] constexpr float SharedGate(size_t row) const {
+    return shared_gate[row * gate_stride];
+  }
 };
 
 }  // namespace spillway

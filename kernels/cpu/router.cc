@@ -20,7 +20,7 @@ void KeepHighest(std::span<const float> logits, std::span<Choice> best) {
 }  // namespace
 
 void RouteOneRow(const KernelSet& kernels, const RouteOp& op, int row) {
-  const std::span logits(op.logits + static_cast<size_t>(row) * op.experts, op.experts);
+  const std::span logits(op.logits + static_cast<size_t>(row) * op.stride(), op.experts);
   const std::span choices(op.choices + row * op.top_k, op.top_k);
   const LogitScan scan = kernels.scan(logits);
   if (!scan.finite) {

@@ -31,6 +31,10 @@ __device__ T WarpMax(T value) {
   return value;
 }
 
+#if __CUDA_ARCH__ >= 800
+__device__ inline uint32_t WarpMax(uint32_t value) { return __reduce_max_sync(kAllLanes, value); }
+#endif
+
 template <typename T>
 __device__ T WarpInclusiveSum(T value) {
 #pragma unroll

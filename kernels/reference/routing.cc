@@ -80,8 +80,8 @@ void PublishChoices(const RouteOp& op) {
 
 void Route(const RouteOp& op) {
   for (int row = 0; row < op.rows; ++row) {
-    const size_t experts = op.experts;
-    ChooseExperts(op, {op.logits + row * experts, experts}, op.choices + row * op.top_k);
+    const std::span logits(op.logits + static_cast<size_t>(row) * op.stride(), op.experts);
+    ChooseExperts(op, logits, op.choices + row * op.top_k);
   }
   PublishChoices(op);
 }
@@ -92,7 +92,7 @@ void Combine(const CombineOp& op) {
       const size_t i = static_cast<size_t>(row) * op.width + column;
       double sum = op.residual[i] + CombinedChoices(op, row, column);
       if (op.extra != nullptr) sum += op.extra[i];
-      if (op.shared != nullptr) sum += op.shared[i] / (1 + std::exp(-double{op.shared_gate[row]}));
+      if (op.shared != nullptr) sum += op.shared[i] / (1 + std::exp(-double{op.SharedGate(row)}));
       op.residual[i] = static_cast<float>(sum);
     }
   }

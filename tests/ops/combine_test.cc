@@ -47,8 +47,9 @@ std::vector<float> Combined(Device& device, const CombineCase& test) {
   if (test.extra == Extra::kOnDevice) op.extra = harness.Put(random.Normals(values));
   if (test.extra == Extra::kStaged) op.extra = harness.Staged(random.Normals(values));
   if (test.shared) {
-    std::vector<float> gates = random.Normals(test.rows, 3);
-    if (test.rows > 2) gates[1] = -(gates[2] = 200);
+    op.gate_stride = 3;
+    std::vector<float> gates = random.Normals(test.rows * op.gate_stride, 3);
+    if (test.rows > 2) gates[3] = -(gates[6] = 200);
     op.shared = harness.Put(random.Normals(values));
     op.shared_gate = harness.Put(gates);
   }

@@ -17,6 +17,7 @@ struct RouteCase {
   bool places = true;
   bool jobs = true;
   Launch launch = Launch::kOnce;
+  int other_columns = 0;
 };
 
 constexpr size_t kRoutedRecordBytes = 64;
@@ -75,8 +76,14 @@ void ExpectJobs(Harness& harness, const RouteOp& op, const std::vector<int>& exp
 
 RouteOp MakeRouteOp(Harness& harness, const RouteCase& test, const std::vector<float>& logits) {
   const int count = test.rows * test.top_k;
+  std::vector<float> spaced;
+  for (auto row = logits.begin(); row != logits.end(); row += test.experts) {
+    spaced.insert(spaced.end(), row, row + test.experts);
+    spaced.insert(spaced.end(), test.other_columns, INFINITY);
+  }
   RouteOp op = {test.rows,      test.experts,        test.top_k,
-                test.normalise, harness.Put(logits), harness.Poisoned<Choice>(count)};
+                test.normalise, harness.Put(spaced), harness.Poisoned<Choice>(count)};
+  op.other_columns = test.other_columns;
   if (!test.places) return op;
   op.places = harness.Poisoned<int32_t>(count);
   op.place_rows = harness.Poisoned<int32_t>(count);
@@ -115,7 +122,7 @@ std::vector<float> RouterLogits(const RouteCase& test, float deviation = 2) {
 class RouteTest : public DeviceTest {};
 
 TEST_P(RouteTest, ChoosesAndSortsByExpert) {
-  for (const auto& [experts, top_k] : {std::pair(8, 2), {60, 4}, {128, 8}, {512, 10}}) {
+  for (const auto& [experts, top_k] : {std::pair(8, 2), {60, 4}, {128, 8}, {257, 8}, {512, 10}}) {
     for (const int rows : {1, 2, 7, 32, 33, 129, 600}) {
       const RouteCase test = {rows, experts, top_k, rows % 2 == 0 || experts == 128};
       CheckRoute(device(), test, RouterLogits(test));
@@ -129,6 +136,13 @@ TEST_P(RouteTest, ExtremeCounts) {
                                                       {9, 33, 1, false},
                                                       {40, 32, 32},
                                                       {35, kMaxLayerRecords, kMaxTopK}}) {
+    CheckRoute(device(), test, RouterLogits(test));
+  }
+}
+
+TEST_P(RouteTest, SkipsTheColumnsAfterTheLogits) {
+  for (const int experts : {7, 256}) {
+    const RouteCase test = {.rows = 5, .experts = experts, .normalise = false, .other_columns = 4};
     CheckRoute(device(), test, RouterLogits(test));
   }
 }

@@ -150,7 +150,7 @@ inline void CombineRow(const CombineOp& op, int row) {
   }
   if (op.extra != nullptr) AddWeighted(op.extra + start, 1, op.width, residual);
   if (op.shared != nullptr) {
-    AddWeighted(op.shared + start, 1 / (1 + std::exp(-op.shared_gate[row])), op.width, residual);
+    AddWeighted(op.shared + start, 1 / (1 + std::exp(-op.SharedGate(row))), op.width, residual);
   }
 }
 

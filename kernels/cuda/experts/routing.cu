@@ -8,65 +8,106 @@
 namespace spillway::cuda {
 namespace {
 
-constexpr int kChooseThreads = 128;
+constexpr int kChooseThreads = 256;
+constexpr int kStandingsAtOnce = 8 * kWarpSize;
 constexpr int kSortThreads = 1024;
 constexpr int kCombineThreads = 128;
 // Up to this many choices, sorting them in the same kernel beats launching a larger block.
 constexpr int kMostChoicesSortedInPlace = 512;
 
+// For all warps but the first.
 __device__ void CopyRowToHost(const RouteOp& op, int row) {
   const size_t pieces = op.input.stride / 8;
-  for (size_t i = row * pieces + threadIdx.x; i < (row + 1) * pieces; i += blockDim.x) {
+  for (size_t i = row * pieces + threadIdx.x - kWarpSize; i < (row + 1) * pieces;
+       i += blockDim.x - kWarpSize) {
     static_cast<uint4*>(op.host_input)[i] = static_cast<const uint4*>(op.input.data)[i];
   }
+  // The host takes the choices as the sign that the row has arrived too.
+  __threadfence_system();
 }
 
 // With one row, each choice is a job, and its place is the number of lower ids. Lanes hold the
 // choices.
-__device__ void PlaceLoneRow(const RouteOp& op, const int* chosen) {
-  const int expert = chosen[Lane()];
+__device__ void PlaceLoneRow(const RouteOp& op, int expert) {
   int place = 0;
-  for (int other = 0; other < op.top_k; ++other) place += chosen[other] < expert ? 1 : 0;
+  for (int other = 0; other < op.top_k; ++other)
+    place += __shfl_sync(kAllLanes, expert, other) < expert ? 1 : 0;
+  if (Lane() >= op.top_k) return;
   op.places[Lane()] = place;
   op.place_rows[place] = 0;
   if (op.jobs != nullptr) op.jobs[place] = {op.records + expert * op.record_bytes, place, 1};
 }
 
-// A thread finds its expert's rank by counting those that beat it, so no step waits for another.
-__device__ void ChooseExperts(const RouteOp& op, int row, float* logits) {
-  __shared__ int chosen[kMaxTopK];
+// Standings are in the order of their logits, so that a warp can compare them as integers.
+constexpr uint32_t kSignBit = 0x80000000U;
+constexpr uint32_t kTaken = 0;  // below them all
+
+__device__ uint32_t StandingOf(float logit) {
+  // Adding zero makes the two zeros equal.
+  const uint32_t bits = __float_as_uint(isnan(logit) ? -INFINITY : logit + 0.0F);
+  return (bits & kSignBit) != 0 ? ~bits : bits | kSignBit;
+}
+
+__device__ float LogitOf(uint32_t standing) {
+  return __uint_as_float((standing & kSignBit) != 0 ? standing ^ kSignBit : ~standing);
+}
+
+// Returns whether the row's logits are finite. Here and below, a lane has every 32nd expert.
+__device__ bool LoadStandings(const RouteOp& op, int row, uint32_t* standings) {
+  constexpr int kBatch = kStandingsAtOnce / kWarpSize;  // loads in flight together
+  const float* logits = op.logits + static_cast<size_t>(row) * op.stride();
   bool finite = true;
-  for (int expert = threadIdx.x; expert < op.experts; expert += blockDim.x) {
-    const float logit = op.logits[static_cast<size_t>(row) * op.experts + expert];
-    finite = finite && isfinite(logit);
-    logits[expert] = isnan(logit) ? -INFINITY : logit;
-  }
-  finite = __syncthreads_and(finite) != 0;
-  for (int expert = threadIdx.x; expert < op.experts; expert += blockDim.x) {
-    const float own = logits[expert];
-    int rank = 0;
-#pragma unroll 8
-    for (int other = 0; other < op.experts; ++other) {
-      rank += other < expert ? logits[other] >= own : logits[other] > own;
+#pragma unroll 1
+  for (int first = Lane(); first < op.experts; first += kStandingsAtOnce) {
+    float loaded[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) loaded[i] = logits[min(first + i * kWarpSize, op.experts - 1)];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int expert = first + i * kWarpSize;
+      finite = finite && isfinite(loaded[i]);
+      standings[expert] = expert < op.experts ? StandingOf(loaded[i]) : kTaken;
     }
-    if (rank < op.top_k) chosen[rank] = expert;
   }
-  // The host takes the choices as the sign that the row has arrived too.
-  if (op.host_input != nullptr) __threadfence_system();
-  __syncthreads();
-  if (Warp() != 0) return;
-  const float highest = logits[chosen[0]];
-  const float weight = Lane() < op.top_k ? expf(logits[chosen[Lane()]] - highest) : 0.0F;
-  float total = op.normalise_weights ? weight : 0.0F;
+  return __all_sync(kAllLanes, finite) != 0;
+}
+
+// The best expert that is left, with its logit for a weight.
+__device__ Choice TakeBest(uint32_t* standings, int experts) {
+  uint32_t own_best = kTaken;
+  uint32_t own_expert = 0;
+#pragma unroll 1
+  for (int first = Lane(); first < experts; first += kStandingsAtOnce) {
+#pragma unroll
+    for (int i = 0; i < kStandingsAtOnce; i += kWarpSize) {
+      const uint32_t standing = standings[first + i];
+      if (standing > own_best) own_expert = first + i;
+      own_best = max(own_best, standing);
+    }
+  }
+  const uint32_t best = WarpMax(own_best);
+  const auto expert = static_cast<int>(~WarpMax(own_best == best ? ~own_expert : 0U));
+  if (expert % kWarpSize == Lane()) standings[expert] = kTaken;
+  return {expert, LogitOf(best)};
+}
+
+// For one warp. Lane k gets the choice of rank k.
+__device__ Choice ChooseExperts(const RouteOp& op, int row, uint32_t* standings) {
+  const bool finite = LoadStandings(op, row, standings);
+  Choice own = {0, -INFINITY};
+#pragma unroll 1
+  for (int rank = 0; rank < op.top_k; ++rank) {
+    const Choice best = TakeBest(standings, op.experts);
+    if (rank == Lane()) own = best;
+  }
+  const float highest = __shfl_sync(kAllLanes, own.weight, 0);
+  const float weight = expf(own.weight - highest);
+  float total = weight;
   for (int expert = Lane(); !op.normalise_weights && expert < op.experts; expert += kWarpSize) {
-    total += expf(logits[expert] - highest);
+    if (standings[expert] != kTaken) total += expf(LogitOf(standings[expert]) - highest);
   }
   total = WarpSum(total);
-  if (Lane() >= op.top_k) return;
-  const Choice choice = {chosen[Lane()], finite ? weight / total : NAN};
-  op.choices[row * op.top_k + Lane()] = choice;
-  if (op.host_choices != nullptr) op.host_choices[row * op.top_k + Lane()] = choice;
-  if (op.rows == 1 && op.places != nullptr) PlaceLoneRow(op, chosen);
+  return {own.expert, finite ? weight / total : NAN};
 }
 
 // A counting sort by one block. `next_place` has room for every expert.
@@ -112,17 +153,27 @@ __device__ void SortChoices(const RouteOp& op, int* next_place) {
 }
 
 __global__ void ChooseKernel(RouteOp op, bool sorts, uint32_t* counter) {
-  extern __shared__ float per_expert[];
+  extern __shared__ uint32_t per_expert[];
   LetNextKernelStart();
   AwaitEarlierKernels();
-  if (op.host_input != nullptr) CopyRowToHost(op, blockIdx.x);
-  ChooseExperts(op, blockIdx.x, per_expert);
+  const int row = blockIdx.x;
+  Choice choice;
+  if (Warp() == 0) choice = ChooseExperts(op, row, per_expert);
+  if (op.host_input != nullptr) {
+    if (Warp() != 0) CopyRowToHost(op, row);
+    __syncthreads();
+  }
+  if (static_cast<int>(threadIdx.x) < op.top_k) {
+    op.choices[row * op.top_k + Lane()] = choice;
+    if (op.host_choices != nullptr) op.host_choices[row * op.top_k + Lane()] = choice;
+  }
+  if (Warp() == 0 && op.rows == 1 && op.places != nullptr) PlaceLoneRow(op, choice.expert);
   if (sorts && op.rows > 1 && IsLastToArrive(counter, op.rows))
     SortChoices(op, reinterpret_cast<int*>(per_expert));
 }
 
 __global__ void __launch_bounds__(kSortThreads) SortKernel(RouteOp op) {
-  extern __shared__ float per_expert[];
+  extern __shared__ uint32_t per_expert[];
   LetNextKernelStart();
   AwaitEarlierKernels();
   SortChoices(op, reinterpret_cast<int*>(per_expert));
@@ -143,7 +194,7 @@ __global__ void CombineKernel(SPILLWAY_IN_PLACE CombineOp op) {
   const float4 extra =
       op.extra == nullptr ? float4{} : reinterpret_cast<const float4*>(op.extra)[index];
   if (op.shared != nullptr) {
-    AddScaled(sum, reinterpret_cast<const float4*>(op.shared)[index], Sigmoid(op.shared_gate[row]));
+    AddScaled(sum, reinterpret_cast<const float4*>(op.shared)[index], Sigmoid(op.SharedGate(row)));
   }
   constexpr int kBatch = 8;  // loads in flight together
   for (int slice = 0; slice < op.slices; ++slice) {
@@ -178,8 +229,7 @@ cudaError_t PreloadRouting(const LaunchContext& context) {
 }
 
 cudaError_t RunRoute(const LaunchContext& context, const RouteOp& op) {
-  // The compiler reads the logits several at a time, also past the last one.
-  const int shared_bytes = RoundUp(op.experts, kWarpSize) * 4;
+  const int shared_bytes = RoundUp(op.experts, kStandingsAtOnce) * 4;
   const bool sorts = op.places != nullptr;
   const bool in_place = sorts && op.rows * op.top_k <= kMostChoicesSortedInPlace;
   const cudaError_t error =
