@@ -127,15 +127,20 @@ def test_experts_as_transformers_saves_them_with_vision(folder):
     assert "ignoring" not in with_experts.assert_serves_as(model, folder)
 
 
-def test_a_prompt_of_many_chunks_with_fused_experts(folder):
-    model = random_hybrid(HYBRID_MOE)
-    with_experts.save(model, fused_tensors(model), folder)
+def errors_over_a_long_prompt(model, folder):
+    """With resident experts, and then with offloaded ones."""
     offloading = ("--expert-cache", "256KiB", "--expert-folder", folder / "experts")
     for flags in ((), offloading):
         with Server(folder, "--threads", 2, *flags) as server:
             tokens, served = served_logprobs(server, LONG_PROMPT, max_tokens=20)
             assert (server.metric("spillway_expert_cache_misses_total") > 0) == bool(flags)
-        errors = np.abs(served - token_logprobs(model, tokens))
+        yield np.abs(served - token_logprobs(model, tokens))
+
+
+def test_a_prompt_of_many_chunks_with_fused_experts(folder):
+    model = random_hybrid(HYBRID_MOE)
+    with_experts.save(model, fused_tensors(model), folder)
+    for errors in errors_over_a_long_prompt(model, folder):
         assert with_experts.within_bounds(errors) and with_experts.within_bounds(errors[-200:])
 
 
@@ -190,10 +195,19 @@ def test_only_the_experts_quantized_as_published(folder):
 
 
 def test_experts_with_every_matrix_in_its_own_order(folder):
+    """The bounds are for 2,000 tokens. On the short prompt, transformers itself misses them with
+    this model once bfloat16 is used where a GPU uses it, since an early choice of experts flips."""
     model = random_hybrid(HYBRID_MOE)
     settings = GPTQ | {"desc_act": True}
     save_nested(model, packed_tensors(model, settings), folder, quantization_config=settings)
-    with_experts.assert_serves_as(model, folder)
+    assert all(map(with_experts.within_bounds, errors_over_a_long_prompt(model, folder)))
+
+
+def test_every_matrix_in_its_own_order_with_no_choice_to_flip(folder):
+    model = random_hybrid(variant(HYBRID_MOE, num_experts=4, num_experts_per_tok=4))
+    settings = GPTQ | {"desc_act": True}
+    save_nested(model, packed_tensors(model, settings), folder, quantization_config=settings)
+    assert_serves_as(model, folder)
 
 
 def test_quantizing_at_load_keeps_b_and_a(folder):
