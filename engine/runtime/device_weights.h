@@ -5,6 +5,7 @@
 
 #include "engine/models/model_source.h"
 #include "kernels/api/device.h"
+#include "kernels/api/sizes.h"
 
 namespace spillway {
 
@@ -53,6 +54,9 @@ struct DeviceMixer {
   DeviceDeltaNet delta_net;
 };
 
+// The experts' logits, the shared one's gate, and padding: cuBLAS is slow with an odd count.
+constexpr int GatedRouterOutputs(int experts) { return RoundUp(experts + 1, 8); }
+
 struct DeviceLayer {
   DeviceMixer mixer;
   DeviceNorm ffn_norm;
@@ -60,7 +64,7 @@ struct DeviceLayer {
   std::vector<NormedLinear> ffn_input;  // gate and up, if they could not be fused; else one
   DeviceLinear down;
   NormedLinear router;
-  // Then ffn_input and down are that expert. Its gate is the router's last output, unless the two
+  // Then ffn_input and down are that expert. Its gate follows the router's logits, unless the two
   // are encoded differently.
   bool has_shared_expert = false;
   std::vector<NormedLinear> separate_shared_gate;

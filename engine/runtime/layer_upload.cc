@@ -10,10 +10,12 @@
 namespace spillway {
 namespace {
 
-LinearWeights Joined(LinearParts parts) {
+// The last output is repeated up to `least_outputs`.
+LinearWeights Joined(LinearParts parts, size_t least_outputs = 0) {
   std::vector<int32_t> all;
   for (const LinearWeights* part : parts) all.resize(all.size() + OutputsOf(part->matrix));
   std::iota(all.begin(), all.end(), 0);
+  all.resize(std::max(all.size(), least_outputs), all.back());
   return SelectOutputs(parts, all);
 }
 
@@ -112,7 +114,8 @@ void PutRouter(const LinearWeights& router, const LayerWeights& source, WeightUp
     layer.has_shared_expert = true;
     const std::array parts = {&router, &*source.shared_expert_gate};
     if (CanSelectOutputs(parts)) {
-      layer.router = uploader.PutAfter(source.ffn_norm, Joined(parts));
+      const int outputs = GatedRouterOutputs(OutputsOf(router.matrix));
+      layer.router = uploader.PutAfter(source.ffn_norm, Joined(parts, outputs));
       return;
     }
     layer.separate_shared_gate.push_back(uploader.PutAfter(source.ffn_norm, *parts[1]));

@@ -103,7 +103,7 @@ ExpertBuffers ScratchPlanner::PlanExperts(int rows, Layout& layout) const {
   for (const ExpertFormat& format : experts_.formats) {
     workspace = std::max(workspace, device_.ExpertsWorkspace(format, choices));
   }
-  const int stride = has_shared_expert_ ? RoundUp(experts_.experts + 1, 4) : experts_.experts;
+  const int stride = has_shared_expert_ ? GatedRouterOutputs(experts_.experts) : experts_.experts;
   const size_t logits = static_cast<size_t>(rows) * stride;
   return {.input = layout.Add<std::byte>(rows * hidden_size * SizeOf(DType::kF16)),
           .logit_stride = stride,

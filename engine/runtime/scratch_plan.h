@@ -12,7 +12,7 @@ namespace spillway {
 struct ExpertBuffers {
   Placed<std::byte> input;
   int logit_stride = 0;
-  Placed<float> logits;  // each row ends with the shared expert's gate, if there is one
+  Placed<float> logits;  // each row goes on with the shared expert's gate, if there is one
   Placed<float> predicted_logits;
   Placed<Choice> choices;
   Placed<Choice> predicted;

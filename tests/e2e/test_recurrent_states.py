@@ -57,7 +57,9 @@ def test_preempted_sequences_come_out_right(launch, server, flags):
     # With less room or a longer context, resident experts would be offloaded.
     budget = int(held(server, "weights") + held(server, "experts")) + (18 << 20)
     prompts = [random_prompt(seed, 20 + seed // 2) for seed in range(80)]
-    bodies = [SAMPLED | {"prompt": p, "seed": len(p), "max_tokens": 70} for p in prompts]
+    # A GPU's cache grows in larger steps, and these must outgrow one.
+    tokens = 300 if "cuda" in server.log() else 70
+    bodies = [SAMPLED | {"prompt": p, "seed": len(p), "max_tokens": tokens} for p in prompts]
     with Server(*launch, "--memory-budget", budget, "--max-context", 512, *flags) as tight:
         choices = []
         for reply in complete_together(tight, bodies):
