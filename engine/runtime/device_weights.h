@@ -64,8 +64,8 @@ struct DeviceLayer {
   std::vector<NormedLinear> ffn_input;  // gate and up, if they could not be fused; else one
   DeviceLinear down;
   NormedLinear router;
-  // Then ffn_input and down are that expert. Its gate follows the router's logits, unless the two
-  // are encoded differently.
+  // With a shared expert, ffn_input and down are that expert. Its gate is the router's output after
+  // the experts', or a matrix of its own if the two cannot be joined.
   bool has_shared_expert = false;
   std::vector<NormedLinear> separate_shared_gate;
 };

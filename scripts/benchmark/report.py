@@ -66,6 +66,10 @@ class Result:
         elif self.median is not None and other.median > 0:
             change = self.median / other.median - 1
             self.notes.insert(0, f"{change:+.1%} on the other build's {figure(other.median)}")
+        if other.verdict == "invalid":
+            self.notes.append("the other build's routing was invalid")
+        if "without prefetch" in other.notes:
+            self.notes.append("the other build ran without prefetch")
 
     def __str__(self) -> str:
         share = f"{self.median / self.limit:.0%}" if self.median and self.limit else ""

@@ -34,6 +34,7 @@ PACKED = {
     "mixtral-awq": (MIXTRAL, AWQ, {}),
     "mixtral-3-bits-two-orders": (MIXTRAL, ACT_ORDER | {"bits": 3}, {"shared_order": False}),
     "qwen2-act-order-routers": (QWEN2_MOE, ACT_ORDER, {"routers": True}),
+    "qwen2-routers-joined-with-their-gates": (QWEN2_MOE, GPTQ, {"routers": True}),
     "qwen3-8-bits-short-groups": (QWEN3_MOE, ACT_ORDER | {"bits": 8, "group_size": 64}, {}),
 }
 
