@@ -26,6 +26,8 @@ from scripts.compare_cpu.other_work import OtherWork
 PATIENCE = 3600
 # Threads that wait for each other lose far more than the time that is taken from them.
 MOST_OTHER_WORK = 0.05
+# The spaces keep a figure that outgrows its column apart from its neighbours.
+COLUMNS = "{:<12} {:>9} {:>10} {:>7} {:>11}"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -52,14 +54,15 @@ def kernels_and_threads(log: Path) -> tuple[str, int]:
 def print_table(
     workloads: list[Workload], runs: int, contenders: tuple[Spillway, LlamaCpp], others: OtherWork
 ) -> None:
-    print(f"\n{'Tokens/s':<12}{'Spillway':>10}{'llama.cpp':>11}{'Ratio':>8}{'Other work':>12}")
+    print("\n" + COLUMNS.format("Tokens/s", "Spillway", "llama.cpp", "Ratio", "Other work"))
     for workload in workloads:
         others.restart()
         rounds = [[each.measure(workload) for each in contenders] for _ in range(runs)]
         busy = others.share()
         ours, theirs = map(statistics.median, zip(*rounds, strict=True))
         ratio = f"{ours / theirs:.2f}" if busy <= MOST_OTHER_WORK else "busy"
-        print(f"{workload.name:<12}{ours:>10.2f}{theirs:>11.2f}{ratio:>8}{busy:>12.0%}", flush=True)
+        cells = (workload.name, f"{ours:.2f}", f"{theirs:.2f}", ratio, f"{busy:.0%}")
+        print(COLUMNS.format(*cells), flush=True)
     print(f"\nThere is no ratio where other work took over {MOST_OTHER_WORK:.0%} of the CPUs.")
 
 

@@ -24,6 +24,9 @@ TRIALS = """
     awq-4 rtn-4-symmetric gptq-4-symmetric rtn-8-symmetric rtn-3 hqq-3 gptq-3 awq-3
 """
 
+# The spaces keep a figure that outgrows its column apart from its neighbours.
+COLUMNS = "{:<27} {:>10} {:>8} {:>8} {:>8}"
+
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/compare_quantizers.sh", description=__doc__)
@@ -59,9 +62,8 @@ def print_row(name: str, record: Record, show_size: bool = True) -> None:
     divergence = f"{record['kl_divergence']:.4f}" if "kl_divergence" in record else ""
     size = f"{record['bytes'] / 2**20:.1f}" if show_size else ""
     seconds = f"{record['seconds']:.0f}" if "seconds" in record else ""
-    print(
-        f"{name:<28}{record['perplexity']:>10.3f}{divergence:>9}{size:>9}{seconds:>9}", flush=True
-    )
+    perplexity = f"{record['perplexity']:.3f}"
+    print(COLUMNS.format(name, perplexity, divergence, size, seconds), flush=True)
 
 
 def compare(arguments: argparse.Namespace, folder: Path) -> bool:
@@ -79,11 +81,11 @@ def compare(arguments: argparse.Namespace, folder: Path) -> bool:
         workshop.write_texts(*make_texts(read_articles(), read_tokenizer(model), *size))
 
     for part, description in describe_hardware().items():
-        print(f"{part:<8}{description}")
+        print(f"{part:<7} {description}")
     print(f"Model   {settings.model}, in groups of {settings.group_size}")
     print(f"Windows of {settings.window_tokens} tokens: {settings.windows} to calibrate,", end=" ")
     print(f"{settings.scored_windows} for perplexity, {settings.kl_windows} for KL")
-    print(f"\n{'':<28}{'Perplexity':>10}{'KL':>9}{'MiB':>9}{'CPU s':>9}")
+    print("\n" + COLUMNS.format("", "Perplexity", "KL", "MiB", "CPU s"))
     print_row("original", workshop.measure_original())
     perplexities = {}
     for each in arguments.trials:

@@ -58,7 +58,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
 
 
 def show(label: str, text: object) -> None:
-    print(f"{label:<13}{text}", flush=True)
+    print(f"{label:<12} {text}", flush=True)
 
 
 def rest(target: Target, idle: dict[str, float], faults: list[str]) -> Footprint:

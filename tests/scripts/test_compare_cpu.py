@@ -119,6 +119,13 @@ def test_ratios_are_of_medians_and_withheld_on_a_busy_machine(capsys):
     assert busy[-2:] == ["busy", "30%"]
 
 
+def test_wide_figures_stay_apart(capsys):
+    contenders = Scripted(123456789012), Scripted(12345678)
+    print_table([Workload(1, 65536)], 1, contenders, Scripted(0))
+    row = capsys.readouterr().out.splitlines()[2].split()
+    assert row == ["prefill", "65536", "123456789012.00", "12345678.00", "10000.00", "0%"]
+
+
 def test_a_stranger_s_time_is_other_work():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from scripts.benchmark.program import Failure
+from scripts.compare_quantizers.__main__ import print_row
 from scripts.compare_quantizers.corpus import cut_windows, make_texts, read_tokenizer
 from scripts.compare_quantizers.trials import trial, verdicts
 from tests.support.server import COMMAND, PATIENCE
@@ -52,6 +53,13 @@ def test_each_trial_is_judged_against_its_own_rivals(perplexities, expected):
 def test_a_trial_that_cannot_run_is_refused(name):
     with pytest.raises(ValueError, match=name):
         trial(name)
+
+
+def test_wide_figures_stay_apart(capsys):
+    record = {"perplexity": 1e9, "kl_divergence": 1e4, "bytes": 2**45, "seconds": 1e9}
+    print_row("gptq-2-act-order-symmetric-reference", record)
+    figures = capsys.readouterr().out.split()[1:]
+    assert figures == ["1000000000.000", "10000.0000", "33554432.0", "1000000000"]
 
 
 def test_a_run_measures_resumes_and_reports_a_miss(tiny_model, tokenizer, tmp_path, monkeypatch):
