@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "engine/text/json_surrogates.h"
 #include "server/grpc/grpc_limits.h"
 #include "server/service/errors.h"
 #include "server/service/json_bounds.h"
@@ -18,7 +19,9 @@ absl::StatusOr<SettingsJson> ParseSettingsJson(std::string_view text, const char
   if (const absl::Status bounds = CheckJsonBounds(text, kMaxTemplateJsonValues); !bounds.ok()) {
     return BadField(name, "{}", MessageOf(bounds));
   }
-  return SettingsJson::parse(text, nullptr, /*allow_exceptions=*/false);
+  std::string mended;
+  return SettingsJson::parse(ReplaceLoneSurrogates(text, mended), nullptr,
+                             /*allow_exceptions=*/false);
 }
 
 bool IsWholeNumber(const SettingsJson& value) {

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "engine/text/json_surrogates.h"
 #include "server/service/errors.h"
 #include "server/service/json_bounds.h"
 #include "server/service/request_limits.h"
@@ -33,7 +34,8 @@ absl::StatusOr<WireJson> ParseBody(std::string_view body) {
     return InvalidArgument("the body {}", MessageOf(bounds));
   }
   try {
-    WireJson parsed = WireJson::parse(body);
+    std::string mended;
+    WireJson parsed = WireJson::parse(ReplaceLoneSurrogates(body, mended));
     if (!parsed.is_object()) return InvalidArgument("the body must be a JSON object");
     return absl::StatusOr<WireJson>(absl::in_place, std::move(parsed));
   } catch (const WireJson::parse_error& error) {

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/text/json_surrogates.h"
 #include "server/service/request_limits.h"
 
 namespace spillway {
@@ -86,7 +87,8 @@ class OrderedBuilder {
 absl::StatusOr<TemplateJson> TemplateJsonReader::ReadObject(std::string_view text) {
   if (text.empty()) return TemplateJson::object();
   OrderedBuilder builder(values_, max_values_);
-  const bool parsed = TemplateJson::sax_parse(text, &builder);
+  std::string mended;
+  const bool parsed = TemplateJson::sax_parse(ReplaceLoneSurrogates(text, mended), &builder);
   if (values_ > max_values_) {
     return absl::OutOfRangeError(
         fmt::format("takes the request past the limit of {} JSON values; send less", max_values_));

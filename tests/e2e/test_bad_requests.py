@@ -1,5 +1,6 @@
 """A bad request gets a 4xx that names its fault, and harms no other."""
 
+import itertools
 import json
 import random
 
@@ -98,7 +99,7 @@ def test_a_body_that_is_no_json_object_is_refused(tiny_server, path):
         (b"", "not valid JSON"),
         (b'{"prompt": "Hi"', "not valid JSON"),
         (b'{"prompt": "\xff"}', "not valid JSON"),
-        (rb'{"prompt": "\ud83d"}', "not valid JSON"),
+        (rb'{"prompt": "\ud83"}', "not valid JSON"),
         (b'{"temperature": NaN}', "not valid JSON"),
         (b'{"temperature": 1e999}', "too large"),
         (b"[]", "must be a JSON object"),
@@ -106,6 +107,17 @@ def test_a_body_that_is_no_json_object_is_refused(tiny_server, path):
         (b"[" + b"0," * 4_200_000 + b"0]", "4194304 JSON values"),
     ]:
         assert cause in tiny_server.refusal(path, body)["message"]
+
+
+def test_half_a_surrogate_pair_is_read_as_the_replacement_character(tiny_server):
+    halves = ["\ud83d", "\ude00", "\\", "ud83d", "é"]
+    for parts in itertools.product(halves, repeat=3):
+        text = "".join(parts)
+        whole = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        assert tiny_server.tokenize(text) == tiny_server.tokenize(whole), ascii(text)
+    schema = json.dumps({"const": "a\ud83d"})
+    answer = tiny_server.complete(prompt="Hi", guided_json=schema, max_tokens=99)
+    assert json.loads(answer["text"]) == "a\ufffd"
 
 
 def test_unknown_routes_and_methods_get_the_error_object(tiny_server):

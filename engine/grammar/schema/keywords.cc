@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/grammar/grammar_limits.h"
+#include "engine/text/json_surrogates.h"
 
 namespace spillway {
 namespace {
@@ -97,7 +98,9 @@ absl::StatusOr<Schema> ParseSchema(std::string_view text) {
       return InvalidArgument("has a schema of more than {} keys; shorten it", kMaxSchemaKeys);
     }
   }
-  Schema schema = Schema::parse(text, nullptr, /*allow_exceptions=*/false);
+  std::string mended;
+  Schema schema =
+      Schema::parse(ReplaceLoneSurrogates(text, mended), nullptr, /*allow_exceptions=*/false);
   if (schema.is_discarded()) return InvalidArgument("has a schema that is not valid JSON");
   return schema;
 }

@@ -7,6 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "engine/checkpoint/mapped_file.h"
+#include "engine/text/json_surrogates.h"
 #include "engine/text/utf8.h"
 #include "kernels/api/sizes.h"
 #include "server/http/read_conversation.h"
@@ -35,7 +36,8 @@ absl::StatusOr<std::string> ReadPipe(const std::string& path) {
 // A discarded value if it is not JSON.
 WireJson ParseRecord(std::string_view line) {
   if (!CheckJsonBounds(line, kMaxJsonValues).ok()) return WireJson::value_t::discarded;
-  return WireJson::parse(line, nullptr, /*allow_exceptions=*/false);
+  std::string mended;
+  return WireJson::parse(ReplaceLoneSurrogates(line, mended), nullptr, /*allow_exceptions=*/false);
 }
 
 // A name without a telling end, such as a pipe's, leaves it to the first line.
