@@ -20,6 +20,9 @@ using shape::Maybe;
 using shape::Sequence;
 using shape::Shape;
 
+// This is read as a call even where the model has left the marker out.
+constexpr std::string_view kXmlCallStart = "<function=";
+
 absl::StatusOr<Shape> AnswerShape(const AnswerSpec& answer, const WorkBudget& budget) {
   if (answer.kind == AnswerKind::kJsonObject) return shape::Json(shape::AnyObject());
   if (answer.kind == AnswerKind::kJsonSchema) {
@@ -65,19 +68,41 @@ absl::StatusOr<Shape> CallShape(const GrammarSpec& spec, const WorkBudget& budge
   return Sequence({Either(std::move(calls)), Literal(syntax.after_arguments)});
 }
 
-absl::StatusOr<Shape> CallsOrAnswerShape(const GrammarSpec& spec, const WorkBudget& budget) {
+// From the first tool's name to the end of the last call.
+absl::StatusOr<Shape> CallListShape(const GrammarSpec& spec, const WorkBudget& budget) {
   const ToolSyntax& syntax = spec.syntax.tools;
   SPILLWAY_ASSIGN_OR_RETURN(const Shape call, CallShape(spec, budget));
-  std::string head = fmt::format("{}{}", syntax.open, syntax.before_name);
-  const bool needs_marker = head.starts_with(syntax.marker);
-  if (needs_marker) head.erase(0, syntax.marker.size());
-  std::vector<Shape> parts = {Literal(head), call};
+  std::vector<Shape> parts = {call};
   if (spec.parallel_calls) {
     const std::string between = fmt::format("{}{}", syntax.separator, syntax.before_name);
     parts.push_back(shape::Many(Sequence({Literal(between), call})));
   }
   parts.push_back(Literal(syntax.close));
-  const Shape calls = Sequence(std::move(parts));
+  return Sequence(std::move(parts));
+}
+
+// All of the calls but the marker.
+Shape CallsAfterMarker(const ToolSyntax& syntax, const Shape& list) {
+  std::string head = fmt::format("{}{}", syntax.open, syntax.before_name);
+  if (head.starts_with(syntax.marker)) head.erase(0, syntax.marker.size());
+  return Sequence({Literal(head), list});
+}
+
+// Reasoning that is never closed, because the model goes straight on to its calls.
+Shape UnclosedReasoningShape(const GrammarSpec& spec, const Shape& list) {
+  const ToolSyntax& syntax = spec.syntax.tools;
+  Shape text = shape::TextWithout(spec.syntax.reasoning.close);
+  text["excludes"].push_back(syntax.marker);
+  if (syntax.style == ToolStyle::kQwenXml) text["excludes"].push_back(kXmlCallStart);
+  return Sequence({Literal(spec.phase == ReasoningPhase::kBefore ? spec.syntax.reasoning.open : ""),
+                   std::move(text), Literal(syntax.marker), CallsAfterMarker(syntax, list)});
+}
+
+absl::StatusOr<Shape> CallsOrAnswerShape(const GrammarSpec& spec, const Shape& list,
+                                         const WorkBudget& budget) {
+  const ToolSyntax& syntax = spec.syntax.tools;
+  const bool needs_marker = syntax.style != ToolStyle::kLlama;
+  const Shape calls = CallsAfterMarker(syntax, list);
   const Shape marked = Sequence({Literal(syntax.marker), calls});
 
   if (spec.calls_required) return needs_marker ? marked : Either({marked, calls});
@@ -86,6 +111,8 @@ absl::StatusOr<Shape> CallsOrAnswerShape(const GrammarSpec& spec, const WorkBudg
     return Either({marked, std::move(answer)});
   }
   Shape text = shape::TextWith(syntax.marker, calls, /*goes_on=*/false);
+  if (syntax.style == ToolStyle::kQwenXml)
+    text["rules"].push_back(Shape::array({kXmlCallStart, list}));
   if (needs_marker) return text;
   // Here a reply that starts as JSON is a call, so text must start some other way.
   const Shape start = shape::Pattern(R"(\s*([^\s{<]|<[^|]))");
@@ -96,17 +123,26 @@ absl::StatusOr<Shape> CallsOrAnswerShape(const GrammarSpec& spec, const WorkBudg
 
 absl::StatusOr<std::string> DescribeReply(const GrammarSpec& spec, const WorkBudget& budget) {
   std::vector<Shape> parts;
-  if (spec.drops_leading_space) parts.push_back(Literal(" "));
   if (spec.phase != ReasoningPhase::kAfter) {
     const auto& [open, close, gap] = spec.syntax.reasoning;
     const Shape rest = Sequence({shape::TextWithout(close), Literal(close), Literal(gap)});
     parts.push_back(spec.phase == ReasoningPhase::kInside ? rest
                                                           : Maybe(Sequence({Literal(open), rest})));
   }
-  SPILLWAY_ASSIGN_OR_RETURN(Shape body, spec.tools.empty() ? AnswerShape(spec.answer, budget)
-                                                           : CallsOrAnswerShape(spec, budget));
+  Shape list;
+  if (!spec.tools.empty()) {
+    SPILLWAY_ASSIGN_OR_RETURN(list, CallListShape(spec, budget));
+  }
+  SPILLWAY_ASSIGN_OR_RETURN(Shape body, spec.tools.empty()
+                                            ? AnswerShape(spec.answer, budget)
+                                            : CallsOrAnswerShape(spec, list, budget));
   parts.push_back(std::move(body));
-  return Shape({{"type", "structural_tag"}, {"format", Sequence(std::move(parts))}}).dump();
+  Shape reply = Sequence(std::move(parts));
+  if (!spec.tools.empty() && spec.phase != ReasoningPhase::kAfter) {
+    reply = Either({std::move(reply), UnclosedReasoningShape(spec, list)});
+  }
+  if (spec.drops_leading_space) reply = Sequence({Literal(" "), std::move(reply)});
+  return Shape({{"type", "structural_tag"}, {"format", std::move(reply)}}).dump();
 }
 
 }  // namespace spillway

@@ -122,6 +122,7 @@ ReplyChoice ChoiceWriter::WriteToken(OutputToken token, bool is_stop_token) {
   WriteText(text, piece);
   // Reasoning comes first, so this also counts the tokens of an opening marker that was in doubt.
   if (parser_ && parser_->was_reasoning()) reasoning_tokens_ = generated_tokens_;
+  if (!piece.reasoning.empty()) sent_reasoning_tokens_ = generated_tokens_;
   return piece;
 }
 
@@ -179,7 +180,8 @@ void ChoiceWriter::Finish(FinishReason reason, ReplyChoice& piece) {
   WriteText(detokenizer_.Flush(), piece);
   if (parser_) {
     ReplyParts parts;
-    parser_->Finish(parts);
+    parser_->Finish(/*cut_short=*/reason == FinishReason::kLength, parts);
+    if (parser_->calls_ended_reasoning()) reasoning_tokens_ = sent_reasoning_tokens_;
     WriteParts(std::move(parts), piece);
   }
   piece.text += stop_matcher_.Flush();

@@ -60,6 +60,7 @@ class ChoiceWriter {
   int64_t text_offset_ = 0;
   int generated_tokens_ = 0;
   int reasoning_tokens_ = 0;
+  int sent_reasoning_tokens_ = 0;  // those that the parser has not held back
   int calls_ = 0;
   int whole_calls_ = 0;
   bool has_all_calls_ = false;          // that the request allows

@@ -6,17 +6,21 @@
 namespace spillway {
 namespace {
 
-CallableTools CallableToolsOf(const Conversation& conversation, ToolStyle style) {
+void AddToolsToForm(const Conversation& conversation, ReplyForm& form) {
   const ToolChoice& choice = conversation.tool_choice;
-  if (choice.mode == ToolChoice::Mode::kNone) return {};
+  if (choice.mode == ToolChoice::Mode::kNone) return;
   const std::set<std::string_view> chosen(choice.names.begin(), choice.names.end());
-  CallableTools callable;
+  const bool needs_types = form.syntax.tools.style == ToolStyle::kQwenXml;
   for (const Tool& tool : conversation.tools) {
     if (!chosen.empty() && !chosen.contains(tool.name)) continue;
-    callable[tool.name] =
-        style == ToolStyle::kQwenXml ? ReadParameterTypes(tool.parameters) : ParameterTypes();
+    ParameterTypes& types = form.tools[tool.name];
+    if (needs_types) types = ReadParameterTypes(tool.parameters);
+    if (tool.strict.value_or(false)) {
+      form.strict_tools.insert(tool.name);
+    } else {
+      for (const std::string& alias : tool.aliases) form.tools.emplace(alias, types);
+    }
   }
-  return callable;
 }
 
 }  // namespace
@@ -30,7 +34,7 @@ std::shared_ptr<const ReplyRules> MakeReplyRules(const Prompt& prompt, const Tok
   ReplyForm& form = rules->form;
   form.syntax = model.chat_template->reply_syntax();
   form.phase = PhaseAfterPrompt(form.syntax.reasoning, *model.tokenizer, ids);
-  form.tools = CallableToolsOf(*conversation, form.syntax.tools.style);
+  AddToolsToForm(*conversation, form);
   if (form.phase == ReasoningPhase::kAfter && form.tools.empty()) return nullptr;
 
   if (form.phase == ReasoningPhase::kAfter) form.syntax.reasoning = {};

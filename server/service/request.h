@@ -34,6 +34,8 @@ struct Tool {
   std::optional<std::string> description;
   std::string parameters;  // the text of a JSON Schema, in the client's key order, or empty
   std::optional<bool> strict;
+  // Other names under which a call is understood, and then reported. The model is not shown them.
+  std::vector<std::string> aliases;
 };
 
 struct ToolChoice {

@@ -30,7 +30,11 @@ def server(tmp_path_factory):
     model = write_scripted_model(
         tmp_path_factory.mktemp("scripted"),
         f"<think>\nLet me look.\n</think>\n\n{calls}",
-        cues={AFTER_RESULT: "It rains."},
+        cues={
+            "Forget.": f"<think>\nLet me look.\n{calls}",
+            "Fenced.": '```json\n{"name": "time", "arguments": {"city": "Oslo"}}\n```',
+            AFTER_RESULT: "It rains.",
+        },
         reasoning="model",
     )
     with Server(model, "--threads", 1) as server:
@@ -96,6 +100,31 @@ def test_each_tool_choice_matches_http(server, stub, choice, fields, called):
         usage, details = responses[-1].usage, reply["usage"]["completion_tokens_details"]
         assert usage.prompt_tokens == reply["usage"]["prompt_tokens"]
         assert usage.reasoning_tokens == details["reasoning_tokens"] > 0
+
+
+@pytest.mark.parametrize(
+    ("cue", "reasoning", "called"),
+    [("Forget.", "Let me look.", ["weather", "time"]), ("Fenced.", "", ["time"])],
+)
+def test_calls_that_lack_a_marker_are_found(stub, cue, reasoning, called):
+    tools = [{"name": "weather"}, {"name": "time"}]
+    request = pb.ChatRequest(messages=[{"role": "user", "content": cue}], tools=tools)
+    calls = [{"name": name, "arguments": '{"city": "Oslo"}'} for name in called]
+    for responses in ([stub.Chat(request)], list(stub.ChatStream(request))):
+        assert joined(responses) == ("", reasoning, calls, "tool_calls")
+
+
+def test_half_a_surrogate_pair_is_replaced_in_each_json_text(stub):
+    def tokens(text):
+        cut = json.dumps({"title": text})
+        request = pb.TokenizeRequest(
+            messages=[{"role": "assistant", "tool_calls": [{"name": "f", "arguments_json": cut}]}],
+            tools=[{"name": "f", "parameters_json": cut}],
+            template_options={"kwargs_json": cut},
+        )
+        return stub.Tokenize(request).token_ids
+
+    assert tokens("a\ud83d") == tokens("a\ufffd")
 
 
 def test_a_result_goes_back_to_the_model(server, stub):

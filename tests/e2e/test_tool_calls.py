@@ -7,7 +7,13 @@ from dataclasses import dataclass
 import openai
 import pytest
 
-from tests.support.scripted_model import AFTER_RESULT, STYLES, calls_text, write_scripted_model
+from tests.support.scripted_model import (
+    AFTER_RESULT,
+    STYLES,
+    calls_text,
+    pieces_of,
+    write_scripted_model,
+)
 from tests.support.server import Server
 
 WEATHER = ("get_weather", {"city": 'Köln 😀 "</tool_call>}', "zip": "50667", "days": 2})
@@ -23,6 +29,12 @@ def tool(name, **more):
 
 TOOLS = [tool("get_weather", parameters={"type": "object", "properties": TYPES}), tool("get_time")]
 LOOK_ALIKE = '{"name": "get_time", "parameters": {}}'
+UNMARKED = json.dumps({"name": PLAIN[0], "arguments": PLAIN[1]})
+FENCED = f"```json\n{UNMARKED}\n```"
+
+
+def pieces(style, text):
+    return pieces_of(text, STYLES[style].markers)
 
 
 @dataclass
@@ -107,6 +119,11 @@ def model(request, tmp_path_factory):
             "Plainly.": calls_text(style, PLAIN, TIME),
             "Just one.": calls_text(style, PLAIN),
             "In JSON.": LOOK_ALIKE,
+            "Forget.": [*THOUGHT[:6], *pieces(style, tag + calls_text(style, PLAIN, TIME))],
+            "Draft.": "<think>So " + tag + calls_text(style, TIME) + " ?</think>No.",
+            "Bare.": UNMARKED,
+            "Fenced.": "<think>Hm.</think>" + FENCED,
+            "Show me.": FENCED + " is how.",
             AFTER_RESULT: "It rains.",
         },
         style=style,
@@ -156,6 +173,44 @@ def test_each_choice_has_its_own_calls(model):
 def test_reasoning_text_and_a_call_come_apart(model):
     reply = model.ask("Explain.")
     assert (reply.reasoning, reply.content, reply.called()) == ("Hm.", "One moment.", [TIME])
+
+
+def test_calls_end_reasoning_that_is_never_closed(model):
+    reply = model.ask("Forget.")
+    assert (reply.reasoning, reply.content) == ("STOP and think.", "")
+    assert (reply.called(), reply.finish) == ([PLAIN, TIME], "tool_calls")
+    assert reply.usage.completion_tokens_details.reasoning_tokens == THOUGHT.index(" think.") + 1
+    assert model.ask("Forget.", parallel_tool_calls=False).called() == [PLAIN]
+    strict = [TOOLS[0], tool("get_time", strict=True)]
+    for fields in ({"tool_choice": "required"}, {"tools": strict}):
+        held = model.ask("Forget.", **fields)
+        assert (held.called(), held.finish) == ([PLAIN, TIME], "tool_calls")
+
+    cut = model.ask("Forget.", max_tokens=reply.usage.completion_tokens - 1)
+    assert (cut.calls, cut.finish) == ([], "length")
+    assert cut.reasoning.endswith(calls_text(model.style, PLAIN, TIME))
+
+
+def test_a_call_in_closed_reasoning_stays_reasoning(model):
+    reply = model.ask("Draft.")
+    assert reply.reasoning.endswith(calls_text(model.style, TIME) + " ?")
+    assert (reply.content, reply.calls, reply.finish) == ("No.", [], "stop")
+
+
+@pytest.mark.parametrize(("cue", "text"), [("Bare.", UNMARKED), ("Fenced.", FENCED)])
+def test_an_answer_that_is_only_a_calls_json_is_that_call(model, cue, text):
+    reply = model.ask(cue)
+    assert (reply.called(), reply.content, reply.finish) == ([PLAIN], "", "tool_calls")
+    for fields in ({"tools": TOOLS[1:]}, {"tool_choice": "none"}):
+        other = model.ask(cue, **fields)
+        assert (other.calls, other.content, other.finish) == ([], text, "stop")
+
+
+def test_json_is_no_call_beside_text_or_where_no_grammar_held_a_strict_tool(model):
+    reply = model.ask("Show me.")
+    assert (reply.calls, reply.content) == ([], FENCED + " is how.")
+    reply = model.ask("Fenced.", tools=[tool("get_weather", strict=True)])
+    assert (reply.calls, reply.content) == ([], FENCED)
 
 
 def test_one_call_unless_parallel(model):
@@ -267,6 +322,71 @@ def test_no_effort_switches_reasoning_off(thinker):
 def test_a_tools_text_is_not_run_as_a_template(thinker):
     tools = [tool("f", description="{{ 6 * 7 }}{% x %}")]
     assert json.dumps(tools) in thinker.prompt([{"role": "user", "content": "Hi"}], tools=tools)
+
+
+def test_half_a_surrogate_pair_in_past_arguments_is_replaced(model):
+    messages = past_call(json.dumps({"cut": "a\ud83d"}))["messages"]
+    assert "a\ufffd" in model.prompt(messages, tools=TOOLS)
+
+
+def test_a_strict_call_that_lacks_its_outer_tag_still_follows_its_schema(tmp_path):
+    script = calls_text("qwen-xml", ("f", {"n": 1})).removeprefix("<tool_call>\n")
+    parameters = {"properties": {"n": {"const": 2}}, "required": ["n"]}
+    with Server(write_scripted_model(tmp_path, script, style="qwen-xml"), "--threads", 1) as server:
+        tools = [tool("f", parameters=parameters, strict=True)]
+        fields = {"tools": tools, "temperature": 0, "parallel_tool_calls": False}
+        assert Model(server, None).ask("Go.", **fields).called() == [("f", {"n": 2})]
+
+
+def nullable(kind):
+    return {"anyOf": [{"type": kind}, {"type": "null"}]}
+
+
+# A parameter's schema, what the model writes, and what that means.
+BARE_VALUES = [
+    (nullable("string"), '"exact phrase"', '"exact phrase"'),
+    (nullable("string"), r'"C:\new"', r'"C:\new"'),
+    (nullable("string"), "None", None),
+    (nullable("string"), "[1]", "[1]"),
+    ({}, '"exact"', '"exact"'),
+    ({}, "(1, 2)", "(1, 2)"),
+    ({}, "[1, 2]", [1, 2]),
+    ({"type": ["string", "integer"]}, "3.10", "3.10"),
+    ({"type": ["string", "integer"]}, "3", 3),
+    ({"type": ["string", "array"]}, "['a']", ["a"]),
+    ({"enum": ["None", "low", None]}, "None", "None"),
+    ({"enum": ["1", 2]}, "1", "1"),
+    ({"enum": ["1", 2]}, "2", 2),
+    ({"type": "string", "enum": ["low"]}, '"low"', "low"),
+    ({"type": "STRING"}, "12", "12"),
+    ({"maxLength": 5}, "12", "12"),
+    ({"type": "integer"}, '"5"', 5),
+    ({"type": "integer"}, "5.0", 5),
+    ({"type": "integer"}, "007", 7),
+    ({"type": "number"}, "-.5", -0.5),
+    (nullable("integer"), "", None),
+    ({"type": "boolean"}, "TRUE", True),
+    ({"type": "array"}, '"[1]"', [1]),
+    ({"type": "array"}, '["a\nb",]', ["a\nb"]),
+    *(
+        ({"type": "object"}, repr(value), value)
+        for value in [{"it's": [True, None, 'a "True" \\ \n\x01é'], "'\"": {"b": -1e-09}}]
+    ),
+]
+
+
+def test_bare_values_are_read_by_their_schemas(tmp_path):
+    schemas, texts, values = (
+        {f"p{index}": item for index, item in enumerate(column)}
+        for column in zip(*BARE_VALUES, strict=True)
+    )
+    script = calls_text("qwen-xml", ("f", texts | {"other": "12"}))
+    parameters = {"properties": schemas, "additionalProperties": {"type": "string"}}
+    with Server(write_scripted_model(tmp_path, script, style="qwen-xml"), "--threads", 1) as server:
+        tools = [tool("f", parameters=parameters)]
+        ((_, arguments),) = Model(server, None).ask("Go.", tools=tools, max_tokens=999).called()
+    # As text, since 5.0 == 5 and True == 1.
+    assert json.dumps(arguments, indent=0) == json.dumps(values | {"other": "12"}, indent=0)
 
 
 def past_call(arguments, count=1):

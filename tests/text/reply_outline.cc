@@ -3,11 +3,11 @@
 namespace spillway {
 
 ReplyForm ToyReplyForm(ToolStyle style, ReasoningPhase phase) {
-  const ParameterTypes types = {{"text", kJsonString},
-                                {"number", kJsonNumber},
-                                {"flag", kJsonBoolean},
-                                {"list", kJsonArray},
-                                {"optional", kJsonString | kJsonNull}};
+  const ParameterTypes types = {.by_name = {{"text", kJsonString},
+                                            {"number", kJsonNumber},
+                                            {"flag", kJsonBoolean},
+                                            {"list", kJsonArray},
+                                            {"optional", kJsonString | kJsonNull}}};
   return {.syntax = {.tools = SyntaxOfStyle(style),
                      .reasoning = {.open = "<think>", .close = "</think>"}},
           .phase = phase,
@@ -18,7 +18,7 @@ ReplyParts ParsePieces(const ReplyForm& form, std::span<const std::string_view> 
   ReplyParser parser(form);
   ReplyParts parts;
   for (const std::string_view piece : pieces) parser.Push(piece, parts);
-  parser.Finish(parts);
+  parser.Finish(/*cut_short=*/false, parts);
   return parts;
 }
 

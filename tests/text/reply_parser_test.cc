@@ -147,16 +147,17 @@ TEST(ReplyParser, XmlValuesTakeTheirParametersTypes) {
 }
 
 TEST(ReplyParser, TypesAreFoundThroughReferencesAndUnions) {
-  const ParameterTypes expected = {{"a", kJsonString | kJsonNull},
-                                   {"b", kJsonNumber | kJsonArray},
-                                   {"c", kJsonString},
-                                   {"d", kAnyJsonKind},
-                                   {"e", kAnyJsonKind},
-                                   {"f", kJsonBoolean}};
+  const decltype(ParameterTypes::by_name) expected = {{"a", kJsonString | kJsonNull},
+                                                      {"b", kJsonInteger | kJsonArray},
+                                                      {"c", kJsonListedString},
+                                                      {"d", kAnyJsonKind},
+                                                      {"e", kAnyJsonKind},
+                                                      {"f", kJsonBoolean}};
   EXPECT_EQ(ReadParameterTypes(R"({"$defs": {"unit": {"enum": ["1", "2"]}}, "properties": {
       "a": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "b": {"type": ["integer", "array"]},
       "c": {"allOf": [{"$ref": "#/$defs/unit"}]}, "d": {"$ref": "#/properties/d"},
-      "e": {"$ref": "#nowhere"}}, "oneOf": [{"properties": {"f": {"const": true}}}]})"),
+      "e": {"$ref": "#nowhere"}}, "oneOf": [{"properties": {"f": {"const": true}}}]})")
+                .by_name,
             expected);
 }
 
@@ -180,7 +181,58 @@ TEST(ReplyParser, ReasoningIsOnlyAtTheStart) {
   EXPECT_EQ(Read(before, "<think>a</thin"), "~a</thin~");
   EXPECT_EQ(Read(inside, "a</think>b"), "~a~b");
   EXPECT_EQ(Read(inside, "<think>\na</think>b"), "~a~b");
-  EXPECT_EQ(Read(inside, R"(<tool_call>{"name": "g"})"), R"(~<tool_call>{"name": "g"}~)");
+}
+
+TEST(ReplyParser, ACallEndsReasoningThatIsNeverClosed) {
+  const ReplyForm form = ToyReplyForm(kHermes, ReasoningPhase::kInside);
+  const std::string call = R"(<tool_call>{"name": "g", "arguments": {}}</tool_call>)";
+  EXPECT_EQ(Read(form, "Use <tool_call>.\n\n" + call + "\n" + call + "\n"),
+            "~Use <tool_call>.~«g {}»«g {}»");
+  EXPECT_EQ(Read(form, call + " Done."), "«g {}»Done.");
+  EXPECT_EQ(Read(form, "Say " + call + " ?\n</think>No."), "~Say " + call + " ?~No.");
+  EXPECT_EQ(Read(form, call + "</think>" + call), "~" + call + "~«g {}»");
+  for (const std::string text :
+       {R"(So <tool_call>{"name": "g", "arguments": {"a)", R"({"name": "g", "arguments": {}})",
+        R"(<tool_call>{"name": "other", "arguments": {}}</tool_call>)"}) {
+    EXPECT_EQ(Read(form, text), "~" + text + "~");
+  }
+}
+
+TEST(ReplyParser, AWholeAnswerOfUnmarkedJsonIsCalls) {
+  const std::string call = R"({"name": "f", "arguments": {"a": "```"}})";
+  const std::string outline = R"(«f {"a": "```"}»)";
+  const std::string fenced = "```json\n" + call + "\n```";
+  for (const ToolStyle style : {kHermes, kQwenXml, kLlama, kMistralArray, kMistralNamed}) {
+    for (const std::string& text :
+         {call, "\n" + fenced + "\n", "```\r\n" + call, "[" + call + "]"}) {
+      EXPECT_EQ(Read(style, text), outline) << text;
+    }
+    EXPECT_EQ(Read(style, (fenced + "\n").append(fenced)), outline + outline);
+    for (const std::string& text : {fenced + " is how.", "Write " + fenced, fenced + "{"}) {
+      EXPECT_EQ(Read(style, text), text);
+    }
+  }
+  EXPECT_EQ(Read(kHermes, "<tools>\n" + call + "\n</tools>"), outline);
+  EXPECT_EQ(Read(kHermes, call + "\n</tool_call>"), outline);
+  for (const std::string& text : std::vector<std::string>{
+           call + " is how.", call + R"({"name": "other", "arguments": {}})", "```json\n```",
+           R"({"name": "f", "parameters": {}, "description": "A tool."})",
+           R"({"name": "f", "arguments": {oops}})", R"({"name": "f", "arguments": {})"}) {
+    EXPECT_EQ(Read(kHermes, text), text);
+  }
+}
+
+TEST(ReplyParser, WhatCannotBeACallIsNotHeldBack) {
+  const ReplyForm answer = ToyReplyForm(kHermes);
+  const ReplyForm inside = ToyReplyForm(kHermes, ReasoningPhase::kInside);
+  for (const std::string text : {"```python\nx", R"({"name": "Ada",)", "[1", "<tool_call> is"}) {
+    for (const ReplyForm* form : {&answer, &inside}) {
+      ReplyParts parts;
+      ReplyParser(*form).Push(text, parts);
+      ASSERT_EQ(parts.size(), 1);
+      EXPECT_EQ(parts.front().text, text);
+    }
+  }
 }
 
 TEST(ReplyParser, APromptsEndSaysWhereTheReplyStarts) {
@@ -212,6 +264,7 @@ TEST(ReplyParser, AnySplitOfAnyTextGivesTheSameParts) {
                                                            "{",
                                                            "}",
                                                            "}}",
+                                                           "```",
                                                            "[",
                                                            "]",
                                                            "\"",

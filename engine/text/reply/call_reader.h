@@ -32,6 +32,8 @@ class CallReader {
   virtual void Finish(TextCursor& cursor, ReplyParts& parts) = 0;
 
   [[nodiscard]] bool begun() const { return begun_; }
+  // Whether a call in JSON was read to its closing brace, and had no key that is foreign to calls.
+  [[nodiscard]] virtual bool is_exact() const { return false; }
 
  protected:
   void Begin(std::string name, ReplyParts& parts) {

@@ -10,14 +10,14 @@ constexpr std::string_view kOpenFunction = "<function=";
 
 }  // namespace
 
-CallSplitter::CallSplitter(const ToolSyntax& syntax, const CallableTools& tools, bool formatted,
-                           bool guided)
-    : syntax_(syntax),
-      tools_(&tools),
-      formatted_(formatted),
-      guided_(guided),
-      state_(tools.empty() || syntax.style == ToolStyle::kNone ? State::kOnlyContent
-                                                               : State::kStart) {}
+CallSplitter::CallSplitter(const ReplyForm& form, Reads reads)
+    : syntax_(form.syntax.tools),
+      tools_(&form.tools),
+      formatted_(form.formatted && reads == Reads::kAnswer),
+      guided_(form.guided),
+      state_(reads == Reads::kAnswer ? State::kStart : State::kText) {
+  if (tools_->empty() || syntax_.style == ToolStyle::kNone) state_ = State::kOnlyContent;
+}
 
 void CallSplitter::Push(std::string_view text, ReplyParts& parts) {
   cursor_.Append(text);

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "engine/text/reply/call_reader.h"
-#include "engine/text/reply/reply_syntax.h"
+#include "engine/text/reply/reply_form.h"
 
 namespace spillway {
 
@@ -14,9 +14,12 @@ namespace spillway {
 // after the last. Text that only looked like a call is content.
 class CallSplitter {
  public:
-  // The tools must outlive it; without any, all is content. A `formatted` answer is either calls,
-  // which start with the marker, or content from end to end. `guided` is as in ReplyForm.
-  CallSplitter(const ToolSyntax& syntax, const CallableTools& tools, bool formatted, bool guided);
+  // Reasoning follows no format, and its calls always have their marker.
+  enum class Reads : uint8_t { kAnswer, kReasoning };
+
+  // The form must outlive it. Without tools, all is content. A formatted answer is either calls,
+  // which start with the marker, or content from end to end.
+  CallSplitter(const ReplyForm& form, Reads reads);
 
   void Push(std::string_view text, ReplyParts& parts);
   void Finish(ReplyParts& parts);

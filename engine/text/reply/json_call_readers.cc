@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <optional>
 #include <utility>
 
@@ -45,6 +44,8 @@ class JsonCallReader final : public CopyingCallReader {
     return true;
   }
 
+  [[nodiscard]] bool is_exact() const override { return begun() && closed_ && !has_foreign_key_; }
+
  private:
   enum class State : uint8_t {
     kBeforeKey,
@@ -82,9 +83,8 @@ class JsonCallReader final : public CopyingCallReader {
   State StartKey(TextCursor& cursor, ReplyParts& parts) {
     key_.clear();
     if (cursor.next() == '"') return State::kKey;
-    if (cursor.Skip("}") == Sight::kYes && announced_ && !begun() && !name_.empty()) {
-      AddWholeCall("{}", parts);
-    }
+    closed_ = cursor.Skip("}") == Sight::kYes;
+    if (closed_ && announced_ && !begun() && !name_.empty()) AddWholeCall("{}", parts);
     return State::kDone;
   }
 
@@ -97,17 +97,13 @@ class JsonCallReader final : public CopyingCallReader {
 
   // False if the member shows that this is no call.
   bool TakeMember(ReplyParts& parts) {
-    if (begun()) return true;
     if (key_ != R"("name")" && !AtArguments()) {
-      return announced_ || key_ == R"("type")" || key_ == R"("id")";
+      has_foreign_key_ = has_foreign_key_ || (key_ != R"("type")" && key_ != R"("id")");
+      return begun() || announced_ || !has_foreign_key_;
     }
+    if (begun()) return true;
     // Some models write the arguments as a string that holds the object.
-    std::string text = value_;
-    if (text.starts_with('"')) {
-      const nlohmann::json decoded = nlohmann::json::parse(text, nullptr, false);
-      if (!decoded.is_string()) return false;
-      text = decoded.get<std::string>();
-    }
+    std::string text = UnquoteJson(value_).value_or(value_);
     if (AtArguments()) {
       if (text.empty() || text.starts_with("null")) text = "{}";
       if (!text.starts_with('{') || !IsJson(text)) return false;
@@ -132,6 +128,8 @@ class JsonCallReader final : public CopyingCallReader {
 
   const CallableTools& tools_;
   bool announced_;
+  bool closed_ = false;
+  bool has_foreign_key_ = false;
   State state_ = State::kBeforeKey;
   JsonCopier copier_;
   std::string key_;  // with its quotes

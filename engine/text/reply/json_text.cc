@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "engine/text/json_surrogates.h"
 #include "kernels/api/status.h"
 
 namespace spillway {
@@ -35,9 +36,25 @@ void AppendJsonEscaped(std::string_view text, std::string& json) {
   }
 }
 
+std::string QuoteJson(std::string_view text) {
+  std::string json = "\"";
+  AppendJsonEscaped(text, json);
+  return json + '"';
+}
+
+std::optional<std::string> UnquoteJson(std::string_view json) {
+  if (!json.starts_with('"')) return std::nullopt;
+  std::string mended;
+  const auto value = nlohmann::json::parse(ReplaceLoneSurrogates(json, mended), nullptr,
+                                           /*allow_exceptions=*/false);
+  return value.is_string() ? std::optional(value.get<std::string>()) : std::nullopt;
+}
+
 bool IsJson(std::string_view text) {
   // The parser would take a zero byte for the end.
-  return text.find('\0') == std::string_view::npos && nlohmann::json::accept(text);
+  if (text.find('\0') != std::string_view::npos) return false;
+  std::string mended;
+  return nlohmann::json::accept(ReplaceLoneSurrogates(text, mended));
 }
 
 JsonCopier::Result JsonCopier::Copy(TextCursor& cursor, std::string& json) {

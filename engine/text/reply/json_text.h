@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -11,6 +12,10 @@ namespace spillway {
 
 // Appends text as it would stand between the quotes of a JSON string.
 void AppendJsonEscaped(std::string_view text, std::string& json);
+
+std::string QuoteJson(std::string_view text);
+// The text that a JSON string stands for. Unset for anything else.
+std::optional<std::string> UnquoteJson(std::string_view json);
 
 bool IsJson(std::string_view text);
 

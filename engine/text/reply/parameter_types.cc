@@ -2,33 +2,33 @@
 
 #include <nlohmann/json.hpp>
 #include <set>
+#include <utility>
 
-#include "engine/text/reply/json_text.h"
+#include "absl/strings/ascii.h"
+#include "engine/text/json_surrogates.h"
 #include "engine/text/text_file.h"
 
 namespace spillway {
 namespace {
 
-JsonKinds KindOfTypeName(std::string_view name) {
-  if (name == "string") return kJsonString;
-  if (name == "number" || name == "integer") return kJsonNumber;
-  if (name == "boolean") return kJsonBoolean;
+// Tools that were described from Python code, or for Gemini, have names that JSON Schema lacks.
+JsonKinds KindOfTypeName(std::string name) {
+  absl::AsciiStrToLower(&name);
+  if (name == "string" || name == "str") return kJsonString;
+  if (name == "integer" || name == "int") return kJsonInteger;
+  if (name == "number" || name == "float") return kJsonNumber;
+  if (name == "boolean" || name == "bool") return kJsonBoolean;
   if (name == "null") return kJsonNull;
-  if (name == "array") return kJsonArray;
-  return name == "object" ? kJsonObject : kAnyJsonKind;
+  if (name == "array" || name == "list" || name == "tuple") return kJsonArray;
+  return name == "object" || name == "dict" ? kJsonObject : kAnyJsonKind;
 }
 
 JsonKinds KindOfType(const nlohmann::json& type) {
-  return type.is_string() ? KindOfTypeName(type.get_ref<const std::string&>()) : kAnyJsonKind;
+  return type.is_string() ? KindOfTypeName(type.get<std::string>()) : kAnyJsonKind;
 }
 
-JsonKinds KindOfFirstByte(char byte) {
-  if (byte == '"') return kJsonString;
-  if (byte == '-' || (byte >= '0' && byte <= '9')) return kJsonNumber;
-  if (byte == 't' || byte == 'f') return kJsonBoolean;
-  if (byte == 'n') return kJsonNull;
-  if (byte == '[') return kJsonArray;
-  return byte == '{' ? kJsonObject : 0;
+bool HasStringKeywords(const nlohmann::json& schema) {
+  return schema.contains("pattern") || schema.contains("minLength") || schema.contains("maxLength");
 }
 
 // Visits each subschema once, so that references can neither loop nor multiply the work.
@@ -36,22 +36,36 @@ class SchemaKinds {
  public:
   explicit SchemaKinds(const nlohmann::json& root) : root_(root) {}
 
-  void AddProperties(const nlohmann::json& schema, int depth, ParameterTypes& types) {
-    if (depth > kMaxDepth || !listed_.insert(&schema).second) return;
-    if (const nlohmann::json& properties = SettingOf(schema, "properties");
-        properties.is_object()) {
-      for (const auto& [name, property] : properties.items()) types[name] |= KindsOf(property, 0);
-    }
-    AddProperties(Referred(schema), depth + 1, types);
-    for (const char* key : {"allOf", "anyOf", "oneOf"}) {
-      for (const nlohmann::json& part : SettingOf(schema, key)) {
-        AddProperties(part, depth + 1, types);
-      }
-    }
+  ParameterTypes Read() && {
+    types_.others = 0;
+    AddProperties(root_, 0);
+    if (types_.others == 0) types_.others = kAnyJsonKind;
+    return std::move(types_);
   }
 
  private:
   static constexpr int kMaxDepth = 64;
+
+  void AddProperties(const nlohmann::json& schema, int depth) {
+    if (depth > kMaxDepth || !visited_.insert(&schema).second) return;
+    if (const nlohmann::json& properties = SettingOf(schema, "properties");
+        properties.is_object()) {
+      for (const auto& [name, property] : properties.items()) {
+        types_.by_name[name] |= KindsOf(property, 0);
+      }
+    }
+    if (const nlohmann::json& others = SettingOf(schema, "additionalProperties");
+        others.is_object()) {
+      types_.others |= KindsOf(others, 0);
+    }
+    for (const nlohmann::json& property : SettingOf(schema, "patternProperties")) {
+      types_.others |= KindsOf(property, 0);
+    }
+    AddProperties(Referred(schema), depth + 1);
+    for (const char* key : {"allOf", "anyOf", "oneOf"}) {
+      for (const nlohmann::json& part : SettingOf(schema, key)) AddProperties(part, depth + 1);
+    }
+  }
 
   JsonKinds KindsOf(const nlohmann::json& schema, int depth) {
     if (!schema.is_object() || depth > kMaxDepth) return kAnyJsonKind;
@@ -65,8 +79,10 @@ class SchemaKinds {
       if (any != 0) kinds &= any;
     };
     const auto of_part = [&](const nlohmann::json& part) { return KindsOf(part, depth + 1); };
-    const auto of_value = [](const nlohmann::json& value) {
-      return KindOfTypeName(value.type_name());
+    const auto of_value = [&](const nlohmann::json& value) {
+      if (!value.is_string()) return KindOfTypeName(value.type_name());
+      types_.listed_strings.insert(value.get<std::string>());
+      return kJsonListedString;
     };
     narrow_to_any_of("type", KindOfType);  // a lone name is iterated as one entry
     narrow_to_any_of("enum", of_value);
@@ -74,6 +90,7 @@ class SchemaKinds {
     narrow_to_any_of("oneOf", of_part);
     for (const nlohmann::json& part : SettingOf(schema, "allOf")) kinds &= of_part(part);
     if (schema.contains("const")) kinds &= of_value(schema.at("const"));
+    if (kinds == kAnyJsonKind && HasStringKeywords(schema)) kinds = kJsonString;
     if (SettingOf(schema, "nullable") == true) kinds |= kJsonNull;
     return known->second = kinds;
   }
@@ -94,31 +111,17 @@ class SchemaKinds {
 
   const nlohmann::json& root_;
   std::map<const nlohmann::json*, JsonKinds> kinds_;
-  std::set<const nlohmann::json*> listed_;
+  std::set<const nlohmann::json*> visited_;
+  ParameterTypes types_;
 };
 
 }  // namespace
 
 ParameterTypes ReadParameterTypes(std::string_view schema) {
-  const nlohmann::json root = nlohmann::json::parse(schema, nullptr, /*allow_exceptions=*/false);
-  ParameterTypes types;
-  SchemaKinds(root).AddProperties(root, 0, types);
-  return types;
-}
-
-std::string JsonOfBareValue(std::string_view text, JsonKinds admitted) {
-  std::string_view value = text.substr(0, text.find_last_not_of(kJsonSpace) + 1);
-  value.remove_prefix(std::min(value.size(), value.find_first_not_of(kJsonSpace)));
-  // Templates print past values as Python does, and models follow them.
-  if (value == "True") value = "true";
-  if (value == "False") value = "false";
-  if (value == "None") value = "null";
-  const JsonKinds kind = value.empty() ? 0 : KindOfFirstByte(value.front());
-  const bool wanted = kind != 0 && ((admitted & kind) != 0 || (admitted & kJsonString) == 0);
-  if (wanted && IsJson(value)) return std::string(value);
-  std::string json = "\"";
-  AppendJsonEscaped(text, json);
-  return json + '"';
+  std::string mended;
+  const nlohmann::json root = nlohmann::json::parse(ReplaceLoneSurrogates(schema, mended), nullptr,
+                                                    /*allow_exceptions=*/false);
+  return SchemaKinds(root).Read();
 }
 
 }  // namespace spillway

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -10,22 +11,33 @@ namespace spillway {
 
 // The kinds of JSON value that a parameter admits, a bit each.
 using JsonKinds = uint8_t;
-inline constexpr JsonKinds kJsonString = 1;
-inline constexpr JsonKinds kJsonNumber = 2;
-inline constexpr JsonKinds kJsonBoolean = 4;
-inline constexpr JsonKinds kJsonNull = 8;
-inline constexpr JsonKinds kJsonArray = 16;
-inline constexpr JsonKinds kJsonObject = 32;
-inline constexpr JsonKinds kAnyJsonKind = 63;
+inline constexpr JsonKinds kJsonListedString = 1;  // one that an `enum` or a `const` names
+inline constexpr JsonKinds kJsonOtherString = 2;
+inline constexpr JsonKinds kJsonInteger = 4;
+inline constexpr JsonKinds kJsonFraction = 8;
+inline constexpr JsonKinds kJsonBoolean = 16;
+inline constexpr JsonKinds kJsonNull = 32;
+inline constexpr JsonKinds kJsonArray = 64;
+inline constexpr JsonKinds kJsonObject = 128;
+inline constexpr JsonKinds kJsonString = kJsonListedString | kJsonOtherString;
+inline constexpr JsonKinds kJsonNumber = kJsonInteger | kJsonFraction;
+inline constexpr JsonKinds kAnyJsonKind = 255;
 
-// By the parameter's name. One that is not listed admits anything.
-using ParameterTypes = std::map<std::string, JsonKinds, std::less<>>;
+// What a tool's schema says about the types of its parameters.
+struct ParameterTypes {
+  std::map<std::string, JsonKinds, std::less<>> by_name;
+  JsonKinds others = kAnyJsonKind;
+  // Of all parameters together, so that references cannot multiply them.
+  std::set<std::string, std::less<>> listed_strings;
+
+  [[nodiscard]] JsonKinds KindsOf(std::string_view name) const {
+    const auto found = by_name.find(name);
+    return found == by_name.end() ? others : found->second;
+  }
+};
 
 // Reads the text of a tool's JSON Schema, whose depth the caller has bounded. What cannot be
 // understood admits anything.
 ParameterTypes ReadParameterTypes(std::string_view schema);
-
-// The JSON for a value that a model wrote as bare text. Text that is nothing else is a string.
-std::string JsonOfBareValue(std::string_view text, JsonKinds admitted);
 
 }  // namespace spillway

@@ -7,7 +7,7 @@ ReasoningSplitter::ReasoningSplitter(const ReasoningSyntax& syntax, ReasoningPha
       state_(phase == ReasoningPhase::kAfter ? State::kAnswer : State::kStart),
       opened_by_prompt_(phase == ReasoningPhase::kInside) {}
 
-std::string ReasoningSplitter::Push(std::string_view text, ReplyParts& parts) {
+std::string ReasoningSplitter::Push(std::string_view text, std::string& reasoning) {
   cursor_.Append(text);
   if (state_ == State::kStart) ReadStart();
   was_reasoning_ = state_ == State::kOpened || state_ == State::kReasoning ||
@@ -18,20 +18,18 @@ std::string ReasoningSplitter::Push(std::string_view text, ReplyParts& parts) {
     if (!cursor_.empty()) state_ = then;
   };
   if (state_ == State::kOpened) skip_line_breaks(State::kReasoning);
-  if (state_ == State::kReasoning) ReadReasoning(parts);
+  if (state_ == State::kReasoning) ReadReasoning(reasoning);
   if (state_ == State::kClosed) skip_line_breaks(State::kAnswer);
   if (state_ != State::kAnswer) return {};
   cursor_.Take();
   return std::string(cursor_.Release());
 }
 
-std::string ReasoningSplitter::Finish(ReplyParts& parts) {
+std::string ReasoningSplitter::Finish(std::string& reasoning) {
   cursor_.Take();
   const std::string_view held = cursor_.Release();
   if (state_ == State::kStart && !opened_by_prompt_) return std::string(held);
-  if (held.find_first_not_of(kJsonSpace) != std::string_view::npos) {
-    ExtendParts(ReplyPart::Kind::kReasoning, held, parts);
-  }
+  if (held.find_first_not_of(kJsonSpace) != std::string_view::npos) reasoning += held;
   return {};
 }
 
@@ -43,7 +41,7 @@ void ReasoningSplitter::ReadStart() {
   state_ = sight == Sight::kYes || opened_by_prompt_ ? State::kOpened : State::kAnswer;
 }
 
-void ReasoningSplitter::ReadReasoning(ReplyParts& parts) {
+void ReasoningSplitter::ReadReasoning(std::string& reasoning) {
   const std::string stops = {'\n', syntax_.close.front()};
   while (true) {
     // Line breaks stay held, since the closing marker takes them with it.
@@ -53,7 +51,7 @@ void ReasoningSplitter::ReadReasoning(ReplyParts& parts) {
     if (sight == Sight::kYes) break;
     cursor_.Take(1);
     cursor_.TakeUntil(stops);
-    ExtendParts(ReplyPart::Kind::kReasoning, cursor_.Release(), parts);
+    reasoning += cursor_.Release();
   }
   state_ = State::kClosed;
   closed_ = true;

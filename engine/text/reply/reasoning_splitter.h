@@ -4,7 +4,6 @@
 #include <string>
 #include <string_view>
 
-#include "engine/text/reply/reply_part.h"
 #include "engine/text/reply/reply_syntax.h"
 #include "engine/text/reply/text_cursor.h"
 
@@ -16,9 +15,9 @@ class ReasoningSplitter {
  public:
   ReasoningSplitter(const ReasoningSyntax& syntax, ReasoningPhase phase);
 
-  // Both add reasoning to `parts`, and return what they know to be the answer.
-  std::string Push(std::string_view text, ReplyParts& parts);
-  std::string Finish(ReplyParts& parts);
+  // Both add to `reasoning`, and return what they know to be the answer.
+  std::string Push(std::string_view text, std::string& reasoning);
+  std::string Finish(std::string& reasoning);
 
   // Whether the last piece belonged to the reasoning or its markers, at least in part.
   [[nodiscard]] bool was_reasoning() const { return was_reasoning_; }
@@ -29,7 +28,7 @@ class ReasoningSplitter {
   enum class State : uint8_t { kStart, kOpened, kReasoning, kClosed, kAnswer };
 
   void ReadStart();
-  void ReadReasoning(ReplyParts& parts);
+  void ReadReasoning(std::string& reasoning);
 
   ReasoningSyntax syntax_;
   State state_;

@@ -2,6 +2,7 @@
 #include <set>
 #include <utility>
 
+#include "engine/text/reply/bare_value.h"
 #include "engine/text/reply/call_reader.h"
 #include "engine/text/reply/json_text.h"
 
@@ -97,11 +98,10 @@ class XmlCallReader final : public CallReader {
   State ReadKey(TextCursor& cursor, ReplyParts& parts) {
     text_ += cursor.TakeUntil(">");
     if (cursor.Skip(">") != Sight::kYes) return state_;
-    const auto type = types_->find(text_);
-    admitted_ = type == types_->end() ? kAnyJsonKind : type->second;
+    key_ = std::exchange(text_, {});
     std::string json = keys_.empty() ? "\"" : ", \"";
-    keys_.insert(text_);
-    AppendJsonEscaped(std::exchange(text_, {}), json);
+    keys_.insert(key_);
+    AppendJsonEscaped(key_, json);
     ExtendParts(kArguments, json + (streams() ? "\": \"" : "\": "), parts);
     return State::kBeforeValue;
   }
@@ -123,7 +123,7 @@ class XmlCallReader final : public CallReader {
   }
 
   void CloseValue(ReplyParts& parts) {
-    ExtendParts(kArguments, streams() ? "\"" : JsonOfBareValue(text_, admitted_), parts);
+    ExtendParts(kArguments, streams() ? "\"" : JsonOfBareValue(text_, key_, *types_), parts);
     text_.clear();
   }
 
@@ -143,19 +143,19 @@ class XmlCallReader final : public CallReader {
     if (end == std::string_view::npos)
       return text.size() > kLongestKey ? Sight::kNo : Sight::kMaybe;
     const std::string key(text.substr(0, end));
-    const bool lacks_it = types_->contains(key) && !keys_.contains(key);
+    const bool lacks_it = types_->by_name.contains(key) && !keys_.contains(key);
     return text[end] == '>' && lacks_it ? Sight::kYes : Sight::kNo;
   }
 
   // Any other value has to be whole before its type is known.
-  [[nodiscard]] bool streams() const { return admitted_ == kJsonString; }
+  [[nodiscard]] bool streams() const { return types_->KindsOf(key_) == kJsonString; }
 
   const CallableTools& tools_;
   bool guided_;
   const ParameterTypes* types_ = nullptr;
   State state_ = State::kName;
-  std::string text_;  // of the name, key or value being read
-  JsonKinds admitted_ = kAnyJsonKind;
+  std::string text_;            // of the name, key or value being read
+  std::string key_;             // of the value being read
   std::set<std::string> keys_;  // so far
 };
 
