@@ -10,6 +10,7 @@
 
 #include "server/grpc/settings_reader.h"
 #include "server/service/errors.h"
+#include "server/service/foreign_settings.h"
 #include "server/service/request_limits.h"
 
 namespace spillway {
@@ -17,22 +18,23 @@ namespace {
 
 constexpr int kVllmMaxTokens = 16;
 constexpr const char* kUnsupportedSetting = "is not supported by this server; leave it out";
-constexpr std::array kRefusedSettings = {"lora_name",
-                                         "use_beam_search",
-                                         "prompt_logprobs",
-                                         "bad_words",
-                                         "grammar",
-                                         "allowed_token_ids",
-                                         "truncate_prompt_tokens",
-                                         "logits_processors",
-                                         "structural_tag",
-                                         "whitespace_pattern",
-                                         "disable_any_whitespace",
-                                         "disable_additional_properties"};
+constexpr std::array kRefusedSettings = {
+    "use_beam_search", "prompt_logprobs", "bad_words", "allowed_token_ids",
+    "truncate_prompt_tokens", "structural_tag", "whitespace_pattern", "disable_any_whitespace",
+    "disable_additional_properties", "guided_grammar", "stop_words",
+    // The HTTP API takes these, but here each setting has vLLM's name alone.
+    "response_format", "json_schema", "guided_json", "guided_regex", "guided_choice", "n_predict",
+    "num_predict", "max_new_tokens", "min_new_tokens", "repeat_penalty", "stop_sequences"};
 
 void RefuseUnsupportedSettings(const SettingsReader& settings) {
-  for (const char* key : kRefusedSettings) {
+  const auto refuse = [&](const char* key) {
     if (settings.AsksForSomething(key)) settings.Fail(key, kUnsupportedSetting);
+  };
+  std::ranges::for_each(kRefusedSettings, refuse);
+  std::ranges::for_each(kForeignSettings, refuse);
+  for (const ForeignNumber& number : kForeignNumbers) {
+    const std::optional<double> value = settings.Number(number.name);
+    if (value && !number.IsOff(*value)) refuse(number.name);
   }
 }
 

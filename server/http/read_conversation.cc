@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "server/http/read_template_kwargs.h"
 #include "server/http/read_tools.h"
 #include "server/service/errors.h"
 
@@ -101,21 +102,11 @@ std::string ReadContent(const Fields& holder, const char* key, bool required) {
   return std::move(message.content);
 }
 
-std::string ReadTemplateKwargs(const Fields& fields, const std::optional<std::string>& effort) {
-  WireJson kwargs = WireJson::object();
-  if (fields.Object("chat_template_kwargs")) kwargs = *fields.Find("chat_template_kwargs");
-  if (!effort) return kwargs.dump();
-  auto& members = kwargs.get_ref<WireJson::object_t&>();
-  std::erase_if(members, [](const auto& member) { return member.first == "reasoning_effort"; });
-  members.emplace("reasoning_effort", *effort);
-  return kwargs.dump();
-}
-
 Conversation ReadConversation(const Fields& fields) {
   if (fields.Find("messages") == nullptr) fields.Fail("messages", "is missing; send at least one");
   Conversation conversation{
       .messages = ReadMessages(fields),
-      .template_kwargs = ReadTemplateKwargs(fields, fields.Text("reasoning_effort")),
+      .template_kwargs = ReadTemplateKwargs(fields),
       .add_generation_prompt = fields.Bool("add_generation_prompt").value_or(true)};
   ReadChatTools(fields, conversation);
   return conversation;

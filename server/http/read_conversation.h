@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "server/http/fields.h"
@@ -15,8 +14,5 @@ Conversation ReadConversation(const Fields& fields);
 std::string ReadContent(const Fields& holder, const char* key, bool required);
 // The same, added to a message, which remembers where the parts meet.
 void AppendContent(const Fields& holder, const char* key, bool required, ChatMessage& message);
-
-// `chat_template_kwargs`, with the reasoning effort as one more.
-std::string ReadTemplateKwargs(const Fields& fields, const std::optional<std::string>& effort);
 
 }  // namespace spillway

@@ -5,8 +5,8 @@
 
 namespace spillway {
 
-// Reads whichever field constrains the answer: vLLM's `guided_*` or `structured_outputs`, or
-// OpenAI's format object, which is `key` in `holder`. More than one is a fault.
-AnswerFormat ReadOutputFormat(const Fields& fields, const Fields& holder, const char* key);
+// Reads whichever field constrains the answer, be it OpenAI's or another server's. More than one is
+// a fault.
+AnswerFormat ReadOutputFormat(const Fields& fields);
 
 }  // namespace spillway

@@ -13,7 +13,7 @@
 namespace spillway {
 namespace {
 
-constexpr int kCompletionMaxTokens = 16;  // OpenAI's default
+constexpr std::optional<int64_t> kCompletionMaxTokens = 16;  // OpenAI's default
 
 std::vector<Prompt> ReadPrompts(const Fields& fields) {
   const WireJson* prompt = fields.Find("prompt");
@@ -55,7 +55,7 @@ OutputOptions ReadOutput(const Fields& fields, bool chat) {
       .logprobs = chat ? ReadChatLogprobs(fields) : ReadCompletionLogprobs(fields),
       .echo = fields.Bool("echo").value_or(false),
       .skip_special_tokens = fields.Bool("skip_special_tokens").value_or(true),
-      .include_stop_str_in_output = fields.Bool("include_stop_str_in_output").value_or(false)};
+      .include_stop_str_in_output = ReadKeepsStop(fields)};
   if (chat && output.echo) fields.Fail("echo", "is not supported in chats; use /v1/completions");
   return output;
 }
@@ -84,17 +84,16 @@ absl::StatusOr<CompletionCall> ReadCompletionCall(std::string_view body, bool ch
   CompletionCall call;
   call.request = {.model = fields.Text("model").value_or(""),
                   .add_special_tokens = fields.Bool("add_special_tokens"),
-                  .n = fields.Integer("n").value_or(1),
+                  .n = ReadChoiceCount(fields),
                   .sampling = ReadSampling(fields),
-                  .stopping = ReadStopping(fields, "max_completion_tokens"),
+                  .stopping = ReadStopping(fields, chat ? std::nullopt : kCompletionMaxTokens),
                   .output = ReadOutput(fields, chat),
-                  .format = ReadOutputFormat(fields, fields, "response_format"),
+                  .format = ReadOutputFormat(fields),
                   .stream = fields.Bool("stream").value_or(false)};
   if (chat) {
     call.request.prompts.emplace_back(ReadConversation(fields));
   } else {
     call.request.prompts = ReadPrompts(fields);
-    call.request.stopping.fallback_max_tokens = kCompletionMaxTokens;
   }
   call.style = ReadStyle(fields, call.request, chat);
   SPILLWAY_RETURN_IF_ERROR(status);

@@ -1,17 +1,22 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "server/http/fields.h"
 #include "server/service/request.h"
 
-// The fields that every route which generates has in common.
+// The fields that every route which generates has in common, under OpenAI's names and under those
+// that the clients of other servers send.
 
 namespace spillway {
 
 SamplingOptions ReadSampling(const Fields& fields);
-// `newer_key` is the API's own name for max_tokens, which takes precedence.
-StoppingOptions ReadStopping(const Fields& fields, const char* newer_key);
+// `fallback_max_tokens` is the route's limit for a request that says nothing about one.
+StoppingOptions ReadStopping(const Fields& fields, std::optional<int64_t> fallback_max_tokens);
+int64_t ReadChoiceCount(const Fields& fields);
 int64_t ReadTopLogprobs(const Fields& fields);
+// Whether the text keeps the stop string that ended it.
+bool ReadKeepsStop(const Fields& fields);
 
 }  // namespace spillway

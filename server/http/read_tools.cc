@@ -1,8 +1,11 @@
 #include "server/http/read_tools.h"
 
 #include <nlohmann/json.hpp>
+#include <set>
+#include <utility>
 
 #include "server/service/errors.h"
+#include "server/service/tool_limits.h"
 
 namespace spillway {
 namespace {
@@ -13,16 +16,9 @@ bool IsFunctionTool(const Fields& tool) {
   return tool.Text("type").value_or("function") == "function";
 }
 
-// The part of a tool or of a choice that holds the fields of its type, in either API's shape.
-Fields DetailsOf(const Fields& entry, const char* type) {
-  return entry.Object(type).value_or(entry);
-}
-
-Tool ReadFunction(const Fields& function) {
-  return {.name = function.RequiredText("name"),
-          .description = function.Text("description"),
-          .parameters = function.ObjectText("parameters").value_or(""),
-          .strict = function.Bool("strict")};
+std::vector<std::string> NamesOfFunction(const Fields& reference) {
+  if (!IsFunctionTool(reference)) return {};
+  return {DetailsOf(reference, "function").RequiredText("name")};
 }
 
 ChoiceMode ReadChoiceMode(const Fields& fields, const char* key) {
@@ -35,11 +31,18 @@ ChoiceMode ReadChoiceMode(const Fields& fields, const char* key) {
   return ChoiceMode::kAuto;
 }
 
-ToolChoice ReadAllowedTools(const Fields& allowed) {
+ToolChoice ReadAllowedTools(const Fields& allowed, const NamesOfTools& names_of) {
   ToolChoice choice{.mode = ReadChoiceMode(allowed, "mode")};
-  for (const Fields& tool : allowed.Objects("tools")) {
-    if (!IsFunctionTool(tool)) continue;
-    choice.names.push_back(DetailsOf(tool, "function").RequiredText("name"));
+  std::set<std::string> seen;
+  const std::vector<Fields> tools = allowed.Objects("tools");
+  if (tools.size() > kMaxTools) {
+    allowed.Fail("tools", fmt::format("has more than {} entries; list fewer", kMaxTools));
+    return choice;
+  }
+  for (const Fields& tool : tools) {
+    for (const std::string& name : names_of(tool)) {
+      if (seen.insert(name).second) choice.names.push_back(name);
+    }
   }
   if (!choice.names.empty()) return choice;
   if (choice.mode == ChoiceMode::kRequired) {
@@ -48,28 +51,40 @@ ToolChoice ReadAllowedTools(const Fields& allowed) {
   return {.mode = ChoiceMode::kNone};
 }
 
-ToolChoice ReadToolChoice(const Fields& fields, const char* key) {
-  const WireJson* value = fields.Find(key);
-  if (value == nullptr || !value->is_object()) return {.mode = ReadChoiceMode(fields, key)};
-  const Fields choice = *fields.Object(key);
+ToolChoice ReadChoiceObject(const Fields& choice, const NamesOfTools& names_of) {
   const std::string type = choice.Text("type").value_or("function");
-  if (type == "allowed_tools") return ReadAllowedTools(DetailsOf(choice, "allowed_tools"));
-  if (type != "function") {
-    choice.Fail("type", fmt::format("is {}, but this server calls functions only; use function or "
+  if (type == "allowed_tools")
+    return ReadAllowedTools(DetailsOf(choice, "allowed_tools"), names_of);
+  std::vector<std::string> names = names_of(choice);
+  if (names.empty()) {
+    choice.Fail("type", fmt::format("is {}, but no such tool can be called here; use function or "
                                     "allowed_tools",
                                     Printable(type)));
   }
-  return {.mode = ChoiceMode::kRequired,
-          .names = {DetailsOf(choice, "function").RequiredText("name")},
-          .parallel = false};
-}
-
-void ReadCallSettings(const Fields& fields, const char* key, Conversation& conversation) {
-  conversation.tool_choice = ReadToolChoice(fields, key);
-  if (!fields.Bool("parallel_tool_calls").value_or(true)) conversation.tool_choice.parallel = false;
+  return {.mode = ChoiceMode::kRequired, .names = std::move(names), .parallel = false};
 }
 
 }  // namespace
+
+Fields DetailsOf(const Fields& entry, const char* type) {
+  return entry.Object(type).value_or(entry);
+}
+
+Tool ReadFunction(const Fields& function) {
+  return {.name = function.RequiredText("name"),
+          .description = function.Text("description"),
+          .parameters = function.ObjectText("parameters").value_or(""),
+          .strict = function.Bool("strict")};
+}
+
+ToolChoice ReadToolChoice(const Fields& fields, const char* key, const NamesOfTools& names_of) {
+  const WireJson* value = fields.Find(key);
+  ToolChoice choice = value != nullptr && value->is_object()
+                          ? ReadChoiceObject(fields.Section(key), names_of)
+                          : ToolChoice{.mode = ReadChoiceMode(fields, key)};
+  if (!fields.Bool("parallel_tool_calls").value_or(true)) choice.parallel = false;
+  return choice;
+}
 
 bool UsesLegacyFunctions(const Fields& fields) { return fields.AsksFor("functions"); }
 
@@ -88,21 +103,9 @@ void ReadChatTools(const Fields& fields, Conversation& conversation) {
     }
     conversation.tools.push_back(ReadFunction(tool.RequiredObject("function")));
   }
-  ReadCallSettings(fields, fields.AsksFor("function_call") ? "function_call" : "tool_choice",
-                   conversation);
+  conversation.tool_choice = ReadToolChoice(
+      fields, fields.AsksFor("function_call") ? "function_call" : "tool_choice", NamesOfFunction);
   if (legacy) conversation.tool_choice.parallel = false;  // its reply has room for one call
-}
-
-std::vector<size_t> ReadResponsesTools(const Fields& fields, Conversation& conversation) {
-  const std::vector<Fields> tools = fields.Objects("tools");
-  std::vector<size_t> places;
-  for (size_t i = 0; i < tools.size(); ++i) {
-    if (!IsFunctionTool(tools[i])) continue;
-    conversation.tools.push_back(ReadFunction(DetailsOf(tools[i], "function")));
-    places.push_back(i);
-  }
-  ReadCallSettings(fields, "tool_choice", conversation);
-  return places;
 }
 
 std::string ReadArguments(const Fields& call) {

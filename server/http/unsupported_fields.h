@@ -2,8 +2,8 @@
 
 #include "server/http/fields.h"
 
-// These fail on a field of OpenAI's or vLLM's whose effect this server cannot give. Ignoring it
-// would return an answer that only looks right. Values that ask for nothing pass.
+// These fail on a field of OpenAI's or another server's whose effect this one cannot give.
+// Ignoring it would return an answer that only looks right. Values that ask for nothing pass.
 
 namespace spillway {
 

@@ -13,7 +13,7 @@ PATH = "/v1/chat/completions"
 TOOLS = [{"type": "function", "function": function} for function in (WEATHER, TIME)]
 
 
-def asking(text, **fields):
+def asking(text, /, **fields):
     return {"model": "any", "messages": [{"role": "user", "content": text}], **fields}
 
 
@@ -113,6 +113,15 @@ def test_the_last_of_a_repeated_key_counts(server):
         {"guided_choice": ["17"]},
         {"structured_outputs": {"json": {"enum": [17]}}},
         {"structured_outputs": {"regex": "17"}},
+        {"json_schema": {"enum": [17]}},
+        {"json_schema": '{"enum": [17]}'},
+        {"response_format": {"type": "json_object", "schema": {"enum": [17]}}},
+        {"response_format": {"schema": {"enum": [17]}}},
+        {"response_format": {"type": "json", "value": {"enum": [17]}}},
+        {"response_format": {"type": "regex", "value": "17"}},
+        {"text": {"format": {"type": "json_schema", "schema": {"enum": [17]}}}},
+        {"format": {"enum": [17]}},
+        {"regex": "17"},
         {"structured_outputs": {"choice": ["17"]}, "response_format": {"type": "text"}},
     ],
 )
@@ -121,6 +130,95 @@ def test_each_way_to_ask_for_a_format(server, fields):
     reply = server.call(PATH, body)
     assert reply["choices"][0]["message"]["content"].strip() == "17"
     assert server.complete(prompt="Hi", max_tokens=100, **fields)["text"].strip() == "17"
+    body = {"input": "Hi", "max_output_tokens": 100, "reasoning_effort": "none", **fields}
+    assert server.call("/v1/responses", body)["output"][0]["content"][0]["text"].strip() == "17"
+
+
+UNBIASED = {"logit_bias": None}
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ({"n_predict": 3}, {"max_tokens": 3}),
+        ({"n_predict": 3, "max_tokens": 9}, {"max_tokens": 3}),
+        ({"n_predict": -1, "max_tokens": 9}, {"max_tokens": 9}),
+        ({"num_predict": 3}, {"max_tokens": 3}),
+        ({"max_new_tokens": 3}, {"max_tokens": 3}),
+        ({"max_output_tokens": 3}, {"max_tokens": 3}),
+        ({"n_cmpl": 2}, {"n": 2}),
+        ({"repeat_penalty": 0.01, **UNBIASED}, {"repetition_penalty": 0.01, **UNBIASED}),
+        ({"stop_sequences": ["a"]}, {"stop": ["a"]}),
+        ({"stop": "a", "no_stop_trim": True}, {"stop": "a", "include_stop_str_in_output": True}),
+        ({"stop": "a", "min_new_tokens": 5}, {"stop": "a", "min_tokens": 5}),
+        ({"temperature": None, "do_sample": False, **UNBIASED}, UNBIASED),
+        ({"temperature": 99, "sampling_seed": 7}, {"temperature": 99, "seed": 7}),
+        ({"format": "json"}, {"response_format": {"type": "json_object"}}),
+    ],
+)
+def test_other_servers_names_for_a_setting_are_honoured(tiny_server, theirs, ours):
+    def texts(fields):
+        body = {"prompt": "Hi", "temperature": 0, "logit_bias": {ord("a"): 100}} | fields
+        return [choice["text"] for choice in tiny_server.call("/v1/completions", body)["choices"]]
+
+    assert texts(theirs) == texts(ours)
+
+
+def test_a_negative_n_predict_lifts_the_default_limit(server):
+    assert server.complete(prompt="Call.")["finish_reason"] == "length"
+    assert server.complete(prompt="Call.", n_predict=-1)["finish_reason"] == "stop"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"think": False},
+        {"think": "none"},
+        {"enable_thinking": False},
+        {"thinking": {"type": "disabled"}},
+        {"reasoning": {"enabled": False}},
+        {"reasoning": {"effort": "none"}},
+    ],
+)
+def test_each_way_to_switch_reasoning_off(server, fields):
+    def prompt(**fields):
+        return server.call("/tokenize", asking("Hi", **fields))["tokens"]
+
+    assert prompt(**fields) == prompt(reasoning_effort="none") != prompt()
+
+
+FOREIGN = {
+    # A value that asks for something, and the one that those clients send by default.
+    "grammar": ('root ::= "a"', ""),
+    "ebnf": ('root ::= "a"', None),
+    "mirostat": (2, 0),
+    "typical_p": (0.5, 1.0),
+    "top_n_sigma": (1, -1),
+    "dry_multiplier": (0.8, 0.0),
+    "n_probs": (3, 0),
+    "samplers": (["temperature", "top_k"], []),
+    "lora": ([{"id": 0, "scale": 1}], []),
+    "system": ("Be brief.", ""),
+    "options": ({"num_ctx": 4096, "num_predict": 1}, {"num_ctx": 4096}),
+    "parameters": ({"max_new_tokens": 1}, {"max_new_tokens": None}),
+    "sampling_params": ({"max_new_tokens": 1}, {}),
+    "stop_regex": ("a+", None),
+    "adapter_id": ("doll", None),
+    "thinking_token_budget": (0, -1),
+    "reasoning_format": ("none", "auto"),
+    "separate_reasoning": (False, True),
+    "format": ("yaml", ""),
+}
+
+
+@pytest.mark.parametrize("path", [PATH, "/v1/completions", "/v1/responses"])
+def test_what_only_other_servers_do_is_refused_unless_it_is_off(server, path):
+    body = {PATH: asking("Hi"), "/v1/completions": {"prompt": "Hi"}}.get(path, {"input": "Hi"})
+    for field, (value, _) in FOREIGN.items():
+        assert server.refusal(path, body | {field: value})["param"] == field
+    window = {"repeat_last_n": 64}
+    assert server.refusal(path, body | window | {"repeat_penalty": 1.1})["param"] == "repeat_last_n"
+    server.call(path, body | window | {field: off for field, (_, off) in FOREIGN.items()})
 
 
 REFUSED = {

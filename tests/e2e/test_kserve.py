@@ -185,6 +185,7 @@ def test_only_the_requested_outputs_come(client):
         ({"choice": ["yes", "no"]}, "yes|no"),
         ({"json": {"enum": [17, 42]}}, "17|42"),
         ({"json": '{"enum": [17, 42]}'}, "17|42"),
+        ({"choice": ["a\ud83d"]}, "a\ufffd"),
     ],
 )
 def test_output_can_be_structured(client, key, rules, pattern):
@@ -253,6 +254,8 @@ def test_cancelling_a_stream_stops_all_of_its_requests(client, tiny_server, stre
         (inputs("Hi", {"stop_token_ids": [2**32]}), "stop_token_ids must be"),
         (inputs("Hi", {"logit_bias": {"a": 1}}), "logit_bias must map"),
         (inputs("Hi", {"lora_name": "doll"}), "lora_name is not supported"),
+        (inputs("Hi", {"n_predict": 3}), "n_predict is not supported"),
+        (inputs("Hi", {"mirostat": 2}), "mirostat is not supported"),
         (inputs("Hi", {"guided_decoding": {"grammar": "root"}}), "grammar is not supported"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

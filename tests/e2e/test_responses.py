@@ -89,7 +89,7 @@ def test_events_add_up_to_the_unstreamed_response(server, body, kinds):
     first, second, *middle, last = streamed(server, body)
     assert (first.type, second.type) == ("response.created", "response.in_progress")
     assert (first.response.output, first.response.id) == ([], last.response.id)
-    assert (last.type, last.response.status) == ("response.completed", response.status)
+    assert (last.type, last.response.status) == (f"response.{response.status}", response.status)
     assert without_ids(last.response) == without_ids(response)
 
     assert [event.output_index for event in middle] == sorted(e.output_index for e in middle)
@@ -116,9 +116,12 @@ def test_reasoning_is_an_item_and_has_no_logprobs(server):
     assert all(entry.top_logprobs[0].logprob == entry.logprob for entry in logprobs)
 
 
-def test_the_helper_returns_an_answer_that_was_cut_short(client):
+def test_a_stream_that_was_cut_short_ends_as_incomplete(client):
     with client.responses.stream(model="any", input="Hi", max_output_tokens=2) as stream:
-        response = stream.get_final_response()
+        *earlier, last = stream
+    assert last.type == "response.incomplete"
+    assert "response.completed" not in {event.type for event in earlier}
+    response = last.response
     assert (response.status, response.output[0].status) == ("incomplete", "incomplete")
     assert response.incomplete_details.reason == "max_output_tokens"
     assert response.output_text == GREETING[:8]
@@ -266,6 +269,7 @@ def test_every_field_of_the_client_is_accounted_for(server):
         ({"tools": [{"type": "function"}]}, "tools[0].name"),
         ({"tools": [{"type": "mcp"}, {"type": "function", "name": ""}]}, "tools[1].name"),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format"),
+        ({"n": 2}, "n"),
         ({"max_output_tokens": -1}, "max_output_tokens"),
         ({"temperature": -1}, "temperature"),
     ],

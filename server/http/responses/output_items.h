@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "server/http/responses/tool_catalog.h"
 #include "server/service/reply.h"
 
 namespace spillway {
@@ -28,7 +29,8 @@ class EventLog {
 // the same. One item is open at a time, and a piece of another kind completes it.
 class OutputItems {
  public:
-  explicit OutputItems(EventLog& events) : events_(events) {}
+  // Both must outlive it.
+  OutputItems(EventLog& events, const ToolCatalog& catalog) : events_(events), catalog_(catalog) {}
 
   void AddReasoning(const std::string& text);
   // `logprobs` are JSON objects with commas between.
@@ -49,16 +51,23 @@ class OutputItems {
     std::string text;  // of a call, its arguments
     std::string logprobs;
     ReplyToolCall call;  // its first piece
+    ClientTool tool;
   };
 
   void Open(Kind kind, const ReplyToolCall& call = {});
+  void Announce();
   void Close(const char* status);
+  void CloseCall();
+  void CloseText();
+  // False for a built-in tool's call until its arguments are whole, as its item holds them as JSON.
+  [[nodiscard]] bool CanShowItem() const;
   [[nodiscard]] bool IsOpen(Kind kind) const { return open_ && open_->kind == kind; }
   [[nodiscard]] std::string Place() const;
   [[nodiscard]] std::string PartJson() const;
   [[nodiscard]] std::string ItemJson(const char* status, bool with_part) const;
 
   EventLog& events_;
+  const ToolCatalog& catalog_;
   std::optional<Item> open_;
   std::string closed_;  // JSON objects with commas between
   int closed_count_ = 0;

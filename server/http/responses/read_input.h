@@ -3,11 +3,12 @@
 #include <vector>
 
 #include "server/http/fields.h"
+#include "server/http/responses/tool_catalog.h"
 #include "server/service/request.h"
 
 namespace spillway {
 
 // Turns a response's `instructions` and `input` into a chat's messages.
-std::vector<ChatMessage> ReadInput(const Fields& fields);
+std::vector<ChatMessage> ReadInput(const Fields& fields, const ToolCatalog& catalog);
 
 }  // namespace spillway

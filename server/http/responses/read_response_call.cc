@@ -4,11 +4,11 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "server/http/read_conversation.h"
 #include "server/http/read_output_format.h"
 #include "server/http/read_settings.h"
-#include "server/http/read_tools.h"
+#include "server/http/read_template_kwargs.h"
 #include "server/http/responses/read_input.h"
+#include "server/http/responses/read_response_tools.h"
 #include "server/http/responses/stated_settings.h"
 #include "server/http/unsupported_fields.h"
 #include "server/service/errors.h"
@@ -43,20 +43,22 @@ absl::StatusOr<ResponseCall> ReadResponseCall(std::string_view body) {
   GenerationRequest request{
       .model = fields.Text("model").value_or(""),
       .sampling = ReadSampling(fields),
-      .stopping = ReadStopping(fields, "max_output_tokens"),
+      .stopping = ReadStopping(fields, /*fallback_max_tokens=*/std::nullopt),
       .output = {.logprobs = ReadResponseLogprobs(fields),
                  .skip_special_tokens = fields.Bool("skip_special_tokens").value_or(true),
-                 .include_stop_str_in_output =
-                     fields.Bool("include_stop_str_in_output").value_or(false)},
-      .format = ReadOutputFormat(fields, fields.Section("text"), "format"),
+                 .include_stop_str_in_output = ReadKeepsStop(fields)},
+      .format = ReadOutputFormat(fields),
       .stream = fields.Bool("stream").value_or(false)};
-  Conversation conversation{
-      .messages = ReadInput(fields),
-      .template_kwargs = ReadTemplateKwargs(fields, fields.Section("reasoning").Text("effort"))};
-  std::vector<size_t> tool_places = ReadResponsesTools(fields, conversation);
-  request.prompts.emplace_back(std::move(conversation));
-  ResponseStyle style{.stated_settings = StatedSettings(fields, request),
-                      .tool_places = std::move(tool_places),
+  if (ReadChoiceCount(fields) != 1) {
+    fields.Fail("n", "must be 1, as a response holds one answer; use /v1/chat/completions");
+  }
+  ResponseTools tools = ReadResponseTools(fields);
+  request.prompts.emplace_back(Conversation{.messages = ReadInput(fields, tools.catalog),
+                                            .tools = std::move(tools.functions),
+                                            .tool_choice = std::move(tools.choice),
+                                            .template_kwargs = ReadTemplateKwargs(fields)});
+  ResponseStyle style{.stated_settings = StatedSettings(fields, request, tools.stated),
+                      .catalog = std::move(tools.catalog),
                       .stream = request.stream,
                       .logprobs = request.output.logprobs.has_value(),
                       .asks_truncation = ReadTruncation(fields)};

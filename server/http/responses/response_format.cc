@@ -55,17 +55,16 @@ std::string ResponseFormat::Events(const Update& update) {
   Absorb(update);
   if (!update.end) return events_.Take();
   if (!update.end->ok()) events_.Add("error", ErrorEventMembers(*update.end));
-  // Also for an answer that was cut short, whose status says so. After response.incomplete,
-  // openai-python's helper would raise and give none of the answer.
-  events_.Add(update.end->ok() ? "response.completed" : "response.failed",
+  events_.Add(fmt::format("response.{}", StatusAfter(&update)),
               R"("response":)" + ResponseObject(&update));
   return events_.Take();
 }
 
 absl::Status ResponseFormat::Reword(const absl::Status& error) const {
-  if (const auto tool = ToolIndexOf(error); tool && *tool < style_.tool_places.size()) {
-    return RenameField(error, fmt::format("tools[{}].function", *tool),
-                       fmt::format("tools[{}]", style_.tool_places[*tool]));
+  const std::vector<ClientTool>& tools = style_.catalog.tools();
+  if (const auto tool = ToolIndexOf(error); tool && *tool < tools.size()) {
+    const std::string entry = fmt::format("tools[{}]", *tool);
+    return RenameField(RenameField(error, entry + ".function", entry), entry, tools[*tool].path);
   }
   absl::Status reworded = error;
   if (style_.asks_truncation && ErrorCodeOf(error) == "context_length_exceeded") {
@@ -99,12 +98,16 @@ void ResponseFormat::NoteLogprobs(const ReplyChoice& piece, int64_t reasoning_to
   }
 }
 
+std::string_view ResponseFormat::StatusAfter(const Update* last) const {
+  if (last == nullptr) return "in_progress";
+  if (!last->end->ok()) return "failed";
+  return cut_short_ ? "incomplete" : "completed";
+}
+
 std::string ResponseFormat::ResponseObject(const Update* last) const {
-  std::string status = "in_progress";
+  const std::string_view status = StatusAfter(last);
   std::string error = "null";
-  if (last != nullptr) status = cut_short_ ? "incomplete" : "completed";
-  if (last != nullptr && !last->end->ok()) {
-    status = "failed";
+  if (status == "failed") {
     error = fmt::format(R"({{"code":"{}","message":{}}})", FailureCode(*last->end),
                         Quote(MessageOf(*last->end)));
   }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "server/http/reply_format.h"
 #include "server/http/responses/output_items.h"
@@ -11,8 +10,8 @@ namespace spillway {
 
 // The parts of a request that only shape its reply.
 struct ResponseStyle {
-  std::string stated_settings;      // members of every response object
-  std::vector<size_t> tool_places;  // where the request listed each tool that was not skipped
+  std::string stated_settings;  // members of every response object
+  ToolCatalog catalog;
   bool stream = false;
   bool logprobs = false;
   bool asks_truncation = false;
@@ -31,14 +30,15 @@ class ResponseFormat final : public ReplyFormat {
  private:
   void Absorb(const Update& update);
   void NoteLogprobs(const ReplyChoice& piece, int64_t reasoning_tokens);
-  // As it stands after this update, or at the start if that is null.
+  // Both give the response as it stands after the last update, or at the start if that is null.
+  [[nodiscard]] std::string_view StatusAfter(const Update* last) const;
   [[nodiscard]] std::string ResponseObject(const Update* last) const;
 
   const Tokenizer* tokenizer_;
   const ResponseStyle style_;
   const std::string head_;  // the members that never change
   EventLog events_;
-  OutputItems items_{events_};
+  OutputItems items_{events_, style_.catalog};
   bool started_ = false;
   bool cut_short_ = false;
   int64_t tokens_seen_ = 0;
