@@ -14,6 +14,14 @@
 #include "engine/text/utf8.h"
 
 namespace spillway {
+namespace {
+
+absl::Status CheckEncodingLength(const Encoding& encoding) {
+  if (!encoding.too_long()) return absl::OkStatus();
+  return absl::OutOfRangeError(fmt::format("the text has more than {} tokens", encoding.most_ids));
+}
+
+}  // namespace
 
 struct Tokenizer::Parts {
   using Reader = absl::FunctionRef<absl::StatusOr<TokenizerSource>()>;
@@ -22,6 +30,15 @@ struct Tokenizer::Parts {
   absl::Status IndexAddedTokens(std::vector<AddedToken> tokens,
                                 std::vector<std::string>& spellings);
   void ApplySwitches(const nlohmann::json& config);
+
+  // `traced` holds the text, or is null if its origin does not matter.
+  [[nodiscard]] absl::StatusOr<std::vector<int32_t>> Encode(std::string_view text,
+                                                            const TracedText* traced,
+                                                            bool add_special_tokens,
+                                                            Encoding encoding) const;
+  // For a stretch between the added tokens that are matched before normalization.
+  absl::Status EncodeStretch(PreTokenizer::Word stretch, const TracedText* traced,
+                             Encoding& encoding) const;
 
   [[nodiscard]] std::optional<int32_t> Find(std::string_view token) const;
   [[nodiscard]] std::optional<int32_t> FindRole(const std::string& role) const;
@@ -84,7 +101,9 @@ absl::Status Tokenizer::Parts::IndexAddedTokens(std::vector<AddedToken> tokens,
     is_special[token.id] = token.special;
     added_ids[token.content] = token.id;
     if (token.normalized) {
-      SPILLWAY_ASSIGN_OR_RETURN(token.content, normalizer.Apply(token.content));
+      SPILLWAY_ASSIGN_OR_RETURN(const TracedText content,
+                                normalizer.Apply({token.content, Origin::kTemplate}));
+      token.content = content.str();
       // It stands for the text that it matched, which may begin with SentencePiece's space.
       if (!token.special) spellings[token.id] = token.content;
     }
@@ -103,6 +122,49 @@ void Tokenizer::Parts::ApplySwitches(const nlohmann::json& config) {
   };
   apply("add_bos_token", "bos_token", post_processor.before);
   apply("add_eos_token", "eos_token", post_processor.after);
+}
+
+absl::StatusOr<std::vector<int32_t>> Tokenizer::Parts::Encode(std::string_view text,
+                                                              const TracedText* traced,
+                                                              bool add_special_tokens,
+                                                              Encoding encoding) const {
+  constexpr size_t kMaxBytes = size_t{64} << 20;
+  if (text.size() > kMaxBytes) {
+    return InvalidArgument("the text is longer than {} MiB; send a shorter one", kMaxBytes >> 20);
+  }
+  if (!IsValidUtf8(text)) return InvalidArgument("the text is not valid UTF-8; re-encode it");
+  std::vector<int32_t>& ids = encoding.ids;
+  if (add_special_tokens) ids = post_processor.before;
+  const auto encode_stretch = [&](std::string_view stretch) {
+    return EncodeStretch({stretch, stretch.data() == text.data()}, traced, encoding);
+  };
+  SPILLWAY_RETURN_IF_ERROR(raw_tokens.Encode(text, traced, encoding, encode_stretch));
+  if (add_special_tokens) {
+    ids.insert(ids.end(), post_processor.after.begin(), post_processor.after.end());
+  }
+  SPILLWAY_RETURN_IF_ERROR(CheckEncodingLength(encoding));
+  return std::move(ids);
+}
+
+absl::Status Tokenizer::Parts::EncodeStretch(PreTokenizer::Word stretch, const TracedText* traced,
+                                             Encoding& encoding) const {
+  std::string_view text = stretch.text;
+  TracedText normalized;
+  if (!normalizer.empty()) {
+    TracedText raw =
+        traced != nullptr ? traced->Copy(text) : TracedText(std::string(text), Origin::kTemplate);
+    SPILLWAY_ASSIGN_OR_RETURN(normalized, normalizer.Apply(std::move(raw)));
+    text = normalized.str();
+    traced = &normalized;
+  }
+  const auto encode_word = [&](PreTokenizer::Word word) -> absl::Status {
+    SPILLWAY_RETURN_IF_ERROR(model->Encode(word.text, encoding));
+    return CheckEncodingLength(encoding);
+  };
+  return normalized_tokens.Encode(text, traced, encoding, [&](std::string_view plain) {
+    const bool starts_input = stretch.starts_input && plain.data() == text.data();
+    return pre_tokenizer.Split({plain, starts_input}, encode_word);
+  });
 }
 
 std::optional<int32_t> Tokenizer::Parts::Find(std::string_view token) const {
@@ -131,33 +193,18 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Parse(std::string_view tok
 }
 
 absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
-                                                       bool add_special_tokens) const {
-  constexpr size_t kMaxBytes = size_t{64} << 20;
-  if (text.size() > kMaxBytes) {
-    return InvalidArgument("the text is longer than {} MiB; send a shorter one", kMaxBytes >> 20);
-  }
-  if (!IsValidUtf8(text)) return InvalidArgument("the text is not valid UTF-8; re-encode it");
-  const Parts& parts = *parts_;
-  std::vector<int32_t> ids;
-  if (add_special_tokens) ids = parts.post_processor.before;
-  WordScratch scratch;
-  absl::Status words;
-  const auto encode_word = [&](PreTokenizer::Word word) {
-    words.Update(parts.model->Encode(word.text, scratch, ids));
-  };
-  const auto encode_raw = [&](std::string_view raw) -> absl::Status {
-    SPILLWAY_ASSIGN_OR_RETURN(const std::string normalized, parts.normalizer.Apply(raw));
-    return parts.normalized_tokens.Encode(normalized, ids, [&](std::string_view plain) {
-      const bool starts_input = raw.data() == text.data() && plain.data() == normalized.data();
-      return parts.pre_tokenizer.Split({plain, starts_input}, encode_word);
-    });
-  };
-  SPILLWAY_RETURN_IF_ERROR(parts.raw_tokens.Encode(text, ids, encode_raw));
-  SPILLWAY_RETURN_IF_ERROR(words);
-  if (add_special_tokens) {
-    ids.insert(ids.end(), parts.post_processor.after.begin(), parts.post_processor.after.end());
-  }
-  return ids;
+                                                       bool add_special_tokens,
+                                                       size_t most_ids) const {
+  return parts_->Encode(text, nullptr, add_special_tokens, {.most_ids = most_ids});
+}
+
+absl::StatusOr<std::vector<int32_t>> Tokenizer::EncodeChat(const TracedText& text,
+                                                           std::span<const int32_t> framing_tokens,
+                                                           bool add_special_tokens,
+                                                           size_t most_ids) const {
+  Encoding encoding = {.most_ids = most_ids, .reserved = parts_->is_special};
+  for (const int32_t id : framing_tokens) encoding.reserved.at(id) = true;
+  return parts_->Encode(text.str(), &text, add_special_tokens, std::move(encoding));
 }
 
 std::string Tokenizer::Decode(std::span<const int32_t> ids, bool skip_special_tokens) const {
@@ -182,6 +229,10 @@ bool Tokenizer::IsSpecial(int32_t id) const {
 
 std::optional<int32_t> Tokenizer::FindToken(std::string_view token) const {
   return parts_->Find(token);
+}
+
+const std::map<std::string, int32_t, std::less<>>& Tokenizer::added_tokens() const {
+  return parts_->added_ids;
 }
 
 int Tokenizer::vocab_size() const { return parts_->decoder.size(); }

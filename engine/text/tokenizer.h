@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/text/traced_text.h"
 #include "kernels/api/status.h"
 
 namespace spillway {
@@ -31,11 +32,17 @@ class Tokenizer {
                                                           std::string_view config_json = "{}");
   ~Tokenizer();
 
-  // `add_special_tokens` adds what the post-processor puts around a text, usually BOS. Pass false
-  // for a rendered chat, whose template has written those already. Special tokens spelled out in
-  // the text are recognized either way. Text that is not UTF-8 is an InvalidArgument.
+  // `add_special_tokens` adds what the post-processor puts around a text, usually BOS. Special
+  // tokens spelled out in the text are recognized either way. Text that is not UTF-8 is an
+  // InvalidArgument. The work stops with OutOfRange once it has made more than `most_ids`.
   [[nodiscard]] absl::StatusOr<std::vector<int32_t>> Encode(std::string_view text,
-                                                            bool add_special_tokens) const;
+                                                            bool add_special_tokens,
+                                                            size_t most_ids = SIZE_MAX) const;
+  // The same for a rendered chat, except that what the client wrote yields neither a special token
+  // nor one of `framing_tokens`: their spellings are cut up as other text is.
+  [[nodiscard]] absl::StatusOr<std::vector<int32_t>> EncodeChat(
+      const TracedText& text, std::span<const int32_t> framing_tokens, bool add_special_tokens,
+      size_t most_ids = SIZE_MAX) const;
   // Always valid UTF-8: bytes that form no character become U+FFFD.
   [[nodiscard]] std::string Decode(std::span<const int32_t> ids, bool skip_special_tokens) const;
 
@@ -46,6 +53,8 @@ class Tokenizer {
   [[nodiscard]] bool IsSpecial(int32_t id) const;
   // Looks up a token as tokenizer.json spells it, such as "<|im_end|>".
   [[nodiscard]] std::optional<int32_t> FindToken(std::string_view token) const;
+  // The tokens that are recognized in a text before it is split, special or not, with their ids.
+  [[nodiscard]] const std::map<std::string, int32_t, std::less<>>& added_tokens() const;
 
   // One more than the highest id.
   [[nodiscard]] int vocab_size() const;

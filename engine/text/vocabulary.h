@@ -6,20 +6,22 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/text/bpe/merge_windows.h"
 #include "kernels/api/status.h"
 
 namespace spillway {
 
-// Working memory, kept between words to spare allocations. One for each thread.
-struct WordScratch {
-  struct Symbol {
-    int32_t id;
-    int32_t previous;
-    int32_t next;
-  };
-  std::vector<Symbol> symbols;
-  // A heap of possible merges: the rank in the upper half, the left symbol in the lower.
-  std::vector<uint64_t> candidates;
+// The tokens of one text so far, and what they are held to.
+struct Encoding {
+  [[nodiscard]] bool too_long() const { return ids.size() > most_ids; }
+  [[nodiscard]] bool IsReserved(int32_t id) const {
+    return static_cast<size_t>(id) < reserved.size() && reserved[id];
+  }
+
+  std::vector<int32_t> ids;
+  size_t most_ids = SIZE_MAX;
+  std::vector<bool> reserved;  // by id: the tokens that no merge may make
+  MergeScratch scratch;
 };
 
 // A tokenizer's tokens, and the rule that cuts a word into them. Safe on any thread.
@@ -27,9 +29,9 @@ class Vocabulary {
  public:
   virtual ~Vocabulary() = default;
 
-  // Appends the word's ids. The word must be shorter than 2 GiB.
-  virtual absl::Status Encode(std::string_view word, WordScratch& scratch,
-                              std::vector<int32_t>& ids) const = 0;
+  // Appends the word's ids in about linear time, and may stop once the encoding is too long. The
+  // word must be shorter than 2 GiB.
+  virtual absl::Status Encode(std::string_view word, Encoding& encoding) const = 0;
 
   [[nodiscard]] virtual std::optional<int32_t> Find(std::string_view token) const = 0;
   // By id, with an empty string for an unused one.

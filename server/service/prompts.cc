@@ -23,22 +23,32 @@ absl::Status PromptTooLong(const Prompt& prompt, int max_context, std::string_vi
                        "context_length_exceeded");
 }
 
-// With `must_fit`, text that is plainly too long is refused without the cost of tokenizing it.
+// Refuses a text that is plainly too long, without the cost of tokenizing it.
+absl::Status CheckTextLength(const Prompt& prompt, size_t bytes, const ServedModel& model) {
+  const size_t fewest_tokens = bytes / model.longest_token_bytes;
+  if (std::cmp_less_equal(fewest_tokens, model.max_context)) return absl::OkStatus();
+  return PromptTooLong(prompt, model.max_context, fmt::format("at least {}", fewest_tokens));
+}
+
+// With `must_fit`, the work stops soon after the context is full.
 absl::StatusOr<TokenIds> EncodePrompt(const Prompt& prompt, std::optional<bool> add_special_tokens,
                                       const ServedModel& model, bool must_fit) {
   if (const auto* ids = std::get_if<TokenIds>(&prompt)) return *ids;
-  const auto* conversation = std::get_if<Conversation>(&prompt);
-  std::string rendered;
-  if (conversation != nullptr) {
-    SPILLWAY_ASSIGN_OR_RETURN(rendered, RenderConversation(*conversation, model));
+  // A client that is a little over can trim its history by the exact count.
+  constexpr size_t kCountedExcess = 8192;
+  const size_t most_ids = must_fit ? model.max_context + kCountedExcess : SIZE_MAX;
+  absl::StatusOr<TokenIds> ids;
+  if (const auto* conversation = std::get_if<Conversation>(&prompt)) {
+    SPILLWAY_ASSIGN_OR_RETURN(const std::string text, RenderConversation(*conversation, model));
+    if (must_fit) SPILLWAY_RETURN_IF_ERROR(CheckTextLength(prompt, text.size(), model));
+    ids = model.tokenizer->Encode(text, add_special_tokens.value_or(false), most_ids);
+  } else {
+    ids = model.tokenizer->Encode(std::get<std::string>(prompt), add_special_tokens.value_or(true),
+                                  most_ids);
   }
-  const std::string& text = conversation != nullptr ? rendered : std::get<std::string>(prompt);
-  const size_t fewest_tokens = text.size() / model.longest_token_bytes;
-  if (must_fit && std::cmp_greater(fewest_tokens, model.max_context)) {
-    return PromptTooLong(prompt, model.max_context, fmt::format("at least {}", fewest_tokens));
+  if (absl::IsOutOfRange(ids.status())) {
+    return PromptTooLong(prompt, model.max_context, fmt::format("at least {}", most_ids));
   }
-  absl::StatusOr<TokenIds> ids =
-      model.tokenizer->Encode(text, add_special_tokens.value_or(conversation == nullptr));
   if (!ids.ok()) return WithParam(ids.status(), PromptParam(prompt));
   return ids;
 }
@@ -66,6 +76,10 @@ absl::StatusOr<std::vector<TokenIds>> EncodePrompts(const GenerationRequest& req
   if (std::ssize(request.prompts) * request.n > kMaxChoices) {
     return BadField("prompt", "has {} entries with {} choices each; ask for at most {} in all",
                     request.prompts.size(), request.n, kMaxChoices);
+  }
+  for (const Prompt& prompt : request.prompts) {
+    const auto* text = std::get_if<std::string>(&prompt);
+    if (text != nullptr) SPILLWAY_RETURN_IF_ERROR(CheckTextLength(prompt, text->size(), model));
   }
   std::vector<TokenIds> encoded;
   for (const Prompt& prompt : request.prompts) {

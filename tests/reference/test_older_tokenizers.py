@@ -8,7 +8,7 @@ import pytest
 import sentencepiece
 from transformers import AutoTokenizer
 
-from tests.reference.text_corpus import documents
+from tests.reference.text_corpus import documents, long_words
 from tests.reference.text_probe import Probe, ProbeError
 from tests.reference.tokenizer_styles import FAMILIES, byte_level_model, save
 
@@ -30,7 +30,7 @@ TRAININGS = {
     "characters": {"model_type": "char"},
 }
 SIZE = 7000
-TEXTS = documents(seed=5, total_bytes=60_000)
+TEXTS = documents(seed=5, total_bytes=60_000) + long_words(seed=6)
 LLAMA_CLASS = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True}
 
 

@@ -1,12 +1,13 @@
 """The tokenizer gives the same ids and text as the `tokenizers` library."""
 
+import itertools
 import random
 import re
 
 import pytest
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models
 
-from tests.reference.text_corpus import documents
+from tests.reference.text_corpus import documents, long_words
 from tests.reference.text_probe import GPT2, SMOLLM2, Probe, tokenizer_folder
 from tests.reference.tokenizer_styles import (
     FAMILIES,
@@ -111,6 +112,21 @@ def test_long_runs_do_not_exhaust_the_pattern(family, tmp_path):
             text = unit * (1_000_000 // len(unit.encode())) + "x"
             same = probe.ask(decode=probe.ask(encode=text, special=False), special=True) == text
             assert same, repr(unit)
+
+
+@pytest.mark.parametrize("name", [*FAMILIES, "fused-unknowns"])
+def test_words_that_are_merged_in_windows(name, tmp_path):
+    save(tmp_path, (FAMILIES | COMPONENTS)[name])
+    assert_same(tmp_path, long_words(seed=5))
+
+
+def test_a_merge_that_hangs_on_the_far_end_of_a_word(tmp_path):
+    """Each pair outranks the one before it, so the word's last letter decides all its tokens."""
+    letters = [chr(0x4E00 + i) for i in range(6000)]
+    merges = list(itertools.pairwise(letters))[::-1]
+    vocab = {token: i for i, token in enumerate(letters + [a + b for a, b in merges])}
+    Tokenizer(models.BPE(vocab, merges)).save(str(tmp_path / "tokenizer.json"))
+    assert_same(tmp_path, ["".join(letters[:count]) for count in (6000, 5999, 4001, 4000)])
 
 
 @pytest.mark.parametrize("model", [GPT2, SMOLLM2])

@@ -83,3 +83,15 @@ def documents(seed: int, total_bytes: int) -> list[str]:
         texts.append("".join(pieces[rng.randrange(2) :]) + rng.choice(["", "", " ", "\n"]))
         total_bytes -= len(texts[-1].encode())
     return texts
+
+
+def long_words(seed: int) -> list[str]:
+    """Texts of tens of kilobytes that a pre-tokenizer finds no place to cut."""
+    rng = random.Random(seed)
+    letters = [word for word in LEXICON if word.isalpha() and word == word.lower()]
+    runs = [unit * rng.randrange(9_000, 20_000) for unit in (" ", "a", "=", "\n", "ab", "中", "🫶")]
+    return [
+        *runs,
+        *("".join(rng.choices(letters, k=5_000)) for _ in range(4)),
+        "".join(rng.choice(" \t") * rng.randrange(200) for _ in range(300)),
+    ]

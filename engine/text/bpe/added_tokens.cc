@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "engine/text/interruption.h"
 #include "engine/text/utf8.h"
 
 namespace spillway {
@@ -21,6 +22,13 @@ bool TouchesWord(std::string_view text, size_t begin, size_t end) {
          (end < text.size() && IsWordCharacter(NextCodePoint(text, end)));
 }
 
+// A normalized token may start with SentencePiece's space, and so take the client's last one.
+std::string_view WithoutSpaces(std::string_view token) {
+  const auto is_space = [](char32_t c) { return c == U'▁' || IsWhiteSpace(c); };
+  const std::string_view rest = TrimRight(TrimLeft(token, is_space), is_space);
+  return rest.empty() ? token : rest;
+}
+
 }  // namespace
 
 AddedTokenMatcher::AddedTokenMatcher(std::vector<AddedToken> tokens) : tokens_(std::move(tokens)) {
@@ -30,7 +38,9 @@ AddedTokenMatcher::AddedTokenMatcher(std::vector<AddedToken> tokens) : tokens_(s
 }
 
 // Narrows the sorted tokens byte by byte, as a walk down a trie would.
-const AddedToken* AddedTokenMatcher::LongestPrefixOf(std::string_view text) const {
+const AddedToken* AddedTokenMatcher::LongestPrefixOf(std::string_view text,
+                                                     const TracedText* traced,
+                                                     const Encoding& encoding) const {
   const AddedToken* longest = nullptr;
   std::ranges::subrange candidates(tokens_);
   for (size_t depth = 0; depth < text.size(); ++depth) {
@@ -40,18 +50,25 @@ const AddedToken* AddedTokenMatcher::LongestPrefixOf(std::string_view text) cons
     const int byte = static_cast<uint8_t>(text[depth]);
     candidates = std::ranges::equal_range(candidates, byte, {}, byte_at_depth);
     if (candidates.empty()) break;
-    if (candidates.front().content.size() == depth + 1) longest = &candidates.front();
+    const AddedToken& token = candidates.front();
+    if (token.content.size() != depth + 1) continue;
+    const bool forged =
+        traced != nullptr && encoding.IsReserved(token.id) &&
+        traced->OriginOf(WithoutSpaces(text.substr(0, depth + 1))) == Origin::kClient;
+    if (!forged) longest = &token;
   }
   return longest;
 }
 
 absl::Status AddedTokenMatcher::Encode(
-    std::string_view text, std::vector<int32_t>& ids,
+    std::string_view text, const TracedText* traced, Encoding& encoding,
     absl::FunctionRef<absl::Status(std::string_view)> encode) const {
   size_t encoded = 0;
-  for (size_t position = 0; position < text.size();) {
+  for (size_t position = 0; position < text.size() && !encoding.too_long();) {
+    AllowInterruption();
     const bool may_match = first_bytes_[static_cast<uint8_t>(text[position])];
-    const AddedToken* token = may_match ? LongestPrefixOf(text.substr(position)) : nullptr;
+    const AddedToken* token =
+        may_match ? LongestPrefixOf(text.substr(position), traced, encoding) : nullptr;
     if (token == nullptr) {
       ++position;
       continue;
@@ -62,12 +79,13 @@ absl::Status AddedTokenMatcher::Encode(
     std::string_view before = text.substr(encoded, begin - encoded);
     if (token->lstrip) before = TrimRight(before, IsWhiteSpace);
     if (!before.empty()) SPILLWAY_RETURN_IF_ERROR(encode(before));
-    ids.push_back(token->id);
+    encoding.ids.push_back(token->id);
     if (token->rstrip)
       position = text.size() - TrimLeft(text.substr(position), IsWhiteSpace).size();
     encoded = position;
   }
-  return encoded < text.size() ? encode(text.substr(encoded)) : absl::OkStatus();
+  if (encoded == text.size() || encoding.too_long()) return absl::OkStatus();
+  return encode(text.substr(encoded));
 }
 
 }  // namespace spillway

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "engine/text/traced_text.h"
+#include "engine/text/vocabulary.h"
 #include "kernels/api/status.h"
 
 namespace spillway {
@@ -28,12 +30,15 @@ class AddedTokenMatcher {
   AddedTokenMatcher() = default;
   explicit AddedTokenMatcher(std::vector<AddedToken> tokens);
 
-  // Appends the tokens' ids, and in between calls `encode` for each stretch of other text.
-  absl::Status Encode(std::string_view text, std::vector<int32_t>& ids,
+  // Appends the tokens' ids, and in between calls `encode` for each stretch of other text. If
+  // `text` is part of `traced`, a reserved token is not found where the client wrote some of it.
+  // Stops once the encoding is too long.
+  absl::Status Encode(std::string_view text, const TracedText* traced, Encoding& encoding,
                       absl::FunctionRef<absl::Status(std::string_view)> encode) const;
 
  private:
-  [[nodiscard]] const AddedToken* LongestPrefixOf(std::string_view text) const;
+  [[nodiscard]] const AddedToken* LongestPrefixOf(std::string_view text, const TracedText* traced,
+                                                  const Encoding& encoding) const;
 
   std::vector<AddedToken> tokens_;  // sorted by content
   std::bitset<256> first_bytes_;

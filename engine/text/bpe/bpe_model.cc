@@ -105,26 +105,33 @@ std::vector<std::string> BpeModel::Spellings() const {
   return spellings;
 }
 
-absl::Status BpeModel::Encode(std::string_view word, WordScratch& scratch,
-                              std::vector<int32_t>& ids) const {
-  if (const int32_t whole = ignores_merges_ ? IdOf(word) : kNone; whole != kNone) {
-    ids.push_back(whole);
+absl::Status BpeModel::Encode(std::string_view word, Encoding& encoding) const {
+  const int32_t whole = ignores_merges_ ? IdOf(word) : kNone;
+  if (whole != kNone && !encoding.IsReserved(whole)) {
+    encoding.ids.push_back(whole);
     return absl::OkStatus();
   }
-  SplitIntoSymbols(word, scratch);
-  ApplyMerges(scratch);
-  for (const WordScratch::Symbol& symbol : scratch.symbols) {
-    if (symbol.id != kNone) ids.push_back(symbol.id);
-  }
+  MergeScratch& scratch = encoding.scratch;
+  const auto merge = [&](std::string_view window) {
+    SplitIntoSymbols(window, scratch);
+    ApplyMerges(encoding);
+    scratch.tokens.clear();
+    for (const MergeScratch::Symbol& symbol : scratch.symbols) {
+      if (symbol.id != kNone) scratch.tokens.push_back({symbol.id, symbol.start});
+    }
+  };
+  MergeInWindows(word, merge, scratch.tokens, encoding.most_ids, encoding.ids);
   return absl::OkStatus();
 }
 
-void BpeModel::SplitIntoSymbols(std::string_view word, WordScratch& scratch) const {
+void BpeModel::SplitIntoSymbols(std::string_view word, MergeScratch& scratch) const {
   auto& symbols = scratch.symbols;
   symbols.clear();
-  const auto add = [&](int32_t id) {
+  const auto add = [&](int32_t id, size_t offset) {
     const auto index = static_cast<int32_t>(symbols.size());
-    symbols.push_back({id, index - 1, index + 1});
+    const int32_t start = IsUtf8Continuation(word[offset]) ? MergeScratch::kInsideCharacter
+                                                           : static_cast<int32_t>(offset);
+    symbols.push_back({id, index - 1, index + 1, start});
   };
   const auto id_of_byte = [&](char byte) { return fallback_byte_ids_[static_cast<uint8_t>(byte)]; };
   bool after_unknown = false;
@@ -138,20 +145,20 @@ void BpeModel::SplitIntoSymbols(std::string_view word, WordScratch& scratch) con
                            return id_of_byte(byte) == kNone;
                          });
     if (id != kNone) {
-      add(id);
+      add(id, start);
     } else if (!unknown) {
-      for (const char byte : character) add(id_of_byte(byte));
+      for (size_t i = start; i < position; ++i) add(id_of_byte(word[i]), i);
     } else if (unknown_id_ != kNone && !(fuses_unknown_ && after_unknown)) {
-      add(unknown_id_);
+      add(unknown_id_, start);
     }
     after_unknown = unknown;
   }
   if (!symbols.empty()) symbols.back().next = kNone;
 }
 
-void BpeModel::OfferMerge(int32_t left, WordScratch& scratch) const {
+void BpeModel::OfferMerge(int32_t left, MergeScratch& scratch) const {
   if (left == kNone) return;
-  const WordScratch::Symbol& symbol = scratch.symbols[left];
+  const MergeScratch::Symbol& symbol = scratch.symbols[left];
   if (symbol.next == kNone) return;
   const auto rank = ranks_.find(PackPair(symbol.id, scratch.symbols[symbol.next].id));
   if (rank == ranks_.end()) return;
@@ -159,20 +166,23 @@ void BpeModel::OfferMerge(int32_t left, WordScratch& scratch) const {
   std::ranges::push_heap(scratch.candidates, std::greater());
 }
 
-void BpeModel::ApplyMerges(WordScratch& scratch) const {
-  auto& [symbols, candidates] = scratch;
+void BpeModel::ApplyMerges(Encoding& encoding) const {
+  MergeScratch& scratch = encoding.scratch;
+  auto& symbols = scratch.symbols;
+  auto& candidates = scratch.candidates;
   for (int32_t left = 0; left < std::ssize(symbols); ++left) OfferMerge(left, scratch);
   while (!candidates.empty()) {
     std::ranges::pop_heap(candidates, std::greater());
     const Merge& merge = merges_[candidates.back() >> 32];
     const auto index = static_cast<int32_t>(candidates.back() & UINT32_MAX);
     candidates.pop_back();
-    WordScratch::Symbol& left = symbols[index];
+    MergeScratch::Symbol& left = symbols[index];
     // An earlier merge may have taken either side.
     if (left.id != merge.left || left.next == kNone || symbols[left.next].id != merge.right) {
       continue;
     }
-    WordScratch::Symbol& right = symbols[left.next];
+    if (encoding.IsReserved(merge.result)) continue;
+    MergeScratch::Symbol& right = symbols[left.next];
     left.id = merge.result;
     left.next = right.next;
     right.id = kNone;

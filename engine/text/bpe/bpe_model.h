@@ -21,9 +21,7 @@ class BpeModel final : public Vocabulary {
   static absl::StatusOr<std::unique_ptr<BpeModel>> FromJson(
       const nlohmann::json& model, std::string_view file = "tokenizer.json");
 
-  // Takes O(n log n) time.
-  absl::Status Encode(std::string_view word, WordScratch& scratch,
-                      std::vector<int32_t>& ids) const override;
+  absl::Status Encode(std::string_view word, Encoding& encoding) const override;
   [[nodiscard]] std::optional<int32_t> Find(std::string_view token) const override;
   [[nodiscard]] std::vector<std::string> Spellings() const override;
 
@@ -41,9 +39,9 @@ class BpeModel final : public Vocabulary {
   void ReadFallbacks(const nlohmann::json& model);
 
   [[nodiscard]] int32_t IdOf(std::string_view token) const;
-  void SplitIntoSymbols(std::string_view word, WordScratch& scratch) const;
-  void OfferMerge(int32_t left, WordScratch& scratch) const;
-  void ApplyMerges(WordScratch& scratch) const;
+  void SplitIntoSymbols(std::string_view word, MergeScratch& scratch) const;
+  void OfferMerge(int32_t left, MergeScratch& scratch) const;
+  void ApplyMerges(Encoding& encoding) const;
 
   absl::flat_hash_map<std::string, int32_t> ids_;
   std::vector<Merge> merges_;                      // by rank

@@ -1,5 +1,6 @@
 #include "engine/text/bpe/byte_level.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -30,8 +31,13 @@ constexpr ByteAlphabet kByteAlphabet = [] {
 }  // namespace
 
 void AppendByteLevelSpelling(std::string_view bytes, std::string& spelling) {
+  const auto character_of = [](unsigned char byte) {
+    return kByteAlphabet.character_of_byte[byte];
+  };
+  const auto is_wide = [&](char byte) { return character_of(byte) >= 0x80; };
+  spelling.reserve(spelling.size() + bytes.size() + std::ranges::count_if(bytes, is_wide));
   for (const char byte : bytes) {
-    const char16_t character = kByteAlphabet.character_of_byte[static_cast<unsigned char>(byte)];
+    const char16_t character = character_of(byte);
     if (character < 0x80) {
       spelling += byte;
     } else {

@@ -2,10 +2,9 @@
 
 #include <functional>
 #include <nlohmann/json_fwd.hpp>
-#include <string>
-#include <string_view>
 #include <vector>
 
+#include "engine/text/traced_text.h"
 #include "kernels/api/status.h"
 
 namespace spillway {
@@ -13,11 +12,12 @@ namespace spillway {
 // The "normalizer" of tokenizer.json: rewrites text before it is split. Safe on any thread.
 class Normalizer {
  public:
-  using Step = std::function<absl::Status(std::string& text)>;
+  using Step = std::function<absl::Status(TracedText& text)>;
 
   static absl::StatusOr<Normalizer> FromJson(const nlohmann::json& normalizer);
 
-  [[nodiscard]] absl::StatusOr<std::string> Apply(std::string_view text) const;
+  [[nodiscard]] bool empty() const { return steps_.empty(); }
+  [[nodiscard]] absl::StatusOr<TracedText> Apply(TracedText text) const;
 
  private:
   std::vector<Step> steps_;

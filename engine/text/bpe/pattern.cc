@@ -3,10 +3,12 @@
 #include <pcre2.h>
 
 #include <algorithm>
+#include <new>
 #include <nlohmann/json.hpp>
 #include <string>
 
 #include "engine/text/bpe/components.h"
+#include "engine/text/interruption.h"
 #include "engine/text/text_file.h"
 #include "engine/text/utf8.h"
 
@@ -16,7 +18,10 @@ namespace {
 // One thread's working memory for any pattern.
 class MatchScratch {
  public:
-  MatchScratch() { pcre2_jit_stack_assign(context_.get(), nullptr, stack_.get()); }
+  MatchScratch() {
+    if (!data_ || !context_) throw std::bad_alloc();
+    pcre2_jit_stack_assign(context_.get(), nullptr, stack_.get());
+  }
 
   // Returns PCRE2's code, and on success sets the bounds of the first match at or after `from`.
   int Find(const pcre2_code* code, std::string_view text, size_t from, size_t& begin, size_t& end) {
@@ -107,9 +112,7 @@ absl::StatusOr<Pattern> Pattern::FromJson(const nlohmann::json& pattern) {
   return FromLiteral(pattern.at("String").get<std::string>());
 }
 
-absl::Status Pattern::Partition(
-    std::string_view text,
-    absl::FunctionRef<void(std::string_view part, bool is_match)> visit) const {
+absl::Status Pattern::Partition(std::string_view text, Visitor visit) const {
   thread_local MatchScratch scratch;
   size_t visited = 0;
   for (size_t from = 0; from < text.size();) {
@@ -120,13 +123,17 @@ absl::Status Pattern::Partition(
     if (result < 0) {
       return InvalidArgument("the tokenizer's pattern gave up on this text; send a shorter one");
     }
-    if (begin > visited) visit(text.substr(visited, begin - visited), false);
-    if (end > visited || end == 0) visit(text.substr(begin, end - begin), true);
+    AllowInterruption(1 + end - from);
+    if (begin > visited) {
+      SPILLWAY_RETURN_IF_ERROR(visit(text.substr(visited, begin - visited), false));
+    }
+    if (end > visited || end == 0) {
+      SPILLWAY_RETURN_IF_ERROR(visit(text.substr(begin, end - begin), true));
+    }
     visited = from = end;
     if (begin == end && from < text.size()) NextCodePoint(text, from);
   }
-  if (visited < text.size()) visit(text.substr(visited), false);
-  return absl::OkStatus();
+  return visited < text.size() ? visit(text.substr(visited), false) : absl::OkStatus();
 }
 
 }  // namespace spillway

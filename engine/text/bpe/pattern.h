@@ -20,9 +20,10 @@ class Pattern {
   // {"Regex": ...} or {"String": ...}.
   static absl::StatusOr<Pattern> FromJson(const nlohmann::json& pattern);
 
-  // Visits the matches and the stretches between them, in order. The text must be valid UTF-8.
-  absl::Status Partition(std::string_view text,
-                         absl::FunctionRef<void(std::string_view part, bool is_match)> visit) const;
+  // Visits the matches and the stretches between them, in order, until a visit fails. The text must
+  // be valid UTF-8.
+  using Visitor = absl::FunctionRef<absl::Status(std::string_view part, bool is_match)>;
+  absl::Status Partition(std::string_view text, Visitor visit) const;
 
  private:
   static absl::StatusOr<Pattern> Compile(std::string_view source, uint32_t options);

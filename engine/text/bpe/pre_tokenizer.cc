@@ -1,10 +1,12 @@
 #include "engine/text/bpe/pre_tokenizer.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <string>
 
 #include "engine/text/bpe/byte_level.h"
 #include "engine/text/bpe/components.h"
+#include "engine/text/interruption.h"
 #include "engine/text/text_file.h"
 
 namespace spillway {
@@ -43,42 +45,44 @@ absl::Status SplitWord(const Pattern& pattern, SplitRule rule, bool invert, Word
   std::string_view held = word.text.substr(0, 0);
   bool held_delimiter = false;
   const auto release = [&] {
-    if (rule.removes && held_delimiter) return;
-    sink({held, word.starts_input && held.data() == word.text.data()});
+    if (rule.removes && held_delimiter) return absl::OkStatus();
+    return sink({held, word.starts_input && held.data() == word.text.data()});
   };
-  absl::Status status = pattern.Partition(word.text, [&](std::string_view part, bool is_match) {
+  const auto visit = [&](std::string_view part, bool is_match) -> absl::Status {
     const bool delimiter = is_match != invert;
     if (rule.Joins(held_delimiter, delimiter)) {
       held = {held.data(), held.size() + part.size()};
     } else {
-      release();
+      SPILLWAY_RETURN_IF_ERROR(release());
       held = part;
     }
     held_delimiter = delimiter;
-  });
-  release();
-  return status;
+    return absl::OkStatus();
+  };
+  SPILLWAY_RETURN_IF_ERROR(pattern.Partition(word.text, visit));
+  return release();
 }
 
 absl::Status AddPrefixSpace(Word word, PreTokenizer::Sink sink) {
   const std::string spaced = (word.text.starts_with(' ') ? "" : " ") + std::string(word.text);
-  sink({spaced, word.starts_input});
-  return absl::OkStatus();
+  return sink({spaced, word.starts_input});
 }
 
 absl::Status SpellBytes(Word word, PreTokenizer::Sink sink) {
   std::string spelling;
   AppendByteLevelSpelling(word.text, spelling);
-  sink({spelling, word.starts_input});
-  return absl::OkStatus();
+  return sink({spelling, word.starts_input});
 }
 
 std::string MarkSpaces(Word word, std::string_view mark, PrependScheme scheme) {
   const bool prepends =
       scheme == PrependScheme::kAlways || (scheme == PrependScheme::kFirst && word.starts_input);
   std::string marked;
+  marked.reserve(word.text.size() + mark.size() +
+                 (std::ranges::count(word.text, ' ') * (mark.size() - 1)));
   if (prepends && !word.text.starts_with(' ') && !word.text.starts_with(mark)) marked = mark;
   for (const char byte : word.text) {
+    AllowInterruption();
     if (byte == ' ') {
       marked += mark;
     } else {
@@ -137,8 +141,7 @@ absl::Status PreTokenizer::AddMetaspace(const nlohmann::json& component) {
   const std::string mark = TextOf(component, "replacement", "▁");
   if (mark.empty() || mark.size() > 4) return UnsupportedComponent("replacement in", "Metaspace");
   stages_.emplace_back([mark, scheme](Word word, Sink sink) {
-    sink({MarkSpaces(word, mark, scheme), word.starts_input});
-    return absl::OkStatus();
+    return sink({MarkSpaces(word, mark, scheme), word.starts_input});
   });
   if (!FlagOf(component, "split", true)) return absl::OkStatus();
   return AddSplit(Pattern::FromLiteral(mark), "MergedWithNext");
@@ -155,16 +158,9 @@ absl::Status PreTokenizer::AddSplit(absl::StatusOr<Pattern> pattern, std::string
 }
 
 absl::Status PreTokenizer::RunFrom(size_t stage, Word word, Sink sink) const {
-  absl::Status status;
-  if (word.text.empty()) return status;
-  if (stage == stages_.size()) {
-    sink(word);
-    return status;
-  }
-  status.Update(stages_[stage](word, [&](Word part) {
-    if (status.ok()) status = RunFrom(stage + 1, part, sink);
-  }));
-  return status;
+  if (word.text.empty()) return absl::OkStatus();
+  if (stage == stages_.size()) return sink(word);
+  return stages_[stage](word, [&](Word part) { return RunFrom(stage + 1, part, sink); });
 }
 
 }  // namespace spillway

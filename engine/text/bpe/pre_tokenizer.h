@@ -19,12 +19,12 @@ class PreTokenizer {
     std::string_view text;  // valid only during the call that receives it
     bool starts_input = false;
   };
-  using Sink = absl::FunctionRef<void(Word)>;
+  using Sink = absl::FunctionRef<absl::Status(Word)>;
   using Stage = std::function<absl::Status(Word, Sink)>;
 
   static absl::StatusOr<PreTokenizer> FromJson(const nlohmann::json& pre_tokenizer);
 
-  // No word is empty.
+  // No word is empty. The sink's first failure ends the work.
   absl::Status Split(Word text, Sink sink) const { return RunFrom(0, text, sink); }
 
  private:

@@ -1,9 +1,12 @@
 #include "engine/text/sentencepiece/piece_model.h"
 
 #include <algorithm>
+#include <cmath>
+#include <deque>
 #include <functional>
 #include <utility>
 
+#include "engine/text/interruption.h"
 #include "engine/text/utf8.h"
 
 namespace spillway {
@@ -49,9 +52,11 @@ std::optional<int32_t> PieceModel::Find(std::string_view token) const {
   return found == ids_.end() ? std::nullopt : std::optional(found->second);
 }
 
-int32_t PieceModel::NormalId(std::string_view text) const {
+int32_t PieceModel::NormalId(std::string_view text, const Encoding& encoding) const {
   const std::optional<int32_t> id = Find(text);
-  return id && file_.pieces[*id].kind == PieceFile::Kind::kNormal ? *id : kNone;
+  if (!id || file_.pieces[*id].kind != PieceFile::Kind::kNormal) return kNone;
+  const bool is_merged = std::cmp_less(CharacterEnd(text, 0), text.size());
+  return is_merged && encoding.IsReserved(*id) ? kNone : *id;
 }
 
 std::vector<std::string> PieceModel::Spellings() const {
@@ -61,40 +66,46 @@ std::vector<std::string> PieceModel::Spellings() const {
   return spellings;
 }
 
-absl::Status PieceModel::Encode(std::string_view word, WordScratch& scratch,
-                                std::vector<int32_t>& ids) const {
-  SPILLWAY_ASSIGN_OR_RETURN(const std::string text, file_.normalizer.Apply(word));
-  if (text.size() >= INT32_MAX) return InvalidArgument("the text is too long; send a shorter one");
-  scratch.symbols.assign(text.size() + 1, {kNone, kNone, kNone});
-  if (file_.merges_pairs) {
-    MergePairs(text, scratch);
-  } else {
-    FindLikeliestCut(text, scratch);
+absl::Status PieceModel::Encode(std::string_view word, Encoding& encoding) const {
+  std::string normalized;
+  if (file_.normalizer.has_rules()) {
+    SPILLWAY_ASSIGN_OR_RETURN(normalized, file_.normalizer.Apply(word));
+    word = normalized;
   }
-  bool after_unknown = false;
-  for (int32_t start = 0; start < std::ssize(text); start = scratch.symbols[start].next) {
-    const WordScratch::Symbol& symbol = scratch.symbols[start];
-    if (symbol.id != kNone) {
-      ids.push_back(symbol.id);
-    } else if (has_bytes_) {
-      for (int32_t i = start; i < symbol.next; ++i)
-        ids.push_back(byte_ids_[static_cast<uint8_t>(text[i])]);
-    } else if (!after_unknown) {
-      ids.push_back(unknown_id_);
-    }
-    after_unknown = symbol.id == kNone;
+  if (word.size() >= INT32_MAX) return InvalidArgument("the text is too long; send a shorter one");
+  if (file_.merges_pairs) {
+    const auto merge = [&](std::string_view window) { MergePairs(window, encoding); };
+    MergeInWindows(word, merge, encoding.scratch.tokens, encoding.most_ids, encoding.ids);
+  } else {
+    EncodeLikeliestCut(word, encoding);
   }
   return absl::OkStatus();
 }
 
-// Joins the neighbours that make the best piece, the leftmost of equals first, until none do.
-void PieceModel::MergePairs(std::string_view text, WordScratch& scratch) const {
-  auto& symbols = scratch.symbols;
-  auto& candidates = scratch.candidates;
+void PieceModel::AddPiece(int32_t id, std::string_view text, int32_t start,
+                          std::vector<MergeScratch::Token>& tokens) const {
+  if (id != kNone) {
+    tokens.push_back({id, start});
+  } else if (has_bytes_) {
+    for (const char byte : text) {
+      tokens.push_back({byte_ids_[static_cast<uint8_t>(byte)],
+                        std::exchange(start, MergeScratch::kInsideCharacter)});
+    }
+  } else if (tokens.empty() || tokens.back().id != unknown_id_) {
+    tokens.push_back({unknown_id_, start});
+  }
+}
+
+// Joins the neighbours that make the best piece, the leftmost of equals first, until none do. A
+// symbol's index is that of its first byte.
+void PieceModel::MergePairs(std::string_view text, Encoding& encoding) const {
+  auto& symbols = encoding.scratch.symbols;
+  auto& candidates = encoding.scratch.candidates;
+  symbols.assign(text.size() + 1, {kNone, kNone, kNone, kNone});
   const auto joined_id = [&](int32_t left) {
     if (left == kNone || symbols[left].next == kNone) return kNone;
     const int32_t end = symbols[symbols[left].next].next;
-    return end == kNone ? kNone : NormalId(text.substr(left, end - left));
+    return end == kNone ? kNone : NormalId(text.substr(left, end - left), encoding);
   };
   const auto offer = [&](int32_t left) {
     const int32_t id = joined_id(left);
@@ -104,7 +115,7 @@ void PieceModel::MergePairs(std::string_view text, WordScratch& scratch) const {
   };
   for (int32_t start = 0, previous = kNone; start < std::ssize(text);) {
     const int32_t end = CharacterEnd(text, start);
-    symbols[start] = {NormalId(text.substr(start, end - start)), previous, end};
+    symbols[start] = {NormalId(text.substr(start, end - start), encoding), previous, end, start};
     offer(previous);
     previous = std::exchange(start, end);
   }
@@ -123,35 +134,65 @@ void PieceModel::MergePairs(std::string_view text, WordScratch& scratch) const {
     offer(symbols[left].previous);
     offer(left);
   }
+  encoding.scratch.tokens.clear();
+  for (int32_t start = 0; start < std::ssize(text); start = symbols[start].next) {
+    AddPiece(symbols[start].id, text.substr(start, symbols[start].next - start), start,
+             encoding.scratch.tokens);
+  }
 }
 
-// Viterbi's algorithm. Until the walk back, a symbol holds the best piece that ends at its index.
-void PieceModel::FindLikeliestCut(std::string_view text, WordScratch& scratch) const {
+// Viterbi's algorithm. Wherever no piece spans a place, every cut passes through it, so the pieces
+// before it are settled and their memory is used again.
+void PieceModel::EncodeLikeliestCut(std::string_view text, Encoding& encoding) const {
   constexpr float kUnknownPenalty = 10;
-  auto& symbols = scratch.symbols;
-  std::vector<float> best(symbols.size());
-  const auto size = static_cast<int32_t>(text.size());
+  constexpr float kLargestScore = 100'000;  // as in sentencepiece
+  struct Ending {
+    float score = 0;     // of the best cut up to here
+    int32_t length = 0;  // of its last piece
+  };
+  std::deque<Ending> endings(1);  // for each byte from `settled` on
+  int32_t settled = 0;
+  std::vector<int32_t> cuts;
+  auto& tokens = encoding.scratch.tokens;
+  tokens.clear();
   const auto offer = [&](int32_t start, int32_t end, int32_t id) {
     const float own = id == kNone ? lowest_score_ - kUnknownPenalty : file_.pieces[id].score;
-    const float score = best[start] + own;
-    if (symbols[end].previous != kNone && score <= best[end]) return;
-    best[end] = score;
-    symbols[end] = {id, start, kNone};
+    const float score = endings[start - settled].score + own;
+    if (end - settled >= std::ssize(endings)) endings.resize(end - settled + 1);
+    Ending& best = endings[end - settled];
+    if (best.length == 0 || score > best.score) best = {score, end - start};
   };
-  for (int32_t start = 0; start < size; start = CharacterEnd(text, start)) {
-    int32_t end = CharacterEnd(text, start);
-    offer(start, end, NormalId(text.substr(start, end - start)));
-    while (end < size && std::cmp_less(end - start, longest_piece_)) {
+  const auto settle = [&](int32_t place) {
+    for (int32_t end = place; end > settled; end -= endings[end - settled].length) {
+      cuts.push_back(end);
+    }
+    for (; !cuts.empty(); cuts.pop_back()) {
+      const std::string_view piece = text.substr(settled, cuts.back() - settled);
+      AddPiece(NormalId(piece, encoding), piece, settled, tokens);
+      settled = cuts.back();
+      AllowInterruption(piece.size());
+    }
+    endings.erase(endings.begin(), endings.end() - 1);
+  };
+  const auto size = static_cast<int32_t>(text.size());
+  for (int32_t start = 0;
+       start < size && encoding.ids.size() + tokens.size() <= encoding.most_ids;) {
+    // A float that large could not tell close cuts apart, so scores start again from zero.
+    if (const float base = endings[start - settled].score; std::abs(base) > kLargestScore) {
+      for (size_t i = start - settled; i < endings.size(); ++i) endings[i].score -= base;
+    }
+    const int32_t next = CharacterEnd(text, start);
+    offer(start, next, NormalId(text.substr(start, next - start), encoding));
+    for (int32_t end = next; end < size && std::cmp_less(end - start, longest_piece_);) {
       end = CharacterEnd(text, end);
-      const int32_t id = NormalId(text.substr(start, end - start));
+      const int32_t id = NormalId(text.substr(start, end - start), encoding);
       if (id != kNone) offer(start, end, id);
     }
+    AllowInterruption(longest_piece_);
+    start = next;
+    if (start - settled == std::ssize(endings) - 1) settle(start);
   }
-  for (int32_t end = size, id = symbols[end].id; end > 0; end = symbols[end].previous) {
-    WordScratch::Symbol& first = symbols[symbols[end].previous];
-    first.next = end;
-    std::swap(first.id, id);
-  }
+  for (const MergeScratch::Token& token : tokens) encoding.ids.push_back(token.id);
 }
 
 }  // namespace spillway

@@ -16,8 +16,7 @@ class PieceModel final : public Vocabulary {
  public:
   explicit PieceModel(PieceFile file);
 
-  absl::Status Encode(std::string_view word, WordScratch& scratch,
-                      std::vector<int32_t>& ids) const override;
+  absl::Status Encode(std::string_view word, Encoding& encoding) const override;
   [[nodiscard]] std::optional<int32_t> Find(std::string_view token) const override;
   [[nodiscard]] std::vector<std::string> Spellings() const override;
 
@@ -25,11 +24,14 @@ class PieceModel final : public Vocabulary {
   static constexpr int32_t kNone = -1;
 
   void RankByScore();
-  // The id of a normal piece, else kNone.
-  [[nodiscard]] int32_t NormalId(std::string_view text) const;
-  // Each leaves a chain of symbols from index 0 on. A symbol's index is that of its first byte.
-  void MergePairs(std::string_view text, WordScratch& scratch) const;
-  void FindLikeliestCut(std::string_view text, WordScratch& scratch) const;
+  // The id of a normal piece that the encoding may have, else kNone.
+  [[nodiscard]] int32_t NormalId(std::string_view text, const Encoding& encoding) const;
+  // Adds a piece, or for kNone what stands in for the character `text`.
+  void AddPiece(int32_t id, std::string_view text, int32_t start,
+                std::vector<MergeScratch::Token>& tokens) const;
+  // Leaves the tokens in the encoding's scratch.
+  void MergePairs(std::string_view text, Encoding& encoding) const;
+  void EncodeLikeliestCut(std::string_view text, Encoding& encoding) const;
 
   PieceFile file_;
   absl::flat_hash_map<std::string, int32_t> ids_;

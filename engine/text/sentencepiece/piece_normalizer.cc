@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "absl/strings/str_replace.h"
+#include "engine/text/interruption.h"
 #include "engine/text/utf8.h"
 
 namespace spillway {
@@ -47,6 +47,17 @@ CharacterRule LongestRule(const PieceNormalizer& rules, std::string_view text) {
   return rule;
 }
 
+std::string Respell(std::string_view text, std::string_view from, std::string_view to) {
+  std::string respelled;
+  for (size_t found = 0; (found = text.find(from)) != std::string_view::npos;) {
+    respelled.append(text.substr(0, found)).append(to);
+    text.remove_prefix(found + from.size());
+    AllowInterruption(found + 1);
+  }
+  respelled += text;
+  return respelled;
+}
+
 }  // namespace
 
 bool PieceNormalizer::SetCharacterMap(std::string_view map) {
@@ -59,13 +70,12 @@ bool PieceNormalizer::SetCharacterMap(std::string_view map) {
 }
 
 absl::StatusOr<std::string> PieceNormalizer::Apply(std::string_view marked) const {
-  if (trie.empty() && !squeezes_spaces) return std::string(marked);
-  const std::string text =
-      absl::StrReplaceAll(absl::string_view(marked.data(), marked.size()), {{"▁", " "}});
+  const std::string text = Respell(marked, "▁", " ");
   std::string result = text.starts_with(' ') ? " " : "";
   for (std::string_view rest = std::string_view(text).substr(result.size()); !rest.empty();) {
     const CharacterRule rule = LongestRule(*this, rest);
     rest.remove_prefix(rule.matched);
+    AllowInterruption();
     for (const char byte : rule.replacement) {
       const bool extra = byte == ' ' && (result.empty() || result.back() == ' ');
       if (!extra || !squeezes_spaces) result += byte;
@@ -75,7 +85,7 @@ absl::StatusOr<std::string> PieceNormalizer::Apply(std::string_view marked) cons
   if (!IsValidUtf8(result)) {
     return InvalidArgument("tokenizer.model has a damaged character map; download it again");
   }
-  return absl::StrReplaceAll(result, {{" ", "▁"}});
+  return Respell(result, " ", "▁");
 }
 
 }  // namespace spillway

@@ -9,6 +9,7 @@ namespace spillway {
 
 // The normalization rules in a tokenizer.model. Safe on any thread.
 struct PieceNormalizer {
+  [[nodiscard]] bool has_rules() const { return !trie.empty() || squeezes_spaces; }
   // Both the text and the result have "▁" for each space. A leading one stays, if anything does.
   [[nodiscard]] absl::StatusOr<std::string> Apply(std::string_view marked) const;
 

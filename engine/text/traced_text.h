@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace spillway {
+
+enum class Origin : uint8_t { kTemplate, kClient };
+
+// A text that knows which of its bytes a client wrote, so that in a chat only the template's own
+// bytes can spell a special token. It must stay shorter than 4 GiB.
+//
+// A `part` is always a view into str() of the text that it belongs to.
+class TracedText {
+ public:
+  TracedText() = default;
+  TracedText(std::string text, Origin origin);
+
+  [[nodiscard]] const std::string& str() const { return text_; }
+  [[nodiscard]] size_t size() const { return text_.size(); }
+  // The memory that it takes.
+  [[nodiscard]] size_t bytes() const { return text_.size() + client_spans_.size() * sizeof(Span); }
+
+  // kClient if the client wrote any of it.
+  [[nodiscard]] Origin OriginOf(std::string_view part) const;
+  [[nodiscard]] TracedText Copy(std::string_view part) const;
+
+  void Append(std::string_view text, Origin origin);
+  void Append(const TracedText& source, std::string_view part);
+  void Append(const TracedText& source) { Append(source, source.text_); }
+  void Reserve(size_t size) { text_.reserve(size); }
+
+ private:
+  struct Span {
+    uint32_t begin;
+    uint32_t end;
+  };
+
+  [[nodiscard]] std::vector<Span>::const_iterator FirstSpanPast(size_t offset) const;
+  void AddClientSpan(size_t begin, size_t end);
+
+  std::string text_;
+  std::vector<Span> client_spans_;  // in order, neither empty nor touching
+};
+
+}  // namespace spillway
