@@ -41,7 +41,7 @@ std::string RespellNumber(std::string_view text, JsonKinds admitted) {
 
 // For a parameter that cannot be a string, so a loose spelling has only one meaning.
 std::optional<std::string> ReadLooseValue(std::string_view text, JsonKinds admitted) {
-  const std::string word = absl::AsciiStrToLower(std::string(text));
+  std::string word = absl::AsciiStrToLower(std::string(text));
   if (word == "true" || word == "false" || word == "null") return word;
   if (word == "none" || (word.empty() && (admitted & kJsonNull) != 0)) return "null";
   if (text.find_first_not_of("+-.0123456789eE") == std::string_view::npos) {
