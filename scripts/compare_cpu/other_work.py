@@ -5,7 +5,8 @@ from pathlib import Path
 
 
 class OtherWork:
-    def __init__(self, server_pid: int) -> None:
+    def __init__(self, server_pid: int, proc: Path = Path("/proc")) -> None:
+        self._proc = proc
         self._server_pid = server_pid
         self.restart()
 
@@ -20,7 +21,7 @@ class OtherWork:
     def _ticks(self) -> tuple[int, int]:
         allowed = {f"cpu{cpu}" for cpu in os.sched_getaffinity(0)}
         total = idle = 0
-        for name, *fields in map(str.split, Path("/proc/stat").read_text().splitlines()):
+        for name, *fields in map(str.split, (self._proc / "stat").read_text().splitlines()):
             if name in allowed:
                 # The eighth is time taken by a hypervisor. Later ones repeat earlier ones.
                 total += sum(map(int, fields[:8]))
@@ -28,6 +29,6 @@ class OtherWork:
         own = 0
         for pid in (os.getpid(), self._server_pid):
             # User and system time, of the process and of the children that it has waited for.
-            status = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+            status = (self._proc / f"{pid}/stat").read_text().rpartition(")")[2].split()
             own += sum(map(int, status[11:15]))
         return total - idle - own, total

@@ -16,6 +16,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.support.braked_server import braked_server, open_sequences
 from tests.support.scripted_model import write_scripted_model
 from tests.support.server import CHAT_MODEL, COMMAND, PATIENCE, Server, wait_until
 
@@ -452,11 +453,10 @@ def test_bench_gives_no_figure_for_work_that_the_server_cannot_do(tiny_model):
         assert "--max-batch" in refusal(*bench, "--only=decode", "--concurrency=4")
 
 
-def test_bench_fails_if_the_server_stops(tiny_model):
-    with Server(tiny_model, *ON_CPU, "--drain-timeout", 0) as server:
-        lengthy = ("--concurrency=2", "--decode-tokens=30000", "--json")
-        with started("bench", "--url", server.url, *lengthy) as bench:
-            server.wait_for_load(running=2, waiting=0)
+def test_bench_fails_if_the_server_stops(tiny_moe_model, tmp_path):
+    with braked_server(tiny_moe_model, tmp_path / "brake", "--drain-timeout", 0) as server:
+        with started("bench", "--url", server.url, "--concurrency=1", "--json") as bench:
+            wait_until(lambda: open_sequences(server) > 0)
             server.process.terminate()
             output, log = bench.communicate(timeout=PATIENCE)
         assert (bench.returncode, output) == (1, b"")

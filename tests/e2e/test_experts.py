@@ -12,7 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.server import COMMAND, PATIENCE, Server, spillway, token_ids, wait_until
+from tests.support.server import (
+    COMMAND,
+    PATIENCE,
+    Server,
+    spillway,
+    token_ids,
+    until_conclusive,
+    wait_until,
+)
 
 POOLS = ("weights", "kv", "prefix", "scratch", "experts")
 SCORED = {"logprobs": 0, "return_tokens_as_token_ids": True}
@@ -184,7 +192,7 @@ def test_slots_give_way_to_the_cache_and_come_back(model, expert_bytes):
         assert reply.result()["finish_reason"] == "length"
         tightest = min(samples, key=lambda sample: sample["experts"])
         assert tightest["experts"] < before["experts"] and tightest["kv"] > before["kv"]
-        wait_until(lambda: after_a_short_request()["experts"] >= before["experts"], patience=20)
+        wait_until(lambda: after_a_short_request()["experts"] >= before["experts"])
 
 
 @pytest.mark.parametrize("length", [230, 250, 270])
@@ -224,21 +232,28 @@ def test_the_file_is_written_once_for_each_model(
 @pytest.mark.parametrize("stop_signal", [None, signal.SIGTERM], ids=["grace", "signal"])
 def test_a_cut_file_fails_requests_and_then_the_server(model, from_disk, tmp_path, stop_signal):
     folder = tmp_path / "chosen"
-    body = {"prompt": [1], "max_tokens": 4000, "ignore_eos": True, "temperature": 1}
-    with Server(model, *from_disk, "--expert-folder", folder) as server:
-        (path,) = folder.iterdir()
-        with server.open("/v1/completions", body | {"stream": True}) as response:
-            assert response.readline().startswith(b"data: ")
-            os.truncate(path, 0)
-            errors = [line for line in response if line.startswith(b'data: {"error"')]
-        assert len(errors) == 1 and path.name.encode() in errors[0]
-        assert path.name in server.refusal("/v1/completions", body, status=503)["message"]
-        assert [server.request(route)[0] for route in ("/health", "/health/live")] == [503, 200]
-        assert server.metric("spillway_ready") == 0
-        if stop_signal:
-            server.process.send_signal(stop_signal)
-        assert server.process.wait(5 if stop_signal else PATIENCE) == 1
-        assert path.name in server.log().splitlines()[-1]
+    body = {"prompt": [1], "max_tokens": 30_000, "ignore_eos": True, "temperature": 1}
+
+    def attempt(_margin):
+        with Server(model, *from_disk, "--expert-folder", folder) as server:
+            (path,) = folder.iterdir()
+            with server.open("/v1/completions", body | {"stream": True}) as response:
+                assert response.readline().startswith(b"data: ")
+                cut_at = time.monotonic()
+                os.truncate(path, 0)
+                errors = [line for line in response if line.startswith(b'data: {"error"')]
+            assert len(errors) == 1 and path.name.encode() in errors[0]
+            assert path.name in server.refusal("/v1/completions", body, status=503)["message"]
+            assert [server.request(route)[0] for route in ("/health", "/health/live")] == [503, 200]
+            assert server.metric("spillway_ready") == 0
+            if stop_signal:
+                server.process.send_signal(stop_signal)
+            assert server.process.wait(PATIENCE) == 1
+            assert path.name in server.log().splitlines()[-1]
+        # Left alone, the server lingers for 10 s, so only a signal can have ended it sooner.
+        return not stop_signal or time.monotonic() - cut_at < 10
+
+    until_conclusive(attempt)
     with Server(model, *from_disk, "--expert-folder", folder) as server:
         assert server.complete(prompt=[1], max_tokens=8, ignore_eos=True)
 
@@ -275,8 +290,9 @@ def test_prompts_survive_cancellations_in_a_tight_budget(model, resident, expert
     settings = {"max_tokens": 100, "ignore_eos": True, "echo": True, **SCORED}
 
     def ask(prompt):
-        with server.sending("/v1/completions", settings | {"prompt": prompt[::-1]}):
-            time.sleep(0.01)
+        abandoned = {"prompt": prompt[::-1], "max_tokens": 30_000, "stream": True}
+        with server.open("/v1/completions", settings | abandoned):
+            time.sleep(0.01)  # so that some leave in the middle of a step
         return server.complete(prompt=prompt, **settings)
 
     budget = budget_above_least(model, 2 << 20)

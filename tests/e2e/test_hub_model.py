@@ -8,7 +8,7 @@ import pytest
 from tests.support.braked_server import log_lines
 from tests.support.hub_user import HubUser, files_in
 from tests.support.mock_hub import Fault, MockHub, blob_name
-from tests.support.server import Server, free_ports, wait_until
+from tests.support.server import PATIENCE, Server, free_ports, wait_until
 
 REPO = "org/tiny"
 TEMPLATE = "chat_template.jinja"
@@ -123,7 +123,7 @@ def test_a_restart_resumes_the_download(hub, user, model, shard, stop, code):
         wait_until(lambda: partial.exists() and partial.stat().st_size == 1000)
         assert server.request("/health")[0] == 503
         server.process.send_signal(stop)
-        assert server.process.wait(timeout=30) == code
+        assert server.process.wait(PATIENCE) == code
     assert not list(user.repo_folder.glob(f"snapshots/*/{shard}"))
 
     with server_of(user) as server:

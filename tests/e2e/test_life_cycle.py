@@ -1,5 +1,6 @@
 """Stopping and failing, as a supervisor and a load balancer see them."""
 
+import itertools
 import json
 import signal
 import socket
@@ -13,7 +14,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from tests.support.braked_server import braked_server, log_lines, open_sequences, port_is_closed
 from tests.support.grpc_client import connect, fails_with
 from tests.support.request_kinds import BODY, KINDS, TOKENS, ask, client_of
-from tests.support.server import PATIENCE, Server, wait_until
+from tests.support.server import PATIENCE, Server, until_conclusive, wait_until
 
 NEVER = 10 * PATIENCE
 
@@ -27,7 +28,8 @@ def pool():
 
 @pytest.fixture
 def braked(tiny_moe_model, tmp_path):
-    return lambda *flags: braked_server(tiny_moe_model, tmp_path / "brake", *flags)
+    pipes = (tmp_path / f"brake-{number}" for number in itertools.count())
+    return lambda *flags: braked_server(tiny_moe_model, next(pipes), *flags)
 
 
 def start_each_kind(server, pool):
@@ -123,15 +125,22 @@ def test_a_second_signal_waits_neither_for_requests_nor_for_the_engine(braked, p
 
 @pytest.mark.parametrize("draining", [False, True])
 def test_a_stuck_step_fails_the_requests_and_the_server(braked, pool, draining):
-    with braked("--step-timeout", 3, "--drain-timeout", NEVER) as server:
-        replies = [pool.submit(ask, server, kind) for kind in KINDS]
-        if draining:
-            wait_until(lambda: open_sequences(server) == len(KINDS))
-            server.process.terminate()
-        assert_all_fail(replies, "a step is stuck")
-        if not draining:
-            assert "--step-timeout" in server.refusal("/health", status=503)["message"]
-            server.process.terminate()  # spares the wait for a last scrape
-        assert server.process.wait(PATIENCE) == 1
-        (failure,) = log_lines(server, "failure")
-        assert failure["level"] == "error" and "a step is stuck" in failure["message"]
+    def attempt(margin):
+        with braked("--step-timeout", 2 * margin, "--drain-timeout", NEVER) as server:
+            replies = [pool.submit(ask, server, kind) for kind in KINDS]
+            wait_until(lambda: log_lines(server, "failure") or open_sequences(server) == len(KINDS))
+            if draining:
+                server.process.terminate()
+                wait_until(lambda: log_lines(server, "failure") or log_lines(server, "draining"))
+            if log_lines(server, "failure"):
+                return False
+            assert_all_fail(replies, "a step is stuck")
+            if not draining:
+                assert "--step-timeout" in server.refusal("/health", status=503)["message"]
+                server.process.terminate()  # spares the wait for a last scrape
+            assert server.process.wait(PATIENCE) == 1
+            (failure,) = log_lines(server, "failure")
+            assert failure["level"] == "error" and "a step is stuck" in failure["message"]
+        return True
+
+    until_conclusive(attempt)

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.support.server import Server, token_ids, wait_until
+from tests.support.server import Server, token_ids, until_conclusive, wait_until
 
 POOLS = ("weights", "kv", "prefix", "scratch", "experts")
 SCORED = {"logprobs": 0, "return_tokens_as_token_ids": True}
@@ -101,10 +101,14 @@ def test_the_cache_grows_with_a_request_and_shrinks_when_idle(tiny_model):
         idle = kv_bytes(server)
         growths = server.metric("spillway_buffer_growths_total", pool="kv")
         prompts = [random_prompt(seed, 1000) for seed in range(8)]
-        server.complete(prompt=prompts, max_tokens=64, ignore_eos=True)
-        assert kv_bytes(server) > idle
+
+        def has_grown(_margin):
+            server.complete(prompt=prompts, max_tokens=64, ignore_eos=True)
+            return kv_bytes(server) > idle  # unless it has shrunk already
+
+        until_conclusive(has_grown)
         assert server.metric("spillway_buffer_growths_total", pool="kv") > growths
-        wait_until(lambda: kv_bytes(server) <= idle, patience=10)
+        wait_until(lambda: kv_bytes(server) <= idle)
 
 
 @pytest.mark.parametrize("damage", ["cut", "overwritten", "removed"])

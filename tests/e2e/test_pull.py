@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.hub_user import HubUser, files_in
 from tests.support.mock_hub import Fault, MockHub, blob_name
+from tests.support.server import PATIENCE
 
 REPO = "org/model"
 WEIGHTS = "model.safetensors"
@@ -51,7 +52,7 @@ def partial_file(user):
 def start_stalled_pull(hub, user):
     """Returns a pull that has written 100,000 bytes of the weights and is waiting for more."""
     hub.faults[WEIGHTS] = [Fault(stall_after=100_000)]
-    user.env["HF_HUB_DOWNLOAD_TIMEOUT"] = "60"
+    user.env["HF_HUB_DOWNLOAD_TIMEOUT"] = str(PATIENCE)
     process = user.start("pull", REPO)
     while not (partial_file(user).exists() and partial_file(user).stat().st_size == 100_000):
         assert process.poll() is None, process.stderr.read()
@@ -178,7 +179,8 @@ def test_resumes_for_as_long_as_bytes_arrive(hub, user):
 )
 def test_outlasts_a_passing_fault(hub, user, faults):
     hub.faults[WEIGHTS] = list(faults)
-    user.env["HF_HUB_DOWNLOAD_TIMEOUT"] = "2"
+    if faults[0].stall_after is not None:
+        user.env["HF_HUB_DOWNLOAD_TIMEOUT"] = "2"
     assert files_in(user.pull()) == MODEL
     assert hub.faults[WEIGHTS] == []
 
@@ -222,7 +224,7 @@ def test_a_second_process_waits(hub, user, holder_dies):
             first.wait()
         hub.resume.set()
         assert "waiting for another process" in notice
-        assert files_in(second.communicate(timeout=60)[0].strip()) == MODEL
+        assert files_in(second.communicate(timeout=PATIENCE)[0].strip()) == MODEL
         first.wait()
     assert hub.downloads(WEIGHTS) == ([None, "bytes=100000-"] if holder_dies else [None])
 

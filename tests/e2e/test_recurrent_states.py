@@ -8,7 +8,7 @@ import pytest
 from tests.e2e.test_memory import SCORED, complete_together, held_bytes, random_prompt
 from tests.e2e.test_prefix_cache import cached_tokens, held
 from tests.gpu.sequences import assert_within_bounds, generate, rescoring_errors
-from tests.support.server import Server, spillway, token_ids, wait_until
+from tests.support.server import Server, spillway, token_ids, until_conclusive, wait_until
 
 SAMPLED = {"ignore_eos": True, "temperature": 1, **SCORED}
 # With experts, rounding may flip a few choices.
@@ -125,8 +125,13 @@ def test_a_grammar_holds_beside_free_streams(server):
 
 def test_states_count_in_the_gauges_and_go_back_when_idle(launch):
     with Server(*launch, "--no-prefix-cache") as server:
-        server.complete(prompt=[[seed] for seed in range(32)], max_tokens=8, ignore_eos=True)
-        assert held(server, "kv") >= 32 * state_bytes(launch)
+        least = 32 * state_bytes(launch)
+
+        def holds_every_state(_margin):
+            server.complete(prompt=[[seed] for seed in range(32)], max_tokens=8, ignore_eos=True)
+            return held(server, "kv") >= least  # unless they have gone back already
+
+        until_conclusive(holds_every_state)
         wait_until(lambda: held(server, "kv") + held(server, "prefix") == 0)
 
 

@@ -8,7 +8,7 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
 
-from tests.support.server import Server
+from tests.support.braked_server import braked_server
 from tests.support.weather_server import CALLS, GREETING, THOUGHT, TIME, WEATHER, weather_server
 
 PATH = "/v1/responses"
@@ -287,8 +287,8 @@ def test_nothing_is_truncated_or_stored(client):
         client.responses.retrieve("resp_1")
 
 
-def test_a_failure_in_mid_stream_raises_in_the_client(tiny_model):
-    with Server(tiny_model, "--threads", 1, "--drain-timeout", 0) as server:
+def test_a_failure_in_mid_stream_raises_in_the_client(tiny_moe_model, tmp_path):
+    with braked_server(tiny_moe_model, tmp_path / "brake", "--drain-timeout", 0) as server:
         body = {"input": "Hi", "ignore_eos": True, "stream": True}
         client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0)
         with client, server.open(PATH, body) as raw:

@@ -11,8 +11,9 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.braked_server import braked_server, open_sequences
 from tests.support.grpc_client import connect, fails_with, pb
-from tests.support.server import PATIENCE, Server, wait_until
+from tests.support.server import PATIENCE, Server, until_conclusive, wait_until
 
 # The client library marks the completions route as deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
@@ -51,9 +52,9 @@ def test_while_loading_it_is_live_but_not_ready(tmp_path):
                 stub.Generate(SHORT_RPC)
 
 
-def test_shutdown_tells_every_client_and_exits_cleanly(tiny_model):
+def test_shutdown_tells_every_client_and_exits_cleanly(tiny_moe_model, tmp_path):
     with (
-        Server(tiny_model, "--threads", 1, "--drain-timeout", 0) as server,
+        braked_server(tiny_moe_model, tmp_path / "brake", "--drain-timeout", 0) as server,
         connect(server) as stub,
         client_of(server, "unused") as client,
         socket.create_connection(("127.0.0.1", server.port)),  # an idle one must not hold it up
@@ -64,12 +65,13 @@ def test_shutdown_tells_every_client_and_exits_cleanly(tiny_model):
         stream = client.completions.create(
             model="", prompt="Hi", max_tokens=32000, stream=True, extra_body={"ignore_eos": True}
         )
-        server.wait_for_load(running=2, waiting=0)
+        wait_until(lambda: open_sequences(server) == 2)
         server.process.send_signal(signal.SIGTERM)
         with pytest.raises(openai.APIError, match="shutting down"):
             list(stream)
         with fails_with("UNAVAILABLE", "shutting down"):
             call.result()
+        server.brake.release()
         assert server.process.wait(PATIENCE) == 0
 
 
@@ -164,13 +166,21 @@ def test_the_gateways_gauges_follow_the_load(tiny_model, tiny_server):
         context = server.call("/v1/models")["data"][0]["max_model_len"]
         assert context < tiny_server.call("/v1/models")["data"][0]["max_model_len"]
         body = {"prompt": [1] * (context // 4), "max_tokens": context, "ignore_eos": True, "n": 3}
-        with server.open("/v1/completions", body | {"stream": True}) as response:
-            response.readline()
-            busy = gauges()
-            tokens = context // 4 + server.metric("spillway_generated_tokens_total")
-        assert (busy["num_requests_running"], busy["num_requests_waiting"]) in [(1, 2), (0, 3)]
-        assert 0.249 < busy["kv_cache_usage_perc"] <= (tokens + 32) / context
-        wait_until(lambda: gauges() == idle)
+
+        def attempt(_margin):
+            before = server.metric("spillway_generated_tokens_total")
+            with server.open("/v1/completions", body | {"stream": True}) as response:
+                response.readline()
+                busy = gauges()
+                tokens = context // 4 + server.metric("spillway_generated_tokens_total") - before
+            wait_until(lambda: gauges() == idle)
+            if tokens >= context - 1:
+                return False  # the first choice may have ended
+            assert (busy["num_requests_running"], busy["num_requests_waiting"]) in [(1, 2), (0, 3)]
+            assert 0.249 < busy["kv_cache_usage_perc"] <= (tokens + 32) / context
+            return True
+
+        until_conclusive(attempt)
     assert "vllm:" not in tiny_server.request("/metrics")[1]
 
 

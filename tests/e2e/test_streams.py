@@ -8,7 +8,7 @@ from string import ascii_letters
 import pytest
 
 from tests.support.grpc_client import connect, fails_with, pb
-from tests.support.server import Server, events, wait_until
+from tests.support.server import Server, events, until_conclusive, wait_until
 
 GENERATED = "spillway_generated_tokens_total"
 STALLED = 'spillway_requests_total{outcome="stalled"}'
@@ -77,10 +77,18 @@ def test_work_stops_when_a_grpc_call_is_cancelled(tiny_server, stream):
 
 
 def test_work_stops_at_a_grpc_deadline(tiny_server):
-    with connect(tiny_server) as stub, cancelled_before(tiny_server, GENERATED, LONG):
-        stub.GetModel(pb.GetModelRequest())  # so that connecting uses none of the time
-        with fails_with("DEADLINE_EXCEEDED"):
-            stub.Generate(ENDLESS_RPC, timeout=0.5)
+    def attempt(margin):
+        start, cancelled = tiny_server.metric(GENERATED), tiny_server.outcomes("cancelled")
+        with connect(tiny_server) as stub, fails_with("DEADLINE_EXCEEDED"):
+            stub.Generate(ENDLESS_RPC, timeout=0.25 * margin)
+        if tiny_server.metric(GENERATED) == start:
+            return False  # the deadline came before the work did
+        wait_until(lambda: tiny_server.outcomes("cancelled") > cancelled)
+        tiny_server.wait_for_load(running=0, waiting=0)
+        assert tiny_server.metric(GENERATED) - start < LONG
+        return True
+
+    until_conclusive(attempt)
 
 
 def test_a_full_queue_refuses_at_once_and_then_recovers(narrow_server):

@@ -1,7 +1,7 @@
 #include "engine/experts/host_tier.h"
 
 #include <cstring>
-#include <future>
+#include <latch>
 #include <set>
 #include <thread>
 
@@ -81,28 +81,53 @@ TEST_F(HostTierTest, StopsAtTheFirstErrorFromTheSource) {
 // id.
 class BadDiskTest : public TierFixture {
  protected:
-  BadDiskTest() {
-    options_.patience = std::chrono::milliseconds(500);
-    const auto read = [gate = gate_.get_future().share(), landed = landed_](RecordId record,
-                                                                            std::byte* target) {
+  struct Disk {
+    std::atomic<bool> hangs = false;
+    std::latch let_go{1};
+    std::latch landed{1};
+  };
+
+  absl::Status Start(std::chrono::milliseconds patience) {
+    options_.patience = patience;
+    disk_ = std::make_shared<Disk>();
+    const auto read = [disk = disk_](RecordId record, std::byte* target) {
       if (record == 1) return absl::UnavailableError("bad sector");
-      if (record == 0) gate.wait();
+      if (record == 0) {
+        disk->hangs = true;
+        disk->let_go.wait();
+      }
       std::memset(target, record, kRecordAlignment);
-      if (record == 0) landed->set_value();
+      if (record == 0) disk->landed.count_down();
       return absl::OkStatus();
     };
-    tier_ = StartCachedHostTier({"file", read}, layout_, policy_, device_, 4, options_).value();
+    SPILLWAY_ASSIGN_OR_RETURN(
+        tier_, StartCachedHostTier({"file", read}, layout_, policy_, device_, 4, options_));
+    return absl::OkStatus();
+  }
+
+  // On a busy machine the patience can run out before the read has even begun.
+  absl::Status StartAndGetStuck(const std::vector<RecordId>& ids) {
+    for (std::chrono::milliseconds patience(20);; patience *= 2) {
+      absl::Status status = Start(patience);
+      if (status.ok()) status = Acquire(ids);
+      if (disk_->hangs || !absl::IsDeadlineExceeded(status)) return status;
+      disk_->let_go.count_down();
+    }
+  }
+
+  void EndTheStuckRead() {
+    disk_->let_go.count_down();
+    disk_->landed.wait();
   }
 
   absl::Status Acquire(const std::vector<RecordId>& ids) { return tier_->Acquire(ids, true); }
 
-  std::promise<void> gate_;
-  std::shared_ptr<std::promise<void>> landed_ = std::make_shared<std::promise<void>>();
-  std::future<void> late_read_ = landed_->get_future();
+  std::shared_ptr<Disk> disk_;
   std::unique_ptr<HostTier> tier_;
 };
 
 TEST_F(BadDiskTest, AFailedReadHoldsNothingAndIsNotCached) {
+  ASSERT_TRUE(Start(std::chrono::hours(1)).ok());
   EXPECT_EQ(Acquire({7, 2, 1, 1}), absl::UnavailableError("bad sector"));
   EXPECT_EQ(tier_->room(), 4);
   EXPECT_FALSE(tier_->Has(1));
@@ -111,21 +136,19 @@ TEST_F(BadDiskTest, AFailedReadHoldsNothingAndIsNotCached) {
 }
 
 TEST_F(BadDiskTest, AStuckReadFailsAndItsSlotWaitsForIt) {
-  EXPECT_TRUE(absl::IsDeadlineExceeded(Acquire({7, 0})));
+  ASSERT_TRUE(absl::IsDeadlineExceeded(StartAndGetStuck({7, 0})));
   EXPECT_FALSE(tier_->Has(0));
   EXPECT_TRUE(absl::IsDeadlineExceeded(Acquire({2})));
   EXPECT_TRUE(Acquire({7}).ok());
-  gate_.set_value();
-  late_read_.wait();
+  EndTheStuckRead();
   while (!Acquire({2}).ok()) std::this_thread::yield();
   EXPECT_EQ(*tier_->Address(2), std::byte{2});
 }
 
 TEST_F(BadDiskTest, AStuckReadMayOutliveTheTier) {
-  EXPECT_THAT(MessageOf(Acquire({0})), testing::HasSubstr("--expert-folder"));
+  ASSERT_THAT(MessageOf(StartAndGetStuck({0})), testing::HasSubstr("--expert-folder"));
   tier_.reset();
-  gate_.set_value();
-  late_read_.wait();  // it would crash on unmapped pages
+  EndTheStuckRead();  // it would crash on unmapped pages
 }
 
 class PickyDriver : public InertDevice {

@@ -7,7 +7,7 @@ import pytest
 
 from tests.gpu.card import GIB, Neighbour, needs_gpu
 from tests.gpu.sequences import assert_within_bounds, generate, random_prompt, rescoring_errors
-from tests.support.server import COMMAND, Server, free_ports
+from tests.support.server import COMMAND, PATIENCE, Server, free_ports
 
 pytestmark = needs_gpu
 
@@ -63,7 +63,7 @@ def test_a_small_budget_is_told_to_quantize_and_then_serves(gptj):
         grpc_port,
     )
     refused = subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=PATIENCE
     )
     print(refused.stderr)
     assert refused.returncode == 1 and "--quantize hqq" in refused.stderr

@@ -38,7 +38,7 @@ def test_the_cache_grows_for_a_long_sequence_and_shrinks_after_it(model, prompt_
         assert held("kv") + held("prefix") >= (prompt_length + count - 1) * token_bytes
         assert len(set(tokens)) > count / 2
         assert_within_bounds(rescoring_errors(server, prompt, tokens, logprobs))
-        wait_until(lambda: held("kv") + held("scratch") == 0, patience=10)
+        wait_until(lambda: held("kv") + held("scratch") == 0)
 
 
 def test_outputs_after_a_cached_prefix_agree_with_lone_ones(model):

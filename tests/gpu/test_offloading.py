@@ -79,7 +79,7 @@ def test_experts_give_way_to_the_cache_inside_the_budget(mixtral):
                 error for output in outputs[:6] for error in rescoring_errors(server, *output)
             ]
             assert_within_bounds(errors, share=0.98)
-            wait_until(lambda: held(server, "kv") + held(server, "scratch") == 0, 10)
+            wait_until(lambda: held(server, "kv") + held(server, "scratch") == 0)
             prefix = held(server, "prefix")
             assert prefix <= GIB
             assert idle - prefix - GIB / 8 <= held(server, "experts") <= idle

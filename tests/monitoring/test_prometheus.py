@@ -24,6 +24,7 @@ from tests.support.server import Server, wait_until
 
 pytestmark = needs_prometheus
 
+IMPORTED_AT = time.time()
 RULES = [
     rule
     for group in yaml.safe_load((CONFIG / "alerts.yml").read_text())["groups"]
@@ -47,13 +48,19 @@ def prometheus(tmp_path_factory, fleet):
             time.sleep(0.2)
             return watcher.query(query)
 
+        def shows_the_load():
+            """All at the one moment that the tests then ask about."""
+            watcher.now = time.time()
+            return (
+                holds("rate(spillway_preemptions_total[20s]) > 0")
+                and holds('rate(spillway_requests_total{outcome="completed"}[20s]) > 0')
+                and holds("min(count_over_time(up[20s])) > 1")
+            )
+
         # The first scrape sees the server fresh, so that its growth shows too.
         wait_until(lambda: holds(f"count(up) == {len(addresses)}"))
         with under_load(fleet.cramped):
-            wait_until(lambda: holds("rate(spillway_preemptions_total[20s]) > 0"))
-            wait_until(lambda: holds('rate(spillway_requests_total{outcome="completed"}[20s]) > 0'))
-            wait_until(lambda: holds("min(count_over_time(up[20s])) > 1"))
-            watcher.now = time.time()
+            wait_until(shows_the_load)
         yield watcher
 
 
@@ -142,7 +149,7 @@ def test_the_top_tells_ready_from_loading_and_down(prometheus, fleet):
     assert prometheus.panel("Down or not ready") == {"others": 2}
     assert prometheus.panel("Ready", instance=address(fleet.down)) == {"ready": 0}
     assert prometheus.panel("Alerts") == {"None": 0}
-    assert 0 < prometheus.panel("Since the last start")["age"] < 600
+    assert 0 < prometheus.panel("Since the last start")["age"] < time.time() - IMPORTED_AT + 1
     (model,) = prometheus.panel("Models", model="tiny")
     assert model.startswith("tiny on cpu")
 

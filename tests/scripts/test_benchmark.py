@@ -142,9 +142,15 @@ def test_a_model_that_is_too_predictable_runs_without_prefetch(
         stage.close()
 
 
-def test_a_stopped_run_keeps_its_results_and_leaves_nothing_behind(models):
+def test_a_stopped_run_keeps_its_results_and_leaves_nothing_behind(models, monkeypatch):
+    # Once the first row is saved, the next measurement stands still.
+    slow = Path("slow").absolute()
+    stall = 'case "$*" in *--url*) [ -e out.json ] && touch stalled && exec sleep 999;; esac'
+    slow.write_text(f'#!/bin/sh\n{stall}\nexec {shlex.join(COMMAND)} "$@"')
+    slow.chmod(0o755)
+    monkeypatch.setenv("SPILLWAY", str(slow))
     with subprocess.Popen(rehearsal("dense"), stdout=subprocess.DEVNULL) as process:
-        wait_until(Path("out.json").exists)
+        wait_until(Path("stalled").exists)
         children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
         servers = children.read_text().split()[:1] if children.exists() else []
         process.terminate()

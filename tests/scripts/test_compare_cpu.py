@@ -6,7 +6,6 @@ import re
 import shlex
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import gguf
@@ -17,7 +16,7 @@ from scripts.compare_cpu.__main__ import print_table
 from scripts.compare_cpu.contenders import Workload
 from scripts.compare_cpu.gguf_model import write_gguf
 from scripts.compare_cpu.other_work import OtherWork
-from tests.support.server import COMMAND, PATIENCE
+from tests.support.server import COMMAND, PATIENCE, wait_until
 
 SCRIPT = Path(__file__).parents[2] / "scripts/compare_cpu.sh"
 SHORT = ("--threads=1", "--runs=1", "--prompt-tokens=16", "--decode-tokens=64")
@@ -126,16 +125,36 @@ def test_wide_figures_stay_apart(capsys):
     assert row == ["prefill", "65536", "123456789012.00", "12345678.00", "10000.00", "0%"]
 
 
+def test_other_work_is_what_neither_the_script_nor_the_server_did(tmp_path):
+    server, cpu = os.getpid() + 1, min(os.sched_getaffinity(0))
+
+    def tick(count):
+        # Of 100 ticks, 25 are idle or wait for a disk, and each of our processes has 10.
+        ticks = " ".join(str(share * count) for share in (50, 5, 10, 20, 5, 2, 3, 5, 40, 0))
+        (tmp_path / "stat").write_text(f"cpu 9{count} 0\ncpu{cpu} {ticks}\ncpu99999 9{count} 0\n")
+        for pid in (os.getpid(), server):
+            times = " ".join(str(share * count) for share in (4, 3, 2, 1))
+            (tmp_path / str(pid)).mkdir(exist_ok=True)
+            (tmp_path / f"{pid}/stat").write_text(f"{pid} (a) b) S{' 0' * 10} {times} {count}")
+
+    tick(1)
+    others = OtherWork(server, tmp_path)
+    tick(3)
+    assert others.share() == 0.55
+
+
 def test_a_stranger_s_time_is_other_work():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
     try:
         with (
             subprocess.Popen(["cat"], stdin=subprocess.PIPE) as server,
-            subprocess.Popen(["timeout", "1", "sh", "-c", "while :; do :; done"]),
+            subprocess.Popen(["sh", "-c", "while :; do :; done"]) as stranger,
         ):
             others = OtherWork(server.pid)
-            time.sleep(0.5)
-            assert others.share() > 0.5
+            try:
+                wait_until(lambda: others.share() > 0.5)
+            finally:
+                stranger.kill()
     finally:
         os.sched_setaffinity(0, allowed)

@@ -1,6 +1,7 @@
 """Runs `spillway serve` on loopback and talks to it. Needs only the standard library."""
 
 import http.client
+import itertools
 import json
 import os
 import shlex
@@ -49,6 +50,16 @@ def wait_until(condition, patience=PATIENCE):
     while not condition():
         assert time.monotonic() < deadline, f"still not so after {patience} s"
         time.sleep(0.02)
+
+
+def until_conclusive(attempt):
+    """For a check that must act within one of the server's own time limits.
+
+    `attempt(margin)` returns False if it sees that it came too late. It is then repeated with twice
+    the margin, by which it should multiply that limit where it can.
+    """
+    margins = (2**power for power in itertools.count())
+    wait_until(lambda: attempt(next(margins)))
 
 
 def events(response):
