@@ -40,6 +40,21 @@ architectures_for() {
   (IFS=';' && echo "${targets[*]}")
 }
 
+# compile_kernels NVCC ARCHITECTURE ARGUMENT...: as the build would, but keeps nothing.
+compile_kernels() {
+  "$1" -std=c++20 --expt-relaxed-constexpr -I "$root" -isystem "$root/cmake/glibc_for_cuda" \
+    "-gencode=arch=compute_$2,code=sm_$2" -x cu -c -o /dev/null "${@:3}"
+}
+
+# probe_nvcc NVCC [CAPABILITY]: a toolkit trips over the kernels' headers, or over the system's that
+# they include, so it is tried on all of them.
+probe_nvcc() {
+  local architecture header headers=()
+  architecture=$(architectures_for "$1" "${2:-90}")
+  while read -r header; do headers+=(-include "$header"); done < <(find "$root/kernels/cuda" -name '*.cuh')
+  compile_kernels "$1" "${architecture%-*}" "${headers[@]}" "$root/cmake/nvcc_probe.cu"
+}
+
 # nvcc_suits NVCC [DRIVER_RELEASE CAPABILITY]: a driver runs machine code from any release of its
 # own major version, or an older one.
 nvcc_suits() {
@@ -55,9 +70,8 @@ nvcc_suits() {
     return 1
   fi
   [[ $nvcc != "$(cached CMAKE_CUDA_COMPILER)" ]] || return 0
-  if ! "$nvcc" -std=c++20 -isystem "$root/cmake/glibc_for_cuda" -x cu -c /dev/null \
-    -o "$build/nvcc-probe.o" &>"$build/nvcc-probe.log"; then
-    say "passing over $nvcc: it cannot compile C++20 on this system; see $build/nvcc-probe.log"
+  if ! probe_nvcc "$nvcc" "$capability" &>"$build/nvcc-probe.log"; then
+    say "passing over $nvcc: it cannot compile the kernels on this system; see $build/nvcc-probe.log"
     return 1
   fi
 }
@@ -95,18 +109,16 @@ fetch_nvcc() {
   ln -sfn lib "${nvcc%/bin/nvcc}/lib64"
 }
 
-fetch_cuda12() {
-  local client
-  client=$(conda_client)
-  [[ ! $(conda_nvcc) ]] || return 0
-  say "fetching conda-forge's compiler for CUDA 12.9 into $build/cuda12"
-  rm -rf "$build/cuda12"
+# fetch_conda_toolkit RELEASE FOLDER
+fetch_conda_toolkit() {
+  [[ ! -f $2/.whole ]] || return 0
+  say "fetching conda-forge's compiler for CUDA $1 into $2"
+  rm -rf "$2"
   # cuda-nvcc would add a C++ compiler and a C library, which the system's packages do not match.
-  quietly "$client" create --yes --prefix "$build/cuda12" --override-channels --channel conda-forge \
-    cuda-version=12.9 cuda-nvcc-impl cuda-cudart-dev cuda-cudart-static </dev/null ||
-    die "cannot fetch it; check the network, or set CUDACXX=none to build for the CPU alone"
+  quietly "$(conda_client)" create --yes --prefix "$2" --override-channels --channel conda-forge \
+    "cuda-version=$1" cuda-nvcc-impl cuda-cudart-dev cuda-cudart-static </dev/null || return
   # A conda environment cannot be renamed, so a mark says that it is whole.
-  touch "$build/cuda12/.whole"
+  touch "$2/.whole"
 }
 
 # provide_nvcc DRIVER_RELEASE CAPABILITY: sets `nvcc`, empty if none suits or can be fetched.
@@ -117,7 +129,8 @@ provide_nvcc() {
   if ((${driver%.*} >= first_wheel_major && capability >= oldest_wheel_capability)); then
     fetch_nvcc "$driver"
   elif [[ $(conda_client) ]]; then
-    fetch_cuda12
+    fetch_conda_toolkit 12.9 "$build/cuda12" ||
+      die "cannot fetch it; check the network, or set CUDACXX=none to build for the CPU alone"
   else
     say "this GPU or its driver needs CUDA 12; install a CUDA 12.9 toolkit and set CUDACXX to its" \
       "nvcc, or install micromamba, mamba or conda, with which this script fetches one"

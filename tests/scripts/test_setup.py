@@ -129,6 +129,16 @@ def test_a_card_that_the_toolkit_has_dropped(machine):
     assert "cannot target the GPU" in machine.log
 
 
+def test_a_toolkit_that_cannot_compile_the_kernels_is_passed_over(machine):
+    machine.gpus("8.9", "12.4")
+    machine.toolkit("12.1", "75 80 89")
+    with (machine.folder / "nvcc").open("a") as compiler:
+        compiler.write('[[ $* != *fragments.cuh* ]] || { echo "$*"; exit 1; }\n')
+    log = machine.conda()
+    assert machine.choice("serve") == "89-real"
+    assert "cannot compile the kernels" in machine.log and log.exists()
+
+
 def test_without_a_gpu(machine):
     assert machine.choice("test") == "cpu"
     machine.toolkit("13.0", "80 90")

@@ -40,7 +40,7 @@ __device__ inline void FinishOutputs(const MatMulOp& op, int outputs, int row, i
       op.output.dtype == DType::kF32 && count >= 4 && reinterpret_cast<uintptr_t>(target) % 16 == 0;
   if (op.epilogue == Epilogue::kAccumulate) {
     // Each output has one writer. An atomic only spares it the wait for the old value.
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010
     if (whole) {
       atomicAdd(reinterpret_cast<float4*>(target),
                 float4{values[0], values[1], values[2], values[3]});

@@ -192,9 +192,11 @@ auto WithFieldBits(const TiledMatrix& matrix, Body body) {
 // Calls `body` with a matrix in each encoding that has kernels of its own, until one fails.
 template <typename Body>
 cudaError_t ForEachEncoding(Body body) {
+  // Before 12.9, nvcc garbles such a list if it stands in the loop's head.
+  static constexpr TileEncoding kEncodings[] = {{4, 128}, {4, 64}, {2, 128}, {4, 32},
+                                                {4, 16},  {8, 32}, {8, 16},  {16, 32}};
   for (const DType dtype : {DType::kF16, DType::kBF16}) {
-    for (const TileEncoding encoding :
-         {TileEncoding{4, 128}, {4, 64}, {2, 128}, {4, 32}, {4, 16}, {8, 32}, {8, 16}, {16, 32}}) {
+    for (const TileEncoding encoding : kEncodings) {
       if (const cudaError_t error = body(TiledMatrix{.encoding = encoding, .dtype = dtype}))
         return error;
     }
