@@ -4,8 +4,6 @@ import ctypes
 import shutil
 import subprocess
 
-import pytest
-
 GIB = 1 << 30
 
 
@@ -13,9 +11,6 @@ def has_gpu():
     if not shutil.which("nvidia-smi"):
         return False
     return "GPU" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
-
-
-needs_gpu = pytest.mark.skipif(not has_gpu(), reason="needs an NVIDIA GPU")
 
 
 class Neighbour:

@@ -5,11 +5,10 @@ import subprocess
 
 import pytest
 
-from tests.gpu.card import GIB, Neighbour, needs_gpu
+from tests.gpu.card import GIB, Neighbour
 from tests.gpu.sequences import assert_within_bounds, generate, random_prompt, rescoring_errors
 from tests.support.server import COMMAND, PATIENCE, Server, free_ports
 
-pytestmark = needs_gpu
 
 PROMPT = random_prompt(200)
 

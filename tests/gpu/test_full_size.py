@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.gpu.card import needs_gpu
 from tests.gpu.sequences import (
     assert_within_bounds,
     generate,
@@ -16,7 +15,6 @@ from tests.gpu.sequences import (
 )
 from tests.support.server import Server, token_ids, wait_until
 
-pytestmark = needs_gpu
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,6 @@ Rescoring goes through the scan of a prompt, and so checks it against the kernel
 
 import pytest
 
-from tests.gpu.card import needs_gpu
 from tests.gpu.sequences import (
     assert_within_bounds,
     generate,
@@ -15,7 +14,6 @@ from tests.gpu.sequences import (
 )
 from tests.support.server import Server
 
-pytestmark = needs_gpu
 
 
 @pytest.fixture(scope="module")

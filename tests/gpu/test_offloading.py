@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.gpu.card import GIB, Neighbour, needs_gpu
+from tests.gpu.card import GIB, Neighbour
 from tests.gpu.sequences import (
     assert_within_bounds,
     generate,
@@ -23,7 +23,6 @@ def proc_bytes(path, key):
 
 
 pytestmark = [
-    needs_gpu,
     pytest.mark.skipif(
         proc_bytes("/proc/meminfo", "MemTotal") < 60 * GIB, reason="needs 60 GiB of RAM"
     ),

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "kernels/reference/reference_device.h"
+#include "tests/support/required_gpu.h"
 
 namespace spillway {
 namespace {
@@ -61,6 +62,7 @@ void DeviceTest::SetUp() {
   if (!opened.contains(target.name)) opened.emplace(target.name, OpenTarget(target));
   const auto& device = opened.at(target.name);
   if (absl::IsNotFound(device.status()) || absl::IsFailedPrecondition(device.status())) {
+    if (!target.instruction_set) FailIfRequiredGpuIsMissing();
     GTEST_SKIP() << device.status();
   }
   ASSERT_TRUE(device.ok()) << device.status();

@@ -11,6 +11,7 @@
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/reference/reference_device.h"
 #include "tests/runtime/toy_model.h"
+#include "tests/support/required_gpu.h"
 
 namespace spillway {
 namespace {
@@ -23,8 +24,10 @@ class EngineTest : public testing::TestWithParam<std::string> {
         name == "reference" ? OpenReferenceDevice()
         : name == "cpu"     ? OpenCpuDevice({.threads = 2})
                             : OpenCudaDevice({.tier = name.substr(std::size("cuda"))});
-    if (absl::IsNotFound(opened.status()) || absl::IsFailedPrecondition(opened.status()))
+    if (absl::IsNotFound(opened.status()) || absl::IsFailedPrecondition(opened.status())) {
+      FailIfRequiredGpuIsMissing();
       GTEST_SKIP() << opened.status();
+    }
     ASSERT_TRUE(opened.ok()) << opened.status();
     device_ = *std::move(opened);
   }
