@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
+
+#include "kernels/api/progress.h"
 
 namespace spillway {
 namespace {
@@ -56,10 +59,11 @@ void HostWorker::Start() {
 }
 
 absl::StatusOr<double> HostWorker::Finish(std::chrono::duration<double> patience) {
-  if (!AwaitChange(State::kWorking, patience)) {
+  for (uint64_t progress = ProgressCount(); !AwaitChange(State::kWorking, patience);) {
+    if (std::exchange(progress, ProgressCount()) != ProgressCount()) continue;
     return absl::InternalError(
-        fmt::format("the CPU has not finished a layer's experts in {:.0f} s; check the host for "
-                    "swapping, then restart",
+        fmt::format("the CPU has made no progress on a layer's experts in {:.0f} s; check the "
+                    "host for swapping, then restart",
                     patience.count()));
   }
   started_ = false;

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <system_error>
 
+#include "kernels/api/progress.h"
+
 namespace spillway {
 namespace {
 
@@ -91,6 +93,7 @@ void RecordReaders::Work(const std::shared_ptr<Shared>& shared) {
     ++shared->running;
     lock.unlock();
     const absl::Status status = shared->read(request.record, request.target);
+    NoteProgress();
     lock.lock();
     --shared->running;
     shared->last_progress = std::chrono::steady_clock::now();

@@ -5,6 +5,7 @@
 
 #include "engine/experts/expert_store.h"
 #include "engine/runtime/engine.h"
+#include "engine/runtime/forward_pass.h"
 #include "engine/runtime/graph_cache.h"
 #include "engine/runtime/load_engine.h"
 #include "engine/runtime/scratch_plan.h"
@@ -47,6 +48,7 @@ class DeviceEngine final : public Engine {
     Placed<SampleResult> results;
     std::vector<int> result_counts;
     absl::Status queued;
+    std::vector<std::unique_ptr<Fence>> milestones;  // of a long step, for the watchdog
     std::unique_ptr<Fence> done;
   };
 
@@ -57,6 +59,8 @@ class DeviceEngine final : public Engine {
     size_t scratch_bytes = 0;  // what it keeps between its parts
   };
 
+  absl::Status QueueWithMilestones(const ForwardPass& pass, int first_layer, int end_layer,
+                                   Flight& flight);
   bool GrowStaging(Flight& flight, size_t bytes);
   void NoteParts(const StepPlan& plan, bool unfinished, size_t residual_bytes,
                  size_t scratch_bytes);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/api/progress.h"
+
 namespace spillway {
 
 absl::Status ForwardPass::Queue(int first_layer, int end_layer) const {
@@ -23,6 +25,7 @@ absl::Status ForwardPass::Queue(int first_layer, int end_layer) const {
     } else {
       AddToResidual(layer.down, spec.parallel_blocks ? early_hidden : FeedForwardHidden(layer));
     }
+    NoteProgress();
   }
   if (end_layer < std::ssize(weights.layers)) return absl::OkStatus();
   for (int first = 0; first < shape.logit_rows; first += plan.logit_chunk_rows) {

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <system_error>
 
+#include "kernels/api/progress.h"
 #include "kernels/api/sizes.h"
 
 namespace spillway {
@@ -65,7 +66,10 @@ ThreadPool::~ThreadPool() {
 
 void ThreadPool::Run(int count, Task task) {
   if (count <= 1 || workers_.empty()) {
-    for (int index = 0; index < count; ++index) task(index, 0);
+    for (int index = 0; index < count; ++index) {
+      task(index, 0);
+      NoteProgress();
+    }
     return;
   }
   task_ = &task;
@@ -116,6 +120,7 @@ void ThreadPool::RunUnclaimed(int thread) {
   for (int left = unclaimed_--; left > 0; left = unclaimed_--) {
     (*task_)(count_ - left, thread);
     ++done;
+    if (thread == 0) NoteProgress();  // one thread alone, so that the count stays in its cache
   }
   if (done > 0 && unfinished_.fetch_sub(done) == done) Wake(caller_asleep_, work_finished_);
 }

@@ -152,9 +152,9 @@ class Batcher::EngineThread {
   }
 
   void GiveUp(std::chrono::duration<double> timeout) {
-    Fail(absl::DeadlineExceededError(fmt::format(
-        "a step is stuck after {:g} s; check the device and the disk, or raise --step-timeout",
-        timeout.count())));
+    Fail(absl::DeadlineExceededError(
+        fmt::format("a step is stuck, with no progress for {:g} s; check the device and the disk",
+                    timeout.count())));
     Settle(stuck_);
   }
 

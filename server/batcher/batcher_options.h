@@ -15,7 +15,7 @@ struct BatcherOptions {
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(60);
   // A request that finds no memory for this long, even alone, fails.
   std::chrono::milliseconds memory_timeout = std::chrono::seconds(5);
-  // A step that lasts this long is taken to be stuck, which fails the engine.
+  // A step that makes no progress for this long is taken to be stuck, which fails the engine.
   std::chrono::milliseconds step_timeout = std::chrono::minutes(5);
   // With recurrent states, a step waits this long for the mask of a guide that has been prompt.
   std::chrono::milliseconds mask_patience{1};

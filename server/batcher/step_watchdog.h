@@ -6,11 +6,12 @@
 #include <functional>
 #include <utility>
 
+#include "kernels/api/progress.h"
 #include "server/batcher/ticker.h"
 
 namespace spillway {
 
-// Notices work that outlasts a timeout, at most a sixteenth of it late.
+// Notices work that has made no progress for a timeout, at most a sixteenth of it late.
 class StepWatchdog {
  public:
   // `on_stuck` runs on the watchdog's thread, once for each piece of work that is stuck.
@@ -31,17 +32,18 @@ class StepWatchdog {
 
   void Look() {
     const uint64_t turn = turn_;
-    if (std::exchange(seen_turn_, turn) != turn) {
-      ticks_in_turn_ = 0;
-    } else if (turn % 2 == 1 && ++ticks_in_turn_ == kTicks) {
+    const uint64_t progress = turn + ProgressCount();
+    if (std::exchange(seen_progress_, progress) != progress) {
+      idle_ticks_ = 0;
+    } else if (turn % 2 == 1 && ++idle_ticks_ == kTicks) {
       on_stuck_();
     }
   }
 
   const std::function<void()> on_stuck_;
   std::atomic<uint64_t> turn_ = 0;  // odd during work
-  uint64_t seen_turn_ = 0;
-  int64_t ticks_in_turn_ = 0;
+  uint64_t seen_progress_ = 0;
+  int64_t idle_ticks_ = 0;
   Ticker ticker_;
 };
 

@@ -149,7 +149,7 @@ TEST_F(ExpertCacheTest, AStuckWorkerIsAnErrorAndHoldsUpNothing) {
     _exit(0);
   };
   // In a process of its own, since the worker never ends.
-  EXPECT_EXIT(step_and_unload(), testing::ExitedWithCode(0), "has not finished");
+  EXPECT_EXIT(step_and_unload(), testing::ExitedWithCode(0), "has made no progress");
 }
 
 }  // namespace

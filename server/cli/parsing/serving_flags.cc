@@ -38,7 +38,7 @@ void AddServeFlags(CLI::App& command, ServeFlags& flags) {
   AddSeconds(command, "--stall-timeout", flags.batcher.stall_timeout, 0.01,
              "Cancel a stream whose client stops reading for this long");
   AddSeconds(command, "--step-timeout", flags.batcher.step_timeout, 0.1,
-             "Fail and exit if one step of the engine takes this long");
+             "Fail and exit if the engine makes no progress for this long");
   AddSeconds(command, "--drain-delay", flags.drain.delay, 0,
              "After SIGTERM, serve new connections for this long");
   AddSeconds(command, "--drain-timeout", flags.drain.timeout, 0,
