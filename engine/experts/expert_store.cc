@@ -20,7 +20,7 @@ constexpr size_t kReadBufferSlots = 8;
 
 size_t SlotCap(const DeviceInfo& device, const ExpertOptions& options) {
   return std::min(options.cache_bytes.value_or(kNoLimit),
-                  device.asynchronous ? kNoLimit : options.host_bytes.value_or(kNoLimit));
+                  device.has_own_memory ? kNoLimit : options.host_bytes.value_or(kNoLimit));
 }
 
 absl::Status UploadUnclaimed(const ModelSource& model, const ExpertStore& store, Device& device,
@@ -83,7 +83,7 @@ std::string DescribeTiers(const ExpertCache& cache, const ExpertLayout& layout,
 
 size_t ExpertHostBytes(const DeviceInfo& device, const ExpertLayout& layout,
                        const ExpertOptions& options) {
-  if (!device.asynchronous) return kReadBufferSlots * layout.slot_bytes();
+  if (!device.has_own_memory) return kReadBufferSlots * layout.slot_bytes();
   const size_t available = AvailableHostMemory();
   return options.host_bytes.value_or(available -
                                      std::min(available, std::max(2 * kGiB, available / 10)));

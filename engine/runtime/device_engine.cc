@@ -2,14 +2,18 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "engine/runtime/engine_limits.h"
-#include "engine/runtime/forward_pass.h"
+#include "kernels/api/progress.h"
 
 namespace spillway {
 namespace {
 
 constexpr size_t kLeastStagingBytes = 256 * kKiB;
+// A step with fewer rows is over in seconds on any card.
+constexpr int kRowsOfLongStep = 512;
+constexpr int kLayersBetweenMilestones = 4;
 // Where a state stands while only some of its layers have taken a step.
 constexpr int kBetweenPositions = -1;
 
@@ -21,7 +25,7 @@ int LengthAfter(const SequenceStep& step) {
 // offloaded experts, and the other programs on a host.
 size_t PrefixCacheBytes(const EngineOptions& options, const DeviceInfo& device, bool offloaded,
                         size_t growable) {
-  const bool contested = offloaded || (!device.asynchronous && !options.memory_budget);
+  const bool contested = offloaded || (!device.has_own_memory && !options.memory_budget);
   return options.prefix_cache_bytes.value_or(growable / (contested ? 8 : 2));
 }
 
@@ -133,6 +137,8 @@ bool DeviceEngine::Submit(const StepPlan& plan) {
   const auto queue = [&] { flight.queued = pass.Queue(plan.first_layer, end_layer); };
   if (shape.is_decode() && !in_parts && !experts_.cache && plan.logits == nullptr) {
     graphs_.Run(shape.rows, queue);
+  } else if (shape.rows >= kRowsOfLongStep) {
+    flight.queued = QueueWithMilestones(pass, plan.first_layer, end_layer, flight);
   } else {
     queue();
   }
@@ -145,10 +151,24 @@ bool DeviceEngine::Submit(const StepPlan& plan) {
   return true;
 }
 
+absl::Status DeviceEngine::QueueWithMilestones(const ForwardPass& pass, int first_layer,
+                                               int end_layer, Flight& flight) {
+  for (int layer = first_layer; layer < end_layer; layer += kLayersBetweenMilestones) {
+    if (layer > first_layer) flight.milestones.push_back(device_.InsertFence());
+    SPILLWAY_RETURN_IF_ERROR(
+        pass.Queue(layer, std::min(layer + kLayersBetweenMilestones, end_layer)));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<StepResult> DeviceEngine::Collect() {
   SPILLWAY_CHECK(collected_ < submitted_);
-  const Flight& flight = flights_[collected_++ % flights_.size()];
+  Flight& flight = flights_[collected_++ % flights_.size()];
   SPILLWAY_RETURN_IF_ERROR(flight.queued);
+  for (const std::unique_ptr<Fence>& milestone : std::exchange(flight.milestones, {})) {
+    SPILLWAY_RETURN_IF_ERROR(milestone->Wait());
+    NoteProgress();
+  }
   SPILLWAY_RETURN_IF_ERROR(flight.done->Wait());
   StepResult result;
   result.sequences.reserve(flight.result_counts.size());

@@ -39,9 +39,10 @@ absl::Status DoesNotFit(const std::string& need, const DeviceInfo& device,
         fmt::format("the model {}, but --memory-budget is {}; raise it, or {}", need,
                     FormatBytes(*options.memory_budget), shrink));
   }
-  return absl::ResourceExhaustedError(fmt::format(
-      "the model {}, but {} has {} to spare; free some memory, {}or {}", need, device.name,
-      FormatBytes(device.usable_memory), device.asynchronous ? "use --device cpu, " : "", shrink));
+  return absl::ResourceExhaustedError(
+      fmt::format("the model {}, but {} has {} to spare; free some memory, {}or {}", need,
+                  device.name, FormatBytes(device.usable_memory),
+                  device.has_own_memory ? "use --device cpu, " : "", shrink));
 }
 
 absl::StatusOr<std::unique_ptr<Engine>> LoadEngine(const ModelSource& model, Device& device,

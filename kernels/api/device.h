@@ -94,6 +94,8 @@ struct DeviceInfo {
   std::string kernels;  // "AVX-512 VNNI, 8 threads", "sm80 tier, cuBLAS for long prompts"
   // Work runs behind the caller's back, so queueing a step ahead and recording graphs pay off.
   bool asynchronous = false;
+  // False for the CPU and for integrated GPUs, which draw on the host's RAM.
+  bool has_own_memory = false;
   size_t granule = 0;
   // What a budget may take by default: the memory free at start-up, less headroom for a desktop.
   size_t usable_memory = 0;

@@ -5,7 +5,8 @@ if(NOT SPILLWAY_HAS_CUDA)
 endif()
 
 set(hopper_files matmul/sm90_product.cu)
-spillway_layer(USES kernels_api ${CMAKE_DL_LIBS} EXCLUDE unavailable.cc ${hopper_files})
+spillway_layer(USES kernels_api kernels_reference ${CMAKE_DL_LIBS}
+  EXCLUDE unavailable.cc ${hopper_files})
 target_include_directories(kernels_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 
 # Hopper's own instructions need a target that no other card runs. Built for any other, these

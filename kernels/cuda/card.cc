@@ -63,7 +63,8 @@ absl::StatusOr<Card> OpenCard(int index) {
               std::min(compiled, properties.major * 10 + properties.minor),
               properties.multiProcessorCount,
               static_cast<int>(properties.sharedMemPerMultiprocessor),
-              properties.major == 9};
+              properties.major == 9,
+              properties.integrated != 0};
 }
 
 }  // namespace spillway::cuda

@@ -13,6 +13,7 @@ struct Card {
   int multiprocessors = 0;
   int multiprocessor_shared_bytes = 0;
   bool hopper = false;
+  bool integrated = false;  // its memory is the host's
 };
 
 // Makes the card current, or says why it cannot be used. NotFound if there is no NVIDIA GPU.

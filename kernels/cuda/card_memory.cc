@@ -1,20 +1,24 @@
 #include "kernels/cuda/card_memory.h"
 
+#include <cuda.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstdint>
-#include <cstdlib>
-#include <sstream>
+#include <optional>
 #include <string>
+
+#include "kernels/reference/host_limits.h"
 
 namespace spillway {
 namespace {
 
-// NVML, whose header is not part of every toolkit. It stays loaded, since it starts threads.
-class ManagementLibrary {
+// One of the driver's libraries. It stays loaded, since they start threads.
+class DriverLibrary {
  public:
+  explicit DriverLibrary(const char* file) : library_(dlopen(file, RTLD_LAZY | RTLD_LOCAL)) {}
+
   // False if the library or the function is absent, or reports an error.
   template <typename... Args>
   bool Call(const char* name, Args... args) const {
@@ -23,51 +27,76 @@ class ManagementLibrary {
   }
 
  private:
-  void* library_ = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);
+  void* library_;
 };
 
-// A number or a UUID. NVML knows nothing of CUDA_VISIBLE_DEVICES.
-std::string VisibleCardId(int index) {
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (visible == nullptr) return std::to_string(index);
-  std::istringstream list(visible);
-  std::string id;
-  for (int i = 0; i <= index; ++i) {
-    if (!std::getline(list, id, ',')) return "";
+std::string UuidText(const CUuuid& uuid) {
+  std::string text;
+  for (int i = 0; i < 16; ++i) {
+    const bool starts_group = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
+    text += fmt::format("{}{:02x}", starts_group ? "-" : "", static_cast<uint8_t>(uuid.bytes[i]));
   }
-  return id;
+  return text;
 }
 
-bool FindManagedCard(const ManagementLibrary& nvml, const std::string& id, void** card) {
-  unsigned number = 0;
-  if (std::from_chars(id.data(), id.data() + id.size(), number).ec == std::errc()) {
-    return nvml.Call("nvmlDeviceGetHandleByIndex_v2", number, card);
-  }
-  return nvml.Call("nvmlDeviceGetHandleByUUID", id.c_str(), card);
-}
-
-}  // namespace
-
-absl::StatusOr<DeviceInfo> EstimateCard(int index) {
+// Only NVML tells free memory without a context. It numbers cards by their slots, while CUDA puts
+// the fastest first and obeys CUDA_VISIBLE_DEVICES, so the card is named by its UUID.
+std::optional<CardMemory> AskManagementLibrary(const CUuuid& uuid) {
   struct {
     uint64_t total = 0;
     uint64_t free = 0;
     uint64_t used = 0;
   } memory;
-  const ManagementLibrary nvml;
-  void* card = nullptr;
+  const DriverLibrary nvml("libnvidia-ml.so.1");
+  if (!nvml.Call("nvmlInit_v2")) return std::nullopt;
+  for (const char* kind : {"GPU", "MIG"}) {
+    void* card = nullptr;
+    if (nvml.Call("nvmlDeviceGetHandleByUUID", (kind + UuidText(uuid)).c_str(), &card) &&
+        nvml.Call("nvmlDeviceGetMemoryInfo", card, &memory)) {
+      // Starting CUDA takes memory too, and more on larger cards.
+      const size_t context = std::clamp<size_t>(memory.total / 128, 192 * kMiB, 640 * kMiB);
+      return CardMemory{.free = memory.free - std::min(memory.free, context),
+                        .total = memory.total};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void DescribeCardMemory(const CardMemory& memory, DeviceInfo& info) {
+  info.has_own_memory = !memory.integrated;
+  if (memory.integrated) {
+    // Its driver counts the page cache as used, and a download fills that.
+    info.usable_memory = UsableHostMemory();
+    info.total_memory = TotalHostMemory();
+    return;
+  }
+  // For cuBLAS, graphs and a desktop.
+  const size_t headroom = std::clamp(memory.total / 20, 384 * kMiB, 2 * kGiB);
+  info.usable_memory = memory.free - std::min(memory.free, headroom);
+  info.total_memory = memory.total;
+}
+
+absl::StatusOr<DeviceInfo> EstimateCard(int index) {
+  const DriverLibrary driver("libcuda.so.1");
+  CUdevice card = 0;
   std::array<char, 96> name = {};
-  if (!nvml.Call("nvmlInit_v2") || !FindManagedCard(nvml, VisibleCardId(index), &card) ||
-      !nvml.Call("nvmlDeviceGetMemoryInfo", card, &memory) ||
-      !nvml.Call("nvmlDeviceGetName", card, name.data(), unsigned{name.size() - 1})) {
+  int integrated = 0;
+  CUuuid uuid = {};
+  std::optional<CardMemory> memory;
+  if (driver.Call("cuInit", 0U) && driver.Call("cuDeviceGet", &card, index) &&
+      driver.Call("cuDeviceGetName", name.data(), int{name.size() - 1}, card) &&
+      driver.Call("cuDeviceGetAttribute", &integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, card) &&
+      driver.Call("cuDeviceGetUuid_v2", &uuid, card)) {
+    memory = integrated != 0 ? CardMemory{.integrated = true} : AskManagementLibrary(uuid);
+  }
+  if (!memory) {
     return absl::NotFoundError(fmt::format("the NVIDIA driver reports no GPU {}", index));
   }
-  // Starting CUDA takes memory too, and more on larger cards.
-  const size_t context = std::clamp<size_t>(memory.total / 128, 192 * kMiB, 640 * kMiB);
   DeviceInfo info = NominalCard();
   info.name = fmt::format("cuda:{} ({})", index, name.data());
-  info.total_memory = memory.total;
-  info.usable_memory = memory.free - std::min(memory.free, context + CardHeadroom(memory.total));
+  DescribeCardMemory(*memory, info);
   return info;
 }
 

@@ -63,11 +63,10 @@ class CudaDevice final : public Device {
     SPILLWAY_RETURN_IF_ERROR(PreloadKernels(context_));
     if (use_cublas && tier.cores == Cores::kSm80) cublas_ = Cublas::Open(context_.stream);
 
-    size_t free = 0;
-    size_t total = 0;
-    SPILLWAY_RETURN_IF_ERROR(ToStatus(cudaMemGetInfo(&free, &total), "report its memory"));
-    info_.usable_memory = free - std::min(free, CardHeadroom(total));
-    info_.total_memory = total;
+    CardMemory memory{.integrated = card.integrated};
+    SPILLWAY_RETURN_IF_ERROR(
+        ToStatus(cudaMemGetInfo(&memory.free, &memory.total), "report its memory"));
+    DescribeCardMemory(memory, info_);
     info_.name = fmt::format("cuda:{} ({})", card_, card.name);
     info_.kernels = fmt::format("{} tier{}", tier.name, cublas_ ? ", cuBLAS for long prompts" : "");
     info_.asynchronous = true;
@@ -245,7 +244,7 @@ namespace spillway {
 
 absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(const CudaOptions& options) {
   SPILLWAY_ASSIGN_OR_RETURN(const cuda::Card card, cuda::OpenCard(options.index));
-  SPILLWAY_ASSIGN_OR_RETURN(const cuda::Tier tier, cuda::ChooseTier(options.tier, card.capability));
+  SPILLWAY_ASSIGN_OR_RETURN(const cuda::Tier tier, cuda::ChooseTier(options.tier, card));
   auto device = std::make_unique<cuda::CudaDevice>();
   SPILLWAY_RETURN_IF_ERROR(device->Start(card, tier, options.use_cublas));
   return device;

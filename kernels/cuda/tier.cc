@@ -1,6 +1,7 @@
 #include "kernels/cuda/tier.h"
 
 #include <array>
+#include <regex>
 
 namespace spillway::cuda {
 namespace {
@@ -13,9 +14,18 @@ constexpr std::array<Tier, 4> kTiers = {{
     {"portable", 0, 48 * 1024, Cores::kPortable, false},
 }};
 
+// Turing's two small chips have none. They run the same instructions on their float16 units, far
+// more slowly, and CUDA has no attribute that tells them from the others.
+bool LacksTensorCores(const Card& card) {
+  return card.capability == 75 &&
+         std::regex_search(card.name, std::regex(R"(GTX|MX\d|\bT\d{3}|CMP 30HX)"));
+}
+
 }  // namespace
 
-absl::StatusOr<Tier> ChooseTier(std::string_view wanted, int capability) {
+absl::StatusOr<Tier> ChooseTier(std::string_view wanted, const Card& card) {
+  const int capability = card.capability;
+  if (wanted == "auto" && LacksTensorCores(card)) return kTiers.back();
   for (const Tier& tier : kTiers) {
     const bool runs = capability >= tier.least_capability;
     if (runs && (wanted == "auto" || wanted == tier.name)) return tier;

@@ -18,8 +18,7 @@ struct Tier {
   bool overlap_launches = false;
 };
 
-// `capability` is the lower of the card's and the one that its kernels were compiled for.
-absl::StatusOr<Tier> ChooseTier(std::string_view wanted, int capability);
+absl::StatusOr<Tier> ChooseTier(std::string_view wanted, const Card& card);
 
 LaunchContext ContextFor(const Card& card, const Tier& tier, cudaStream_t stream,
                          uint32_t* counters);

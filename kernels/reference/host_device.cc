@@ -70,11 +70,6 @@ void PreferHugePages(std::byte* memory, size_t bytes) {
 }
 
 // Leaves room for the rest of the process and of the machine.
-size_t LessHeadroom(size_t available) {
-  const size_t headroom = std::clamp(available / 8, 128 * kMiB, 4 * kGiB);
-  return available - std::min(headroom, available / 2);
-}
-
 }  // namespace
 
 absl::StatusOr<Buffer> AllocateHost(size_t bytes) {
@@ -91,9 +86,8 @@ HostDevice::HostDevice(std::string name, std::string kernels)
             .kernels = std::move(kernels),
             .asynchronous = false,
             .granule = kHostGranule,
-            .usable_memory = LessHeadroom(AvailableHostMemory())} {
-  info_.total_memory = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-}
+            .usable_memory = UsableHostMemory(),
+            .total_memory = TotalHostMemory()} {}
 
 absl::StatusOr<Buffer> HostDevice::UploadBytes(const void* source, size_t bytes) {
   SPILLWAY_ASSIGN_OR_RETURN(Buffer buffer, AllocateHost(bytes));

@@ -81,6 +81,16 @@ size_t AvailableHostMemory(const fs::path& root) {
   return static_cast<size_t>(available);
 }
 
+size_t UsableHostMemory() {
+  const size_t available = AvailableHostMemory();
+  const size_t headroom = std::clamp(available / 8, 128 * kMiB, 4 * kGiB);
+  return available - std::min(headroom, available / 2);
+}
+
+size_t TotalHostMemory() {
+  return static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+}
+
 std::optional<double> CpuQuota(const fs::path& root) {
   std::optional<double> tightest;
   for (const fs::path& folder : ControlGroupFolders(root, "cpu")) {

@@ -11,6 +11,11 @@ namespace spillway {
 // Bytes that can be taken without swapping or passing a control group's limit.
 size_t AvailableHostMemory(const std::filesystem::path& root = "/");
 
+// What a default budget may take of that, which leaves some for the rest of the system.
+size_t UsableHostMemory();
+
+size_t TotalHostMemory();
+
 // The tightest control group quota, in cores.
 std::optional<double> CpuQuota(const std::filesystem::path& root = "/");
 

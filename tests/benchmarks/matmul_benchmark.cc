@@ -57,7 +57,7 @@ class Benchmark {
  public:
   absl::Status Start(const std::string& tier_name) {
     SPILLWAY_ASSIGN_OR_RETURN(const Card card, OpenCard(0));
-    SPILLWAY_ASSIGN_OR_RETURN(const Tier tier, ChooseTier(tier_name, card.capability));
+    SPILLWAY_ASSIGN_OR_RETURN(const Tier tier, ChooseTier(tier_name, card));
     SPILLWAY_ASSIGN_OR_RETURN(queue_, Queue::Create(0));
     const std::vector<uint32_t> zeros(kCounterCount);
     SPILLWAY_ASSIGN_OR_RETURN(counters_, AllocateOnDevice(zeros.size() * 4));
