@@ -7,7 +7,6 @@
 
 #include "engine/grammar/grammar.h"
 #include "engine/grammar/grammar_limits.h"
-#include "engine/grammar/spare_memory.h"
 #include "engine/grammar/work_budget.h"
 #include "xgrammar/matcher.h"
 
@@ -18,8 +17,6 @@ class GrammarCursor::Walk {
   explicit Walk(std::shared_ptr<const Grammar> grammar)
       : grammar_(std::move(grammar)), vocabulary_(*grammar_->vocabulary), phase_(grammar_->phase) {}
 
-  ~Walk() { NoteGrammarWork(int64_t{kMaxGrammarWorkBytes} - bytes_left_); }
-
   absl::StatusOr<NextTokens> Step(std::optional<int32_t> token, std::stop_token stop) {
     WorkBudget budget(kMaxMaskTime, bytes_left_, std::move(stop));
     NextTokens next;
@@ -29,7 +26,8 @@ class GrammarCursor::Walk {
       next = !token && grammar_->drops_leading_space ? NextAroundSpace() : Next();
     }));
     // The mask leaves with the caller.
-    bytes_left_ = budget.bytes_left() + std::ssize(next.mask) * int64_t{sizeof(uint32_t)};
+    budget.GiveBack(next.mask.size() * sizeof(uint32_t));
+    bytes_left_ = budget.bytes_left();
     return next;
   }
 

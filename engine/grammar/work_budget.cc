@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "engine/grammar/ascii_excerpt.h"
-#include "engine/grammar/spare_memory.h"
 #include "xgrammar/grammar.h"
 
 namespace spillway {
@@ -18,16 +17,14 @@ namespace {
 constexpr uintptr_t kMaxStackBytes = uintptr_t{1}
                                      << 20;  // glibc gives a thread at least twice this
 constexpr uint32_t kAllocationsBetweenLooks = 16;
+constexpr int64_t kBytesBetweenReports = 256 << 10;
+constexpr std::chrono::milliseconds kTimeBetweenReports(5);
+constexpr int64_t kAllocatorOverhead = 16;  // for each block
 
+constinit thread_local WorkAllowance* current_allowance = nullptr;
 constinit thread_local WorkBudget* current_budget = nullptr;
 // Steps under way in xgrammar that a throw would leave half done.
 constinit thread_local int unbroken_steps = 0;
-
-std::chrono::nanoseconds ThreadTime() {
-  timespec now{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
-}
 
 uintptr_t StackPosition() { return reinterpret_cast<uintptr_t>(__builtin_frame_address(0)); }
 
@@ -45,22 +42,45 @@ std::string_view CauseIn(std::string_view message) {
 
 }  // namespace
 
+std::chrono::nanoseconds ThreadTime() {
+  timespec now{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
+
+WorkAllowance::WorkAllowance(std::chrono::nanoseconds time, Account account)
+    : account_(std::move(account)), time_left_(time) {
+  SPILLWAY_CHECK(current_allowance == nullptr);
+  current_allowance = this;
+}
+
+WorkAllowance::~WorkAllowance() {
+  current_allowance = nullptr;
+  if (unreported_bytes_ != 0) Report();
+}
+
+void WorkAllowance::Report() {
+  if (!refusal_.ok()) return;
+  // The account's own allocations are not the work's.
+  WorkBudget* const budget = std::exchange(current_budget, nullptr);
+  refusal_ = account_(std::exchange(unreported_bytes_, 0));
+  current_budget = budget;
+}
+
 WorkBudget::WorkBudget(std::chrono::nanoseconds time, int64_t bytes, std::stop_token stop)
     : stop_(std::move(stop)),
       time_(time),
-      processor_deadline_(ThreadTime() + time),
-      next_look_(std::chrono::steady_clock::now() + time),
+      processor_start_(ThreadTime()),
       stack_top_(StackPosition()),
-      bytes_(bytes),
-      bytes_left_(bytes),
-      fewest_bytes_left_(bytes) {
+      bytes_left_(bytes) {
   SPILLWAY_CHECK(current_budget == nullptr);
   current_budget = this;
 }
 
 WorkBudget::~WorkBudget() {
   current_budget = nullptr;
-  NoteGrammarWork(bytes_ - fewest_bytes_left_);
+  if (current_allowance != nullptr)
+    current_allowance->time_left_ -= ThreadTime() - processor_start_;
 }
 
 absl::Status WorkBudget::Call(const std::function<void()>& work) {
@@ -70,10 +90,12 @@ absl::Status WorkBudget::Call(const std::function<void()>& work) {
   } catch (const std::exception& error) {
     throws_ = false;
     SPILLWAY_RETURN_IF_ERROR(status());
+    if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) throw;  // not the request's fault
     return InvalidArgument("cannot be enforced: {}", AsciiExcerpt(CauseIn(error.what())));
   }
   throws_ = false;
   LookAtClock();
+  if (current_allowance != nullptr && current_allowance->spent()) spent_ = Spent::kPatience;
   return status();
 }
 
@@ -99,21 +121,34 @@ void WorkBudget::LookAtClock() {
   if (stop_.stop_requested()) spent_ = Spent::kPatience;
   const auto now = std::chrono::steady_clock::now();
   if (now < next_look_) return;
-  const std::chrono::nanoseconds left = processor_deadline_ - ThreadTime();
-  if (left.count() <= 0) spent_ = Spent::kTime;
-  next_look_ = now + left;
+  next_look_ = now + kTimeBetweenReports;
+  const std::chrono::nanoseconds used = ThreadTime() - processor_start_;
+  if (used >= time_) spent_ = Spent::kTime;
+  if (current_allowance == nullptr) return;
+  if (used >= current_allowance->time_left_) current_allowance->out_of_time_ = true;
+  current_allowance->Report();
 }
 
 void WorkBudget::Take(size_t bytes) {
   if (std::cmp_greater(bytes, bytes_left_)) spent_ = Spent::kMemory;
   if (StackPosition() + kMaxStackBytes < stack_top_) spent_ = Spent::kStack;
   if (++allocations_ % kAllocationsBetweenLooks == 0) LookAtClock();
+  if (current_allowance != nullptr && spent_ == Spent::kNothing) {
+    current_allowance->unreported_bytes_ += static_cast<int64_t>(bytes) + kAllocatorOverhead;
+    if (current_allowance->unreported_bytes_ > kBytesBetweenReports) current_allowance->Report();
+    if (current_allowance->spent()) spent_ = Spent::kPatience;
+  }
   if (spent_ != Spent::kNothing && throws_ && unbroken_steps == 0 &&
       std::uncaught_exceptions() == 0) {
     throw std::bad_alloc();
   }
   bytes_left_ -= static_cast<int64_t>(bytes);
-  fewest_bytes_left_ = std::min(fewest_bytes_left_, bytes_left_);
+}
+
+void WorkBudget::GiveBack(size_t bytes) {
+  bytes_left_ += static_cast<int64_t>(bytes);
+  if (current_allowance == nullptr) return;
+  current_allowance->unreported_bytes_ -= static_cast<int64_t>(bytes) + kAllocatorOverhead;
 }
 
 // The linker's --wrap gives these their names.

@@ -61,7 +61,8 @@ void KvCache::Remember(int slot, std::span<const int32_t> tokens) {
   Table& table = tables_[slot];
   for (size_t i = table.nodes.size(); i < tokens.size() / kPageTokens; ++i) {
     int32_t& page = table.pages.at(i);
-    PrefixTree::Node& node = prefixes_.Add(table.last_node(), TokensOfPage(tokens, i), page);
+    PrefixTree::Node& node =
+        prefixes_.Add(table.last_node(), TokensOfPage(tokens, i), table.scope, page);
     table.nodes.push_back(&node);
     if (node.page == page) continue;
     // Another sequence got there first, and one copy is enough.
@@ -70,11 +71,12 @@ void KvCache::Remember(int slot, std::span<const int32_t> tokens) {
   }
 }
 
-int KvCache::Recall(int slot, std::span<const int32_t> tokens) {
+int KvCache::Recall(int slot, std::span<const int32_t> tokens, std::string_view scope) {
   Table& table = tables_[slot];
   SPILLWAY_CHECK(table.pages.empty());
+  table.scope = scope;
   for (size_t i = 0; i < tokens.size() / kPageTokens; ++i) {
-    PrefixTree::Node* node = prefixes_.Find(table.last_node(), TokensOfPage(tokens, i));
+    PrefixTree::Node* node = prefixes_.Find(table.last_node(), TokensOfPage(tokens, i), scope);
     if (node == nullptr) break;
     prefixes_.Hold(*node);
     table.nodes.push_back(node);
@@ -84,23 +86,23 @@ int KvCache::Recall(int slot, std::span<const int32_t> tokens) {
   return static_cast<int>(table.pages.size()) * kPageTokens;
 }
 
-int KvCache::SharedTokens(std::span<const int32_t> tokens) const {
+int KvCache::SharedTokens(std::span<const int32_t> tokens, std::string_view scope) const {
   if (states_) {
-    const SnapshotList::Place* found = FindSnapshot(tokens);
+    const SnapshotList::Place* found = FindSnapshot(tokens, scope);
     tokens = tokens.first(found != nullptr ? (*found)->tokens() : 0);
   }
   size_t pages = 0;
   for (const PrefixTree::Node* node = nullptr; pages < tokens.size() / kPageTokens; ++pages) {
-    node = prefixes_.Find(node, TokensOfPage(tokens, pages));
+    node = prefixes_.Find(node, TokensOfPage(tokens, pages), scope);
     if (node == nullptr || !node->held()) break;
   }
   return static_cast<int>(pages) * kPageTokens;
 }
 
-int KvCache::KnownTokens(std::span<const int32_t> tokens) const {
+int KvCache::KnownTokens(std::span<const int32_t> tokens, std::string_view scope) const {
   size_t pages = 0;
   for (const PrefixTree::Node* node = nullptr; pages < tokens.size() / kPageTokens; ++pages) {
-    node = prefixes_.Find(node, TokensOfPage(tokens, pages));
+    node = prefixes_.Find(node, TokensOfPage(tokens, pages), scope);
     if (node == nullptr) break;
   }
   return static_cast<int>(pages) * kPageTokens;

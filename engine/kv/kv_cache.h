@@ -5,6 +5,8 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/kv/block_pool.h"
@@ -84,15 +86,15 @@ class KvCache {
 
   // Engine describes these. Recall is for a cache without states, and Resume takes its place.
   void Remember(int slot, std::span<const int32_t> tokens);
-  [[nodiscard]] int Recall(int slot, std::span<const int32_t> tokens);
-  [[nodiscard]] int Resume(int slot, std::span<const int32_t> tokens, Device& device,
-                           const SeekRoom& seek_room);
-  [[nodiscard]] int SharedTokens(std::span<const int32_t> tokens) const;
-  [[nodiscard]] int KnownTokens(std::span<const int32_t> tokens) const;
+  [[nodiscard]] int Recall(int slot, std::span<const int32_t> tokens, std::string_view scope);
+  [[nodiscard]] int Resume(int slot, std::span<const int32_t> tokens, std::string_view scope,
+                           Device& device, const SeekRoom& seek_room);
+  [[nodiscard]] int SharedTokens(std::span<const int32_t> tokens, std::string_view scope) const;
+  [[nodiscard]] int KnownTokens(std::span<const int32_t> tokens, std::string_view scope) const;
   void KeepState(int slot, std::span<const int32_t> tokens, Device& device,
                  const SeekRoom& seek_room);
   void LeaveState(int slot, std::span<const int32_t> tokens);
-  void RenewState(std::span<const int32_t> tokens);
+  void RenewState(std::span<const int32_t> tokens, std::string_view scope);
 
   // Sets how much idle pages and snapshots may take.
   void LimitPrefixes(size_t bytes) { most_idle_bytes_ = bytes; }
@@ -113,6 +115,7 @@ class KvCache {
       return nodes.empty() ? nullptr : nodes.back();
     }
 
+    std::string scope;  // of the prefixes that it reads and leaves
     std::vector<int32_t> pages;
     std::vector<PrefixTree::Node*> nodes;  // of the first pages; the others are the slot's alone
     int32_t state = kNoBlock;
@@ -120,7 +123,8 @@ class KvCache {
   };
 
   // The snapshot after the longest start of `tokens`, or null.
-  [[nodiscard]] const SnapshotList::Place* FindSnapshot(std::span<const int32_t> tokens) const;
+  [[nodiscard]] const SnapshotList::Place* FindSnapshot(std::span<const int32_t> tokens,
+                                                        std::string_view scope) const;
   // Remembers the tokens. Empty if they need no snapshot; otherwise it lacks only its blocks.
   std::optional<Snapshot> BeginSnapshot(int slot, std::span<const int32_t> tokens);
   void Add(Snapshot snapshot);

@@ -6,15 +6,15 @@
 
 namespace spillway {
 
-int KvCache::Resume(int slot, std::span<const int32_t> tokens, Device& device,
-                    const SeekRoom& seek_room) {
-  const SnapshotList::Place* found = FindSnapshot(tokens);
-  if (found == nullptr) return 0;
+int KvCache::Resume(int slot, std::span<const int32_t> tokens, std::string_view scope,
+                    Device& device, const SeekRoom& seek_room) {
+  const SnapshotList::Place* found = FindSnapshot(tokens, scope);
+  if (found == nullptr) return Recall(slot, {}, scope);
   const auto snapshot = *found;
   snapshots_.Touch(snapshot);
   Table& table = tables_[slot];
-  table.state_position =
-      Recall(slot, tokens.first(snapshot->tokens())) + static_cast<int>(snapshot->tail.size());
+  table.state_position = Recall(slot, tokens.first(snapshot->tokens()), scope) +
+                         static_cast<int>(snapshot->tail.size());
 
   const size_t tail_pages = snapshot->tail.empty() ? 0 : 1;
   if (!Reserve(tail_pages, 1)) seek_room();
@@ -59,19 +59,20 @@ void KvCache::LeaveState(int slot, std::span<const int32_t> tokens) {
   Release(slot);
 }
 
-void KvCache::RenewState(std::span<const int32_t> tokens) {
-  if (const SnapshotList::Place* found = FindSnapshot(tokens)) snapshots_.Touch(*found);
+void KvCache::RenewState(std::span<const int32_t> tokens, std::string_view scope) {
+  if (const SnapshotList::Place* found = FindSnapshot(tokens, scope)) snapshots_.Touch(*found);
 }
 
 void KvCache::ReuseSnapshots(size_t states, size_t kept) {
   while (snapshots_.size() > kept && !states_->Reserve(states)) DropSnapshot();
 }
 
-const SnapshotList::Place* KvCache::FindSnapshot(std::span<const int32_t> tokens) const {
+const SnapshotList::Place* KvCache::FindSnapshot(std::span<const int32_t> tokens,
+                                                 std::string_view scope) const {
   const SnapshotList::Place* longest = nullptr;
   const PrefixTree::Node* node = nullptr;
   for (size_t page = 0; page < tokens.size() / kPageTokens; ++page) {
-    node = prefixes_.Find(node, TokensOfPage(tokens, page));
+    node = prefixes_.Find(node, TokensOfPage(tokens, page), scope);
     if (node == nullptr || !node->pinned()) break;
     const auto* here = snapshots_.Find(node, tokens.subspan((page + 1) * kPageTokens));
     if (here != nullptr) longest = here;

@@ -4,24 +4,27 @@
 
 namespace spillway {
 
-PrefixTree::Node::Key PrefixTree::KeyOf(const Node* before, PageTokens tokens) {
-  Node::Key key = {before, {}};
-  std::ranges::copy(tokens, key.second.begin());
+PrefixTree::Node::Key PrefixTree::KeyOf(const Node* before, PageTokens tokens,
+                                        std::string_view scope) {
+  Node::Key key = {before, {}, std::string(before == nullptr ? scope : "")};
+  std::ranges::copy(tokens, std::get<1>(key).begin());
   return key;
 }
 
-PrefixTree::Node* PrefixTree::Find(const Node* before, PageTokens tokens) {
-  const auto found = nodes_.find(KeyOf(before, tokens));
+PrefixTree::Node* PrefixTree::Find(const Node* before, PageTokens tokens, std::string_view scope) {
+  const auto found = nodes_.find(KeyOf(before, tokens, scope));
   return found == nodes_.end() ? nullptr : &found->second;
 }
 
-const PrefixTree::Node* PrefixTree::Find(const Node* before, PageTokens tokens) const {
-  const auto found = nodes_.find(KeyOf(before, tokens));
+const PrefixTree::Node* PrefixTree::Find(const Node* before, PageTokens tokens,
+                                         std::string_view scope) const {
+  const auto found = nodes_.find(KeyOf(before, tokens, scope));
   return found == nodes_.end() ? nullptr : &found->second;
 }
 
-PrefixTree::Node& PrefixTree::Add(Node* before, PageTokens tokens, int32_t page) {
-  const auto [place, added] = nodes_.try_emplace(KeyOf(before, tokens));
+PrefixTree::Node& PrefixTree::Add(Node* before, PageTokens tokens, std::string_view scope,
+                                  int32_t page) {
+  const auto [place, added] = nodes_.try_emplace(KeyOf(before, tokens, scope));
   Node& node = place->second;
   if (added) {
     node.page = page;

@@ -5,13 +5,17 @@
 #include <list>
 #include <map>
 #include <span>
+#include <string>
+#include <string_view>
+#include <tuple>
 
 #include "kernels/api/kv_format.h"
 
 namespace spillway {
 
 // Full pages, found by all the tokens up to their end. Tokens are compared, not hashes of them, so
-// no prompt can be given another's page.
+// no prompt can be given another's page. Each scope has first pages of its own, and so shares
+// nothing with the others.
 //
 // Whoever holds a node holds all those before it, and lets go of the last first. So the node that
 // has been idle longest never has any after it.
@@ -29,7 +33,7 @@ class PrefixTree {
 
    private:
     friend PrefixTree;
-    using Key = std::pair<const Node*, std::array<int32_t, kPageTokens>>;
+    using Key = std::tuple<const Node*, std::array<int32_t, kPageTokens>, std::string>;
 
     const Key* key_ = nullptr;
     Node* before_ = nullptr;
@@ -39,10 +43,11 @@ class PrefixTree {
   };
 
   // `before` is null for a sequence's first page. Find returns null if there is no such node.
-  [[nodiscard]] Node* Find(const Node* before, PageTokens tokens);
-  [[nodiscard]] const Node* Find(const Node* before, PageTokens tokens) const;
+  [[nodiscard]] Node* Find(const Node* before, PageTokens tokens, std::string_view scope);
+  [[nodiscard]] const Node* Find(const Node* before, PageTokens tokens,
+                                 std::string_view scope) const;
   // Holds the node for these tokens. It is made with `page` only if there is none yet.
-  Node& Add(Node* before, PageTokens tokens, int32_t page);
+  Node& Add(Node* before, PageTokens tokens, std::string_view scope, int32_t page);
 
   void Hold(Node& node);
   void LetGo(Node& node);
@@ -62,7 +67,7 @@ class PrefixTree {
   }
 
  private:
-  static Node::Key KeyOf(const Node* before, PageTokens tokens);
+  static Node::Key KeyOf(const Node* before, PageTokens tokens, std::string_view scope);
   static void AddPins(Node* node, int pins);
 
   std::map<Node::Key, Node> nodes_;

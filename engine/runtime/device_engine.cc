@@ -189,14 +189,14 @@ void DeviceEngine::Remember(int slot, std::span<const int32_t> tokens) {
   memory_->cache().Remember(slot, tokens);
 }
 
-int DeviceEngine::Recall(int slot, std::span<const int32_t> tokens) {
+int DeviceEngine::Recall(int slot, std::span<const int32_t> tokens, std::string_view scope) {
   KvCache& cache = memory_->cache();
-  if (!cache.has_states()) return cache.Recall(slot, tokens);
-  return cache.Resume(slot, tokens, device_, [this] { memory_->SeekRoomForCopy(); });
+  if (!cache.has_states()) return cache.Recall(slot, tokens, scope);
+  return cache.Resume(slot, tokens, scope, device_, [this] { memory_->SeekRoomForCopy(); });
 }
 
-int DeviceEngine::SharedTokens(std::span<const int32_t> tokens) const {
-  return memory_->cache().SharedTokens(tokens);
+int DeviceEngine::SharedTokens(std::span<const int32_t> tokens, std::string_view scope) const {
+  return memory_->cache().SharedTokens(tokens, scope);
 }
 
 void DeviceEngine::KeepState(int slot, std::span<const int32_t> tokens) {
@@ -207,12 +207,12 @@ void DeviceEngine::LeaveState(int slot, std::span<const int32_t> tokens) {
   memory_->cache().LeaveState(slot, tokens);
 }
 
-void DeviceEngine::RenewState(std::span<const int32_t> tokens) {
-  memory_->cache().RenewState(tokens);
+void DeviceEngine::RenewState(std::span<const int32_t> tokens, std::string_view scope) {
+  memory_->cache().RenewState(tokens, scope);
 }
 
-int DeviceEngine::KnownTokens(std::span<const int32_t> tokens) const {
-  return memory_->cache().KnownTokens(tokens);
+int DeviceEngine::KnownTokens(std::span<const int32_t> tokens, std::string_view scope) const {
+  return memory_->cache().KnownTokens(tokens, scope);
 }
 
 void DeviceEngine::Release(int slot) {

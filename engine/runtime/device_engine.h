@@ -32,12 +32,15 @@ class DeviceEngine final : public Engine {
   absl::StatusOr<StepResult> Collect() override;
   [[nodiscard]] std::span<uint32_t> mask(int slot) override;
   void Remember(int slot, std::span<const int32_t> tokens) override;
-  [[nodiscard]] int Recall(int slot, std::span<const int32_t> tokens) override;
-  [[nodiscard]] int SharedTokens(std::span<const int32_t> tokens) const override;
+  [[nodiscard]] int Recall(int slot, std::span<const int32_t> tokens,
+                           std::string_view scope) override;
+  [[nodiscard]] int SharedTokens(std::span<const int32_t> tokens,
+                                 std::string_view scope) const override;
   void KeepState(int slot, std::span<const int32_t> tokens) override;
   void LeaveState(int slot, std::span<const int32_t> tokens) override;
-  void RenewState(std::span<const int32_t> tokens) override;
-  [[nodiscard]] int KnownTokens(std::span<const int32_t> tokens) const override;
+  void RenewState(std::span<const int32_t> tokens, std::string_view scope) override;
+  [[nodiscard]] int KnownTokens(std::span<const int32_t> tokens,
+                                std::string_view scope) const override;
   void Release(int slot) override;
   void Trim() override;
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "engine/experts/expert_stats.h"
 #include "engine/runtime/step.h"
@@ -82,10 +83,17 @@ class Engine {
   // Offers the start of a slot's sequence to later ones. Whole steps must have been given these
   // tokens, and none may be given them again.
   virtual void Remember(int /*slot*/, std::span<const int32_t> /*tokens*/) {}
-  // Starts an empty slot with the longest cached prefix of `tokens`, and returns its length.
-  [[nodiscard]] virtual int Recall(int /*slot*/, std::span<const int32_t> /*tokens*/) { return 0; }
+  // Starts an empty slot with the longest cached prefix of `tokens`, and returns its length. It
+  // sees only what was cached in this scope, and the slot's own prefixes will go there too.
+  [[nodiscard]] virtual int Recall(int /*slot*/, std::span<const int32_t> /*tokens*/,
+                                   std::string_view /*scope*/) {
+    return 0;
+  }
   // How much of that other slots use now, and so would take nothing from spare_tokens().
-  [[nodiscard]] virtual int SharedTokens(std::span<const int32_t> /*tokens*/) const { return 0; }
+  [[nodiscard]] virtual int SharedTokens(std::span<const int32_t> /*tokens*/,
+                                         std::string_view /*scope*/) const {
+    return 0;
+  }
 
   // With states, a prefix can be recalled only up to a snapshot of the state. Snapshots are kept if
   // there is room. In the first two calls, `tokens` are all that the slot has been given.
@@ -95,9 +103,12 @@ class Engine {
   // Releases the slot, whose state becomes a snapshot without being copied.
   virtual void LeaveState(int slot, std::span<const int32_t> /*tokens*/) { Release(slot); }
   // Counts the snapshot that Recall would find as just used.
-  virtual void RenewState(std::span<const int32_t> /*tokens*/) {}
+  virtual void RenewState(std::span<const int32_t> /*tokens*/, std::string_view /*scope*/) {}
   // How far `tokens` agree with any cached sequence, with a snapshot or without.
-  [[nodiscard]] virtual int KnownTokens(std::span<const int32_t> /*tokens*/) const { return 0; }
+  [[nodiscard]] virtual int KnownTokens(std::span<const int32_t> /*tokens*/,
+                                        std::string_view /*scope*/) const {
+    return 0;
+  }
 
   // Frees the slot's cache. A step in flight may still name the slot, and the next may reuse it.
   virtual void Release(int slot) = 0;

@@ -6,32 +6,10 @@
 #include <thread>
 #include <utility>
 
-#include "kernels/api/sizes.h"
 #include "server/batcher/scheduler.h"
 #include "server/batcher/step_watchdog.h"
 
 namespace spillway {
-namespace {
-
-// About what a request holds before it has generated anything.
-size_t QueuedBytes(const Submission& submission, const EngineLimits& limits) {
-  constexpr size_t kSequenceBytes = 2048;
-  constexpr size_t kAdjustmentBytes = 128;  // its entry, and the nodes that find it
-  const TokenRequest& request = submission.request;
-  const size_t tokens = request.prompt.size();
-  size_t adjustments = request.sampling.logit_bias.size() + request.stop_tokens.size();
-  if (request.sampling.repetition_penalty != 1) {
-    adjustments += std::min<size_t>(tokens, limits.vocab_size);
-  }
-  const size_t score_bytes =
-      sizeof(OutputToken) + sizeof(TokenLogprob) * std::max(request.top_logprobs, 0);
-  const size_t mask_words = submission.guide ? MaskWords(limits.vocab_size) : 0;
-  return kSequenceBytes + submission.reader_bytes + adjustments * kAdjustmentBytes +
-         (tokens + mask_words) * sizeof(int32_t) +
-         (request.score_prompt ? tokens * score_bytes : 0);
-}
-
-}  // namespace
 
 // Hands sequences from any thread to the scheduler, and runs it. The lock is never held while the
 // engine works or an outbox wakes.
@@ -39,30 +17,27 @@ class Batcher::EngineThread {
  public:
   EngineThread(Engine& engine, const BatcherOptions& options)
       : engine_(engine),
-        scheduler_(engine, options, BatchClock::now),
+        scheduler_(engine, options, BatchClock::now,
+                   [this](const Sequence& ended) { CountOpen(ended.party(), -1); }),
         capacity_(static_cast<uint64_t>(scheduler_.slot_count()) + std::max(options.max_queue, 0)),
-        byte_capacity_(options.max_queue_bytes),
+        overflow_(std::max(options.max_queue, 0) / 8),
         watchdog_(options.step_timeout,
                   [this, timeout = options.step_timeout] { GiveUp(timeout); }),
         thread_([this] { Run(); }) {}
 
   [[nodiscard]] const EngineLimits& limits() const { return engine_.limits(); }
 
-  // A single sequence is bounded by the context, so an empty queue always takes it.
-  [[nodiscard]] absl::Status CheckRoom(size_t sequences, size_t bytes) const {
+  [[nodiscard]] absl::Status CheckRoom(Party party, size_t sequences) const {
     if (sequences > capacity_) {
       return InvalidArgument("{} prompts are more than the {} that the queue holds; send fewer",
                              sequences, capacity_);
     }
-    if (sequences > 1 && bytes > byte_capacity_) {
-      return InvalidArgument("these choices take {}, and the queue holds {}; ask for fewer",
-                             FormatBytes(bytes), FormatBytes(byte_capacity_));
+    const uint64_t open = OpenRequests() + sequences;
+    // Otherwise one client could fill the queue, and have all others refused.
+    if (open <= capacity_ || (open <= capacity_ + overflow_ && IsUnderShare(party, sequences))) {
+      return absl::OkStatus();
     }
-    const uint64_t open = OpenRequests();
-    if (open + sequences > capacity_ || (open > 0 && OpenBytes() + bytes > byte_capacity_)) {
-      return absl::ResourceExhaustedError("the queue is full; retry later");
-    }
-    return absl::OkStatus();
+    return absl::ResourceExhaustedError("the queue is full; retry later");
   }
 
   void WakeOnMasks(TokenGuide& guide) {
@@ -75,12 +50,12 @@ class Batcher::EngineThread {
     });
   }
 
-  absl::Status Enqueue(std::vector<std::unique_ptr<Sequence>> sequences, size_t bytes) {
+  absl::Status Enqueue(std::vector<std::unique_ptr<Sequence>> sequences) {
     {
       const std::lock_guard lock(mutex_);
       if (!health_.ok()) return health_;
-      SPILLWAY_RETURN_IF_ERROR(CheckRoom(sequences.size(), bytes));
-      accepted_bytes_ += bytes;
+      SPILLWAY_RETURN_IF_ERROR(CheckRoom(sequences.front()->party(), sequences.size()));
+      CountOpen(sequences.front()->party(), std::ssize(sequences));
       accepted_ += sequences.size();
       for (auto& sequence : sequences) arrivals_.push_back(std::move(sequence));
     }
@@ -99,7 +74,6 @@ class Batcher::EngineThread {
             .cached_tokens = counters.cached_tokens,
             .generated_tokens = counters.generated_tokens,
             .late_masks = counters.late_masks,
-            .queued_bytes = OpenBytes(),
             .steps = counters.steps,
             .cache_usage = counters.cache_usage,
             .memory = engine_.memory(),
@@ -132,9 +106,14 @@ class Batcher::EngineThread {
     return accepted_ - ended;
   }
 
-  [[nodiscard]] uint64_t OpenBytes() const {
-    const uint64_t ended = scheduler_.counters().ended_bytes;
-    return accepted_bytes_ - ended;
+  void CountOpen(Party party, int64_t sequences) {
+    const std::lock_guard lock(shares_mutex_);
+    open_.Add(party, sequences);
+  }
+
+  [[nodiscard]] bool IsUnderShare(Party party, size_t sequences) const {
+    const std::lock_guard lock(shares_mutex_);
+    return open_.WhoYields(party, 2 * static_cast<int64_t>(sequences)).has_value();
   }
 
   void Close(absl::Status cause) {
@@ -152,9 +131,10 @@ class Batcher::EngineThread {
   }
 
   void GiveUp(std::chrono::duration<double> timeout) {
-    Fail(absl::DeadlineExceededError(
-        fmt::format("a step is stuck, with no progress for {:g} s; check the device and the disk",
-                    timeout.count())));
+    Fail(
+        absl::DeadlineExceededError(fmt::format("a step is stuck, with no progress in the {:g} s "
+                                                "of --step-timeout; check the device and the disk",
+                                                timeout.count())));
     Settle(stuck_);
   }
 
@@ -200,9 +180,11 @@ class Batcher::EngineThread {
   Engine& engine_;
   Scheduler scheduler_;
   const uint64_t capacity_;
-  const uint64_t byte_capacity_;
+  const uint64_t overflow_;
   std::atomic<uint64_t> accepted_ = 0;
-  std::atomic<uint64_t> accepted_bytes_ = 0;
+
+  mutable std::mutex shares_mutex_;
+  FairShare open_;  // running and waiting sequences
 
   mutable std::mutex mutex_;
   std::condition_variable news_;
@@ -225,25 +207,23 @@ Batcher::Batcher(Engine& engine, const BatcherOptions& options)
 Batcher::~Batcher() { Stop(); }
 
 absl::Status Batcher::Submit(std::vector<Submission> submissions) {
-  size_t bytes = 0;
+  if (submissions.empty()) return health();
   for (const Submission& submission : submissions) {
     SPILLWAY_RETURN_IF_ERROR(CheckTokenRequest(submission.request, limits()));
-    bytes += QueuedBytes(submission, limits());
   }
   // Enqueue decides. This look spares a refused request the cost of its sequences.
   SPILLWAY_RETURN_IF_ERROR(health());
-  SPILLWAY_RETURN_IF_ERROR(thread_->CheckRoom(submissions.size(), bytes));
+  SPILLWAY_RETURN_IF_ERROR(
+      thread_->CheckRoom(submissions.front().request.party, submissions.size()));
 
   std::vector<std::unique_ptr<Sequence>> sequences;
   for (Submission& submission : submissions) {
-    const size_t queued_bytes = QueuedBytes(submission, limits());
     if (submission.guide) thread_->WakeOnMasks(*submission.guide);
     sequences.push_back(std::make_unique<Sequence>(std::move(submission.request),
                                                    std::move(submission.outbox), limits(),
                                                    std::move(submission.guide)));
-    sequences.back()->queued_bytes = queued_bytes;
   }
-  return thread_->Enqueue(std::move(sequences), bytes);
+  return thread_->Enqueue(std::move(sequences));
 }
 
 absl::Status Batcher::Submit(TokenRequest request, std::shared_ptr<Outbox> outbox) {

@@ -16,7 +16,6 @@ struct Submission {
   TokenRequest request;
   std::shared_ptr<Outbox> outbox;     // one for each request
   std::shared_ptr<TokenGuide> guide;  // may be null
-  size_t reader_bytes = 0;  // what its reader keeps for it, which counts against the queue too
 };
 
 struct BatcherStats {
@@ -27,7 +26,6 @@ struct BatcherStats {
   uint64_t cached_tokens = 0;  // those of them that came from the prefix cache
   uint64_t generated_tokens = 0;
   uint64_t late_masks = 0;  // draws that were repeated because of one
-  uint64_t queued_bytes = 0;
   uint64_t steps = 0;
   double cache_usage = 0;  // the share in use of the cache that the budget allows
   MemoryUsage memory;
@@ -42,10 +40,10 @@ class Batcher {
   Batcher(Engine& engine, const BatcherOptions& options);
   ~Batcher();
 
-  // Accepts all of the submissions or none. Errors:
+  // Accepts all of the submissions, which are one party's, or none. Errors:
   //  - InvalidArgument from CheckTokenRequest, or if they could not fit even an empty queue;
-  //  - ResourceExhausted if more than max_batch + max_queue requests would then be open, or they
-  //    would take more than max_queue_bytes;
+  //  - ResourceExhausted if more than max_batch + max_queue requests would then be open. A party
+  //    that is far below another's share may pass that by an eighth of max_queue;
   //  - Unavailable once the batcher has stopped or failed.
   absl::Status Submit(std::vector<Submission> submissions);
   absl::Status Submit(TokenRequest request, std::shared_ptr<Outbox> outbox);

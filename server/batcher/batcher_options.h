@@ -1,15 +1,13 @@
 #pragma once
 
 #include <chrono>
-#include <cstddef>
 
 namespace spillway {
 
 struct BatcherOptions {
-  int max_batch = 256;   // running sequences; the engine's max_sequences also caps it
-  int max_queue = 1024;  // requests beyond those
-  size_t max_queue_bytes = size_t{512} << 20;  // host memory of all open requests
-  bool prefix_cache = true;                    // sequences start from what earlier ones computed
+  int max_batch = 256;       // running sequences; the engine's max_sequences also caps it
+  int max_queue = 1024;      // requests beyond those
+  bool prefix_cache = true;  // sequences start from what earlier ones computed
 
   // A request whose outbox stays full for this long is cancelled.
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(60);

@@ -14,7 +14,9 @@ constexpr size_t kMostTimesLonger = 2;
 }  // namespace
 
 void PrefixSharing::Recall(Sequence& sequence) {
-  if (page_tokens_ > 0) sequence.Skip(engine_.Recall(sequence.slot, sequence.shareable_tokens()));
+  if (page_tokens_ > 0)
+    sequence.Skip(
+        engine_.Recall(sequence.slot, sequence.shareable_tokens(), sequence.prefix_scope()));
   if (snapshots_) PlanSnapshots(sequence);
 }
 
@@ -24,9 +26,10 @@ void PrefixSharing::PlanSnapshots(Sequence& sequence) {
   std::vector<int> wanted = sequence.reuse().boundaries;
   for (const int boundary : wanted) {
     // A long run of tool calls only ever hits its latest snapshot, and must not lose these.
-    if (boundary > 0 && boundary < recalled) engine_.RenewState(tokens.first(boundary));
+    if (boundary > 0 && boundary < recalled)
+      engine_.RenewState(tokens.first(boundary), sequence.prefix_scope());
   }
-  wanted.push_back(engine_.KnownTokens(tokens));
+  wanted.push_back(engine_.KnownTokens(tokens, sequence.prefix_scope()));
   wanted.push_back(sequence.prompt_size() - 1);
   // Of two that are close together the earlier is taken, since it serves for both.
   std::ranges::sort(wanted);
@@ -61,7 +64,9 @@ void PrefixSharing::Release(Sequence& sequence, bool preempted) {
 }
 
 int PrefixSharing::SharedTokens(const Sequence& sequence) const {
-  return page_tokens_ > 0 ? engine_.SharedTokens(sequence.shareable_tokens()) : 0;
+  return page_tokens_ > 0
+             ? engine_.SharedTokens(sequence.shareable_tokens(), sequence.prefix_scope())
+             : 0;
 }
 
 void PrefixSharing::NoteAdmitted(Sequence& sequence) {
@@ -74,6 +79,7 @@ void PrefixSharing::NoteAdmitted(Sequence& sequence) {
 bool PrefixSharing::ShouldWait(const Sequence& sequence) {
   const std::span<const int32_t> wanted = sequence.shareable_tokens();
   return std::ranges::any_of(readers_, [&](Sequence* reader) {
+    if (reader->prefix_scope() != sequence.prefix_scope()) return false;
     if (snapshots_) return AskForSnapshot(*reader, wanted);
     const std::span<const int32_t> offered = reader->shareable_tokens();
     const size_t done = static_cast<size_t>(reader->cached_tokens() / page_tokens_) * page_tokens_;

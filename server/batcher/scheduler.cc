@@ -19,10 +19,12 @@ int MostStepsInFlight(const EngineLimits& limits) {
 }  // namespace
 
 Scheduler::Scheduler(Engine& engine, const BatcherOptions& options,
-                     std::function<BatchClock::time_point()> clock)
+                     std::function<BatchClock::time_point()> clock,
+                     std::function<void(const Sequence&)> on_end)
     : engine_(engine),
       options_(options),
       clock_(std::move(clock)),
+      on_end_(std::move(on_end)),
       slot_count_(std::min(options.max_batch, engine.limits().max_sequences)),
       state_tokens_(engine.limits().state_tokens),
       cache_capacity_(std::max<int64_t>(engine.spare_tokens(), 1)),
@@ -47,7 +49,7 @@ absl::StatusOr<BatchClock::duration> Scheduler::Advance() {
   SPILLWAY_RETURN_IF_ERROR(TrimIfDue());
   ForgetOldShortage();
   Sweep();
-  Admit();
+  SPILLWAY_RETURN_IF_ERROR(Admit());
   // Where every draw waits for its mask, a step that was queued ahead would have to leave it out.
   if (state_tokens_ > 0 && std::ranges::any_of(sequences_, &Sequence::mask_needs_result)) {
     SPILLWAY_RETURN_IF_ERROR(CollectOldest());
@@ -164,8 +166,9 @@ bool Scheduler::MakeRoom() {
   if (PreemptStalled()) return true;
   crowded_ = true;
   if (slots_held() == 1) return false;
-  Preempt(**std::find_if(sequences_.rbegin(), sequences_.rend(),
-                         [](const auto& sequence) { return sequence->slot >= 0; }));
+  Sequence* youngest = YoungestOf(std::nullopt);
+  const std::optional<Party> richer = held_slots_.WhoYields(youngest->party(), 0);
+  Preempt(richer ? *YoungestOf(richer) : *youngest);
   return true;
 }
 
@@ -189,6 +192,7 @@ absl::Status Scheduler::CollectOldest() {
   for (size_t i = 0; i < members.size(); ++i) {
     auto [token, ending, mask_was_late] = members[i]->Absorb(result.sequences[i], now);
     if (token) ++counters_.generated_tokens;
+    if (token && members[i]->counts() != nullptr) ++members[i]->counts()->generated;
     if (mask_was_late) ++counters_.late_masks;
     if (ending) {
       End(*members[i], *std::move(ending), std::move(token));
@@ -226,6 +230,10 @@ void Scheduler::MarkStarted(Sequence& sequence) {
   if (std::exchange(sequence.started, true)) return;
   counters_.prompt_tokens += sequence.prompt_size();
   counters_.cached_tokens += sequence.cached_tokens();
+  if (TokenCounts* counts = sequence.counts()) {
+    counts->prompt += sequence.prompt_size();
+    counts->cached += sequence.cached_tokens();
+  }
   sequence.outbox().PostStart(clock_(), sequence.cached_tokens());
 }
 
@@ -241,7 +249,7 @@ void Scheduler::End(Sequence& sequence, Ending ending, std::optional<OutputToken
 void Scheduler::PostEnding(Sequence& sequence, Ending ending, std::optional<OutputToken> last) {
   sequence.ended = true;
   sequence.guidance().Close();
-  counters_.ended_bytes += sequence.queued_bytes;
+  if (on_end_) on_end_(sequence);
   ++counters_.ended;
   sequence.outbox().Post(std::move(last), std::move(ending));
 }

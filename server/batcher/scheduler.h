@@ -22,7 +22,6 @@ struct SchedulerCounters {
   std::atomic<int> running = 0;         // as of the last step submitted
   std::atomic<double> cache_usage = 0;  // likewise
   std::atomic<uint64_t> ended = 0;
-  std::atomic<uint64_t> ended_bytes = 0;  // their queued_bytes
   std::atomic<uint64_t> preemptions = 0;
   std::atomic<uint64_t> prompt_tokens = 0;
   std::atomic<uint64_t> cached_tokens = 0;
@@ -35,8 +34,10 @@ struct SchedulerCounters {
 // its own; one thread makes all calls but slot_count() and counters().
 class Scheduler {
  public:
+  // `on_end` hears of each sequence's end before its outbox does.
   Scheduler(Engine& engine, const BatcherOptions& options,
-            std::function<BatchClock::time_point()> clock);
+            std::function<BatchClock::time_point()> clock,
+            std::function<void(const Sequence&)> on_end = nullptr);
 
   [[nodiscard]] int slot_count() const { return slot_count_; }
   [[nodiscard]] const SchedulerCounters& counters() const { return counters_; }
@@ -58,7 +59,11 @@ class Scheduler {
  private:
   void ForgetOldShortage();
   void Sweep();
-  void Admit();
+  absl::Status Admit();
+  void AdmitInOrder();
+  absl::Status AdmitUnderShare();
+  absl::StatusOr<bool> TakeRoomFromRicher(Sequence& sequence);
+  [[nodiscard]] Sequence* YoungestOf(std::optional<Party> party) const;
   [[nodiscard]] int64_t UnclaimedTokens() const;
   [[nodiscard]] bool Fits(const Sequence& sequence, int64_t unclaimed) const;
   void GiveSlot(Sequence& sequence);
@@ -84,6 +89,7 @@ class Scheduler {
   Engine& engine_;
   const BatcherOptions options_;
   const std::function<BatchClock::time_point()> clock_;
+  const std::function<void(const Sequence&)> on_end_;
   const int slot_count_;
   const int64_t state_tokens_;
   const int64_t cache_capacity_;  // tokens
@@ -92,6 +98,7 @@ class Scheduler {
   // Oldest first. One that has ended stays until no step, in flight or in parts, names it.
   std::vector<std::unique_ptr<Sequence>> sequences_;
   std::vector<int> free_slots_;
+  FairShare held_slots_;
   StepChooser chooser_;
   PrefixSharing prefixes_;
   // Who awaits the results of each step in flight, oldest first.

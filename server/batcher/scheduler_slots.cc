@@ -16,15 +16,27 @@ constexpr int kMaxOvertakes = 16;
 
 }  // namespace
 
+absl::Status Scheduler::Admit() {
+  if (std::ssize(sequences_) == slots_held()) return absl::OkStatus();
+  AdmitInOrder();
+  return AdmitUnderShare();
+}
+
 // Oldest first. A few may pass a new request that does not fit; none passes a preempted one.
-void Scheduler::Admit() {
-  if (std::ssize(sequences_) == slots_held()) return;
+void Scheduler::AdmitInOrder() {
+  const auto owed = std::ranges::find_if(sequences_, [](const auto& sequence) {
+    return sequence->owed_room && sequence->wants_slot();
+  });
   int64_t unclaimed = UnclaimedTokens();
   Sequence* blocked = nullptr;
   prefixes_.BeginRound();
   for (const auto& sequence : sequences_) {
     prefixes_.NoteAdmitted(*sequence);
-    if (sequence->slot >= 0 || sequence->ended || sequence->stalled_since) continue;
+    if (!sequence->wants_slot()) continue;
+    if (owed != sequences_.end() &&
+        held_slots_.HoldsMore(sequence->party(), 1, (*owed)->party(), 1)) {
+      continue;
+    }
     if (prefixes_.ShouldWait(*sequence)) continue;
     // Looking a prefix up takes too long to do for a whole queue in every turn.
     const auto fits = [&] {
@@ -47,7 +59,53 @@ void Scheduler::Admit() {
   }
 }
 
+// Of those that are still waiting, any that has less than its share goes first.
+absl::Status Scheduler::AdmitUnderShare() {
+  prefixes_.BeginRound();
+  for (const auto& sequence : sequences_) prefixes_.NoteAdmitted(*sequence);
+  for (const auto& sequence : sequences_) {
+    if (!sequence->wants_slot()) continue;
+    if (!sequence->owed_room && !held_slots_.WhoYields(sequence->party(), 1)) continue;
+    if (prefixes_.ShouldWait(*sequence)) continue;
+    SPILLWAY_ASSIGN_OR_RETURN(const bool fits, TakeRoomFromRicher(*sequence));
+    if (fits) {
+      GiveSlot(*sequence);
+    } else if (sequence->owed_room) {
+      break;
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Scheduler::TakeRoomFromRicher(Sequence& sequence) {
+  while (!Fits(sequence, UnclaimedTokens() + prefixes_.SharedTokens(sequence))) {
+    const std::optional<Party> richer = held_slots_.WhoYields(sequence.party(), 1);
+    Sequence* victim = richer ? YoungestOf(richer) : nullptr;
+    // Preempting a member of the parted step would throw away the other members' layers.
+    if (victim == nullptr || victim->in_parts) return false;
+    if (victim->in_flight()) {
+      SPILLWAY_RETURN_IF_ERROR(CollectAll());
+      continue;
+    }
+    Preempt(*victim);
+    crowded_ = false;
+    sequence.owed_room = true;
+  }
+  return true;
+}
+
+// Of the sequences with a slot: the party's, or without one anybody's.
+Sequence* Scheduler::YoungestOf(std::optional<Party> party) const {
+  const auto found =
+      std::find_if(sequences_.rbegin(), sequences_.rend(), [&](const auto& sequence) {
+        return sequence->slot >= 0 && sequence->party() == party.value_or(sequence->party());
+      });
+  return found->get();
+}
+
 void Scheduler::GiveSlot(Sequence& sequence) {
+  held_slots_.Add(sequence.party(), 1);
+  sequence.owed_room = false;
   sequence.slot = free_slots_.back();
   free_slots_.pop_back();
   sequence.guidance().UseMask(engine_.mask(sequence.slot));
@@ -100,6 +158,7 @@ void Scheduler::FreeSlot(Sequence& sequence, bool preempted) {
   sequence.guidance().UseMask({});
   prefixes_.Release(sequence, preempted);
   free_slots_.push_back(std::exchange(sequence.slot, -1));
+  held_slots_.Add(sequence.party(), -1);
   max_prompt_tokens_ = kUnlimitedTokens;
 }
 

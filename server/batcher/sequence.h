@@ -39,6 +39,9 @@ class Sequence {
   [[nodiscard]] Guidance& guidance() { return guidance_; }
   [[nodiscard]] int prompt_size() const { return prompt_size_; }
   [[nodiscard]] const ExpectedReuse& reuse() const { return request_.reuse; }
+  [[nodiscard]] const std::string& prefix_scope() const { return request_.prefix_scope; }
+  [[nodiscard]] Party party() const { return request_.party; }
+  [[nodiscard]] TokenCounts* counts() const { return request_.counts.get(); }
   [[nodiscard]] int cached_tokens() const { return fed_; }
   // With those of a parted step that is under way.
   [[nodiscard]] int committed_tokens() const { return in_parts ? planned_ : fed_; }
@@ -48,6 +51,7 @@ class Sequence {
     return draws_in_flight_ > 0 && guidance_.worth_awaiting();
   }
   [[nodiscard]] bool runnable() const { return slot >= 0 && !ended && !stalled_since; }
+  [[nodiscard]] bool wants_slot() const { return slot < 0 && !ended && !stalled_since; }
   // Nothing to generate and nothing to score.
   [[nodiscard]] bool complete() const { return size() == limit_ && !scoring_; }
 
@@ -81,13 +85,13 @@ class Sequence {
   void Rewind();
 
   // The scheduler's notes.
-  size_t queued_bytes = 0;  // what it counts for against the queue's limit
-  int slot = -1;            // negative while it waits
+  int slot = -1;  // negative while it waits
   bool started = false;
   bool ended = false;
   bool in_parts = false;     // a member of the parted step; it keeps its slot even if it ends
   bool shuns_parts = false;  // an abandoned step in parts has cost it its recurrent state
   int times_overtaken = 0;
+  bool owed_room = false;  // others gave way for it, and may not take that room back
   std::optional<BatchClock::time_point> stalled_since;
   SnapshotMarks marks;
 

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "server/batcher/outbox.h"
+
 namespace spillway {
 namespace {
 
@@ -59,6 +61,22 @@ absl::Status CheckTokenRequest(const TokenRequest& request, const EngineLimits& 
     }
   }
   return CheckSamplingSettings(request.sampling, limits.vocab_size);
+}
+
+size_t HostBytesOf(const TokenRequest& request, const EngineLimits& limits) {
+  constexpr size_t kSequenceBytes = 2048;
+  constexpr size_t kAdjustmentBytes = 128;  // its entry, and the nodes that find it
+  const size_t tokens = request.prompt.size();
+  size_t adjustments = request.sampling.logit_bias.size() + request.stop_tokens.size();
+  if (request.sampling.repetition_penalty != 1) {
+    adjustments += std::min<size_t>(tokens, limits.vocab_size);
+  }
+  const size_t unread =
+      (request.score_prompt ? tokens : 0) + std::min(request.max_tokens, Outbox::kDefaultCapacity);
+  const size_t output_bytes =
+      sizeof(OutputToken) + sizeof(TokenLogprob) * std::max(request.top_logprobs, 0);
+  return kSequenceBytes + request.prefix_scope.size() + adjustments * kAdjustmentBytes +
+         tokens * sizeof(int32_t) + unread * output_bytes;
 }
 
 }  // namespace spillway

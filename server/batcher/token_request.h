@@ -1,11 +1,15 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <limits>
 #include <map>
+#include <memory>
+#include <string>
 #include <vector>
 
 #include "engine/runtime/engine.h"
+#include "server/batcher/fair_share.h"
 
 namespace spillway {
 
@@ -30,6 +34,13 @@ struct ExpectedReuse {
   bool output = true;           // the whole prompt, and the output after it
 };
 
+// Totals over many sequences, which any thread may read.
+struct TokenCounts {
+  std::atomic<uint64_t> prompt = 0;  // counted once, however often a preemption recomputes them
+  std::atomic<uint64_t> cached = 0;  // those of them that came from the prefix cache
+  std::atomic<uint64_t> generated = 0;
+};
+
 // One sequence to continue or to score.
 struct TokenRequest {
   std::vector<int32_t> prompt;
@@ -43,10 +54,16 @@ struct TokenRequest {
   int top_logprobs = -1;
   bool score_prompt = false;  // implies a top_logprobs of at least 0
   ExpectedReuse reuse;
+  std::string prefix_scope;  // it shares cached prefixes only with sequences of the same one
+  Party party;               // whose share of the slots and the queue it takes
+  std::shared_ptr<TokenCounts> counts;  // if set, its tokens are also counted there
 };
 
 // Refuses what the engine could not run: an empty prompt, one that leaves no room for the output's
 // first token, a token outside the vocabulary, a setting out of range.
 absl::Status CheckTokenRequest(const TokenRequest& request, const EngineLimits& limits);
+
+// About the host memory that the batcher needs for the request, with a full outbox.
+size_t HostBytesOf(const TokenRequest& request, const EngineLimits& limits);
 
 }  // namespace spillway

@@ -65,7 +65,8 @@ class TerminalChat {
   }
 
   [[nodiscard]] absl::StatusOr<size_t> Count(const Conversation& conversation) const {
-    SPILLWAY_ASSIGN_OR_RETURN(const TokenIds tokens, service_.Tokenize({.prompt = conversation}));
+    SPILLWAY_ASSIGN_OR_RETURN(const TokenIds tokens, service_.Tokenize({.prompt = conversation},
+                                                                       *service_.AdmitUnchecked()));
     return tokens.size();
   }
 

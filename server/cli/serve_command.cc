@@ -6,8 +6,10 @@
 #include <utility>
 
 #include "server/batcher/batcher.h"
+#include "server/batcher/ticker.h"
 #include "server/cli/console.h"
 #include "server/cli/exit_guard.h"
+#include "server/cli/key_flags.h"
 #include "server/cli/signals.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/http_server.h"
@@ -42,9 +44,9 @@ void AnnounceReady(const RunningServer& server, const ServeFlags& flags, const s
         {{"model", (*model)->name}, {"http", http}, {"grpc", grpc}});
   } else {
     const std::string url = (encrypted ? "https://" : "http://") + http;
-    TellUser(
-        fmt::format("{}\n\n{}\n", report,
-                    ExampleRequest(url, (*model)->chat_template.ok(), !flags.api_key.empty())));
+    TellUser(fmt::format("{}\n\n{}\n", report,
+                         ExampleRequest(url, (*model)->chat_template.ok(),
+                                        server.service.options().api_keys.has_value())));
   }
 }
 
@@ -65,15 +67,21 @@ absl::Status RunServe(const ServeFlags& flags) {
   if (!flags.tls_certificate_file.empty() || !flags.tls_key_file.empty()) {
     SPILLWAY_ASSIGN_OR_RETURN(tls, LoadTlsIdentity(flags.tls_certificate_file, flags.tls_key_file));
   }
+  if (!flags.api_key_file.empty()) CatchHangUp();
+  SPILLWAY_ASSIGN_OR_RETURN(const auto api_keys, KeysAtStart(flags));
   const auto began = std::chrono::steady_clock::now();
   CatchStopSignals();
   // Declared first, so that it also covers the destructors of all below.
   std::optional<ExitGuard> guard(std::in_place, StopRequested, EXIT_SUCCESS);
 
   // The ports come first: a taken one fails at once, and probes are answered during a long load.
-  Service service({.api_key = flags.api_key,
+  Service service({.api_keys = api_keys,
+                   .max_request_bytes = flags.max_request_bytes,
                    .stall_timeout = flags.batcher.stall_timeout,
                    .vllm_metrics = flags.vllm_metrics});
+  const Ticker key_reloader(std::chrono::milliseconds(100), [&] {
+    if (TakeHangUp()) ReloadKeys(flags, service);
+  });
   const HttpOptions http_options{.host = flags.host,
                                  .port = flags.http_port,
                                  .max_connections = static_cast<size_t>(flags.max_connections),
@@ -86,7 +94,7 @@ absl::Status RunServe(const ServeFlags& flags) {
                                  .stall_timeout = flags.batcher.stall_timeout};
   SPILLWAY_ASSIGN_OR_RETURN(const auto http, HttpServer::Start(service, http_options));
   SPILLWAY_ASSIGN_OR_RETURN(const auto grpc, GrpcServer::Start(service, grpc_options));
-  if (flags.api_key.empty() && !http->loopback_only()) {
+  if (!api_keys && !http->loopback_only()) {
     TellWarning(fmt::format(
         "listening on {} with no API key, so anyone who reaches it can use it; set --api-key",
         flags.host));

@@ -17,6 +17,8 @@ struct ServeFlags {
   int http_port = 8000;
   int grpc_port = 8001;
   std::string api_key;
+  std::string api_key_file;
+  size_t max_request_bytes = ServiceOptions().max_request_bytes;
   std::string tls_certificate_file;
   std::string tls_key_file;
   std::vector<std::string> cors_origins;

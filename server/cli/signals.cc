@@ -11,6 +11,7 @@ namespace {
 std::atomic<bool> interrupt_requested = false;
 std::atomic<bool> termination_requested = false;
 std::atomic<bool> stop_repeated = false;
+std::atomic<bool> hung_up = false;
 
 void NoteStopSignal(int signal) {
   if (termination_requested || interrupt_requested) stop_repeated = true;
@@ -21,15 +22,25 @@ void NoteStopSignal(int signal) {
   }
 }
 
+void Catch(int signal, void (*handler)(int)) {
+  struct sigaction action{};
+  action.sa_handler = handler;
+  action.sa_flags = SA_RESTART;
+  sigaction(signal, &action, nullptr);
+}
+
 }  // namespace
 
 void CatchStopSignals() {
-  struct sigaction action{};
-  action.sa_handler = NoteStopSignal;
-  action.sa_flags = SA_RESTART;
-  sigaction(SIGINT, &action, nullptr);
-  sigaction(SIGTERM, &action, nullptr);
+  Catch(SIGINT, NoteStopSignal);
+  Catch(SIGTERM, NoteStopSignal);
 }
+
+void CatchHangUp() {
+  Catch(SIGHUP, [](int /*signal*/) { hung_up = true; });
+}
+
+bool TakeHangUp() { return hung_up.exchange(false); }
 
 bool InterruptRequested() { return interrupt_requested; }
 

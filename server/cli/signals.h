@@ -14,4 +14,8 @@ bool StopRepeated();
 
 void ClearInterrupt();
 
+// Makes SIGHUP set a flag, which TakeHangUp reads and clears.
+void CatchHangUp();
+bool TakeHangUp();
+
 }  // namespace spillway

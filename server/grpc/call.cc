@@ -1,9 +1,11 @@
 #include "server/grpc/call.h"
 
+#include <algorithm>
 #include <string_view>
 #include <utility>
 
 #include "server/grpc/call_metadata.h"
+#include "server/grpc/decode_message.h"
 #include "server/grpc/grpc_limits.h"
 #include "server/grpc/open_calls.h"
 
@@ -24,8 +26,22 @@ Call::Call(OpenCalls& calls, const GrpcMethod& method, grpc::CallbackServerConte
 
 Service& Call::service() const { return calls_.service(); }
 
+absl::StatusOr<std::shared_ptr<Ticket>> Call::Admit() const {
+  return service().Admit(MetadataOf(context_, "authorization"), AddressOf(context_));
+}
+
+// The key is checked for each message, since it may be withdrawn while a stream is open.
+absl::StatusOr<std::shared_ptr<Ticket>> Call::AdmitIncoming() const {
+  if (is_probe()) return service().AdmitUnchecked();
+  SPILLWAY_ASSIGN_OR_RETURN(std::shared_ptr<Ticket> ticket, Admit());
+  SPILLWAY_RETURN_IF_ERROR(ticket->Hold(Ticket::Use::kBody, MessageBytesAtMost(incoming_)));
+  return ticket;
+}
+
 void Call::Begin(absl::Status admission) {
-  const absl::Status access = service().Authorize(MetadataOf(context_, "authorization"));
+  const absl::Status access =
+      is_probe() ? service().Authorize(MetadataOf(context_, "authorization")).status()
+                 : Admit().status();
   if (!is_probe()) admission.Update(access);
   Lock lock(mutex_);
   keyless_ = !access.ok();
@@ -49,6 +65,11 @@ void Call::Tick(int64_t patience) {
   Lock lock(mutex_);
   const bool awaits_request = !takes_many() && !closed_;
   if (awaits_request && keyless_) patience = kKeylessRequestTimeout / kCallTick;
+  // A client that is reading takes the error of its evicted request within a tick or two.
+  const auto evicted = [](const Outgoing& outgoing) {
+    return outgoing.exchange->ticket()->evicted();
+  };
+  if (std::ranges::any_of(outbox_, evicted)) patience = 2;
   if (!(writing_ || awaits_request) || ++ticks_waited_ <= patience) return;
   if (writing_) {
     cancel_due_ = true;
@@ -90,8 +111,7 @@ void Call::CancelWithCall(const Exchange* exchange, const std::shared_ptr<Genera
   if (failed_) source->Cancel();
 }
 
-void Call::OnMessageDropped(size_t bytes) {
-  calls_.ReleaseMessage(bytes);
+void Call::OnMessageDropped() {
   Lock lock(mutex_);
   decoding_ = false;
   Pump(std::move(lock));
@@ -121,9 +141,10 @@ void Call::OnReadDone(bool ok) {
 }
 
 std::shared_ptr<Exchange> Call::OpenExchangeLocked() {
-  if (const absl::Status room = calls_.ReserveMessage(incoming_.Length()); !room.ok()) {
+  absl::StatusOr<std::shared_ptr<Ticket>> ticket = AdmitIncoming();
+  if (!ticket.ok()) {
     incoming_.Clear();
-    StopReadingLocked(room);
+    StopReadingLocked(ticket.status());
     return nullptr;
   }
   std::shared_ptr<RequestRecord> record = record_;
@@ -131,8 +152,10 @@ std::shared_ptr<Exchange> Call::OpenExchangeLocked() {
     record = std::make_shared<RequestRecord>("grpc", record_->id());
     record->route = record_->route;
   }
-  auto exchange = std::make_shared<Exchange>(shared_from_this(), incoming_, std::move(record),
-                                             takes_many() ? service().HoldDrain() : nullptr);
+  record->key_name = (*ticket)->key_name();
+  auto exchange =
+      std::make_shared<Exchange>(shared_from_this(), incoming_, *std::move(ticket),
+                                 std::move(record), takes_many() ? service().HoldDrain() : nullptr);
   exchanges_[exchange.get()] = nullptr;
   decoding_ = served_ = true;
   closed_ = !takes_many();
@@ -178,7 +201,7 @@ void Call::FailLocked(const absl::Status& error) {
   if (std::exchange(failed_, true)) return;
   if (!finished_) status_ = error;
   for (const auto& [exchange, source] : exchanges_) {
-    if (source) source->Cancel();
+    source ? source->Cancel() : exchange->ticket()->Cancel();
   }
 }
 

@@ -46,7 +46,8 @@ class Call final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBu
   void StopReading(const absl::Status& status);
   // Cancels the open exchanges, and ends as this error unless another came first.
   void Fail(const absl::Status& error);
-  // Gives up on a client that has kept the call waiting for more than `patience` ticks.
+  // Gives up on a client that has kept the call waiting for more than `patience` ticks, or at
+  // once if what it has not read belongs to an evicted request.
   void Tick(int64_t patience);
 
   // For exchanges.
@@ -55,7 +56,7 @@ class Call final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBu
   // A status would queue behind what a stalled reader does not take, and hold the call open.
   void CancelIfWriting();
   void CancelWithCall(const Exchange* exchange, const std::shared_ptr<Generation>& source);
-  void OnMessageDropped(size_t bytes);
+  void OnMessageDropped();
   void OnExchangeClosed(const Exchange* exchange);
 
  private:
@@ -67,6 +68,8 @@ class Call final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBu
   void OnCancel() override;
   void OnDone() override;
 
+  [[nodiscard]] absl::StatusOr<std::shared_ptr<Ticket>> Admit() const;
+  [[nodiscard]] absl::StatusOr<std::shared_ptr<Ticket>> AdmitIncoming() const;
   std::shared_ptr<Exchange> OpenExchangeLocked();
   void StopReadingLocked(const absl::Status& status);
   void FailLocked(const absl::Status& error);

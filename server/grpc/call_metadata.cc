@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_replace.h"
 #include "engine/text/utf8.h"
 #include "server/service/errors.h"
 
@@ -23,6 +24,14 @@ std::string_view MetadataOf(const grpc::CallbackServerContext& context, const ch
   const auto found = metadata.find(key);
   if (found == metadata.end()) return {};
   return {found->second.data(), found->second.size()};
+}
+
+// gRPC writes a peer as a URI, such as ipv6:%5B::1%5D:50000.
+std::string AddressOf(const grpc::CallbackServerContext& context) {
+  const std::string peer = context.peer();
+  return absl::StrReplaceAll(
+      peer.substr(0, peer.rfind(':')),
+      {{"ipv4:", ""}, {"ipv6:", ""}, {"%5B", ""}, {"%5D", ""}, {"::ffff:", ""}});
 }
 
 std::string WireMessageOf(const absl::Status& status) {

@@ -21,4 +21,7 @@ std::string WireMessageOf(const absl::Status& status);
 // Returns what the call finishes with. The rest of an HTTP error goes in the trailing metadata.
 grpc::Status ReportStatus(const absl::Status& status, grpc::CallbackServerContext& context);
 
+// The client's IP address, written as the HTTP port writes it.
+std::string AddressOf(const grpc::CallbackServerContext& context);
+
 }  // namespace spillway

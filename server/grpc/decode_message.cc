@@ -7,13 +7,17 @@
 #include <google/protobuf/wire_format_lite.h>
 #include <grpcpp/support/slice.h>
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "engine/text/utf8.h"
 #include "server/grpc/grpc_limits.h"
 #include "server/service/errors.h"
+#include "server/service/footprint.h"
+#include "server/service/request_limits.h"
 
 namespace spillway {
 namespace {
@@ -88,7 +92,19 @@ absl::Status CheckWireFields(std::string_view bytes, const google::protobuf::Des
 
 }  // namespace
 
-absl::Status DecodeMessage(const grpc::ByteBuffer& wire, size_t max_bytes,
+size_t MessageBytesAtMost(const grpc::ByteBuffer& wire) {
+  constexpr size_t kBestCompression = 1032;  // of deflate
+  std::vector<grpc::Slice> slices;
+  std::string opening;
+  if (!wire.Dump(&slices).ok()) return 0;
+  for (size_t i = 0; i < slices.size() && opening.size() < 2; ++i) {
+    opening.append(slices[i].begin(), slices[i].begin() + std::min<size_t>(slices[i].size(), 2));
+  }
+  const size_t bytes = wire.Length();
+  return IsCompressed(opening) ? std::min(bytes * kBestCompression, kMaxRequestBytes) : bytes;
+}
+
+absl::Status DecodeMessage(const grpc::ByteBuffer& wire, size_t max_bytes, Ticket& ticket,
                            google::protobuf::Message& message) {
   if (wire.Length() > max_bytes) return MessageTooLarge(max_bytes);
   const google::protobuf::Descriptor& type = *message.GetDescriptor();
@@ -102,6 +118,11 @@ absl::Status DecodeMessage(const grpc::ByteBuffer& wire, size_t max_bytes,
   }
   size_t fields = 0;
   SPILLWAY_RETURN_IF_ERROR(CheckWireFields(bytes, type, fields));
+  constexpr size_t kFieldBytes = 256;  // as a message, and again in the request
+  const size_t needed = bytes.size() * kReadingBytesPerTextByte + fields * kFieldBytes;
+  // A probe has to be answered, however full the account is.
+  if (max_bytes > kMaxProbeBytes)
+    SPILLWAY_RETURN_IF_ERROR(ticket.Hold(Ticket::Use::kReading, needed));
   const bool parsed = message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
   return parsed ? absl::OkStatus() : MalformedMessage(type);
 }

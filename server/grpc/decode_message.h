@@ -6,12 +6,16 @@
 #include <cstddef>
 
 #include "kernels/api/status.h"
+#include "server/service/ticket.h"
 
 namespace spillway {
 
+// What the message takes once inflated, or at most.
+size_t MessageBytesAtMost(const grpc::ByteBuffer& wire);
+
 // Parses a client's message, which may still be compressed, in bounded memory. Left to themselves,
 // gRPC would inflate it without limit, and Protobuf would answer bad text with an internal error.
-absl::Status DecodeMessage(const grpc::ByteBuffer& wire, size_t max_bytes,
+absl::Status DecodeMessage(const grpc::ByteBuffer& wire, size_t max_bytes, Ticket& ticket,
                            google::protobuf::Message& message);
 
 }  // namespace spillway

@@ -22,8 +22,12 @@ grpc::ByteBuffer EncodeMessage(const google::protobuf::Message& message) {
 }  // namespace
 
 Exchange::Exchange(std::shared_ptr<Call> call, grpc::ByteBuffer& message,
-                   std::shared_ptr<RequestRecord> record, DrainHold hold)
-    : call_(std::move(call)), record_(std::move(record)), hold_(std::move(hold)) {
+                   std::shared_ptr<Ticket> ticket, std::shared_ptr<RequestRecord> record,
+                   DrainHold hold)
+    : call_(std::move(call)),
+      ticket_(std::move(ticket)),
+      record_(std::move(record)),
+      hold_(std::move(hold)) {
   message_.Swap(&message);
 }
 
@@ -38,17 +42,18 @@ Service& Exchange::service() const { return call_->service(); }
 bool Exchange::errors_end_call() const { return call_->errors_end_call(); }
 
 absl::Status Exchange::Decode(google::protobuf::Message& request) {
-  const size_t max_bytes = call_->is_probe() ? kSmallMessageBytes : kMaxRequestBytes;
-  absl::Status status = DecodeMessage(message_, max_bytes, request);
+  const size_t max_bytes = call_->is_probe() ? kMaxProbeBytes : kMaxRequestBytes;
+  absl::Status status = DecodeMessage(message_, max_bytes, *ticket_, request);
+  // A stream's client could not tell which of its requests went unread, so the stream ends.
+  if (absl::IsResourceExhausted(status)) call_->StopReading(status);
   DropMessage();
   return status;
 }
 
 void Exchange::DropMessage() {
   if (std::exchange(decoded_, true)) return;
-  const size_t bytes = message_.Length();
   message_.Clear();
-  call_->OnMessageDropped(bytes);
+  call_->OnMessageDropped();
 }
 
 void Exchange::Generate(RequestReader read, Listener listener) {
@@ -56,7 +61,7 @@ void Exchange::Generate(RequestReader read, Listener listener) {
     self->record_->Observe(update);
     listener(std::move(update));
   };
-  Attach(service().Generate(std::move(read), std::move(observe)));
+  Attach(service().Generate(ticket_, std::move(read), std::move(observe)));
 }
 
 // Only a last update can come before the first Next, and what answers that leaves `source_` alone.
@@ -66,9 +71,14 @@ void Exchange::Attach(std::shared_ptr<Generation> source) {
   source_->Next();
 }
 
-void Exchange::Send(const google::protobuf::Message& response) {
-  call_->Write({.bytes = EncodeMessage(response), .exchange = shared_from_this(), .last = false});
+void Exchange::Write(const google::protobuf::Message& response, bool last) {
+  grpc::ByteBuffer bytes = EncodeMessage(response);
+  ticket_->Note(Ticket::Use::kUnsent, ticket_->held(Ticket::Use::kUnsent) + bytes.Length());
+  ticket_->WaitsForClientSince(Ticket::Clock::now());
+  call_->Write({.bytes = bytes, .exchange = shared_from_this(), .last = last});
 }
+
+void Exchange::Send(const google::protobuf::Message& response) { Write(response, /*last=*/false); }
 
 void Exchange::SendNothing() {
   call_->SendHeaders();
@@ -76,7 +86,7 @@ void Exchange::SendNothing() {
 }
 
 void Exchange::SendLast(const google::protobuf::Message& response) {
-  call_->Write({.bytes = EncodeMessage(response), .exchange = shared_from_this(), .last = true});
+  Write(response, /*last=*/true);
 }
 
 void Exchange::End(const absl::Status& status) {
@@ -86,6 +96,8 @@ void Exchange::End(const absl::Status& status) {
 }
 
 void Exchange::OnWritten(bool ok, bool last) {
+  ticket_->Note(Ticket::Use::kUnsent, 0);  // only an error can have been queued behind it
+  ticket_->WaitsNoLonger();
   if (last) {
     record_->delivered = ok;
   } else if (ok) {

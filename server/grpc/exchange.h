@@ -17,13 +17,14 @@ class Call;
 // lost or end twice, and nothing can use a call that is over.
 class Exchange : public std::enable_shared_from_this<Exchange> {
  public:
-  Exchange(std::shared_ptr<Call> call, grpc::ByteBuffer& message,
+  Exchange(std::shared_ptr<Call> call, grpc::ByteBuffer& message, std::shared_ptr<Ticket> ticket,
            std::shared_ptr<RequestRecord> record, DrainHold hold);
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
   ~Exchange();
 
   [[nodiscard]] Service& service() const;
+  [[nodiscard]] const std::shared_ptr<Ticket>& ticket() const { return ticket_; }
   // Whether the client wants a failed request to end its whole stream.
   [[nodiscard]] bool errors_end_call() const;
 
@@ -48,9 +49,11 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
 
  private:
   void DropMessage();
+  void Write(const google::protobuf::Message& response, bool last);
 
   std::shared_ptr<Call> call_;
   grpc::ByteBuffer message_;
+  const std::shared_ptr<Ticket> ticket_;
   std::shared_ptr<RequestRecord> record_;
   DrainHold hold_;
   std::shared_ptr<Generation> source_;

@@ -15,12 +15,9 @@ inline constexpr int kMaxGrpcMetadataBytes = 32 << 10;
 
 // A parsed field can take a hundred times the space that it has on the wire.
 inline constexpr size_t kMaxProtoFields = size_t{1} << 20;
-// Probes may send no more, and such a message is never refused for lack of room.
-inline constexpr size_t kSmallMessageBytes = size_t{64} << 10;
-// Larger messages that are whole and wait for a worker.
-inline constexpr size_t kMaxWaitingMessageBytes = size_t{256} << 20;
-// All that the library holds, which includes those and the messages still on their way.
-inline constexpr size_t kMaxGrpcBufferBytes = size_t{1} << 30;
+inline constexpr size_t kMaxProbeBytes = size_t{64} << 10;
+// The least that the library may hold of messages on their way, which only it can see.
+inline constexpr size_t kLeastGrpcBufferBytes = size_t{128} << 20;
 
 // Beyond either, a stream's further requests stay unread.
 inline constexpr size_t kMaxRequestsInStream = 256;

@@ -8,6 +8,7 @@
 #include <grpcpp/server_builder.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <future>
@@ -35,7 +36,7 @@ std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const std::optional<TlsId
   return grpc::SslServerCredentials(options);
 }
 
-void SetTransportLimits(grpc::ServerBuilder& builder) {
+void SetTransportLimits(grpc::ServerBuilder& builder, size_t max_request_bytes) {
   const auto set_time = [&](const char* key, std::chrono::milliseconds time) {
     builder.AddChannelArgument(key, static_cast<int>(time.count()));
   };
@@ -53,7 +54,8 @@ void SetTransportLimits(grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);  // see DecodeMessage
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
   grpc::ResourceQuota quota;
-  builder.SetResourceQuota(quota.Resize(kMaxGrpcBufferBytes).SetMaxThreads(kMaxReflectionThreads));
+  quota.Resize(std::max(max_request_bytes / 2, kLeastGrpcBufferBytes));
+  builder.SetResourceQuota(quota.SetMaxThreads(kMaxReflectionThreads));
 }
 
 }  // namespace
@@ -84,7 +86,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Service& service,
   parts->port = listener.port;
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
-  SetTransportLimits(builder);
+  SetTransportLimits(builder, service.options().max_request_bytes);
   parts->acceptor = builder.experimental().AddExternalConnectionAcceptor(
       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
       CredentialsOf(options.tls));

@@ -81,7 +81,8 @@ GenerationRequest SettingsFromProto(const Proto& proto) {
           .sampling = SamplingFromProto(proto.sampling()),
           .stopping = StoppingFromProto(proto.stopping()),
           .output = OutputFromProto(proto.output()),
-          .format = FormatFromProto(proto.response_format())};
+          .format = FormatFromProto(proto.response_format()),
+          .cache_salt = proto.cache_salt()};
 }
 
 template <typename Proto>

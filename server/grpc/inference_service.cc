@@ -57,17 +57,19 @@ GrpcMethod GenerationMethod(const char* path, bool stream) {
 }  // namespace
 
 std::vector<GrpcMethod> InferenceMethods(const Service& service) {
-  const auto tokenize = [&](const v1::TokenizeRequest& request, v1::TokenizeResponse& response) {
+  const auto tokenize = [&](const v1::TokenizeRequest& request, Ticket& ticket,
+                            v1::TokenizeResponse& response) {
     SPILLWAY_ASSIGN_OR_RETURN(const TokenizeRequest asked, FromProto(request));
-    SPILLWAY_ASSIGN_OR_RETURN(const TokenIds ids, service.Tokenize(asked));
+    SPILLWAY_ASSIGN_OR_RETURN(const TokenIds ids, service.Tokenize(asked, ticket));
     SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel());
     response.mutable_token_ids()->Add(ids.begin(), ids.end());
     response.set_max_context(model->max_context);
     return absl::OkStatus();
   };
-  const auto detokenize = [&](const v1::DetokenizeRequest& request,
+  const auto detokenize = [&](const v1::DetokenizeRequest& request, Ticket& ticket,
                               v1::DetokenizeResponse& response) {
-    SPILLWAY_ASSIGN_OR_RETURN(*response.mutable_text(), service.Detokenize(FromProto(request)));
+    SPILLWAY_ASSIGN_OR_RETURN(*response.mutable_text(),
+                              service.Detokenize(FromProto(request), ticket));
     return absl::OkStatus();
   };
   const auto get_model = [&](const v1::GetModelRequest& request, v1::Model& response) {
@@ -80,9 +82,9 @@ std::vector<GrpcMethod> InferenceMethods(const Service& service) {
       GenerationMethod<v1::GenerateRequest>("/spillway.v1.Inference/GenerateStream", true),
       GenerationMethod<v1::ChatRequest>("/spillway.v1.Inference/Chat", false),
       GenerationMethod<v1::ChatRequest>("/spillway.v1.Inference/ChatStream", true),
-      OffloadedMethod<v1::TokenizeRequest, v1::TokenizeResponse>("/spillway.v1.Inference/Tokenize",
-                                                                 tokenize),
-      OffloadedMethod<v1::DetokenizeRequest, v1::DetokenizeResponse>(
+      MeteredMethod<v1::TokenizeRequest, v1::TokenizeResponse>("/spillway.v1.Inference/Tokenize",
+                                                               tokenize),
+      MeteredMethod<v1::DetokenizeRequest, v1::DetokenizeResponse>(
           "/spillway.v1.Inference/Detokenize", detokenize),
       OffloadedMethod<v1::GetModelRequest, v1::Model>("/spillway.v1.Inference/GetModel", get_model),
   };

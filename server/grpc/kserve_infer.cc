@@ -1,5 +1,6 @@
 #include "server/grpc/kserve_infer.h"
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -7,6 +8,7 @@
 #include "server/grpc/grpc_limits.h"
 #include "server/grpc/kserve_reply.h"
 #include "server/service/errors.h"
+#include "server/service/request_limits.h"
 
 namespace spillway {
 namespace {
@@ -44,6 +46,10 @@ class KserveInference {
     if (request.generation.stream && !in_stream_) {
       return BadField("stream", "needs several responses; call ModelStreamInfer");
     }
+    // Each choice of the reply repeats the prompt, and the reply is copied on its way out.
+    const size_t choices = std::clamp<int64_t>(request.generation.n, 1, kMaxChoices);
+    SPILLWAY_RETURN_IF_ERROR(exchange_->ticket()->Hold(Ticket::Use::kSequences,
+                                                       4 * choices * request.style.prefix.size()));
     head_.set_model_name(model->name);
     head_.set_model_version(kKserveModelVersion);
     reply_.emplace(std::move(request.style), request.generation.n, *model->tokenizer);

@@ -99,6 +99,13 @@ AnswerFormat ReadFormatSetting(const SettingsReader& settings) {
   return format;
 }
 
+std::string ReadSaltSetting(const SettingsReader& settings) {
+  const SettingsJson salt = settings.Value("cache_salt");
+  if (salt.is_string()) return salt.get<std::string>();
+  if (!salt.is_null()) settings.Fail("cache_salt", "must be a string");
+  return "";
+}
+
 absl::StatusOr<GenerationRequest> ReadSettingsObject(SettingsJson object) {
   absl::Status status;
   const SettingsReader settings(std::move(object), status);
@@ -118,7 +125,8 @@ absl::StatusOr<GenerationRequest> ReadSettingsObject(SettingsJson object) {
       .output = {.logprobs = settings.Integer("logprobs"),
                  .skip_special_tokens = settings.Flag("skip_special_tokens", true),
                  .include_stop_str_in_output = settings.Flag("include_stop_str_in_output", false)},
-      .format = ReadFormatSetting(settings)};
+      .format = ReadFormatSetting(settings),
+      .cache_salt = ReadSaltSetting(settings)};
   if (settings.Integer("best_of").value_or(1) > std::max<int64_t>(request.n, 1)) {
     settings.Fail("best_of", kUnsupportedSetting);
   }

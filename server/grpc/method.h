@@ -32,6 +32,7 @@ void RespondOnce(Exchange& exchange, const Responder<Request, Response>& respond
   exchange.End(Contained([&] {
     Request request;
     Response response;
+    SPILLWAY_RETURN_IF_ERROR(exchange.ticket()->status());
     SPILLWAY_RETURN_IF_ERROR(exchange.Decode(request));
     SPILLWAY_RETURN_IF_ERROR(respond(request, response));
     exchange.SendLast(response);
@@ -48,12 +49,27 @@ GrpcMethod ProbeMethod(const char* path, Responder<Request, Response> respond) {
           }};
 }
 
+// For a method whose work grows with its request, and so draws on the request's ticket.
 template <typename Request, typename Response>
-GrpcMethod OffloadedMethod(const char* path, Responder<Request, Response> respond) {
+GrpcMethod MeteredMethod(const char* path,
+                         std::function<absl::Status(const Request&, Ticket&, Response&)> respond) {
   return {path, GrpcMethod::Kind::kOneRequest,
           [respond = std::move(respond)](const std::shared_ptr<Exchange>& exchange) {
-            exchange->service().Offload([exchange, respond] { RespondOnce(*exchange, respond); });
+            exchange->service().Offload(exchange->ticket(), [exchange, respond] {
+              RespondOnce<Request, Response>(
+                  *exchange, [&](const Request& request, Response& response) {
+                    return respond(request, *exchange->ticket(), response);
+                  });
+            });
           }};
+}
+
+template <typename Request, typename Response>
+GrpcMethod OffloadedMethod(const char* path, Responder<Request, Response> respond) {
+  return MeteredMethod<Request, Response>(
+      path,
+      [respond = std::move(respond)](const Request& request, Ticket& /*ticket*/,
+                                     Response& response) { return respond(request, response); });
 }
 
 }  // namespace spillway

@@ -91,22 +91,4 @@ std::vector<std::shared_ptr<Call>> OpenCalls::Snapshot() {
   return calls;
 }
 
-absl::Status OpenCalls::ReserveMessage(size_t bytes) {
-  if (bytes <= kSmallMessageBytes) return absl::OkStatus();
-  const std::scoped_lock lock(bytes_mutex_);
-  if (waiting_bytes_ + bytes > kMaxWaitingMessageBytes) {
-    return absl::ResourceExhaustedError(
-        fmt::format("the server has its limit of {} MiB of requests waiting; try again later",
-                    kMaxWaitingMessageBytes >> 20));
-  }
-  waiting_bytes_ += bytes;
-  return absl::OkStatus();
-}
-
-void OpenCalls::ReleaseMessage(size_t bytes) {
-  if (bytes <= kSmallMessageBytes) return;
-  const std::scoped_lock lock(bytes_mutex_);
-  waiting_bytes_ -= bytes;
-}
-
 }  // namespace spillway

@@ -27,8 +27,6 @@ class OpenCalls {
   void CloseStreams();
 
   // For calls.
-  absl::Status ReserveMessage(size_t bytes);
-  void ReleaseMessage(size_t bytes);
   void Forget(const Call& call);
 
  private:
@@ -42,8 +40,6 @@ class OpenCalls {
   std::unordered_map<const Call*, std::shared_ptr<Call>> calls_;
   size_t probes_ = 0;
   bool streams_closed_ = false;
-  std::mutex bytes_mutex_;
-  size_t waiting_bytes_ = 0;
   Ticker ticker_;
 };
 

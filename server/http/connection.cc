@@ -7,9 +7,9 @@
 #include <boost/asio/post.hpp>
 #include <utility>
 
+#include "absl/strings/strip.h"
 #include "server/http/cors.h"
 #include "server/http/reply_framing.h"
-#include "server/http/request_admission.h"
 #include "server/http/routes.h"
 #include "server/service/contained.h"
 #include "server/service/errors.h"
@@ -24,6 +24,8 @@ constexpr size_t kMaxPipelinedBytes = 64 << 10;
 // Left alone, the kernel takes megabytes for a slow reader, and then reports no progress until a
 // third of them have gone, which looks like a stall.
 constexpr int kMaxUnsentBytes = 64 << 10;
+// A client that is reading takes the error of its evicted request in less.
+constexpr std::chrono::milliseconds kLastWordsTime(250);
 constexpr std::chrono::seconds kDrainTime(10);
 constexpr std::chrono::milliseconds kSurplusTimeout(5000);
 
@@ -31,6 +33,11 @@ constexpr std::chrono::milliseconds kSurplusTimeout(5000);
 template <typename Work>
 void CloseOnException(Connection& connection, const Work& work) {
   if (!Contained(work).ok()) connection.Close();
+}
+
+// A socket for both families shows an IPv4 address inside an IPv6 one.
+std::string AddressText(const boost::asio::ip::tcp::endpoint& endpoint) {
+  return std::string(absl::StripPrefix(endpoint.address().to_string(), "::ffff:"));
 }
 
 }  // namespace
@@ -49,6 +56,9 @@ void Connection::Start() {
   socket_.set_option(boost::asio::ip::tcp::no_delay(true), ignored);
   setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kMaxUnsentBytes,
              sizeof kMaxUnsentBytes);
+  address_ = AddressText(socket_.remote_endpoint(ignored));
+  const boost::asio::ip::tcp::endpoint own = socket_.local_endpoint(ignored);
+  own_address_ = {port_.options.host, AddressText(own), own.port()};
   Read();
 }
 
@@ -60,7 +70,7 @@ void Connection::Retire() {
 void Connection::Close() {
   phase_ = Phase::kClosed;
   if (generation_) std::exchange(generation_, nullptr)->Cancel();
-  body_claim_.reset();
+  if (ticket_.ok()) (*ticket_)->Cancel();
   EndRequest();
   error_code ignored;
   socket_.close(ignored);
@@ -88,6 +98,15 @@ void Connection::CloseIfLeftUnread() {
 
 void Connection::CloseIfIdleSince(Clock::time_point time) {
   if (phase_ == Phase::kReceiving && !parser_.has_begun() && pace_.start() < time) Close();
+}
+
+void Connection::CloseIfEvicted() {
+  if (!ticket_.ok() || !(*ticket_)->evicted()) return;
+  if (phase_ == Phase::kReceiving) {
+    CloseOnException(*this, [this] { Refuse(ErrorResponse((*ticket_)->status())); });
+  } else if (wire_.held_bytes() > 0 && Clock::now() - wire_.held_since() > kLastWordsTime) {
+    Close();
+  }
 }
 
 void Connection::Send(HttpResponse response) {
@@ -144,7 +163,7 @@ void Connection::Parse() {
   if (!parser_.has_head()) return;
   BeginRequest();
   pace_.Advance(parser_.body_bytes() - body_before);
-  const absl::Status admission = AdmitArriving(parser_, port_, standing_.surplus, body_claim_);
+  const absl::Status admission = AdmitArriving(parser_, port_, standing_.surplus, ticket_);
   if (!admission.ok()) {
     Refuse(ErrorResponse(admission));
   } else if (parser_.done()) {
@@ -163,7 +182,8 @@ void Connection::Dispatch() {
   const bool from_allowed_page = AllowsOrigin(port_.options.cors_origins, parser_.Header("Origin"));
   std::string wanted_headers = parser_.Header("Access-Control-Request-Headers");
   HttpRequest request = parser_.Take();
-  request.body_claim = std::move(body_claim_);
+  request.ticket = ticket_;
+  if (ticket_.ok()) (*ticket_)->WaitsNoLonger();
   request.late = standing_.late;
   if (from_allowed_page && request.method == "OPTIONS")
     request.preflight = std::move(wanted_headers);
@@ -178,7 +198,7 @@ void Connection::Refuse(const HttpResponse& response) {
   head_only_ = false;
   BeginRequest();
   parser_.Reset();
-  body_claim_.reset();
+  ticket_ = TicketOrRefusal();
   QueueResponse(response);
 }
 
@@ -188,12 +208,18 @@ void Connection::BeginRequest() {
   record_ = std::make_shared<RequestRecord>("http", has_head ? parser_.Header("X-Request-Id") : "");
   cors_headers_ = CorsHeaders(port_.options.cors_origins, has_head ? parser_.Header("Origin") : "");
   pace_ = Pace(timeout_);
+  if (has_head) ticket_ = AdmitHead(parser_, port_, address_, own_address_);
+  if (ticket_.ok()) {
+    record_->key_name = (*ticket_)->key_name();
+    (*ticket_)->WaitsForClientSince(pace_.start());
+  }
   // The others are answered on the spot, and a stream of them must not prolong a drain.
   if (has_head && parser_.is_post() && !standing_.late) hold_ = port_.service.HoldDrain();
 }
 
 void Connection::EndRequest() {
   record_.reset();
+  ticket_ = TicketOrRefusal();
   hold_.reset();
 }
 
@@ -227,7 +253,15 @@ void Connection::FinishReply() {
   if (!keep_alive_) wire_.QueueEnd();
 }
 
+void Connection::NoteUnsent() {
+  if (!ticket_.ok() || phase_ == Phase::kReceiving) return;
+  Ticket& ticket = **ticket_;
+  ticket.Note(Ticket::Use::kUnsent, wire_.held_bytes());
+  wire_.held_bytes() > 0 ? ticket.WaitsForClientSince(wire_.held_since()) : ticket.WaitsNoLonger();
+}
+
 void Connection::Write() {
+  NoteUnsent();
   if (writing_) return;
   const std::string_view unsent = wire_.Unsent();
   if (unsent.empty()) {

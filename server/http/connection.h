@@ -12,9 +12,9 @@
 #include "server/http/exchange.h"
 #include "server/http/http_port.h"
 #include "server/http/pace.h"
+#include "server/http/request_admission.h"
 #include "server/http/request_parser.h"
 #include "server/http/wire_buffer.h"
-#include "server/service/byte_budget.h"
 #include "server/service/request_record.h"
 #include "server/service/service.h"
 
@@ -48,11 +48,8 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void CloseIfLeftUnread();
   // Closes if no byte of a request has come since then.
   void CloseIfIdleSince(Clock::time_point time);
-
-  [[nodiscard]] size_t unsent_bytes() const {
-    return phase_ == Phase::kClosed ? 0 : wire_.held_bytes();
-  }
-  [[nodiscard]] Clock::time_point unsent_since() const { return wire_.held_since(); }
+  // Frees what the connection holds for a request that the memory account has evicted.
+  void CloseIfEvicted();
 
   void Send(HttpResponse response) override;
   void SendEvents(std::string events, bool last) override;
@@ -79,6 +76,8 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void QueueEvents(const std::string& events, bool last);
   void FinishReply();
   void Write();
+  // Tells the ticket what waits for the client to read, and since when.
+  void NoteUnsent();
   void OnWritten(size_t size);
   void OnAllWritten();
   // Settles the status and whether the connection lives on. Returns the headers of every reply.
@@ -99,7 +98,8 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   std::string input_;
   RequestParser parser_;
   bool sent_continue_ = false;
-  std::shared_ptr<ByteBudget::Claim> body_claim_;
+  std::string address_;  // the client's
+  OwnAddress own_address_;
 
   bool keep_alive_ = false;
   bool chunked_ = false;
@@ -108,6 +108,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   std::shared_ptr<Generation> generation_;
   // From a request's head until its reply has been written.
   std::shared_ptr<RequestRecord> record_;
+  TicketOrRefusal ticket_;
   DrainHold hold_;
 };
 

@@ -18,9 +18,6 @@ class ConnectionTable {
   // A surplus one may displace the oldest of those, so that silent ones cannot keep a probe out.
   void Add(const std::shared_ptr<Connection>& connection, bool surplus);
   std::vector<std::shared_ptr<Connection>> All();
-  // While replies hold more than `max_bytes`, closes the connections that have held theirs longest.
-  // Refusing new replies instead would let one slow client fail the others.
-  void DropSlowReaders(size_t max_bytes, Connection::Clock::time_point now);
 
  private:
   using List = std::vector<std::weak_ptr<Connection>>;

@@ -1,6 +1,7 @@
 #include "server/http/cors.h"
 
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
@@ -40,6 +41,24 @@ absl::StatusOr<std::vector<std::string>> ParseOrigins(std::string_view text) {
 bool AllowsOrigin(std::span<const std::string> allowed, std::string_view origin) {
   return std::ranges::any_of(
       allowed, [&](const std::string& entry) { return entry == "*" || entry == origin; });
+}
+
+// A stranger can point a name of their own at this server, so that Origin and Host agree. Hence
+// only names that nobody else can hold count. The port is Host's behind a tunnel or a container's
+// mapping.
+bool IsOwnOrigin(std::string_view origin, std::string_view host, const OwnAddress& own) {
+  const bool encrypted = origin.starts_with("https://");
+  if (!encrypted && !origin.starts_with("http://")) return false;
+  const std::string_view authority = origin.substr(origin.find("//") + 2);
+  const bool usual_port = own.port == (encrypted ? 443 : 80);
+  const std::array<std::string, 5> names = {"localhost", "127.0.0.1", "::1", own.ip,
+                                            absl::AsciiStrToLower(own.name)};
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    const std::string written = name.find(':') == std::string::npos ? name : '[' + name + ']';
+    if (authority == written) return usual_port || authority == host;
+    return authority == fmt::format("{}:{}", written, own.port) ||
+           (authority == host && authority.starts_with(written + ':'));
+  });
 }
 
 std::string CorsHeaders(std::span<const std::string> allowed, std::string_view origin) {

@@ -15,6 +15,16 @@ absl::StatusOr<std::vector<std::string>> ParseOrigins(std::string_view text);
 
 bool AllowsOrigin(std::span<const std::string> allowed, std::string_view origin);
 
+// Where a connection has reached the server.
+struct OwnAddress {
+  std::string name;  // as --host gave it
+  std::string ip;
+  int port = 0;
+};
+
+// Whether a page from `origin` came from this server. `host` is the request's Host header.
+bool IsOwnOrigin(std::string_view origin, std::string_view host, const OwnAddress& own);
+
 // The header lines that let a page from `origin` read a reply, if it is among those allowed.
 std::string CorsHeaders(std::span<const std::string> allowed, std::string_view origin);
 

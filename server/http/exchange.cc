@@ -12,6 +12,8 @@ int HttpStatusOf(absl::StatusCode code) {
       return 400;
     case absl::StatusCode::kUnauthenticated:
       return 401;
+    case absl::StatusCode::kPermissionDenied:
+      return 403;
     case absl::StatusCode::kNotFound:
       return 404;
     case absl::StatusCode::kDeadlineExceeded:
@@ -27,6 +29,7 @@ int HttpStatusOf(absl::StatusCode code) {
 
 const char* ErrorTypeOf(int http_status) {
   if (http_status == 401) return "authentication_error";
+  if (http_status == 403) return "permission_error";
   if (http_status == 429) return "rate_limit_error";
   return http_status < 500 ? "invalid_request_error" : "server_error";
 }

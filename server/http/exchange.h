@@ -5,16 +5,16 @@
 #include <string>
 
 #include "kernels/api/status.h"
-#include "server/service/byte_budget.h"
+#include "server/service/ticket.h"
 
 namespace spillway {
 
 struct HttpRequest {
   std::string method;
   std::string path;  // without the query
-  std::string authorization;
   std::string body;
-  std::shared_ptr<ByteBudget::Claim> body_claim;  // keep it as long as the body; may be null
+  // Or why it was refused. Probes and preflights ask for none.
+  absl::StatusOr<std::shared_ptr<Ticket>> ticket = absl::UnknownError("");
   // The headers that a browser asks about, if this is a preflight from an allowed origin.
   std::optional<std::string> preflight;
   bool late = false;  // its connection came after a drain had stopped admitting

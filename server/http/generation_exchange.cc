@@ -6,6 +6,7 @@
 #include "server/http/read_request.h"
 #include "server/http/responses/read_response_call.h"
 #include "server/http/responses/response_format.h"
+#include "server/service/json_bounds.h"
 
 namespace spillway {
 namespace {
@@ -17,23 +18,24 @@ constexpr std::chrono::seconds kLongestSilence(10);
 
 GenerationExchange::GenerationExchange(std::shared_ptr<Responder> responder,
                                        std::shared_ptr<RequestRecord> record,
-                                       std::shared_ptr<ByteBudget::Claim> body_claim)
-    : responder_(std::move(responder)),
-      record_(std::move(record)),
-      body_claim_(std::move(body_claim)) {}
+                                       std::shared_ptr<Ticket> ticket)
+    : responder_(std::move(responder)), record_(std::move(record)), ticket_(std::move(ticket)) {}
 
 absl::StatusOr<GenerationRequest> GenerationExchange::Read(GenerationApi api, std::string_view body,
                                                            const ServedModel& model) {
+  SPILLWAY_RETURN_IF_ERROR(ticket_->Hold(Ticket::Use::kReading, BytesToReadJson(body)));
   if (api == GenerationApi::kResponses) {
     SPILLWAY_ASSIGN_OR_RETURN(ResponseCall call, ReadResponseCall(body));
-    if (body_claim_) body_claim_->ShrinkTo(call.style.stated_settings.size());
+    // The reply repeats the settings, in a stream's first two events at once.
+    SPILLWAY_RETURN_IF_ERROR(
+        ticket_->Hold(Ticket::Use::kSequences, 3 * call.style.stated_settings.size()));
+    keeps_events_ = true;
     format_ = std::make_unique<ResponseFormat>(model, std::move(call.style));
     stream_ = call.request.stream;
     return std::move(call.request);
   }
   SPILLWAY_ASSIGN_OR_RETURN(CompletionCall call,
                             ReadCompletionCall(body, api == GenerationApi::kChat));
-  body_claim_.reset();
   format_ = std::make_unique<CompletionFormat>(model, call.style);
   stream_ = call.request.stream;
   return std::move(call.request);
@@ -53,6 +55,10 @@ void GenerationExchange::Write(const Update& update) {
 void GenerationExchange::WriteEvents(const Update& update) {
   const auto now = std::chrono::steady_clock::now();
   std::string events = format_->Events(update);
+  if (keeps_events_ && !update.end) {
+    // If that is refused, the request ends with its next update.
+    ticket_->End(ticket_->HoldMore(Ticket::Use::kSequences, std::ssize(events)));
+  }
   if (events.empty() && last_sent_ &&
       (update.choices.empty() || now - *last_sent_ > kLongestSilence)) {
     events = ": keep-alive\n\n";

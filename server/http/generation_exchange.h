@@ -20,7 +20,7 @@ enum class GenerationApi : uint8_t { kCompletions, kChat, kResponses };
 class GenerationExchange {
  public:
   GenerationExchange(std::shared_ptr<Responder> responder, std::shared_ptr<RequestRecord> record,
-                     std::shared_ptr<ByteBudget::Claim> body_claim = nullptr);
+                     std::shared_ptr<Ticket> ticket);
 
   // The model must outlive this.
   absl::StatusOr<GenerationRequest> Read(GenerationApi api, std::string_view body,
@@ -32,10 +32,10 @@ class GenerationExchange {
 
   std::shared_ptr<Responder> responder_;
   std::shared_ptr<RequestRecord> record_;
-  // Once the body has been read, this covers what the reply will repeat of it.
-  std::shared_ptr<ByteBudget::Claim> body_claim_;
+  std::shared_ptr<Ticket> ticket_;
   std::unique_ptr<ReplyFormat> format_;  // once the request has been read
   bool stream_ = false;
+  bool keeps_events_ = false;  // a response's last events repeat all that it has streamed
   std::optional<std::chrono::steady_clock::time_point> last_sent_;  // once a stream has begun
 };
 

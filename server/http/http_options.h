@@ -18,10 +18,6 @@ struct HttpOptions {
   std::chrono::milliseconds idle_timeout = std::chrono::seconds(75);
   std::optional<TlsIdentity> tls;
   std::vector<std::string> cors_origins;  // whose pages may call; "*" stands for all
-  // Over all connections: bodies that are arriving or waiting for a worker, and replies that are
-  // waiting for their readers.
-  size_t max_body_bytes = size_t{256} << 20;
-  size_t max_reply_bytes = size_t{512} << 20;
 };
 
 }  // namespace spillway

@@ -2,7 +2,6 @@
 
 #include "server/http/http_options.h"
 #include "server/http/tls.h"
-#include "server/service/byte_budget.h"
 #include "server/service/service.h"
 
 namespace spillway {
@@ -12,7 +11,6 @@ struct HttpPort {
   Service& service;
   HttpOptions options;
   TlsContext tls;  // null without TLS
-  ByteBudget bodies;
 };
 
 }  // namespace spillway

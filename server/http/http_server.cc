@@ -1,6 +1,5 @@
 #include "server/http/http_server.h"
 
-#include <malloc.h>
 #include <pthread.h>
 #include <sys/resource.h>
 
@@ -41,8 +40,7 @@ size_t RaiseOpenFileLimit() {
 class HttpServer::Loop {
  public:
   Loop(Service& service, const HttpOptions& options, TlsContext tls, ListeningSocket listener)
-      : port_{service, options, std::move(tls), ByteBudget(options.max_body_bytes)},
-        listener_(std::move(listener)) {
+      : port_{service, options, std::move(tls)}, listener_(std::move(listener)) {
     acceptor_.assign(listener_.is_ipv6 ? Tcp::v6() : Tcp::v4(), listener_.descriptor);
     Sweep();
     thread_ = std::thread([this] { context_.run(); });
@@ -88,23 +86,12 @@ class HttpServer::Loop {
     connection->Start();
   }
 
-  // Left alone, the allocator keeps the memory of a burst of large bodies for good.
-  void ReturnBodyMemory() {
-    constexpr size_t kWorthReturning = 32 << 20;
-    constexpr size_t kNearlyIdle = 1 << 20;
-    const size_t released = port_.bodies.released();
-    if (released - returned_bytes_ < kWorthReturning || port_.bodies.used() > kNearlyIdle) return;
-    returned_bytes_ = released;
-    port_.service.Offload([] { malloc_trim(0); });
-  }
-
   void Sweep() {
-    ReturnBodyMemory();
     const Connection::Clock::time_point now = Connection::Clock::now();
-    connections_.DropSlowReaders(port_.options.max_reply_bytes, now);
     const std::vector<std::shared_ptr<Connection>> open = connections_.All();
     for (const std::shared_ptr<Connection>& connection : open) {
       connection->CloseIfLeftUnread();
+      connection->CloseIfEvicted();
       connection->CloseIfOverdue(now);
       if (!admitting_) connection->CloseIfIdleSince(now - kIdleGrace);
       if (stop_deadline_) now > *stop_deadline_ ? connection->Close() : connection->Retire();
@@ -121,7 +108,6 @@ class HttpServer::Loop {
   boost::asio::basic_socket_acceptor<Tcp, Connection::Executor> acceptor_{context_};
   boost::asio::steady_timer sweep_timer_{context_};
   ConnectionTable connections_;
-  size_t returned_bytes_ = 0;
   bool accepting_ = false;
   bool admitting_ = true;
   std::optional<Connection::Clock::time_point> stop_deadline_;

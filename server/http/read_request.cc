@@ -89,6 +89,7 @@ absl::StatusOr<CompletionCall> ReadCompletionCall(std::string_view body, bool ch
                   .stopping = ReadStopping(fields, chat ? std::nullopt : kCompletionMaxTokens),
                   .output = ReadOutput(fields, chat),
                   .format = ReadOutputFormat(fields),
+                  .cache_salt = fields.Text("cache_salt").value_or(""),
                   .stream = fields.Bool("stream").value_or(false)};
   if (chat) {
     call.request.prompts.emplace_back(ReadConversation(fields));

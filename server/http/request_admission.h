@@ -2,14 +2,21 @@
 
 #include <memory>
 
+#include "server/http/cors.h"
 #include "server/http/http_port.h"
 #include "server/http/request_parser.h"
 
 namespace spillway {
 
-// Says whether a request whose head has come may go on arriving, and charges `claim` for its body
-// so far. A `surplus` connection may only probe.
+using TicketOrRefusal = absl::StatusOr<std::shared_ptr<Ticket>>;
+
+// For a request whose head has come, from the client at `address`.
+TicketOrRefusal AdmitHead(const RequestParser& request, const HttpPort& port,
+                          const std::string& address, const OwnAddress& own);
+
+// Says whether it may go on arriving, and charges its ticket for the body so far. A `surplus`
+// connection may only probe.
 absl::Status AdmitArriving(const RequestParser& request, const HttpPort& port, bool surplus,
-                           std::shared_ptr<ByteBudget::Claim>& claim);
+                           const TicketOrRefusal& ticket);
 
 }  // namespace spillway

@@ -91,13 +91,16 @@ std::string RequestParser::Header(const char* name) const {
 
 bool RequestParser::is_post() const { return state_->parser.get().method() == http::verb::post; }
 
+bool RequestParser::is_options() const {
+  return state_->parser.get().method() == http::verb::options;
+}
+
 size_t RequestParser::body_bytes() const { return state_->parser.get().body().size(); }
 
 HttpRequest RequestParser::Take() {
   auto& message = state_->parser.get();
   HttpRequest request{.method = std::string(message.method_string()),
                       .path = path(),
-                      .authorization = Header("Authorization"),
                       .body = std::move(message.body())};
   Reset();
   return request;

@@ -30,6 +30,7 @@ class RequestParser {
   [[nodiscard]] std::string path() const;
   [[nodiscard]] std::string Header(const char* name) const;  // empty if there is none
   [[nodiscard]] bool is_post() const;
+  [[nodiscard]] bool is_options() const;
   [[nodiscard]] size_t body_bytes() const;  // so far
 
   // Once done. It leaves the parser ready for the next request.

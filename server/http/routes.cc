@@ -11,6 +11,7 @@
 #include "server/http/read_request.h"
 #include "server/service/contained.h"
 #include "server/service/errors.h"
+#include "server/service/json_bounds.h"
 
 namespace spillway {
 namespace {
@@ -70,7 +71,7 @@ Answer AnswerModel(const Service& service, const HttpRequest& request) {
 Answer AnswerTokenize(const Service& service, const HttpRequest& request) {
   SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel());
   SPILLWAY_ASSIGN_OR_RETURN(const TokenizeRequest asked, ReadTokenizeRequest(request.body));
-  SPILLWAY_ASSIGN_OR_RETURN(const TokenIds ids, service.Tokenize(asked));
+  SPILLWAY_ASSIGN_OR_RETURN(const TokenIds ids, service.Tokenize(asked, **request.ticket));
   return HttpResponse{
       .body = fmt::format(R"({{"count":{},"max_model_len":{},"tokens":[{}]}})", ids.size(),
                           model->max_context,
@@ -79,7 +80,7 @@ Answer AnswerTokenize(const Service& service, const HttpRequest& request) {
 
 Answer AnswerDetokenize(const Service& service, const HttpRequest& request) {
   SPILLWAY_ASSIGN_OR_RETURN(const DetokenizeRequest asked, ReadDetokenizeRequest(request.body));
-  SPILLWAY_ASSIGN_OR_RETURN(const std::string text, service.Detokenize(asked));
+  SPILLWAY_ASSIGN_OR_RETURN(const std::string text, service.Detokenize(asked, **request.ticket));
   return HttpResponse{.body = fmt::format(R"({{"prompt":{}}})", Quote(text))};
 }
 
@@ -132,10 +133,15 @@ std::optional<HttpResponse> Refusal(const Service& service, const HttpRequest& r
     return response;
   }
   if (endpoint->is_probe) return std::nullopt;
-  absl::Status admission = service.Authorize(request.authorization);
+  absl::Status admission = request.ticket.status();
   if (request.late) admission.Update(service.health());
   if (!admission.ok()) return ErrorResponse(admission);
   return std::nullopt;
+}
+
+void Respond(Responder& responder, const std::function<Answer()>& work) {
+  Answer answer = Contained(work);
+  responder.Send(answer.ok() ? *std::move(answer) : ErrorResponse(answer.status()));
 }
 
 }  // namespace
@@ -160,27 +166,30 @@ std::shared_ptr<Generation> Route(Service& service, HttpRequest request,
     return nullptr;
   }
 
-  if (found->answer == nullptr) {
-    auto exchange = std::make_shared<GenerationExchange>(std::move(responder), record,
-                                                         std::move(request.body_claim));
-    auto read = [&service, exchange, found,
-                 request = std::move(request)]() -> absl::StatusOr<GenerationRequest> {
-      SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel());
-      return exchange->Read(found->api, request.body, *model);
-    };
-    return service.Generate(std::move(read),
-                            [exchange](const Update& update) { exchange->Write(update); });
-  }
-  auto respond = [&service, found, request = std::move(request), responder = std::move(responder)] {
-    Answer answer = Contained([&] { return found->answer(service, request); });
-    responder->Send(answer.ok() ? *std::move(answer) : ErrorResponse(answer.status()));
-  };
   if (found->method == "GET") {
-    respond();
-  } else {
-    service.Offload(std::move(respond));
+    Respond(*responder, [&] { return found->answer(service, request); });
+    return nullptr;
   }
-  return nullptr;
+  const std::shared_ptr<Ticket> ticket = *request.ticket;
+  if (found->answer != nullptr) {
+    service.Offload(ticket, [&service, found, ticket, request = std::move(request), responder] {
+      Respond(*responder, [&]() -> Answer {
+        SPILLWAY_RETURN_IF_ERROR(ticket->status());
+        SPILLWAY_RETURN_IF_ERROR(
+            ticket->Hold(Ticket::Use::kReading, BytesToReadJson(request.body)));
+        return found->answer(service, request);
+      });
+    });
+    return nullptr;
+  }
+  auto exchange = std::make_shared<GenerationExchange>(std::move(responder), record, ticket);
+  auto read = [&service, exchange, found,
+               request = std::move(request)]() -> absl::StatusOr<GenerationRequest> {
+    SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel());
+    return exchange->Read(found->api, request.body, *model);
+  };
+  return service.Generate(ticket, std::move(read),
+                          [exchange](const Update& update) { exchange->Write(update); });
 }
 
 }  // namespace spillway

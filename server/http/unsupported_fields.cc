@@ -59,8 +59,8 @@ void RefuseForeignSettings(const Fields& fields) {
 }  // namespace
 
 void RefuseUnsupportedFields(const Fields& fields) {
-  fields.Refuse({"suffix", "audio", "web_search_options", "moderation", "cache_salt",
-                 "guided_grammar", "guided_whitespace_pattern", "structural_tag", "use_beam_search",
+  fields.Refuse({"suffix", "audio", "web_search_options", "moderation", "guided_grammar",
+                 "guided_whitespace_pattern", "structural_tag", "use_beam_search",
                  "prompt_logprobs", "prompt_embeds", "bad_words", "allowed_token_ids",
                  "truncate_prompt_tokens", "continue_final_message", "chat_template", "documents"});
   if (fields.Integer("best_of").value_or(1) >

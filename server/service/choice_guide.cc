@@ -42,6 +42,11 @@ void ChoiceGuide::JudgeLast(int32_t token) {
 }
 
 absl::Status ChoiceGuide::Advance(int32_t token) {
+  return settings_->ticket->Meter(Ticket::Use::kGrammars, TimeFor(Effort::kHeavy),
+                                  [&] { return AdvanceUnmetered(token); });
+}
+
+absl::Status ChoiceGuide::AdvanceUnmetered(int32_t token) {
   ++length_;
   auto next = cursor_->Advance(token, settings_->lane->closed());
   if (absl::IsInvalidArgument(next.status())) {

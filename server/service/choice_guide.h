@@ -15,6 +15,7 @@ namespace spillway {
 
 // What the guides of one request share.
 struct GuideSettings {
+  std::shared_ptr<Ticket> ticket;
   std::shared_ptr<MaskLane> lane;
   TokenIds stop_tokens;  // allowed only where the grammar may end
   std::string param;     // for errors to name
@@ -41,6 +42,7 @@ class ChoiceGuide : public std::enable_shared_from_this<ChoiceGuide> {
 
  private:
   absl::Status Advance(int32_t token);
+  absl::Status AdvanceUnmetered(int32_t token);
   absl::Status Offer(NextTokens next);
 
   const std::shared_ptr<const GuideSettings> settings_;

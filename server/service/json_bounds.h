@@ -11,4 +11,7 @@ namespace spillway {
 // memory or stack on it. It does not check the syntax. The error's message needs a subject.
 absl::Status CheckJsonBounds(std::string_view json, size_t max_values);
 
+// About the most memory that it takes to read a request from this JSON text.
+size_t BytesToReadJson(std::string_view json);
+
 }  // namespace spillway

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "engine/grammar/work_budget.h"
+
 namespace spillway {
 namespace {
 
@@ -15,7 +17,7 @@ void MaskLane::Post(std::function<void()> task) {
   tasks_.push_back(std::move(task));
   if (turns_ == kThreadsForALane) return;
   ++turns_;
-  pool_.Post([self = shared_from_this()] { self->TakeTurn(); });
+  AskForTurnLocked();
 }
 
 void MaskLane::Close() {
@@ -24,19 +26,27 @@ void MaskLane::Close() {
   tasks_.clear();
 }
 
+void MaskLane::AskForTurnLocked() {
+  workers_.Post(Workers::Kind::kMask, effort_,
+                {ticket_, [self = shared_from_this()] { self->TakeTurn(); }});
+}
+
 void MaskLane::TakeTurn() {
   std::unique_lock lock(mutex_);
   if (!tasks_.empty()) {
     const std::function<void()> task = std::move(tasks_.front());
     tasks_.pop_front();
     lock.unlock();
+    const std::chrono::nanoseconds before = ThreadTime();
     task();
+    const Effort effort = EffortOfTime(ThreadTime() - before);
     lock.lock();
+    effort_ = effort;
   }
   if (tasks_.empty()) {
     --turns_;
   } else {
-    pool_.Post([self = shared_from_this()] { self->TakeTurn(); });
+    AskForTurnLocked();
   }
 }
 

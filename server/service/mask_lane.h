@@ -5,17 +5,19 @@
 #include <memory>
 #include <mutex>
 #include <stop_token>
+#include <utility>
 
-#include "server/service/worker_pool.h"
+#include "server/service/workers.h"
 
 namespace spillway {
 
-// One request's share of the pool that makes masks. However many choices it has and however slow
+// One request's share of the threads that make masks. However many choices it has and however slow
 // its grammar is, it leaves threads for the others. All calls are safe on any thread.
 class MaskLane : public std::enable_shared_from_this<MaskLane> {
  public:
-  // The pool must last until Close.
-  explicit MaskLane(WorkerPool& pool) : pool_(pool) {}
+  // The workers must last until Close.
+  MaskLane(Workers& workers, std::shared_ptr<const Ticket> ticket)
+      : workers_(workers), ticket_(std::move(ticket)) {}
 
   // The task must not throw.
   void Post(std::function<void()> task);
@@ -24,13 +26,16 @@ class MaskLane : public std::enable_shared_from_this<MaskLane> {
   [[nodiscard]] std::stop_token closed() const { return closing_.get_token(); }
 
  private:
+  void AskForTurnLocked();
   void TakeTurn();
 
-  WorkerPool& pool_;
+  Workers& workers_;
+  const std::shared_ptr<const Ticket> ticket_;
   std::stop_source closing_;
   std::mutex mutex_;
   std::deque<std::function<void()>> tasks_;
-  int turns_ = 0;  // running, or waiting in the pool
+  int turns_ = 0;                   // running, or waiting for a thread
+  Effort effort_ = Effort::kLight;  // of the last task, which the next is likely to match
 };
 
 }  // namespace spillway

@@ -6,6 +6,7 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include <map>
 #include <mutex>
 #include <nlohmann/json.hpp>
 
@@ -71,6 +72,13 @@ struct Metrics::Series {
     memory.Add({{"pool", pool}}).Set(static_cast<double>(bytes));
   }
 
+  void SetTokens(const prometheus::Labels& labels, uint64_t prompt, uint64_t cached,
+                 uint64_t generated) {
+    RaiseTo(prompt_tokens.Add(labels), prompt);
+    RaiseTo(cached_tokens.Add(labels), cached);
+    RaiseTo(generated_tokens.Add(labels), generated);
+  }
+
   void SetExperts(const ExpertStats& stats) {
     RaiseTo(expert_hits, stats.hits);
     RaiseTo(expert_misses, stats.fetched_misses + stats.host_misses);
@@ -89,6 +97,8 @@ struct Metrics::Series {
 
   prometheus::Registry registry;
   std::mutex render_mutex;  // RaiseTo reads and then adds
+  bool by_key = false;
+  std::map<std::string, std::shared_ptr<TokenCounts>> key_counts;  // under that lock
 
   Gauge& ready = Gauges("spillway_ready", "1 while requests are being served.").Add({});
   Family<Gauge>& models = Gauges("spillway_model_info", "The model and its device, as labels.");
@@ -101,19 +111,20 @@ struct Metrics::Series {
   Gauge& waiting =
       Gauges("spillway_requests_waiting", "Sequences queued, preempted or paused.").Add({});
   Gauge& queued_bytes =
-      Gauges("spillway_queue_bytes", "Host memory of the sequences running or waiting.").Add({});
+      Gauges("spillway_queue_bytes", "Host memory that open requests hold.").Add({});
   Family<Counter>& requests =
       Counters("spillway_requests_total", "Generation requests that have ended, by outcome.");
-  Counter& prompt_tokens =
-      Counters("spillway_prompt_tokens_total", "Prompt tokens processed.").Add({});
-  Counter& cached_tokens =
-      Counters("spillway_cached_prompt_tokens_total", "Prompt tokens found in the prefix cache.")
-          .Add({});
+  Counter& refused_keys =
+      Counters("spillway_refused_keys_total", "Requests with a missing or wrong API key.").Add({});
+  Family<Counter>& prompt_tokens =
+      Counters("spillway_prompt_tokens_total", "Prompt tokens processed.");
+  Family<Counter>& cached_tokens =
+      Counters("spillway_cached_prompt_tokens_total", "Prompt tokens found in the prefix cache.");
   Counter& late_masks =
       Counters("spillway_late_masks_total", "Draws repeated because a grammar's mask came late.")
           .Add({});
-  Counter& generated_tokens =
-      Counters("spillway_generated_tokens_total", "Tokens generated.").Add({});
+  Family<Counter>& generated_tokens =
+      Counters("spillway_generated_tokens_total", "Tokens generated.");
   Counter& steps = Counters("spillway_steps_total", "Engine steps run.").Add({});
   Counter& preemptions =
       Counters("spillway_preemptions_total", "Sequences that gave up their cache.").Add({});
@@ -159,7 +170,8 @@ struct Metrics::Series {
       Durations("spillway_time_between_tokens_seconds", "From one token to the next.");
 };
 
-Metrics::Metrics() : series_(std::make_unique<Series>()) {
+Metrics::Metrics(bool by_key) : series_(std::make_unique<Series>()) {
+  series_->by_key = by_key;
   series_->start_time.SetToCurrentTime();
   for (const char* outcome :
        {"completed", "cancelled", "stalled", "invalid", "overloaded", "unavailable", "failed"}) {
@@ -185,6 +197,14 @@ void Metrics::CountRequest(const absl::Status& end) {
 
 void Metrics::CountNonFinite() { series_->non_finite.Increment(); }
 
+void Metrics::CountRefusedKey() { series_->refused_keys.Increment(); }
+
+std::shared_ptr<TokenCounts> Metrics::CountsOfKey(const std::string& name) {
+  if (!series_->by_key) return nullptr;
+  const std::scoped_lock lock(series_->render_mutex);
+  return series_->key_counts.try_emplace(name, std::make_shared<TokenCounts>()).first->second;
+}
+
 void Metrics::ObserveQueueTime(BatchClock::duration time) {
   series_->queue_time.Observe(InSeconds(time));
 }
@@ -197,17 +217,20 @@ void Metrics::ObserveTokenGap(BatchClock::duration time) {
   series_->token_gap.Observe(InSeconds(time));
 }
 
-std::string Metrics::Render(bool ready, const BatcherStats& stats) {
+std::string Metrics::Render(bool ready, const BatcherStats& stats, size_t request_bytes) {
   Series& series = *series_;
   const std::scoped_lock lock(series.render_mutex);
   series.ready.Set(ready ? 1 : 0);
   series.running.Set(stats.running);
   series.waiting.Set(stats.waiting);
-  RaiseTo(series.prompt_tokens, stats.prompt_tokens);
-  series.queued_bytes.Set(static_cast<double>(stats.queued_bytes));
-  RaiseTo(series.cached_tokens, stats.cached_tokens);
+  series.queued_bytes.Set(static_cast<double>(request_bytes));
+  if (!series.by_key) {
+    series.SetTokens({}, stats.prompt_tokens, stats.cached_tokens, stats.generated_tokens);
+  }
+  for (const auto& [name, counts] : series.key_counts) {
+    series.SetTokens({{"key", name}}, counts->prompt, counts->cached, counts->generated);
+  }
   RaiseTo(series.late_masks, stats.late_masks);
-  RaiseTo(series.generated_tokens, stats.generated_tokens);
   RaiseTo(series.steps, stats.steps);
   RaiseTo(series.preemptions, stats.preemptions);
   series.budget.Set(static_cast<double>(stats.memory.budget));

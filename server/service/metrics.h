@@ -10,7 +10,8 @@ namespace spillway {
 // The series of docs/metrics.md. All exist from the start. Every call is safe on any thread.
 class Metrics {
  public:
-  Metrics();
+  // With `by_key`, tokens are counted for each name that CountsOfKey has been asked for.
+  explicit Metrics(bool by_key);
   ~Metrics();
 
   // Until this is called, the model and the device have empty names.
@@ -20,11 +21,14 @@ class Metrics {
   // Counts a request under the outcome that its final status stands for.
   void CountRequest(const absl::Status& end);
   void CountNonFinite();
+  void CountRefusedKey();
+  // Where the batcher should count this key's tokens. Null unless they are counted by key.
+  std::shared_ptr<TokenCounts> CountsOfKey(const std::string& name);
   void ObserveQueueTime(BatchClock::duration time);
   void ObserveFirstToken(BatchClock::duration time);
   void ObserveTokenGap(BatchClock::duration time);
 
-  std::string Render(bool ready, const BatcherStats& stats);
+  std::string Render(bool ready, const BatcherStats& stats, size_t request_bytes);
 
  private:
   struct Series;

@@ -1,10 +1,12 @@
 #include "server/service/open_request.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "server/service/contained.h"
 #include "server/service/errors.h"
+#include "server/service/footprint.h"
 #include "server/service/prompt_boundaries.h"
 #include "server/service/prompts.h"
 #include "server/service/request_limits.h"
@@ -13,21 +15,15 @@
 namespace spillway {
 namespace {
 
+// A turn on an output thread takes no further choice once it has this many, so that it is light,
+// and a stream that is not read has little formatted.
+constexpr size_t kEntriesInATurn = 8192;
+
 // One choice is bounded by the context, and a stream by its outboxes.
 std::optional<int64_t> MostGeneratedTokens(const GenerationRequest& request) {
   const bool one_choice = std::ssize(request.prompts) * request.n == 1;
   if (request.stream || !request.output.logprobs || one_choice) return std::nullopt;
   return kMaxHeldLogprobs / (1 + *request.output.logprobs);
-}
-
-// About what the service keeps for one choice while it waits.
-size_t BytesKeptForChoice(const GenerationRequest& request, const Prompt& prompt,
-                          const TokenIds& ids) {
-  size_t bytes = 0;
-  for (const std::string& stop : request.stopping.stop) bytes += stop.size() * (1 + sizeof(size_t));
-  if (!request.output.echo) return bytes;
-  const auto* text = std::get_if<std::string>(&prompt);
-  return bytes + ids.size() * sizeof(int32_t) + (text != nullptr ? text->size() : 0);
 }
 
 // A format that is complete ends its choice with `stop`, even on the last token allowed.
@@ -48,24 +44,25 @@ void WriteGuided(Delivery delivery, ChoiceGuide& guide, ChoiceWriter& writer,
 
 }  // namespace
 
-size_t PreparedRequest::bytes() const {
-  size_t total = grammars.bytes();
-  for (const Submission& submission : submissions) {
-    const TokenRequest& request = submission.request;
-    constexpr size_t kMapEntryBytes = 48;
-    total += submission.reader_bytes + request.sampling.logit_bias.size() * kMapEntryBytes +
-             (request.prompt.size() + request.stop_tokens.size()) * sizeof(int32_t);
-  }
-  return total;
-}
-
-OpenRequest::OpenRequest(WorkerPool& pool, Metrics& metrics, Listener listener)
-    : pool_(pool), metrics_(metrics), listener_(std::move(listener)) {}
+OpenRequest::OpenRequest(std::shared_ptr<Ticket> ticket, Workers& workers, Metrics& metrics,
+                         Listener listener)
+    : ticket_(std::move(ticket)),
+      workers_(workers),
+      metrics_(metrics),
+      listener_(std::move(listener)) {}
 
 absl::StatusOr<PreparedRequest> OpenRequest::Prepare(const GenerationRequest& request,
-                                                     const ServedModel& model, WorkerPool& masks) {
+                                                     const ServedModel& model,
+                                                     const EngineLimits& limits) {
   SPILLWAY_ASSIGN_OR_RETURN(TokenRequest settings, ResolveSettings(request, model));
-  SPILLWAY_ASSIGN_OR_RETURN(const std::vector<TokenIds> prompts, EncodePrompts(request, model));
+  settings.party = ticket_->party();
+  settings.prefix_scope = ticket_->key_name() + '\n' + request.cache_salt;  // no name has a newline
+  settings.counts = metrics_.CountsOfKey(ticket_->key_name());
+  std::vector<TokenIds> prompts;
+  SPILLWAY_RETURN_IF_ERROR(ticket_->Meter(Ticket::Use::kReading, TimeFor(Effort::kHeavy), [&] {
+    SPILLWAY_ASSIGN_OR_RETURN(prompts, EncodePrompts(request, model));
+    return absl::OkStatus();
+  }));
   const auto wake = [weak = weak_from_this()] {
     if (const auto self = weak.lock()) self->Wake();
   };
@@ -80,20 +77,22 @@ absl::StatusOr<PreparedRequest> OpenRequest::Prepare(const GenerationRequest& re
     usage_.prompt_tokens += std::ssize(prompt);
     if (model.keeps_snapshots) settings.reuse = ExpectReuse(asked, prompt, request, model);
     const int room = model.max_context - static_cast<int>(prompt.size());
+    TokenRequest first = settings;
+    first.prompt = prompt;
+    first.max_tokens = std::min(settings.max_tokens, room);
+    first.min_tokens = std::min(settings.min_tokens, room);
+    const size_t mask_bytes = guided ? MaskWords(model.vocab_size) * sizeof(uint32_t) : 0;
+    const size_t choice_bytes = BytesOfChoice(request, asked, first, limits) + mask_bytes;
+    SPILLWAY_RETURN_IF_ERROR(
+        ticket_->HoldMore(Ticket::Use::kSequences, request.n * static_cast<int64_t>(choice_bytes)));
     for (int64_t copy = 0; copy < request.n; ++copy) {
-      Submission submission{.request = settings,
-                            .outbox = std::make_shared<Outbox>(wake),
-                            .reader_bytes = BytesKeptForChoice(request, asked, prompt)};
-      submission.request.prompt = prompt;
+      Submission submission{.request = first, .outbox = std::make_shared<Outbox>(wake)};
       submission.request.sampling.seed += copy;
-      submission.request.max_tokens = std::min(settings.max_tokens, room);
-      submission.request.min_tokens = std::min(settings.min_tokens, room);
       allowed_tokens += submission.request.max_tokens;
-      const auto guide = guided ? MakeGuide(request, settings.stop_tokens, masks) : nullptr;
+      const auto guide = guided ? MakeGuide(request, settings.stop_tokens) : nullptr;
       if (guide) {
         prepared.grammars.AddChoice(guide);
         submission.guide = guide->MakeTokenGuide();
-        submission.reader_bytes += model.vocab_size / 8;  // its mask
       }
       const int index = static_cast<int>(sequences_.size());
       sequences_.push_back({.outbox = submission.outbox,
@@ -106,7 +105,9 @@ absl::StatusOr<PreparedRequest> OpenRequest::Prepare(const GenerationRequest& re
   most_generated_tokens_ = MostGeneratedTokens(request);
   // Choices without a max_tokens seldom fill the context, so they are judged as they grow.
   if (request.stopping.max_tokens) SPILLWAY_RETURN_IF_ERROR(CheckReplySize(allowed_tokens));
+  SPILLWAY_RETURN_IF_ERROR(ticket_->Hold(Ticket::Use::kGrammars, prepared.grammars.bytes()));
   stream_ = request.stream;
+  logprobs_ = request.output.logprobs.has_value();
   if (!stream_) whole_choices_.resize(sequences_.size());
   queued_ = BatchClock::now();
   if (guide_settings_) prepared.ended = guide_settings_->lane->closed();
@@ -114,18 +115,18 @@ absl::StatusOr<PreparedRequest> OpenRequest::Prepare(const GenerationRequest& re
 }
 
 std::shared_ptr<ChoiceGuide> OpenRequest::MakeGuide(const GenerationRequest& request,
-                                                    const TokenIds& stop_tokens,
-                                                    WorkerPool& masks) {
+                                                    const TokenIds& stop_tokens) {
   if (!guide_settings_) {
     const auto report = [weak = weak_from_this()](absl::Status status) {
       if (const auto self = weak.lock())
         status.ok() ? self->Wake() : self->Abort(std::move(status));
     };
-    guide_settings_ =
-        std::make_shared<GuideSettings>(GuideSettings{.lane = std::make_shared<MaskLane>(masks),
-                                                      .stop_tokens = stop_tokens,
-                                                      .param = GrammarParam(request.format),
-                                                      .report = report});
+    guide_settings_ = std::make_shared<GuideSettings>(
+        GuideSettings{.ticket = ticket_,
+                      .lane = std::make_shared<MaskLane>(workers_, ticket_),
+                      .stop_tokens = stop_tokens,
+                      .param = GrammarParam(request.format),
+                      .report = report});
   }
   return std::make_shared<ChoiceGuide>(guide_settings_);
 }
@@ -171,22 +172,18 @@ void OpenRequest::Wake() {
   if (wanted_) Signal();
 }
 
-void OpenRequest::Cancel() { Abort(absl::CancelledError("the client cancelled the request")); }
-
-void OpenRequest::Abort(absl::Status error) {
-  {
-    const std::scoped_lock lock(abort_mutex_);
-    abort_status_.Update(std::move(error));
-  }
+void OpenRequest::Cancel() {
+  ticket_->Cancel();
   Signal();
 }
 
-absl::Status OpenRequest::abort_status() const {
-  const std::scoped_lock lock(abort_mutex_);
-  return abort_status_;
+void OpenRequest::Abort(absl::Status error) {
+  ticket_->End(std::move(error));
+  Signal();
 }
 
 void OpenRequest::Watch(const ServiceOptions& options) {
+  if (ticket_->evicted()) Signal();
   const bool wanted = wanted_;
   const BatchClock::duration quiet = BatchClock::now() - last_exchange_.load();
   if (wanted && quiet > options.keep_alive_interval) {
@@ -200,31 +197,34 @@ void OpenRequest::Watch(const ServiceOptions& options) {
 }
 
 void OpenRequest::Signal() {
-  if (signals_.fetch_add(1) == 0) pool_.Post([self = shared_from_this()] { self->Run(); });
+  if (signals_.fetch_add(1) == 0) PostRun();
+}
+
+void OpenRequest::PostRun() {
+  workers_.Post(Workers::Kind::kOutput, Effort::kLight,
+                {ticket_, [self = shared_from_this()] { self->Run(); }});
 }
 
 void OpenRequest::Run() {
-  int seen = 0;
-  do {
-    seen = signals_;
-    bool open = false;
-    if (absl::Status failure = Contained([&] { open = Advance(); }); !failure.ok()) {
-      End(std::move(failure), {});
-    }
-    // The count then stays above zero, so no later signal starts a run.
-    if (!open) return;
-  } while (signals_.fetch_sub(seen) != seen);
+  const int seen = signals_;
+  bool open = false;
+  if (absl::Status failure = Contained([&] { open = Advance(); }); !failure.ok()) {
+    End(std::move(failure), {});
+  }
+  // After the end the count stays above zero, so no later signal starts a run.
+  if (open && signals_.fetch_sub(seen) != seen) PostRun();
 }
 
 bool OpenRequest::Advance() {
-  absl::Status status = abort_status();
+  absl::Status status = ticket_->status();
   if (status.ok() && !(admitted_ && wanted_)) return true;
   has_news_ = false;
   std::vector<ReplyChoice> pieces;
-  for (Sequence& sequence : sequences_) {
-    if (status.ok() && !sequence.writer.finished()) status = Collect(sequence, pieces);
-  }
+  if (status.ok()) status = CollectSome(pieces);
   if (status.ok()) status = CheckReplySize(usage_.completion_tokens);
+  if (status.ok() && stream_) {
+    status = ticket_->Hold(Ticket::Use::kReply, BytesToFormat(pieces, logprobs_));
+  }
   if (!status.ok()) {
     End(std::move(status), {});
     return false;
@@ -237,15 +237,51 @@ bool OpenRequest::Advance() {
     }
   }
   if (std::ranges::all_of(sequences_, [](const Sequence& s) { return s.writer.finished(); })) {
-    End(absl::OkStatus(), std::move(stream_ ? pieces : whole_choices_));
+    stream_ ? End(absl::OkStatus(), std::move(pieces)) : FinishWhole();
     return false;
   }
   if (stream_ && (keep_alive_due_.exchange(false) || !pieces.empty())) {
     last_exchange_ = BatchClock::now();
     wanted_ = false;
     listener_({.choices = std::move(pieces), .usage = usage_});
+    ticket_->Note(Ticket::Use::kReply, 0);
   }
   return true;
+}
+
+absl::Status OpenRequest::CollectSome(std::vector<ReplyChoice>& pieces) {
+  const size_t first = next_to_collect_;
+  size_t entries = 0;
+  size_t kept_bytes = 0;
+  while (next_to_collect_ < sequences_.size() && entries < kEntriesInATurn) {
+    Sequence& sequence = sequences_[next_to_collect_++];
+    const size_t earlier = pieces.size();
+    if (!sequence.writer.finished()) SPILLWAY_RETURN_IF_ERROR(Collect(sequence, pieces));
+    for (const ReplyChoice& piece : std::span(pieces).subspan(earlier)) {
+      entries += EntriesOf(piece);
+      kept_bytes += BytesKeptOf(piece, stream_);
+    }
+  }
+  if (next_to_collect_ == sequences_.size()) next_to_collect_ = 0;
+  if (first > 0 || next_to_collect_ > 0) Wake();  // for those that this turn left out
+  return ticket_->HoldMore(Ticket::Use::kSequences, static_cast<int64_t>(kept_bytes));
+}
+
+void OpenRequest::FinishWhole() {
+  const size_t bytes = BytesToFormat(whole_choices_, logprobs_);
+  const auto finish = [self = shared_from_this(), bytes] {
+    absl::Status status = self->ticket_->status();
+    if (status.ok()) status = self->ticket_->Hold(Ticket::Use::kReply, bytes);
+    if (!status.ok()) self->whole_choices_.clear();
+    self->End(std::move(status), std::move(self->whole_choices_));
+  };
+  // Writing a byte is much quicker than tokenizing one.
+  const Effort effort = EffortOfBytes(bytes / 64);
+  if (effort == Effort::kLight) {
+    finish();
+  } else {
+    workers_.Post(Workers::Kind::kOutput, effort, {ticket_, finish, bytes});
+  }
 }
 
 absl::Status OpenRequest::Collect(Sequence& sequence, std::vector<ReplyChoice>& pieces) {
@@ -299,6 +335,9 @@ void OpenRequest::End(absl::Status status, std::vector<ReplyChoice> choices) {
   });
   if (!failure.ok()) Contained([&] { listener_({.usage = usage_, .end = failure}); }).IgnoreError();
   listener_ = nullptr;
+  for (const auto use : {Ticket::Use::kSequences, Ticket::Use::kGrammars, Ticket::Use::kReply}) {
+    ticket_->Note(use, 0);
+  }
   std::exchange(on_end_, nullptr)();
 }
 

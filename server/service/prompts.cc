@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "engine/grammar/work_budget.h"
 #include "server/service/conversation.h"
 #include "server/service/errors.h"
 #include "server/service/request_limits.h"
@@ -41,10 +42,14 @@ absl::StatusOr<TokenIds> EncodePrompt(const Prompt& prompt, std::optional<bool> 
   if (const auto* conversation = std::get_if<Conversation>(&prompt)) {
     SPILLWAY_ASSIGN_OR_RETURN(const std::string text, RenderConversation(*conversation, model));
     if (must_fit) SPILLWAY_RETURN_IF_ERROR(CheckTextLength(prompt, text.size(), model));
-    ids = model.tokenizer->Encode(text, add_special_tokens.value_or(false), most_ids);
+    ids = Interruptible([&] {
+      return model.tokenizer->Encode(text, add_special_tokens.value_or(false), most_ids);
+    });
   } else {
-    ids = model.tokenizer->Encode(std::get<std::string>(prompt), add_special_tokens.value_or(true),
-                                  most_ids);
+    ids = Interruptible([&] {
+      return model.tokenizer->Encode(std::get<std::string>(prompt),
+                                     add_special_tokens.value_or(true), most_ids);
+    });
   }
   if (absl::IsOutOfRange(ids.status())) {
     return PromptTooLong(prompt, model.max_context, fmt::format("at least {}", most_ids));

@@ -109,7 +109,8 @@ bool ReplyGrammars::StartKept(GrammarCompiler& compiler) {
 }
 
 absl::Status ReplyGrammars::CompileAndStart(GrammarCompiler& compiler, std::stop_token stop) {
-  for (const Wanted& wanted : wanted_) {
+  for (; !wanted_.empty(); wanted_.pop_back()) {
+    const Wanted& wanted = wanted_.back();
     const GrammarSpec& spec = wanted.spec;
     const bool has_answer = spec.answer.kind != AnswerKind::kText;
     // Alone first, so that an error names the right field.

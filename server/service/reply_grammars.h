@@ -27,7 +27,7 @@ class ReplyGrammars {
 
   // Starts the guides whose grammars are at hand. True if that was all of them.
   bool StartKept(GrammarCompiler& compiler);
-  // Starts the rest, which may take seconds.
+  // Starts the rest, which may take seconds. After an error it can be called again.
   absl::Status CompileAndStart(GrammarCompiler& compiler, std::stop_token stop);
 
   [[nodiscard]] size_t bytes() const { return bytes_; }

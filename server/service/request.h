@@ -108,7 +108,8 @@ struct GenerationRequest {
   StoppingOptions stopping;
   OutputOptions output;
   AnswerFormat format;
-  bool stream = false;  // otherwise the only update is the last, and holds whole choices
+  std::string cache_salt;  // cached prefixes are shared only with requests that give the same
+  bool stream = false;     // otherwise the only update is the last, and holds whole choices
 };
 
 struct TokenizeRequest {

@@ -8,6 +8,7 @@ namespace spillway {
 
 inline constexpr size_t kMaxRequestBytes = size_t{32} << 20;
 inline constexpr size_t kMaxRequestIdBytes = 128;  // a longer one is cut
+inline constexpr size_t kMaxCacheSaltBytes = 1024;
 inline constexpr int kMaxJsonDepth = 64;
 // A parsed value takes tens of times the space of its text.
 inline constexpr size_t kMaxJsonValues = size_t{1} << 22;

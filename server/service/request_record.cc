@@ -44,6 +44,7 @@ void RequestRecord::WriteLine() const {
   const absl::StatusCode outcome = abandoned ? absl::StatusCode::kCancelled : code;
   LogFields fields = {{"request_id", id_}, {"protocol", protocol_}};
   if (!route.empty()) fields.emplace_back("route", std::string(route));
+  if (!key_name.empty()) fields.emplace_back("key", key_name);
   fields.emplace_back("code", absl::StatusCodeToString(outcome));
   if (http_status != 0) fields.emplace_back("http_status", int64_t{http_status});
   fields.emplace_back("duration_ms", InMilliseconds(std::chrono::steady_clock::now() - arrived_));

@@ -24,6 +24,7 @@ class RequestRecord {
   void Observe(const Update& update);
 
   std::string_view route;  // a constant of ours, never the client's text; empty if none matched
+  std::string key_name;    // empty unless the key came from a file of keys
   bool logged = true;      // probes and scrapes are not
   // An error's message is left out, because it may quote the request.
   absl::StatusCode code = absl::StatusCode::kOk;

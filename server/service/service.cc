@@ -1,5 +1,7 @@
 #include "server/service/service.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
@@ -10,9 +12,7 @@
 #include <unordered_set>
 #include <utility>
 
-#include "engine/grammar/spare_memory.h"
-#include "server/service/api_key.h"
-#include "server/service/compile_queue.h"
+#include "kernels/api/sizes.h"
 #include "server/service/contained.h"
 #include "server/service/errors.h"
 #include "server/service/metrics.h"
@@ -21,19 +21,33 @@
 #include "server/service/request_limits.h"
 #include "server/service/settings.h"
 #include "server/service/vllm_metrics.h"
-#include "server/service/worker_pool.h"
+#include "server/service/workers.h"
 
 namespace spillway {
 namespace {
 
-constexpr int kIntakeThreads = 4;
-constexpr int kMaskThreads = 16;  // nearly always asleep, but a slow grammar holds two
-constexpr int kMaskNiceness = 5;  // so that a slow mask takes little from the engine's cores
-constexpr int kOffloadThreads = 2;
-constexpr int kOutputThreads = 2;
+// To write the reply of a request that only tokenizes or detokenizes, with its copies.
+constexpr int64_t kReplyBytesPerId = 20;
+constexpr int64_t kReplyBytesPerTextByte = 6;
 constexpr std::chrono::milliseconds kWatchInterval(250);
 
 absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
+
+bool HaveNames(const std::optional<std::vector<ApiKey>>& keys) {
+  return keys && std::ranges::any_of(*keys, [](const ApiKey& key) { return !key.name.empty(); });
+}
+
+void ReleaseBody(Ticket& ticket) {
+  ticket.Note(Ticket::Use::kBody, 0);
+  ticket.Note(Ticket::Use::kReading, 0);
+}
+
+// Left alone, glibc learns to keep ever larger blocks for each thread that once freed one, and
+// memory that the account has got back would stay with the process.
+void KeepAllocatorLean() {
+  mallopt(M_MMAP_THRESHOLD, kMiB);
+  mallopt(M_TRIM_THRESHOLD, 2 * kMiB);
+}
 
 }  // namespace
 
@@ -56,30 +70,48 @@ struct Service::State {
                    : absl::UnavailableError("the model is still loading; try again shortly");
   }
 
-  absl::Status Admit(const Service& service, const RequestReader& read, OpenRequest& open) {
-    SPILLWAY_RETURN_IF_ERROR(open.abort_status());
+  absl::Status Prepare(const Service& service, const RequestReader& read, OpenRequest& open) {
+    SPILLWAY_RETURN_IF_ERROR(open.ticket()->status());
     SPILLWAY_RETURN_IF_ERROR(CanServe());
     SPILLWAY_ASSIGN_OR_RETURN(const GenerationRequest request, read());
     SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* served, service.FindModel(request.model));
-    SPILLWAY_ASSIGN_OR_RETURN(PreparedRequest prepared, open.Prepare(request, *served, masks));
+    SPILLWAY_ASSIGN_OR_RETURN(PreparedRequest prepared, open.Prepare(request, *served, limits));
     if (prepared.grammars.StartKept(*grammar_compiler)) {
       return Submit(std::move(prepared.submissions));
     }
-    return SubmitOnceCompiled(open, std::make_shared<PreparedRequest>(std::move(prepared)));
+    open.DeferAdmission();
+    SubmitOnceCompiled(open.shared_from_this(),
+                       std::make_shared<PreparedRequest>(std::move(prepared)), Effort::kLight);
+    return absl::OkStatus();
   }
 
-  absl::Status SubmitOnceCompiled(OpenRequest& open,
-                                  const std::shared_ptr<PreparedRequest>& prepared) {
-    open.DeferAdmission();
-    const auto run = [this, prepared, weak = open.weak_from_this()] {
-      absl::Status admission = Contained([&] {
-        SPILLWAY_RETURN_IF_ERROR(
-            prepared->grammars.CompileAndStart(*grammar_compiler, prepared->ended));
-        return Submit(std::move(prepared->submissions));
+  // A grammar's size says little of its cost. So a compile that outlasts its effort's time starts
+  // again at the next, which wastes at most a second.
+  void SubmitOnceCompiled(const std::shared_ptr<OpenRequest>& open,
+                          const std::shared_ptr<PreparedRequest>& prepared, Effort effort) {
+    const auto compile = [this, open, prepared, effort] {
+      Ticket& ticket = *open->ticket();
+      SPILLWAY_RETURN_IF_ERROR(ticket.status());
+      absl::Status compiled = ticket.Meter(Ticket::Use::kGrammars, TimeFor(effort), [&] {
+        return prepared->grammars.CompileAndStart(*grammar_compiler, prepared->ended);
       });
-      if (const auto waiting = weak.lock()) waiting->SettleAdmission(std::move(admission));
+      if (!absl::IsAborted(compiled)) {
+        SPILLWAY_RETURN_IF_ERROR(compiled);
+        open->SettleAdmission(Submit(std::move(prepared->submissions)));
+        return absl::OkStatus();
+      }
+      ticket.Note(Ticket::Use::kGrammars, prepared->grammars.bytes());
+      const std::scoped_lock lock(mutex);  // after Stop, the workers may be going
+      SPILLWAY_RETURN_IF_ERROR(CanServeLocked());
+      SubmitOnceCompiled(open, prepared,
+                         effort == Effort::kLight ? Effort::kMedium : Effort::kHeavy);
+      return absl::OkStatus();
     };
-    return compiles.Add({.run = run, .abandoned = prepared->ended, .bytes = prepared->bytes()});
+    const auto run = [open, compile] {
+      if (absl::Status failure = Contained(compile); !failure.ok()) open->Abort(std::move(failure));
+    };
+    workers.Post(Workers::Kind::kCompile, effort,
+                 {open->ticket(), run, prepared->grammars.bytes()});
   }
 
   absl::Status Submit(std::vector<Submission> submissions) {
@@ -106,39 +138,58 @@ struct Service::State {
         failure.ok() ? request->Watch(options) : request->Abort(failure);
       }
       lock.unlock();
-      ReturnGrammarMemory();
+      Contained([this] { workers.HurryUnwanted(); }).IgnoreError();
+      ReturnFreedMemory();
       lock.lock();
     }
   }
 
+  // Small blocks stay with the allocator until it is told. Their owner may free them a little after
+  // the account has heard, so it is told twice.
+  void ReturnFreedMemory() {
+    const size_t released = account->released();
+    if (released - returned_bytes >= 16 * kMiB) {
+      returned_bytes = released;
+      trims_due = 2;
+    }
+    if (trims_due == 0) return;
+    --trims_due;
+    malloc_trim(0);
+  }
+
   const ServiceOptions options;
-  Metrics metrics;
+  Metrics metrics{HaveNames(options.api_keys)};
+  const std::shared_ptr<MemoryAccount> account =
+      std::make_shared<MemoryAccount>(options.max_request_bytes);
+  size_t returned_bytes = 0;  // these two are the watcher's
+  int trims_due = 0;
+
+  mutable std::mutex keys_mutex;
+  std::vector<ApiKey> api_keys;
 
   mutable std::mutex mutex;
   std::condition_variable changed;
   std::optional<ServedModel> model;                 // never changed once set
   std::optional<GrammarCompiler> grammar_compiler;  // set with it
+  EngineLimits limits;                              // likewise
   Batcher* batcher = nullptr;                       // from Start to Stop
   bool stopped = false;
   std::atomic<bool> draining = false;
   const DrainHold drain_hold = std::make_shared<char>();  // its other owners are the holds
   std::unordered_set<std::shared_ptr<OpenRequest>> open_requests;
 
-  // Separate pools, so that huge prompts cannot hold up the tokens of running streams, nor text
-  // that is only tokenized, which no context bounds, the start of new ones.
-  WorkerPool output{"output", kOutputThreads};
-  WorkerPool masks{"masks", kMaskThreads, kMaskNiceness};
-  CompileQueue compiles{options.max_awaiting_grammar};
-  WorkerPool intake{"intake", kIntakeThreads};
-  WorkerPool offload{"offload", kOffloadThreads};
+  Workers workers;
   std::jthread watcher{[this] { WatchRequests(); }};
 };
 
-Service::Service(ServiceOptions options) : state_(std::make_unique<State>(std::move(options))) {}
+Service::Service(ServiceOptions options) : state_(std::make_unique<State>(std::move(options))) {
+  if (state_->options.api_keys) ReplaceApiKeys(*state_->options.api_keys);
+}
 
 Service::~Service() { Stop(); }
 
 void Service::Start(ServedModel model, Batcher& batcher) {
+  KeepAllocatorLean();  // only now, since loading gains from reusing large blocks
   model.max_context = batcher.limits().max_context;
   model.vocab_size = batcher.limits().vocab_size;
   model.keeps_snapshots = batcher.limits().has_states() && batcher.limits().prefix_page_tokens > 0;
@@ -148,6 +199,7 @@ void Service::Start(ServedModel model, Batcher& batcher) {
   SPILLWAY_CHECK(!state_->model);
   state_->grammar_compiler.emplace(model.tokenizer, model.vocab_size, model.defaults.eos_token_ids);
   state_->model = std::move(model);
+  state_->limits = batcher.limits();
   if (!state_->stopped) state_->batcher = &batcher;
 }
 
@@ -166,6 +218,7 @@ void Service::Stop() {
   state_->stopped = true;
   state_->batcher = nullptr;
   for (const auto& request : state_->open_requests) request->Abort(cause);
+  state_->workers.HurryUnwanted();
   state_->changed.notify_all();
   state_->changed.wait(lock, [this] { return state_->open_requests.empty(); });
 }
@@ -184,8 +237,36 @@ absl::StatusOr<const ServedModel*> Service::FindModel(std::string_view name) con
   return WithErrorCode(WithParam(std::move(status), "model"), "model_not_found");
 }
 
-absl::Status Service::Authorize(std::string_view authorization) const {
-  return CheckApiKey(authorization, state_->options.api_key);
+const ServiceOptions& Service::options() const { return state_->options; }
+
+void Service::ReplaceApiKeys(std::vector<ApiKey> keys) {
+  for (const ApiKey& key : keys) state_->metrics.CountsOfKey(key.name);
+  const std::scoped_lock lock(state_->keys_mutex);
+  state_->api_keys = std::move(keys);
+}
+
+absl::StatusOr<std::string> Service::Authorize(std::string_view authorization) const {
+  if (!state_->options.api_keys) return std::string();
+  const std::scoped_lock lock(state_->keys_mutex);
+  if (const ApiKey* found = FindApiKey(authorization, state_->api_keys)) return found->name;
+  return WithErrorCode(absl::UnauthenticatedError(
+                           "the API key is missing or wrong; send 'Authorization: Bearer KEY'"),
+                       "invalid_api_key");
+}
+
+absl::StatusOr<std::shared_ptr<Ticket>> Service::Admit(std::string_view authorization,
+                                                       std::string_view address) {
+  absl::StatusOr<std::string> name = Authorize(authorization);
+  if (!name.ok()) {
+    state_->metrics.CountRefusedKey();
+    return name.status();
+  }
+  const uint64_t client = std::hash<std::string_view>()(name->empty() ? address : *name);
+  return std::make_shared<Ticket>(state_->account, client, *std::move(name));
+}
+
+std::shared_ptr<Ticket> Service::AdmitUnchecked() const {
+  return std::make_shared<Ticket>(state_->account, /*client=*/0, /*key_name=*/"");
 }
 
 std::string Service::RenderMetrics() const {
@@ -194,20 +275,22 @@ std::string Service::RenderMetrics() const {
   const BatcherStats stats = state_->batcher != nullptr ? state_->batcher->stats() : BatcherStats{};
   const bool with_vllm = state_->options.vllm_metrics && state_->model;
   lock.unlock();
-  std::string text = state_->metrics.Render(ready, stats);
+  std::string text = state_->metrics.Render(ready, stats, state_->account->used());
   if (with_vllm) text += RenderVllmMetrics(state_->model->name, stats);
   return text;
 }
 
-std::shared_ptr<Generation> Service::Generate(RequestReader read, Listener listener) {
+std::shared_ptr<Generation> Service::Generate(std::shared_ptr<Ticket> ticket, RequestReader read,
+                                              Listener listener) {
   State* state = state_.get();
-  auto open = std::make_shared<OpenRequest>(state->output, state->metrics, std::move(listener));
+  auto open =
+      std::make_shared<OpenRequest>(ticket, state->workers, state->metrics, std::move(listener));
   {
     const std::scoped_lock lock(state->mutex);
     state->open_requests.insert(open);
   }
-  state->intake.Post([this, state, open, read = std::move(read)] {
-    absl::Status admission = Contained([&] { return state->Admit(*this, read, *open); });
+  Offload(std::move(ticket), [this, state, open, read = std::move(read)] {
+    absl::Status admission = Contained([&] { return state->Prepare(*this, read, *open); });
     open->Begin(std::move(admission), [state, open] { state->Forget(open); });
   });
   return open;
@@ -223,7 +306,8 @@ absl::Status Service::GenerateAndWait(GenerationRequest request,
     updates.push_back(std::move(update));
     arrived.notify_one();
   };
-  const auto generation = Generate([&request] { return std::move(request); }, listener);
+  const auto generation =
+      Generate(AdmitUnchecked(), [&request] { return std::move(request); }, listener);
   for (bool wanted = true;;) {
     wanted ? generation->Next() : generation->Cancel();
     std::unique_lock lock(mutex);
@@ -236,12 +320,20 @@ absl::Status Service::GenerateAndWait(GenerationRequest request,
   }
 }
 
-absl::StatusOr<TokenIds> Service::Tokenize(const TokenizeRequest& request) const {
+absl::StatusOr<TokenIds> Service::Tokenize(const TokenizeRequest& request, Ticket& ticket) const {
   SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, FindModel(request.model));
-  return Contained([&] { return TokenizePrompt(request, *model); });
+  TokenIds ids;
+  SPILLWAY_RETURN_IF_ERROR(ticket.Meter(Ticket::Use::kReading, TimeFor(Effort::kHeavy), [&] {
+    SPILLWAY_ASSIGN_OR_RETURN(ids, Contained([&] { return TokenizePrompt(request, *model); }));
+    return absl::OkStatus();
+  }));
+  SPILLWAY_RETURN_IF_ERROR(
+      ticket.HoldMore(Ticket::Use::kReading, std::ssize(ids) * kReplyBytesPerId));
+  return ids;
 }
 
-absl::StatusOr<std::string> Service::Detokenize(const DetokenizeRequest& request) const {
+absl::StatusOr<std::string> Service::Detokenize(const DetokenizeRequest& request,
+                                                Ticket& ticket) const {
   SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, FindModel(request.model));
   const Tokenizer& tokenizer = *model->tokenizer;
   const int vocab_size = std::max(model->vocab_size, tokenizer.vocab_size());
@@ -252,11 +344,21 @@ absl::StatusOr<std::string> Service::Detokenize(const DetokenizeRequest& request
     return BadField("tokens", "stand for more than {} MiB of text; send fewer",
                     kMaxRequestBytes >> 20);
   }
+  SPILLWAY_RETURN_IF_ERROR(
+      ticket.HoldMore(Ticket::Use::kReading, static_cast<int64_t>(bytes) * kReplyBytesPerTextByte));
   return Contained([&]() -> absl::StatusOr<std::string> {
     return tokenizer.Decode(request.tokens, request.skip_special_tokens);
   });
 }
 
-void Service::Offload(std::function<void()> work) { state_->offload.Post(std::move(work)); }
+void Service::Offload(std::shared_ptr<Ticket> ticket, std::function<void()> work) {
+  const size_t bytes = ticket->held(Ticket::Use::kBody);
+  auto run = [ticket, work = std::move(work)]() mutable {
+    std::exchange(work, nullptr)();  // the body goes with it
+    ReleaseBody(*ticket);
+  };
+  state_->workers.Post(Workers::Kind::kIntake, EffortOfBytes(bytes),
+                       {std::move(ticket), std::move(run), bytes});
+}
 
 }  // namespace spillway

@@ -3,24 +3,29 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "server/batcher/batcher.h"
+#include "server/service/api_keys.h"
 #include "server/service/reply.h"
 #include "server/service/request.h"
 #include "server/service/served_model.h"
+#include "server/service/ticket.h"
 
 namespace spillway {
 
 struct ServiceOptions {
-  std::string api_key;  // empty admits everyone
+  // Unset admits everyone. Keys with names are clients of their own, and are counted apart.
+  std::optional<std::vector<ApiKey>> api_keys;
+  size_t max_request_bytes = size_t{512} << 20;  // of host memory, for all open requests together
   // A stream whose reader asks for nothing for this long is cancelled.
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(60);
   // A stream with nothing to say for this long gets an empty update.
   std::chrono::milliseconds keep_alive_interval = std::chrono::seconds(10);
-  size_t max_awaiting_grammar = 1024;  // requests; more are refused as ResourceExhausted
-  bool vllm_metrics = false;           // adds the gauges of vllm_metrics.h
+  bool vllm_metrics = false;  // adds the gauges of vllm_metrics.h
 };
 
 // Gets a request's updates on a worker thread, one at a time, and must not block. Exactly one
@@ -57,21 +62,33 @@ class Service {
   [[nodiscard]] absl::Status health() const;
   // The model that answers to `name`, which may be empty. It lives as long as the service.
   [[nodiscard]] absl::StatusOr<const ServedModel*> FindModel(std::string_view name = {}) const;
-  // Checks the value of an Authorization header.
-  [[nodiscard]] absl::Status Authorize(std::string_view authorization) const;
+  [[nodiscard]] const ServiceOptions& options() const;
+  // Only for a service that was given keys. Requests that are open already go on.
+  void ReplaceApiKeys(std::vector<ApiKey> keys);
+  // Checks the value of an Authorization header, and gives the key's name.
+  [[nodiscard]] absl::StatusOr<std::string> Authorize(std::string_view authorization) const;
+  // The same, but a refusal is counted. `address` tells clients apart if their keys do not.
+  absl::StatusOr<std::shared_ptr<Ticket>> Admit(std::string_view authorization,
+                                                std::string_view address);
+  // For a request that needs no key: a probe, or one from this process.
+  [[nodiscard]] std::shared_ptr<Ticket> AdmitUnchecked() const;
   // In Prometheus's text format.
   [[nodiscard]] std::string RenderMetrics() const;
 
-  // Returns at once. A refusal too reaches the listener, as its only update.
-  std::shared_ptr<Generation> Generate(RequestReader read, Listener listener);
+  // Returns at once. A refusal too reaches the listener, as its only update. What the ticket holds
+  // for the body tells how much work it is to read, and is given back afterwards.
+  std::shared_ptr<Generation> Generate(std::shared_ptr<Ticket> ticket, RequestReader read,
+                                       Listener listener);
   // Waits for the end. `on_update` runs on the calling thread, and cancels by returning false.
   absl::Status GenerateAndWait(GenerationRequest request,
                                const std::function<bool(const Update&)>& on_update);
 
   // These work on the calling thread, for a time that grows with the input. I/O threads Offload.
-  [[nodiscard]] absl::StatusOr<TokenIds> Tokenize(const TokenizeRequest& request) const;
-  [[nodiscard]] absl::StatusOr<std::string> Detokenize(const DetokenizeRequest& request) const;
-  void Offload(std::function<void()> work);
+  [[nodiscard]] absl::StatusOr<TokenIds> Tokenize(const TokenizeRequest& request,
+                                                  Ticket& ticket) const;
+  [[nodiscard]] absl::StatusOr<std::string> Detokenize(const DetokenizeRequest& request,
+                                                       Ticket& ticket) const;
+  void Offload(std::shared_ptr<Ticket> ticket, std::function<void()> work);
 
  private:
   struct State;

@@ -130,6 +130,9 @@ absl::StatusOr<TokenRequest> ResolveSettings(const GenerationRequest& request,
   SPILLWAY_RETURN_IF_ERROR(CheckRange("n", static_cast<double>(request.n), 1, kMaxChoices));
   SPILLWAY_RETURN_IF_ERROR(CheckRange("logprobs", logprobs, 0, kMaxTopLogprobs));
   SPILLWAY_RETURN_IF_ERROR(CheckStopping(request.stopping, model.vocab_size));
+  if (request.cache_salt.size() > kMaxCacheSaltBytes) {
+    return BadField("cache_salt", "is longer than {} bytes; shorten it", kMaxCacheSaltBytes);
+  }
 
   TokenRequest settings;
   SPILLWAY_ASSIGN_OR_RETURN(settings.sampling, ResolveSampling(request.sampling, model));

@@ -98,33 +98,28 @@ TEST(Batcher, TakesABurstThatFitsAndRefusesTheRestWhileTheEngineIsBusy) {
   EXPECT_EQ(idle.experts.hits, engine.expert_stats().hits);
 }
 
-TEST(Batcher, BoundsItsQueueInBytes) {
+TEST(Batcher, AQueueThatOneClientHasFilledStillTakesAnother) {
   Bell gate;
   FakeEngine engine;
   engine.on_collect = [&] {
     gate.Wait();
     return absl::OkStatus();
   };
-  Batcher batcher(engine, {.max_queue_bytes = 100'000});
+  Batcher batcher(engine, {.max_batch = 2, .max_queue = 8});
   std::deque<WokenClient> clients;
-  const auto submit = [&](size_t reader_bytes) {
+  const auto submit = [&](uint64_t sender) {
     WokenClient& client = clients.emplace_back(MakeRequest(5, 5));
-    absl::Status status = batcher.Submit({{client.request, client.outbox, nullptr, reader_bytes}});
+    client.request.party = {sender, clients.size()};
+    absl::Status status = batcher.Submit(client.request, client.outbox);
     if (!status.ok()) clients.pop_back();
     return status;
   };
-  EXPECT_TRUE(submit(60'000).ok());
-  EXPECT_TRUE(absl::IsResourceExhausted(submit(60'000)));
-  EXPECT_TRUE(submit(30'000).ok());
-  const Submission large = {.request = MakeRequest(5, 5), .reader_bytes = 60'000};
-  EXPECT_TRUE(absl::IsInvalidArgument(batcher.Submit({large, large})));
-  EXPECT_GT(batcher.stats().queued_bytes, 90'000);
-
+  for (int i = 0; i < 10; ++i) EXPECT_TRUE(submit(1).ok());
+  EXPECT_TRUE(absl::IsResourceExhausted(submit(1)));
+  EXPECT_TRUE(submit(2).ok());
+  EXPECT_TRUE(absl::IsResourceExhausted(submit(3)));
   gate.Ring();
   for (WokenClient& client : clients) client.ReadToEnd();
-  EXPECT_EQ(batcher.stats().queued_bytes, 0);
-  EXPECT_TRUE(submit(200'000).ok());
-  clients.back().ReadToEnd();
 }
 
 TEST(Batcher, FollowsGuidesThatAnswerOnOtherThreads) {

@@ -56,6 +56,50 @@ TEST(Fairness, ALongPromptThatNeedsAllTheMemoryIsNotPassedForever) {
   harness.Finish();
 }
 
+TokenRequest RequestOf(Party party, int prompt_size, int max_tokens, uint64_t seed) {
+  TokenRequest request = MakeRequest(prompt_size, max_tokens, seed);
+  request.party = party;
+  return request;
+}
+
+TEST(Fairness, ManyChoicesYieldASlotToARequestThatWaits) {
+  // The slots are held by one request of the same client, and then by many of another client.
+  for (const bool same_client : {true, false}) {
+    Harness harness(kLongLimits);
+    for (uint64_t i = 0; i < 40; ++i) {
+      harness.Add(RequestOf({.client = 1, .request = same_client ? 1 : i}, 4, 60, i));
+    }
+    harness.Run(5);
+    const Client& brief =
+        harness.Add(RequestOf({.client = same_client ? 1U : 2U, .request = 100}, 4, 3, 100));
+    harness.Run(6);
+    EXPECT_EQ(brief.reason(), EndReason::kLength);
+    EXPECT_EQ(harness.scheduler.counters().preemptions, 1);
+    harness.Finish();
+  }
+}
+
+TEST(Fairness, ManyChoicesYieldMemoryAndDoNotTakeItBack) {
+  Harness harness(kLongLimits);
+  harness.engine.capacity = 1000;
+  for (uint64_t i = 0; i < 8; ++i) harness.Add(RequestOf({.request = 1}, 90, 30, i));
+  harness.Run(4);
+  const Client& fitting = harness.Add(RequestOf({.request = 2}, 400, 2, 100));
+  harness.Run(5);
+  EXPECT_EQ(fitting.reason(), EndReason::kLength);
+  // This one has to wait for the last of the choices, which is that request's share.
+  harness.Add(RequestOf({.request = 3}, 990, 2, 101));
+  harness.Finish();
+  EXPECT_LE(harness.scheduler.counters().preemptions, 2 * 7);
+}
+
+TEST(Fairness, EqualRequestsOfOneClientPreemptNobody) {
+  Harness harness(kLongLimits);
+  for (uint64_t i = 0; i < 40; ++i) harness.Add(RequestOf({.request = i}, 4, 20, i));
+  harness.Finish();
+  EXPECT_EQ(harness.scheduler.counters().preemptions, 0);
+}
+
 TEST(Fairness, EqualPromptsFinishInTheirOrder) {
   Harness harness;
   for (int seed = 0; seed < 4; ++seed) harness.Add(MakeRequest(32, 1, seed));

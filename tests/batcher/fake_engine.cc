@@ -160,7 +160,7 @@ void FakeEngine::ExpectHistory(const Slot& slot, std::span<const int32_t> start)
   flights_.empty() ? check({}) : flights_.back().push_back(check);
 }
 
-int FakeEngine::Recall(int slot, std::span<const int32_t> tokens) {
+int FakeEngine::Recall(int slot, std::span<const int32_t> tokens, std::string_view /*scope*/) {
   Slot& owner = slots_.at(slot);
   EXPECT_EQ(owner.length, 0);
   const bool forgot = forgets && forgets();

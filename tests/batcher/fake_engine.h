@@ -54,13 +54,16 @@ class FakeEngine : public Engine {
   absl::StatusOr<StepResult> Collect() override;
   [[nodiscard]] std::span<uint32_t> mask(int slot) override { return masks_.at(slot); }
   void Remember(int slot, std::span<const int32_t> tokens) override;
-  [[nodiscard]] int Recall(int slot, std::span<const int32_t> tokens) override;
-  [[nodiscard]] int SharedTokens(std::span<const int32_t> tokens) const override {
+  [[nodiscard]] int Recall(int slot, std::span<const int32_t> tokens,
+                           std::string_view scope) override;
+  [[nodiscard]] int SharedTokens(std::span<const int32_t> tokens,
+                                 std::string_view /*scope*/) const override {
     return prefixes_.Match(Resumable(tokens), /*held_only=*/true);
   }
   void KeepState(int slot, std::span<const int32_t> tokens) override;
   void LeaveState(int slot, std::span<const int32_t> tokens) override;
-  [[nodiscard]] int KnownTokens(std::span<const int32_t> tokens) const override {
+  [[nodiscard]] int KnownTokens(std::span<const int32_t> tokens,
+                                std::string_view /*scope*/) const override {
     return prefixes_.Match(tokens, /*held_only=*/false);
   }
   void Release(int slot) override;

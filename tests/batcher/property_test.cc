@@ -60,6 +60,14 @@ TokenRequest RandomRequest(Dice& dice) {
   return request;
 }
 
+// Under every third seed, several clients and requests compete for their shares.
+TokenRequest OfAnyParty(TokenRequest request, Dice& dice, int seed) {
+  if (seed % 3 != 0) return request;
+  request.party.client = dice.Between(0, 2);
+  request.party.request = dice.Between(0, 2);
+  return request;
+}
+
 // At the least, the longest sequence just fits.
 void LimitCapacity(FakeEngine& engine, Dice& dice, int most) {
   engine.capacity = dice.Between(engine.limits().max_context, most) +
@@ -87,7 +95,7 @@ TEST_P(Property, EachRequestGetsWhatItWouldAloneWhateverElseHappens) {
     harness.engine.optimism = dice.Between(-30, 300);
     harness.engine.refuses = [&] { return seed % 2 == 1 && dice.OneIn(6); };
     for (int turn = 0; turn < 300; ++turn) {
-      if (turn == 0 || dice.OneIn(6)) harness.Add(RandomRequest(dice));
+      if (turn == 0 || dice.OneIn(6)) harness.Add(OfAnyParty(RandomRequest(dice), dice, seed));
       Client& client = harness.clients[dice.Between(0, std::ssize(harness.clients) - 1)];
       if (dice.OneIn(40)) client.outbox->Cancel();
       client.reading = !dice.OneIn(4);
@@ -139,7 +147,7 @@ TEST_P(Property, SharedPrefixesAndLateMasksChangeNoAnswer) {
     for (int turn = 0; turn < 300; ++turn) {
       Client& client = harness.clients[dice.Between(0, std::ssize(harness.clients) - 1)];
       for (int copies = dice.OneIn(12) ? dice.Between(1, 3) : 0; copies > 0; --copies) {
-        const TokenRequest request = RelatedRequest(dice, client);
+        const TokenRequest request = OfAnyParty(RelatedRequest(dice, client), dice, seed);
         harness.Add(request, /*guided=*/dice.OneIn(2));
       }
       if (dice.OneIn(40)) client.outbox->Cancel();

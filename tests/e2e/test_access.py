@@ -150,6 +150,25 @@ def test_a_page_can_read_errors_and_streams(secure):
         assert connection.getresponse().getheader("Access-Control-Allow-Origin") == PAGE
 
 
+def test_a_keyless_server_refuses_pages_from_elsewhere(tiny_model, secure):
+    def status(server, path="/v1/completions", **headers):
+        with closing(server.connect()) as connection:
+            connection.request("POST", path, json.dumps(SHORT), headers)
+            return connection.getresponse().status
+
+    with Server(tiny_model, "--threads", 1, "--cors-origin", PAGE) as server:
+        rebound = f"other.example:{server.port}"
+        for path in ("/v1/completions", "/tokenize"):
+            assert status(server, path, Origin="https://other.example") == 403
+            assert status(server, path, Origin=f"http://{rebound}", Host=rebound) == 403
+        assert status(server, Origin="null") == status(server, Origin="http://localhost:1") == 403
+        assert server.metric("spillway_prompt_tokens_total") == 0
+        assert status(server) == status(server, Host=rebound) == 200
+        assert status(server, Origin=PAGE) == status(server, Origin=server.url) == 200
+    # A page cannot know the key unless it was given it.
+    assert status(secure, Origin="app://editor", Authorization=f"Bearer {KEY}") == 200
+
+
 def test_only_an_open_server_beyond_loopback_is_warned_of(tiny_server, tmp_path):
     def log_of(*flags):
         # The model is missing, so the ports close as soon as they have opened.

@@ -258,7 +258,7 @@ def test_every_field_of_the_client_is_accounted_for(server):
     ("fields", "param"),
     [
         *(({field: value}, field) for field, value in REFUSED.items()),
-        ({"cache_salt": "s"}, "cache_salt"),
+        ({"cache_salt": "s" * 1025}, "cache_salt"),
         ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools[0].type"),
         ({"tools": [{"type": "function"}]}, "tools[0].function"),
         ({"tools": [{"function": {"name": "f", "parameters": 7}}]}, "tools[0].function.parameters"),

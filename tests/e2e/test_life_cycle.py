@@ -14,7 +14,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from tests.support.braked_server import braked_server, log_lines, open_sequences, port_is_closed
 from tests.support.grpc_client import connect, fails_with
 from tests.support.request_kinds import BODY, KINDS, TOKENS, ask, client_of
-from tests.support.server import PATIENCE, Server, until_conclusive, wait_until
+from tests.support.server import CHAT_MODEL, PATIENCE, Server, until_conclusive, wait_until
 
 NEVER = 10 * PATIENCE
 
@@ -144,3 +144,11 @@ def test_a_stuck_step_fails_the_requests_and_the_server(braked, pool, draining):
         return True
 
     until_conclusive(attempt)
+
+
+def test_a_step_that_is_only_slow_goes_on():
+    # One thread and no vector instructions need seconds for this step.
+    slow = ("--device", "cpu", "--threads", 1, "--kernel-tier", "portable", "--step-timeout", 1)
+    with Server(CHAT_MODEL, *slow) as server:
+        assert server.complete(prompt=list(range(400)), max_tokens=1)["finish_reason"]
+        assert server.request("/health")[0] == 200

@@ -32,6 +32,19 @@ def test_a_prefix_is_reported_and_outlasts_idleness(tiny_model):
         assert server.metric("spillway_cached_prompt_tokens_total") >= 192 + 2 * 96
 
 
+def test_a_salt_keeps_every_route_s_prefixes_apart(tiny_server):
+    text = "A secret that is longer than a page: 417."
+    chat = {"messages": [{"role": "user", "content": text}], "max_tokens": 1}
+    for path, body, details in (
+        ("/v1/chat/completions", chat, "prompt_tokens_details"),
+        ("/v1/responses", {"input": text, "max_output_tokens": 1}, "input_tokens_details"),
+    ):
+        salts = (path, path, path + "other")
+        replies = [tiny_server.call(path, body | {"cache_salt": salt}) for salt in salts]
+        hits = [reply["usage"][details]["cached_tokens"] > 0 for reply in replies]
+        assert hits == [False, True, False]
+
+
 def test_it_can_be_switched_off(tiny_model):
     with Server(tiny_model, "--threads", 1, "--no-prefix-cache") as server:
         assert [cached_tokens(server, prompt_of(200, seed=1)) for _ in range(2)] == [0, 0]

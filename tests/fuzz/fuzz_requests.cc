@@ -52,7 +52,9 @@ std::vector<ReplyChoice> AnswerFrom(std::string_view input) {
 
 void FuzzGeneration(GenerationApi api, std::string_view input) {
   const auto responder = std::make_shared<CheckingResponder>();
-  GenerationExchange exchange(responder, std::make_shared<RequestRecord>("http", input));
+  GenerationExchange exchange(
+      responder, std::make_shared<RequestRecord>("http", input),
+      std::make_shared<Ticket>(std::make_shared<MemoryAccount>(size_t{1} << 30), 0, ""));
   const absl::StatusOr<GenerationRequest> request = exchange.Read(api, input, ToyModel());
   if (!request.ok()) {
     exchange.Write({.end = request.status()});

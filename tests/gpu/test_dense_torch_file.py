@@ -9,7 +9,6 @@ from tests.gpu.card import GIB, Neighbour
 from tests.gpu.sequences import assert_within_bounds, generate, random_prompt, rescoring_errors
 from tests.support.server import COMMAND, PATIENCE, Server, free_ports
 
-
 PROMPT = random_prompt(200)
 
 

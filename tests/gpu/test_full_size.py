@@ -16,7 +16,6 @@ from tests.gpu.sequences import (
 from tests.support.server import Server, token_ids, wait_until
 
 
-
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     with random_model(tmp_path_factory, "qwen2-7b", "--format", "gptq-act-order") as folder:

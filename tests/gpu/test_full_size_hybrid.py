@@ -15,7 +15,6 @@ from tests.gpu.sequences import (
 from tests.support.server import Server
 
 
-
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     with random_model(tmp_path_factory, "qwen3.5-35b-a3b", "--skew", 1) as folder:

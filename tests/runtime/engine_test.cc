@@ -252,7 +252,7 @@ TEST_P(EngineTest, ARecalledPrefixGivesTheSameScoresAfterItsPagesHaveMoved) {
   EXPECT_GT(engine->memory().prefix, 0U);
   EXPECT_EQ(engine->spare_tokens(), spare);
 
-  ASSERT_EQ(engine->Recall(2, all), 32);
+  ASSERT_EQ(engine->Recall(2, all, ""), 32);
   ASSERT_TRUE(engine->Submit({{{.slot = 2,
                                 .first_position = 32,
                                 .tokens = all.subspan(32),

@@ -113,9 +113,9 @@ TEST(KvCacheTest, ARecalledPageIsAlwaysThatOfItsPrefix) {
       tokens.assign((1 + random() % 14) * kPageTokens, 0);
       for (size_t i = kPageTokens - 1; i < tokens.size(); i += kPageTokens)
         tokens[i] = random() % 4 / 3;
-      const int shared = cache.SharedTokens(tokens);
+      const int shared = cache.SharedTokens(tokens, "");
       const size_t live = cache.live_pages();
-      const int found = random() % 4 == 0 ? shared : cache.Recall(slot, tokens);
+      const int found = random() % 4 == 0 ? shared : cache.Recall(slot, tokens, "");
       ASSERT_EQ((cache.live_pages() - live) * kPageTokens, found - shared);
       recalled += found - shared;
     } else if (random() % 8 == 0) {
@@ -155,7 +155,7 @@ TEST(KvCacheTest, PrefixesGoLeastRecentlyUsedFirstAndFromTheirEnd) {
   cache.LimitPrefixes(7 * shape.page_bytes());
   const auto use = [&](int32_t token) {
     const std::vector<int32_t> tokens(size_t{3} * kPageTokens, token);
-    const int found = cache.Recall(0, tokens) / kPageTokens;
+    const int found = cache.Recall(0, tokens, "") / kPageTokens;
     EXPECT_TRUE(cache.Reserve(3));
     cache.Extend(0, 3 * kPageTokens);
     cache.Remember(0, tokens);

@@ -31,7 +31,7 @@ class MarkedCache {
   [[nodiscard]] std::span<const int32_t> fed(int slot) const { return fed_[slot]; }
 
   int Resume(int slot, std::span<const int32_t> tokens) {
-    const int found = cache_.Resume(slot, tokens, *device_, [this] { Compact(); });
+    const int found = cache_.Resume(slot, tokens, "", *device_, [this] { Compact(); });
     fed_[slot].assign(tokens.begin(), tokens.begin() + found);
     return found;
   }

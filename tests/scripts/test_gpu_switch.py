@@ -16,7 +16,15 @@ PROGRAMS = Path(COMMAND[-1]).parent / "tests"
 @pytest.mark.parametrize(
     "command",
     [
-        (sys.executable, "-m", "pytest", "-x", "-p", "no:cacheprovider", "tests/gpu/test_full_size.py"),
+        (
+            sys.executable,
+            "-m",
+            "pytest",
+            "-x",
+            "-p",
+            "no:cacheprovider",
+            "tests/gpu/test_full_size.py",
+        ),
         (PROGRAMS / "ops_test", "--gtest_filter=*Memory*cuda_portable"),
         (PROGRAMS / "runtime_test", "--gtest_filter=*cuda*"),
     ],

@@ -7,9 +7,9 @@
 
 #include <array>
 
+#include "server/http/cors.h"
 #include "server/http/http_server.h"
 #include "server/http/pace.h"
-#include "server/service/byte_budget.h"
 #include "tests/service/rig.h"
 
 namespace spillway {
@@ -83,68 +83,47 @@ TEST(Pace, AllowsASteadyTransferButNeitherAPauseNorATrickle) {
   EXPECT_TRUE(steady.Overdue(start + seconds(111)));
 }
 
-TEST(HttpConnection, BodiesShareABudgetForWhatHasArrived) {
-  Rig rig(Bytes("a"));
-  const auto server =
-      HttpServer::Start(rig.service, {.port = 0, .max_body_bytes = 2 << 20}).value();
-  const std::string large = PostCompletion(R"({"prompt":"x"})" + std::string(1 << 20, ' '));
-  const auto status_of = [&](std::string_view request) {
-    return LoopbackClient(server->port(), request).Read().substr(9, 3);
-  };
+constexpr std::string_view kHeldBytes = "spillway_queue_bytes";
+
+TEST(HttpConnection, OnlyWhatHasArrivedOfABodyCountsAndSlowOnesGiveWay) {
+  Rig rig(Bytes("a"), {.service = {.max_request_bytes = 4 << 20}});
+  const auto server = HttpServer::Start(rig.service, {.port = 0}).value();
+  const std::string large = PostCompletion(R"({"prompt":"x"})" + std::string(600 << 10, ' '));
   const LoopbackClient promise(server->port(), large.substr(0, 100));
-  EXPECT_EQ(status_of(large), "200");
-  std::optional<LoopbackClient> holder;
-  // Of two bodies that arrive together, either may be the one that is refused.
-  WaitFor([&] {
-    holder.emplace(server->port(), large.substr(0, large.size() - 1));
-    const std::string reply = LoopbackClient(server->port(), large).Read();
-    return reply.starts_with("HTTP/1.1 429") && reply.find("Retry-After: ") != std::string::npos &&
-           reply.find("limit of 2 MiB") != std::string::npos;
-  });
-  EXPECT_EQ(status_of(PostCompletion(R"({"prompt":"x"})")), "200");
-  EXPECT_EQ(status_of(kHealthRequest), "200");
-  holder.reset();
-  WaitFor([&] { return status_of(large) == "200"; });
+  std::deque<LoopbackClient> slow;
+  for (int i = 1; i <= 6; ++i) {
+    slow.emplace_back(server->port(), large.substr(0, large.size() - 1));
+    WaitFor([&] { return rig.Metric(kHeldBytes) > i * (600 << 10); });
+  }
+  // It is no smaller than they are, so it has to wait until they count as slow.
+  WaitFor([&] { return LoopbackClient(server->port(), large).Read().starts_with("HTTP/1.1 200"); });
+  EXPECT_THAT(slow.front().Read(), AllOf(StartsWith("HTTP/1.1 429"), HasSubstr("Retry-After: "),
+                                         HasSubstr("the slowest or the largest")));
+  slow.clear();
+  WaitFor([&] { return rig.Metric(kHeldBytes) == 0; });
 }
 
 TEST(HttpConnection, AWaitingRequestCountsOnlyForWhatItsReplyRepeats) {
   Rig rig(Bytes("a"));
-  const auto server =
-      HttpServer::Start(rig.service, {.port = 0, .max_body_bytes = 1 << 20}).value();
+  const auto server = HttpServer::Start(rig.service, {.port = 0}).value();
   rig.engine.frozen = true;
-  std::deque<LoopbackClient> waiting;
-  const auto status_with = [&](std::string_view field) {
-    const std::string body = fmt::format(R"({{"input":"x","stream":true,"{}":"{}"}})", field,
-                                         std::string(600 << 10, 'x'));
-    return waiting.emplace_back(server->port(), Post("/v1/responses", body))
-        .Read("\r\n")
-        .substr(9, 3);
+  const auto with = [](std::string_view field) {
+    return Post("/v1/responses", fmt::format(R"({{"input":"x","stream":true,"{}":"{}"}})", field,
+                                             std::string(1 << 20, 'x')));
   };
-  EXPECT_EQ(status_with("unknown"), "200");
-  EXPECT_EQ(status_with("user"), "200");
-  EXPECT_EQ(status_with("user"), "429");
-  waiting.clear();
+  const LoopbackClient unrepeated(server->port(), with("unknown"));
+  EXPECT_THAT(unrepeated.Read("response.in_progress"), StartsWith("HTTP/1.1 200"));
+  WaitFor([&] { return rig.Metric(kHeldBytes) < (1 << 20); });
+  const LoopbackClient repeated(server->port(), with("user"));
+  EXPECT_THAT(repeated.Read("\r\n"), StartsWith("HTTP/1.1 200"));
+  EXPECT_GT(rig.Metric(kHeldBytes), 1 << 20);
   rig.engine.frozen = false;
 }
 
-TEST(ByteBudget, KeepsItsLastEighthForSmallClaims) {
-  const ByteBudget budget(2048);
-  ByteBudget::Claim large(budget);
-  EXPECT_FALSE(large.GrowTo(1793));
-  EXPECT_TRUE(large.GrowTo(1792));
-  std::deque<ByteBudget::Claim> small;
-  for (int i = 0; i < 32; ++i) EXPECT_TRUE(small.emplace_back(budget).GrowTo(8));
-  EXPECT_FALSE(ByteBudget::Claim(budget).GrowTo(1));
-  small.pop_back();
-  EXPECT_TRUE(ByteBudget::Claim(budget).GrowTo(8));
-}
-
 TEST(HttpConnection, AReplyThatIsNotReadGivesUpItsMemory) {
-  Rig rig(Bytes("a"));
-  const auto server = HttpServer::Start(rig.service, {.port = 0,
-                                                      .idle_timeout = std::chrono::hours(1),
-                                                      .max_reply_bytes = 1 << 20})
-                          .value();
+  Rig rig(Bytes("a"), {.service = {.max_request_bytes = 24 << 20}});
+  const auto server =
+      HttpServer::Start(rig.service, {.port = 0, .idle_timeout = std::chrono::hours(1)}).value();
   // The reply repeats the metadata.
   const std::string request =
       Post("/v1/responses",
@@ -152,8 +131,25 @@ TEST(HttpConnection, AReplyThatIsNotReadGivesUpItsMemory) {
                        std::string(2 << 20, 'x')));
   const LoopbackClient slow(server->port(), request);
   EXPECT_THAT(slow.Read("\r\n\r\n"), StartsWith("HTTP/1.1 200"));
+  WaitFor([&] { return rig.service.AdmitUnchecked()->Hold(Ticket::Use::kBody, 23 << 20).ok(); });
   WaitFor([&] { return rig.service.drain_holds() == 0; });
   EXPECT_THAT(slow.Read(), Not(HasSubstr("truncation")));
+}
+
+TEST(Origin, IsOwnOnlyUnderANameThatNoStrangerCanHold) {
+  const OwnAddress own = {.name = "Box.example", .ip = "192.0.2.7", .port = 8000};
+  for (const char* origin : {"http://localhost:8000", "http://127.0.0.1:8000", "http://[::1]:8000",
+                             "https://192.0.2.7:8000", "http://box.example:8000"}) {
+    EXPECT_TRUE(IsOwnOrigin(origin, "anything", own)) << origin;
+  }
+  EXPECT_TRUE(IsOwnOrigin("http://localhost:9000", "localhost:9000", own));
+  EXPECT_FALSE(IsOwnOrigin("http://localhost:3000", "localhost:8000", own));
+  EXPECT_FALSE(IsOwnOrigin("http://localhost", "localhost:8000", own));
+  for (const std::string host : {"other.example:8000", "localhost.other.example:8000",
+                                 "127.0.0.1.other.example", "192.0.2.8:8000"}) {
+    EXPECT_FALSE(IsOwnOrigin("http://" + host, host, own)) << host;
+  }
+  EXPECT_FALSE(IsOwnOrigin("null", "null", own));
 }
 
 TEST(HttpConnection, AResponseIsKeptAliveAndTellsOfALateFailure) {
@@ -185,7 +181,7 @@ TEST(HttpConnection, AClientThatWaitsForTheEngineIsKeptAlive) {
 }
 
 TEST(HttpConnection, ALargeBodyIsTakenOnlyWithTheKey) {
-  Rig rig(Bytes("a"), {.service = {.api_key = "key"}});
+  Rig rig(Bytes("a"), {.service = {.api_keys = std::vector<ApiKey>{{.key = "key"}}}});
   const auto server =
       HttpServer::Start(rig.service, {.port = 0, .idle_timeout = std::chrono::seconds(10)}).value();
   std::string request = PostCompletion(R"({"prompt":"x"})" + std::string(1 << 20, ' '));

@@ -5,7 +5,6 @@
 #include <memory>
 #include <stop_token>
 
-#include "server/service/compile_queue.h"
 #include "server/service/mask_lane.h"
 #include "tests/service/rig.h"
 
@@ -43,10 +42,10 @@ TEST(Guided, TheGrammarsEndStopsAModelThatWouldGoOn) {
 TEST(Guided, SlowCompilesHoldUpNeitherOthersNorTheirOwnEnd) {
   std::array<Inbox, 8> inboxes;
   Rig rig(Bytes("ab"));
-  ASSERT_EQ(rig.Run(AskToMatch("aba")).whole.text, "aba");
   std::vector<std::shared_ptr<Generation>> slow;
   for (Inbox& inbox : inboxes) {
-    slow.push_back(rig.service.Generate(AskTooMuch, inbox.listener()));
+    slow.push_back(
+        rig.service.Generate(rig.service.AdmitUnchecked(), AskTooMuch, inbox.listener()));
     slow.back()->Next();
   }
   EXPECT_EQ(rig.Run(Ask(std::string("x"), 4)).whole.text, "abab");
@@ -58,48 +57,20 @@ TEST(Guided, SlowCompilesHoldUpNeitherOthersNorTheirOwnEnd) {
   EXPECT_TRUE(absl::IsUnavailable(inboxes.front().Wait().end.value()));
 }
 
-TEST(Guided, AFullCompileQueueRefusesOnlyNewGrammars) {
-  Rig rig(Bytes("ab"), {.service = {.max_awaiting_grammar = 0}});
-  EXPECT_TRUE(absl::IsResourceExhausted(rig.Run(AskToMatch("a")).status));
-  EXPECT_EQ(rig.Run(Ask(std::string("x"), 1)).whole.text, "a");
-}
-
-TEST(CompileQueue, AnAbandonedJobGivesUpItsPlaceAndNeverRuns) {
-  std::atomic<int> begun = 0;
-  std::atomic<bool> released = false;
-  const auto block = [&] {
-    ++begun;
-    WaitFor([&] { return released.load(); });
-  };
-  {
-    CompileQueue queue(1);
-    for (int i = 1; i <= CompileQueue::kThreads; ++i) {
-      EXPECT_TRUE(queue.Add({.run = block}).ok());
-      WaitFor([&] { return begun == i; });
-    }
-    std::stop_source leaves;
-    EXPECT_TRUE(queue.Add({.run = block, .abandoned = leaves.get_token()}).ok());
-    EXPECT_TRUE(absl::IsResourceExhausted(queue.Add({.run = block})));
-    leaves.request_stop();
-    EXPECT_TRUE(queue.Add({.run = block}).ok());
-    released = true;
-  }
-  EXPECT_EQ(begun, CompileQueue::kThreads + 1);
-}
-
 TEST(MaskLane, ABusyLaneLeavesThreadsForOthers) {
   std::atomic<int> begun = 0;
   std::atomic<bool> other_ran = false;
   {
-    WorkerPool pool("masks", 3);
-    const auto busy = std::make_shared<MaskLane>(pool);
-    for (int i = 0; i < 10; ++i) {
+    Workers workers;
+    const auto ticket = std::make_shared<Ticket>(std::make_shared<MemoryAccount>(1), 0, "");
+    const auto busy = std::make_shared<MaskLane>(workers, ticket);
+    for (int i = 0; i < 100; ++i) {
       busy->Post([&, closed = busy->closed()] {
         ++begun;
         WaitFor([&] { return closed.stop_requested(); });
       });
     }
-    std::make_shared<MaskLane>(pool)->Post([&] { other_ran = true; });
+    std::make_shared<MaskLane>(workers, ticket)->Post([&] { other_ran = true; });
     WaitFor([&] { return other_ran && begun >= 2; });
     busy->Close();
   }

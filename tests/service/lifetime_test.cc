@@ -13,7 +13,8 @@ namespace {
 constexpr int kEndless = 1'000'000;
 
 std::shared_ptr<Generation> Open(Service& service, const GenerationRequest& request, Inbox& inbox) {
-  return service.Generate([request] { return request; }, inbox.listener());
+  return service.Generate(
+      service.AdmitUnchecked(), [request] { return request; }, inbox.listener());
 }
 
 TEST(ServiceLifetime, IsUnavailableBeforeStartAndAfterStop) {
@@ -143,7 +144,8 @@ TEST(ServiceLifetime, TokensFlowWhileEveryIntakeThreadIsBusy) {
   bool blocked = false;
   const absl::Status status = rig.service.GenerateAndWait(Ask("x", 5000), [&](const Update&) {
     for (int i = 0; i < 64 && !blocked; ++i) {
-      rig.service.Offload([&] { WaitFor([&] { return released.load(); }); });
+      rig.service.Offload(rig.service.AdmitUnchecked(),
+                          [&] { WaitFor([&] { return released.load(); }); });
     }
     blocked = true;
     return true;
@@ -170,7 +172,10 @@ TEST(ServiceLifetime, AnExceptionWhileReplyingFailsOnlyItsRequest) {
       if (!update.end || update.end->ok()) throw std::bad_alloc();
       deliver(std::move(update));
     };
-    rig.service.Generate([stream] { return Ask("x", stream ? kEndless : 2, stream); }, listener)
+    rig.service
+        .Generate(
+            rig.service.AdmitUnchecked(),
+            [stream] { return Ask("x", stream ? kEndless : 2, stream); }, listener)
         ->Next();
     EXPECT_TRUE(absl::IsInternal(inbox.Wait().end.value_or(absl::OkStatus())));
     WaitFor([&] { return rig.batcher.stats().running + rig.batcher.stats().waiting == 0; });
@@ -182,11 +187,12 @@ TEST(ServiceLifetime, WorkersOutliveTasksAndListenersThatAlwaysThrow) {
   std::atomic<bool> ran = false;
   Rig rig(Bytes("a"));
   for (int i = 0; i < 8; ++i) {
-    rig.service.Offload([] { throw std::bad_alloc(); });
-    rig.service.Generate([] { return Ask("x", 1, /*stream=*/false); },
-                         [](const Update& /*update*/) { throw std::bad_alloc(); });
+    rig.service.Offload(rig.service.AdmitUnchecked(), [] { throw std::bad_alloc(); });
+    rig.service.Generate(
+        rig.service.AdmitUnchecked(), [] { return Ask("x", 1, /*stream=*/false); },
+        [](const Update& /*update*/) { throw std::bad_alloc(); });
   }
-  rig.service.Offload([&] { ran = true; });
+  rig.service.Offload(rig.service.AdmitUnchecked(), [&] { ran = true; });
   WaitFor([&] { return ran.load(); });
   EXPECT_EQ(rig.Run(Ask("x", 2)).whole.text, "aa");
 }

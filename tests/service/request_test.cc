@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "server/service/api_key.h"
+#include "server/service/api_keys.h"
 #include "server/service/errors.h"
 #include "server/service/json_bounds.h"
 #include "server/service/request_limits.h"
@@ -15,8 +15,10 @@ namespace spillway {
 namespace {
 
 std::string Rendered(Rig& rig, Conversation conversation) {
-  const TokenIds ids = rig.service.Tokenize({.prompt = std::move(conversation)}).value();
-  return rig.service.Detokenize({.tokens = ids}).value();
+  const TokenIds ids =
+      rig.service.Tokenize({.prompt = std::move(conversation)}, *rig.service.AdmitUnchecked())
+          .value();
+  return rig.service.Detokenize({.tokens = ids}, *rig.service.AdmitUnchecked()).value();
 }
 
 TEST(ServiceRequest, EveryKindOfPromptHasOneBosAtMost) {
@@ -128,16 +130,15 @@ TEST(ServiceRequest, LogprobsWithoutMaxTokensAreRefusedOnlyOnceTheyOutgrowTheBou
   EXPECT_LT(outcome.usage.completion_tokens, 2 * kMaxHeldLogprobs / 21);
 }
 
-TEST(ServiceRequest, OffloadedWorkDoesNotDelayGeneration) {
+TEST(ServiceRequest, LargeOffloadedWorkDoesNotDelayGeneration) {
   std::atomic<bool> answered = false;
   Rig rig(Bytes("a"));
-  const auto give_up = BatchClock::now() + std::chrono::seconds(20);
   for (int i = 0; i < 16; ++i) {
-    rig.service.Offload(
-        [&answered, give_up] { WaitFor([&] { return answered || BatchClock::now() > give_up; }); });
+    const std::shared_ptr<Ticket> ticket = rig.service.AdmitUnchecked();
+    ASSERT_TRUE(ticket->Hold(Ticket::Use::kBody, 1 << 20).ok());
+    rig.service.Offload(ticket, [&] { WaitFor([&] { return answered.load(); }); });
   }
   EXPECT_TRUE(rig.Run(Ask("x", 1)).status.ok());
-  EXPECT_TRUE(BatchClock::now() < give_up);
   answered = true;
 }
 
@@ -150,11 +151,11 @@ TEST(JsonBounds, CountsStructureButNotText) {
 }
 
 TEST(ApiKey, OnlyTheWholeKeyPasses) {
-  EXPECT_TRUE(CheckApiKey("Bearer abc", "abc").ok());
-  EXPECT_TRUE(CheckApiKey("bearer abc", "abc").ok());
-  EXPECT_TRUE(CheckApiKey("", "").ok());
+  const std::vector<ApiKey> keys = {{"first", "abc"}, {"second", "xy"}};
+  EXPECT_EQ(FindApiKey("Bearer abc", keys), keys.data());
+  EXPECT_EQ(FindApiKey("bearer xy", keys), &keys[1]);
   for (const char* wrong : {"", "abc", "Bearer ", "Bearer ab", "Bearer abcabc", "Bearer abd"}) {
-    EXPECT_TRUE(absl::IsUnauthenticated(CheckApiKey(wrong, "abc"))) << wrong;
+    EXPECT_EQ(FindApiKey(wrong, keys), nullptr) << wrong;
   }
 }
 

@@ -13,6 +13,8 @@ void AddServeFlags(CLI::App& command, ServeFlags& flags) {
   AddCount(command, "--http-port", flags.http_port, 0, 65535, "The HTTP port; 0 takes a free one");
   AddCount(command, "--grpc-port", flags.grpc_port, 0, 65535, "The gRPC port; 0 takes a free one");
   AddText(command, "--api-key", "KEY", flags.api_key, "Require this bearer token");
+  AddText(command, "--api-key-file", "FILE", flags.api_key_file,
+          "Require one of these keys, a name:key on each line; SIGHUP reads it again");
   AddText(command, "--tls-cert", "FILE", flags.tls_certificate_file,
           "Serve both ports over TLS, with this PEM certificate chain");
   AddText(command, "--tls-key", "FILE", flags.tls_key_file, "The certificate's PEM private key");
@@ -26,9 +28,9 @@ void AddServeFlags(CLI::App& command, ServeFlags& flags) {
   AddCount(command, "--max-batch", flags.batcher.max_batch, 1, 4096, "Sequences running at once");
   AddCount(command, "--max-queue", flags.batcher.max_queue, 0, 1'000'000, "Sequences waiting");
   AddParsed(command, "--max-queue-bytes", "SIZE",
-            fmt::format("Host memory for running and waiting sequences (default: {}MiB)",
-                        flags.batcher.max_queue_bytes >> 20),
-            ParseByteSize, Into(flags.batcher.max_queue_bytes));
+            fmt::format("Host memory for all open requests (default: {}MiB)",
+                        flags.max_request_bytes >> 20),
+            ParseByteSize, Into(flags.max_request_bytes));
   AddParsed(command, "--prefix-cache-size", "SIZE",
             "The most that unused prefixes may keep (default: a share of the budget)",
             ParseByteSize, Into(flags.model.prefix_cache_bytes));

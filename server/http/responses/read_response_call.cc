@@ -48,6 +48,7 @@ absl::StatusOr<ResponseCall> ReadResponseCall(std::string_view body) {
                  .skip_special_tokens = fields.Bool("skip_special_tokens").value_or(true),
                  .include_stop_str_in_output = ReadKeepsStop(fields)},
       .format = ReadOutputFormat(fields),
+      .cache_salt = fields.Text("cache_salt").value_or(""),
       .stream = fields.Bool("stream").value_or(false)};
   if (ReadChoiceCount(fields) != 1) {
     fields.Fail("n", "must be 1, as a response holds one answer; use /v1/chat/completions");

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Compiles the most demanding users of the CUDA headers with the oldest toolkit that is supported.
+
+source "$(dirname -- "${BASH_SOURCE[0]}")/lib/common.sh"
+
+release=12.0
+toolkit=$build/tools/cuda-$release
+if [[ ! $(conda_client) ]]; then
+  say "SKIPPING the check with CUDA $release, which needs micromamba, mamba or conda"
+  exit
+fi
+if (($(g++ -dumpversion | cut -d. -f1) > 12)); then
+  install_packages g++-12
+  export NVCC_PREPEND_FLAGS="-ccbin g++-12" # the newest that this toolkit accepts
+fi
+install_packages "${server_packages[@]}"
+mkdir -p "$build/tools"
+fetch_conda_toolkit $release "$toolkit" || die "cannot fetch it; check the network"
+
+cd "$root/kernels/cuda"
+nvcc=$toolkit/bin/nvcc
+check headers probe_nvcc "$nvcc" 90
+check host-code g++ -std=c++20 -fsyntax-only -I "$root" -isystem "$toolkit"/targets/*/include \
+  -x c++ - < <(find . -name '*.cc' ! -name unavailable.cc -printf '#include "kernels/cuda/%P"\n')
+# Between them, these have the deepest templates, and the instructions of every tier.
+for target in 90a:matmul/sm90_product.cu 90:matmul/few_rows_product.cu 75:matmul/sm75_product.cu \
+  89:attention/prefill_attention.cu; do
+  check "${target#*:}" compile_kernels "$nvcc" "${target%%:*}" "${target#*:}"
+done
+report_checks

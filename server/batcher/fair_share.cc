@@ -1,0 +1,53 @@
+#include "server/batcher/fair_share.h"
+
+namespace spillway {
+
+void FairShare::Ranking::Add(uint64_t number, int64_t amount) {
+  int64_t& held = amounts_[number];
+  ranked_.erase({held, number});
+  held += amount;
+  if (held == 0) {
+    amounts_.erase(number);
+  } else {
+    ranked_.emplace(held, number);
+  }
+}
+
+int64_t FairShare::Ranking::Of(uint64_t number) const {
+  const auto found = amounts_.find(number);
+  return found == amounts_.end() ? 0 : found->second;
+}
+
+void FairShare::Add(Party party, int64_t amount) {
+  clients_.Add(party.client, amount);
+  Ranking& requests = requests_[party.client];
+  requests.Add(party.request, amount);
+  if (requests.empty()) requests_.erase(party.client);
+}
+
+int64_t FairShare::HeldByRequest(Party party) const {
+  const auto found = requests_.find(party.client);
+  return found == requests_.end() ? 0 : found->second.Of(party.request);
+}
+
+bool FairShare::HoldsMore(Party holder, int64_t holder_extra, Party asker,
+                          int64_t asker_extra) const {
+  if (holder == asker) return false;
+  if (holder.client != asker.client) {
+    return clients_.Of(holder.client) + holder_extra > clients_.Of(asker.client) + asker_extra;
+  }
+  return HeldByRequest(holder) + holder_extra > HeldByRequest(asker) + asker_extra;
+}
+
+std::optional<Party> FairShare::WhoYields(Party asker, int64_t amount) const {
+  if (clients_.empty()) return std::nullopt;
+  for (const uint64_t client : {clients_.largest(), asker.client}) {
+    const auto requests = requests_.find(client);
+    if (requests == requests_.end()) continue;
+    const Party largest = {client, requests->second.largest()};
+    if (HoldsMore(largest, 0, asker, amount)) return largest;
+  }
+  return std::nullopt;
+}
+
+}  // namespace spillway
