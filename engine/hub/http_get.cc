@@ -1,6 +1,12 @@
 #include "engine/hub/http_get.h"
 
+#include <algorithm>
+#include <ctime>
+
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "engine/hub/waiting.h"
 #include "kernels/api/sizes.h"
 #include "kernels/api/status.h"
@@ -62,12 +68,45 @@ std::string NextLink(const std::string& links) {
   return links.substr(open + 1, links.find('>', open) - open - 1);
 }
 
+// A number of seconds, or a date.
+std::optional<std::chrono::seconds> ParseRetryAfter(const std::string& value) {
+  if (uint32_t seconds = 0; absl::SimpleAtoi(value, &seconds)) return std::chrono::seconds(seconds);
+  const time_t date = curl_getdate(value.c_str(), nullptr);
+  if (date < 0) return std::nullopt;
+  return std::chrono::seconds(std::max<time_t>(date - std::time(nullptr), 0));
+}
+
+// `"api";r=0;t=12` says that no requests remain for 12 seconds. There may be several such quotas,
+// and the one with the least left decides.
+std::optional<std::chrono::seconds> ParseRateLimit(const std::string& value) {
+  std::optional<std::chrono::seconds> wait;
+  uint32_t least_left = UINT32_MAX;
+  for (const auto quota : absl::StrSplit(value, ',')) {
+    uint32_t left = 0;
+    std::optional<std::chrono::seconds> reset;
+    for (auto field : absl::StrSplit(quota, ';')) {
+      field = absl::StripAsciiWhitespace(field);
+      uint32_t number = 0;
+      if (absl::ConsumePrefix(&field, "r=") && absl::SimpleAtoi(field, &number)) left = number;
+      if (absl::ConsumePrefix(&field, "t=") && absl::SimpleAtoi(field, &number)) {
+        reset = std::chrono::seconds(number);
+      }
+    }
+    if (!reset || left > least_left) continue;
+    wait = left < least_left ? reset : std::max(wait, reset);
+    least_left = left;
+  }
+  return wait;
+}
+
 HttpGetReply ReadReply(CURL* curl) {
   HttpGetReply reply{.code = ResponseCode(curl),
                      .error_code = ResponseHeader(curl, "X-Error-Code"),
-                     .next_page = NextLink(ResponseHeader(curl, "Link"))};
-  if (uint32_t seconds = 0; absl::SimpleAtoi(ResponseHeader(curl, "Retry-After"), &seconds)) {
-    reply.retry_after = std::chrono::seconds(seconds);
+                     .next_page = NextLink(ResponseHeader(curl, "Link")),
+                     .retry_after = ParseRetryAfter(ResponseHeader(curl, "Retry-After"))};
+  // The hub describes its quotas in other answers too, which are no reason to wait for them.
+  if (!reply.retry_after && reply.code == 429) {
+    reply.retry_after = ParseRateLimit(ResponseHeader(curl, "RateLimit"));
   }
   return reply;
 }
@@ -121,7 +160,8 @@ absl::StatusOr<HttpGetReply> HttpGetter::Get(const HttpGetRequest& request) {
   CURL* curl = curl_.get();
   const HubSettings& settings = options_.settings;
   std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(nullptr, curl_slist_free_all);
-  if (!settings.token.empty() && request.url.starts_with(settings.endpoint + "/")) {
+  if (!settings.token.empty() && !token_dropped_ &&
+      request.url.starts_with(settings.endpoint + "/")) {
     headers.reset(curl_slist_append(nullptr, ("Authorization: Bearer " + settings.token).c_str()));
   }
   const std::string range = fmt::format("{}-", request.offset);

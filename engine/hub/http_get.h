@@ -24,9 +24,9 @@ struct HttpGetRequest {
 
 struct HttpGetReply {
   int code = 0;
-  std::string error_code;  // the hub's X-Error-Code
-  std::string next_page;   // from Link
-  std::optional<std::chrono::seconds> retry_after;
+  std::string error_code;                           // the hub's X-Error-Code
+  std::string next_page;                            // from Link
+  std::optional<std::chrono::seconds> retry_after;  // from Retry-After, or else RateLimit
 
   [[nodiscard]] bool ok() const { return code == 200 || code == 206; }
 };
@@ -40,9 +40,14 @@ class HttpGetter {
   // Any answer is a reply. kUnavailable marks the failures that another try may cure.
   absl::StatusOr<HttpGetReply> Get(const HttpGetRequest& request);
 
+  // Later requests go without it.
+  void DropToken() { token_dropped_ = true; }
+  [[nodiscard]] bool token_dropped() const { return token_dropped_; }
+
  private:
   const HubOptions& options_;
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_;
+  bool token_dropped_ = false;
 };
 
 }  // namespace spillway

@@ -1,5 +1,6 @@
 #include "engine/hub/hub_client.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "engine/hub/json_fields.h"
@@ -15,7 +16,7 @@ namespace {
 constexpr int kApiTries = 3;
 constexpr int kDownloadTries = 8;
 constexpr std::chrono::milliseconds kFirstRetryDelay{250};
-constexpr std::chrono::seconds kLongestRetryAfter{60};
+constexpr std::chrono::seconds kLongestRetryAfter{300};
 constexpr size_t kLargestApiAnswer = 64 * kMiB;
 constexpr int kMostListingPages = 1000;
 
@@ -75,12 +76,25 @@ absl::Status HubClient::Download(const std::string& commit, const std::string& n
   return GetPatiently(std::move(request), kDownloadTries, [&] { return blob.size(); }).status();
 }
 
+absl::StatusOr<HttpGetReply> HubClient::Get(const HttpGetRequest& request) {
+  absl::StatusOr<HttpGetReply> reply = http_.Get(request);
+  if (!reply.ok() || reply->code != 401 || options_.settings.token.empty() ||
+      http_.token_dropped()) {
+    return reply;
+  }
+  http_.DropToken();
+  NotifyUser(options_,
+             "warning: the hub rejects the token, so trying without it; renew HF_TOKEN or the "
+             "token file");
+  return http_.Get(request);
+}
+
 absl::StatusOr<HttpGetReply> HubClient::GetPatiently(HttpGetRequest request, int tries,
                                                      const std::function<uint64_t()>& held) {
   uint64_t most_held = held();
   for (int failures = 1;; ++failures) {
     request.offset = held();
-    absl::StatusOr<HttpGetReply> reply = http_.Get(request);
+    absl::StatusOr<HttpGetReply> reply = Get(request);
     if (reply.ok() && reply->ok()) return reply;
     absl::Status failure = reply.ok() ? Refusal(*reply) : reply.status();
     if (held() > most_held) {
@@ -88,9 +102,13 @@ absl::StatusOr<HttpGetReply> HubClient::GetPatiently(HttpGetRequest request, int
       failures = 1;
     }
     std::chrono::milliseconds delay = kFirstRetryDelay * (1 << (failures - 1));
-    if (reply.ok() && reply->retry_after) delay = *reply->retry_after;
-    if (!absl::IsUnavailable(failure) || failures >= tries || delay > kLongestRetryAfter) {
-      return failure;
+    if (reply.ok() && reply->retry_after) {
+      delay = std::max<std::chrono::milliseconds>(delay, *reply->retry_after);
+    }
+    if (!absl::IsUnavailable(failure) || failures >= tries) return failure;
+    if (delay > kLongestRetryAfter) {
+      return absl::UnavailableError(
+          fmt::format("{} (it asks for a wait of {} s)", MessageOf(failure), delay.count() / 1000));
     }
     if (delay >= std::chrono::seconds(1)) {
       NotifyUser(options_,
@@ -115,7 +133,7 @@ absl::StatusOr<HttpGetReply> HubClient::GetText(const std::string& url, int trie
 
 absl::Status HubClient::Refusal(const HttpGetReply& reply) const {
   const HubSettings& settings = options_.settings;
-  const bool has_token = !settings.token.empty();
+  const bool has_token = !settings.token.empty() && !http_.token_dropped();
   if (reply.error_code == "GatedRepo") return Gated();
   if (reply.error_code == "RevisionNotFound") {
     return InvalidArgument("{} has no revision {}; see its branches and tags at {}/{}", id_.name,
@@ -130,9 +148,11 @@ absl::Status HubClient::Refusal(const HttpGetReply& reply) const {
     return absl::UnavailableError(
         fmt::format("{} answers HTTP {}; try again later", settings.endpoint, reply.code));
   }
-  if (reply.code == 401 && has_token) {
+  if (http_.token_dropped() && (reply.code == 401 || reply.code == 404)) {
     return absl::UnauthenticatedError(
-        "the hub rejects the token; renew HF_TOKEN or the token file, or remove it");
+        fmt::format("the hub rejects the token, and has no public model {}; check the name, and "
+                    "renew HF_TOKEN or the token file",
+                    id_.ToString()));
   }
   // Without a token the hub answers 401 for missing and private models alike.
   if (reply.code == 401 || reply.code == 404) {

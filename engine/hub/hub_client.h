@@ -26,6 +26,8 @@ class HubClient {
   absl::Status Download(const std::string& commit, const std::string& name, PartialBlob& blob);
 
  private:
+  // Tries once without a token that is rejected, since a public model needs none.
+  absl::StatusOr<HttpGetReply> Get(const HttpGetRequest& request);
   // Gives up after `tries` failures in a row that added nothing to `held()`, the count of bytes
   // that need not be asked for again.
   absl::StatusOr<HttpGetReply> GetPatiently(HttpGetRequest request, int tries,

@@ -6,6 +6,7 @@ import random
 import resource
 import signal
 import time
+from email.utils import formatdate
 
 import pytest
 
@@ -160,6 +161,44 @@ def test_the_token_goes_to_the_hub_alone(hub, user, source):
     assert "hf_secret" not in user.log
 
 
+def test_a_public_model_needs_no_valid_token(hub, user):
+    user.env["HF_TOKEN"] = hub.expired_token
+    assert files_in(user.pull()) == MODEL
+    assert user.log.count("warning: the hub rejects the token") == 1
+    assert sum("Authorization" in request.headers for request in hub.requests) == 1
+    message = user.failure("pull", "org/private")
+    assert "rejects the token" in message and "renew HF_TOKEN" in message
+    assert hub.expired_token not in user.log
+
+
+def test_waits_until_the_hubs_quota_returns(hub, user):
+    hub.faults["revision"] = [Fault(429, {"RateLimit": '"api";r=0;t=2'})]
+    began = time.monotonic()
+    assert files_in(user.pull()) == MODEL
+    assert time.monotonic() - began >= 2
+    assert "limiting the rate of requests; trying again in 2 s" in user.log
+
+
+@pytest.mark.parametrize(
+    ("header", "value", "waits"),
+    [
+        ("RateLimit", '"api";r=0;t=300', [300]),
+        ("RateLimit", '"day"; r=9; t=80000, "api"; t=70; r=0, "burst";r=0;t=5', [70]),
+        ("Retry-After", "120", [120]),
+        ("Retry-After", "a date", range(100, 281)),
+    ],
+)
+def test_a_long_wait_is_announced_and_can_be_stopped(hub, user, header, value, waits):
+    if value == "a date":
+        value = formatdate(time.time() + 280, usegmt=True)
+    hub.faults["revision"] = [Fault(429, {header: value})] * 3
+    with user.start("pull", REPO) as process:
+        notice = process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert "interrupted" in process.stderr.read()
+    assert int(notice.removesuffix(" s\n").rpartition("trying again in ")[2]) in waits
+
+
 def test_resumes_for_as_long_as_bytes_arrive(hub, user):
     hub.faults[WEIGHTS] = [Fault(cut_after=1000)] * 9
     assert files_in(user.pull()) == MODEL
@@ -262,7 +301,8 @@ def test_refuses_a_name_outside_the_snapshot(hub, user, place, relative):
     ("subject", "fault", "message"),
     [
         ("config.json", Fault(401, {"X-Error-Code": "GatedRepo"}), "is gated; ask for access"),
-        ("revision", Fault(429, {"Retry-After": 300}), "try again later, or set HF_TOKEN"),
+        ("revision", Fault(429, {"Retry-After": 301}), "try again later, or set HF_TOKEN"),
+        ("revision", Fault(429, {"RateLimit": '"api";r=0;t=301'}), "a wait of 301 s"),
         ("tree", Fault(502), "HTTP 502; try again later"),
         ("revision", Fault(content=b"<html>"), "check HF_ENDPOINT"),
         ("revision", Fault(content=b'{"sha": "../x"}'), "check HF_ENDPOINT"),

@@ -72,6 +72,8 @@ class Handler(BaseHTTPRequestHandler):
         at_storage = self.server is hub.storage
         hub.requests.append(Request(self.command, subject, dict(self.headers), at_storage))
 
+        if self.headers.get("Authorization") == f"Bearer {hub.expired_token}":
+            return self.answer(401, {})
         commit = hub.refs.get(revision, revision)
         if commit not in hub.commits:
             return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
@@ -140,6 +142,7 @@ class MockHub:
         self.refs = {}
         self.listed_as = {}  # fields that replace the true ones in a file's tree entry
         self.faults = defaultdict(list)  # by subject; each request uses one up
+        self.expired_token = "hf_expired"
         self.requests = []
         self.resume = threading.Event()
         self.front, self.url = self.listen()
