@@ -34,7 +34,7 @@ class MatrixGrouper {
     const MatrixFormat& format = matrix.format;
     const auto [place, is_new] =
         places_.try_emplace({role, matrix.outputs, matrix.inputs, format.name, format.bits,
-                             format.group_size, format.act_order},
+                             format.group_size, format.act_order, format.axis},
                             groups_.size());
     if (is_new) groups_.push_back({std::string(role), matrix.outputs, matrix.inputs, format});
     MatrixGroup& group = groups_[place->second];
@@ -47,7 +47,8 @@ class MatrixGrouper {
 
   int layer_ = kNoLayer;
   std::vector<MatrixGroup> groups_;
-  std::map<std::tuple<std::string_view, int, int, std::string, int, int, bool>, size_t> places_;
+  std::map<std::tuple<std::string_view, int, int, std::string, int, int, bool, GroupAxis>, size_t>
+      places_;
 };
 
 // Empty where they agree.

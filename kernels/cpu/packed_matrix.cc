@@ -9,6 +9,8 @@
 
 #include "kernels/cpu/code_shuffles.h"
 #include "kernels/cpu/kernel_set.h"
+#include "kernels/cpu/matrix_bytes.h"
+#include "kernels/cpu/processor.h"
 #include "kernels/cpu/tile_writer.h"
 #include "kernels/reference/host_device.h"
 
@@ -23,17 +25,11 @@ void AskForHugePages(std::byte* data, size_t bytes) {
   madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
-absl::Status AllocateData(size_t bytes, PackedMatrix& packed) {
-  SPILLWAY_ASSIGN_OR_RETURN(packed.data, AllocateHost(bytes));
-  packed.data_bytes = bytes;
-  AskForHugePages(packed.data.get(), bytes);
-  std::memset(packed.data.get(), 0, bytes);
+absl::Status AllocateData(PackedMatrix& packed) {
+  SPILLWAY_ASSIGN_OR_RETURN(packed.data, AllocateHost(packed.data_bytes));
+  AskForHugePages(packed.data.get(), packed.data_bytes);
+  std::memset(packed.data.get(), 0, packed.data_bytes);
   return absl::OkStatus();
-}
-
-absl::Status AllocatePanels(size_t panel_bytes, PackedMatrix& packed) {
-  packed.panel_bytes = panel_bytes;
-  return AllocateData(panel_bytes * packed.panels, packed);
 }
 
 DType StoredType(const DenseMatrix& matrix) {
@@ -44,13 +40,11 @@ DType StoredType(const DenseMatrix& matrix) {
   return std::ranges::any_of(values, too_large) ? DType::kBF16 : DType::kF16;
 }
 
-absl::Status PackDense(const DenseMatrix& matrix, PackedMatrix& packed) {
+void PackDense(const DenseMatrix& matrix, PackedMatrix& packed) {
   const DType stored = StoredType(matrix);
   const size_t width = packed.width;
   const size_t inputs = matrix.inputs;
   packed.packing = stored == DType::kF16 ? Packing::kHalf : Packing::kBFloat;
-  SPILLWAY_RETURN_IF_ERROR(
-      AllocatePanels(width * packed.blocks * kBlockInputs * sizeof(uint16_t), packed));
   std::vector<uint16_t> narrowed;
   for (int panel = 0; panel < packed.panels; ++panel) {
     const size_t first = panel * width;
@@ -73,7 +67,6 @@ absl::Status PackDense(const DenseMatrix& matrix, PackedMatrix& packed) {
       }
     }
   }
-  return absl::OkStatus();
 }
 
 // Packs one panel's codes for the places from `begin` to `end` in the order of groups.
@@ -122,17 +115,12 @@ float UnitFor(const QuantizedMatrix& matrix, float middle_code) {
   return std::ldexp(1.0F, std::max(std::ilogb(largest), -64) - 14);
 }
 
-absl::Status PackBlockGroups(const QuantizedMatrix& matrix, PackedMatrix& packed) {
-  packed.packing = Packing::kBlockGroups;
-  packed.group_blocks = CeilDiv(std::min(matrix.group_size, matrix.inputs), kBlockInputs);
+void PackBlockGroups(const QuantizedMatrix& matrix, PackedMatrix& packed) {
   packed.middle_code = static_cast<float>(1 << (matrix.bits - 1));
   packed.unit = UnitFor(matrix, packed.middle_code);
   const int groups = CeilDiv(packed.blocks, packed.group_blocks);
-  packed.block_rows = matrix.bits < 4 ? matrix.bits : CodeRow(kBlockInputs, packed.field_bits);
   const size_t row_bytes = packed.width * sizeof(uint32_t);
   const size_t group_bytes = (1 + packed.group_blocks * packed.block_rows) * row_bytes;
-  SPILLWAY_RETURN_IF_ERROR(
-      AllocatePanels((groups + packed.blocks * packed.block_rows) * row_bytes, packed));
   for (int panel = 0; panel < packed.panels; ++panel) {
     const int first = panel * packed.width;
     for (int group = 0; group < groups; ++group) {
@@ -148,7 +136,6 @@ absl::Status PackBlockGroups(const QuantizedMatrix& matrix, PackedMatrix& packed
       PackGroupCodes(matrix, packed, panel, group, start + row_bytes);
     }
   }
-  return absl::OkStatus();
 }
 
 // The matrix's output for each of the tiled one's.
@@ -165,34 +152,37 @@ std::vector<int32_t> TiledOutputs(const QuantizedMatrix& matrix) {
   return outputs;
 }
 
-absl::Status PackAsTiles(const Matrix& source, PackedMatrix& packed) {
+void PackAsTiles(const Matrix& source, PackedMatrix& packed) {
   const auto& matrix = std::get<QuantizedMatrix>(source);
-  packed.packing = Packing::kTiles;
   packed.unit = UnitFor(matrix, static_cast<float>(1 << (matrix.bits - 1)));
   const std::vector<int32_t> outputs = TiledOutputs(matrix);
-  packed.tiled = {.outputs = static_cast<int>(outputs.size()),
-                  .inputs = matrix.inputs,
-                  .encoding = {matrix.bits <= 4 ? matrix.bits : 8, kStepInputs,
-                               matrix.axis == GroupAxis::kOutputs ? matrix.group_size : 0},
-                  .gather = packed.gather.empty() ? nullptr : packed.gather.data()};
-  SPILLWAY_RETURN_IF_ERROR(AllocateData(packed.tiled.bytes(), packed));
+  packed.tiled.gather = packed.gather.empty() ? nullptr : packed.gather.data();
   packed.tiled.strips = packed.data.get();
   std::vector<int32_t> inputs(matrix.inputs);
   std::iota(inputs.begin(), inputs.end(), 0);
   std::ranges::copy(matrix.input_order, inputs.begin());
   const std::array parts = {&source};
   WriteTiles({parts, outputs, inputs, 1 / packed.unit}, packed.tiled, {&packed.tiled.strips, 1});
-  return absl::OkStatus();
+}
+
+// Across outputs, a panel's lanes are consecutive groups, so each input's list wraps around.
+size_t TableStep(const QuantizedMatrix& matrix, const PackedMatrix& packed) {
+  return matrix.axis == GroupAxis::kOutputs ? matrix.groups() + packed.width - 1 : packed.width;
+}
+
+size_t TableEntries(const QuantizedMatrix& matrix, const PackedMatrix& packed) {
+  const size_t groups = matrix.groups();
+  return TableStep(matrix, packed) *
+         (matrix.axis == GroupAxis::kOutputs ? matrix.inputs : groups * packed.panels);
 }
 
 GroupTables MakeTables(const QuantizedMatrix& matrix, const PackedMatrix& packed) {
   const size_t groups = matrix.groups();
   const size_t width = packed.width;
   const bool across_outputs = matrix.axis == GroupAxis::kOutputs;
-  // Across outputs, a panel's lanes are consecutive groups, so each input's list wraps around.
   GroupTables tables{.inputs_per_step = across_outputs ? 1 : matrix.group_size,
-                     .step = across_outputs ? groups + width - 1 : width};
-  const size_t size = tables.step * (across_outputs ? matrix.inputs : groups * packed.panels);
+                     .step = TableStep(matrix, packed)};
+  const size_t size = TableEntries(matrix, packed);
   tables.scales.resize(size);
   tables.offsets.resize(size);
   for (size_t i = 0; i < size; ++i) {
@@ -211,36 +201,66 @@ GroupTables MakeTables(const QuantizedMatrix& matrix, const PackedMatrix& packed
   return tables;
 }
 
-absl::Status PackQuantized(const Matrix& source, const UploadOptions& options,
-                           bool allow_byte_inputs, PackedMatrix& packed) {
-  const auto& matrix = std::get<QuantizedMatrix>(source);
+void LayOutQuantized(const QuantizedMatrix& matrix, PackedMatrix& packed) {
+  const bool along_inputs = matrix.axis == GroupAxis::kInputs;
+  const size_t row_bytes = packed.width * sizeof(uint32_t);
   packed.field_bits = matrix.bits <= 4 ? 4 : 8;
-  if (!options.input_is_ordered) packed.gather = matrix.input_order;
-  if (matrix.axis == GroupAxis::kInputs &&
+  if (along_inputs &&
       (matrix.group_size % kBlockInputs == 0 || matrix.group_size >= matrix.inputs)) {
+    packed.packing = Packing::kBlockGroups;
+    packed.group_blocks = CeilDiv(std::min(matrix.group_size, matrix.inputs), kBlockInputs);
+    packed.block_rows = matrix.bits < 4 ? matrix.bits : CodeRow(kBlockInputs, packed.field_bits);
+    const int groups = CeilDiv(packed.blocks, packed.group_blocks);
+    packed.panel_bytes = (groups + packed.blocks * packed.block_rows) * row_bytes;
+  } else if (matrix.group_size % kStepInputs == 0 &&
+             (along_inputs || matrix.outputs % matrix.group_size == 0)) {
+    packed.packing = Packing::kTiles;
+    packed.tiled = {.outputs = static_cast<int>(TiledOutputs(matrix).size()),
+                    .inputs = matrix.inputs,
+                    .encoding = {matrix.bits <= 4 ? matrix.bits : 8, kStepInputs,
+                                 along_inputs ? 0 : matrix.group_size}};
+  } else {
+    packed.packing = Packing::kTableGroups;
+    packed.panel_bytes = CodeRow(packed.blocks * kBlockInputs, packed.field_bits) * row_bytes;
+  }
+}
+
+// Chooses the packing and works out its sizes, from the matrix's shape and groups alone.
+void LayOut(const Matrix& matrix, PackedMatrix& packed) {
+  if (const auto* quantized = std::get_if<QuantizedMatrix>(&matrix)) {
+    LayOutQuantized(*quantized, packed);
+  } else {
+    packed.panel_bytes = sizeof(uint16_t) * packed.width * packed.blocks * kBlockInputs;
+  }
+  packed.data_bytes =
+      packed.packing == Packing::kTiles ? packed.tiled.bytes() : packed.panel_bytes * packed.panels;
+}
+
+void PackQuantized(const Matrix& source, const UploadOptions& options, bool allow_byte_inputs,
+                   PackedMatrix& packed) {
+  const auto& matrix = std::get<QuantizedMatrix>(source);
+  if (!options.input_is_ordered) packed.gather = matrix.input_order;
+  if (packed.packing == Packing::kBlockGroups) {
     if (allow_byte_inputs && packed.field_bits == 4) packed.input_bits = 8;
     return PackBlockGroups(matrix, packed);
   }
-  if (matrix.group_size % kStepInputs == 0 &&
-      (matrix.axis == GroupAxis::kInputs || matrix.outputs % matrix.group_size == 0)) {
-    return PackAsTiles(source, packed);
-  }
-  packed.packing = Packing::kTableGroups;
+  if (packed.packing == Packing::kTiles) return PackAsTiles(source, packed);
   packed.tables = MakeTables(matrix, packed);
-  const int rows = CodeRow(packed.blocks * kBlockInputs, packed.field_bits);
-  SPILLWAY_RETURN_IF_ERROR(AllocatePanels(sizeof(uint32_t) * rows * packed.width, packed));
   for (int panel = 0; panel < packed.panels; ++panel) {
     PackCodes(matrix, packed, panel, 0, matrix.inputs,
               reinterpret_cast<uint32_t*>(packed.panel(panel)));
   }
-  return absl::OkStatus();
+}
+
+size_t TableBytes(size_t entries, size_t panels) {
+  return 2 * entries * sizeof(float) + panels * sizeof(size_t);
 }
 
 }  // namespace
 
 size_t PackedMatrix::bytes() const {
-  return data_bytes + gather.size() * sizeof(int32_t) + 2 * tables.scales.size() * sizeof(float) +
-         tables.panel_starts.size() * sizeof(size_t);
+  return data_bytes + gather.size() * sizeof(int32_t) +
+         TableBytes(tables.scales.size(), tables.panel_starts.size());
 }
 
 void PackedMatrix::AddRow(int output, float* sums) const {
@@ -255,11 +275,24 @@ absl::StatusOr<std::unique_ptr<PackedMatrix>> PackMatrix(const Matrix& matrix,
                                                          const UploadOptions& options,
                                                          int panel_width, bool allow_byte_inputs) {
   auto packed = std::make_unique<PackedMatrix>(OutputsOf(matrix), InputsOf(matrix), panel_width);
-  const auto* dense = std::get_if<DenseMatrix>(&matrix);
-  SPILLWAY_RETURN_IF_ERROR(dense != nullptr
-                               ? PackDense(*dense, *packed)
-                               : PackQuantized(matrix, options, allow_byte_inputs, *packed));
+  LayOut(matrix, *packed);
+  SPILLWAY_RETURN_IF_ERROR(AllocateData(*packed));
+  if (const auto* dense = std::get_if<DenseMatrix>(&matrix)) {
+    PackDense(*dense, *packed);
+  } else {
+    PackQuantized(matrix, options, allow_byte_inputs, *packed);
+  }
   return packed;
+}
+
+size_t CpuMatrixBytes(const Matrix& shape, std::optional<InstructionSet> instruction_set) {
+  const KernelSet* chosen = instruction_set ? KernelsFor(*instruction_set) : nullptr;
+  PackedMatrix packed(OutputsOf(shape), InputsOf(shape),
+                      (chosen != nullptr ? *chosen : BestKernels()).panel_width);
+  LayOut(shape, packed);
+  if (packed.packing != Packing::kTableGroups) return packed.data_bytes;
+  return packed.data_bytes +
+         TableBytes(TableEntries(std::get<QuantizedMatrix>(shape), packed), packed.panels);
 }
 
 }  // namespace spillway

@@ -5,27 +5,34 @@
 #include "engine/quantize/quantize_on_load.h"
 #include "engine/runtime/engine_limits.h"
 #include "engine/runtime/load_engine.h"
+#include "kernels/cpu/matrix_bytes.h"
+#include "kernels/cuda/matmul/layout_choice.h"
 
 namespace spillway {
 namespace {
 
-// A device widens codes to the fields that it has kernels for, and pads a matrix to whole tiles.
-size_t HeldBytes(const MatrixGroup& group, const DeviceInfo& device) {
-  MatrixFormat held = group.format;
-  if (held.bits > 4) held.bits = 8;
-  const bool in_panels = !device.asynchronous && held.axis == GroupAxis::kInputs &&
-                         (held.group_size < 0 || held.group_size % 32 == 0);
-  if (!held.dense() && in_panels) held.bits = std::max(held.bits, 4);
-  const int strip_inputs = device.asynchronous && !held.dense() && held.bits <= 4 ? 128 : 32;
-  return held.DeviceBytes(RoundUp(group.outputs, kTileOutputs),
-                          RoundUp(group.inputs, strip_inputs));
+// A matrix of the group, without its data.
+Matrix ShapeOf(const MatrixGroup& group) {
+  const MatrixFormat& format = group.format;
+  if (format.dense()) return DenseMatrix{.outputs = group.outputs, .inputs = group.inputs};
+  return QuantizedMatrix{.outputs = group.outputs,
+                         .inputs = group.inputs,
+                         .bits = format.bits,
+                         .group_size = format.group_size < 0 ? group.inputs : format.group_size,
+                         .axis = format.axis};
 }
 
-size_t HeldWeightBytes(const OpenedModel& model, const DeviceInfo& device) {
+size_t HeldBytes(const MatrixGroup& group, const DeviceInfo& device, const DeviceFlags& flags) {
+  if (device.asynchronous) return cuda::MatrixBytes(ShapeOf(group));
+  return CpuMatrixBytes(ShapeOf(group), InstructionSetOf(flags));
+}
+
+size_t HeldWeightBytes(const OpenedModel& model, const DeviceInfo& device,
+                       const DeviceFlags& flags) {
   size_t bytes = model.source->EstimateBytes();
   for (const MatrixGroup& group : model.matrices) {
     if (group.routed) continue;
-    bytes += group.count * HeldBytes(group, device);
+    bytes += group.count * HeldBytes(group, device, flags);
     bytes -= group.count * group.format.DeviceBytes(group.outputs, group.inputs);
   }
   return bytes;
@@ -80,7 +87,7 @@ absl::StatusOr<MemoryEstimate> EstimateMemory(const OpenedModel& model, const De
       spec, device, {.memory_budget = flags.memory_budget, .max_context = flags.max_context}));
   const KvShape cache = KvShapeOf(spec, flags.kv_format);
   MemoryEstimate estimate{.budget = flags.memory_budget.value_or(device.usable_memory),
-                          .weights = HeldWeightBytes(model, device),
+                          .weights = HeldWeightBytes(model, device, flags.device),
                           .kv_per_token = cache.page_bytes() / kPageTokens,
                           .state_per_sequence = cache.state_bytes()};
   const int context = flags.max_context.value_or(spec.max_context);

@@ -1,7 +1,7 @@
 #pragma once
 
-// What loading would do, worked out by the runtime's rules without reading a weight. The sizes of
-// the weights and of scratch are estimates, since only a device knows its own layout.
+// What loading would do, worked out by the runtime's rules without reading a weight. Each matrix
+// has the size that the device would give it. The size of scratch is an estimate.
 
 #include "engine/models/open_model.h"
 #include "kernels/api/device.h"

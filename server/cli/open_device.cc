@@ -2,10 +2,14 @@
 
 #include <utility>
 
-#include "kernels/cpu/cpu_device.h"
 #include "kernels/cuda/cuda_device.h"
 
 namespace spillway {
+
+std::optional<InstructionSet> InstructionSetOf(const DeviceFlags& flags) {
+  if (flags.kernel_tier == "portable") return InstructionSet::kPortable;
+  return std::nullopt;
+}
 
 absl::StatusOr<ChosenDevice> OpenChosenDevice(const DeviceFlags& flags) {
   using Kind = DeviceChoice::Kind;
@@ -30,8 +34,7 @@ absl::StatusOr<ChosenDevice> OpenChosenDevice(const DeviceFlags& flags) {
     }
   }
 
-  CpuOptions options{.threads = flags.threads};
-  if (flags.kernel_tier == "portable") options.instruction_set = InstructionSet::kPortable;
+  const CpuOptions options{.threads = flags.threads, .instruction_set = InstructionSetOf(flags)};
   SPILLWAY_ASSIGN_OR_RETURN(chosen.device, OpenCpuDevice(options));
   return chosen;
 }

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "kernels/api/device.h"
+#include "kernels/cpu/cpu_device.h"
 #include "server/cli/flag_values.h"
 
 namespace spillway {
@@ -18,6 +19,9 @@ struct ChosenDevice {
   std::unique_ptr<Device> device;
   std::string warning;  // why a GPU that is present was passed over, if one was
 };
+
+// Nothing stands for the best that the processor has.
+std::optional<InstructionSet> InstructionSetOf(const DeviceFlags& flags);
 
 // A GPU's tier counts as asking for a GPU, so it never falls back to the CPU.
 absl::StatusOr<ChosenDevice> OpenChosenDevice(const DeviceFlags& flags);

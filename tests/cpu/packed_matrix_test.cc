@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/matrix_bytes.h"
 #include "tests/ops/random.h"
 
 namespace spillway {
@@ -73,6 +74,9 @@ TEST(PackedMatrixTest, KeepsEveryWeightOfRandomFormats) {
       // The scale and the offset are each rounded to float16: at most a fifth of one code's step.
       ExpectWeightsSurvive(**device, FillRandomly(shape, magnitude, random),
                            std::ldexp(1.6 * magnitude, shape.bits - 11));
+      const auto held =
+          (*device)->Upload(FillRandomly(shape, 1, random), {.input_is_ordered = true});
+      EXPECT_EQ(CpuMatrixBytes(shape, set), held.value()->bytes());
     }
   }
 }

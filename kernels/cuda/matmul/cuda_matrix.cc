@@ -1,10 +1,10 @@
 #include "kernels/cuda/matmul/cuda_matrix.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "kernels/cuda/errors.h"
 #include "kernels/cuda/matmul/kernels.h"
+#include "kernels/cuda/matmul/layout_choice.h"
 #include "kernels/cuda/memory.h"
 
 namespace spillway::cuda {
@@ -12,26 +12,6 @@ namespace {
 
 // Dense matrices go up in pieces, so that loading needs little memory beyond the weights.
 constexpr size_t kUploadPieceBytes = 32 * kMiB;
-
-bool IsOneGroup(const QuantizedMatrix& matrix) { return matrix.group_size >= matrix.inputs; }
-
-bool FitsTiles(const Matrix& matrix) {
-  if (InputsOf(matrix) % 8 != 0) return false;  // rows of input are copied 16 bytes at a time
-  const auto* quantized = std::get_if<QuantizedMatrix>(&matrix);
-  if (quantized == nullptr) return true;
-  const int group = quantized->group_size;
-  if (quantized->axis == GroupAxis::kInputs)
-    return IsOneGroup(*quantized) || group % kStepInputs == 0;
-  return group % 16 == 0 && quantized->outputs % (2 * group) == 0;
-}
-
-TileEncoding EncodingOf(const QuantizedMatrix& matrix) {
-  const int bits = matrix.bits <= 4 ? matrix.bits : 8;
-  if (matrix.axis == GroupAxis::kOutputs) return {bits, kStepInputs, matrix.group_size};
-  // A scale set serves the longest run of inputs that stays inside one group and one strip.
-  return {bits, std::gcd(TiledMatrix{.encoding = {bits}}.strip_inputs(),
-                         IsOneGroup(matrix) ? 0 : matrix.group_size)};
-}
 
 absl::Status PackAndWait(const PlainMatrix& source, const TiledMatrix& target, int first_tile) {
   SPILLWAY_RETURN_IF_ERROR(
@@ -101,10 +81,8 @@ absl::Status CudaMatrix::FillPlain(const QuantizedMatrix& matrix, const UploadOp
 }
 
 absl::Status CudaMatrix::FillTiled(const DenseMatrix& matrix, const UploadOptions& /*options*/) {
-  tiled_ = {.outputs = outputs(),
-            .inputs = inputs(),
-            .encoding = {16, kChunkInputs},
-            .dtype = input_type()};
+  tiled_ = {
+      .outputs = outputs(), .inputs = inputs(), .encoding = kDenseEncoding, .dtype = input_type()};
   SPILLWAY_ASSIGN_OR_RETURN(tiled_.strips, Allocate(tiled_.bytes()));
   const size_t row_bytes = inputs() * SizeOf(matrix.dtype);
   const int piece_rows = std::min(
