@@ -26,9 +26,13 @@ absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::filesystem:
     if (!value || !in_range(key, *value, least, most)) return std::nullopt;
     return static_cast<float>(*value);
   };
+  using IntLimits = std::numeric_limits<int>;
+  const auto count = [&](std::string_view key, int least) {
+    const std::optional<int> value = source(key).Int(key, IntLimits::min(), IntLimits::max());
+    return value && in_range(key, *value, least, IntLimits::max()) ? value : std::nullopt;
+  };
   constexpr double kAboveZero = 1e-6;
   constexpr double kLargestFactor = 100;
-  using IntLimits = std::numeric_limits<int>;
 
   GenerationDefaults defaults{
       .do_sample = source("do_sample").Bool("do_sample"),
@@ -36,12 +40,12 @@ absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::filesystem:
       .top_p = number("top_p", kAboveZero, 1),
       .top_k = source("top_k").Int("top_k", IntLimits::min(), IntLimits::max()),
       .min_p = number("min_p", 0, 1),
-      .repetition_penalty = number("repetition_penalty", kAboveZero, kLargestFactor)};
+      .repetition_penalty = number("repetition_penalty", kAboveZero, kLargestFactor),
+      .presence_penalty = number("presence_penalty", -2, 2),
+      .frequency_penalty = number("frequency_penalty", -2, 2),
+      .min_new_tokens = count("min_new_tokens", 0),
+      .max_new_tokens = count("max_new_tokens", 1)};
   if (defaults.top_k) defaults.top_k = std::max(*defaults.top_k, 0);  // -1 also means unlimited
-  const std::optional<int> limit =
-      source("max_new_tokens").Int("max_new_tokens", IntLimits::min(), IntLimits::max());
-  if (limit && in_range("max_new_tokens", *limit, 1, IntLimits::max()))
-    defaults.max_new_tokens = limit;
   std::vector<int32_t>& ends = defaults.eos_token_ids;
   for (const int id : source("eos_token_id").Ints("eos_token_id")) {
     if (std::ranges::find(ends, id) != ends.end()) continue;

@@ -20,7 +20,12 @@ struct GenerationDefaults {
   std::optional<int> top_k;  // 0 is unlimited
   std::optional<float> min_p;
   std::optional<float> repetition_penalty;
+  std::optional<float> presence_penalty;
+  std::optional<float> frequency_penalty;
+  std::optional<int> min_new_tokens;
   std::optional<int> max_new_tokens;
+
+  bool operator==(const GenerationDefaults&) const = default;
 };
 
 // A value out of range is left out, with an entry in `warnings`.

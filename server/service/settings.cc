@@ -85,8 +85,8 @@ absl::StatusOr<SamplingSettings> ResolveSampling(const SamplingOptions& asked,
       .top_p = pick(asked.top_p, defaults.top_p.value_or(1)),
       .min_p = pick(asked.min_p, defaults.min_p.value_or(0)),
       .repetition_penalty = pick(asked.repetition_penalty, defaults.repetition_penalty.value_or(1)),
-      .presence_penalty = pick(asked.presence_penalty, 0),
-      .frequency_penalty = pick(asked.frequency_penalty, 0),
+      .presence_penalty = pick(asked.presence_penalty, defaults.presence_penalty.value_or(0)),
+      .frequency_penalty = pick(asked.frequency_penalty, defaults.frequency_penalty.value_or(0)),
       .seed = asked.seed ? static_cast<uint64_t>(*asked.seed) : RandomBits()};
   if (settings.temperature < kGreedyTemperature || settings.top_p == 0) {
     settings.temperature = 0;
@@ -137,8 +137,9 @@ absl::StatusOr<TokenRequest> ResolveSettings(const GenerationRequest& request,
   TokenRequest settings;
   SPILLWAY_ASSIGN_OR_RETURN(settings.sampling, ResolveSampling(request.sampling, model));
   settings.max_tokens = ResolveMaxTokens(request.stopping, model.defaults);
-  settings.min_tokens =
-      static_cast<int>(std::min(request.stopping.min_tokens.value_or(0), kLargestInt));
+  settings.min_tokens = static_cast<int>(std::min<int64_t>(
+      request.stopping.min_tokens.value_or(model.defaults.min_new_tokens.value_or(0)),
+      settings.max_tokens));
   settings.stop_tokens = ResolveStopTokens(request.stopping, model);
   settings.top_logprobs = static_cast<int>(logprobs.value_or(-1));
   settings.score_prompt = request.output.echo && logprobs.has_value();

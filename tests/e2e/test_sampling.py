@@ -144,6 +144,22 @@ def test_generation_config_fills_in_what_a_request_leaves_out(tiny_model, tiny_s
         assert sample(server, ignore_eos=False) == greedy[:1]
 
 
+@pytest.mark.parametrize("penalty", ["presence_penalty", "frequency_penalty"])
+def test_generation_config_gives_penalties_too(tiny_model, tiny_server, tmp_path, penalty):
+    folder = shutil.copytree(tiny_model, tmp_path / "model")
+    (folder / "generation_config.json").write_text(json.dumps({penalty: -2, "min_new_tokens": 3}))
+    plain = sample(tiny_server, temperature=0)
+    penalized = sample(tiny_server, temperature=0, **{penalty: -2})
+    assert penalized != plain
+    with Server(folder, "--threads", 1) as server:
+        assert sample(server, temperature=0) == penalized
+        assert sample(server, temperature=0, **{penalty: 0}) == plain
+        ending = {"ignore_eos": False, "logit_bias": {EOS: 100}}
+        assert len(sample(server, **ending)) == 4
+        assert len(sample(server, **ending, max_tokens=2)) == 2
+        assert len(sample(server, **ending, min_tokens=0)) == 1
+
+
 def test_generation_ends_with_length_where_the_context_does(tiny_model):
     with Server(tiny_model, "--threads", 1, "--max-context", 64) as server:
         for room in (10, 1, 0):

@@ -1,7 +1,5 @@
 #include "server/cli/quantize/written_text.h"
 
-#include <tuple>
-
 #include "engine/checkpoint/weights_names.h"
 #include "server/cli/same_tokenizer.h"
 
@@ -13,12 +11,6 @@ bool SameTemplate(const absl::StatusOr<ChatTemplate>& one,
   if (!one.ok() || !other.ok()) return one.ok() == other.ok();
   return one->source() == other->source() &&
          one->source(/*with_tools=*/true) == other->source(/*with_tools=*/true);
-}
-
-auto FieldsOf(const GenerationDefaults& defaults) {
-  return std::tie(defaults.eos_token_ids, defaults.do_sample, defaults.temperature, defaults.top_p,
-                  defaults.top_k, defaults.min_p, defaults.repetition_penalty,
-                  defaults.max_new_tokens);
 }
 
 absl::Status CopyDiffers(std::string_view part) {
@@ -35,7 +27,7 @@ absl::Status CheckWrittenText(const std::filesystem::path& folder, const ModelPa
   SPILLWAY_ASSIGN_OR_RETURN(const OpenedModel original, OpenModel(source.model, source.base));
   SPILLWAY_ASSIGN_OR_RETURN(const OpenedModel written,
                             OpenModel(folder, folder / kUnverifiedFolder));
-  if (FieldsOf(written.generation) != FieldsOf(original.generation)) {
+  if (written.generation != original.generation) {
     return CopyDiffers("generation defaults");
   }
   const absl::StatusOr<ServedModel> text =
