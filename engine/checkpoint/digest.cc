@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <set>
 #include <string>
 
 namespace spillway {
@@ -11,8 +10,7 @@ namespace {
 absl::Status DigestFile(const OpenFile& file, Digest& digest) {
   constexpr size_t kSamples = 8;
   constexpr size_t kSampleBytes = 1024;
-  digest.Add(file.size());
-  digest.Add(file.modified_nanoseconds());
+  digest.AddBytes(file.stamp());
   std::string sample(std::min(kSampleBytes, file.size()), '\0');
   const size_t stride = (file.size() - sample.size()) / kSamples;
   for (size_t i = 1; i <= kSamples; ++i) {
@@ -36,16 +34,13 @@ void Digest::AddBytes(std::string_view bytes) {
 
 absl::StatusOr<Digest> DigestCheckpoint(const TensorMap& tensors) {
   Digest digest;
-  std::set<const OpenFile*> seen;
   for (const auto& [name, tensor] : tensors) {
     digest.AddBytes(name);
     digest.AddBytes(tensor.type);
     for (const int64_t size : tensor.shape) digest.Add(size);
     digest.Add(tensor.file_offset);
-    if (seen.insert(tensor.file.get()).second) {
-      SPILLWAY_RETURN_IF_ERROR(DigestFile(*tensor.file, digest));
-    }
   }
+  for (const auto& file : FilesOf(tensors)) SPILLWAY_RETURN_IF_ERROR(DigestFile(*file, digest));
   return digest;
 }
 

@@ -22,7 +22,7 @@ class Digest {
   uint64_t value_ = 1;
 };
 
-// Covers what the headers say, and each file's size, modification time and a few samples of its
+// Covers what the headers say, and each file's stamp and a few samples of its
 // data. The samples tell apart models from archives and images that give all files one time.
 absl::StatusOr<Digest> DigestCheckpoint(const TensorMap& tensors);
 

@@ -9,8 +9,8 @@
 
 namespace spillway {
 
-// A whole file, read-only. It stays mapped while any pointer that shares `data` lives. Reading a
-// page that was since cut from the file is fatal, so nothing that serves requests may keep one.
+// A whole file, read-only. It stays mapped while any pointer that shares `data` lives. A writer can
+// change it meanwhile; see OpenFile::CheckUnchanged.
 struct MappedFile {
   std::shared_ptr<const std::byte> data;  // null if the file is empty
   size_t size = 0;

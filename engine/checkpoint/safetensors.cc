@@ -105,6 +105,7 @@ absl::StatusOr<TensorMap> ParseSafetensors(const MappedFile& file) {
 absl::StatusOr<TensorMap> ReadSafetensors(const std::filesystem::path& path) {
   SPILLWAY_ASSIGN_OR_RETURN(const MappedFile file, MapFile(path));
   absl::StatusOr<TensorMap> tensors = ParseSafetensors(file);
+  SPILLWAY_RETURN_IF_ERROR(file.source->CheckUnchanged());
   if (tensors.ok()) return tensors;
   return InvalidArgument("{} {}; download it again", path.string(), MessageOf(tensors.status()));
 }

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <set>
 
 #include "kernels/api/matrix.h"
 #include "kernels/api/sizes.h"
@@ -86,12 +87,22 @@ absl::StatusOr<Tensor> Tensor::CopiedInto(BufferPool* pool) const {
   copy.strided = nullptr;
   if (pool == nullptr || strided) {
     copy.data = RowMajorData(*this);
+    if (mapped) SPILLWAY_RETURN_IF_ERROR(file->CheckUnchanged());
     return copy;
   }
   const std::shared_ptr<uint32_t> buffer = pool->TakeWords(CeilDiv(bytes, sizeof(uint32_t)));
   SPILLWAY_RETURN_IF_ERROR(file->Read(file_offset, bytes, buffer.get()));
   copy.data = {buffer, reinterpret_cast<const std::byte*>(buffer.get())};
   return copy;
+}
+
+OpenFiles FilesOf(const TensorMap& tensors) {
+  OpenFiles files;
+  std::set<const OpenFile*> seen;
+  for (const auto& [name, tensor] : tensors) {
+    if (seen.insert(tensor.file.get()).second) files.push_back(tensor.file);
+  }
+  return files;
 }
 
 std::optional<size_t> ElementBytes(std::string_view type) {

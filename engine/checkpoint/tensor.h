@@ -44,11 +44,14 @@ struct Tensor {
   [[nodiscard]] Tensor Part(size_t first, TensorShape part_shape) const;
   // The tensor with row-major `data`, read into a buffer, which maps no page of the file into the
   // process. Without a pool it stays in the mapping if it can, and its pages leave with it.
+  // Fails if the file has changed.
   [[nodiscard]] absl::StatusOr<Tensor> CopiedInto(BufferPool* pool) const;
 };
 
 using TensorMap = std::map<std::string, Tensor, std::less<>>;
 
+// Those that hold the tensors, in the order of their first tensors.
+OpenFiles FilesOf(const TensorMap& tensors);
 // The bytes of one element, or nothing for a type that is unknown or narrower than a byte.
 std::optional<size_t> ElementBytes(std::string_view type);
 

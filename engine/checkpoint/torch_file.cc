@@ -118,6 +118,7 @@ absl::StatusOr<std::vector<TorchTensor>> ListTorchTensors(std::string_view archi
 absl::StatusOr<TensorMap> ReadTorchFile(const std::filesystem::path& path) {
   SPILLWAY_ASSIGN_OR_RETURN(const MappedFile file, MapFile(path));
   absl::StatusOr<std::vector<TorchTensor>> listed = ListTorchTensors(file.text());
+  SPILLWAY_RETURN_IF_ERROR(file.source->CheckUnchanged());
   if (!listed.ok() && path.filename() == "qmodel.pt") {
     return InvalidArgument(
         "{} is in the layout of hqq's own saver; use a copy saved by transformers, or the dense "

@@ -101,9 +101,8 @@ int EntryRank(std::string_view name) {
 
 absl::Status NoWeights(const fs::path& folder, const std::set<std::string>& names) {
   for (const std::string& name : names) {
-    if (name.starts_with("adapter_model")) {
-      return InvalidArgument("{} holds only an adapter; merge it into its base model first",
-                             folder.string());
+    if (name.starts_with(kAdapterWeightsStart)) {
+      return InvalidArgument("{} holds only an adapter; {}", folder.string(), kHowToMergeAdapter);
     }
     if (name.ends_with(".gguf") || name.starts_with("ggml")) {
       return InvalidArgument("{} is for llama.cpp; use a safetensors copy of the model",
@@ -151,6 +150,13 @@ absl::StatusOr<std::vector<WeightsFile>> ListBestCopy(const fs::path& folder) {
 }
 
 }  // namespace
+
+bool HoldsAdapter(const fs::path& folder) {
+  return IsListed(folder / kAdapterConfigName) &&
+         std::ranges::any_of(
+             ListFolder(folder).value_or(std::set<std::string>()),
+             [](const std::string& name) { return name.starts_with(kAdapterWeightsStart); });
+}
 
 absl::StatusOr<std::vector<WeightsFile>> ListWeightsFiles(const fs::path& path) {
   std::error_code error;

@@ -19,4 +19,7 @@ struct WeightsFile {
 // folder, a weights file, any one of a set of numbered shards, or an index.
 absl::StatusOr<std::vector<WeightsFile>> ListWeightsFiles(const std::filesystem::path& path);
 
+// Whether the folder has a PEFT adapter, which transformers would apply to the model there.
+bool HoldsAdapter(const std::filesystem::path& folder);
+
 }  // namespace spillway

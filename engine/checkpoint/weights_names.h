@@ -14,6 +14,12 @@ inline constexpr std::string_view kShardIndexSuffix = ".index.json";
 // that no program can load what a killed process left.
 inline constexpr std::string_view kUnverifiedFolder = ".unverified";
 
+// A PEFT adapter is this file and its weights.
+inline constexpr const char* kAdapterConfigName = "adapter_config.json";
+inline constexpr std::string_view kAdapterWeightsStart = "adapter_model";
+inline constexpr std::string_view kHowToMergeAdapter =
+    "merge it into its model with PEFT's merge_and_unload(), and save that in a new folder";
+
 // The best first.
 inline constexpr std::array<std::string_view, 4> kContainerSuffixes = {".safetensors", ".bin",
                                                                        ".pt", ".pth"};

@@ -16,10 +16,10 @@ int GemvZeroWords(int inputs, int group_size) {
   return RoundUp(CeilDiv(CeilDiv(inputs, group_size), 8), multiple);
 }
 
-// The groups up to the last that has a scale, going by the first outputs.
-absl::StatusOr<int> CountFilledGroups(const Tensor& scales, BufferPool* pool) {
+// The groups up to the last that has a scale, going by the first `outputs`.
+absl::StatusOr<int> CountFilledGroups(const Tensor& scales, int64_t outputs, BufferPool* pool) {
   const int64_t columns = scales.shape[1];
-  const Tensor first_rows = scales.Part(0, {std::min<int64_t>(scales.shape[0], 16), columns});
+  const Tensor first_rows = scales.Part(0, {std::min(scales.shape[0], outputs), columns});
   SPILLWAY_ASSIGN_OR_RETURN(const Tensor sample, first_rows.CopiedInto(pool));
   const std::vector<float> values = sample.Floats();
   size_t filled = 1;
@@ -29,25 +29,40 @@ absl::StatusOr<int> CountFilledGroups(const Tensor& scales, BufferPool* pool) {
   return static_cast<int>(filled);
 }
 
-// The padding hides the number of groups from the shapes. So the settings decide, unless the
-// tensors rule them out; then it is left to the padding being zeros, as AutoAWQ writes it.
+// The padding hides the number of groups from the shapes, but AutoAWQ pads with zeros.
 std::optional<int> FindGemvGroupSize(const ImportSite& site, const Tensor& scales) {
   const int inputs = site.slot.inputs;
-  const absl::StatusOr<int> filled = CountFilledGroups(scales, site.slot.buffers.get());
+  const int64_t columns = scales.shape[1];
+  const int setting = site.config.group_size.value_or(0);
+  const int stated = setting < 0 ? inputs : std::min(setting, inputs);
+  const int stated_groups = stated == 0 ? 0 : CeilDiv(inputs, stated);
+  BufferPool* pool = site.slot.buffers.get();
+  // A few outputs can confirm the settings. Overruling them takes all, since some may be pruned.
+  absl::StatusOr<int> filled = CountFilledGroups(scales, 16, pool);
+  if (filled.ok() && *filled != stated_groups && *filled != columns) {
+    filled = CountFilledGroups(scales, site.slot.outputs, pool);
+  }
   if (!filled.ok()) return site.Refuse("{}", MessageOf(filled.status()));
-  const auto fits = [&](int size) {
-    const int groups = CeilDiv(inputs, size);
-    // If no column is empty, the padding may hold anything.
-    const bool ends_there = groups == *filled || *filled == scales.shape[1];
-    return ends_there && (int64_t{8} * GemvZeroWords(inputs, size) == scales.shape[1] ||
-                          RoundUp(groups, 8) == scales.shape[1]);
+  const auto is_padded_for = [&](int size) {
+    return int64_t{8} * GemvZeroWords(inputs, size) == columns ||
+           RoundUp(CeilDiv(inputs, size), 8) == columns;
   };
-  if (const std::optional<int> stated = site.config.group_size) {
-    const int size = *stated < 1 ? inputs : *stated;
-    if (size <= 16 * inputs && fits(size)) return std::min(size, inputs);
+  // With no empty column, the settings are wrong or else the padding is not zeros. And equal
+  // groups are what AutoAWQ writes, though a short last group would have as many scales.
+  const bool may_be_padding =
+      *filled == columns && stated_groups > 0 && stated_groups < columns && is_padded_for(stated);
+  const bool may_be_equal =
+      *filled == stated_groups && inputs % stated != 0 && inputs % stated_groups == 0;
+  if (may_be_padding || may_be_equal) {
+    return site.Refuse(
+        "the settings give a group size of {}, but {} has scales for {} groups of its {} inputs; "
+        "correct the group size there",
+        setting, site.slot.module, *filled, inputs);
   }
   const std::optional<int> size = FindGroupSize(site, std::min(*filled, inputs));
-  if (!size || fits(*size)) return size;
+  if (!size || is_padded_for(*size)) {
+    return size;
+  }
   return site.Refuse("cannot tell the group size of {}; set it in the quantization settings",
                      site.slot.module);
 }

@@ -4,30 +4,16 @@
 //   scales  [groups][outputs]
 //   g_idx   [inputs]                       the group of each input; old files have none
 
+#include "engine/formats/gptq.h"
+
 #include <algorithm>
 #include <array>
 
-#include "engine/formats/grouping.h"
-#include "engine/formats/importers.h"
 #include "engine/formats/repacking.h"
 #include "kernels/api/sizes.h"
 
 namespace spillway {
 namespace {
-
-// What version 1 did to the words of qzeros, taking them for fields of `bits`.
-struct ZeroShift {
-  GptqZeros rule = GptqZeros::kPlain;
-  int bits = 0;
-};
-
-struct GptqTensors {
-  MatrixSlot slot;
-  int bits = 0;
-  ZeroShift shift;
-  StoredGrouping grouping;
-  PackedTensors packed;
-};
 
 // What GPTQModel subtracts from word `index` of a row of zero points.
 uint32_t SubtractedWord(int bits, size_t index) {
@@ -46,49 +32,20 @@ void RaiseFields(std::vector<uint32_t>& row, int bits) {
   }
 }
 
-std::vector<float> UnpackGptqZeros(const GptqTensors& stored, const Tensor& qzeros) {
-  const size_t outputs = stored.slot.outputs;
-  const size_t groups = stored.grouping.groups;
-  const size_t row_words = qzeros.shape[1];
-  const size_t kept_outputs = std::min(outputs, row_words * 32 / stored.bits);
-  const uint32_t mask = (1U << stored.bits) - 1;
-  const bool by_words = stored.shift.rule == GptqZeros::kWordMinusOnes;
-  const bool by_fields = stored.shift.rule == GptqZeros::kFieldMinusOne;
-  const bool by_own_fields = by_fields && stored.shift.bits == stored.bits;
-  const uint32_t field_offset = by_own_fields ? 1 : 0;
-  const std::shared_ptr<const uint32_t> words = qzeros.Words();
-
-  const auto symmetric_zero = static_cast<float>(1U << (stored.bits - 1));
-  std::vector<float> zeros(groups * outputs, symmetric_zero);
-  std::vector<uint32_t> row(row_words + 1);  // a spare word lets every field read two
-  for (size_t group = 0; group < groups; ++group) {
-    for (size_t i = 0; i < row_words; ++i) {
-      row[i] = words.get()[group * row_words + i];
-      if (by_words) row[i] += SubtractedWord(stored.shift.bits, i);
-    }
-    if (by_fields && !by_own_fields) RaiseFields(row, stored.shift.bits);
-    for (size_t output = 0; output < kept_outputs; ++output) {
-      const size_t bit = output * stored.bits;
-      const uint64_t pair = row[bit / 32] | uint64_t{row[bit / 32 + 1]} << 32;
-      const auto field = static_cast<uint32_t>(pair >> (bit % 32));
-      zeros[group * outputs + output] = static_cast<float>((field + field_offset) & mask);
-    }
-  }
-  return zeros;
-}
-
-absl::StatusOr<Matrix> ReadGptq(const GptqTensors& stored) {
+absl::StatusOr<Matrix> ReadGptq(const GptqTensors& stored, ZeroShift shift) {
+  const int bits = stored.format.bits;
   BufferPool* pool = stored.slot.buffers.get();
   SPILLWAY_ASSIGN_OR_RETURN(Grouping grouping, stored.grouping.Read(pool));
   SPILLWAY_ASSIGN_OR_RETURN(const PackedTensors tensors, stored.packed.CopiedInto(pool));
-  return Matrix(QuantizedMatrix{.outputs = stored.slot.outputs,
-                                .inputs = stored.slot.inputs,
-                                .bits = stored.bits,
-                                .group_size = grouping.size,
-                                .codes = tensors.codes.Words(),
-                                .scales = tensors.scales.Floats(),
-                                .zeros = UnpackGptqZeros(stored, tensors.zeros),
-                                .input_order = std::move(grouping.input_order)});
+  return Matrix(
+      QuantizedMatrix{.outputs = stored.slot.outputs,
+                      .inputs = stored.slot.inputs,
+                      .bits = bits,
+                      .group_size = grouping.size,
+                      .codes = tensors.codes.Words(),
+                      .scales = tensors.scales.Floats(),
+                      .zeros = UnpackGptqZeros(tensors.zeros, bits, shift, stored.slot.outputs),
+                      .input_order = std::move(grouping.input_order)});
 }
 
 // The words in a row of qzeros. Some producers round the outputs to a multiple of 32, up or down.
@@ -115,20 +72,52 @@ int FindGptqBits(const ImportSite& site) {
 
 bool IsGptqWidth(int bits) { return bits == 2 || bits == 3 || bits == 4 || bits == 8; }
 
+}  // namespace
+
 ZeroShift ZeroShiftFor(const QuantizationConfig& config, int bits) {
   const int global_bits = config.bits.value_or(bits);
   if (config.zeros_follow_global_bits && IsGptqWidth(global_bits)) bits = global_bits;
-  const bool fieldwise = bits == 3 && config.fieldwise_3bit_zeros;
+  const bool fieldwise =
+      bits == 3 && config.fieldwise_3bit_zeros && config.zeros != GptqZeros::kPlain;
   return {fieldwise ? GptqZeros::kFieldMinusOne : config.zeros, bits};
 }
 
-}  // namespace
+std::vector<float> UnpackGptqZeros(const Tensor& qzeros, int bits, ZeroShift shift,
+                                   size_t outputs) {
+  const size_t groups = qzeros.shape[0];
+  const size_t row_words = qzeros.shape[1];
+  const size_t kept_outputs = std::min(outputs, row_words * 32 / bits);
+  const uint32_t mask = (1U << bits) - 1;
+  const bool by_words = shift.rule == GptqZeros::kWordMinusOnes;
+  const bool by_fields = shift.rule == GptqZeros::kFieldMinusOne;
+  const bool by_own_fields = by_fields && shift.bits == bits;
+  const uint32_t field_offset = by_own_fields ? 1 : 0;
+  const std::shared_ptr<const uint32_t> words = qzeros.Words();
+
+  const auto symmetric_zero = static_cast<float>(1U << (bits - 1));
+  std::vector<float> zeros(groups * outputs, symmetric_zero);
+  std::vector<uint32_t> row(row_words + 1);  // a spare word lets every field read two
+  for (size_t group = 0; group < groups; ++group) {
+    for (size_t i = 0; i < row_words; ++i) {
+      row[i] = words.get()[group * row_words + i];
+      if (by_words) row[i] += SubtractedWord(shift.bits, i);
+    }
+    if (by_fields && !by_own_fields) RaiseFields(row, shift.bits);
+    for (size_t output = 0; output < kept_outputs; ++output) {
+      const size_t bit = output * bits;
+      const uint64_t pair = row[bit / 32] | uint64_t{row[bit / 32 + 1]} << 32;
+      const auto field = static_cast<uint32_t>(pair >> (bit % 32));
+      zeros[group * outputs + output] = static_cast<float>((field + field_offset) & mask);
+    }
+  }
+  return zeros;
+}
 
 bool LooksLikeGptq(const ImportSite& site) {
   return site.Peek("qweight") != nullptr || site.Peek("qzeros") != nullptr;
 }
 
-std::optional<StoredMatrix> ImportGptq(const ImportSite& site) {
+std::optional<GptqTensors> FindGptqTensors(const ImportSite& site) {
   const MatrixSlot& slot = site.slot;
   const int bits = FindGptqBits(site);
   if (!IsGptqWidth(bits)) {
@@ -150,8 +139,15 @@ std::optional<StoredMatrix> ImportGptq(const ImportSite& site) {
   const std::optional<StoredGrouping> grouping =
       FindGrouping(site, {.suffix = "g_idx"}, groups, format);
   if (!grouping) return std::nullopt;
-  GptqTensors stored{slot, bits, ZeroShiftFor(site.config, bits), *grouping, *packed};
-  return StoredMatrix{format, [stored = std::move(stored)] { return ReadGptq(stored); }};
+  return GptqTensors{slot, format, *grouping, *packed};
+}
+
+std::optional<StoredMatrix> ImportGptq(const ImportSite& site) {
+  std::optional<GptqTensors> found = FindGptqTensors(site);
+  if (!found) return std::nullopt;
+  const MatrixFormat format = found->format;
+  return StoredMatrix{format, [shift = ZeroShiftFor(site.config, format.bits),
+                               stored = *std::move(found)] { return ReadGptq(stored, shift); }};
 }
 
 }  // namespace spillway

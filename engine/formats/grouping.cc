@@ -110,7 +110,9 @@ absl::StatusOr<Grouping> GroupByIndex(std::span<const uint32_t> group_of_input, 
   const auto size = static_cast<int>(std::ranges::count(group_of_input, 0U));
   const bool fills_groups = size > 0 && CeilDiv(inputs, size) == groups;
   if (fills_groups && RisesInRunsOf(group_of_input, size)) return Grouping{.size = size};
-  for (const uint32_t group : group_of_input) {
+  // The index may lie in a mapped file, which could change between the check and the use.
+  const std::vector<uint32_t> copy(group_of_input.begin(), group_of_input.end());
+  for (const uint32_t group : copy) {
     if (group < static_cast<uint32_t>(groups)) continue;
     return InvalidArgument("names group {} of {}", static_cast<int32_t>(group), groups);
   }
@@ -120,7 +122,7 @@ absl::StatusOr<Grouping> GroupByIndex(std::span<const uint32_t> group_of_input, 
   Grouping grouping{.size = size, .input_order = std::vector<int32_t>(inputs)};
   std::vector<int> filled(groups);
   for (int input = 0; input < inputs; ++input) {
-    const auto group = static_cast<int>(group_of_input[input]);
+    const auto group = static_cast<int>(copy[input]);
     const int place = group * size + filled[group];
     if (++filled[group] > size || place >= inputs) return uneven;
     grouping.input_order[place] = input;

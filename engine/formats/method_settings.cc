@@ -24,16 +24,16 @@ std::string IfFilled(const ConfigFile& source, std::string_view key) {
 
 std::string ForeignSettingOfScheme(const ConfigFile& scheme) {
   const ConfigFile weights = scheme.Section("weights");
-  return FirstStated({UnlessOneOf(scheme, "format", {"pack-quantized"}),
-                      IfFilled(scheme, "input_activations"), IfFilled(scheme, "output_activations"),
+  return FirstStated({UnlessOneOf(scheme, "format", {"pack-quantized", "dense"}),
                       UnlessOneOf(weights, "type", {"int"}),
                       UnlessOneOf(weights, "strategy", {"group", "channel"})});
 }
 
+// Settings for rounding activations or the KV cache change no weight, and are passed over.
 std::string ForeignCompressedSetting(const ConfigFile& settings) {
   std::string setting =
-      FirstStated({UnlessOneOf(settings, "format", {"pack-quantized", "mixed-precision"}),
-                   IfFilled(settings, "kv_cache_scheme"), IfFilled(settings, "transform_config"),
+      FirstStated({UnlessOneOf(settings, "format", {"pack-quantized", "mixed-precision", "dense"}),
+                   IfFilled(settings, "transform_config"),
                    UnlessOneOf(settings.Section("sparsity_config"), "format", {"dense"})});
   const ConfigFile schemes = settings.Section("config_groups");
   for (const std::string& name : schemes.Keys()) {
@@ -44,8 +44,18 @@ std::string ForeignCompressedSetting(const ConfigFile& settings) {
 
 // Other kinds of act-order leave no trace in the tensors.
 bool ScattersGroups(const ConfigFile& weights) {
-  if (weights.IsString("actorder")) return weights.LowerCase("actorder") == "group";
-  return weights.Bool("actorder").value_or(false);
+  if (!weights.IsString("actorder")) return weights.Bool("actorder").value_or(false);
+  const std::optional<std::string> kind = weights.LowerCase("actorder");
+  return kind == "group" || kind == "dynamic";
+}
+
+std::string ForeignAutoRoundSetting(const ConfigFile& settings) {
+  return FirstStated({UnlessOneOf(settings, "data_type", {"int", "int_sym", "int_asym"}),
+                      UnlessOneOf(settings, "packing_format",
+                                  {"auto_round", "auto_round:auto_gptq", "auto_round:gptq",
+                                   "auto_round:gptqmodel", "auto_round:auto_awq"}),
+                      IfFilled(settings, "rotation_config"),
+                      IfFilled(settings, "spinquant_config")});
 }
 
 }  // namespace
@@ -64,6 +74,24 @@ void ReadHqqSettings(const ConfigFile& settings, QuantizationConfig& config) {
   if (bits) config.bits = static_cast<int>(std::ceil(*bits));
   config.group_size = weights.Int("group_size", -1, kLargestGroup);
   config.varies_by_layer = !bits;
+}
+
+// AutoRound only chooses the codes, and stores them as GPTQ or AWQ does.
+void ReadAutoRoundSettings(const ConfigFile& settings, QuantizationConfig& config) {
+  if (const std::string setting = ForeignAutoRoundSetting(settings); !setting.empty()) {
+    config.foreign_layout = "auto-round with " + setting;
+    return;
+  }
+  // Older releases name a kernel instead, and leave it to the tensors.
+  const std::string packing = settings.LowerCase("packing_format").value_or("");
+  const bool as_awq = packing.ends_with("awq");
+  config.method = as_awq ? "awq" : (packing.empty() ? "" : "gptq");
+  config.implies_zeros = !as_awq && !packing.empty();
+  if (packing == "auto_round" || packing.ends_with("gptqmodel")) config.zeros = GptqZeros::kPlain;
+  config.bits = settings.Int("bits", 1, 16);
+  config.group_size = settings.Int("group_size", -1, kLargestGroup);
+  config.varies_by_layer = !settings.Section("extra_config").Keys().empty();
+  config.symmetric = settings.Bool("sym").value_or(false) && !config.varies_by_layer;
 }
 
 void ReadCompressedTensorsSettings(const ConfigFile& settings, QuantizationConfig& config) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// The settings of methods that nest them in objects of their own.
+// The settings of methods that have keys of their own.
 
 #include <initializer_list>
 #include <string>
@@ -16,6 +16,7 @@ std::string UnlessOneOf(const ConfigFile& source, std::string_view key,
 
 // `settings` is the object that names the method, and records any fault.
 void ReadHqqSettings(const ConfigFile& settings, QuantizationConfig& config);
+void ReadAutoRoundSettings(const ConfigFile& settings, QuantizationConfig& config);
 void ReadCompressedTensorsSettings(const ConfigFile& settings, QuantizationConfig& config);
 
 }  // namespace spillway

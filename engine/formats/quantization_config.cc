@@ -39,16 +39,30 @@ std::string Unless(const Setting& setting, Spellings known) {
   return UnlessOneOf(setting.source, setting.key, known);
 }
 
+// Producers, and the names of other programs' kernels, stand for the method whose tensors they use.
+std::string MethodNamed(std::string name) {
+  std::ranges::replace(name, '_', '-');
+  const auto is_one_of = [&](Spellings names) { return std::ranges::count(names, name) > 0; };
+  if (is_one_of({"auto-gptq", "gptq-marlin", "gptq-bitblas"})) return "gptq";
+  if (is_one_of({"auto-awq", "awq-marlin"})) return "awq";
+  if (is_one_of({"intel/auto-round", "autoround"})) return "auto-round";
+  return name;
+}
+
 // For GPTQ and AWQ; other methods give these keys other meanings.
 std::string FindForeignLayout(const SettingSources& sources, const std::string& method) {
-  std::string layout = Unless(FindSetting(sources, {"quant_method"}), {"gptq", "awq"});
-  if (!layout.empty()) return layout;
+  if (!method.empty() && method != "gptq" && method != "awq") {
+    return Unless(FindSetting(sources, {"quant_method"}), {});
+  }
   if (FindSetting(sources, {"is_marlin_format"}).IsOn()) return "is_marlin_format";
   if (FindSetting(sources, {"rotation"}).source.Has("rotation")) return "a rotation";
   const Setting format = FindSetting(sources, {"checkpoint_format", "format"});
+  std::string layout;
   if (method == "awq") {
+    // The last three are kernels that repack GEMM as they load it.
     for (const Setting& setting : {format, FindSetting(sources, {"version"})}) {
-      if (layout.empty()) layout = Unless(setting, {"gemm", "gemv", "quick"});
+      if (layout.empty())
+        layout = Unless(setting, {"gemm", "gemv", "quick", "exllama", "exllamav2", "ipex"});
     }
   } else {
     layout = Unless(format, {"gptq", "gptq_v2"});
@@ -106,6 +120,8 @@ void ReadGptqOrAwqSettings(const SettingSources& sources, QuantizationConfig& co
   config.varies_by_layer =
       !FindSetting(sources, {"dynamic"}).source.Section("dynamic").Keys().empty();
   config.symmetric = IsSymmetricThroughout(sources);
+  config.implies_zeros = config.claims_quantization() ||
+                         !FindSetting(sources, {"checkpoint_format", "format"}).Name().empty();
   ReadZeroRule(sources, config);
 }
 
@@ -125,21 +141,36 @@ absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem:
                             ConfigFile::ReadIfPresent(folder / "quant_config.json"));
   constexpr std::string_view kSection = "quantization_config";
   const ConfigFile holder = model_config.Has(kSection) ? model_config : model_config.TextSection();
-  const SettingSources sources = {first, second, holder.Section(kSection)};
+  SettingSources sources = {first, second, holder.Section(kSection)};
+  if (!holder.Has(kSection)) {
+    SPILLWAY_ASSIGN_OR_RETURN(sources.back(),
+                              ConfigFile::ReadIfPresent(folder / "quantization_config.json"));
+  }
 
   QuantizationConfig config;
   const Setting method = FindSetting(sources, {"quant_method"});
-  config.method = method.Name();
+  config.method = MethodNamed(method.Name());
   if (config.method.empty() && FindSetting(sources, {"w_bit"}).Int(1)) config.method = "awq";
   if (config.method == "hqq") {
     ReadHqqSettings(method.source, config);
-  } else if (config.method == "compressed-tensors" || config.method == "compressed_tensors") {
+  } else if (config.method == "compressed-tensors") {
     ReadCompressedTensorsSettings(method.source, config);
+  } else if (config.method == "auto-round") {
+    ReadAutoRoundSettings(method.source, config);
+  } else if (config.method.empty() && model_config.Has("quantization") &&
+             !model_config.IsString("quantization")) {
+    config.foreign_layout = "MLX";
   } else {
     ReadGptqOrAwqSettings(sources, config);
   }
   for (const ConfigFile& source : sources) SPILLWAY_RETURN_IF_ERROR(source.status());
   return config;
+}
+
+absl::Status UnsupportedLayout(std::string_view subject, std::string_view layout) {
+  return InvalidArgument(
+      "{} is in an unsupported layout, {}; use a GPTQ, AWQ GEMM, HQQ or dense copy of the model",
+      subject, layout);
 }
 
 }  // namespace spillway

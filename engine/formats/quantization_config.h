@@ -9,7 +9,7 @@
 
 namespace spillway {
 
-// How a GPTQ file stores zero points. Nothing in the tensors tells these apart.
+// How a GPTQ file stores zero points. No name or shape tells these apart.
 enum class GptqZeros : uint8_t {
   kFieldMinusOne,  // v1: one less in each field, wrapping
   kWordMinusOnes,  // v1 by GPTQModel: a constant taken from whole words, so fields borrow
@@ -26,6 +26,7 @@ struct QuantizationConfig {
   bool symmetric = false;   // in every layer, each zero point is 2^(bits - 1)
   bool asymmetric = false;  // every layer needs stored zero points
   GptqZeros zeros = GptqZeros::kFieldMinusOne;
+  bool implies_zeros = false;         // or else there are no settings, and `zeros` is only a guess
   bool fieldwise_3bit_zeros = false;  // from GPTQModel 7, 3 bits are exempt from kWordMinusOnes
   // Before GPTQModel 7.3.2, `dynamic` did not change the width that v1's shift assumed.
   bool zeros_follow_global_bits = false;
@@ -38,8 +39,12 @@ struct QuantizationConfig {
 };
 
 // Takes each setting from the first that has it: quantize_config.json, quant_config.json, and
-// quantization_config in the model's config.json or in its text_config.
+// quantization_config in the model's config.json or in its text_config. Where config.json has no
+// such section, quantization_config.json stands in for it.
 absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem::path& folder,
                                                           const ConfigFile& model_config);
+
+// The refusal of a layout that has no importer. `subject` is a module, or "the model".
+absl::Status UnsupportedLayout(std::string_view subject, std::string_view layout);
 
 }  // namespace spillway

@@ -46,9 +46,8 @@ std::optional<StoredMatrix> FindMatrix(const MatrixSlot& slot, const Quantizatio
                                        TensorLookup& lookup) {
   const ImportSite site{slot, config, lookup};
   if (const std::optional<std::string> layout = NameForeignLayout(site)) {
-    return site.Refuse(
-        "{} is in an unsupported layout, {}; use a GPTQ, AWQ GEMM, HQQ or dense copy of the model",
-        slot.module, *layout);
+    lookup.Refuse(UnsupportedLayout(slot.module, *layout));
+    return std::nullopt;
   }
   for (const Importer& importer : kImporters) {
     if (!importer.recognises(site)) continue;

@@ -19,6 +19,7 @@ struct Family {
 constexpr std::array kFamilies = {
     Family{"Llama", "llama", "LlamaForCausalLM", DescribeLlama},
     Family{"Mistral", "mistral", "MistralForCausalLM", DescribeMistral},
+    Family{"Mistral", "ministral", "MinistralForCausalLM", DescribeMistral},
     Family{"Mixtral", "mixtral", "MixtralForCausalLM", DescribeMixtral},
     Family{"Qwen2", "qwen2", "Qwen2ForCausalLM", DescribeQwen2},
     Family{"Qwen2-MoE", "qwen2_moe", "Qwen2MoeForCausalLM", DescribeQwen2Moe},

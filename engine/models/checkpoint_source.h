@@ -11,8 +11,9 @@ namespace spillway {
 struct StoredCheckpoint {
   Architecture architecture;
   StoredModel model;
-  TensorMap tensors;                 // without obsolete buffers
+  TensorMap tensors;                 // without ignorable ones
   std::vector<std::string> foreign;  // those of them that are no part of the model
+  OpenFiles files;
 };
 
 // What `stored` lacks stays empty.

@@ -9,7 +9,8 @@ Activation ReadActivation(const ConfigFile& config, std::string_view key, Activa
   if (!name) return fallback;
   if (name == "silu" || name == "swish") return Activation::kSilu;
   if (name == "gelu" || name == "gelu_python") return Activation::kGelu;
-  if (name == "gelu_new" || name == "gelu_fast" || name == "gelu_pytorch_tanh") {
+  if (name == "gelu_new" || name == "gelu_fast" || name == "gelu_accurate" ||
+      name == "gelu_pytorch_tanh" || name == "gelu_python_tanh") {
     return Activation::kGeluTanh;
   }
   if (name == "relu") return Activation::kRelu;
@@ -33,7 +34,7 @@ std::vector<bool> FindLayersOfType(const ConfigFile& config, std::string_view ty
   }
   for (size_t layer = 0; layer < layers; ++layer) {
     found[layer] = types[layer] == type;
-    if (found[layer] || types[layer] == "full_attention") continue;
+    if (found[layer] || types[layer] == "full_attention" || types[layer] == "attention") continue;
     config.Reject("layer_types", fmt::format("has \"{}\"; it must have full_attention or {}",
                                              Excerpt(types[layer]), type));
   }

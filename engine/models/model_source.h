@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "engine/checkpoint/open_file.h"
 #include "engine/models/model_spec.h"
 #include "kernels/api/matrix.h"
 #include "kernels/api/status.h"
@@ -99,6 +100,8 @@ class ModelSource {
   [[nodiscard]] virtual absl::StatusOr<ExpertWeights> ReadExpert(int layer, int expert) const = 0;
   // Changes whenever the weights that this source hands out may have.
   [[nodiscard]] virtual std::string Fingerprint() const = 0;
+  // Where the weights lie. What was read counts only if they pass CheckUnchanged afterwards.
+  [[nodiscard]] virtual OpenFiles files() const { return {}; }
 };
 
 }  // namespace spillway

@@ -1,16 +1,19 @@
 #include "engine/models/open_model.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/checkpoint/digest.h"
 #include "engine/checkpoint/examples.h"
 #include "engine/checkpoint/mapped_file.h"
+#include "engine/checkpoint/weights_files.h"
 #include "engine/checkpoint/weights_names.h"
+#include "engine/formats/gptq_zero_rule.h"
 #include "engine/models/expert_encoding.h"
 #include "engine/models/finding/find_model.h"
+#include "engine/models/model_settings.h"
+#include "engine/models/unused_tensors.h"
 
 namespace spillway {
 namespace {
@@ -29,24 +32,6 @@ absl::StatusOr<std::filesystem::path> FindModelFolder(const std::filesystem::pat
         path.string());
   }
   return FolderOfModel(path);
-}
-
-// The model's own folder, unless it has none of the files and there is a base.
-std::filesystem::path FolderWith(std::initializer_list<const char*> names,
-                                 const std::filesystem::path& own,
-                                 const std::filesystem::path& base) {
-  const auto is_own = [&](const char* name) { return IsListed(own / name); };
-  return base.empty() || std::ranges::any_of(names, is_own) ? own : base;
-}
-
-absl::StatusOr<ConfigFile> ReadModelConfig(const std::filesystem::path& folder,
-                                           const std::filesystem::path& weights) {
-  if (IsListed(folder / "config.json")) return ConfigFile::Read(folder / "config.json");
-  // A config would be no remedy for a GGUF file or for a folder without weights.
-  SPILLWAY_RETURN_IF_ERROR(ReadCheckpoint(weights).status());
-  return absl::NotFoundError(
-      fmt::format("{} has no config.json; name the model that this one was made from with --base",
-                  folder.string()));
 }
 
 // The commonest format, counting dense matrices only if all are.
@@ -81,27 +66,43 @@ std::optional<std::string> CompareWithClaim(const std::vector<MatrixFormat>& for
                      *claim.group_size, size);
 }
 
-// Buffers that older versions of transformers saved, a tied head's copy, and an empty index.
-bool IsObsolete(const std::string& unused_name) {
-  constexpr std::array kEndings = {"rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias",
-                                   "lm_head.weight", ".g_idx"};
-  return std::ranges::any_of(kEndings, [&](const char* end) { return unused_name.ends_with(end); });
+// A few matrices from all depths, which stand for the rest.
+std::vector<MatrixSlot> SampleOfGptqMatrices(const StoredModel& model) {
+  constexpr size_t kMost = 16;
+  std::vector<const StoredMatrix*> all;
+  for (const StoredLayer& layer : model.layers) {
+    for (const StoredLinear* linear : LinearsOf(layer)) {
+      if (linear->use == MatrixUse::kProjection) all.push_back(&linear->matrix);
+    }
+    for (const StoredExpert& expert : layer.experts) all.push_back(&expert.up);
+  }
+  std::erase_if(all, [](const StoredMatrix* matrix) { return matrix->format.name != "GPTQ"; });
+  std::vector<MatrixSlot> sample(std::min(all.size(), kMost));
+  for (size_t i = 0; i < sample.size(); ++i) {
+    const StoredMatrix& matrix = *all[i * all.size() / sample.size()];
+    sample[i] = {matrix.module, matrix.outputs, matrix.inputs};
+  }
+  return sample;
 }
 
-// Tensors that the family does not explain may mean that config.json describes another model.
-absl::Status CheckForeign(std::vector<std::string> names, const ModuleNames& modules,
-                          std::vector<std::string>& warnings) {
-  std::erase_if(names, [&](const std::string& name) { return modules.IsInOtherPart(name); });
-  for (const std::string& name : names) {
-    if (!name.ends_with(".act.scales")) continue;
-    return InvalidArgument("AWQ's scaled activations ({}) are not supported; use a GPTQ copy",
-                           Excerpt(name));
+// Finds the weights, and corrects the rule for GPTQ's zero points in `settings` if they show that
+// it is wrong.
+absl::StatusOr<StoredModel> FindWeights(ModelSettings& settings, TensorLookup& lookup) {
+  QuantizationConfig& quantization = settings.quantization;
+  StoredModel stored = FindStoredModel(settings.architecture, quantization, lookup);
+  SPILLWAY_RETURN_IF_ERROR(lookup.status());
+  SPILLWAY_ASSIGN_OR_RETURN(const GptqZeros rule,
+                            DetectGptqZeros(SampleOfGptqMatrices(stored), quantization, lookup));
+  if (rule == quantization.zeros) return stored;
+  if (quantization.implies_zeros) {
+    settings.warnings.push_back(
+        fmt::format("the config implies {}, but the zero points are {}; going by the weights",
+                    NameOf(quantization.zeros), NameOf(rule)));
   }
-  if (!names.empty()) {
-    warnings.push_back(fmt::format("ignoring {} that config.json does not call for ({})",
-                                   CountOf(names.size(), "tensor"), ListExamples(names)));
-  }
-  return absl::OkStatus();
+  quantization.zeros = rule;
+  stored = FindStoredModel(settings.architecture, quantization, lookup);
+  SPILLWAY_RETURN_IF_ERROR(lookup.status());
+  return stored;
 }
 
 absl::StatusOr<std::string> FingerprintOf(const TensorMap& tensors,
@@ -132,32 +133,35 @@ absl::StatusOr<OpenedModel> OpenModel(const std::filesystem::path& path,
                                       const std::filesystem::path& base) {
   OpenedModel model;
   SPILLWAY_ASSIGN_OR_RETURN(model.folder, FindModelFolder(path, base));
-  const auto config_folder = FolderWith({"config.json"}, model.folder, base);
-  const auto generation_folder = FolderWith({"generation_config.json"}, model.folder, base);
-  // The base's quantization goes only with its config, and never outranks the model's own.
-  const auto quantization_folder = FolderWith(
-      {"config.json", "quantize_config.json", "quant_config.json", "quantization_config.json"},
-      model.folder, base);
-  SPILLWAY_ASSIGN_OR_RETURN(const ConfigFile config, ReadModelConfig(config_folder, path));
-  SPILLWAY_ASSIGN_OR_RETURN(Architecture architecture, ReadArchitecture(config));
-  SPILLWAY_ASSIGN_OR_RETURN(const QuantizationConfig quantization,
-                            ReadQuantizationConfig(quantization_folder, config));
-  SPILLWAY_ASSIGN_OR_RETURN(model.generation,
-                            ReadGenerationDefaults(generation_folder, config,
-                                                   architecture.spec.vocab_size, model.warnings));
-
+  absl::StatusOr<ModelSettings> settings = ReadModelSettings(model.folder, base);
+  // A config would be no remedy for a GGUF file or for a folder without weights.
+  if (!absl::IsNotFound(settings.status())) SPILLWAY_RETURN_IF_ERROR(settings.status());
   SPILLWAY_ASSIGN_OR_RETURN(TensorMap tensors, ReadCheckpoint(path));
+  SPILLWAY_RETURN_IF_ERROR(settings.status());
+  if (HoldsAdapter(model.folder)) {
+    return InvalidArgument("{} holds an adapter beside the model; {}, or move adapter_* away",
+                           model.folder.string(), kHowToMergeAdapter);
+  }
+  Architecture& architecture = settings->architecture;
+  const QuantizationConfig& quantization = settings->quantization;
+
   TensorLookup lookup(tensors);
-  StoredModel stored = FindStoredModel(architecture, quantization, lookup);
+  absl::StatusOr<StoredModel> found = FindWeights(*settings, lookup);
+  OpenFiles files = FilesOf(tensors);
+  SPILLWAY_RETURN_IF_ERROR(CheckUnchanged(files));
+  model.generation = settings->generation;
+  model.warnings = settings->warnings;
   const std::vector<std::string> unused = lookup.Unused();
   std::vector<std::string> foreign = unused;
-  std::erase_if(foreign, IsObsolete);
-  absl::Status status = lookup.status();
-  if (status.ok()) status = CheckForeign(foreign, architecture.names, model.warnings);
+  std::erase_if(foreign, IsIgnorable);
+  const absl::Status status =
+      found.ok() ? CheckForeignTensors(foreign, architecture.names, *found, model.warnings)
+                 : found.status();
   if (!status.ok()) {
     return absl::Status(status.code(), fmt::format("{}: {}", path.string(), MessageOf(status)));
   }
 
+  StoredModel& stored = *found;
   model.dense = std::ranges::all_of(stored.formats, &MatrixFormat::dense);
   model.weights_format = SummariseFormats(stored.formats, model.dense);
   if (auto warning = CompareWithClaim(stored.formats, quantization, model.dense)) {
@@ -170,10 +174,11 @@ absl::StatusOr<OpenedModel> OpenModel(const std::filesystem::path& path,
                             FingerprintOf(tensors, quantization, architecture.spec));
   model.matrices = GroupMatrices(stored, quantization);
   for (const std::string& name : unused) {
-    if (IsObsolete(name)) tensors.erase(name);
+    if (IsIgnorable(name)) tensors.erase(name);
   }
-  model.stored = std::make_shared<StoredCheckpoint>(StoredCheckpoint{
-      std::move(architecture), std::move(stored), std::move(tensors), std::move(foreign)});
+  model.stored = std::make_shared<StoredCheckpoint>(
+      StoredCheckpoint{std::move(architecture), std::move(stored), std::move(tensors),
+                       std::move(foreign), std::move(files)});
   model.source = MakeCheckpointSource(model.stored, std::move(fingerprint));
   return model;
 }

@@ -110,6 +110,7 @@ class EightBitHeadSource final : public ModelSource {
   }
   // It names files of packed experts, which are as good with either head.
   [[nodiscard]] std::string Fingerprint() const override { return stored_->Fingerprint(); }
+  [[nodiscard]] OpenFiles files() const override { return stored_->files(); }
 
  private:
   std::shared_ptr<const ModelSource> stored_;

@@ -41,6 +41,7 @@ class QuantizeJob {
     for (const std::string& module : parts_.dense_modules) writer->NoteDense(module);
     SPILLWAY_ASSIGN_OR_RETURN(report_.written_bytes, writer->Finish(folders));
     SPILLWAY_RETURN_IF_ERROR(WithRemedy(Verify(staged->path(), recorder.manifest())));
+    SPILLWAY_RETURN_IF_ERROR(CheckUnchanged(source_.files));
     SPILLWAY_RETURN_IF_ERROR(staged->Commit());
 
     report_.format = plan_.format;
@@ -157,7 +158,9 @@ absl::StatusOr<QuantizeReport> QuantizeModel(const OpenedModel& model, const Sou
   const char* fewer_tokens =
       NeedsCalibration(options.method) ? "calibrate on fewer tokens, or " : "";
   try {
-    return QuantizeJob(*model.stored, device, options, watcher).Run(folders, calibration);
+    auto report = QuantizeJob(*model.stored, device, options, watcher).Run(folders, calibration);
+    if (!report.ok()) SPILLWAY_RETURN_IF_ERROR(CheckUnchanged(model.stored->files));
+    return report;
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError(
         fmt::format("host memory ran out; {}close other programs", fewer_tokens));

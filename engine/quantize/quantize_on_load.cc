@@ -54,6 +54,7 @@ class QuantizingSource final : public ModelSource {
   [[nodiscard]] std::string Fingerprint() const override {
     return fmt::format("{}-hqq{}g{}", dense_->Fingerprint(), request_.bits, request_.group_size);
   }
+  [[nodiscard]] OpenFiles files() const override { return dense_->files(); }
 
  private:
   absl::Status Quantize(const std::vector<Matrix*>& matrices, int layer) const {

@@ -64,6 +64,7 @@ class AbandonableSource : public ModelSource {
     return source_.ReadExpert(layer, expert);
   }
   [[nodiscard]] std::string Fingerprint() const override { return source_.Fingerprint(); }
+  [[nodiscard]] OpenFiles files() const override { return source_.files(); }
 
  private:
   [[nodiscard]] absl::Status CheckWanted() const {
@@ -157,16 +158,18 @@ absl::StatusOr<std::unique_ptr<Engine>> PutOnDevice(const ModelToLoad& model, De
 
   const AbandonableSource source(*opened.source, std::move(abandoned));
   const int threads = LoaderThreads(flags);
-  return LoadEngine(
-      source, device,
-      {.memory_budget = flags.memory_budget,
-       .max_context = flags.max_context,
-       .prefix_cache_bytes = flags.prefix_cache_bytes,
-       .kv_format = flags.kv_format,
-       .max_sequences = max_sequences,
-       .loader_threads = threads,
-       .experts = CompleteExpertOptions(flags.experts, OwnName(flags, paths), threads),
-       .shrinking_command = CommandThatFits(stored, info, flags)});
+  absl::StatusOr<std::unique_ptr<Engine>> engine =
+      LoadEngine(source, device,
+                 {.memory_budget = flags.memory_budget,
+                  .max_context = flags.max_context,
+                  .prefix_cache_bytes = flags.prefix_cache_bytes,
+                  .kv_format = flags.kv_format,
+                  .max_sequences = max_sequences,
+                  .loader_threads = threads,
+                  .experts = CompleteExpertOptions(flags.experts, OwnName(flags, paths), threads),
+                  .shrinking_command = CommandThatFits(stored, info, flags)});
+  SPILLWAY_RETURN_IF_ERROR(CheckUnchanged(source.files()));
+  return engine;
 }
 
 absl::StatusOr<LoadedModel> LoadModel(const ModelFlags& flags, int max_sequences) {

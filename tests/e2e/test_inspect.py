@@ -50,6 +50,26 @@ def test_the_plan_is_close_to_what_loading_does(tmp_path):
     assert plan["slots"] * plan["slot_bytes"] == experts
 
 
+@pytest.mark.parametrize("tier", ["auto", "portable"])
+@pytest.mark.parametrize("layout", ["gptq-2bit", "gptq-3bit", "gptq-8bit", "hqq-axis0"])
+def test_the_weights_take_what_the_device_gives_them(layout, tier, tmp_path):
+    folder = tmp_path / "model"
+    spillway("bench", "--write-model", "tiny", "--format", layout, "--out", folder)
+    planned = inspect(folder, "--kernel-tier", tier)["memory"]["weights_bytes"]
+    with Server(folder, "--device", "cpu", "--kernel-tier", tier, "--threads", 1) as server:
+        held = server.metric("spillway_memory_bytes", pool="weights")
+    assert planned == pytest.approx(held, rel=0.001)
+
+
+def test_an_adapter_beside_the_model_is_refused(tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model, tmp_path / "copy")
+    (folder / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    assert inspect(folder)["loads"], "settings alone change nothing"
+    (folder / "adapter_model.bin").write_text("weights")
+    for path in (folder, folder / "model.safetensors.index.json"):
+        assert "holds an adapter beside the model; merge it" in inspect(path)["error"]
+
+
 def test_a_budget_that_is_too_small_fails(tiny_model):
     report = inspect(tiny_model, "--memory-budget", "64KiB")
     assert not report["loads"] and not report["plan"]["fits"]

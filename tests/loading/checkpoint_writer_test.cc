@@ -46,7 +46,7 @@ QuantizedMatrix BlankMatrix(int outputs, int inputs, int bits, int group_size, b
   const auto codes = std::make_shared<std::vector<uint32_t>>(matrix.code_rows() * outputs);
   matrix.codes = {codes, codes->data()};
   matrix.scales.assign(matrix.groups() * outputs, 1);
-  matrix.zeros = matrix.scales;
+  matrix.zeros.assign(matrix.scales.size(), 2);
   for (int input = inputs - 1; reversed && input >= 0; --input) matrix.input_order.push_back(input);
   return matrix;
 }

@@ -61,12 +61,8 @@ TEST(ExpertFiles, HaveAFingerprintThatFollowsEveryChange) {
   const TempFolder folder;
   const auto file = folder.path() / "model.safetensors";
   ToyModel toy = ToyModel::Mixtral();
-  auto time = std::filesystem::file_time_type::clock::now();
-  const auto open = [&] {
-    toy.WriteTo(folder);
-    std::filesystem::last_write_time(file, time);
-    return OpenModel(folder.path()).value();
-  };
+  const auto open = [&] { return OpenModel(folder.path()).value(); };
+  toy.WriteTo(folder);
   std::vector seen = {open().source->Fingerprint()};
   EXPECT_EQ(open().source->Fingerprint(), seen.front());
   const auto expect_new = [&](const OpenedModel& model) {
@@ -75,11 +71,15 @@ TEST(ExpertFiles, HaveAFingerprintThatFollowsEveryChange) {
   };
   expect_new(QuantizeOnLoad(open(), {.bits = 3}).value());
   expect_new(QuantizeOnLoad(open(), {.bits = 4}).value());
-  time += std::chrono::seconds(2);
+  const auto time = std::filesystem::last_write_time(file) + std::chrono::seconds(2);
+  std::filesystem::last_write_time(file, time);
   expect_new(open());
   toy.config["quantization_config"] = R"({"checkpoint_format": "gptq_v2"})";
+  folder.Write("config.json", JsonObject(toy.config));
   expect_new(open());
-  for (auto& [name, tensor] : toy.tensors) tensor = CountingTensor(tensor.shape, 0.5F);
+  const auto newer = folder.Write("newer", folder.Read("model.safetensors"));
+  std::filesystem::last_write_time(newer, time);
+  std::filesystem::rename(newer, file);
   expect_new(open());
 }
 

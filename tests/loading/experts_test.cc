@@ -125,6 +125,7 @@ TEST(Experts, MayHaveBiasesOnlyOfZero) {
 
 TEST(Experts, ShareTheNarrowestEncodingThatHoldsAll) {
   ToyModel toy = PackedMixtral();
+  toy.config["quantization_config"] = R"({"checkpoint_format": "gptq"})";
   const auto encoding = [&] { return toy.Open().value().source->EncodingOfExperts(1); };
   PackToyExpert(toy, 0, "w1", 3, 64);
   EXPECT_THAT(encoding(), FieldsAre(FieldsAre(4, 128, 0), FieldsAre(4, 128, 0), false));

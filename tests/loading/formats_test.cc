@@ -139,6 +139,8 @@ TEST(Formats, RefusesOtherLayoutsByTheirSettings) {
       {{{"rotation", R"("hadamard")"}}, "rotation"},
       {{{"pack_dtype", R"("int16")"}}, "int16"},
       {{{"quant_method", R"("qqq")"}, {"bits", "4.5"}}, "qqq"},
+      {{{"quant_method", R"("auto-round")"}, {"data_type", R"("mx_fp")"}}, "mx_fp"},
+      {{{"quant_method", R"("auto-round")"}, {"rotation_config", R"({"size": 32})"}}, "rotation"},
       {{{"quant_method", R"("awq")"}, {"version", R"("gemv_fast")"}}, "gemv_fast"}};
   for (const auto& [settings, name] : cases) {
     EXPECT_THAT(Complaint(Import(GptqTensorsOf(plain), plain, settings)), HasSubstr(name));

@@ -37,6 +37,17 @@ TEST(OpenModel, OpensAFolderOrAWeightsFile) {
   }
 }
 
+TEST(OpenModel, OutlivesAFileThatIsCutUnderItsMapping) {
+  const TempFolder folder;
+  ToyModel::Llama().WriteTo(folder);
+  const OpenedModel model = OpenModel(folder.path()).value();
+  const Matrix up = model.source->ReadLayer(1).value().up.matrix;
+  EXPECT_TRUE(CheckUnchanged(model.source->files()).ok());
+  std::filesystem::resize_file(folder.path() / "model.safetensors", 0);
+  EXPECT_THAT(Decoded(up), testing::Each(0));
+  EXPECT_THAT(MessageOf(CheckUnchanged(model.source->files())), HasSubstr("was cut short"));
+}
+
 TEST(OpenModel, SumsUpMissingAndMisshapenTensors) {
   ToyModel toy = ToyModel::Llama();
   toy.config["num_hidden_layers"] = "3";

@@ -58,6 +58,24 @@ TEST(AwqGemv, PrefersThePaddingToASizeThatIsTooLarge) {
   EXPECT_EQ(Decoded(Import(tensors, plain, {{"q_group_size", "256"}}).value()), plain.Weights());
 }
 
+TEST(AwqGemv, IsNotMisledByPrunedOutputs) {
+  std::mt19937 random(37);
+  PlainQuantized plain = RandomQuantized(random, 32, 512, 4, 128);
+  for (size_t i = 0; i < plain.scales.size(); ++i) plain.scales[i] *= i % 32 < 16 ? 0 : 1;
+  RawTensors tensors;
+  PackAwqGemv(plain, "m", tensors);
+  EXPECT_EQ(Decoded(Import(tensors, plain, {{"q_group_size", "128"}}).value()), plain.Weights());
+}
+
+TEST(AwqGemv, RefusesASizeThatOnlyHappensToGiveAsManyGroups) {
+  std::mt19937 random(38);
+  const PlainQuantized plain = RandomQuantized(random, 8, 384, 4, 192);
+  RawTensors tensors;
+  PackAwqGemv(plain, "m", tensors);
+  EXPECT_THAT(Complaint(Import(tensors, plain, {{"q_group_size", "256"}})),
+              HasSubstr("correct the group size"));
+}
+
 TEST(AwqQuick, DecodesWhatANaivePackerWrote) {
   std::mt19937 random(32);
   for (const int outputs : {128, 256, 768}) {
@@ -129,9 +147,8 @@ TEST(CompressedTensors, RefusesWhatItWouldMisread) {
       {CompressedSettings({{"num_bits", "7"}}), "m.weight_packed is [16, 16] instead of [16, 14]"},
       {CompressedSettings({{"type", R"("float")"}}), R"(type "float")"},
       {CompressedSettings({{"strategy", R"("block")"}}), R"(strategy "block")"},
-      {CompressedSettings({}, {{"input_activations", R"({"num_bits": 8})"}}), "input_activations"},
+      {CompressedSettings({}, {{"format", R"("int-quantized")"}}), "int-quantized"},
       {with("format", R"("marlin-24")"), "marlin-24"},
-      {with("kv_cache_scheme", R"({"num_bits": 8})"), "kv_cache_scheme"},
       {with("transform_config", R"({"config_groups": {}})"), "transform_config"},
       {with("sparsity_config", R"({"format": "sparse-24-bitmask"})"), "sparse-24-bitmask"}};
   for (const auto& [settings, cause] : cases) {

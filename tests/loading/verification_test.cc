@@ -19,9 +19,13 @@ class VerificationTest : public testing::TestWithParam<std::pair<Method, const c
       if (entry.path().filename() != "model.safetensors") continue;
       const Tensor tensor = ReadCheckpoint(entry.path()).value().at(name);
       const size_t middle = tensor.bytes / 2;
-      std::fstream file(entry.path(), std::ios::in | std::ios::out | std::ios::binary);
-      file.seekp(static_cast<std::streamoff>(tensor.file_offset + middle));
-      file.put(static_cast<char>(tensor.data.get()[middle] ^ std::byte{1}));
+      const auto written = entry.last_write_time();
+      std::fstream(entry.path(), std::ios::in | std::ios::out | std::ios::binary)
+          .seekp(static_cast<std::streamoff>(tensor.file_offset + middle))
+          .put(static_cast<char>(tensor.data.get()[middle] ^ std::byte{1}));
+      // A failing disk leaves no sign of a write. The new mode explains the one time that remains.
+      std::filesystem::last_write_time(entry.path(), written);
+      std::filesystem::permissions(entry.path(), std::filesystem::perms::owner_read);
     }
   }
 

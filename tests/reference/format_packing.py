@@ -26,6 +26,12 @@ def gptq(weight, bits=4, size=32, act_order=False):
     return tensors, values.T
 
 
+def gptq_v2(weight, bits, size=32):
+    codes, zeros, scales, values = rounded_in_groups(weight, bits, consecutive(weight, size))
+    tensors = {"qweight": pack_rows(codes, bits).T, "qzeros": pack_rows(zeros.T, bits)}
+    return tensors | {"scales": scales.T}, values
+
+
 def legacy_gptq(weight, bits=4, size=-1):
     """As gptq-gptj and GPTQ-triton write it."""
     tensors, values = gptq(weight, bits, size)
@@ -47,9 +53,9 @@ def awq_gemm(weight, size=64):
     return tensors, values.T
 
 
-def awq_gemv(weight, size):
+def awq_gemv(weight, size, padded=True):
     codes, zeros, scales, values = rounded_in_groups(weight, 4, consecutive(weight, size))
-    padding = ((0, 0), (0, -zeros.shape[1] % max(8, 1024 // size)))
+    padding = ((0, 0), (0, -zeros.shape[1] % (max(8, 1024 // size) if padded else 8)))
     tensors = {"qweight": pack_rows(codes, 4), "qzeros": pack_rows(np.pad(zeros, padding), 4)}
     return tensors | {"scales": np.pad(scales, padding)}, values
 

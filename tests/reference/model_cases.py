@@ -73,6 +73,10 @@ CASES = {
     "rope-yarn-mscale": Case("llama", rope("yarn", **YARN, mscale=2.0, mscale_all_dim=0.5)),
     "mistral-wide-heads": Case("mistral", shape={"head_dim": 96, "sliding_window": None}),
     "mistral-window": Case("mistral", {"sliding_window": 21}),
+    "ministral": Case(
+        "ministral", {"sliding_window": 21, "layer_types": ["full_attention", "sliding_attention"]}
+    ),
+    "llama-gelu-accurate": Case("llama", shape={"hidden_act": "gelu_accurate"}),
     "qwen2": Case("qwen2", dtype=torch.bfloat16),
     "qwen2-late-window": Case("qwen2", QWEN_WINDOW | {"max_window_layers": 1}),
     "qwen3-tied": Case("qwen3", shape={"head_dim": 128, "tie_word_embeddings": True}),

@@ -18,6 +18,7 @@ from tests.reference.expert_cases import (
 )
 from tests.reference.model_cases import CASES, Case, random_model
 from tests.reference.model_serving import edit_config
+from tests.reference.test_torch_files import refusal
 
 HQQ = [
     partial(packing.hqq, bits=bits, axis=axis, as_float=bits == 3 + axis)
@@ -64,6 +65,64 @@ def test_a_format_for_each_matrix(name, folder):
     turns = cycle(packers)
     save(model, packing.pack_tensors(fused_tensors(model), lambda _: next(turns)), folder, settings)
     test_models.assert_serves_as(model, folder)
+
+
+GPTQ = {"quant_method": "gptq", "group_size": 32}
+AUTO_ROUND = {"quant_method": "auto-round", "bits": 4, "group_size": 32, "data_type": "int"}
+W4A8 = {
+    "quant_method": "compressed-tensors",
+    "format": "pack-quantized",
+    "config_groups": {"all": {"weights": {"num_bits": 4}, "input_activations": {"num_bits": 8}}},
+    "kv_cache_scheme": {"num_bits": 8, "type": "float"},
+}
+LABELLED = {
+    "v2-without-settings": (partial(packing.gptq_v2, bits=2), None),
+    "v2-8-bits-without-settings": (partial(packing.gptq_v2, bits=8), None),
+    "v2-without-its-format": (partial(packing.gptq_v2, bits=3), GPTQ),
+    "v1-called-v2": (partial(packing.gptq, act_order=True), GPTQ | {"format": "gptq_v2"}),
+    "auto-round-v1": (packing.gptq, AUTO_ROUND | {"packing_format": "auto_round:auto_gptq"}),
+    "auto-round-v2": (
+        partial(packing.gptq_v2, bits=8),
+        AUTO_ROUND | {"packing_format": "auto_round", "bits": 8},
+    ),
+    "auto-round-awq": (
+        partial(packing.awq_gemm, size=32),
+        AUTO_ROUND | {"packing_format": "auto_round:auto_awq"},
+    ),
+    "gptq-for-a-kernel": (packing.gptq, GPTQ | {"quant_method": "gptq_marlin"}),
+    "awq-for-a-kernel": (packing.awq_gemm, {"quant_method": "awq", "version": "exllama"}),
+    "rounded-activations": (COMPRESSED[0], W4A8),
+}
+
+
+@pytest.mark.parametrize("name", LABELLED)
+def test_the_weights_count_for_more_than_their_label(name, folder):
+    packer, settings = LABELLED[name]
+    model = random_model(CASES["llama"])
+    save(model, packing.pack_tensors(fused_tensors(model), lambda _: packer), folder, settings)
+    test_models.assert_serves_as(model, folder)
+
+
+def test_unpadded_gemv_with_a_wrong_group_size(folder):
+    model = random_model(Case("llama", shape={"hidden_size": 256, "intermediate_size": 256}))
+    packer = partial(packing.awq_gemv, size=32, padded=False)
+    tensors = packing.pack_tensors(fused_tensors(model), lambda _: packer)
+    settings = {"quant_method": "awq", "version": "gemv", "bits": 4}
+    save(model, tensors, folder, settings | {"group_size": 128})
+    assert "has scales for 8 groups of its 256 inputs" in refusal("inspect", folder)
+    save(model, tensors, folder, settings | {"group_size": 32})
+    test_models.assert_serves_as(model, folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"),
+    [("q_proj.lora_A.weight", "merge it"), ("q_norm.weight", "use the config.json of these")],
+)
+def test_a_tensor_that_would_change_the_result_is_not_ignored(name, remedy, folder):
+    model = random_model(CASES["llama"])
+    extra = {f"model.layers.1.self_attn.{name}": np.ones(32, np.float32)}
+    save(model, fused_tensors(model) | extra, folder)
+    assert remedy in refusal("inspect", folder)
 
 
 @pytest.mark.parametrize(

@@ -78,6 +78,7 @@ absl::StatusOr<Corpus> Corpus::Open(const std::string& path, const std::string& 
     if (!file.ok()) return InvalidArgument("{}: {}", flag, MessageOf(file.status()));
     corpus.bytes_ = file->text();
     corpus.storage_ = file->data;
+    corpus.file_ = file->source;
   }
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (corpus.bytes_.starts_with(kByteOrderMark)) corpus.bytes_.remove_prefix(kByteOrderMark.size());
@@ -147,7 +148,12 @@ absl::Status Corpus::CheckNotBinary(std::string_view part) const {
   return Fault("holds binary data; give plain text or JSONL, uncompressed and in UTF-8");
 }
 
+absl::Status Corpus::CheckUnchanged() const {
+  return file_ == nullptr ? absl::OkStatus() : file_->CheckUnchanged();
+}
+
 absl::Status Corpus::Fault(std::string_view problem) const {
+  SPILLWAY_RETURN_IF_ERROR(CheckUnchanged());
   return InvalidArgument("{} {}", name_, problem);
 }
 

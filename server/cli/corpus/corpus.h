@@ -5,6 +5,7 @@
 #include <string_view>
 #include <variant>
 
+#include "engine/checkpoint/open_file.h"
 #include "kernels/api/status.h"
 #include "server/service/request.h"
 
@@ -27,6 +28,8 @@ class Corpus {
   // A blank line reads as empty text.
   [[nodiscard]] absl::StatusOr<Document> Read(std::string_view record) const;
   [[nodiscard]] absl::Status CheckNotBinary(std::string_view part) const;
+  // Fails if the file was cut or rewritten, which spoils whatever was read from it.
+  [[nodiscard]] absl::Status CheckUnchanged() const;
 
   // `problem` continues a sentence that starts with the file's name.
   [[nodiscard]] absl::Status Fault(std::string_view problem) const;
@@ -38,6 +41,7 @@ class Corpus {
   [[nodiscard]] size_t LineOf(std::string_view part) const;
 
   std::shared_ptr<const void> storage_;
+  std::shared_ptr<const OpenFile> file_;  // null for a pipe
   std::string_view bytes_;
   std::string name_;  // "--text wiki.txt"
   bool in_lines_ = false;

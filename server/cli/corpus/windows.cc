@@ -44,6 +44,7 @@ absl::StatusOr<TokenWindows> ReadWindows(const Corpus& corpus, const ServedModel
     CutIntoWindows(tokens, opening, length, windows);
     windows.resize(std::min(windows.size(), limit));
   }
+  SPILLWAY_RETURN_IF_ERROR(corpus.CheckUnchanged());
   if (windows.empty()) return corpus.Fault("has fewer than two tokens; give more text");
   return windows;
 }
