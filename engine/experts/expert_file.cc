@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/experts/expert_folder.h"
 #include "engine/experts/host_arena.h"
 #include "engine/experts/pack_all.h"
 #include "engine/experts/partial_file.h"
@@ -32,14 +33,14 @@ absl::StatusOr<std::shared_ptr<const ExpertFile>> ExpertFile::OpenOrWrite(
     return InvalidArgument(
         "the experts do not fit in RAM; set --expert-folder, or raise --host-memory");
   }
-  const std::string fingerprint = model.Fingerprint();
-  const auto path = options.file_folder / ExpertFileName(options.model_name, fingerprint);
-  auto result = std::make_shared<ExpertFile>(path, ExpertFileFormat(layout, fingerprint));
+  const std::string origin = OriginOfExperts(options.model_name, model);
+  const auto path = options.file_folder / ExpertFileNameFor(origin);
+  auto result = std::make_shared<ExpertFile>(path, ExpertFileFormat(layout, origin));
   const ExpertFileFormat& format = result->format_;
   SPILLWAY_ASSIGN_OR_RETURN(const Buffer front_pages, MapHostPages(format.front_bytes()));
   const std::span front(front_pages.get(), format.front_bytes());
 
-  RemoveAbandonedExpertFiles(options.file_folder);
+  RemoveStaleExpertFiles(options.file_folder);
   if (result->OpenExisting(front)) return result;
   SPILLWAY_ASSIGN_OR_RETURN(const auto partial, PartialFile::Lock(path, options));
   if (result->OpenExisting(front)) return result;
@@ -50,6 +51,7 @@ absl::StatusOr<std::shared_ptr<const ExpertFile>> ExpertFile::OpenOrWrite(
       fmt::format("writing {} of experts to {}", FormatBytes(format.file_bytes()), path.string()));
   SPILLWAY_RETURN_IF_ERROR(result->WriteRecords(model, layout, partial->file(), threads));
   SPILLWAY_RETURN_IF_ERROR(result->WriteFront(front, partial->file()));
+  SPILLWAY_RETURN_IF_ERROR(CheckUnchanged(model.files()));
   SPILLWAY_ASSIGN_OR_RETURN(result->file_, partial->Publish());
   return result;
 }
@@ -76,6 +78,7 @@ bool ExpertFile::OpenExisting(std::span<std::byte> front) {
     return false;
   }
   std::memcpy(checksums_.data(), &front[header.size()], std::span(checksums_).size_bytes());
+  file.LockShared();  // which keeps other processes from removing it
   file_ = std::move(file);
   return true;
 }

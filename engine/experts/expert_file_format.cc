@@ -6,6 +6,7 @@
 #include <bit>
 #include <cctype>
 #include <cstring>
+#include <fstream>
 
 namespace spillway {
 namespace {
@@ -28,7 +29,7 @@ void AppendHeaderWords(std::string& header, std::initializer_list<int> words) {
 
 }  // namespace
 
-std::string ExpertFileName(std::string_view model_name, std::string_view fingerprint) {
+std::string ExpertFileName(std::string_view model_name, std::string_view origin) {
   constexpr size_t kLongestName = 96;
   // The end of a long path says the most.
   if (model_name.size() > kLongestName) model_name.remove_prefix(model_name.size() - kLongestName);
@@ -40,14 +41,31 @@ std::string ExpertFileName(std::string_view model_name, std::string_view fingerp
       name += letter == '.' || letter == '_' ? letter : '-';
     }
   }
-  return fmt::format("{}-{:016x}.experts", name.empty() ? "model" : name,
-                     DigestOfText(fingerprint));
+  return (name.empty() ? "model" : name) + ExpertFileEnding(origin);
 }
 
-ExpertFileFormat::ExpertFileFormat(const ExpertLayout& layout, std::string_view fingerprint)
+std::string ExpertFileEnding(std::string_view origin) {
+  return fmt::format("-{:016x}.experts", DigestOfText(origin));
+}
+
+std::optional<ExpertFileLabel> ReadExpertFileLabel(const std::filesystem::path& path) {
+  constexpr uint32_t kLongestOrigin = 64 * kMiB;
+  std::ifstream file(path, std::ios::binary);
+  std::string magic(kExpertFileMagic.size(), '\0');
+  std::array<uint32_t, 2> words = {};
+  file.read(magic.data(), std::ssize(magic));
+  file.read(reinterpret_cast<char*>(words.data()), sizeof(words));
+  const auto [version, origin_bytes] = words;
+  if (!file || magic != kExpertFileMagic || origin_bytes > kLongestOrigin) return std::nullopt;
+  ExpertFileLabel label = {version, std::string(origin_bytes, '\0')};
+  if (!file.read(label.origin.data(), origin_bytes)) return std::nullopt;
+  return label;
+}
+
+ExpertFileFormat::ExpertFileFormat(const ExpertLayout& layout, std::string_view origin)
     : header_(kExpertFileMagic) {
-  AppendHeaderWords(header_, {kExpertFileVersion, static_cast<int>(fingerprint.size())});
-  header_ += fingerprint;
+  AppendHeaderWords(header_, {kExpertFileVersion, static_cast<int>(origin.size())});
+  header_ += origin;
   AppendHeaderWords(header_, {layout.layers(), layout.experts, layout.slices});
   for (int layer = 0; layer < layout.layers(); ++layer) {
     const ExpertFormat& format = layout.formats[layer];

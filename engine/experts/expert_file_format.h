@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,19 +13,30 @@
 namespace spillway {
 
 // Raise it whenever this format, or the bytes that PackExpert writes, change.
-inline constexpr uint32_t kExpertFileVersion = 1;
+inline constexpr uint32_t kExpertFileVersion = 2;
 inline constexpr std::string_view kExpertFileMagic = "spillway experts";
 
 // Like "Mixtral-8x7B-3f2a09c1d4e5b678.experts".
-std::string ExpertFileName(std::string_view model_name, std::string_view fingerprint);
+std::string ExpertFileName(std::string_view model_name, std::string_view origin);
+// What follows the model's name in that.
+std::string ExpertFileEnding(std::string_view origin);
+
+// What the header of every version starts with.
+struct ExpertFileLabel {
+  uint32_t version = 0;
+  std::string origin;  // text that names the weights
+};
+
+// Nothing if it is not a file of experts.
+std::optional<ExpertFileLabel> ReadExpertFileLabel(const std::filesystem::path& path);
 
 // Where things lie in the disk tier's file. Numbers are little-endian.
 //
-// Its front is a header (the magic, the version, the fingerprint and the layout), then a 64-bit
+// Its front is a header (the magic, the version, the origin and the layout), then a 64-bit
 // checksum for each record, padded to kRecordAlignment. The records follow in order, end to end.
 class ExpertFileFormat {
  public:
-  ExpertFileFormat(const ExpertLayout& layout, std::string_view fingerprint);
+  ExpertFileFormat(const ExpertLayout& layout, std::string_view origin);
 
   // A file is for these weights in this layout only if it starts with exactly these bytes.
   [[nodiscard]] const std::string& header() const { return header_; }

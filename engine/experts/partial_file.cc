@@ -22,19 +22,6 @@ absl::Status ExpertWriteError(const std::filesystem::path& path, std::error_code
                   path.string(), error.message()));
 }
 
-void RemoveAbandonedExpertFiles(const std::filesystem::path& folder) {
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::filesystem::path& path = entry->path();
-    if (!path.native().ends_with(".experts.partial")) continue;
-    UncachedFile file;
-    if (!file.Open(path, O_RDWR | O_NOFOLLOW) && !file.TryLock() && file.IsAt(path)) {
-      unlink(path.c_str());
-    }
-  }
-}
-
 absl::StatusOr<std::unique_ptr<PartialFile>> PartialFile::Lock(const std::filesystem::path& target,
                                                                const ExpertOptions& options) {
   using Clock = std::chrono::steady_clock;
@@ -100,7 +87,7 @@ absl::StatusOr<UncachedFile> PartialFile::Publish() {
   }
   if (!error) std::filesystem::rename(path_, target_, error);
   if (error) return ExpertWriteError(target_, error);
-  file_.Unlock();
+  file_.LockShared();
   return std::move(file_);
 }
 

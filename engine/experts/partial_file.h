@@ -11,9 +11,6 @@ namespace spillway {
 
 absl::Status ExpertWriteError(const std::filesystem::path& path, std::error_code error);
 
-// Removes the partial files of writers that have died.
-void RemoveAbandonedExpertFiles(const std::filesystem::path& folder);
-
 // An expert file while it is written: locked, under a temporary name, and removed unless it is
 // published. One process at a time has it.
 class PartialFile {
@@ -29,6 +26,7 @@ class PartialFile {
   // Removes whatever lies at the target, checks for space and sets the size.
   absl::Status Reserve(size_t bytes) const;
   // Syncs first, so that a crash cannot leave part of the content under the target's name.
+  // The result keeps a shared lock.
   absl::StatusOr<UncachedFile> Publish();
 
  private:

@@ -98,7 +98,7 @@ std::error_code UncachedFile::TryLock() const {
   return ErrnoUnless(TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_EX | LOCK_NB)) == 0);
 }
 
-void UncachedFile::Unlock() const { flock(descriptor_, LOCK_UN); }
+void UncachedFile::LockShared() const { TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_SH)); }
 
 size_t UncachedFile::size() const {
   struct stat status{};

@@ -27,7 +27,8 @@ class UncachedFile {
 
   // The lock ends with this object or its process. One held elsewhere is operation_would_block.
   [[nodiscard]] std::error_code TryLock() const;
-  void Unlock() const;
+  // Takes the place of this object's own lock, or waits for another's to end.
+  void LockShared() const;
 
   [[nodiscard]] size_t size() const;
   // False once the file has been removed, renamed or replaced.

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -227,6 +228,60 @@ def test_the_file_is_written_once_for_each_model(
     shutil.copytree(other, copy, dirs_exist_ok=True)
     with Server(other, "--threads", 1) as changed:
         assert serve_and_list(changed) - first
+
+
+def test_a_shard_of_equal_size_and_time_is_not_taken_for_the_old_one(model, from_disk, tmp_path):
+    copy = shutil.copytree(model, tmp_path / "model")
+    prompt = random_prompt(0, 100)
+    with Server(copy, *from_disk) as server:
+        before = scores_of(server, prompt)
+    # Only the experts' scales change, which a few samples of the file would miss.
+    for shard in copy.glob("*.safetensors"):
+        content = bytearray(shard.read_bytes())
+        start = 8 + int.from_bytes(content[:8], "little")
+        for name, entry in json.loads(content[8:start]).items():
+            if ".experts." in name and name.endswith("down_proj.scales"):
+                first, end = (start + offset for offset in entry["data_offsets"])
+                content[first:end] = bytes(end - first)
+        (tmp_path / "newer").write_bytes(content)
+        shutil.copystat(shard, tmp_path / "newer")
+        (tmp_path / "newer").replace(shard)
+    with Server(copy, *from_disk) as server, Server(copy, "--threads", 1) as resident:
+        after = scores_of(server, prompt)
+        assert_close(after, scores_of(resident, prompt))
+    assert max(abs(one - other) for one, other in zip(before, after, strict=True)) > USUAL_ERROR
+
+
+def test_files_go_once_their_weights_have_changed_or_gone(
+    model, from_disk, expert_folder, tmp_path
+):
+    def serve(folder):
+        """Returns the files that a start adds."""
+        before = set(expert_folder.glob("*"))
+        with Server(folder, *from_disk):
+            return set(expert_folder.iterdir()) - before
+
+    def touch(folder):
+        for shard in folder.glob("*.safetensors"):
+            shard.touch()
+
+    first, second = (shutil.copytree(model, tmp_path / name) for name in ("first", "second"))
+    (of_second,) = serve(second)
+    own = {Path(shutil.copy(of_second, expert_folder / f"my-{of_second.name}"))}
+    for name in ("notes.experts", "notes.experts.partial", f"notes-{'0' * 16}.experts"):
+        own.add(expert_folder / name)
+        (expert_folder / name).write_text("mine")
+    with Server(first, *from_disk):
+        in_use = set(expert_folder.iterdir())
+        touch(first)
+        newer = serve(first)
+        assert set(expert_folder.iterdir()) == in_use | newer
+    touch(first)
+    (newest,) = serve(first)
+    assert set(expert_folder.iterdir()) == own | {of_second, newest}
+    shutil.rmtree(second)
+    assert serve(first) == set()
+    assert set(expert_folder.iterdir()) == own | {newest}
 
 
 @pytest.mark.parametrize("stop_signal", [None, signal.SIGTERM], ids=["grace", "signal"])

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <future>
 
+#include "engine/experts/expert_folder.h"
 #include "engine/experts/partial_file.h"
 #include "tests/experts/tier_fixture.h"
 
@@ -38,18 +39,28 @@ class ExpertFileTest : public TierFixture {
   // Of the same size and layout, but other weights.
   fs::path WriteOtherModel() { return Load({kLayers, kExperts, kSlices, 1}, 4).value()->file(); }
 
-  const std::string name_ = ExpertFileName("org/toy", model_.Fingerprint());
+  const std::string origin_ = OriginOfExperts("org/toy", model_);
+  const std::string name_ = ExpertFileNameFor(origin_);
   const fs::path path_ = folder_.path() / name_;
-  const ExpertFileFormat format_{layout_, model_.Fingerprint()};
+  const ExpertFileFormat format_{layout_, origin_};
 };
 
 TEST_F(ExpertFileTest, IsWrittenOnceAndReusedWithoutTheSource) {
   EXPECT_TRUE(LoadsByWriting());
   EXPECT_FALSE(LoadsByWriting());
   EXPECT_THAT(folder_.Names(), ElementsAre(testing::MatchesRegex("org-toy-[0-9a-f]{16}.experts")));
-  std::string start(29, ' ');
-  std::ifstream(path_).read(start.data(), 29);
-  EXPECT_EQ(start, std::string("spillway experts\1\0\0\0\5\0\0\0toy 0", 29));
+  std::string start(37, ' ');
+  std::ifstream(path_).read(start.data(), 37);
+  EXPECT_EQ(start, std::string("spillway experts\2\0\0\0\15\0\0\0org/toy\0toy 0", 37));
+}
+
+TEST_F(ExpertFileTest, FilesOfOlderVersionsAreRemovedAndThoseOfNewerOnesStay) {
+  for (const char version : {'\1', '\3'}) {
+    std::ofstream(folder_.path() / ExpertFileName(fmt::format("v{}", int{version}), "x"))
+        << kExpertFileMagic << version << std::string("\0\0\0\1\0\0\0x", 8);
+  }
+  EXPECT_TRUE(LoadsByWriting());
+  EXPECT_THAT(folder_.Names(), testing::UnorderedElementsAre(name_, ExpertFileName("v3", "x")));
 }
 
 TEST_F(ExpertFileTest, AnyModelNameStaysInsideTheFolder) {
