@@ -8,6 +8,7 @@
 #include "engine/hub/hub_client.h"
 #include "engine/hub/names.h"
 #include "engine/hub/repo_cache.h"
+#include "engine/hub/selection.h"
 #include "engine/hub/snapshot.h"
 #include "engine/hub/waiting.h"
 #include "kernels/api/status.h"
@@ -59,6 +60,7 @@ absl::StatusOr<std::filesystem::path> ResolveRepo(const RepoId& id, const RepoCa
                                                   const HubOptions& options) {
   if (const std::optional<std::string> commit = cache.ReadRef(id.revision)) {
     if (const std::optional<Listing> listing = cache.ReadListing(*commit)) {
+      if (options.files == HubFiles::kModel) SPILLWAY_RETURN_IF_ERROR(CheckNoAdapter(*listing));
       if (IsWholeSnapshot(cache, *commit, *listing, options.files)) return cache.Snapshot(*commit);
     } else if (SeemsWholeSnapshot(cache, *commit, options.files)) {
       SPILLWAY_RETURN_IF_ERROR(ConfirmSnapshot(id, cache, *commit, options));

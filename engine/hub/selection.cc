@@ -134,6 +134,18 @@ std::vector<std::string> SelectMetadata(const Listing& listing) {
   return names;
 }
 
+absl::Status CheckNoAdapter(const Listing& listing) {
+  const auto weights = listing.lower_bound(std::string(kAdapterWeightsStart));
+  if (!listing.contains(kAdapterConfigName) || weights == listing.end() ||
+      !weights->first.starts_with(kAdapterWeightsStart)) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument(
+      "the repository holds an adapter; {}, or download the model without adapter_* and give its "
+      "folder as --model",
+      kHowToMergeAdapter);
+}
+
 absl::StatusOr<std::vector<std::string>> SelectWeights(const Listing& listing,
                                                        const ListedFileReader& read) {
   const std::map<std::string, WeightSet> sets = FindBestWeightSets(listing);

@@ -14,6 +14,9 @@ namespace spillway {
 // The config, tokenizer and template files that are listed.
 std::vector<std::string> SelectMetadata(const Listing& listing);
 
+// Refuses a repository with an adapter, which would be left behind and so change nothing.
+absl::Status CheckNoAdapter(const Listing& listing);
+
 // Gives the content of a small listed file, fetching it if need be.
 using ListedFileReader = std::function<absl::StatusOr<std::string>(const std::string& name)>;
 

@@ -1,5 +1,6 @@
 #include "engine/hub/snapshot.h"
 
+#include <algorithm>
 #include <functional>
 #include <vector>
 
@@ -12,22 +13,23 @@ namespace {
 
 using FilesProvider = std::function<absl::Status(const std::vector<std::string>& names)>;
 
-// Passes every needed file to `provide`, in groups, since an index has to be there to be read.
+// Passes every needed file to `provide`, in groups, since an index has to be there to be read. The
+// weights come last, through `provide_weights`.
 absl::Status ProvideNeededFiles(const std::filesystem::path& snapshot, const Listing& listing,
-                                HubFiles files, const FilesProvider& provide) {
-  std::vector<std::string> names = SelectMetadata(listing);
-  if (files == HubFiles::kModel) {
-    const auto read = [&](const std::string& name) -> absl::StatusOr<std::string> {
-      SPILLWAY_RETURN_IF_ERROR(provide({name}));
-      return ReadSmallCacheFile(snapshot / name).value_or("");
-    };
-    SPILLWAY_ASSIGN_OR_RETURN(const auto weights, SelectWeights(listing, read));
-    names.insert(names.end(), weights.begin(), weights.end());
-  }
-  if (names.empty()) {
+                                HubFiles files, const FilesProvider& provide,
+                                const FilesProvider& provide_weights) {
+  const std::vector<std::string> metadata = SelectMetadata(listing);
+  if (files == HubFiles::kMetadata) {
+    if (!metadata.empty()) return provide(metadata);
     return InvalidArgument("the repository has no config and no tokenizer; use one that has");
   }
-  return provide(names);
+  const auto read = [&](const std::string& name) -> absl::StatusOr<std::string> {
+    SPILLWAY_RETURN_IF_ERROR(provide({name}));
+    return ReadSmallCacheFile(snapshot / name).value_or("");
+  };
+  SPILLWAY_ASSIGN_OR_RETURN(const auto weights, SelectWeights(listing, read));
+  SPILLWAY_RETURN_IF_ERROR(provide(metadata));
+  return provide_weights(weights);
 }
 
 struct SnapshotFetcher {
@@ -86,7 +88,7 @@ bool IsWholeSnapshot(const RepoCache& cache, const std::string& commit, const Li
     }
     return absl::OkStatus();
   };
-  return ProvideNeededFiles(snapshot, listing, files, check).ok();
+  return ProvideNeededFiles(snapshot, listing, files, check, check).ok();
 }
 
 bool SeemsWholeSnapshot(const RepoCache& cache, const std::string& commit, HubFiles files) {
@@ -100,11 +102,20 @@ bool SeemsWholeSnapshot(const RepoCache& cache, const std::string& commit, HubFi
 absl::Status CompleteSnapshot(const RepoCache& cache, const std::string& commit,
                               const Listing& listing, HubClient& client,
                               const HubOptions& options) {
+  if (options.files == HubFiles::kModel) SPILLWAY_RETURN_IF_ERROR(CheckNoAdapter(listing));
   // The record comes first, so that whatever a killed run leaves is known to be partial.
   if (!cache.ReadListing(commit)) SPILLWAY_RETURN_IF_ERROR(cache.WriteListing(commit, listing));
+  const std::filesystem::path snapshot = cache.Snapshot(commit);
+  const SnapshotFetcher fetch{cache, commit, listing, client, options};
+  const auto fetch_weights = [&](const std::vector<std::string>& names) {
+    const auto is_there = [&](const std::string& name) { return fetch.Has(name); };
+    if (options.check_before_weights && !std::ranges::all_of(names, is_there)) {
+      SPILLWAY_RETURN_IF_ERROR(options.check_before_weights(snapshot));
+    }
+    return fetch(names);
+  };
   SPILLWAY_RETURN_IF_ERROR(
-      ProvideNeededFiles(cache.Snapshot(commit), listing, options.files,
-                         SnapshotFetcher{cache, commit, listing, client, options}));
+      ProvideNeededFiles(snapshot, listing, options.files, fetch, fetch_weights));
   // After metadata alone, a partial weights file is still worth resuming.
   if (options.files == HubFiles::kModel) cache.RemoveLeftovers();
   return absl::OkStatus();

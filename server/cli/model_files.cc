@@ -3,8 +3,10 @@
 #include <utility>
 
 #include "engine/hub/hub.h"
+#include "engine/models/model_settings.h"
 #include "engine/quantize/quantize_head.h"
 #include "engine/quantize/quantize_on_load.h"
+#include "engine/runtime/load_engine.h"
 #include "server/cli/download_log.h"
 
 namespace spillway {
@@ -26,6 +28,20 @@ absl::StatusOr<std::filesystem::path> FetchBase(const std::string& base, HubOpti
   return absl::Status(path.status().code(), "--base: " + MessageOf(path.status()));
 }
 
+// Every refusal that needs no weights, so that none follows a long download.
+absl::Status CheckWithoutWeights(const ModelFlags& flags, const ModelPaths& paths) {
+  const absl::StatusOr<ModelSettings> settings = ReadModelSettings(paths.model, paths.base);
+  if (!settings.ok()) return WithBaseCommand(settings.status(), flags);
+  if (const std::string& layout = settings->quantization.foreign_layout; !layout.empty()) {
+    return UnsupportedLayout(flags.model, layout);
+  }
+  SPILLWAY_RETURN_IF_ERROR(
+      CheckEngineOptions(settings->architecture.spec, {}, {.max_context = flags.max_context}));
+  // Quantizing can do without a tokenizer, and --base can supply one for the same weights.
+  const absl::Status text = LoadModelText(flags, paths, settings->generation).status();
+  return absl::IsNotFound(text) ? absl::OkStatus() : text;
+}
+
 }  // namespace
 
 absl::StatusOr<ModelPaths> FetchModelFiles(const ModelFlags& flags,
@@ -37,6 +53,9 @@ absl::StatusOr<ModelPaths> FetchModelFiles(const ModelFlags& flags,
   if (!flags.base.empty()) {
     SPILLWAY_ASSIGN_OR_RETURN(paths.base, FetchBase(flags.base, hub));
   }
+  hub.check_before_weights = [&](const std::filesystem::path& folder) {
+    return CheckWithoutWeights(flags, {folder, paths.base});
+  };
   SPILLWAY_ASSIGN_OR_RETURN(paths.model, ResolveModel(flags.model, hub));
   return paths;
 }

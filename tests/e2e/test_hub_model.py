@@ -1,5 +1,6 @@
 """`spillway serve --model ID` against a mock hub."""
 
+import json
 import shutil
 import signal
 
@@ -131,6 +132,41 @@ def test_a_restart_resumes_the_download(hub, user, model, shard, stop, code):
         done = [line["bytes"] for line in log_lines(server, "downloading") if line["file"] == shard]
     assert (done[0], done[-1]) == (1000, len(model[shard]))
     assert hub.downloads(shard) == [None, "bytes=1000-"]
+
+
+def assert_no_weights_fetched(hub):
+    assert not [request for request in hub.requests if request.subject.endswith(".safetensors")]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"model_type": "mamba"}, '"mamba" is not supported'),
+        ({"rope_scaling": {"type": "longrope"}}, '"longrope" is not supported'),
+        ({"quantization_config": {"quant_method": "fp8"}}, 'quant_method "fp8"'),
+        ({"quantization_config": {"quant_method": "awq", "version": "marlin"}}, "marlin"),
+        ({"quantization_config": {"bits": 4}, "quantization": {"bits": 4}}, "MLX"),
+    ],
+)
+def test_the_config_is_checked_before_any_weights_come(hub, user, model, settings, cause):
+    config = json.loads(model["config.json"]) | settings
+    files = model | {"config.json": json.dumps(config).encode()}
+    files.pop("quantize_config.json", None)
+    hub.publish(files)
+    assert cause in refusal(user)
+    assert cause in user.failure("pull", REPO)
+    assert cause in user.failure("quantize", "--model", REPO, "--out", "out")
+    assert_no_weights_fetched(hub)
+
+
+def test_so_are_the_other_small_files_and_the_flags(hub, user, model):
+    assert "--max-context" in user.failure("inspect", REPO, "--max-context", "1000000")
+    for name in ("tokenizer.json", "generation_config.json"):
+        hub.publish(model | {name: b"{"})
+        assert name in refusal(user)
+    hub.publish(model | {"adapter_config.json": b"{}", "adapter_model.safetensors": b"lora"})
+    assert "holds an adapter; merge it" in refusal(user)
+    assert_no_weights_fetched(hub)
 
 
 def test_a_download_is_logged_without_a_terminal(user, shard):
