@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.hub_user import files_in
 from tests.support.server import COMMAND, PATIENCE, Server, spillway, wait_until
 
 TEXT = "".join(random.Random(0).choices(string.ascii_lowercase + "     \n", k=3000))
@@ -225,6 +226,44 @@ def test_a_folder_is_replaced_only_when_asked_and_never_the_source(here, dense):
     for source in ("model", "."):
         assert run("--out", source, "--overwrite").returncode == 1
     assert contents(here / "model") == contents(dense)
+
+
+def test_overwriting_takes_only_the_earlier_models_files(here):
+    succeed("--out", "results/fresh")
+    succeed("--method", "rtn", "--shard-size", "600KiB")
+    out = here / "results/out"
+    templates = ("chat_template.jinja", "additional_chat_templates/tool_use.jinja")
+    own = (".git/HEAD", "notes.md", "NOTICE-to-self", "probe.pt", "best.safetensors")
+    own += ("checkpoint-500/config.json", "checkpoint-500/model.safetensors")
+    own += ("additional_chat_templates/notes.md",)
+    for name in templates + own:
+        (out / name).parent.mkdir(exist_ok=True)
+        (out / name).write_text(name)
+    succeed("--overwrite")
+    assert files_in(out) == files_in("results/fresh") | {name: name.encode() for name in own}
+    assert sorted(results()) == ["fresh", "out"]
+
+
+def test_weights_under_another_name_go_only_if_they_are_the_models(here):
+    succeed()
+    out = here / "results/out"
+    fresh = contents(out)
+    (out / "model.safetensors").rename(out / "gptq_model-4bit.safetensors")
+    succeed("--overwrite")
+    assert contents(out) == fresh
+    (out / "model.safetensors").unlink()
+    (out / "samples.bin").write_text("mine")
+    succeed("--overwrite")
+    assert contents(out) == fresh | {"samples.bin": b"mine"}
+
+
+def test_an_adapter_is_neither_ignored_nor_overwritten(here):
+    succeed()
+    for folder in ("model", "results/out"):
+        (here / folder / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+        (here / folder / "adapter_model.safetensors").write_text("weights")
+    assert "merge_and_unload" in refusal("--out", "results/other")
+    assert "results/out holds an adapter" in refusal("--overwrite")
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

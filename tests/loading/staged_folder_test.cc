@@ -36,7 +36,7 @@ class Staging : public testing::Test {
   void MakeOldModel(const std::string& name) const {
     fs::create_directories(At(name) / "inner");
     root_.Write(name + "/config.json", R"({"model_type": "old"})");
-    root_.Write(name + "/old.safetensors", "old");
+    root_.Write(name + "/pytorch_model.bin", "old");
   }
 
   // As the writer leaves it.
@@ -103,18 +103,29 @@ TEST_F(Staging, ReplacesAModelOnlyIfAskedAndOnlyAtTheEnd) {
   EXPECT_THAT(MessageOf(CheckTarget({At("out")})), HasSubstr("--overwrite"));
   Filled({At("out"), true}).reset();
   const auto staged = Filled({At("out"), true});
-  EXPECT_THAT(NamesAt("out"), ElementsAre("config.json", "inner", "old.safetensors"));
+  EXPECT_THAT(NamesAt("out"), ElementsAre("config.json", "inner", "pytorch_model.bin"));
   ASSERT_EQ(MessageOf(staged->Commit()), "");
-  ExpectResultAt("out");
+  EXPECT_THAT(NamesAt("out"), ElementsAre("config.json", "inner", "model.safetensors"));
+  EXPECT_THAT(root_.Read("out/config.json"), HasSubstr("new"));
   EXPECT_THAT(NamesAt(""), ElementsAre("out"));
+}
+
+TEST_F(Staging, PutsTheOldModelBackIfTheNewOneCannotMoveIn) {
+  MakeOldModel("out");
+  fs::create_directories(At("out/model.safetensors/mine"));
+  EXPECT_THAT(MessageOf(Filled({At("out"), true})->Commit()), HasSubstr("was left alone"));
+  EXPECT_THAT(NamesAt("out"),
+              ElementsAre("config.json", "inner", "model.safetensors", "pytorch_model.bin"));
+  EXPECT_THAT(root_.Read("out/config.json"), HasSubstr("old"));
 }
 
 TEST_F(Staging, NeverReplacesWhatItShouldNot) {
   MakeOldModel("model");
   fs::create_directory_symlink("model", At("alias"));
   fs::create_directory(At("links"));
-  fs::create_symlink(At("model/old.safetensors"), At("links/model.safetensors"));
-  for (const char* source : {"model", "alias/", "model/inner", "model/old.safetensors", "links"}) {
+  fs::create_symlink(At("model/pytorch_model.bin"), At("links/model.safetensors"));
+  for (const char* source :
+       {"model", "alias/", "model/inner", "model/pytorch_model.bin", "links"}) {
     EXPECT_THAT(Refusal(At("model"), At(source)), HasSubstr("is an input")) << source;
   }
   EXPECT_EQ(Refusal(At("model/inner"), At("model")), "OK");
@@ -128,8 +139,6 @@ TEST_F(Staging, NeverReplacesWhatItShouldNot) {
   EXPECT_THAT(Refusal(At(std::string(300, 'x'))), HasSubstr("too long"));
   fs::create_symlink("loop", At("loop"));
   EXPECT_THAT(Refusal(At("loop")), HasSubstr("symbolic links"));
-  fs::current_path(At("model/inner"));
-  EXPECT_THAT(Refusal(".."), HasSubstr("working directory"));
 }
 
 TEST_F(Staging, KeepsBothIfTheTargetAppearsMeanwhile) {
@@ -141,7 +150,7 @@ TEST_F(Staging, KeepsBothIfTheTargetAppearsMeanwhile) {
     MakeOldModel("work/out");
     const std::string message = MessageOf(staged->Commit());
     staged.reset();
-    EXPECT_EQ(root_.Read("work/out/old.safetensors"), "old");
+    EXPECT_EQ(root_.Read("work/out/pytorch_model.bin"), "old");
     ASSERT_THAT(NamesAt("work"), SizeIs(2));
     EXPECT_THAT(message, testing::EndsWith(NamesAt("work")[1]));
     ExpectResultAt("work/" + NamesAt("work")[1]);

@@ -17,8 +17,6 @@ namespace fs = std::filesystem;
 
 using NamePatterns = std::initializer_list<const char*>;
 
-constexpr const char* kMoreTemplates = "additional_chat_templates";
-
 // Follows links, of which the hub's cache is made.
 std::vector<fs::path> FilesNamed(const fs::path& folder, NamePatterns patterns) {
   std::vector<fs::path> files;

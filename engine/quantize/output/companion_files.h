@@ -6,6 +6,8 @@
 
 namespace spillway {
 
+inline constexpr const char* kMoreTemplates = "additional_chat_templates";
+
 // Copies what a model needs beside its weights and config.json: the tokenizer, chat templates,
 // generation and preprocessor settings, and its licence. Each comes from where serving takes it.
 absl::Status CopyCompanionFiles(const SourceFolders& source, const std::filesystem::path& folder);

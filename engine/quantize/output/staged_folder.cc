@@ -1,6 +1,7 @@
 #include "engine/quantize/output/staged_folder.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -8,6 +9,8 @@
 
 #include "engine/checkpoint/mapped_file.h"
 #include "engine/checkpoint/weights_names.h"
+#include "engine/quantize/output/companion_files.h"
+#include "engine/quantize/output/earlier_model.h"
 #include "engine/quantize/output/target_folder.h"
 #include "engine/quantize/output/work_folder.h"
 #include "kernels/api/sizes.h"
@@ -39,8 +42,22 @@ std::error_code ReleaseConfig(const fs::path& folder) {
   return error ? error : SyncEntry(folder);
 }
 
+using Renames = std::vector<std::pair<fs::path, fs::path>>;
+
+// Moves what `source` holds into `target`. Folders of one name are merged.
+void AddMovesInto(const fs::path& source, const fs::path& target, Renames& renames) {
+  for (const fs::path& entry : EntriesOfFolder(source)) {
+    const fs::path place = target / entry.filename();
+    if (IsRealFolder(entry) && IsRealFolder(place)) {
+      AddMovesInto(entry, place, renames);
+    } else {
+      renames.emplace_back(entry, place);
+    }
+  }
+}
+
 // All of the renames, or none.
-std::error_code RenameAll(std::span<const std::pair<fs::path, fs::path>> renames) {
+std::error_code RenameAll(const Renames& renames) {
   std::error_code error;
   for (size_t done = 0; done < renames.size(); ++done) {
     fs::rename(renames[done].first, renames[done].second, error);
@@ -79,42 +96,50 @@ class FolderInWaiting final : public StagedFolder {
 
  private:
   std::error_code Publish(const TargetFolder& now) {
-    if (now.stays) return MoveContentsIn();
+    if (now.stays || now.occupied) return MoveContentsIn();
     if (const std::error_code error = ReleaseConfig(path_)) return error;
     std::error_code ignored;
     if (now.inode != 0)
       fs::permissions(path_, fs::status(now.path, ignored).permissions(), ignored);
     // A plain rename replaces nothing but an empty folder.
-    const int flags = now.occupied ? RENAME_EXCHANGE : 0;
-    if (renameat2(AT_FDCWD, path_.c_str(), AT_FDCWD, now.path.c_str(), flags) == 0) {
+    if (std::rename(path_.c_str(), now.path.c_str()) == 0) {
       std::ignore = SyncEntry(now.path.parent_path());
       return {};
     }
     const std::error_code error = LastSystemError();
-    const bool as_examined = now.occupied || ContentsOfTarget(now.path).empty();
-    return now.inode != 0 && as_examined ? MoveContentsIn() : error;
+    return now.inode != 0 && ContentsOfTarget(now.path).empty() ? MoveContentsIn() : error;
   }
 
-  // For a target that cannot be renamed. It is no model from the first step to the last: the old
-  // config.json leaves first, and the new one comes last.
+  // The target is no model from the first step to the last: the old config.json leaves first, and
+  // the new one comes last.
+  [[nodiscard]] Renames PlanReplacement(const fs::path& old) const {
+    Renames arriving;
+    AddMovesInto(path_, found_.path, arriving);
+    std::ranges::partition(
+        arriving, [](const auto& rename) { return rename.first.filename() != "config.json"; });
+    std::vector<fs::path> leaving = FilesOfEarlierModel(found_.path);
+    // Such as an earlier copy of the licence. Moving it aside lets a failure bring it back.
+    for (const auto& [source, place] : arriving) {
+      if (IsListed(place) && !IsRealFolder(place) && std::ranges::count(leaving, place) == 0) {
+        leaving.push_back(place);
+      }
+    }
+    std::ranges::partition(leaving,
+                           [](const fs::path& file) { return file.filename() == "config.json"; });
+    Renames renames;
+    for (const fs::path& file : leaving) {
+      renames.emplace_back(file, old / std::to_string(renames.size()));
+    }
+    renames.insert(renames.end(), arriving.begin(), arriving.end());
+    return renames;
+  }
+
+  // For a target that holds anything, or that cannot be renamed.
   std::error_code MoveContentsIn() {
     const fs::path old = work_->path() / "old";
     const fs::path marker = found_.path / kUnverifiedFolder;
-    std::vector<std::pair<fs::path, fs::path>> renames;
-    const auto add = [&](const fs::path& source, const fs::path& folder) {
-      const size_t first = renames.size();
-      for (const fs::path& entry : ContentsOfTarget(source)) {
-        if (entry.filename() == kUnverifiedFolder) continue;
-        renames.emplace_back(entry, folder / entry.filename());
-        if (entry.filename() == "config.json") std::swap(renames[first], renames.back());
-      }
-      return renames.begin() + static_cast<ptrdiff_t>(first);
-    };
     if (const std::error_code error = ReleaseConfig(path_)) return error;
-    add(found_.path, old);
-    const auto first_new = add(path_, found_.path);
-    std::reverse(first_new, renames.end());
-
+    const Renames renames = PlanReplacement(old);
     std::error_code error;
     fs::create_directory(old, error);
     // With the marker, what a kill leaves is refused by the loader and may be overwritten.
@@ -122,6 +147,7 @@ class FolderInWaiting final : public StagedFolder {
     if (!error) error = RenameAll(renames);
     std::error_code ignored;
     if (!error || marked) fs::remove_all(marker, ignored);
+    if (!error) rmdir((found_.path / kMoreTemplates).c_str());  // if nothing is left in it
     std::ignore = SyncEntry(found_.path);
     return error;
   }

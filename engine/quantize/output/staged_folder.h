@@ -8,7 +8,7 @@
 
 namespace spillway {
 
-// A hidden folder beside the target, which becomes the target in one step or is removed. What a
+// A hidden folder beside the target, which becomes the target or is removed. What a
 // killed process left is removed by the next that stages a target in the same folder.
 class StagedFolder {
  public:
@@ -16,7 +16,8 @@ class StagedFolder {
 
   [[nodiscard]] virtual const std::filesystem::path& path() const = 0;
   // Puts the files on the disk, moves config.json out of kUnverifiedFolder, and renames the
-  // folder. If the target was taken meanwhile, the error says where the result is instead.
+  // folder. Where a model is replaced, only its files go, and the new ones move in beside the rest.
+  // If the target was taken meanwhile, the error says where the result is instead.
   virtual absl::Status Commit() = 0;
 };
 
@@ -25,8 +26,8 @@ struct OutputTarget {
   bool overwrite = false;
 };
 
-// Refuses a target that is in the way, that cannot be written, or whose replacement would take any
-// of `sources` with it. Makes nothing.
+// Refuses a target that is in the way, that cannot be written, or that holds any of `sources`.
+// Makes nothing.
 absl::Status CheckTarget(const OutputTarget& target,
                          std::span<const std::filesystem::path> sources = {});
 

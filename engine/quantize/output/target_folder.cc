@@ -7,6 +7,7 @@
 
 #include "engine/checkpoint/config_file.h"
 #include "engine/checkpoint/mapped_file.h"
+#include "engine/checkpoint/weights_files.h"
 #include "engine/checkpoint/weights_names.h"
 #include "engine/quantize/output/work_folder.h"
 
@@ -44,14 +45,6 @@ bool IsMountPoint(const fs::path& path) {
          own.stx_dev_major != above.stx_dev_major || own.stx_dev_minor != above.stx_dev_minor;
 }
 
-bool HasMountInside(const fs::path& folder) {
-  return std::ranges::any_of(EntriesOfFolder(folder), [](const fs::path& entry) {
-    std::error_code error;
-    return fs::is_directory(fs::symlink_status(entry, error)) &&
-           (IsMountPoint(entry) || HasMountInside(entry));
-  });
-}
-
 bool MayWriteIn(const fs::path& folder) {
   return faccessat(AT_FDCWD, folder.c_str(), W_OK | X_OK, AT_EACCESS) == 0;
 }
@@ -86,8 +79,7 @@ absl::Status CheckReplaceable(const fs::path& folder, const OutputTarget& target
     }
   }
   if (!LooksLikeModelFolder(folder)) return refuse("is not empty and is not a model folder");
-  if (FolderHolds(folder, ".")) return refuse("is not empty and holds the working directory");
-  if (HasMountInside(folder)) return refuse("has another file system mounted inside it");
+  if (HoldsAdapter(folder)) return refuse("holds an adapter, which would not fit the new model");
   if (target.overwrite) return absl::OkStatus();
   return InvalidArgument("{} already exists; choose another --out, or replace it with --overwrite",
                          target.folder.string());

@@ -69,9 +69,8 @@ std::string WorkFolder::tag() const { return path_.filename().string().substr(kW
 
 bool IsWorkFolder(const fs::path& path) {
   const std::string name = path.filename();
-  std::error_code error;
   return name.starts_with(kWorkPrefix) && name.size() == kWorkPrefix.size() + kWorkTag.size() &&
-         fs::is_directory(fs::symlink_status(path, error));
+         IsRealFolder(path);
 }
 
 void RemoveAbandonedWork(const fs::path& parent, std::span<const fs::path> sources) {
@@ -92,6 +91,11 @@ bool FolderHolds(const fs::path& folder, const fs::path& path) {
     if (!above.has_relative_path()) break;
   }
   return false;
+}
+
+bool IsRealFolder(const fs::path& path) {
+  std::error_code error;
+  return fs::is_directory(fs::symlink_status(path, error));
 }
 
 std::vector<fs::path> EntriesOfFolder(const fs::path& folder) {

@@ -39,6 +39,8 @@ void RemoveAbandonedWork(const std::filesystem::path& parent,
 // Whether `folder` is or holds what `path` leads to.
 bool FolderHolds(const std::filesystem::path& folder, const std::filesystem::path& path);
 
+// Not a link to one.
+bool IsRealFolder(const std::filesystem::path& path);
 // Empty for anything but a folder that can be listed.
 std::vector<std::filesystem::path> EntriesOfFolder(const std::filesystem::path& folder);
 
