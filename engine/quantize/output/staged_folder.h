@@ -8,8 +8,8 @@
 
 namespace spillway {
 
-// A hidden folder beside the target, which becomes the target or is removed. What a
-// killed process left is removed by the next that stages a target in the same folder.
+// A hidden folder beside the target, which becomes the target or is removed. What a killed process
+// left is removed by the next that stages a target in the same folder.
 class StagedFolder {
  public:
   virtual ~StagedFolder() = default;
