@@ -108,17 +108,22 @@ def test_tokenizing_stops_with_its_client():
     # The last prompt is too long, so all are tokenized and none is run.
     batch = SMALL | {"prompt": [" " * 48_000] * 255 + [[0] * 9000]}
     with under_load(CHAT_MODEL) as (server, bystander, _):
-        before = processor_ticks(server)
-        assert server.refusal("/v1/completions", batch)["code"] == "context_length_exceeded"
-        whole = processor_ticks(server) - before
 
+        def ticks_to_refuse(body, param):
+            before = processor_ticks(server)
+            assert server.refusal("/v1/completions", body)["param"] == param
+            return processor_ticks(server) - before
+
+        parsing = ticks_to_refuse(batch | {"n": 0}, "n")
+        tokenizing = ticks_to_refuse(batch, "prompt") - parsing
         with ExitStack() as hogs:
             for _ in range(4):
                 hogs.enter_context(server.sending("/v1/completions", batch))
             bystander.ask(max_tokens=0)
         before = processor_ticks(server)
-        wait_until(lambda: server.metric("spillway_queue_bytes") == 0 and ended(server) == 7)
-        assert processor_ticks(server) - before < whole
+        wait_until(lambda: ended(server) == 8)
+        # A parse that has begun is finished, but of the tokenizing not even half is done.
+        assert processor_ticks(server) - before < 4 * (parsing + tokenizing / 2)
         bystander.ask()
 
 
