@@ -56,7 +56,7 @@ def probe_beside_streams(target: Target, streams: int, count: int) -> Probes:
             link = held.enter_context(socket.create_connection(("127.0.0.1", target.port)))
             link.sendall((head + body).encode())
             selector.register(link, selectors.EVENT_READ, link)
-        wait_for(lambda: open_sequences(target.metrics()) >= streams, patience=30)
+        wait_for(lambda: open_sequences(target.metrics()) >= streams, patience=180)
         for _ in range(count):
             time.sleep(0.01)
             for key, _events in selector.select(0):

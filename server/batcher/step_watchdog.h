@@ -27,9 +27,8 @@ class StepWatchdog {
     return result;
   }
 
- private:
+  // Its own thread calls this so many times in each timeout.
   static constexpr int kTicks = 16;
-
   void Look() {
     const uint64_t turn = turn_;
     const uint64_t progress = turn + ProgressCount();
@@ -40,6 +39,7 @@ class StepWatchdog {
     }
   }
 
+ private:
   const std::function<void()> on_stuck_;
   std::atomic<uint64_t> turn_ = 0;  // odd during work
   uint64_t seen_progress_ = 0;

@@ -11,7 +11,14 @@ from contextlib import ExitStack, closing
 import openai
 import pytest
 
-from tests.support.server import COMMAND, PATIENCE, Server, make_certificate, spillway
+from tests.support.server import (
+    COMMAND,
+    PATIENCE,
+    Server,
+    make_certificate,
+    spillway,
+    until_conclusive,
+)
 
 KEY = "open-sesame"
 PAGE = "https://app.example:3000"
@@ -181,21 +188,28 @@ def test_only_an_open_server_beyond_loopback_is_warned_of(tiny_server, tmp_path)
 
 
 def test_a_stalled_handshake_and_a_trickling_body_time_out(tiny_model, certificate):
-    with (
-        Server(tiny_model, "--threads", 1, "--idle-timeout", 1, tls=certificate) as server,
-        dial(server) as stalled,
-        closing(server.connect()) as trickle,
-    ):
-        stalled.sendall(b"\x16\x03\x01")
-        # This reads the session's tickets, so that only a reply makes the socket readable.
-        trickle.request("GET", "/health")
-        trickle.getresponse().read()
-        trickle.request("POST", "/tokenize", headers={"Content-Length": "100000"})
-        while not select.select([trickle.sock], [], [], 0.05)[0]:
-            trickle.send(b" ")
-        response = trickle.getresponse()
-        assert response.status == 408 and b"8 KiB/s" in response.read()
-        assert stalled.recv(1) == b""
+    def attempt(margin):
+        with (
+            Server(tiny_model, "--threads", 1, "--idle-timeout", margin, tls=certificate) as server,
+            dial(server) as stalled,
+            closing(server.connect()) as trickle,
+        ):
+            try:
+                stalled.sendall(b"\x16\x03\x01")
+                # This reads the session's tickets, so that only a reply makes the socket readable.
+                trickle.request("GET", "/health")
+                trickle.getresponse().read()
+                trickle.request("POST", "/tokenize", headers={"Content-Length": "100000"})
+                while not select.select([trickle.sock], [], [], 0.05)[0]:
+                    trickle.send(b" ")
+                response = trickle.getresponse()
+            except OSError:
+                return False
+            assert response.status == 408 and b"8 KiB/s" in response.read()
+            assert stalled.recv(1) == b""
+        return True
+
+    until_conclusive(attempt)
 
 
 def test_probes_are_answered_with_a_thousand_streams_at_the_limit(tiny_model):

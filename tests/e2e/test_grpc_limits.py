@@ -39,6 +39,12 @@ def private_server(tiny_model, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def logging_server(tiny_model):
+    with Server(tiny_model, "--threads", 1, "--log-format", "json") as server:
+        yield server
+
+
+@pytest.fixture
 def impatient_server(tiny_model):
     with Server(tiny_model, "--threads", 1, "--stall-timeout", 1, "--log-format", "json") as server:
         yield server
@@ -142,7 +148,7 @@ def test_a_bad_message_gets_a_short_error(tiny_server, path, message, code, deta
         stub.channel.stream_unary(path)(iter([message] if message else []))
 
 
-def test_damaged_messages_are_answered_or_refused_and_stay_out_of_the_log(impatient_server):
+def test_damaged_messages_are_answered_or_refused_and_stay_out_of_the_log(logging_server):
     chat = pb.ChatRequest(
         messages=[{"role": "user", "content": KEY}], sampling={"logit_bias": {1: 2}}, n=1
     )
@@ -150,7 +156,7 @@ def test_damaged_messages_are_answered_or_refused_and_stay_out_of_the_log(impati
     # Protobuf merges messages that follow each other, so this bounds the work if it is reached.
     short = pb.ChatRequest(stopping={"max_tokens": 1}).SerializeToString()
     draw, codes = random.Random(0), set()
-    with connect(impatient_server) as stub:
+    with connect(logging_server) as stub:
         for path, request, tail in [
             (OURS + "Chat", chat, short),
             (KSERVE + "ModelInfer", infer, b""),
@@ -158,13 +164,15 @@ def test_damaged_messages_are_answered_or_refused_and_stay_out_of_the_log(impati
             for _ in range(150):
                 damaged = bytearray(request.SerializeToString())
                 damaged[draw.randrange(len(damaged))] = draw.randrange(256)
-                call = stub.channel.unary_unary(path).future(bytes(damaged) + tail, timeout=5)
+                call = stub.channel.unary_unary(path).future(
+                    bytes(damaged) + tail, timeout=PATIENCE
+                )
                 codes.add(call.code().name)
     assert {"OK", "INVALID_ARGUMENT"} <= codes <= {"OK", "INVALID_ARGUMENT", "NOT_FOUND"}
-    assert KEY not in impatient_server.log()
+    assert KEY not in logging_server.log()
 
 
-def test_bad_metadata_stays_out_of_the_log(impatient_server):
+def test_bad_metadata_stays_out_of_the_log(logging_server):
     headers = {
         b":method": b"POST",
         b":scheme": b"http",
@@ -176,24 +184,24 @@ def test_bad_metadata_stays_out_of_the_log(impatient_server):
     }
     block = b"".join(b"\0%c%s%c%s" % (len(k), k, len(v), v) for k, v in headers.items())
     frame = len(block).to_bytes(3, "big") + bytes([1, 5, 0, 0, 0, 1]) + block
-    with socket.create_connection(("127.0.0.1", impatient_server.grpc_port), PATIENCE) as raw:
+    with socket.create_connection(("127.0.0.1", logging_server.grpc_port), PATIENCE) as raw:
         raw.sendall(HELLO + frame)
         frames = raw.makefile("rb")
         while (head := frames.read(9)) and head[3] not in (1, 3):  # until HEADERS or RST_STREAM
             frames.read(int.from_bytes(head[:3], "big"))
-    with connect(impatient_server) as stub:
+    with connect(logging_server) as stub:
         stub.GetModel(pb.GetModelRequest(), metadata=[("x-request-id", "later")])
-    wait_until(lambda: "later" in impatient_server.log())
-    assert KEY not in impatient_server.log() and impatient_server.log().isascii()
+    wait_until(lambda: "later" in logging_server.log())
+    assert KEY not in logging_server.log() and logging_server.log().isascii()
 
 
-def test_a_call_that_is_cancelled_before_its_request_is_logged_as_that(impatient_server):
+def test_a_call_that_is_cancelled_before_its_request_is_logged_as_that(logging_server):
     def lines():
         return [
-            line for line in log_lines(impatient_server, "request") if line["request_id"] == "gone"
+            line for line in log_lines(logging_server, "request") if line["request_id"] == "gone"
         ]
 
-    with connect(impatient_server) as stub, held_open() as nothing:
+    with connect(logging_server) as stub, held_open() as nothing:
         generate = stub.channel.stream_unary(OURS + "Generate")
         call = generate.future(nothing, metadata=[("x-request-id", "gone")])
         assert is_serving(stub)  # on the same connection, so the call has arrived

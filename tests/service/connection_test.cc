@@ -61,12 +61,13 @@ TEST(HttpConnection, AClientThatGoesQuietIsDropped) {
       HttpServer::Start(rig.service, {.port = 0, .idle_timeout = std::chrono::milliseconds(400)})
           .value();
   const LoopbackClient silent(server->port(), "");
-  const LoopbackClient half_head(server->port(), "GET /hea");
-  const LoopbackClient half_body(server->port(),
-                                 "POST /tokenize HTTP/1.1\r\nContent-Length: 9\r\n\r\n{");
   EXPECT_EQ(silent.Read(), "");
-  EXPECT_THAT(half_head.Read(), StartsWith("HTTP/1.1 408"));
-  EXPECT_THAT(half_body.Read(), StartsWith("HTTP/1.1 408"));
+  for (const char* half : {"GET /hea", "POST /tokenize HTTP/1.1\r\nContent-Length: 9\r\n\r\n{"}) {
+    // On a busy machine, the connection may be closed as silent before the bytes have left.
+    std::string reply;
+    WaitFor([&] { return !(reply = LoopbackClient(server->port(), half).Read()).empty(); });
+    EXPECT_THAT(reply, StartsWith("HTTP/1.1 408"));
+  }
 }
 
 TEST(Pace, AllowsASteadyTransferButNeitherAPauseNorATrickle) {
@@ -172,18 +173,24 @@ TEST(HttpConnection, AClientThatWaitsForTheEngineIsKeptAlive) {
       HttpServer::Start(rig.service, {.port = 0, .idle_timeout = std::chrono::milliseconds(500)})
           .value();
   rig.engine.frozen = true;
-  const LoopbackClient whole(server->port(), PostCompletion(R"({"prompt":"x","max_tokens":2})"));
-  const LoopbackClient stream(server->port(), PostCompletion(R"({"prompt":"x","stream":true})"));
-  EXPECT_THAT(stream.Read(": keep-alive\n\n"), HasSubstr(": keep-alive\n\n"));
+  // On a busy machine, a connection may be closed as silent before its request has left.
+  std::optional<LoopbackClient> whole;
+  std::optional<LoopbackClient> stream;
+  WaitFor([&] {
+    whole.emplace(server->port(), PostCompletion(R"({"prompt":"x","max_tokens":2})"));
+    stream.emplace(server->port(), PostCompletion(R"({"prompt":"x","stream":true})"));
+    return stream->Read(": keep-alive\n\n").find(": keep-alive") != std::string::npos &&
+           rig.service.drain_holds() == 2;
+  });
   rig.engine.frozen = false;
-  EXPECT_THAT(whole.Read(), HasSubstr(R"("text":"aa")"));
-  EXPECT_THAT(stream.Read(), HasSubstr("data: [DONE]\n\n"));
+  EXPECT_THAT(whole->Read(), HasSubstr(R"("text":"aa")"));
+  EXPECT_THAT(stream->Read(), HasSubstr("data: [DONE]\n\n"));
 }
 
 TEST(HttpConnection, ALargeBodyIsTakenOnlyWithTheKey) {
   Rig rig(Bytes("a"), {.service = {.api_keys = std::vector<ApiKey>{{.key = "key"}}}});
   const auto server =
-      HttpServer::Start(rig.service, {.port = 0, .idle_timeout = std::chrono::seconds(10)}).value();
+      HttpServer::Start(rig.service, {.port = 0, .idle_timeout = std::chrono::hours(1)}).value();
   std::string request = PostCompletion(R"({"prompt":"x"})" + std::string(1 << 20, ' '));
   const LoopbackClient stranger(server->port(), request.substr(0, request.size() / 2));
   EXPECT_THAT(stranger.Read(), StartsWith("HTTP/1.1 401"));

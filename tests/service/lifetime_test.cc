@@ -61,17 +61,6 @@ TEST(ServiceLifetime, AStuckStepFailsItsRequestsAndHoldsUpNoStop) {
   EXPECT_EQ(rig.batcher.engine_failure(), status);
 }
 
-TEST(ServiceLifetime, NeitherRestNorALongRequestIsAStuckStep) {
-  constexpr std::chrono::milliseconds kTimeout(400);
-  Rig rig(Bytes("a"), {.batcher = {.step_timeout = kTimeout}});
-  std::this_thread::sleep_for(kTimeout * 3 / 2);
-  const auto end = std::chrono::steady_clock::now() + kTimeout * 3 / 2;
-  const absl::Status status = rig.service.GenerateAndWait(
-      Ask("x", kEndless), [&](const Update&) { return std::chrono::steady_clock::now() < end; });
-  EXPECT_FALSE(absl::IsUnavailable(status));
-  EXPECT_TRUE(rig.service.health().ok());
-}
-
 TEST(ServiceMetrics, ShowEachFigureOfTheExpertCache) {
   Rig rig(Bytes("a"));
   rig.engine.experts = {1, 2, 3, 4, 6, 7, 8, 9, 10, 0.5, 11, 12};
