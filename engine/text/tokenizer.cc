@@ -54,6 +54,7 @@ struct Tokenizer::Parts {
 
   std::map<std::string, int32_t, std::less<>> added_ids;
   std::vector<bool> is_special;  // by id
+  AddedTokenMatcher special_spellings;
   SpecialTokens special_tokens;
 };
 
@@ -94,12 +95,14 @@ absl::Status Tokenizer::Parts::IndexAddedTokens(std::vector<AddedToken> tokens,
                                                 std::vector<std::string>& spellings) {
   std::vector<AddedToken> raw;
   std::vector<AddedToken> normalized;
+  std::vector<AddedToken> special;
   for (AddedToken& token : tokens) {
     if (token.id >= std::ssize(spellings)) spellings.resize(token.id + 1);
     is_special.resize(spellings.size());
     spellings[token.id] = token.content;
     is_special[token.id] = token.special;
     added_ids[token.content] = token.id;
+    if (token.special) special.push_back({.content = token.content, .id = token.id});
     if (token.normalized) {
       SPILLWAY_ASSIGN_OR_RETURN(const TracedText content,
                                 normalizer.Apply({token.content, Origin::kTemplate}));
@@ -111,6 +114,7 @@ absl::Status Tokenizer::Parts::IndexAddedTokens(std::vector<AddedToken> tokens,
   }
   raw_tokens = AddedTokenMatcher(std::move(raw));
   normalized_tokens = AddedTokenMatcher(std::move(normalized));
+  special_spellings = AddedTokenMatcher(std::move(special));
   return absl::OkStatus();
 }
 
@@ -225,6 +229,13 @@ std::string Tokenizer::TokenText(int32_t id) const {
 
 bool Tokenizer::IsSpecial(int32_t id) const {
   return id >= 0 && id < std::ssize(parts_->is_special) && parts_->is_special[id];
+}
+
+std::vector<int32_t> Tokenizer::SpecialTokensIn(std::string_view text) const {
+  Encoding found;
+  const auto skip = [](std::string_view /*other*/) { return absl::OkStatus(); };
+  parts_->special_spellings.Encode(text, nullptr, found, skip).IgnoreError();
+  return std::move(found.ids);
 }
 
 std::optional<int32_t> Tokenizer::FindToken(std::string_view token) const {

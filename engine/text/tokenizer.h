@@ -51,6 +51,8 @@ class Tokenizer {
   // The same as valid UTF-8, for display. Different tokens may share a text.
   [[nodiscard]] std::string TokenText(int32_t id) const;
   [[nodiscard]] bool IsSpecial(int32_t id) const;
+  // The special tokens that a text spells out, in order.
+  [[nodiscard]] std::vector<int32_t> SpecialTokensIn(std::string_view text) const;
   // Looks up a token as tokenizer.json spells it, such as "<|im_end|>".
   [[nodiscard]] std::optional<int32_t> FindToken(std::string_view token) const;
   // The tokens that are recognized in a text before it is split, special or not, with their ids.

@@ -32,6 +32,20 @@ bool NamesMarker(const std::vector<std::string>& stops, std::string_view marker)
   });
 }
 
+bool IsMarkerToken(const ReplyRules* rules, int32_t id) {
+  return rules != nullptr && std::ranges::count(rules->marker_tokens, id) > 0;
+}
+
+// The stop strings that do, or do not, spell a special token other than the parser's markers.
+std::vector<std::string> SelectStops(std::vector<std::string> stops, bool with_special,
+                                     const Tokenizer& tokenizer, const ReplyRules* rules) {
+  std::erase_if(stops, [&](const std::string& stop) {
+    const auto is_no_marker = [&](int32_t id) { return !IsMarkerToken(rules, id); };
+    return std::ranges::any_of(tokenizer.SpecialTokensIn(stop), is_no_marker) != with_special;
+  });
+  return stops;
+}
+
 }  // namespace
 
 ChoiceWriter::ChoiceWriter(const Tokenizer& tokenizer, const GenerationRequest& request, int index,
@@ -43,7 +57,10 @@ ChoiceWriter::ChoiceWriter(const Tokenizer& tokenizer, const GenerationRequest& 
       detokenizer_(tokenizer, ContinuedTokens(PromptOfChoice(request, index), prompt_ids),
                    output_.skip_special_tokens),
       rules_(std::move(rules)),
-      stop_matcher_(request.stopping.stop, output_.include_stop_str_in_output) {
+      special_stop_matcher_(SelectStops(request.stopping.stop, true, tokenizer, rules_.get()),
+                            output_.include_stop_str_in_output),
+      stop_matcher_(SelectStops(request.stopping.stop, false, tokenizer, rules_.get()),
+                    output_.include_stop_str_in_output) {
   if (rules_) {
     parser_.emplace(rules_->form);
     stops_after_reasoning_ =
@@ -68,7 +85,7 @@ void ChoiceWriter::Write(Delivery delivery, std::vector<ReplyChoice>& pieces) {
   for (OutputToken& token : delivery.tokens) {
     const bool is_stop_token = has_stop_token && &token == &delivery.tokens.back();
     pieces.push_back(WriteToken(std::move(token), is_stop_token));
-    if (Stopped()) {
+    if (Stopped() || special_stop_matcher_.stopped()) {
       Finish(FinishReason::kStop, pieces.back());
       return;
     }
@@ -115,15 +132,29 @@ ReplyChoice ChoiceWriter::WriteToken(OutputToken token, bool is_stop_token) {
                           .logprob = output_.logprobs ? std::optional(token.logprob) : std::nullopt,
                           .top = std::move(token.top),
                           .text_offset = text_offset_});
-  if (is_stop_token && !output_.include_stop_str_in_output) return piece;
-  const bool is_marker = rules_ && std::ranges::count(rules_->marker_tokens, token.token) > 0;
-  const std::string text = detokenizer_.Push(token.token, /*keep=*/is_marker);
-  text_offset_ += CountCodePoints(text);
-  WriteText(text, piece);
+  const bool is_special = tokenizer_->IsSpecial(token.token);
+  const bool is_dropped = is_stop_token && !output_.include_stop_str_in_output;
+  const bool is_marker = IsMarkerToken(rules_.get(), token.token);
+  const bool armed = MayStop() && InContent();
+  if (is_special && (is_dropped || (output_.skip_special_tokens && !is_marker))) {
+    const std::string text =
+        special_stop_matcher_.PushHidden(tokenizer_->TokenBytes(token.token), armed);
+    if (!text.empty()) WriteText(text, piece);
+  } else if (!is_dropped) {
+    const std::string text = detokenizer_.Push(token.token, /*keep=*/is_marker);
+    text_offset_ += CountCodePoints(text);
+    WriteText(special_stop_matcher_.Push(text, armed), piece);
+  }
+  if (is_dropped) return piece;
   // Reasoning comes first, so this also counts the tokens of an opening marker that was in doubt.
   if (parser_ && parser_->was_reasoning()) reasoning_tokens_ = generated_tokens_;
   if (!piece.reasoning.empty()) sent_reasoning_tokens_ = generated_tokens_;
   return piece;
+}
+
+bool ChoiceWriter::InContent() const {
+  const bool in_reasoning = parser_ && parser_->was_reasoning() && !parser_->closed_reasoning();
+  return !in_reasoning && calls_ == whole_calls_;
 }
 
 void ChoiceWriter::WriteText(const std::string& text, ReplyChoice& piece) {
@@ -177,7 +208,8 @@ void ChoiceWriter::WriteParts(ReplyParts parts, ReplyChoice& piece) {
 }
 
 void ChoiceWriter::Finish(FinishReason reason, ReplyChoice& piece) {
-  WriteText(detokenizer_.Flush(), piece);
+  WriteText(special_stop_matcher_.Push(detokenizer_.Flush(), /*armed=*/false), piece);
+  WriteText(special_stop_matcher_.Flush(), piece);
   if (parser_) {
     ReplyParts parts;
     parser_->Finish(/*cut_short=*/reason == FinishReason::kLength, parts);

@@ -40,6 +40,7 @@ class ChoiceWriter {
 
   ReplyChoice EchoPrompt(Echo echo);
   ReplyChoice WriteToken(OutputToken token, bool is_stop_token);
+  [[nodiscard]] bool InContent() const;
   void WriteText(const std::string& text, ReplyChoice& piece);
   void WriteParts(ReplyParts parts, ReplyChoice& piece);
   void Finish(FinishReason reason, ReplyChoice& piece);
@@ -56,7 +57,10 @@ class ChoiceWriter {
   Detokenizer detokenizer_;
   std::shared_ptr<const ReplyRules> rules_;
   std::optional<ReplyParser> parser_;  // if there are rules
-  StopMatcher stop_matcher_;           // sees neither reasoning nor calls
+  // For the stop strings with a special token. It comes before the parser, which sees no such
+  // token.
+  StopMatcher special_stop_matcher_;
+  StopMatcher stop_matcher_;  // sees neither reasoning nor calls
   int64_t text_offset_ = 0;
   int generated_tokens_ = 0;
   int reasoning_tokens_ = 0;

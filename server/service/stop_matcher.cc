@@ -31,25 +31,44 @@ size_t StopMatcher::Advance(char byte) {
 }
 
 std::string StopMatcher::Push(std::string_view text, bool armed) {
+  return Feed(text, /*hidden=*/false, armed);
+}
+
+std::string StopMatcher::PushHidden(std::string_view text, bool armed) {
+  return Feed(text, /*hidden=*/true, armed);
+}
+
+std::string StopMatcher::Feed(std::string_view text, bool hidden, bool armed) {
   if (stopped_) return {};
   for (const char byte : text) {
     held_ += byte;
+    hidden_.push_back(hidden);
     if (const size_t match = Advance(byte); match > 0 && armed) {
       stopped_ = true;
-      if (!keep_match_) held_.resize(held_.size() - match);
-      return Flush();
+      std::string last = Release(held_.size() - match);
+      if (keep_match_) last += held_;
+      Flush();
+      return last;
     }
   }
   size_t doubtful = 0;
   for (const Search& search : searches_) doubtful = std::max(doubtful, search.matched);
-  std::string safe = held_.substr(0, held_.size() - doubtful);
-  held_.erase(0, safe.size());
-  return safe;
+  return Release(held_.size() - doubtful);
+}
+
+std::string StopMatcher::Release(size_t count) {
+  std::string shown;
+  for (size_t i = 0; i < count; ++i) {
+    if (!hidden_[i]) shown += held_[i];
+  }
+  held_.erase(0, count);
+  hidden_.erase(hidden_.begin(), hidden_.begin() + static_cast<ptrdiff_t>(count));
+  return shown;
 }
 
 std::string StopMatcher::Flush() {
   for (Search& search : searches_) search.matched = 0;
-  return std::exchange(held_, {});
+  return Release(held_.size());
 }
 
 }  // namespace spillway

@@ -17,6 +17,8 @@ class StopMatcher {
 
   // Returns the text that is now safe to send. Unless `armed`, matches that end here are ignored.
   std::string Push(std::string_view text, bool armed = true);
+  // The same for text that counts towards a match, but is passed on only in a match that is kept.
+  std::string PushHidden(std::string_view text, bool armed = true);
   // Ends the text, and returns what was held back. No match spans this point.
   std::string Flush();
 
@@ -36,11 +38,15 @@ class StopMatcher {
 
   // Returns the length of the longest stop string that ends at this byte, or 0.
   size_t Advance(char byte);
+  std::string Feed(std::string_view text, bool hidden, bool armed);
+  // Drops the first `count` bytes that are held, and returns those that are not hidden.
+  std::string Release(size_t count);
 
   std::vector<Search> searches_;
   bool keep_match_;
   bool stopped_ = false;
   std::string held_;
+  std::vector<bool> hidden_;  // for each byte of held_
 };
 
 }  // namespace spillway
