@@ -2,9 +2,10 @@
 
 #include <nlohmann/json.hpp>
 #include <optional>
-#include <vector>
 
+#include "engine/text/jinja/json.h"
 #include "engine/text/jinja/template.h"
+#include "engine/text/message_values.h"
 #include "engine/text/text_file.h"
 
 namespace spillway {
@@ -68,7 +69,7 @@ struct ChatTemplate::Parts {
     if (!parts->plain.ok()) return UnusableTemplate(parts->plain.status());
     parts->with_tools =
         sources.with_tools ? jinja::Template::Parse(*std::move(sources.with_tools)) : parts->plain;
-    for (const auto& [role, text] : special_tokens) parts->special_tokens.emplace_back(role, text);
+    parts->special_tokens = special_tokens;
     ChatTemplate assembled(parts);
     parts->reply_syntax = DetectReplySyntax(assembled);
     return assembled;
@@ -76,7 +77,7 @@ struct ChatTemplate::Parts {
 
   absl::StatusOr<jinja::Template> plain;
   absl::StatusOr<jinja::Template> with_tools;  // if unusable, only requests with tools fail
-  std::vector<std::pair<std::string, nlohmann::ordered_json>> special_tokens;
+  SpecialTokens special_tokens;
   ReplySyntax reply_syntax;
 };
 
@@ -97,6 +98,11 @@ absl::StatusOr<ChatTemplate> ChatTemplate::LoadFile(const std::filesystem::path&
                                                     const SpecialTokens& special_tokens) {
   absl::StatusOr<std::string> source = ReadTextFile(file);
   if (!source.ok()) return InvalidArgument("--chat-template: {}", MessageOf(source.status()));
+  // The template inside a tokenizer_config.json would render, wrapped in the rest of that file.
+  if (ParseJsonSettings(*source, "").ok() || nlohmann::json::accept(*source)) {
+    return InvalidArgument("--chat-template: {} is JSON; save the Jinja text alone in a file",
+                           file.string());
+  }
   return Parse(*std::move(source), special_tokens);
 }
 
@@ -105,22 +111,36 @@ absl::StatusOr<ChatTemplate> ChatTemplate::Parse(std::string source,
   return Parts::Assemble({.plain = std::move(source)}, special_tokens);
 }
 
-absl::StatusOr<std::string> ChatTemplate::Render(const ChatInput& input) const {
+absl::StatusOr<TracedText> ChatTemplate::RenderTraced(const ChatInput& input) const {
+  using jinja::Value;
   SPILLWAY_CHECK(input.messages != nullptr);
   const auto& chosen = IsGiven(input.tools) ? parts_->with_tools : parts_->plain;
   if (!chosen.ok()) return UnusableTemplate(chosen.status());
-  std::vector<jinja::Variable> variables = {{"documents", nullptr}};
-  for (const auto& [role, text] : parts_->special_tokens) variables.push_back({role, &text});
-  if (IsGiven(input.kwargs)) {
-    const auto* kwargs = input.kwargs->get_ptr<const nlohmann::ordered_json::object_t*>();
-    if (kwargs == nullptr) return InvalidArgument("chat_template_kwargs must be an object");
-    for (const auto& [name, value] : *kwargs) variables.push_back({name, &value});
+  if (IsGiven(input.kwargs) && !input.kwargs->is_object()) {
+    return InvalidArgument("chat_template_kwargs must be an object");
   }
-  const nlohmann::ordered_json add_generation_prompt = input.add_generation_prompt;
-  variables.push_back({"messages", input.messages});
-  variables.push_back({"tools", input.tools});
-  variables.push_back({"add_generation_prompt", &add_generation_prompt});
-  return chosen->Render(variables);
+  return chosen->Render([&] {
+    jinja::Dict variables;
+    const auto set = [&](std::string_view name, Value value) {
+      variables.emplace_back(Value::String(name), std::move(value));
+    };
+    set("documents", Value::None());
+    for (const auto& [role, text] : parts_->special_tokens) set(role, Value::String(text));
+    if (IsGiven(input.kwargs)) {
+      const Value kwargs = jinja::FromJson(*input.kwargs, Origin::kClient);
+      variables.insert(variables.end(), kwargs.dict().begin(), kwargs.dict().end());
+    }
+    set("messages", MessagesValue(*input.messages, input.reply_markers));
+    set("tools",
+        IsGiven(input.tools) ? jinja::FromJson(*input.tools, Origin::kClient) : Value::None());
+    set("add_generation_prompt", Value::Bool(input.add_generation_prompt));
+    return variables;
+  });
+}
+
+absl::StatusOr<std::string> ChatTemplate::Render(const ChatInput& input) const {
+  SPILLWAY_ASSIGN_OR_RETURN(const TracedText text, RenderTraced(input));
+  return text.str();
 }
 
 const std::string& ChatTemplate::source(bool with_tools) const {

@@ -3,7 +3,9 @@
 #include <filesystem>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
+#include <span>
 #include <string>
+#include <string_view>
 
 #include "engine/text/reply/reply_syntax.h"
 #include "engine/text/tokenizer.h"
@@ -12,7 +14,7 @@
 namespace spillway {
 
 // The JSON is ordered because templates print objects, and models expect the client's key order.
-// It is borrowed for the call.
+// It is borrowed for the call. The caller must have checked the roles, which are trusted.
 struct ChatInput {
   const nlohmann::ordered_json* messages = nullptr;  // an array; required
   const nlohmann::ordered_json* tools = nullptr;     // an array, JSON null or absent
@@ -20,6 +22,8 @@ struct ChatInput {
   // the special tokens, but not the other fields here.
   const nlohmann::ordered_json* kwargs = nullptr;
   bool add_generation_prompt = true;
+  // Texts that count as the template's own where an assistant's content has them.
+  std::span<const std::string_view> reply_markers;
 };
 
 // A model's Jinja chat template, rendered as transformers renders it. Immutable and cheap to copy;
@@ -41,6 +45,8 @@ class ChatTemplate {
   // Valid UTF-8, to be encoded without adding special tokens. Every failure is an InvalidArgument:
   // the template's own raise_exception, input that it cannot handle, or a limit on steps, depth or
   // output.
+  [[nodiscard]] absl::StatusOr<TracedText> RenderTraced(const ChatInput& input) const;
+  // The same, for a caller that only reads the text.
   [[nodiscard]] absl::StatusOr<std::string> Render(const ChatInput& input) const;
 
   // The Jinja text that Render uses. Some models have a second template for requests with tools.

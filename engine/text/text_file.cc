@@ -27,6 +27,10 @@ absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& file) {
     return InvalidArgument("{} is a Git LFS pointer; run `git lfs pull` in its folder",
                            file.string());
   }
+  // Windows editors write a byte order mark, which would otherwise start every prompt.
+  if (constexpr std::string_view kMark = "\xEF\xBB\xBF"; text.starts_with(kMark)) {
+    text.erase(0, kMark.size());
+  }
   return text;
 }
 

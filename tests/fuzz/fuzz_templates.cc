@@ -2,8 +2,8 @@
 // its variables may follow, behind a 0xFF.
 
 #include <nlohmann/json.hpp>
-#include <vector>
 
+#include "engine/text/jinja/json.h"
 #include "engine/text/jinja/template.h"
 #include "engine/text/utf8.h"
 
@@ -19,13 +19,11 @@ void FuzzTemplate(std::string_view input) {
   }
   const auto json = nlohmann::ordered_json::parse(input.substr(std::min(input.size(), end + 1)),
                                                   nullptr, /*allow_exceptions=*/false);
-  std::vector<jinja::Variable> variables;
-  if (const auto* object = json.get_ptr<const nlohmann::ordered_json::object_t*>()) {
-    for (const auto& [name, value] : *object) variables.push_back({name, &value});
-  }
-  const absl::StatusOr<std::string> text = parsed->Render(variables);
+  const absl::StatusOr<TracedText> text = parsed->Render([&] {
+    return json.is_object() ? jinja::FromJson(json, Origin::kClient).dict() : jinja::Dict();
+  });
   SPILLWAY_CHECK(text.ok() || absl::IsInvalidArgument(text.status()));
-  SPILLWAY_CHECK(text.ok() ? IsValidUtf8(*text) : IsValidUtf8(MessageOf(text.status())));
+  SPILLWAY_CHECK(text.ok() ? IsValidUtf8(text->str()) : IsValidUtf8(MessageOf(text.status())));
 }
 
 }  // namespace

@@ -33,8 +33,9 @@ SliceIndices ResolveSlice(int64_t length, const Value& start, const Value& stop,
   return {first, step, distance <= 0 ? 0 : ((distance - 1) / std::abs(step)) + 1};
 }
 
-Value SliceString(std::string_view text, SliceIndices slice) {
-  std::string sliced;
+Value SliceString(const TracedText& source, SliceIndices slice) {
+  const std::string_view text = source.str();
+  TracedText sliced;
   size_t position = 0;
   int64_t index = 0;
   for (int64_t i = 0; i < slice.count; ++i) {
@@ -42,9 +43,10 @@ Value SliceString(std::string_view text, SliceIndices slice) {
     for (; index < wanted; ++index) NextCodePoint(text, position);
     for (; index > wanted; --index) PreviousCodePoint(text, position);
     size_t next = position;
-    AppendCodePoint(NextCodePoint(text, next), sliced);
+    NextCodePoint(text, next);
+    AppendPart(sliced, source, text.substr(position, next - position));
   }
-  return Value::String(sliced);
+  return Value::String(std::move(sliced));
 }
 
 }  // namespace
@@ -76,7 +78,7 @@ Value GetItem(const Value& container, const Value& key) {
     const int64_t index = key.integer() < 0 ? key.integer() + length : key.integer();
     if (index < 0 || index >= length) return Value::Undefined(fmt::format("[{}]", key.integer()));
     if (container.is_list()) return container.list()[index];
-    return SliceString(container.string(), {.first = index, .step = 1, .count = 1});
+    return SliceString(container.traced(), {.first = index, .step = 1, .count = 1});
   }
   return key.is_string() ? Value::Undefined(key.string()) : Value();
 }
@@ -84,7 +86,7 @@ Value GetItem(const Value& container, const Value& key) {
 Value GetSlice(const Value& sequence, const Value& start, const Value& stop, const Value& step) {
   const SliceIndices slice =
       ResolveSlice(LengthOf(sequence), start, stop, step.is_absent() ? 1 : step.integer());
-  if (sequence.is_string()) return SliceString(sequence.string(), slice);
+  if (sequence.is_string()) return SliceString(sequence.traced(), slice);
   const List& items = sequence.list();
   List sliced;
   for (int64_t i = 0; i < slice.count; ++i) sliced.push_back(items[slice.first + (i * slice.step)]);
@@ -107,7 +109,7 @@ Value ItemsOf(const Value& iterable) {
     for (size_t position = 0; position < text.size();) {
       const size_t start = position;
       NextCodePoint(text, position);
-      items.push_back(Value::String(text.substr(start, position - start)));
+      items.push_back(iterable.Substring(text.substr(start, position - start)));
     }
   } else if (!iterable.is_undefined()) {
     iterable.Reject("a list");

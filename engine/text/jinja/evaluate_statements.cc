@@ -31,13 +31,13 @@ Evaluator::~Evaluator() {
   for (const std::shared_ptr<Namespace>& space : namespaces_) space->Clear();
 }
 
-std::string Evaluator::Render(const Block& block) {
-  std::string output;
+TracedText Evaluator::Render(const Block& block) {
+  TracedText output;
   Run(block, output);
   return output;
 }
 
-Evaluator::Flow Evaluator::Run(const Block& block, std::string& output) {
+Evaluator::Flow Evaluator::Run(const Block& block, TracedText& output) {
   const DepthGuard guard(depth_, kMaxCallDepth);
   for (const Statement& statement : block) {
     if (const Flow flow = Run(statement, output); flow != Flow::kNext) return flow;
@@ -45,7 +45,7 @@ Evaluator::Flow Evaluator::Run(const Block& block, std::string& output) {
   return Flow::kNext;
 }
 
-Evaluator::Flow Evaluator::Run(const Statement& statement, std::string& output) {
+Evaluator::Flow Evaluator::Run(const Statement& statement, TracedText& output) {
   Meter::Step();
   line_ = statement.line;
   switch (statement.kind) {
@@ -75,7 +75,7 @@ Evaluator::Flow Evaluator::Run(const Statement& statement, std::string& output) 
   return Flow::kNext;
 }
 
-Evaluator::Flow Evaluator::RunIf(const Statement& statement, std::string& output) {
+Evaluator::Flow Evaluator::RunIf(const Statement& statement, TracedText& output) {
   for (const Statement& branch : statement.body) {
     line_ = branch.line;
     if (Evaluate(branch.condition).truthy()) return Run(branch, output);
@@ -95,7 +95,7 @@ Value Evaluator::ItemsOfLoop(const Statement& statement) {
   return Value::FromList(std::move(kept));
 }
 
-Evaluator::Flow Evaluator::RunFor(const Statement& statement, std::string& output) {
+Evaluator::Flow Evaluator::RunFor(const Statement& statement, TracedText& output) {
   const Value items = ItemsOfLoop(statement);
   // Jinja2 runs the else block unless some pass reached the end of the body.
   bool completed_a_pass = false;
@@ -113,7 +113,7 @@ Evaluator::Flow Evaluator::RunFor(const Statement& statement, std::string& outpu
   return Run(statement.otherwise, output);
 }
 
-void Evaluator::RunCapture(const Statement& statement, std::string& output) {
+void Evaluator::RunCapture(const Statement& statement, TracedText& output) {
   Value text;
   {
     const NestedScope scope(*this);
@@ -145,9 +145,9 @@ Value Evaluator::CallMacro(const Statement& macro, std::shared_ptr<Scope> outer,
     scope_->variables[parameter.name] = value;
   }
   const int caller_line = line_;
-  const std::string text = Render(macro.body);
+  TracedText text = Render(macro.body);
   line_ = caller_line;
-  return Value::String(text);
+  return Value::String(std::move(text));
 }
 
 void Evaluator::Assign(const Expression& target, const Value& value) {

@@ -21,7 +21,7 @@ class Evaluator {
   Evaluator(const Evaluator&) = delete;
   Evaluator& operator=(const Evaluator&) = delete;
 
-  std::string Render(const Block& block);
+  TracedText Render(const Block& block);
 
  private:
   struct Scope {
@@ -32,12 +32,12 @@ class Evaluator {
   enum class Flow : uint8_t { kNext, kBreak, kContinue };
 
   // evaluate_statements.cc
-  Flow Run(const Block& block, std::string& output);
-  Flow Run(const Statement& statement, std::string& output);
-  Flow RunIf(const Statement& statement, std::string& output);
-  Flow RunFor(const Statement& statement, std::string& output);
+  Flow Run(const Block& block, TracedText& output);
+  Flow Run(const Statement& statement, TracedText& output);
+  Flow RunIf(const Statement& statement, TracedText& output);
+  Flow RunFor(const Statement& statement, TracedText& output);
   Value ItemsOfLoop(const Statement& statement);
-  void RunCapture(const Statement& statement, std::string& output);
+  void RunCapture(const Statement& statement, TracedText& output);
   void DefineMacro(const Statement& macro);
   Value CallMacro(const Statement& macro, std::shared_ptr<Scope> outer, const Arguments& arguments);
   void Assign(const Expression& target, const Value& value);

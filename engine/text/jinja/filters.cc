@@ -16,7 +16,7 @@ namespace {
 
 template <Casing kCasing>
 Value RecaseFilter(const Value& self, const Arguments& /*arguments*/) {
-  return Value::String(Recase(ToStringValue(self).string(), kCasing));
+  return Value::String(Recase(ToStringValue(self).traced(), kCasing));
 }
 
 Value StringFilter(const Value& self, const Arguments& /*arguments*/) {
@@ -24,22 +24,25 @@ Value StringFilter(const Value& self, const Arguments& /*arguments*/) {
 }
 
 Value TrimFilter(const Value& self, const Arguments& arguments) {
-  return Value::String(Strip(ToStringValue(self).string(), arguments.Get(0, "chars"), Side::kBoth));
+  const Value text = ToStringValue(self);
+  return text.Substring(Strip(text.string(), arguments.Get(0, "chars"), Side::kBoth));
 }
 
 Value ReplaceFilter(const Value& self, const Arguments& arguments) {
   const Value count = arguments.Get(2, "count");
   return Value::String(Replace(
-      ToStringValue(self).string(), ToStringValue(arguments.Get(0, "old")).string(),
-      ToStringValue(arguments.Get(1, "new")).string(), count.is_absent() ? -1 : count.integer()));
+      ToStringValue(self).traced(), ToStringValue(arguments.Get(0, "old")).string(),
+      ToStringValue(arguments.Get(1, "new")).traced(), count.is_absent() ? -1 : count.integer()));
 }
 
 Value EscapeFilter(const Value& self, const Arguments& /*arguments*/) {
   constexpr std::pair<std::string_view, std::string_view> kEntities[] = {
       {"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}};
-  std::string text = ToStringValue(self).string();
-  for (const auto& [character, entity] : kEntities) text = Replace(text, character, entity, -1);
-  return Value::String(text);
+  TracedText text = ToStringValue(self).traced();
+  for (const auto& [character, entity] : kEntities) {
+    text = Replace(text, character, {std::string(entity), Origin::kTemplate}, -1);
+  }
+  return Value::String(std::move(text));
 }
 
 Value IndentFilter(const Value& self, const Arguments& arguments) {
@@ -47,19 +50,19 @@ Value IndentFilter(const Value& self, const Arguments& arguments) {
   const Value indent = width.is_string() ? width : Multiply(Value::String(" "), width);
   const bool indents_first = arguments.Get(1, "first").truthy();
   const bool indents_blank = arguments.Get(2, "blank").truthy();
-  const List lines = SplitLines(self.string() + "\n", /*keep_ends=*/false);
-  std::string text;
+  const List lines = SplitLines(Add(self, Value::String("\n")).traced(), /*keep_ends=*/false);
+  TracedText text;
   for (const Value& line : lines) {
     const bool first = &line == lines.data();
-    if (!first) text += '\n';
+    if (!first) AppendText(text, "\n");
     if (first ? indents_first : indents_blank || line.truthy()) AppendValue(text, indent);
     AppendValue(text, line);
   }
-  return Value::String(text);
+  return Value::String(std::move(text));
 }
 
 Value FormatFilter(const Value& self, const Arguments& arguments) {
-  return Value::String(FormatWithPercents(ToStringValue(self).string(), arguments.positional));
+  return Value::String(FormatWithPercents(ToStringValue(self).traced(), arguments.positional));
 }
 
 Value ToJsonFilter(const Value& self, const Arguments& arguments) {

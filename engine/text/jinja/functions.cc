@@ -43,8 +43,8 @@ Value NowFunction(const Value& /*self*/, const Arguments& arguments) {
   std::tm local{};
   localtime_r(&now, &local);
   std::array<char, 1024> text{};
-  return Value::String(
-      {text.data(), std::strftime(text.data(), text.size(), format.string().c_str(), &local)});
+  const size_t size = std::strftime(text.data(), text.size(), format.string().c_str(), &local);
+  return Value::String(TracedText({text.data(), size}, format.traced().OriginOf(format.string())));
 }
 
 constexpr Builtin kFunctions[] = {
@@ -67,7 +67,10 @@ Dict EntriesOf(const Arguments& arguments) {
       SetEntry(entries, pair.list()[0], pair.list()[1]);
     }
   }
-  for (const auto& [name, value] : arguments.named) SetEntry(entries, Value::String(name), value);
+  for (const auto& [name, value] : arguments.named) {
+    // The name may have come from a client's mapping, through **.
+    SetEntry(entries, Value::String(TracedText(name, Origin::kClient)), value);
+  }
   return entries;
 }
 

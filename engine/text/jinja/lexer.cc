@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "engine/text/jinja/error.h"
 #include "engine/text/jinja/strings.h"
 #include "engine/text/utf8.h"
@@ -213,7 +214,7 @@ class Lexer {
 }  // namespace
 
 std::vector<Token> Lex(std::string_view source, int& line) {
-  std::string normalized = Replace(Replace(source, "\r\n", "\n", -1), "\r", "\n", -1);
+  std::string normalized = absl::StrReplaceAll(std::string(source), {{"\r\n", "\n"}, {"\r", "\n"}});
   if (normalized.ends_with('\n')) normalized.pop_back();
   return Lexer(normalized, line).Run();
 }

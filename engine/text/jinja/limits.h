@@ -1,8 +1,9 @@
 #pragma once
 
 #include <cstddef>
-#include <string>
 #include <string_view>
+
+#include "engine/text/traced_text.h"
 
 namespace spillway::jinja {
 
@@ -46,7 +47,8 @@ class DepthGuard {
 void CheckDepth(int depth, int limit);
 void CheckTextSize(size_t bytes);
 
-// Appends within kMaxTextBytes.
-void AppendText(std::string& text, std::string_view more);
+// Both append within kMaxTextBytes. `part` is a view into `source`.
+void AppendText(TracedText& text, std::string_view more, Origin origin = Origin::kTemplate);
+void AppendPart(TracedText& text, const TracedText& source, std::string_view part);
 
 }  // namespace spillway::jinja

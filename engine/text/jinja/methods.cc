@@ -15,22 +15,22 @@ namespace {
 
 template <Side kSide>
 Value StripMethod(const Value& self, const Arguments& arguments) {
-  return Value::String(Strip(self.string(), arguments.Get(0), kSide));
+  return self.Substring(Strip(self.string(), arguments.Get(0), kSide));
 }
 
 template <Casing kCasing>
 Value RecaseMethod(const Value& self, const Arguments& /*arguments*/) {
-  return Value::String(Recase(self.string(), kCasing));
+  return Value::String(Recase(self.traced(), kCasing));
 }
 
 template <auto kSplit>
 Value SplitMethod(const Value& self, const Arguments& arguments) {
   const int64_t count = arguments.Get(1, "maxsplit", Value::Integer(-1)).integer();
-  return Value::FromList(kSplit(self.string(), arguments.Get(0, "sep"), count));
+  return Value::FromList(kSplit(self.traced(), arguments.Get(0, "sep"), count));
 }
 
 Value SplitLinesMethod(const Value& self, const Arguments& arguments) {
-  return Value::FromList(SplitLines(self.string(), arguments.Get(0, "keepends").truthy()));
+  return Value::FromList(SplitLines(self.traced(), arguments.Get(0, "keepends").truthy()));
 }
 
 // The part of a string between the optional second and third arguments.
@@ -60,8 +60,8 @@ Value RemoveAffixMethod(const Value& self, const Arguments& arguments) {
   const Value affix = arguments.Get(0);
   if (!HasAffix<kSide>(self.string(), affix.string())) return self;
   const size_t size = affix.string().size();
-  return Value::String(
-      self.string().substr(kSide == Side::kLeft ? size : 0, self.string().size() - size));
+  const std::string_view text = self.string();
+  return self.Substring(text.substr(kSide == Side::kLeft ? size : 0, text.size() - size));
 }
 
 template <Side kSide>
@@ -70,8 +70,9 @@ Value FindMethodFrom(const Value& self, const Arguments& arguments) {
   const Value wanted = arguments.Get(0);
   const std::string_view text = searched.string();
   const std::string_view part = wanted.string();
-  size_t found =
-      kSide == Side::kLeft ? FindText(text, part) : FindText(Reverse(text), Reverse(part));
+  size_t found = kSide == Side::kLeft
+                     ? FindText(text, part)
+                     : FindText(Reverse(searched.traced()).str(), Reverse(wanted.traced()).str());
   if (found == std::string_view::npos) return Value::Integer(-1);
   if (kSide == Side::kRight) found = text.size() - found - part.size();
   const Value start = arguments.Get(1);
@@ -80,12 +81,12 @@ Value FindMethodFrom(const Value& self, const Arguments& arguments) {
 }
 
 Value CountTextMethod(const Value& self, const Arguments& arguments) {
-  const List parts = Split(SearchedPart(self, arguments).string(), arguments.Get(0), -1);
+  const List parts = Split(SearchedPart(self, arguments).traced(), arguments.Get(0), -1);
   return Value::Integer(std::ssize(parts) - 1);
 }
 
 Value ReplaceMethod(const Value& self, const Arguments& arguments) {
-  return Value::String(Replace(self.string(), arguments.Get(0).string(), arguments.Get(1).string(),
+  return Value::String(Replace(self.traced(), arguments.Get(0).string(), arguments.Get(1).traced(),
                                arguments.Get(2, "count", Value::Integer(-1)).integer()));
 }
 
@@ -94,7 +95,7 @@ Value JoinMethod(const Value& self, const Arguments& arguments) {
 }
 
 Value FormatMethod(const Value& self, const Arguments& arguments) {
-  return Value::String(FormatWithBraces(self.string(), arguments));
+  return Value::String(FormatWithBraces(self.traced(), arguments));
 }
 
 Value IsDigitMethod(const Value& self, const Arguments& /*arguments*/) {

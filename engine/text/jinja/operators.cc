@@ -30,16 +30,16 @@ Value Repeat(const Value& sequence, int64_t times) {
   CheckTextSize(times);
   CheckTextSize(times * size * (sequence.is_string() ? 1 : sizeof(Value)));
   Meter::Scan(times);
-  std::string text;
+  TracedText text;
   List items;
   for (; times > 0; --times) {
     if (sequence.is_string()) {
-      text += sequence.string();
+      text.Append(sequence.traced());
     } else {
       items.insert(items.end(), sequence.list().begin(), sequence.list().end());
     }
   }
-  return sequence.is_string() ? Value::String(text)
+  return sequence.is_string() ? Value::String(std::move(text))
                               : Value::FromList(std::move(items), sequence.kind());
 }
 
@@ -133,7 +133,13 @@ std::vector<size_t> SortedOrder(const List& keys, bool descending) {
 }
 
 Value Add(const Value& left, const Value& right) {
-  if (left.is_string()) return Value::String(left.string() + right.string());
+  if (left.is_string()) {
+    TracedText sum;
+    sum.Reserve(left.string().size() + right.string().size());
+    sum.Append(left.traced());
+    sum.Append(right.traced());
+    return Value::String(std::move(sum));
+  }
   if (left.is_list()) {
     List items = left.list();
     items.insert(items.end(), right.list().begin(), right.list().end());
@@ -159,7 +165,7 @@ Value Multiply(const Value& left, const Value& right) {
 Value Modulo(const Value& left, const Value& right) {
   if (left.is_string()) {
     const bool several = right.kind() == Value::Kind::kTuple;
-    return Value::String(FormatWithPercents(left.string(), several ? right.list() : List{right}));
+    return Value::String(FormatWithPercents(left.traced(), several ? right.list() : List{right}));
   }
   const double divisor = Divisor(right);
   const Value remainder = BothIntegral(left, right)

@@ -31,45 +31,49 @@ std::string ReprEscape(uint32_t code_point) {
   return fmt::format("\\U{:08x}", code_point);
 }
 
-std::string StringRepr(std::string_view text) {
+void AppendStringRepr(TracedText& repr, const TracedText& source) {
+  const std::string_view text = source.str();
   Meter::Scan(text.size());
   const bool only_apostrophes = text.find('\'') != SIZE_MAX && text.find('"') == SIZE_MAX;
-  const char quote = only_apostrophes ? '"' : '\'';
-  std::string repr(1, quote);
+  const std::string_view quote = only_apostrophes ? "\"" : "'";
+  AppendText(repr, quote);
   for (size_t position = 0; position < text.size();) {
-    if (text[position] == quote || text[position] == '\\') repr += '\\';
+    const size_t start = position;
     const char32_t code_point = NextCodePoint(text, position);
+    const std::string_view character = text.substr(start, position - start);
+    const Origin origin = source.OriginOf(character);
+    if (character == quote || character == "\\") AppendText(repr, "\\", origin);
     if (IsPrintable(code_point)) {
-      AppendCodePoint(code_point, repr);
+      AppendText(repr, character, origin);
     } else {
-      AppendText(repr, ReprEscape(code_point));
+      AppendText(repr, ReprEscape(code_point), origin);
     }
   }
-  return repr + quote;
+  AppendText(repr, quote);
 }
 
-void AppendListRepr(std::string& text, const Value& value) {
+void AppendListRepr(TracedText& text, const Value& value) {
   const bool tuple = value.kind() == Value::Kind::kTuple;
-  text += tuple ? '(' : '[';
+  AppendText(text, tuple ? "(" : "[");
   std::string_view separator;
   for (const Value& item : value.list()) {
-    text += std::exchange(separator, ", ");
+    AppendText(text, std::exchange(separator, ", "));
     AppendRepr(text, item);
   }
-  if (tuple && value.list().size() == 1) text += ',';
-  text += tuple ? ')' : ']';
+  if (tuple && value.list().size() == 1) AppendText(text, ",");
+  AppendText(text, tuple ? ")" : "]");
 }
 
-void AppendDictRepr(std::string& text, const Dict& entries) {
-  text += '{';
+void AppendDictRepr(TracedText& text, const Dict& entries) {
+  AppendText(text, "{");
   std::string_view separator;
   for (const auto& [key, value] : entries) {
-    text += std::exchange(separator, ", ");
+    AppendText(text, std::exchange(separator, ", "));
     AppendRepr(text, key);
-    text += ": ";
+    AppendText(text, ": ");
     AppendRepr(text, value);
   }
-  text += '}';
+  AppendText(text, "}");
 }
 
 std::string ScalarRepr(const Value& value) {
@@ -84,8 +88,6 @@ std::string ScalarRepr(const Value& value) {
       return std::to_string(value.integer());
     case Value::Kind::kFloat:
       return FloatRepr(value.number());
-    case Value::Kind::kString:
-      return StringRepr(value.string());
     default:
       return "<object>";
   }
@@ -105,17 +107,19 @@ const Value& FormatField(std::string_view field, const Arguments& arguments, siz
 
 }  // namespace
 
-void AppendValue(std::string& text, const Value& value) {
+void AppendValue(TracedText& text, const Value& value) {
   if (value.is_string()) {
-    AppendText(text, value.string());
+    AppendPart(text, value.traced(), value.string());
   } else if (!value.is_undefined()) {
     AppendRepr(text, value);
   }
 }
 
-void AppendRepr(std::string& text, const Value& value) {
+void AppendRepr(TracedText& text, const Value& value) {
   Meter::Step();
-  if (value.is_list()) {
+  if (value.is_string()) {
+    AppendStringRepr(text, value.traced());
+  } else if (value.is_list()) {
     AppendListRepr(text, value);
   } else if (value.is_dict()) {
     AppendDictRepr(text, value.dict());
@@ -126,18 +130,19 @@ void AppendRepr(std::string& text, const Value& value) {
 
 Value ToStringValue(const Value& value) {
   if (value.is_string()) return value;
-  std::string text;
+  TracedText text;
   AppendValue(text, value);
-  return Value::String(text);
+  return Value::String(std::move(text));
 }
 
-std::string FormatWithPercents(std::string_view format, const List& values) {
+TracedText FormatWithPercents(const TracedText& source, const List& values) {
+  const std::string_view format = source.str();
   Meter::Scan(format.size());
-  std::string text;
+  TracedText text;
   size_t used = 0;
   for (size_t i = 0; i < format.size(); ++i) {
     if (format[i] != '%' || (++i < format.size() && format[i] == '%')) {
-      text += format[i];
+      AppendPart(text, source, format.substr(i, 1));
       continue;
     }
     if (i == format.size() || used == values.size()) Fail("the format lacks a value");
@@ -156,14 +161,15 @@ std::string FormatWithPercents(std::string_view format, const List& values) {
   return text;
 }
 
-std::string FormatWithBraces(std::string_view format, const Arguments& arguments) {
+TracedText FormatWithBraces(const TracedText& source, const Arguments& arguments) {
+  std::string_view format = source.str();
   Meter::Scan(format.size());
-  std::string text;
+  TracedText text;
   size_t next = 0;
   while (!format.empty()) {
     const bool doubled = format.starts_with("{{") || format.starts_with("}}");
     if (doubled || format[0] != '{') {
-      text += format[0];
+      AppendPart(text, source, format.substr(0, 1));
       format.remove_prefix(doubled ? 2 : 1);
       continue;
     }

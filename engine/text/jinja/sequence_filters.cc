@@ -19,7 +19,7 @@ List AttributesOf(const Value& iterable, const Value& path) {
   List items = ItemsOf(iterable).list();
   Meter::Step(items.size());
   if (path.is_absent()) return items;
-  for (Value key : path.is_string() ? Split(path.string(), Value::String("."), -1) : List{path}) {
+  for (Value key : path.is_string() ? Split(path.traced(), Value::String("."), -1) : List{path}) {
     if (key.is_string()) key = ApplyFilter("int", key, {.positional = {key}});
     for (Value& item : items) item = GetItem(item, key);
   }
@@ -30,7 +30,7 @@ List SortKeys(const Value& iterable, const Value& path, const Value& case_sensit
   List keys = AttributesOf(iterable, path);
   if (case_sensitive.truthy()) return keys;
   for (Value& key : keys) {
-    if (key.is_string()) key = Value::String(Recase(key.string(), Casing::kLower));
+    if (key.is_string()) key = Value::String(Recase(key.traced(), Casing::kLower));
   }
   return keys;
 }
@@ -114,12 +114,12 @@ Value MapFilter(const Value& self, const Arguments& arguments) {
 Value JoinFilter(const Value& self, const Arguments& arguments) {
   const Value separator = arguments.Get(0, "d");
   const List items = AttributesOf(self, arguments.Get(1, "attribute"));
-  std::string text;
+  TracedText text;
   for (const Value& item : items) {
     if (&item != items.data()) AppendValue(text, separator);
     AppendValue(text, item);
   }
-  return Value::String(text);
+  return Value::String(std::move(text));
 }
 
 Value SumFilter(const Value& self, const Arguments& arguments) {
@@ -146,7 +146,7 @@ Value ListFilter(const Value& self, const Arguments& /*arguments*/) {
 }
 
 Value ReverseFilter(const Value& self, const Arguments& /*arguments*/) {
-  if (self.is_string()) return Value::String(Reverse(self.string()));
+  if (self.is_string()) return Value::String(Reverse(self.traced()));
   List items = ItemsOf(self).list();
   std::ranges::reverse(items);
   return Generator(std::move(items));

@@ -12,12 +12,12 @@
 namespace spillway::jinja {
 namespace {
 
-List SplitAtSpaces(std::string_view text, int64_t count) {
+List SplitAtSpaces(const TracedText& whole, int64_t count) {
   List parts;
-  for (text = TrimLeft(text, IsPythonSpace); !text.empty(); --count) {
+  for (std::string_view text = TrimLeft(whole.str(), IsPythonSpace); !text.empty(); --count) {
     const std::string_view rest =
         count == 0 ? "" : TrimLeft(text, [](char32_t c) { return !IsPythonSpace(c); });
-    parts.push_back(Value::String(text.substr(0, text.size() - rest.size())));
+    parts.push_back(Value::String(whole.Copy(text.substr(0, text.size() - rest.size()))));
     text = TrimLeft(rest, IsPythonSpace);
   }
   return parts;
@@ -74,86 +74,96 @@ std::string_view Strip(std::string_view text, const Value& characters, Side side
   return text;
 }
 
-List Split(std::string_view text, const Value& separator, int64_t count) {
+List Split(const TracedText& text, const Value& separator, int64_t count) {
   Meter::Scan(text.size());
   count = std::max<int64_t>(count, -1);
   if (separator.is_absent()) return SplitAtSpaces(text, count);
   if (separator.string().empty()) Fail("cannot split at an empty separator");
   List parts;
+  std::string_view rest = text.str();
   for (; count != 0; --count) {
-    const size_t found = FindText(text, separator.string());
+    const size_t found = FindText(rest, separator.string());
     if (found == std::string_view::npos) break;
-    parts.push_back(Value::String(text.substr(0, found)));
-    text.remove_prefix(found + separator.string().size());
+    parts.push_back(Value::String(text.Copy(rest.substr(0, found))));
+    rest.remove_prefix(found + separator.string().size());
   }
-  parts.push_back(Value::String(text));
+  parts.push_back(Value::String(text.Copy(rest)));
   return parts;
 }
 
-List SplitFromRight(std::string_view text, const Value& separator, int64_t count) {
+List SplitFromRight(const TracedText& text, const Value& separator, int64_t count) {
   const Value mirrored =
-      separator.is_absent() ? separator : Value::String(Reverse(separator.string()));
+      separator.is_absent() ? separator : Value::String(Reverse(separator.traced()));
   List parts = Split(Reverse(text), mirrored, count);
-  for (Value& part : parts) part = Value::String(Reverse(part.string()));
+  for (Value& part : parts) part = Value::String(Reverse(part.traced()));
   std::ranges::reverse(parts);
   return parts;
 }
 
-List SplitLines(std::string_view text, bool keep_ends) {
+List SplitLines(const TracedText& text, bool keep_ends) {
   Meter::Scan(text.size());
   List lines;
-  while (!text.empty()) {
+  for (std::string_view rest = text.str(); !rest.empty();) {
     const size_t length =
-        text.size() - TrimLeft(text, [](char32_t c) { return !IsLineBreak(c); }).size();
+        rest.size() - TrimLeft(rest, [](char32_t c) { return !IsLineBreak(c); }).size();
     size_t end = length;
-    if (text.substr(end).starts_with("\r\n")) ++end;
-    if (end < text.size()) NextCodePoint(text, end);
-    lines.push_back(Value::String(text.substr(0, keep_ends ? end : length)));
-    text.remove_prefix(end);
+    if (rest.substr(end).starts_with("\r\n")) ++end;
+    if (end < rest.size()) NextCodePoint(rest, end);
+    lines.push_back(Value::String(text.Copy(rest.substr(0, keep_ends ? end : length))));
+    rest.remove_prefix(end);
   }
   return lines;
 }
 
-std::string Replace(std::string_view text, std::string_view from, std::string_view to,
-                    int64_t count) {
-  std::string replaced;
+TracedText Replace(const TracedText& text, std::string_view from, const TracedText& to,
+                   int64_t count) {
+  TracedText replaced;
+  std::string_view rest = text.str();
   for (count = std::max<int64_t>(count, -1); count != 0; --count) {
-    const size_t found = FindText(text, from);
+    const size_t found = FindText(rest, from);
     if (found == std::string_view::npos) break;
-    AppendText(replaced, text.substr(0, found));
-    AppendText(replaced, to);
-    text.remove_prefix(found + from.size());
+    AppendPart(replaced, text, rest.substr(0, found));
+    AppendPart(replaced, to, to.str());
+    rest.remove_prefix(found + from.size());
     if (!from.empty()) continue;
     // An empty pattern matches before each character, and at the end.
-    if (text.empty()) break;
+    if (rest.empty()) break;
     size_t next = 0;
-    AppendCodePoint(NextCodePoint(text, next), replaced);
-    text.remove_prefix(next);
+    NextCodePoint(rest, next);
+    AppendPart(replaced, text, rest.substr(0, next));
+    rest.remove_prefix(next);
   }
-  AppendText(replaced, text);
+  AppendPart(replaced, text, rest);
   return replaced;
 }
 
-std::string Reverse(std::string_view text) {
+TracedText Reverse(const TracedText& text) {
   Meter::Scan(text.size());
-  std::string reversed;
-  for (size_t position = text.size(); position > 0;) {
-    AppendCodePoint(PreviousCodePoint(text, position), reversed);
+  TracedText reversed;
+  for (std::string_view rest = text.str(); !rest.empty();) {
+    size_t start = rest.size();
+    PreviousCodePoint(rest, start);
+    AppendPart(reversed, text, rest.substr(start));
+    rest = rest.substr(0, start);
   }
   return reversed;
 }
 
-std::string Recase(std::string_view text, Casing casing) {
+TracedText Recase(const TracedText& text, Casing casing) {
   Meter::Scan(text.size());
-  std::string recased;
+  TracedText recased;
   bool upper = casing != Casing::kLower;
-  for (size_t position = 0; position < text.size();) {
-    const auto c = static_cast<utf8proc_int32_t>(NextCodePoint(text, position));
+  for (std::string_view rest = text.str(); !rest.empty();) {
+    size_t length = 0;
+    const auto c = static_cast<utf8proc_int32_t>(NextCodePoint(rest, length));
+    std::string character;
     if (upper && c == U'ß') {
-      recased += casing == Casing::kUpper ? "SS" : "Ss";
+      character = casing == Casing::kUpper ? "SS" : "Ss";
     } else {
-      AppendCodePoint(upper ? utf8proc_toupper(c) : utf8proc_tolower(c), recased);
+      AppendCodePoint(upper ? utf8proc_toupper(c) : utf8proc_tolower(c), character);
     }
+    AppendText(recased, character, text.OriginOf(rest.substr(0, length)));
+    rest.remove_prefix(length);
     upper = IsUpperAfter(c, casing);
   }
   return recased;

@@ -1,9 +1,8 @@
 #pragma once
 
-// Python's string operations, on valid UTF-8 and in linear time.
+// Python's string operations, on valid UTF-8 and in linear time. Each character keeps its origin.
 
 #include <cstdint>
-#include <string>
 #include <string_view>
 
 #include "engine/text/jinja/value.h"
@@ -22,12 +21,12 @@ enum class Side : uint8_t { kLeft, kRight, kBoth };
 std::string_view Strip(std::string_view text, const Value& characters, Side side);
 
 // Splits at white space if `separator` is absent. A negative count sets no limit.
-List Split(std::string_view text, const Value& separator, int64_t count);
-List SplitFromRight(std::string_view text, const Value& separator, int64_t count);
-List SplitLines(std::string_view text, bool keep_ends);
-std::string Replace(std::string_view text, std::string_view from, std::string_view to,
-                    int64_t count);
-std::string Reverse(std::string_view text);
+List Split(const TracedText& text, const Value& separator, int64_t count);
+List SplitFromRight(const TracedText& text, const Value& separator, int64_t count);
+List SplitLines(const TracedText& text, bool keep_ends);
+TracedText Replace(const TracedText& text, std::string_view from, const TracedText& to,
+                   int64_t count);
+TracedText Reverse(const TracedText& text);
 
 enum class Casing : uint8_t {
   kLower,
@@ -37,6 +36,6 @@ enum class Casing : uint8_t {
   kTitleAfterSpaces,      // Jinja's title filter
 };
 
-std::string Recase(std::string_view text, Casing casing);
+TracedText Recase(const TracedText& text, Casing casing);
 
 }  // namespace spillway::jinja

@@ -2,7 +2,6 @@
 
 #include "engine/text/jinja/error.h"
 #include "engine/text/jinja/evaluator.h"
-#include "engine/text/jinja/json.h"
 #include "engine/text/jinja/limits.h"
 #include "engine/text/jinja/parser.h"
 #include "engine/text/utf8.h"
@@ -36,14 +35,11 @@ absl::StatusOr<Template> Template::Parse(std::string source) {
   return parsed;
 }
 
-absl::StatusOr<std::string> Template::Render(std::span<const Variable> variables) const {
+absl::StatusOr<TracedText> Template::Render(const std::function<Dict()>& variables) const {
   int line = 0;
   try {
     const Meter meter;
-    Dict values;
-    for (const auto& [name, json] : variables) {
-      values.emplace_back(Value::String(name), json == nullptr ? Value::None() : FromJson(*json));
-    }
+    const Dict values = variables();
     return Evaluator(values, line).Render(block_);
   } catch (const Raised& error) {
     return InvalidArgument("the chat template refused the request: {}", ShortMessage(error));

@@ -10,8 +10,8 @@ namespace spillway::jinja {
 namespace {
 
 bool HasOnlyCase(const Value& self, Casing casing, Casing opposite) {
-  const std::string text = ToStringValue(self).string();
-  return Recase(text, casing) == text && Recase(text, opposite) != text;
+  const TracedText text = ToStringValue(self).traced();
+  return Recase(text, casing).str() == text.str() && Recase(text, opposite).str() != text.str();
 }
 
 // Undefined has a length and can be iterated, so Jinja counts it.

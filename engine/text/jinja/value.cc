@@ -42,9 +42,13 @@ Value Value::Float(double real) {
 }
 
 Value Value::String(std::string_view text) {
+  return String(TracedText(std::string(text), Origin::kTemplate));
+}
+
+Value Value::String(TracedText text) {
   CheckTextSize(text.size());
-  Meter::Allocate(sizeof(Value) + sizeof(std::string) + text.size());
-  return {Kind::kString, std::make_shared<std::string>(text)};
+  Meter::Allocate(sizeof(Value) + sizeof(TracedText) + text.bytes());
+  return {Kind::kString, std::make_shared<TracedText>(std::move(text))};
 }
 
 Value Value::FromList(List items, Kind kind) {
@@ -75,9 +79,9 @@ double Value::number() const {
   return is_integral() ? static_cast<double>(scalar_) : std::bit_cast<double>(scalar_);
 }
 
-const std::string& Value::string() const {
+const TracedText& Value::traced() const {
   if (!is_string()) Reject("a string");
-  return *static_cast<const std::string*>(contents_.get());
+  return *static_cast<const TracedText*>(contents_.get());
 }
 
 const List& Value::list() const {
@@ -112,7 +116,7 @@ std::string_view Value::type_name() const {
 
 void Value::Reject(std::string_view expected) const {
   if (is_undefined() && contents_ != nullptr) {
-    Fail("'{}' is undefined", *static_cast<const std::string*>(contents_.get()));
+    Fail("'{}' is undefined", static_cast<const TracedText*>(contents_.get())->str());
   }
   Fail("expected {} but found {}", expected, type_name());
 }

@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "engine/text/traced_text.h"
+
 namespace spillway::jinja {
 
 class Object;
@@ -41,7 +43,10 @@ class Value {
   static Value Bool(bool truth);
   static Value Integer(int64_t integer);
   static Value Float(double real);
-  static Value String(std::string_view text);  // valid UTF-8
+  // Both take valid UTF-8. The first is for the template's own text: whatever is made from another
+  // string must go through the second, or it would lose its origin.
+  static Value String(std::string_view text);
+  static Value String(TracedText text);
   static Value FromList(List items, Kind kind = Kind::kList);
   static Value FromDict(Dict entries);  // the keys are distinct
   // `depth` is that of the deepest value that the object keeps alive.
@@ -60,7 +65,10 @@ class Value {
 
   [[nodiscard]] int64_t integer() const;
   [[nodiscard]] double number() const;
-  [[nodiscard]] const std::string& string() const;
+  [[nodiscard]] const std::string& string() const { return traced().str(); }
+  [[nodiscard]] const TracedText& traced() const;
+  // `part` is a view into string().
+  [[nodiscard]] Value Substring(std::string_view part) const { return String(traced().Copy(part)); }
   [[nodiscard]] const List& list() const;
   [[nodiscard]] const Dict& dict() const;
   [[nodiscard]] Object& object() const;
