@@ -18,9 +18,9 @@ class SharedStarts {
 
   // For a conversation that shares much. Counting back from the end spares tokenizing it.
   [[nodiscard]] int CountFromEnd(const Conversation& other) const {
-    const absl::StatusOr<std::string> other_text = RenderConversation(other, model_);
+    const absl::StatusOr<TracedText> other_text = RenderConversation(other, model_);
     if (!other_text.ok()) return 0;
-    auto unshared = text_.end() - std::ranges::mismatch(text_, *other_text).in1;
+    auto unshared = text_.end() - std::ranges::mismatch(text_, other_text->str()).in1;
     size_t tokens = ids_.size();
     while (unshared > 0 && tokens > 0) {
       unshared -= std::ssize(model_.tokenizer->TokenBytes(ids_[--tokens]));
@@ -29,9 +29,10 @@ class SharedStarts {
   }
 
   [[nodiscard]] int CountFromStart(const Conversation& other, bool add_special_tokens) const {
-    const absl::StatusOr<std::string> other_text = RenderConversation(other, model_);
+    const absl::StatusOr<TracedText> other_text = RenderConversation(other, model_);
     if (!other_text.ok()) return 0;
-    const auto other_ids = model_.tokenizer->Encode(*other_text, add_special_tokens);
+    const auto other_ids = model_.tokenizer->EncodeChat(
+        *other_text, model_.template_traits.framing_tokens, add_special_tokens);
     if (!other_ids.ok()) return 0;
     return static_cast<int>(std::ranges::mismatch(ids_, *other_ids).in1 - ids_.begin());
   }
@@ -54,9 +55,9 @@ ExpectedReuse ExpectReuse(const Prompt& prompt, std::span<const int32_t> ids,
   ExpectedReuse reuse = {.output = request.n == 1};
   const auto* conversation = std::get_if<Conversation>(&prompt);
   if (conversation == nullptr) return reuse;
-  const absl::StatusOr<std::string> text = RenderConversation(*conversation, model);
+  const absl::StatusOr<TracedText> text = RenderConversation(*conversation, model);
   if (!text.ok()) return reuse;
-  const SharedStarts shared(*text, ids, model);
+  const SharedStarts shared(text->str(), ids, model);
   const ChatMessage question = {.role = "user", .content = "?"};
 
   Conversation other = *conversation;

@@ -40,10 +40,11 @@ absl::StatusOr<TokenIds> EncodePrompt(const Prompt& prompt, std::optional<bool> 
   const size_t most_ids = must_fit ? model.max_context + kCountedExcess : SIZE_MAX;
   absl::StatusOr<TokenIds> ids;
   if (const auto* conversation = std::get_if<Conversation>(&prompt)) {
-    SPILLWAY_ASSIGN_OR_RETURN(const std::string text, RenderConversation(*conversation, model));
+    SPILLWAY_ASSIGN_OR_RETURN(const TracedText text, RenderConversation(*conversation, model));
     if (must_fit) SPILLWAY_RETURN_IF_ERROR(CheckTextLength(prompt, text.size(), model));
     ids = Interruptible([&] {
-      return model.tokenizer->Encode(text, add_special_tokens.value_or(false), most_ids);
+      return model.tokenizer->EncodeChat(text, model.template_traits.framing_tokens,
+                                         add_special_tokens.value_or(false), most_ids);
     });
   } else {
     ids = Interruptible([&] {

@@ -23,11 +23,26 @@ absl::StatusOr<ServedModel> LoadServedModel(const ServedModelOptions& options) {
     model.chat_template =
         ChatTemplate::LoadFile(*options.chat_template_file, tokenizer.special_tokens());
     SPILLWAY_RETURN_IF_ERROR(model.chat_template.status());
+    if (const absl::Status fault = CheckTemplateShowsMessages(*model.chat_template); !fault.ok()) {
+      return InvalidArgument("--chat-template {}: {}; give a Jinja file that writes `messages`",
+                             options.chat_template_file->string(), MessageOf(fault));
+    }
   } else {
     model.chat_template = ChatTemplate::Load(options.folder, tokenizer.special_tokens());
     if (needs_base(model.chat_template.status())) {
       model.chat_template = ChatTemplate::Load(options.base, tokenizer.special_tokens());
     }
+    // A template that fails on a plain message may still serve a client who knows its variables.
+    const absl::Status fault = model.chat_template.ok()
+                                   ? CheckTemplateShowsMessages(*model.chat_template)
+                                   : absl::OkStatus();
+    if (absl::IsFailedPrecondition(fault)) {
+      model.chat_template =
+          InvalidArgument("{}; give another with --chat-template", MessageOf(fault));
+    }
+  }
+  if (model.chat_template.ok()) {
+    model.template_traits = ProbeTemplate(*model.chat_template, tokenizer);
   }
 
   // Fine-tunes often change the tokenizer's end token and leave the base model's configuration.

@@ -9,6 +9,7 @@
 #include "engine/models/generation_defaults.h"
 #include "engine/text/chat_template.h"
 #include "engine/text/tokenizer.h"
+#include "server/service/template_traits.h"
 
 namespace spillway {
 
@@ -19,6 +20,7 @@ struct ServedModel {
   std::shared_ptr<const Tokenizer> tokenizer;
   // An error is the answer to chat requests.
   absl::StatusOr<ChatTemplate> chat_template = absl::NotFoundError("no chat template");
+  TemplateTraits template_traits;
   GenerationDefaults defaults;
   size_t longest_token_bytes = 1;
   std::string device;  // its name, for the metrics

@@ -88,29 +88,6 @@ absl::StatusOr<TemplateJson> MessageForTemplate(const ChatMessage& message,
   return entry;
 }
 
-// Templates do not know the developer role, and many allow one system message only, in first place.
-// So a developer message makes all instructions into that one.
-void FoldInstructions(TemplateList& messages) {
-  const auto has_role = [](const TemplateJson& message, const char* role) {
-    return message.at("role") == role;
-  };
-  if (std::ranges::none_of(messages, [&](const auto& m) { return has_role(m, "developer"); })) {
-    return;
-  }
-  TemplateList folded(1);
-  std::string instructions;
-  for (TemplateJson& message : messages) {
-    if (has_role(message, "developer") || has_role(message, "system")) {
-      if (!instructions.empty()) instructions += "\n\n";
-      instructions += message.at("content").get_ref<const std::string&>();
-    } else {
-      folded.push_back(std::move(message));
-    }
-  }
-  folded.front() = {{"role", "system"}, {"content", std::move(instructions)}};
-  messages = std::move(folded);
-}
-
 // Gives each call a message of its own, with its result behind it, as if the model had made the
 // calls in turn.
 void SpreadCalls(TemplateList& messages) {
@@ -159,7 +136,6 @@ absl::StatusOr<TemplateJson> MessagesForTemplate(const std::vector<ChatMessage>&
     }
     entries.push_back(*std::move(entry));
   }
-  FoldInstructions(entries);
   if (syntax.one_call_a_message) SpreadCalls(entries);
   return TemplateJson(std::move(entries));
 }

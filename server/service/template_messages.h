@@ -8,7 +8,8 @@
 
 namespace spillway {
 
-// Checks a conversation's messages, and puts them in a form that the model's template accepts.
+// Checks a conversation's messages, and puts them in the form that transformers gives to a
+// template.
 absl::StatusOr<TemplateJson> MessagesForTemplate(const std::vector<ChatMessage>& messages,
                                                  const ReplySyntax& syntax,
                                                  TemplateJsonReader& reader);

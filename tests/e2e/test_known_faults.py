@@ -129,7 +129,7 @@ def test_past_tool_arguments_reach_the_template_as_an_object(server, stub):
 
 def test_developer_messages_suit_a_template_with_one_leading_system_message(server):
     messages = [{"role": "developer", "content": "B"}, *HI, {"role": "developer", "content": "C"}]
-    expected = "system:A\n\nB\n\nC;user:Hi;"
+    expected = "system:A\n\nB;user:Hi;user:C;"
     assert prompt_of(server, [{"role": "system", "content": "A"}, *messages]) == expected
     body = {"instructions": "A", "input": messages, "max_output_tokens": 1}
     usage = server.call("/v1/responses", body)["usage"]

@@ -29,6 +29,7 @@ PLAN = ("plan", {"zip": "007", "days": 2, "fast": True, "stops": [{"at": "Köln"
 NOW = ("now", {})
 CALLS = calls_text("qwen-xml", PLAN, NOW)
 NAMED = {"type": "function", "function": {"name": "plan"}}
+ONLY_A_RESULT = [{"role": "user", "content": "<tool_response>1</tool_response>"}]
 CUES = {
     "Call.": THOUGHT + CALLS,
     "Plan.": THOUGHT + calls_text("qwen-xml", PLAN),
@@ -178,22 +179,13 @@ def test_responses_and_grpc_part_the_reasoning_too(qwen):
         (choice,) = stub.Chat(request).choices
         assert (choice.reasoning_content, choice.text) == ("Hm.\n\nSo.", "Yes.")
         with fails_with("INVALID_ARGUMENT", "No user query"):
-            stub.Chat(pb.ChatRequest(messages=[{"role": "system", "content": "Hi."}]))
+            stub.Chat(pb.ChatRequest(messages=ONLY_A_RESULT))
 
 
-@pytest.mark.parametrize(
-    ("roles", "cause"),
-    [
-        (["system"], "No user query"),
-        (["user", "system"], "System message must be at the beginning"),
-        (["user", "function"], "Unexpected message role"),
-    ],
-)
-def test_what_the_template_refuses_is_the_clients_fault(qwen, roles, cause):
-    body = {"messages": [{"role": role, "content": "Hi."} for role in roles]}
+def test_what_the_template_refuses_is_the_clients_fault(qwen):
     for path in (CHAT, "/tokenize"):
-        error = qwen.server.refusal(path, body)
-        assert error["param"] == "messages" and cause in error["message"]
+        error = qwen.server.refusal(path, {"messages": ONLY_A_RESULT})
+        assert error["param"] == "messages" and "No user query" in error["message"]
 
 
 @pytest.mark.parametrize(

@@ -34,10 +34,12 @@ TEST(ServiceRequest, EveryKindOfPromptHasOneBosAtMost) {
   EXPECT_EQ(count_bos(Bytes("Hi")), 0);
 }
 
-TEST(ServiceRequest, DeveloperMessagesFoldIntoOneLeadingSystemMessage) {
+TEST(ServiceRequest, DeveloperMessagesAreSystemMessagesInTheirPlace) {
   Rig rig(Bytes("a"));
   EXPECT_EQ(Rendered(rig, {.messages = {{"system", "A"}, {"user", "B"}, {"developer", "C"}}}),
-            "system:A\n\nC;user:B;");
+            "system:A;user:B;system:C;");
+  EXPECT_EQ(Rendered(rig, {.messages = {{"system", "A"}, {"developer", "B"}, {"user", "C"}}}),
+            "system:A\n\nB;user:C;");
   EXPECT_EQ(Rendered(rig, {.messages = {{"user", "B"}, {"system", "A"}}}), "user:B;system:A;");
 }
 

@@ -68,14 +68,14 @@ absl::Status TokenReader::Load(std::string_view record) {
       return corpus_.FaultIn(record,
                              R"(has "messages", but the model has no chat template; give "text")");
     }
-    absl::StatusOr<std::string> text = RenderConversation(*chat, model_);
+    absl::StatusOr<TracedText> text = RenderConversation(*chat, model_);
     if (!text.ok()) return corpus_.FaultIn(record, "is not usable: " + MessageOf(text.status()));
-    document = *std::move(text);
+    held_ = *std::move(text);
   }
   auto* copy = std::get_if<std::string>(&document);
-  if (copy != nullptr) held_ = std::move(*copy);
+  if (copy != nullptr) held_ = TracedText(std::move(*copy), Origin::kClient);
   record_ = record;
-  text_ = copy != nullptr ? held_ : record;
+  text_ = is_chat_ || copy != nullptr ? held_.str() : record;
   return absl::OkStatus();
 }
 
@@ -96,7 +96,10 @@ absl::Status TokenReader::Append(std::string_view text, size_t most, TokenIds& t
     if (text_.data() == record_.data()) {
       SPILLWAY_RETURN_IF_ERROR(corpus_.CheckNotBinary(text.substr(0, cut)));
     }
-    const absl::StatusOr<TokenIds> piece = model_.tokenizer->Encode(text.substr(0, cut), false);
+    const absl::StatusOr<TokenIds> piece =
+        is_chat_ ? model_.tokenizer->EncodeChat(held_.Copy(text.substr(0, cut)),
+                                                model_.template_traits.framing_tokens, false)
+                 : model_.tokenizer->Encode(text.substr(0, cut), false);
     if (!piece.ok()) return corpus_.FaultIn(record_, "is not usable: " + MessageOf(piece.status()));
     tokens.insert(tokens.end(), piece->begin(), piece->end());
     text.remove_prefix(cut);

@@ -33,7 +33,7 @@ class TokenReader {
 
   // The record read last.
   std::string_view record_;
-  std::string held_;
+  TracedText held_;
   std::string_view text_;  // the record itself, or `held_`
   bool is_chat_ = false;
 };
