@@ -51,6 +51,11 @@ absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::filesystem:
     if (std::ranges::find(ends, id) != ends.end()) continue;
     if (in_range("eos_token_id", id, 0, vocab_size - 1)) ends.push_back(id);
   }
+  for (const int id : source("suppress_tokens").Ints("suppress_tokens")) {
+    if (in_range("suppress_tokens", id, 0, vocab_size - 1)) defaults.suppress_tokens.push_back(id);
+  }
+  defaults.stop_strings = source("stop_strings").Strings("stop_strings");
+  std::erase(defaults.stop_strings, "");
   SPILLWAY_RETURN_IF_ERROR(own.status());
   SPILLWAY_RETURN_IF_ERROR(model_config.status());
   return defaults;

@@ -24,6 +24,8 @@ struct GenerationDefaults {
   std::optional<float> frequency_penalty;
   std::optional<int> min_new_tokens;
   std::optional<int> max_new_tokens;
+  std::vector<std::string> stop_strings;  // none is empty
+  std::vector<int32_t> suppress_tokens;   // inside the vocabulary
 
   bool operator==(const GenerationDefaults&) const = default;
 };

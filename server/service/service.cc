@@ -73,8 +73,11 @@ struct Service::State {
   absl::Status Prepare(const Service& service, const RequestReader& read, OpenRequest& open) {
     SPILLWAY_RETURN_IF_ERROR(open.ticket()->status());
     SPILLWAY_RETURN_IF_ERROR(CanServe());
-    SPILLWAY_ASSIGN_OR_RETURN(const GenerationRequest request, read());
+    SPILLWAY_ASSIGN_OR_RETURN(GenerationRequest request, read());
     SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* served, service.FindModel(request.model));
+    if (request.stopping.stop.empty() && !request.stopping.ignore_eos) {
+      request.stopping.stop = served->defaults.stop_strings;
+    }
     SPILLWAY_ASSIGN_OR_RETURN(PreparedRequest prepared, open.Prepare(request, *served, limits));
     if (prepared.grammars.StartKept(*grammar_compiler)) {
       return Submit(std::move(prepared.submissions));

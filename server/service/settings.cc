@@ -92,6 +92,8 @@ absl::StatusOr<SamplingSettings> ResolveSampling(const SamplingOptions& asked,
     settings.temperature = 0;
     settings.top_p = 1;
   }
+  // A finite bias, since a format may allow no other token.
+  for (const int32_t id : defaults.suppress_tokens) settings.logit_bias[id] = -100;
   for (const auto& [id, bias] : asked.logit_bias) {
     SPILLWAY_RETURN_IF_ERROR(CheckTokenId(id, model.vocab_size, "logit_bias"));
     settings.logit_bias[static_cast<int32_t>(id)] = static_cast<float>(bias);

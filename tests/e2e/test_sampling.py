@@ -160,6 +160,21 @@ def test_generation_config_gives_penalties_too(tiny_model, tiny_server, tmp_path
         assert len(sample(server, **ending, min_tokens=0)) == 1
 
 
+def test_generation_config_gives_stop_strings_and_suppressed_tokens(
+    tiny_model, tiny_server, tmp_path
+):
+    folder = shutil.copytree(tiny_model, tmp_path / "model")
+    likeliest = sample(tiny_server, temperature=0)[0]
+    config = {"stop_strings": "xxx", "suppress_tokens": [likeliest]}
+    (folder / "generation_config.json").write_text(json.dumps(config))
+    with Server(folder, "--threads", 1) as server:
+        assert likeliest not in sample(server, temperature=0)
+        assert sample(server, temperature=0, logit_bias={likeliest: 0})[0] == likeliest
+        exes = {"prompt": "Hi", "logit_bias": {ord("x"): 100}, "max_tokens": 5}
+        assert server.complete(**exes)["text"] == ""
+        assert server.complete(**exes, stop="y")["text"] == "xxxxx"
+
+
 def test_generation_ends_with_length_where_the_context_does(tiny_model):
     with Server(tiny_model, "--threads", 1, "--max-context", 64) as server:
         for room in (10, 1, 0):
