@@ -53,6 +53,8 @@ ChoiceWriter::ChoiceWriter(const Tokenizer& tokenizer, const GenerationRequest& 
     : tokenizer_(&tokenizer),
       index_(index),
       output_(request.output),
+      writes_json_(request.format.kind == AnswerFormat::Kind::kJsonObject ||
+                   request.format.kind == AnswerFormat::Kind::kJsonSchema),
       min_tokens_(request.stopping.min_tokens.value_or(0)),
       detokenizer_(tokenizer, ContinuedTokens(PromptOfChoice(request, index), prompt_ids),
                    output_.skip_special_tokens),

@@ -44,7 +44,7 @@ class ChoiceWriter {
   void WriteText(const std::string& text, ReplyChoice& piece);
   void WriteParts(ReplyParts parts, ReplyChoice& piece);
   void Finish(FinishReason reason, ReplyChoice& piece);
-  [[nodiscard]] bool MayStop() const { return generated_tokens_ > min_tokens_; }
+  [[nodiscard]] bool MayStop() const { return !writes_json_ && generated_tokens_ > min_tokens_; }
   [[nodiscard]] bool Stopped() const {
     return stop_matcher_.stopped() || has_all_calls_ || stopped_after_reasoning_;
   }
@@ -52,6 +52,7 @@ class ChoiceWriter {
   const Tokenizer* tokenizer_;
   int index_;
   OutputOptions output_;
+  bool writes_json_;  // which a stop string could only leave broken
   int64_t min_tokens_;
   std::optional<Echo> echo_;  // until it is written
   Detokenizer detokenizer_;
