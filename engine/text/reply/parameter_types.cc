@@ -55,7 +55,7 @@ class SchemaKinds {
       }
     }
     if (const nlohmann::json& others = SettingOf(schema, "additionalProperties");
-        others.is_object()) {
+        others.is_object() || others == true) {
       types_.others |= KindsOf(others, 0);
     }
     for (const nlohmann::json& property : SettingOf(schema, "patternProperties")) {
@@ -86,9 +86,11 @@ class SchemaKinds {
     };
     narrow_to_any_of("type", KindOfType);  // a lone name is iterated as one entry
     narrow_to_any_of("enum", of_value);
+    const JsonKinds stated = schema.contains("type") ? kinds : 0;
     narrow_to_any_of("anyOf", of_part);
     narrow_to_any_of("oneOf", of_part);
     for (const nlohmann::json& part : SettingOf(schema, "allOf")) kinds &= of_part(part);
+    kinds |= stated & ~kJsonString;  // a part about strings does not rule the other types out
     if (schema.contains("const")) kinds &= of_value(schema.at("const"));
     if (kinds == kAnyJsonKind && HasStringKeywords(schema)) kinds = kJsonString;
     if (SettingOf(schema, "nullable") == true) kinds |= kJsonNull;
