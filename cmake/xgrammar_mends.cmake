@@ -1,4 +1,4 @@
-# Changes to the unpacked xgrammar. Most are where it admits text that it should not.
+# Changes to the unpacked xgrammar. They add to it, or mend where it admits the wrong text.
 
 function(mend_xgrammar name old new)
   set(file ${xgrammar_root}/cpp/${name})
@@ -11,22 +11,63 @@ function(mend_xgrammar name old new)
   file(WRITE ${file} "${text}")
 endfunction()
 
-# A string with a length limit could hold raw control characters.
-mend_xgrammar(json_schema_converter.cc [[{'\r', '\r'}, {'\n', '\n'}}, true);]]
-  "{0, 0x1f}}, true);")
-
-# A schema's pattern was first tried with its counts unrolled, which can take seconds. If that
-# failed, or if it needed a quote, it fell back on rules that know nothing of JSON.
-mend_xgrammar(json_schema_converter.cc "if (can_use_fsm) {" [[
-  if (json_string && regex.find_first_of("{|") != std::string::npos) {
-    return builder_.AddRegex(regex, true);
+# EBNF cannot state an automaton. Here a Regex() that starts with "@" is the table of one, as
+# engine/grammar/regex/automaton.h describes it.
+mend_xgrammar(grammar_functor.cc "class GrammarFSMBuilderImpl {" [[
+static bool IsTable(const Grammar& grammar, const Grammar::Impl::GrammarExpr& expr) {
+  return expr.type == ExprType::kRegex && grammar->GetRegexString(expr)[0] == '@';
+}
+static FSMWithStartEnd ReadTable(std::string table) {
+  FSM fsm(std::count(table.begin(), table.end(), '@'));
+  std::vector<int32_t> ends;
+  char* at = table.data();
+  for (int state = 0; *at == '@'; ++state) {
+    if (at[1] == 'y') ends.push_back(state);
+    for (at += 2; *at == ' ';) {
+      const uint64_t edge = std::strtoull(at, &at, 16);
+      fsm.AddEdge(state, edge >> 16, edge >> 8 & 255, edge & 255);
+    }
   }
-  if (can_use_fsm) {]])
-mend_xgrammar(json_schema_converter.cc "// Keep regex conversion independent." [[
-  if (json_string) {
-    XGRAMMAR_LOG(FATAL) << "a pattern is malformed, or needs a character that JSON escapes";
+  return FSMWithStartEnd(fsm, 0, std::move(ends));
+}
+class GrammarFSMBuilderImpl {]])
+set(builder "GrammarFSMBuilderImpl builder(result_fsm, rule_name, grammar_builder);")
+mend_xgrammar(grammar_functor.cc "${builder}"
+  "if (IsTable(grammar, expr)) return ReadTable(grammar->GetRegexString(expr));\n  ${builder}")
+set(heading "Result<bool> RegexFSMBuilder::MatchesEmpty(const std::string& regex) {")
+mend_xgrammar(fsm_builder.cc "${heading}"
+  "${heading}\n  if (regex[0] == '@') return ResultOk(regex[1] == 'y');")
+
+# A repeated character class keeps a counter, and has one mask for all counts. This extends that to
+# a table of one character's spellings, escapes included, which may also spell what follows it.
+mend_xgrammar(grammar_functor.cc "// Keep the reference to budgeted, suffix/stop, lazy, and" [[
+  if (follow_byte_ && IsTable(base_grammar_, ref_rule_body)) {
+    counted_repetition_ = true;
+    return builder_->AddRepeat(rule_id, lower, upper == -1 ? INT32_MAX : upper);
   }
   //]])
+mend_xgrammar(compiled_grammar.cc "body.type != Grammar::Impl::GrammarExprType::kCharacterClass ||"
+  [[(body.type != Grammar::Impl::GrammarExprType::kCharacterClass &&
+       body.type != Grammar::Impl::GrammarExprType::kRegex) ||]])
+mend_xgrammar(compiled_grammar.cc "(bytes & *first_bytes[body_rule_id]).any()" "false")
+mend_xgrammar(compiled_grammar.cc "    state = next_state;" [[
+    if (state == fsm.GetStart() && follow_bytes.under_any[byte]) {
+      return {RepetitionTokenClass::kUndecided};
+    }
+    state = next_state;]])
+
+# Each rule that a reply entered kept a byte for every state of the whole grammar. States are
+# numbered across rules, so one array serves them all.
+foreach(file earley_parser.cc earley_parser.h)
+  mend_xgrammar(${file} "fsm_state_flags_cache_[rule_id]" "fsm_state_flags_cache_[0]")
+endforeach()
+mend_xgrammar(earley_parser.cc "fsm_state_flags_cache_(grammar->NumRules())"
+  "fsm_state_flags_cache_(1)")
+
+# A token was taken to extend the one sorted before it if it held that anywhere. So where "l]" was
+# ruled out, "ll]" was too.
+mend_xgrammar(tokenizer_info.cc "token.find(prefix_stack.top().first) == std::string::npos"
+  "token.rfind(prefix_stack.top().first, 0) != 0")
 
 # `?` and `{n,}` jumped to an end of their group, from where its own loops could be entered:
 # (ab{1,2})? matched "b".

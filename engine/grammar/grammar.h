@@ -26,6 +26,8 @@ struct Grammar {
   ReasoningSyntax reasoning;
   ReasoningPhase phase = ReasoningPhase::kAfter;
   bool free_answer = false;
+  bool has_objects = false;  // of JSON, or calls
+  bool xml_calls = false;
   bool drops_leading_space = false;
   NextTokens first;
 };

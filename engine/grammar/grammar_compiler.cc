@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "engine/grammar/grammar.h"
-#include "engine/grammar/reply_shape.h"
+#include "engine/grammar/rules/reply_grammar.h"
 #include "engine/grammar/work_budget.h"
 
 namespace spillway {
@@ -27,15 +27,9 @@ std::vector<Grammar::Marker> SpecialMarkers(const GrammarSpec& spec,
   return markers;
 }
 
-// Lets the tools that are not strict take any object. False if that changes nothing.
-bool LoosenTools(std::vector<CallableTool>& tools) {
-  bool changed = false;
-  for (CallableTool& tool : tools) {
-    if (tool.strict || tool.parameters.empty() || tool.parameters == "{}") continue;
-    tool.parameters = "{}";
-    changed = true;
-  }
-  return changed;
+bool HasObjects(const GrammarSpec& spec) {
+  const AnswerKind kind = spec.answer.kind;
+  return !spec.tools.empty() || kind == AnswerKind::kJsonObject || kind == AnswerKind::kJsonSchema;
 }
 
 }  // namespace
@@ -70,9 +64,6 @@ absl::StatusOr<std::shared_ptr<const Grammar>> GrammarCompiler::Compile(const Gr
   }
   if (auto kept = Find(spec)) return kept;
   auto grammar = Build(spec, stop);
-  if (absl::IsInvalidArgument(grammar.status())) {
-    if (GrammarSpec looser = spec; LoosenTools(looser.tools)) grammar = Build(looser, stop);
-  }
   if (!grammar.ok()) return grammar;
   WeighAll();
   Keep(KeyOf(spec), *grammar);
@@ -84,18 +75,20 @@ absl::StatusOr<std::shared_ptr<const Grammar>> GrammarCompiler::Build(const Gram
   std::optional<xgrammar::CompiledGrammar> compiled;
   {
     WorkBudget budget(options_.compile_time, static_cast<int64_t>(options_.compile_bytes), stop);
-    SPILLWAY_ASSIGN_OR_RETURN(const std::string tag, DescribeReply(spec, budget));
+    SPILLWAY_ASSIGN_OR_RETURN(const std::string rules, ReplyGrammar(spec, budget));
     SPILLWAY_RETURN_IF_ERROR(
-        budget.Call([&] { compiled = vocabulary_->compiler.CompileStructuralTag(tag); }));
+        budget.Call([&] { compiled = vocabulary_->compiler.CompileGrammar(rules); }));
   }
-  auto grammar =
-      std::make_shared<Grammar>(Grammar{.vocabulary = vocabulary_,
-                                        .compiled = *std::move(compiled),
-                                        .markers = SpecialMarkers(spec, *vocabulary_),
-                                        .reasoning = spec.syntax.reasoning,
-                                        .phase = spec.phase,
-                                        .free_answer = spec.answer.kind == AnswerKind::kText,
-                                        .drops_leading_space = spec.drops_leading_space});
+  auto grammar = std::make_shared<Grammar>(
+      Grammar{.vocabulary = vocabulary_,
+              .compiled = *std::move(compiled),
+              .markers = SpecialMarkers(spec, *vocabulary_),
+              .reasoning = spec.syntax.reasoning,
+              .phase = spec.phase,
+              .free_answer = spec.answer.kind == AnswerKind::kText,
+              .has_objects = HasObjects(spec),
+              .xml_calls = !spec.tools.empty() && spec.syntax.tools.style == ToolStyle::kQwenXml,
+              .drops_leading_space = spec.drops_leading_space});
   SPILLWAY_ASSIGN_OR_RETURN(grammar->first, GrammarCursor(grammar).Start(stop));
   if (!grammar->first.complete && grammar->first.mask == EmptyMask(vocab_size_)) {
     return InvalidArgument("admits no text that this model can write");

@@ -7,6 +7,7 @@
 
 #include "engine/grammar/grammar.h"
 #include "engine/grammar/grammar_limits.h"
+#include "engine/grammar/unique_keys.h"
 #include "engine/grammar/work_budget.h"
 #include "xgrammar/matcher.h"
 
@@ -21,7 +22,7 @@ class GrammarCursor::Walk {
     WorkBudget budget(kMaxMaskTime, bytes_left_, std::move(stop));
     NextTokens next;
     SPILLWAY_RETURN_IF_ERROR(budget.Call([&] {
-      if (!matcher_) matcher_.emplace(grammar_->compiled);
+      if (!matcher_) keys_.emplace(*grammar_, matcher_.emplace(grammar_->compiled));
       if (token) Accept(*token);
       next = !token && grammar_->drops_leading_space ? NextAroundSpace() : Next();
     }));
@@ -40,7 +41,7 @@ class GrammarCursor::Walk {
       if (bytes.starts_with(' ')) bytes.remove_prefix(1);
     }
     started_ = true;
-    if (!accepted || !matcher_->AcceptString(std::string(bytes))) {
+    if (!accepted || !keys_->Accept(bytes)) {
       throw std::runtime_error("a token outside the grammar was drawn");
     }
     if (!bytes.empty()) last_byte_ = bytes.back();
@@ -75,6 +76,7 @@ class GrammarCursor::Walk {
     for (const auto& [token, text] : grammar_->markers) {
       SetAllowed(next.mask, token, AdmitsMarker(text));
     }
+    keys_->Restrict(next.mask);
     return next;
   }
 
@@ -111,6 +113,7 @@ class GrammarCursor::Walk {
   const std::shared_ptr<const Grammar> grammar_;
   const GrammarVocabulary& vocabulary_;
   std::optional<xgrammar::GrammarMatcher> matcher_;
+  std::optional<UniqueKeys> keys_;
   int64_t bytes_left_ = kMaxGrammarWorkBytes;
   bool started_ = false;
   uint8_t last_byte_ = 0;

@@ -12,9 +12,10 @@ inline constexpr int kMaxJsonWhiteSpace = 24;  // characters in a row, between J
 // A format's schema or its choices, and apart from that the schemas of all tools.
 inline constexpr size_t kMaxGrammarSourceBytes = size_t{1} << 20;
 inline constexpr int kMaxSchemaDepth = 64;
-// Keys of all objects. JSON that keeps its key order takes quadratic time to read.
-inline constexpr int kMaxSchemaKeys = 16384;
+inline constexpr int kMaxSchemaKeys = 16384;  // of all its objects
 inline constexpr int kMaxSubschemas = 32768;  // once allOf and anyOf are multiplied out
+inline constexpr size_t kMaxAutomatonStates = size_t{1} << 17;  // for one string or number
+inline constexpr int kMaxMultipleOf = 10000;
 inline constexpr size_t kMaxGrammarChoices = 16384;
 inline constexpr size_t kMaxPatternBytes = 16384;
 inline constexpr size_t kMaxPatternDepth = 32;

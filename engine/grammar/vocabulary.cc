@@ -14,8 +14,8 @@ constexpr int64_t kSharedMaskBytes = int64_t{192} << 20;  // xgrammar uses a thi
 
 bool IsNeverUtf8(unsigned char byte) { return byte == 0xC0 || byte == 0xC1 || byte > 0xF4; }
 
-xgrammar::GrammarCompiler MakeCompiler(const Tokenizer& tokenizer, int vocab_size,
-                                       std::span<const int32_t> end_tokens) {
+xgrammar::TokenizerInfo ArrangeTokens(const Tokenizer& tokenizer, int vocab_size,
+                                      std::span<const int32_t> end_tokens) {
   std::vector<std::string> texts(vocab_size);
   for (int32_t id = 0; id < vocab_size; ++id) {
     const std::string_view bytes = tokenizer.TokenBytes(id);
@@ -24,11 +24,8 @@ xgrammar::GrammarCompiler MakeCompiler(const Tokenizer& tokenizer, int vocab_siz
       texts[id] = bytes;
     }
   }
-  const xgrammar::TokenizerInfo info(texts, xgrammar::VocabType::RAW, vocab_size,
-                                     /*stop_token_ids=*/std::vector<int32_t>());
-  // A mask is made when an answer first needs it: most of a large grammar's never are.
-  return {info, /*max_threads=*/1, /*cache_enabled=*/true, kSharedMaskBytes,
-          /*enable_dynamic_compilation=*/true};
+  return xgrammar::TokenizerInfo(texts, xgrammar::VocabType::RAW, vocab_size,
+                                 /*stop_token_ids=*/std::vector<int32_t>());
 }
 
 }  // namespace
@@ -38,11 +35,15 @@ GrammarVocabulary::GrammarVocabulary(std::shared_ptr<const Tokenizer> model_toke
     : tokenizer(std::move(model_tokenizer)),
       size(vocab_size),
       spaced(EmptyMask(vocab_size)),
-      compiler(MakeCompiler(*tokenizer, vocab_size, end_tokens)) {
+      info(ArrangeTokens(*tokenizer, vocab_size, end_tokens)),
+      // A mask is made when an answer first needs it: most of a large grammar's never are.
+      compiler(info, /*max_threads=*/1, /*cache_enabled=*/true, kSharedMaskBytes,
+               /*enable_dynamic_compilation=*/true) {
   for (int32_t id = 0; id < vocab_size; ++id) {
     const std::string_view bytes = tokenizer->TokenBytes(id);
     SetAllowed(spaced, id, bytes.starts_with(' '));
     if (!bytes.empty() && IsUtf8Continuation(bytes.front())) continuing.push_back(id);
+    if (bytes.find_first_of("\"\\,<>") != std::string_view::npos) punctuating.push_back(id);
   }
 }
 

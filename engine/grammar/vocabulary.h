@@ -22,8 +22,10 @@ struct GrammarVocabulary {
 
   std::shared_ptr<const Tokenizer> tokenizer;
   int size;
-  TokenMask spaced;                 // the tokens that start with a space
-  std::vector<int32_t> continuing;  // those that start inside a character
+  TokenMask spaced;                  // the tokens that start with a space
+  std::vector<int32_t> continuing;   // those that start inside a character
+  std::vector<int32_t> punctuating;  // those that can end a key, or lead to one
+  xgrammar::TokenizerInfo info;
   xgrammar::GrammarCompiler compiler;
 };
 

@@ -70,10 +70,17 @@ TEST(GrammarCompiler, StopsCleanlyWhereverMemoryRunsOut) {
   EXPECT_GT(refusals, 20);
 }
 
-TEST(GrammarCompiler, RefusesAChainOfReferencesThatWouldFillTheStack) {
+TEST(GrammarCompiler, FollowsALongChainOfReferences) {
   std::string schema = R"({"$ref": "#/d/0", "d": [)";
   for (int i = 1; i < 5000; ++i) schema += fmt::format(R"({{"items": {{"$ref": "#/d/{}"}}}},)", i);
-  const absl::Status status = ToyGrammars().compiler.Compile(SchemaSpec(schema + "{}]}")).status();
+  ToyGrammars toy;
+  EXPECT_TRUE(After(toy.compiler.Compile(SchemaSpec(schema + "{}]}")).value(), "[[]]").complete);
+}
+
+TEST(GrammarCompiler, RefusesAPatternThatWouldFillTheStack) {
+  std::string schema = R"({"pattern": "^)";
+  for (int i = 0; i < 8000; ++i) schema += "a?";
+  const absl::Status status = ToyGrammars().compiler.Compile(SchemaSpec(schema + "$\"}")).status();
   EXPECT_THAT(MessageOf(status), HasSubstr("nest too deeply"));
 }
 
@@ -128,7 +135,8 @@ TEST(GrammarCompiler, RandomSchemasCompileOrAreRefused) {
     const GrammarSpec call{.tools = {{.name = "f", .parameters = schema}},
                            .calls_required = true,
                            .syntax = {.tools = SyntaxOfStyle(ToolStyle::kQwenXml)}};
-    ASSERT_TRUE(toy.compiler.Compile(call).ok()) << schema;
+    const absl::Status lenient = toy.compiler.Compile(call).status();
+    ASSERT_TRUE(lenient.ok() || MessageOf(lenient).starts_with("has no tool")) << schema << lenient;
   }
   EXPECT_GT(compiled, 50);
 }

@@ -126,7 +126,7 @@ TEST(GrammarCursor, SchemasAdmitWhatTheyShould) {
            {R"({"type": "array"})", R"([1, "a"])", "{}"},
            {R"({"properties": {"b": {}, "a": {}}})", R"({"b": 1, "a": 2})", R"({"c": 1})"},
            {R"({"properties": {"a": false, "b": true}})", R"({"b": 1})", R"({"a": 1})"},
-           {R"({"maxLength": 3})", "\"é😀a\"", "\"\t\""},
+           {R"({"maxLength": 3})", "\"é😀\\t\"", "\"\t\""},
            {R"({"pattern": "^https://"})", R"("https://a.b")", R"("http://a.b")"},
            {R"({"pattern": "\\.txt$"})", R"("a.txt")", R"("a.txt2")"},
            {R"({"pattern": "^.{2,3000}$"})", R"("ab")", R"("a"b")"},

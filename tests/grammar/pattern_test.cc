@@ -109,5 +109,31 @@ TEST(Pattern, IntegerRangesAreExact) {
   }
 }
 
+std::string RandomNumber(std::mt19937& random) {
+  constexpr std::array kWholes = {"0", "1", "2", "9", "10", "12", "120"};
+  constexpr std::array kFractions = {"", "", ".0", ".1", ".10", ".12", ".2", ".99"};
+  constexpr std::array kExponents = {"", "", "", "e0", "e1", "E+02", "e-1", "e-02", "e-11", "e10"};
+  return fmt::format("{}{}{}{}", random() % 3 == 0 ? "-" : "", kWholes[random() % kWholes.size()],
+                     kFractions[random() % kFractions.size()],
+                     kExponents[random() % kExponents.size()]);
+}
+
+TEST(Pattern, NumberBoundsAgreeWithStrtod) {
+  ToyGrammars toy;
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 100; ++trial) {
+    constexpr std::array kBounds = {"minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum"};
+    const std::string bound = RandomNumber(random);
+    const std::string schema = fmt::format(R"({{"{}": {}}})", kBounds[trial % 4], bound);
+    const auto grammar = toy.compiler.Compile(SchemaSpec(schema)).value();
+    for (int draw = 0; draw < 200; ++draw) {
+      const std::string text = draw == 0 ? bound : RandomNumber(random);
+      const double excess = (std::stod(text) - std::stod(bound)) * (trial % 4 < 2 ? 1 : -1);
+      ASSERT_EQ(After(grammar, text).complete, excess > 0 || (excess == 0 && trial % 2 == 0))
+          << text << " for " << schema;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace spillway

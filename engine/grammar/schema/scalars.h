@@ -1,18 +1,36 @@
 #pragma once
 
-#include <string_view>
+#include <map>
+#include <tuple>
 
-#include "engine/grammar/schema/keywords.h"
+#include "engine/grammar/regex/search.h"
+#include "engine/grammar/schema/document.h"
+#include "engine/grammar/schema/numbers.h"
 
 namespace spillway {
 
-// Each takes the result of KeywordsOf, and gives a schema that xgrammar enforces in full, or false.
+// Turns keywords about nulls, booleans, numbers and strings into regexes. A string's is for its
+// characters, without quotes or escapes.
+class ScalarRegexes {
+ public:
+  ScalarRegexes(const SchemaDocument& document, RegexPool& pool)
+      : document_(document), pool_(pool), numbers_(pool) {}
 
-absl::StatusOr<Schema> StringSchema(const Schema& keywords, Rigor rigor);
-absl::StatusOr<Schema> NumberSchema(const Schema& keywords, bool whole, Rigor rigor);
-Schema EnumSchema(const Schema& keywords);
+  Regex Any(ValueKind kind);
+  // What the schema admits, apart from its `type` and its subschemas.
+  absl::StatusOr<Regex> Admitted(const Keywords& keywords, ValueKind kind, Reading reading);
+  // What every validator rejects, by the same keywords.
+  absl::StatusOr<Regex> Rejected(const Keywords& keywords, ValueKind kind);
+  absl::StatusOr<Regex> Search(const std::string& pattern, Reading reading);
 
-// Copies a pair such as minItems and maxItems, as integers. False if no count lies between them.
-bool CopyCounts(const Schema& keywords, const char* least, const char* most, Schema& schema);
+ private:
+  Regex Listed(const Schemas& values, ValueKind kind, Reading reading);
+
+  const SchemaDocument& document_;
+  RegexPool& pool_;
+  NumberRegexes numbers_;
+  std::map<std::tuple<const Keywords*, ValueKind, Reading>, Regex> admitted_;
+  std::map<std::pair<std::string_view, Reading>, Regex> searches_;
+};
 
 }  // namespace spillway

@@ -1,4 +1,4 @@
-#include "engine/grammar/word_pattern.h"
+#include "engine/grammar/regex/word_pattern.h"
 
 #include <algorithm>
 #include <cctype>
