@@ -14,7 +14,7 @@ inline void FailIfRequiredGpuIsMissing() {
   const char* required = std::getenv("SPILLWAY_TEST_REQUIRE_GPU");
   if (required == nullptr || *required == '\0') return;
   static const absl::Status gpu = OpenCudaDevice({}).status();
-  EXPECT_TRUE(gpu.ok()) << "SPILLWAY_TEST_REQUIRE_GPU is set, but " << gpu.message();
+  ASSERT_TRUE(gpu.ok()) << "SPILLWAY_TEST_REQUIRE_GPU is set, but " << gpu.message();
 }
 
 }  // namespace spillway
