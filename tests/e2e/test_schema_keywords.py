@@ -60,7 +60,16 @@ CASES = {
     "escapes in a pattern": (TEXT | {"pattern": '^"\\S+"\n?$'}, [r'"\"a\\b\"\n"'], [r'"\"\t\""']),
     "a pattern without anchors": (TEXT | {"pattern": r"\d\d"}, ['"a 12 b"'], ['"a 1 2"']),
     "anchors in branches": (TEXT | {"pattern": "^a|b$"}, ['"ax"', '"xb"'], ['"xa"']),
-    "classes beyond ASCII": (TEXT | {"pattern": r"^\W\D$"}, ['"€é"'], ['"éa"', '"-٣"']),
+    "classes beyond ASCII": (
+        TEXT | {"pattern": r"^\W\D$"},
+        ['"€é"'],
+        ['"éa"', '"-٣"', '"1a"', '"_a"'],
+    ),
+    "a key that fails a pattern": (
+        {"patternProperties": {r"^x\W$": WHOLE}, "additionalProperties": TEXT},
+        ['{"x1": "a", "x_": "b", "x-": 1}'],
+        ['{"x-": "a"}'],
+    ),
     "a compound pattern with a length": (
         TEXT | {"pattern": "^[a-z]+(-[a-z]+)*$", "maxLength": 5},
         ['"ab-cd"'],
@@ -217,6 +226,12 @@ def test_a_schema_passes_valid_texts_and_no_others(writer, name):
         if finished:
             checker = jsonschema.FormatChecker()
             jsonschema.validate(json.loads(answer), schema, format_checker=checker)
+
+
+def test_a_pattern_for_a_local_time_holds_in_place_of_its_format(writer):
+    schema = TEXT | {"format": "time", "pattern": "^[01][0-9]:[0-5][0-9]$"}
+    choice = chat(writer, "Go.", guided_json=schema)
+    assert re.fullmatch(schema["pattern"], json.loads(choice["message"]["content"]))
 
 
 def test_a_stop_string_does_not_break_json(writer):

@@ -10,7 +10,7 @@ namespace {
 
 struct UnicodeClasses {
   CharSet digits;
-  CharSet word = {{'_', '_'}};
+  CharSet word;
   std::vector<std::pair<int32_t, int32_t>> cases;
 };
 
@@ -18,14 +18,17 @@ const UnicodeClasses& Unicode() {
   static const UnicodeClasses classes = [] {
     constexpr int32_t kEndOfLetters = 0x40000;
     UnicodeClasses found;
-    const auto extend = [](CharSet& set, int32_t point) {
-      if (set.empty() || set.back().last != point - 1) set.push_back({point, point});
+    const auto extend = [](CharSet& set, int32_t point, int32_t widest_gap) {
+      if (set.empty() || point - set.back().last > widest_gap + 1) set.push_back({point, point});
       set.back().last = point;
     };
     for (int32_t point = 0; point < kEndOfLetters; ++point) {
       const char* category = utf8proc_category_string(point);
-      if (category[0] == 'L' || category[0] == 'N') extend(found.word, point);
-      if (category[0] == 'N' && category[1] == 'd') extend(found.digits, point);
+      // Exact, \W would have 700 ranges, each with its escapes. So the few marks between the
+      // letters of a script count as letters.
+      const int32_t gap = point > 0xFF ? 64 : 0;
+      if (category[0] == 'L' || category[0] == 'N' || point == '_') extend(found.word, point, gap);
+      if (category[0] == 'N' && category[1] == 'd') extend(found.digits, point, 0);
       for (const int32_t other : {utf8proc_tolower(point), utf8proc_toupper(point)}) {
         if (other != point) found.cases.emplace_back(point, other);
       }

@@ -133,6 +133,10 @@ absl::StatusOr<std::string> JsonRules::Objects(const ObjectSet& objects,
   SPILLWAY_ASSIGN_OR_RETURN(pieces.optional, NamedProperty(objects.optional, syntax));
   SPILLWAY_ASSIGN_OR_RETURN(pieces.unnamed, UnnamedProperty(objects.unnamed, syntax));
   SPILLWAY_RETURN_IF_ERROR(budget_.status());
+  if (pieces.unnamed.empty() &&
+      objects.count.least > std::ssize(objects.required) + std::ssize(objects.optional)) {
+    return InvalidArgument("has a 'minProperties' whose keys this model's calls cannot express");
+  }
   return PropertiesInAnyOrder(objects, pieces, rules_);
 }
 
@@ -158,10 +162,7 @@ absl::StatusOr<std::string> JsonRules::UnnamedProperty(
   std::vector<std::string> alternatives;
   for (const auto& [all_keys, value] : properties) {
     const Regex keys = pool_.And({all_keys, syntax.writable_keys});
-    if (pool_.IsEmpty(keys)) {
-      return InvalidArgument("has a {} whose keys this model's calls cannot hold; change it",
-                             blamed.keywords);
-    }
+    if (pool_.IsEmpty(keys)) continue;
     SPILLWAY_ASSIGN_OR_RETURN(const std::string key, Strings(blamed, {keys}, syntax.spelling,
                                                              syntax.before_key, syntax.after_key));
     SPILLWAY_ASSIGN_OR_RETURN(const std::string rest, syntax.value(nullptr, value));

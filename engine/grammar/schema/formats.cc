@@ -108,6 +108,7 @@ const std::map<std::string_view, FormatPatterns>& Formats() {
       {"iri-reference", {UriPattern(kInternational, true)}},
       {"uri-template", {UriTemplatePattern()}},
       {"json-pointer", {std::string(kJsonPointer), R"((/[\s\S]*)?)"}},
+      // Python's validator takes any 0 before another digit for a leading one.
       {"relative-json-pointer", {fmt::format(R"((0|[1-9]+0?)(#|{}))", kJsonPointer)}},
       {"regex", {RegexPattern()}},
   };

@@ -43,15 +43,22 @@ absl::StatusOr<Regex> ScalarRegexes::Admitted(const Keywords& keywords, ValueKin
   }
   if (kind == ValueKind::kString) {
     parts.push_back(pool_.Repeat(kAnyChar, keywords.length.least, keywords.length.most));
-    if (keywords.format != nullptr) {
-      parts.push_back(FormatRegex(pool_, keywords.format->get_ref<const std::string&>(), reading));
-    }
-    if (keywords.pattern != nullptr) {
-      SPILLWAY_ASSIGN_OR_RETURN(parts.emplace_back(),
-                                Search(keywords.pattern->get_ref<const std::string&>(), reading));
-    }
+    SPILLWAY_ASSIGN_OR_RETURN(parts.emplace_back(), Patterned(keywords, reading));
   }
   return admitted_[key] = pool_.And(parts);
+}
+
+absl::StatusOr<Regex> ScalarRegexes::Patterned(const Keywords& keywords, Reading reading) {
+  const std::string format = keywords.format == nullptr ? "" : keywords.format->get<std::string>();
+  const Regex formatted = FormatRegex(pool_, format, reading);
+  if (keywords.pattern == nullptr) return formatted;
+  SPILLWAY_ASSIGN_OR_RETURN(const Regex matching,
+                            Search(keywords.pattern->get_ref<const std::string&>(), reading));
+  const Regex both = pool_.And({formatted, matching});
+  if (format != "time" && format != "date-time") return both;
+  // zod names these formats beside patterns for times that lack a zone or seconds.
+  const Regex clock = BuiltInRegex(pool_, R"((\d{4}-\d\d-\d\dT)?\d\d:\d\d[\d:.Z+-]*)");
+  return pool_.IsEmpty(both) ? pool_.And({clock, matching}) : both;
 }
 
 absl::StatusOr<Regex> ScalarRegexes::Rejected(const Keywords& keywords, ValueKind kind) {

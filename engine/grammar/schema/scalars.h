@@ -24,6 +24,8 @@ class ScalarRegexes {
   absl::StatusOr<Regex> Search(const std::string& pattern, Reading reading);
 
  private:
+  // By `pattern` and `format`.
+  absl::StatusOr<Regex> Patterned(const Keywords& keywords, Reading reading);
   Regex Listed(const Schemas& values, ValueKind kind, Reading reading);
 
   const SchemaDocument& document_;
