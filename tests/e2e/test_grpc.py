@@ -171,7 +171,7 @@ def test_a_repeated_prompt_reports_the_cached_tokens_that_http_does(stub, tiny_s
         (
             {"json_schema": json.dumps(SCHEMA)},
             {"guided_json": SCHEMA},
-            r'\{(?=.*"z": ?[12]\b)(?=.*"a": ?(true|false))[^,]*,[^,]*\}',
+            r'\s*\{\s*"z":\s*[12],\s*"a":\s*(true|false)\s*\}',
         ),
         ({"regex": "[a-c]{5}"}, {"guided_regex": "[a-c]{5}"}, "[a-c]{5}"),
         ({"choice": {"texts": ["yes", "no"]}}, {"guided_choice": ["yes", "no"]}, "yes|no"),

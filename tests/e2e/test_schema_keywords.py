@@ -167,20 +167,25 @@ CASES = {
         ['{"a": [1]}'],
         ['{"a": ["x"]}'],
     ),
-    "any order": (
+    "optional properties anywhere": (
         optional(offset=WHOLE, limit=WHOLE, path=TEXT) | {"required": ["path", "offset"]},
-        ['{"limit": 1, "path": "a", "offset": 2}', '{"offset": 2, "path": "a"}'],
-        ['{"limit": 1, "path": "a"}', '{"path": "a", "path": "b"}'],
+        ['{"limit": 1, "offset": 2, "path": "a"}', '{"offset": 2, "path": "a", "limit": 1}'],
+        ['{"limit": 1, "path": "a"}', '{"offset": 1, "path": "a", "path": "b"}'],
     ),
     "any order among many": (
-        record(**{f"k{number}": {"const": number} for number in range(40)}),
+        optional(**{f"k{number}": {"const": number} for number in range(40)}),
         [json.dumps({f"k{number}": number for number in reversed(range(40))})],
         [],
+    ),
+    "required properties as the schema lists them": (
+        {"allOf": [record(why=TEXT, how=record(z=WHOLE, a=WHOLE)), record(answer=WHOLE)]},
+        ['{"why": "x", "how": {"z": 1, "a": 2}, "answer": 3}'],
+        ['{"answer": 3, "why": "x", "how": {"z": 1, "a": 2}}'],
     ),
     "pydantic": (
         Owner.model_json_schema(),
         [
-            '{"site": "https://a.org/b?c=%20", "pet": {"age": 1, "kind": "dog"}, "rent": "1.25"}',
+            '{"site": "https://a.org/b?c=%20", "pet": {"kind": "dog", "age": 1}, "rent": "1.25"}',
             r'{"pet": {"kind": "cat"}, "wait": "PT1H5S", "rule": "^[a-z]+\\d{2}$"}',
         ],
         ['{"pet": {"age": 1}}'],
@@ -192,7 +197,7 @@ CASES = {
                 record(to=ZOD_INTEGER, by={"const": "phone"}),
             ]
         },
-        ['{"to": "a.b@c.org", "by": "mail"}', '{"by": "phone", "to": 5}'],
+        ['{"to": "a.b@c.org", "by": "mail"}', '{"to": 5, "by": "phone"}'],
         ['{"to": "a#b@c.org", "by": "mail"}', '{"to": 5, "by": "mail"}'],
     ),
 }

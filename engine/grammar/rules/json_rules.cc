@@ -11,12 +11,13 @@
 namespace spillway {
 
 JsonRules::JsonRules(std::span<const ValueSet> sets, const SchemaDocument& document,
-                     RuleList& rules, const WorkBudget& budget)
+                     RuleList& rules, const WorkBudget& budget, KeyOrder order)
     : sets_(sets),
       document_(document),
       pool_(rules.pool()),
       budget_(budget),
       rules_(rules),
+      order_(order),
       comma_(Punctuation("_,_")) {
   const std::string colon = Punctuation("_:_");
   json_syntax_ = {.punctuation = {.open = Punctuation("{_"),
@@ -129,7 +130,15 @@ std::string JsonRules::Arrays(const ArraySet& arrays) {
 absl::StatusOr<std::string> JsonRules::Objects(const ObjectSet& objects,
                                                const PropertySyntax& syntax) {
   ObjectPieces pieces = syntax.punctuation;
-  SPILLWAY_ASSIGN_OR_RETURN(pieces.required, NamedProperty(objects.required, syntax));
+  if (order_ == KeyOrder::kAny) {
+    SPILLWAY_ASSIGN_OR_RETURN(const std::string any, NamedProperty(objects.required, syntax));
+    pieces.required.assign(objects.required.size(), any);
+  } else {
+    for (const ObjectSet::Property& property : objects.required) {
+      SPILLWAY_ASSIGN_OR_RETURN(pieces.required.emplace_back(),
+                                NamedProperty({&property, 1}, syntax));
+    }
+  }
   SPILLWAY_ASSIGN_OR_RETURN(pieces.optional, NamedProperty(objects.optional, syntax));
   SPILLWAY_ASSIGN_OR_RETURN(pieces.unnamed, UnnamedProperty(objects.unnamed, syntax));
   SPILLWAY_RETURN_IF_ERROR(budget_.status());
@@ -137,7 +146,7 @@ absl::StatusOr<std::string> JsonRules::Objects(const ObjectSet& objects,
       objects.count.least > std::ssize(objects.required) + std::ssize(objects.optional)) {
     return InvalidArgument("has a 'minProperties' whose keys this model's calls cannot express");
   }
-  return PropertiesInAnyOrder(objects, pieces, rules_);
+  return PropertiesRule(objects, pieces, rules_);
 }
 
 absl::StatusOr<std::string> JsonRules::NamedProperty(

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <span>
@@ -25,11 +26,14 @@ struct PropertySyntax {
   std::function<absl::StatusOr<std::string>(const std::string_view* key, size_t value)> value;
 };
 
+// Of an object's required properties.
+enum class KeyOrder : uint8_t { kAsInSchema, kAny };
+
 // Writes the rules for a schema's values as JSON.
 class JsonRules {
  public:
   JsonRules(std::span<const ValueSet> sets, const SchemaDocument& document, RuleList& rules,
-            const WorkBudget& budget);
+            const WorkBudget& budget, KeyOrder order);
 
   std::string Value(size_t set);
   // Adds the alternatives for the set's values of one kind.
@@ -63,6 +67,7 @@ class JsonRules {
   RegexPool& pool_;
   const WorkBudget& budget_;
   RuleList& rules_;
+  const KeyOrder order_;
   const std::string comma_;
   PropertySyntax json_syntax_;
   std::map<size_t, std::string> names_;

@@ -71,7 +71,7 @@ class PropertyCounter {
       if (property.empty()) return;
       alternatives.push_back(fmt::format("{} {} {}", before, property, RuleAfter(then)));
     };
-    add(pieces_.required, {required + 1, others, unnamed});
+    if (required < required_) add(pieces_.required[required], {required + 1, others, unnamed});
     if (others < std::min(most_, most_others_early_)) {
       add(pieces_.optional, {required, others + 1, unnamed});
       if (unnamed < kMostEarlyUnnamed) add(pieces_.unnamed, {required, others + 1, unnamed + 1});
@@ -105,8 +105,8 @@ class PropertyCounter {
 
 }  // namespace
 
-absl::StatusOr<std::string> PropertiesInAnyOrder(const ObjectSet& objects,
-                                                 const ObjectPieces& pieces, RuleList& rules) {
+absl::StatusOr<std::string> PropertiesRule(const ObjectSet& objects, const ObjectPieces& pieces,
+                                           RuleList& rules) {
   return PropertyCounter(objects, pieces, rules).Run();
 }
 

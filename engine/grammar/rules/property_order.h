@@ -1,16 +1,17 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "engine/grammar/rules/rule_list.h"
 #include "engine/grammar/schema/value_sets.h"
 
 namespace spillway {
 
-// EBNF for the pieces of an object. Each of the first three is one property, and is empty if the
-// object has none of its sort.
+// EBNF for the pieces of an object.
 struct ObjectPieces {
-  std::string required;
+  std::vector<std::string> required;  // what may be the first of them, the second, and so on
+  // Each of these two is one property, and is empty if the object has none of its sort.
   std::string optional;
   std::string unnamed;
   std::string open;
@@ -19,11 +20,11 @@ struct ObjectPieces {
   std::string empty_object;
 };
 
-// A rule for the objects, with their properties in any order.
+// A rule for the objects, whose other properties may stand anywhere among the required ones.
 //
 // A context-free grammar would need a rule for each subset of the keys. These rules only count the
 // required keys, and rely on UniqueKeys to stop any repeat.
-absl::StatusOr<std::string> PropertiesInAnyOrder(const ObjectSet& objects,
-                                                 const ObjectPieces& pieces, RuleList& rules);
+absl::StatusOr<std::string> PropertiesRule(const ObjectSet& objects, const ObjectPieces& pieces,
+                                           RuleList& rules);
 
 }  // namespace spillway

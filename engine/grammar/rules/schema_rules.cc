@@ -21,7 +21,8 @@ absl::StatusOr<std::string> AnswerRule(std::string_view schema, RuleList& rules,
   SPILLWAY_ASSIGN_OR_RETURN(const auto sets,
                             FindValueSets(*document, /*only_objects=*/false, rules.pool(), budget));
   if (!sets[0].has_value) return Unsatisfiable(sets[0]);
-  JsonRules json(sets, *document, rules, budget);
+  // People put `reasoning` before `answer` on purpose, and a required property cannot get lost.
+  JsonRules json(sets, *document, rules, budget, KeyOrder::kAsInSchema);
   std::string rule = json.Value(0);
   SPILLWAY_RETURN_IF_ERROR(json.Finish());
   return rule;
@@ -41,7 +42,7 @@ absl::StatusOr<std::optional<std::string>> ArgumentsRule(const CallableTool& too
     SPILLWAY_RETURN_IF_ERROR(document->Refuse(Unsatisfiable(sets[0])));
     return std::nullopt;
   }
-  JsonRules json(sets, *document, rules, budget);
+  JsonRules json(sets, *document, rules, budget, KeyOrder::kAny);
   SPILLWAY_ASSIGN_OR_RETURN(std::string rule,
                             syntax.style == ToolStyle::kQwenXml
                                 ? XmlArguments(sets, syntax, ReadParameterTypes(schema), json)

@@ -181,10 +181,30 @@ absl::StatusOr<std::unique_ptr<SchemaDocument>> SchemaDocument::Parse(std::strin
     }
   }
   std::string mended;
-  Schema root =
-      Schema::parse(ReplaceLoneSurrogates(text, mended), nullptr, /*allow_exceptions=*/false);
-  if (root.is_discarded()) return InvalidArgument("has a schema that is not valid JSON");
-  return std::make_unique<SchemaDocument>(std::move(root), rigor);
+  const auto as_written =
+      nlohmann::ordered_json::parse(ReplaceLoneSurrogates(text, mended), nullptr,
+                                    /*allow_exceptions=*/false);
+  if (as_written.is_discarded()) return InvalidArgument("has a schema that is not valid JSON");
+  auto document = std::make_unique<SchemaDocument>(Schema(as_written), rigor);
+  document->NotePositions(document->root_, as_written);
+  return document;
+}
+
+void SchemaDocument::NotePositions(const Schema& value, const nlohmann::ordered_json& as_written) {
+  if (value.is_array()) {
+    for (size_t i = 0; i < value.size(); ++i) NotePositions(value[i], as_written[i]);
+  } else if (value.is_object()) {
+    for (const auto& member : as_written.items()) {
+      const Schema& kept = value.at(member.key());
+      positions_.emplace(&kept, positions_.size());
+      NotePositions(kept, member.value());
+    }
+  }
+}
+
+size_t SchemaDocument::PositionOf(const Schema& member) const {
+  const auto found = positions_.find(&member);
+  return found == positions_.end() ? SIZE_MAX : found->second;
 }
 
 SchemaDocument::SchemaDocument(Schema root, Rigor rigor) : root_(std::move(root)), rigor_(rigor) {

@@ -90,6 +90,8 @@ class SchemaDocument {
 
   [[nodiscard]] const Schema& root() const { return root_; }
   [[nodiscard]] const Schema& anything() const { return anything_; }
+  // Of an object's member, among all members in the text, whose order a Schema does not keep.
+  [[nodiscard]] size_t PositionOf(const Schema& member) const;
   absl::StatusOr<const Keywords*> Read(const Schema& schema);
   // A schema that admits this array or object alone.
   const Schema& SchemaOfValue(const Schema& value);
@@ -99,6 +101,7 @@ class SchemaDocument {
   [[nodiscard]] absl::Status CannotEnforce(std::string_view what) const;
 
  private:
+  void NotePositions(const Schema& value, const nlohmann::ordered_json& as_written);
   void FindResources(const Schema& value, const Schema& resource);
   absl::Status ReadKeyword(const Schema& schema, std::string_view name, const Schema& value,
                            Keywords& keywords) const;
@@ -110,6 +113,7 @@ class SchemaDocument {
   const Rigor rigor_;
   // For a schema with a `$ref`, the nearest one around it with an `$id`, where the path starts.
   std::map<const Schema*, const Schema*> resources_;
+  std::map<const Schema*, size_t> positions_;
   std::map<const Schema*, Keywords> keywords_;
   std::map<const Schema*, Schema> value_schemas_;
 };

@@ -101,6 +101,18 @@ class ValueSetFinder {
     return arrays;
   }
 
+  // Where the text first describes it. A key that is only required comes after all that it
+  // describes.
+  [[nodiscard]] size_t PositionOfKey(const Branch& branch, std::string_view key) const {
+    size_t first = SIZE_MAX;
+    for (const Branch::Part& part : branch.parts) {
+      const Schema* properties = part.keywords->properties;
+      if (properties == nullptr || !properties->contains(key)) continue;
+      first = std::min(first, document_.PositionOf(properties->at(key)));
+    }
+    return first;
+  }
+
   absl::StatusOr<ObjectSet> ObjectsOf(const Branch& branch) {
     ObjectSet objects{.count = branch.count};
     SPILLWAY_ASSIGN_OR_RETURN(const Regex allowed, AllowedKeys(branch));
@@ -112,6 +124,9 @@ class ValueSetFinder {
       SPILLWAY_ASSIGN_OR_RETURN(const size_t value, IndexOf(conditions));
       (branch.required.contains(key) ? objects.required : objects.optional).push_back({key, value});
     }
+    std::ranges::stable_sort(objects.required, {}, [&](const ObjectSet::Property& property) {
+      return PositionOfKey(branch, property.key);
+    });
 
     SPILLWAY_ASSIGN_OR_RETURN(const std::vector<KeyClass> classes, KeyClasses(branch, allowed));
     if (classes.empty()) return objects;

@@ -30,7 +30,7 @@ struct ObjectSet {
   };
 
   // No key is in two of these.
-  std::vector<Property> required;
+  std::vector<Property> required;  // in the schema's order
   std::vector<Property> optional;
   std::vector<UnnamedProperties> unnamed;
   Counts count;
