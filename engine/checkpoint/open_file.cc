@@ -78,8 +78,10 @@ absl::Status OpenFile::CheckUnchanged() const {
   if (fstat(descriptor_, &now) != 0) return UnreadableFile(path_, errno);
   if (now.st_size < opened_.st_size) return CutShort(path_);
   if (WasRewritten(now)) {
-    return InvalidArgument("{} changed while it was being read; try again once nothing writes it",
-                           path_.string());
+    return InvalidArgument(
+        "{} changed while it was being read; try again once nothing writes it or sets its "
+        "attributes",
+        path_.string());
   }
   return *mapping_failed_ ? UnreadableFile(path_, EIO) : absl::OkStatus();
 }

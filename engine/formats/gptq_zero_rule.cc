@@ -130,7 +130,9 @@ absl::StatusOr<GptqZeros> DetectGptqZeros(std::span<const MatrixSlot> matrices,
   }
   if (samples.empty() || IsSymmetricUnder(config.zeros, samples)) return config.zeros;
   for (const GptqZeros rule : kZeroRules) {
-    if (IsSymmetricUnder(rule, samples)) return rule;
+    // Ternary weights have one zero point too, which is not the grid's middle.
+    const bool label_fits = config.implies_zeros && CentresBetter(config.zeros, rule, samples);
+    if (IsSymmetricUnder(rule, samples) && !label_fits) return rule;
   }
   // A step of 8 bits is so fine that real weights may be off centre by a good part of one. So
   // those count only where there is nothing else to go by.

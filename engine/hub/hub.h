@@ -45,9 +45,9 @@ struct HubOptions {
   std::function<void(const DownloadProgress&)> on_progress;
   // One line for the user, such as a retry or a wait for another process.
   std::function<void(const std::string&)> on_notice;
-  // Called before any weights are downloaded, with the folder, which has all other files by then.
-  // An error ends the call.
-  std::function<absl::Status(const std::filesystem::path&)> check_before_weights;
+  // Called before any weights are downloaded, with the folder, which has all other files by then,
+  // and the size of the weights. An error ends the call.
+  std::function<absl::Status(const std::filesystem::path&, uint64_t bytes)> check_before_weights;
   // Polled at least once a second. True ends the call with kCancelled; the next call resumes.
   std::function<bool()> cancelled;
 };

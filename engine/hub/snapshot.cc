@@ -110,7 +110,9 @@ absl::Status CompleteSnapshot(const RepoCache& cache, const std::string& commit,
   const auto fetch_weights = [&](const std::vector<std::string>& names) {
     const auto is_there = [&](const std::string& name) { return fetch.Has(name); };
     if (options.check_before_weights && !std::ranges::all_of(names, is_there)) {
-      SPILLWAY_RETURN_IF_ERROR(options.check_before_weights(snapshot));
+      uint64_t bytes = 0;
+      for (const std::string& name : names) bytes += listing.at(name).size;
+      SPILLWAY_RETURN_IF_ERROR(options.check_before_weights(snapshot, bytes));
     }
     return fetch(names);
   };

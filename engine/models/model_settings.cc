@@ -15,6 +15,17 @@ std::filesystem::path FolderWith(std::initializer_list<const char*> names,
   return base.empty() || std::ranges::any_of(names, is_own) ? own : base;
 }
 
+// The embedding and the feed-forward blocks alone, in 16 bits.
+double LeastDenseBytes(const ModelSpec& spec) {
+  double rows = spec.vocab_size;
+  for (const LayerSpec& layer : spec.layers) {
+    const double width =
+        layer.has_experts ? 1.0 * spec.experts.count * spec.experts.width : spec.ffn_size;
+    rows += 3 * width;  // without a gate, attention makes up for the third
+  }
+  return 2 * rows * spec.hidden_size;
+}
+
 }  // namespace
 
 absl::StatusOr<ModelSettings> ReadModelSettings(const std::filesystem::path& folder,
@@ -43,15 +54,21 @@ absl::StatusOr<ModelSettings> ReadModelSettings(const std::filesystem::path& fol
   return settings;
 }
 
-absl::Status CheckConfigIsSupported(const std::filesystem::path& folder) {
+absl::Status CheckLayoutIsSupported(const std::string& model, const ModelSpec& spec,
+                                    const QuantizationConfig& quantization, uint64_t weight_bytes) {
+  const bool may_be_dense = static_cast<double>(weight_bytes) >= LeastDenseBytes(spec);
+  if (quantization.foreign_layout.empty() || may_be_dense) return absl::OkStatus();
+  return UnsupportedLayout(model, quantization.foreign_layout);
+}
+
+absl::Status CheckConfigIsSupported(const std::filesystem::path& folder, uint64_t weight_bytes) {
   SPILLWAY_ASSIGN_OR_RETURN(const ConfigFile config,
                             ConfigFile::ReadIfPresent(folder / "config.json"));
   if (!config.Has("model_type") && !config.Has("architectures")) return absl::OkStatus();
-  SPILLWAY_RETURN_IF_ERROR(ReadArchitecture(config).status());
+  SPILLWAY_ASSIGN_OR_RETURN(const Architecture architecture, ReadArchitecture(config));
   SPILLWAY_ASSIGN_OR_RETURN(const QuantizationConfig quantization,
                             ReadQuantizationConfig(folder, config));
-  if (quantization.foreign_layout.empty()) return absl::OkStatus();
-  return UnsupportedLayout("the model", quantization.foreign_layout);
+  return CheckLayoutIsSupported("the model", architecture.spec, quantization, weight_bytes);
 }
 
 }  // namespace spillway

@@ -22,8 +22,13 @@ struct ModelSettings {
 absl::StatusOr<ModelSettings> ReadModelSettings(const std::filesystem::path& folder,
                                                 const std::filesystem::path& base);
 
+// Refuses a layout that cannot be loaded, unless the weights are as large as dense ones. Merging an
+// adapter often leaves a quantizer's label on those.
+absl::Status CheckLayoutIsSupported(const std::string& model, const ModelSpec& spec,
+                                    const QuantizationConfig& quantization, uint64_t weight_bytes);
+
 // Refuses the family, the shapes and the layout of weights that a folder's config.json names, if
 // they cannot be loaded. A config that names no family passes.
-absl::Status CheckConfigIsSupported(const std::filesystem::path& folder);
+absl::Status CheckConfigIsSupported(const std::filesystem::path& folder, uint64_t weight_bytes);
 
 }  // namespace spillway

@@ -29,12 +29,12 @@ absl::StatusOr<std::filesystem::path> FetchBase(const std::string& base, HubOpti
 }
 
 // Every refusal that needs no weights, so that none follows a long download.
-absl::Status CheckWithoutWeights(const ModelFlags& flags, const ModelPaths& paths) {
+absl::Status CheckWithoutWeights(const ModelFlags& flags, const ModelPaths& paths,
+                                 uint64_t weight_bytes) {
   const absl::StatusOr<ModelSettings> settings = ReadModelSettings(paths.model, paths.base);
   if (!settings.ok()) return WithBaseCommand(settings.status(), flags);
-  if (const std::string& layout = settings->quantization.foreign_layout; !layout.empty()) {
-    return UnsupportedLayout(flags.model, layout);
-  }
+  SPILLWAY_RETURN_IF_ERROR(CheckLayoutIsSupported(flags.model, settings->architecture.spec,
+                                                  settings->quantization, weight_bytes));
   SPILLWAY_RETURN_IF_ERROR(
       CheckEngineOptions(settings->architecture.spec, {}, {.max_context = flags.max_context}));
   // Quantizing can do without a tokenizer, and --base can supply one for the same weights.
@@ -53,8 +53,8 @@ absl::StatusOr<ModelPaths> FetchModelFiles(const ModelFlags& flags,
   if (!flags.base.empty()) {
     SPILLWAY_ASSIGN_OR_RETURN(paths.base, FetchBase(flags.base, hub));
   }
-  hub.check_before_weights = [&](const std::filesystem::path& folder) {
-    return CheckWithoutWeights(flags, {folder, paths.base});
+  hub.check_before_weights = [&](const std::filesystem::path& folder, uint64_t bytes) {
+    return CheckWithoutWeights(flags, {folder, paths.base}, bytes);
   };
   SPILLWAY_ASSIGN_OR_RETURN(paths.model, ResolveModel(flags.model, hub));
   return paths;

@@ -75,9 +75,7 @@ struct Service::State {
     SPILLWAY_RETURN_IF_ERROR(CanServe());
     SPILLWAY_ASSIGN_OR_RETURN(GenerationRequest request, read());
     SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* served, service.FindModel(request.model));
-    if (request.stopping.stop.empty() && !request.stopping.ignore_eos) {
-      request.stopping.stop = served->defaults.stop_strings;
-    }
+    AddDefaultStops(served->defaults, request);
     SPILLWAY_ASSIGN_OR_RETURN(PreparedRequest prepared, open.Prepare(request, *served, limits));
     if (prepared.grammars.StartKept(*grammar_compiler)) {
       return Submit(std::move(prepared.submissions));

@@ -126,6 +126,19 @@ absl::Status CheckTokenIds(std::span<const int32_t> ids, int vocab_size, std::st
   return absl::OkStatus();
 }
 
+void AddDefaultStops(const GenerationDefaults& defaults, GenerationRequest& request) {
+  StoppingOptions& stopping = request.stopping;
+  // The model's own stop strings must not cut a format that the client asked for.
+  if (stopping.stop.empty() && !stopping.ignore_eos &&
+      request.format.kind == AnswerFormat::Kind::kText) {
+    stopping.stop = defaults.stop_strings;
+  }
+  if (!stopping.min_tokens && defaults.min_new_tokens) {
+    stopping.min_tokens =
+        std::clamp<int64_t>(ResolveMaxTokens(stopping, defaults), 0, *defaults.min_new_tokens);
+  }
+}
+
 absl::StatusOr<TokenRequest> ResolveSettings(const GenerationRequest& request,
                                              const ServedModel& model) {
   const std::optional<int64_t> logprobs = request.output.logprobs;
@@ -139,9 +152,8 @@ absl::StatusOr<TokenRequest> ResolveSettings(const GenerationRequest& request,
   TokenRequest settings;
   SPILLWAY_ASSIGN_OR_RETURN(settings.sampling, ResolveSampling(request.sampling, model));
   settings.max_tokens = ResolveMaxTokens(request.stopping, model.defaults);
-  settings.min_tokens = static_cast<int>(std::min<int64_t>(
-      request.stopping.min_tokens.value_or(model.defaults.min_new_tokens.value_or(0)),
-      settings.max_tokens));
+  settings.min_tokens = static_cast<int>(
+      std::min<int64_t>(request.stopping.min_tokens.value_or(0), settings.max_tokens));
   settings.stop_tokens = ResolveStopTokens(request.stopping, model);
   settings.top_logprobs = static_cast<int>(logprobs.value_or(-1));
   settings.score_prompt = request.output.echo && logprobs.has_value();

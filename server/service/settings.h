@@ -16,4 +16,8 @@ absl::Status CheckTokenIds(std::span<const int32_t> ids, int vocab_size, std::st
 absl::StatusOr<TokenRequest> ResolveSettings(const GenerationRequest& request,
                                              const ServedModel& model);
 
+// Fills in what the model suggests for `stop` and `min_tokens`, which the batcher and the choices'
+// writers must see alike.
+void AddDefaultStops(const GenerationDefaults& defaults, GenerationRequest& request);
+
 }  // namespace spillway

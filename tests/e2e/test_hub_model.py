@@ -9,7 +9,7 @@ import pytest
 from tests.support.braked_server import log_lines
 from tests.support.hub_user import HubUser, files_in
 from tests.support.mock_hub import Fault, MockHub, blob_name
-from tests.support.server import PATIENCE, Server, free_ports, wait_until
+from tests.support.server import PATIENCE, Server, free_ports, spillway, wait_until
 
 REPO = "org/tiny"
 TEMPLATE = "chat_template.jinja"
@@ -159,7 +159,16 @@ def test_the_config_is_checked_before_any_weights_come(hub, user, model, setting
     assert_no_weights_fetched(hub)
 
 
-def test_so_are_the_other_small_files_and_the_flags(hub, user, model):
+def test_a_label_that_is_left_on_dense_weights_does_not_stop_their_download(hub, user, tmp_path):
+    spillway("bench", "--write-model", "tiny", "--format", "float16", "--out", tmp_path / "dense")
+    files = files_in(tmp_path / "dense")
+    label = {"quantization_config": {"quant_method": "bitsandbytes", "load_in_4bit": True}}
+    config = json.dumps(json.loads(files["config.json"]) | label).encode()
+    hub.publish(files | {"config.json": config, TEMPLATE: b"{{ messages[0].content }}"})
+    assert "dense" in serve(user)
+
+
+def test_the_other_small_files_and_the_flags_are_checked_early_too(hub, user, model):
     assert "--max-context" in user.failure("inspect", REPO, "--max-context", "1000000")
     for name in ("tokenizer.json", "generation_config.json"):
         hub.publish(model | {name: b"{"})

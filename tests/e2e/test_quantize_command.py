@@ -244,6 +244,17 @@ def test_overwriting_takes_only_the_earlier_models_files(here):
     assert sorted(results()) == ["fresh", "out"]
 
 
+def test_overwriting_keeps_a_file_of_the_users_that_the_new_model_brings_too(here):
+    (here / "model/LICENSE").write_text("theirs")
+    succeed()
+    out = here / "results/out"
+    for text in ("mine", "mine again", "theirs"):
+        (out / "LICENSE").write_text(text)
+        succeed("--overwrite")
+    kept = {file.name: file.read_text() for file in out.glob("LICENSE*")}
+    assert kept == {"LICENSE": "theirs", "LICENSE.old": "mine", "LICENSE.old.old": "mine again"}
+
+
 def test_weights_under_another_name_go_only_if_they_are_the_models(here):
     succeed()
     out = here / "results/out"

@@ -173,6 +173,7 @@ def test_generation_config_gives_stop_strings_and_suppressed_tokens(
         exes = {"prompt": "Hi", "logit_bias": {ord("x"): 100}, "max_tokens": 5}
         assert server.complete(**exes)["text"] == ""
         assert server.complete(**exes, stop="y")["text"] == "xxxxx"
+        assert server.complete(**exes, guided_regex="x{4}")["text"] == "xxxx"
 
 
 def test_generation_ends_with_length_where_the_context_does(tiny_model):

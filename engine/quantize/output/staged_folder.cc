@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <fstream>
+#include <iterator>
 #include <tuple>
 
 #include "engine/checkpoint/mapped_file.h"
@@ -17,6 +19,19 @@
 
 namespace spillway {
 namespace {
+
+bool HaveSameBytes(const std::filesystem::path& first, const std::filesystem::path& second) {
+  using Bytes = std::istreambuf_iterator<char>;
+  std::ifstream left(first, std::ios::binary);
+  std::ifstream right(second, std::ios::binary);
+  return left && right && std::filesystem::is_regular_file(second) &&
+         std::equal(Bytes(left), Bytes(), Bytes(right), Bytes());
+}
+
+std::filesystem::path UnusedOldName(std::filesystem::path file) {
+  while (IsListed(file)) file += ".old";
+  return file;
+}
 
 namespace fs = std::filesystem;
 
@@ -118,15 +133,20 @@ class FolderInWaiting final : public StagedFolder {
     std::ranges::partition(
         arriving, [](const auto& rename) { return rename.first.filename() != "config.json"; });
     std::vector<fs::path> leaving = FilesOfEarlierModel(found_.path);
-    // Such as an earlier copy of the licence. Moving it aside lets a failure bring it back.
+    Renames renames;
+    // Such as a licence, which the user may have edited. Even a plain copy is only moved aside, so
+    // that a failure can bring it back.
     for (const auto& [source, place] : arriving) {
-      if (IsListed(place) && !IsRealFolder(place) && std::ranges::count(leaving, place) == 0) {
+      if (!IsListed(place) || IsRealFolder(place) || std::ranges::count(leaving, place) > 0)
+        continue;
+      if (HaveSameBytes(source, place)) {
         leaving.push_back(place);
+      } else {
+        renames.emplace_back(place, UnusedOldName(place));
       }
     }
     std::ranges::partition(leaving,
                            [](const fs::path& file) { return file.filename() == "config.json"; });
-    Renames renames;
     for (const fs::path& file : leaving) {
       renames.emplace_back(file, old / std::to_string(renames.size()));
     }
