@@ -33,10 +33,8 @@ class Batcher::EngineThread {
                              sequences, capacity_);
     }
     const uint64_t open = OpenRequests() + sequences;
-    // Otherwise one client could fill the queue, and have all others refused.
-    if (open <= capacity_ || (open <= capacity_ + overflow_ && IsUnderShare(party, sequences))) {
+    if (open <= capacity_ || open <= capacity_ + OverflowFor(party, sequences))
       return absl::OkStatus();
-    }
     return absl::ResourceExhaustedError("the queue is full; retry later");
   }
 
@@ -111,9 +109,13 @@ class Batcher::EngineThread {
     open_.Add(party, sequences);
   }
 
-  [[nodiscard]] bool IsUnderShare(Party party, size_t sequences) const {
+  // Without this, one client could fill the queue and have all others refused. Half of it is kept
+  // from the client that did.
+  [[nodiscard]] uint64_t OverflowFor(Party party, size_t sequences) const {
     const std::lock_guard lock(shares_mutex_);
-    return open_.WhoYields(party, 2 * static_cast<int64_t>(sequences)).has_value();
+    const auto richer = open_.WhoYields(party, static_cast<int64_t>(sequences), /*times=*/2);
+    if (!richer) return 0;
+    return richer->client == party.client ? overflow_ / 2 : overflow_;
   }
 
   void Close(absl::Status cause) {

@@ -43,7 +43,7 @@ class Batcher {
   // Accepts all of the submissions, which are one party's, or none. Errors:
   //  - InvalidArgument from CheckTokenRequest, or if they could not fit even an empty queue;
   //  - ResourceExhausted if more than max_batch + max_queue requests would then be open. A party
-  //    that is far below another's share may pass that by an eighth of max_queue;
+  //    that is far below another's share may pass that by up to an eighth of max_queue;
   //  - Unavailable once the batcher has stopped or failed.
   absl::Status Submit(std::vector<Submission> submissions);
   absl::Status Submit(TokenRequest request, std::shared_ptr<Outbox> outbox);

@@ -30,22 +30,21 @@ int64_t FairShare::HeldByRequest(Party party) const {
   return found == requests_.end() ? 0 : found->second.Of(party.request);
 }
 
-bool FairShare::HoldsMore(Party holder, int64_t holder_extra, Party asker,
-                          int64_t asker_extra) const {
+bool FairShare::HoldsMore(Party holder, Party asker, int64_t amount, int times) const {
   if (holder == asker) return false;
   if (holder.client != asker.client) {
-    return clients_.Of(holder.client) + holder_extra > clients_.Of(asker.client) + asker_extra;
+    return clients_.Of(holder.client) > times * (clients_.Of(asker.client) + amount);
   }
-  return HeldByRequest(holder) + holder_extra > HeldByRequest(asker) + asker_extra;
+  return HeldByRequest(holder) > times * (HeldByRequest(asker) + amount);
 }
 
-std::optional<Party> FairShare::WhoYields(Party asker, int64_t amount) const {
+std::optional<Party> FairShare::WhoYields(Party asker, int64_t amount, int times) const {
   if (clients_.empty()) return std::nullopt;
   for (const uint64_t client : {clients_.largest(), asker.client}) {
     const auto requests = requests_.find(client);
     if (requests == requests_.end()) continue;
     const Party largest = {client, requests->second.largest()};
-    if (HoldsMore(largest, 0, asker, amount)) return largest;
+    if (HoldsMore(largest, asker, amount, times)) return largest;
   }
   return std::nullopt;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -13,7 +14,7 @@ struct Party {
   uint64_t client = 0;
   uint64_t request = 0;
 
-  bool operator==(const Party&) const = default;
+  auto operator<=>(const Party&) const = default;
 };
 
 // Who holds how much of something scarce, and who has to give way. Clients have equal claims, and
@@ -23,12 +24,13 @@ class FairShare {
   // A negative amount gives back.
   void Add(Party party, int64_t amount);
 
-  // Whether `holder`, with `holder_extra` more, would have more than `asker` with `asker_extra`.
-  [[nodiscard]] bool HoldsMore(Party holder, int64_t holder_extra, Party asker,
-                               int64_t asker_extra) const;
-  // A request that should give way so that `asker` can have `amount` more: the largest one of the
-  // richest client, or else of the asker's own. Of equals it is the latest.
-  [[nodiscard]] std::optional<Party> WhoYields(Party asker, int64_t amount) const;
+  [[nodiscard]] int64_t HeldByRequest(Party party) const;
+
+  // Whether `holder` has more than `times` what `asker` would have with `amount` more.
+  [[nodiscard]] bool HoldsMore(Party holder, Party asker, int64_t amount = 0, int times = 1) const;
+  // A request that holds more in that sense, and so should give way: the largest one of the richest
+  // client, or else of the asker's own. Of equals it is the latest.
+  [[nodiscard]] std::optional<Party> WhoYields(Party asker, int64_t amount, int times = 1) const;
 
  private:
   // Amounts by number, which also knows the largest.
@@ -43,8 +45,6 @@ class FairShare {
     std::map<uint64_t, int64_t> amounts_;
     std::set<std::pair<int64_t, uint64_t>> ranked_;
   };
-
-  [[nodiscard]] int64_t HeldByRequest(Party party) const;
 
   Ranking clients_;
   std::map<uint64_t, Ranking> requests_;  // of each client

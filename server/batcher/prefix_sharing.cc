@@ -79,7 +79,8 @@ void PrefixSharing::NoteAdmitted(Sequence& sequence) {
 bool PrefixSharing::ShouldWait(const Sequence& sequence) {
   const std::span<const int32_t> wanted = sequence.shareable_tokens();
   return std::ranges::any_of(readers_, [&](Sequence* reader) {
-    if (reader->prefix_scope() != sequence.prefix_scope()) return false;
+    // It may have been preempted since it was named.
+    if (!reader->runnable() || reader->prefix_scope() != sequence.prefix_scope()) return false;
     if (snapshots_) return AskForSnapshot(*reader, wanted);
     const std::span<const int32_t> offered = reader->shareable_tokens();
     const size_t done = static_cast<size_t>(reader->cached_tokens() / page_tokens_) * page_tokens_;

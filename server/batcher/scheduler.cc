@@ -97,9 +97,13 @@ void Scheduler::Sweep() {
     }
   }
   if (!chooser_.parted().under_way() || chooser_.parted().deserted()) FreeSlotsOfEnded();
-  std::erase_if(sequences_, [](const auto& sequence) {
-    return sequence->ended && sequence->slot < 0 && !sequence->in_flight();
+  std::optional<Party> served;
+  std::erase_if(sequences_, [&](const auto& sequence) {
+    const bool over = sequence->ended && sequence->slot < 0 && !sequence->in_flight();
+    if (over && sequence->started) served = sequence->party();
+    return over;
   });
+  if (served) SendToBackIfServed(*served);
 }
 
 BatchClock::duration Scheduler::PatienceForMasks() {

@@ -1,6 +1,8 @@
 // Who gets a slot, and who loses one.
 
 #include <algorithm>
+#include <limits>
+#include <map>
 #include <utility>
 
 #include "server/batcher/scheduler.h"
@@ -33,10 +35,8 @@ void Scheduler::AdmitInOrder() {
   for (const auto& sequence : sequences_) {
     prefixes_.NoteAdmitted(*sequence);
     if (!sequence->wants_slot()) continue;
-    if (owed != sequences_.end() &&
-        held_slots_.HoldsMore(sequence->party(), 1, (*owed)->party(), 1)) {
+    if (owed != sequences_.end() && held_slots_.HoldsMore(sequence->party(), (*owed)->party()))
       continue;
-    }
     if (prefixes_.ShouldWait(*sequence)) continue;
     // Looking a prefix up takes too long to do for a whole queue in every turn.
     const auto fits = [&] {
@@ -63,18 +63,60 @@ void Scheduler::AdmitInOrder() {
 absl::Status Scheduler::AdmitUnderShare() {
   prefixes_.BeginRound();
   for (const auto& sequence : sequences_) prefixes_.NoteAdmitted(*sequence);
+  std::optional<Party> first_in_line;
+  int64_t hopeless = std::numeric_limits<int64_t>::max();  // a shortfall that nobody can make up
   for (const auto& sequence : sequences_) {
     if (!sequence->wants_slot()) continue;
-    if (!sequence->owed_room && !held_slots_.WhoYields(sequence->party(), 1)) continue;
+    const Party party = sequence->party();
+    if (!first_in_line) first_in_line = party;
+    // A party that is running does not hold up a poorer one for which there is room.
+    const bool passes =
+        !sequence->started && !free_slots_.empty() && held_slots_.HoldsMore(*first_in_line, party);
+    if (!passes && !sequence->owed_room && !held_slots_.WhoYields(party, 1)) continue;
     if (prefixes_.ShouldWait(*sequence)) continue;
-    SPILLWAY_ASSIGN_OR_RETURN(const bool fits, TakeRoomFromRicher(*sequence));
-    if (fits) {
-      GiveSlot(*sequence);
-    } else if (sequence->owed_room) {
-      break;
+    const int64_t shortfall = Shortfall(*sequence);
+    if (shortfall >= hopeless || !RicherCouldFree(party, shortfall)) {
+      hopeless = std::min(hopeless, shortfall);
+      continue;
     }
+    bool fits = passes && shortfall <= 0;
+    if (!fits) {
+      SPILLWAY_ASSIGN_OR_RETURN(fits, TakeRoomFromRicher(*sequence));
+    }
+    if (fits) GiveSlot(*sequence);
   }
   return absl::OkStatus();
+}
+
+int64_t Scheduler::Shortfall(const Sequence& sequence) const {
+  return sequence.TokensToCome(kLookaheadTokens) - UnclaimedTokens() -
+         prefixes_.SharedTokens(sequence);
+}
+
+// So that nobody is preempted in vain. Pages that sequences share make it too hopeful.
+bool Scheduler::RicherCouldFree(Party asker, int64_t tokens) const {
+  if (tokens <= 0) return true;
+  std::map<Party, std::vector<const Sequence*>> running;
+  for (const auto& sequence : sequences_) {
+    if (sequence->slot >= 0) running[sequence->party()].push_back(sequence.get());
+  }
+  for (FairShare left = held_slots_; tokens > 0;) {
+    const std::optional<Party> richer = left.WhoYields(asker, 1);
+    if (!richer) return false;
+    const Sequence* victim = running[*richer].back();
+    running[*richer].pop_back();
+    left.Add(*richer, -1);
+    tokens -= victim->cached_tokens() + state_tokens_ + victim->TokensToCome(kLookaheadTokens);
+  }
+  return true;
+}
+
+// Where a request's share is a single slot, its choices take turns with the other requests.
+void Scheduler::SendToBackIfServed(Party party) {
+  if (held_slots_.HeldByRequest(party) > 0 || std::ssize(sequences_) == slots_held()) return;
+  std::ranges::stable_partition(sequences_, [&](const auto& sequence) {
+    return sequence->started || sequence->party() != party;
+  });
 }
 
 absl::StatusOr<bool> Scheduler::TakeRoomFromRicher(Sequence& sequence) {

@@ -69,7 +69,9 @@ size_t HostBytesOf(const TokenRequest& request, const EngineLimits& limits) {
   const size_t tokens = request.prompt.size();
   size_t adjustments = request.sampling.logit_bias.size() + request.stop_tokens.size();
   if (request.sampling.repetition_penalty != 1) {
-    adjustments += std::min<size_t>(tokens, limits.vocab_size);
+    std::vector<bool> seen(limits.vocab_size);
+    for (const int32_t token : request.prompt) seen.at(token) = true;
+    adjustments += std::count(seen.begin(), seen.end(), true);
   }
   const size_t unread =
       (request.score_prompt ? tokens : 0) + std::min(request.max_tokens, Outbox::kDefaultCapacity);

@@ -34,7 +34,9 @@ absl::StatusOr<std::shared_ptr<Ticket>> Call::Admit() const {
 absl::StatusOr<std::shared_ptr<Ticket>> Call::AdmitIncoming() const {
   if (is_probe()) return service().AdmitUnchecked();
   SPILLWAY_ASSIGN_OR_RETURN(std::shared_ptr<Ticket> ticket, Admit());
-  SPILLWAY_RETURN_IF_ERROR(ticket->Hold(Ticket::Use::kBody, MessageBytesAtMost(incoming_)));
+  SPILLWAY_RETURN_IF_ERROR(ticket->Hold(Ticket::Use::kBody, incoming_.Length()));
+  // Between text's few times and deflate's best, so that neither lands far from its proper threads.
+  if (IsCompressedMessage(incoming_)) ticket->SetInflation(64);
   return ticket;
 }
 

@@ -17,7 +17,6 @@
 #include "server/grpc/grpc_limits.h"
 #include "server/service/errors.h"
 #include "server/service/footprint.h"
-#include "server/service/request_limits.h"
 
 namespace spillway {
 namespace {
@@ -42,7 +41,7 @@ bool IsCompressed(std::string_view bytes) {
   return header == 0x1f8b || (byte(0) == 0x78 && header % 31 == 0);
 }
 
-absl::StatusOr<std::string> Inflate(std::string_view compressed, size_t max_bytes) {
+absl::StatusOr<std::string> Inflate(std::string_view compressed, size_t max_bytes, Ticket& ticket) {
   google::protobuf::io::ArrayInputStream source(compressed.data(),
                                                 static_cast<int>(compressed.size()));
   google::protobuf::io::GzipInputStream inflater(&source);
@@ -50,6 +49,9 @@ absl::StatusOr<std::string> Inflate(std::string_view compressed, size_t max_byte
   const void* piece = nullptr;
   for (int size = 0; inflater.Next(&piece, &size);) {
     if (bytes.size() + size > max_bytes) return MessageTooLarge(max_bytes);
+    if (bytes.size() > kMaxProbeBytes) {
+      SPILLWAY_RETURN_IF_ERROR(ticket.Hold(Ticket::Use::kReading, 2 * bytes.size()));
+    }
     bytes.append(static_cast<const char*>(piece), size);
   }
   if (inflater.ZlibErrorMessage() != nullptr) {
@@ -92,16 +94,14 @@ absl::Status CheckWireFields(std::string_view bytes, const google::protobuf::Des
 
 }  // namespace
 
-size_t MessageBytesAtMost(const grpc::ByteBuffer& wire) {
-  constexpr size_t kBestCompression = 1032;  // of deflate
+bool IsCompressedMessage(const grpc::ByteBuffer& wire) {
   std::vector<grpc::Slice> slices;
   std::string opening;
-  if (!wire.Dump(&slices).ok()) return 0;
+  if (!wire.Dump(&slices).ok()) return false;
   for (size_t i = 0; i < slices.size() && opening.size() < 2; ++i) {
     opening.append(slices[i].begin(), slices[i].begin() + std::min<size_t>(slices[i].size(), 2));
   }
-  const size_t bytes = wire.Length();
-  return IsCompressed(opening) ? std::min(bytes * kBestCompression, kMaxRequestBytes) : bytes;
+  return IsCompressed(opening);
 }
 
 absl::Status DecodeMessage(const grpc::ByteBuffer& wire, size_t max_bytes, Ticket& ticket,
@@ -113,7 +113,7 @@ absl::Status DecodeMessage(const grpc::ByteBuffer& wire, size_t max_bytes, Ticke
   std::string_view bytes(reinterpret_cast<const char*>(whole.begin()), whole.size());
   std::string inflated;
   if (IsCompressed(bytes)) {
-    SPILLWAY_ASSIGN_OR_RETURN(inflated, Inflate(bytes, max_bytes));
+    SPILLWAY_ASSIGN_OR_RETURN(inflated, Inflate(bytes, max_bytes, ticket));
     bytes = inflated;
   }
   size_t fields = 0;

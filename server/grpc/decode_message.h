@@ -10,8 +10,7 @@
 
 namespace spillway {
 
-// What the message takes once inflated, or at most.
-size_t MessageBytesAtMost(const grpc::ByteBuffer& wire);
+bool IsCompressedMessage(const grpc::ByteBuffer& wire);
 
 // Parses a client's message, which may still be compressed, in bounded memory. Left to themselves,
 // gRPC would inflate it without limit, and Protobuf would answer bad text with an internal error.

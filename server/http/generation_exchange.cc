@@ -6,6 +6,7 @@
 #include "server/http/read_request.h"
 #include "server/http/responses/read_response_call.h"
 #include "server/http/responses/response_format.h"
+#include "server/service/footprint.h"
 #include "server/service/json_bounds.h"
 
 namespace spillway {
@@ -57,7 +58,8 @@ void GenerationExchange::WriteEvents(const Update& update) {
   std::string events = format_->Events(update);
   if (keeps_events_ && !update.end) {
     // If that is refused, the request ends with its next update.
-    ticket_->End(ticket_->HoldMore(Ticket::Use::kSequences, std::ssize(events)));
+    ticket_->End(ticket_->HoldMore(Ticket::Use::kSequences,
+                                   static_cast<int64_t>(BytesToRepeat(update.choices))));
   }
   if (events.empty() && last_sent_ &&
       (update.choices.empty() || now - *last_sent_ > kLongestSilence)) {

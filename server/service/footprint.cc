@@ -39,6 +39,17 @@ size_t BytesKeptOf(const ReplyChoice& piece, bool stream) {
          alternatives * sizeof(TokenLogprob) + 2 * TextBytesOf(piece);
 }
 
+size_t BytesToRepeat(const std::vector<ReplyChoice>& pieces) {
+  constexpr size_t kCopies = 6;
+  constexpr size_t kEntryBytes = 64;
+  size_t bytes = 0;
+  for (const ReplyChoice& piece : pieces) {
+    const bool scored = !piece.tokens.empty() && piece.tokens.back().logprob;
+    bytes += TextBytesOf(piece) + (scored ? EntriesOf(piece) * kEntryBytes : 0);
+  }
+  return kCopies * bytes;
+}
+
 size_t BytesToFormat(const std::vector<ReplyChoice>& pieces, bool logprobs) {
   // The text of a reply is copied a few times on its way to the socket.
   constexpr size_t kCopies = 4;

@@ -23,6 +23,8 @@ size_t BytesOfChoice(const GenerationRequest& request, const Prompt& prompt,
 size_t EntriesOf(const ReplyChoice& piece);
 // What stays of a piece until the request ends.
 size_t BytesKeptOf(const ReplyChoice& piece, bool stream);
+// To keep streamed pieces, and write them all again at the end.
+size_t BytesToRepeat(const std::vector<ReplyChoice>& pieces);
 // To put the pieces into any wire's form.
 size_t BytesToFormat(const std::vector<ReplyChoice>& pieces, bool logprobs);
 

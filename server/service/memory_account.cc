@@ -49,6 +49,9 @@ absl::Status MemoryAccount::Charge(Ticket& ticket, size_t bytes, bool force) {
           "the system has too little memory left for this request; send less, or try again later");
     }
     SPILLWAY_RETURN_IF_ERROR(MakeRoom(ticket, bytes - before));
+    // The evicted have yet to leave, so this one has to come again.
+    if (bytes > kLargeRequestBytes && used_ + bytes - before > limit_ + limit_ / 4)
+      return MemoryIsFull();
   }
 
   const size_t change = bytes - before;  // may wrap, as may the sums that it goes into
@@ -66,8 +69,6 @@ absl::Status MemoryAccount::Charge(Ticket& ticket, size_t bytes, bool force) {
 }
 
 absl::Status MemoryAccount::MakeRoom(const Ticket& asker, size_t growth) {
-  const size_t wanted = asker.charged_ + growth;
-  if (wanted > kLargeRequestBytes && used_ + growth > limit_ + limit_ / 4) return MemoryIsFull();
   size_t staying = used_ - evicted_bytes_ + growth;
   if (staying <= limit_) return absl::OkStatus();
 
@@ -81,7 +82,7 @@ absl::Status MemoryAccount::MakeRoom(const Ticket& asker, size_t growth) {
     if (staying > limit_) choose(slow);
   }
   while (staying > limit_) {
-    const auto richer = shares_.WhoYields(asker.party(), static_cast<int64_t>(wanted + growth));
+    const auto richer = shares_.WhoYields(asker.party(), static_cast<int64_t>(growth), /*times=*/2);
     if (!richer) break;
     choose(holders_.at(richer->request));
   }
@@ -107,7 +108,7 @@ std::vector<Ticket*> MemoryAccount::SlowestFirst(const Ticket& asker) const {
   for (const auto& [request, holder] : holders_) {
     const Ticket::Clock::time_point since = holder->waiting_since_;
     const bool poorer_client = holder->party().client != asker.party().client &&
-                               shares_.HoldsMore(asker.party(), 0, holder->party(), 0);
+                               shares_.HoldsMore(asker.party(), holder->party());
     if (since < overdue && holder != &asker && !poorer_client) slow.emplace_back(since, holder);
   }
   std::ranges::sort(slow);

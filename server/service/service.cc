@@ -353,7 +353,7 @@ absl::StatusOr<std::string> Service::Detokenize(const DetokenizeRequest& request
 }
 
 void Service::Offload(std::shared_ptr<Ticket> ticket, std::function<void()> work) {
-  const size_t bytes = ticket->held(Ticket::Use::kBody);
+  const size_t bytes = ticket->held(Ticket::Use::kBody) * ticket->inflation();
   auto run = [ticket, work = std::move(work)]() mutable {
     std::exchange(work, nullptr)();  // the body goes with it
     ReleaseBody(*ticket);

@@ -45,6 +45,10 @@ class Ticket {
   void Note(Use use, size_t bytes);
   [[nodiscard]] size_t held(Use use) const;
 
+  // By how much the work of reading the body is likely to exceed what its size suggests.
+  void SetInflation(size_t times) { inflation_ = times; }
+  [[nodiscard]] size_t inflation() const { return inflation_; }
+
   // Runs `work`, whose WorkBudgets draw on this ticket and stop if it ends. After `time` on the
   // processor they stop too, and the error is Aborted.
   absl::Status Meter(Use use, std::chrono::nanoseconds time,
@@ -70,6 +74,7 @@ class Ticket {
   const Party party_;
   const std::string key_name_;
   std::atomic<Clock::time_point> waiting_since_ = Clock::time_point::max();
+  std::atomic<size_t> inflation_ = 1;
   std::atomic<bool> evicted_ = false;
 
   mutable std::mutex held_mutex_;

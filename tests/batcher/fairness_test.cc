@@ -79,7 +79,7 @@ TEST(Fairness, ManyChoicesYieldASlotToARequestThatWaits) {
   }
 }
 
-TEST(Fairness, ManyChoicesYieldMemoryAndDoNotTakeItBack) {
+TEST(Fairness, ManyChoicesYieldMemoryButNotInVain) {
   Harness harness(kLongLimits);
   harness.engine.capacity = 1000;
   for (uint64_t i = 0; i < 8; ++i) harness.Add(RequestOf({.request = 1}, 90, 30, i));
@@ -88,9 +88,44 @@ TEST(Fairness, ManyChoicesYieldMemoryAndDoNotTakeItBack) {
   harness.Run(5);
   EXPECT_EQ(fitting.reason(), EndReason::kLength);
   // This one has to wait for the last of the choices, which is that request's share.
+  const uint64_t preemptions = harness.scheduler.counters().preemptions;
   harness.Add(RequestOf({.request = 3}, 990, 2, 101));
   harness.Finish();
-  EXPECT_LE(harness.scheduler.counters().preemptions, 2 * 7);
+  EXPECT_GT(preemptions, 0);
+  EXPECT_EQ(harness.scheduler.counters().preemptions, preemptions);
+}
+
+TEST(Fairness, ChoicesThatFitOneAtATimeDoNotHoldUpASmallRequest) {
+  for (const int slots : {1, 16}) {
+    Harness harness(kLongLimits, {.max_batch = slots});
+    harness.engine.capacity = 400;
+    for (uint64_t i = 0; i < 6; ++i) harness.Add(RequestOf({.request = 1}, 100, 250, i));
+    harness.Run(150);
+    const Client& brief = harness.Add(RequestOf({.request = 2}, 4, 3, 100));
+    // A single slot comes free only when the first choice ends.
+    harness.Run(slots == 1 ? 120 : 10);
+    EXPECT_EQ(brief.reason(), EndReason::kLength) << slots;
+    harness.Finish();
+  }
+}
+
+TEST(Fairness, APromptThatLosesItsSlotIsNotAwaited) {
+  EngineLimits limits = kLongLimits;
+  limits.max_sequences = 4;
+  limits.prefix_page_tokens = 4;
+  limits.state_tokens = 8;
+  limits.max_step_tokens = limits.max_mixed_step_tokens = 16;
+  Harness harness(limits);
+  const auto add = [&](uint64_t client, uint64_t seed) {
+    TokenRequest request = RequestOf({client, seed}, 200, 2, seed);
+    request.prompt.front() = 1;  // as a chat template's first token is
+    harness.Add(request);
+  };
+  for (uint64_t seed = 0; seed < 4; ++seed) add(1, seed);
+  harness.Run(2);
+  for (uint64_t seed = 4; seed < 6; ++seed) add(2, seed);
+  harness.Finish();
+  EXPECT_EQ(harness.scheduler.counters().ended, 6);
 }
 
 TEST(Fairness, EqualRequestsOfOneClientPreemptNobody) {

@@ -130,6 +130,15 @@ def test_compressed_requests_are_served_up_to_the_limit(tiny_server, algorithm):
             stub.Tokenize(pb.TokenizeRequest(prompt="a" * (33 << 20)), compression=algorithm)
 
 
+def test_a_burst_of_compressed_requests_counts_for_what_it_is(tiny_server):
+    request = pb.TokenizeRequest(prompt=random.Random(0).randbytes(40_000).hex())
+    with connect(tiny_server) as stub:
+        calls = [
+            stub.Tokenize.future(request, compression=grpc.Compression.Gzip) for _ in range(40)
+        ]
+        assert all(call.result().token_ids for call in calls)
+
+
 @pytest.mark.parametrize(
     ("path", "message", "code", "details"),
     [

@@ -66,6 +66,23 @@ TEST_F(AccountTest, WhoeverHasWaitedLongestForItsClientGoesFirst) {
   EXPECT_FALSE(slow->evicted() || busy->evicted());
 }
 
+TEST_F(AccountTest, ALargeRequestGetsItsRoomOnceTheSlowHaveLeft) {
+  auto slow = Holding(62 * kMiB);
+  slow->WaitsForClientSince({});
+  EXPECT_TRUE(absl::IsResourceExhausted(Open()->Hold(kBody, 40 * kMiB)));
+  EXPECT_TRUE(slow->evicted());
+  slow.reset();
+  EXPECT_TRUE(Open()->Hold(kBody, 40 * kMiB).ok());
+}
+
+TEST_F(AccountTest, ClientsOfNearlyEqualSizeDoNotEvictEachOther) {
+  const auto larger = Holding(33 * kMiB, /*client=*/1);
+  std::deque<std::shared_ptr<Ticket>> smaller;
+  for (int i = 0; i < 30; ++i) smaller.push_back(Holding(kMiB, /*client=*/2));
+  EXPECT_FALSE(Open(2)->Hold(kBody, kMiB).ok());
+  EXPECT_FALSE(larger->evicted());
+}
+
 TEST_F(AccountTest, StaysWithinItsLimitWhateverIsAsked) {
   int evictions = 0;
   for (int seed = 0; seed < 20; ++seed) {
