@@ -62,7 +62,6 @@ class Scheduler {
   absl::Status Admit();
   void AdmitInOrder();
   absl::Status AdmitUnderShare();
-  [[nodiscard]] int64_t Shortfall(const Sequence& sequence) const;
   [[nodiscard]] bool RicherCouldFree(Party asker, int64_t tokens) const;
   void SendToBackIfServed(Party party);
   absl::StatusOr<bool> TakeRoomFromRicher(Sequence& sequence);

@@ -64,7 +64,7 @@ absl::Status Scheduler::AdmitUnderShare() {
   prefixes_.BeginRound();
   for (const auto& sequence : sequences_) prefixes_.NoteAdmitted(*sequence);
   std::optional<Party> first_in_line;
-  int64_t hopeless = std::numeric_limits<int64_t>::max();  // a shortfall that nobody can make up
+  int64_t hopeless = std::numeric_limits<int64_t>::max();  // tokens for which no room can be made
   for (const auto& sequence : sequences_) {
     if (!sequence->wants_slot()) continue;
     const Party party = sequence->party();
@@ -73,10 +73,11 @@ absl::Status Scheduler::AdmitUnderShare() {
     const bool passes =
         !sequence->started && !free_slots_.empty() && held_slots_.HoldsMore(*first_in_line, party);
     if (!passes && !sequence->owed_room && !held_slots_.WhoYields(party, 1)) continue;
-    if (prefixes_.ShouldWait(*sequence)) continue;
-    const int64_t shortfall = Shortfall(*sequence);
-    if (shortfall >= hopeless || !RicherCouldFree(party, shortfall)) {
-      hopeless = std::min(hopeless, shortfall);
+    const int64_t tokens = sequence->TokensToCome(kLookaheadTokens);
+    if (tokens >= hopeless || prefixes_.ShouldWait(*sequence)) continue;
+    const int64_t shortfall = tokens - UnclaimedTokens() - prefixes_.SharedTokens(*sequence);
+    if (!RicherCouldFree(party, shortfall)) {
+      hopeless = tokens;
       continue;
     }
     bool fits = passes && shortfall <= 0;
@@ -86,11 +87,6 @@ absl::Status Scheduler::AdmitUnderShare() {
     if (fits) GiveSlot(*sequence);
   }
   return absl::OkStatus();
-}
-
-int64_t Scheduler::Shortfall(const Sequence& sequence) const {
-  return sequence.TokensToCome(kLookaheadTokens) - UnclaimedTokens() -
-         prefixes_.SharedTokens(sequence);
 }
 
 // So that nobody is preempted in vain. Pages that sequences share make it too hopeful.
