@@ -130,7 +130,7 @@ std::string JsonRules::Arrays(const ArraySet& arrays) {
 absl::StatusOr<std::string> JsonRules::Objects(const ObjectSet& objects,
                                                const PropertySyntax& syntax) {
   ObjectPieces pieces = syntax.punctuation;
-  if (order_ == KeyOrder::kAny) {
+  if (order_ == KeyOrder::kAny || !objects.ordered) {
     SPILLWAY_ASSIGN_OR_RETURN(const std::string any, NamedProperty(objects.required, syntax));
     pieces.required.assign(objects.required.size(), any);
   } else {

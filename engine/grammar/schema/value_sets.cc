@@ -127,6 +127,8 @@ class ValueSetFinder {
     std::ranges::stable_sort(objects.required, {}, [&](const ObjectSet::Property& property) {
       return PositionOfKey(branch, property.key);
     });
+    objects.ordered =
+        !objects.required.empty() && PositionOfKey(branch, objects.required[0].key) != SIZE_MAX;
 
     SPILLWAY_ASSIGN_OR_RETURN(const std::vector<KeyClass> classes, KeyClasses(branch, allowed));
     if (classes.empty()) return objects;

@@ -33,6 +33,7 @@ struct ObjectSet {
   std::vector<Property> required;  // in the schema's order
   std::vector<Property> optional;
   std::vector<UnnamedProperties> unnamed;
+  bool ordered = false;  // whether a `properties` gives the required ones an order
   Counts count;
 };
 
