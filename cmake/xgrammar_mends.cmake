@@ -124,3 +124,11 @@ mend_xgrammar(grammar_functor.cc "// Check if we can add to the cache." "const U
 foreach(mask token_mask oldest_it->second new_it->second)
   mend_xgrammar(grammar_functor.cc "MemorySize(${mask})" "(MemorySize(${mask}) + 4096)")
 endforeach()
+
+# A mask from the shared cache kept room for every token after most had been sorted out of its
+# lists. Grammars are weighed by the lists' lengths, so the kept ones outgrew their limit.
+mend_xgrammar(grammar_compiler.cc "generated_cache.try_emplace(cache_state," [[
+  generated_mask.accepted_indices.shrink_to_fit();
+  generated_mask.rejected_indices.shrink_to_fit();
+  generated_mask.uncertain_indices.shrink_to_fit();
+  generated_cache.try_emplace(cache_state,]])
