@@ -13,6 +13,7 @@ include(cmake/targets.cmake)
 
 # The layers, lowest first. Each may use only those before it.
 set(SPILLWAY_LAYERS
+  base
   kernels/api
   kernels/reference
   kernels/cpu
@@ -23,15 +24,17 @@ set(SPILLWAY_LAYERS
   engine/formats
   engine/models
   engine/text
-  engine/grammar
+  engine/text/grammar
   engine/kv
   engine/experts
   engine/runtime
   engine/quantize
   server/batcher
   server/service
+  server/api
   server/http
   server/grpc
+  server/cli/bench/random
   server/cli
 )
 foreach(layer IN LISTS SPILLWAY_LAYERS)

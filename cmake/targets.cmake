@@ -1,10 +1,20 @@
+# Lists the sources under the current folder, except in subfolders that are targets of their own.
+function(spillway_sources result)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc *.cu)
+  file(GLOB_RECURSE others RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+  foreach(other IN LISTS others)
+    get_filename_component(folder ${other} DIRECTORY)
+    list(FILTER sources EXCLUDE REGEX "^${folder}/")
+  endforeach()
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
 # Makes the current folder a static library named after its path: kernels/api is kernels_api.
-# A layer without compiled sources is header-only.
 function(spillway_layer)
   cmake_parse_arguments(ARG "" "" "USES;EXCLUDE" ${ARGN})
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
   string(REPLACE "/" "_" name ${folder})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc *.cu)
+  spillway_sources(sources)
   if(ARG_EXCLUDE)
     list(REMOVE_ITEM sources ${ARG_EXCLUDE})
   endif()
@@ -14,27 +24,29 @@ function(spillway_layer)
     # They share few headers, and compile faster side by side.
     set_source_files_properties(${kernel_files} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   endif()
-  if(sources)
-    add_library(${name} STATIC ${sources})
-    set(scope PUBLIC)
-  else()
-    add_library(${name} INTERFACE)
-    set(scope INTERFACE)
-  endif()
-  target_include_directories(${name} ${scope} ${PROJECT_SOURCE_DIR})
-  target_link_libraries(${name} ${scope} ${ARG_USES})
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PUBLIC ${ARG_USES})
 endfunction()
 
-# Makes the current folder one GoogleTest program: tests/text is text_test.
+# spillway_test_program(NAME SOURCES FILE... USES TARGET...): a program in build/tests.
+function(spillway_test_program name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
+  add_executable(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE ${ARG_USES})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endfunction()
+
+# Makes the current folder one GoogleTest program: tests/unit/engine/text is text_test. The target
+# unit_tests builds them all.
 function(spillway_test)
   cmake_parse_arguments(ARG "" "" "USES" ${ARGN})
   get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
-  file(GLOB sources CONFIGURE_DEPENDS *.cc)
-  add_executable(${folder}_test ${sources})
-  target_link_libraries(${folder}_test PRIVATE ${ARG_USES} GTest::gmock GTest::gtest_main)
+  spillway_sources(sources)
+  spillway_test_program(${folder}_test SOURCES ${sources}
+    USES ${ARG_USES} GTest::gmock GTest::gtest_main)
   # Tests spend longer compiling than running.
   target_compile_options(${folder}_test PRIVATE -O1)
-  set_target_properties(${folder}_test PROPERTIES
-    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+  add_dependencies(unit_tests ${folder}_test)
 endfunction()

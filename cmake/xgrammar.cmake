@@ -92,7 +92,7 @@ xgrammar_unit(apart -O0 converter_ext/minimax_m3)
 
 set_target_properties(xgrammar PROPERTIES UNITY_BUILD OFF)
 target_compile_options(xgrammar PRIVATE -w -fsized-deallocation)
-# engine/grammar supplies the logging.
+# engine/text/grammar supplies the logging.
 target_compile_definitions(xgrammar PRIVATE XGRAMMAR_LOG_CUSTOMIZE=1)
 target_include_directories(xgrammar SYSTEM
   PUBLIC ${xgrammar_root}/include ${xgrammar_root}/3rdparty/dlpack/include

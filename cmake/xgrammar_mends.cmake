@@ -12,7 +12,7 @@ function(mend_xgrammar name old new)
 endfunction()
 
 # EBNF cannot state an automaton. Here a Regex() that starts with "@" is the table of one, as
-# engine/grammar/regex/automaton.h describes it.
+# engine/text/grammar/regex/automaton.h describes it.
 mend_xgrammar(grammar_functor.cc "class GrammarFSMBuilderImpl {" [[
 static bool IsTable(const Grammar& grammar, const Grammar::Impl::GrammarExpr& expr) {
   return expr.type == ExprType::kRegex && grammar->GetRegexString(expr)[0] == '@';
@@ -103,7 +103,7 @@ mend_xgrammar(grammar_functor.cc
 mend_xgrammar(fsm.cc "if (outgoing_count == 0) {"
   "if (outgoing_count == 0) {\n  if (union_find_set.Count(i)) continue;")
 
-# engine/grammar/work_budget.cc makes allocations throw, but not while an Unbroken lives. A throw
+# engine/text/grammar/work_budget.cc makes allocations throw, but not while an Unbroken lives. A throw
 # amid a log message ended the process, and one amid a change to the shared cache lost a slot.
 mend_xgrammar(support/logging.h "#if XGRAMMAR_LOG_CUSTOMIZE\n" [[
 #if XGRAMMAR_LOG_CUSTOMIZE

@@ -5,7 +5,7 @@ source "$(dirname -- "${BASH_SOURCE[0]}")/lib/common.sh"
 
 # on_sources PATTERN COMMAND...: runs the command on the sources whose paths match.
 on_sources() {
-  find .ci deploy/debian docker kernels engine server proto scripts tests -type f -regextype posix-extended -regex "$1" \
+  find .ci deploy/debian docker base kernels engine server proto scripts tests -type f -regextype posix-extended -regex "$1" \
     -print0 | xargs -0 "${@:2}"
 }
 

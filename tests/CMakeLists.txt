@@ -1,7 +1,8 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+add_custom_target(unit_tests)
+file(GLOB_RECURSE suites CONFIGURE_DEPENDS unit/CMakeLists.txt tools/CMakeLists.txt)
 foreach(suite IN LISTS suites)
   get_filename_component(folder ${suite} DIRECTORY)
   add_subdirectory(${folder})

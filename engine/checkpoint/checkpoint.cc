@@ -4,8 +4,8 @@
 #include <future>
 
 #include "engine/checkpoint/examples.h"
-#include "engine/checkpoint/safetensors.h"
-#include "engine/checkpoint/torch_file.h"
+#include "engine/checkpoint/safetensors/safetensors.h"
+#include "engine/checkpoint/torch/torch_file.h"
 #include "engine/checkpoint/weights_files.h"
 
 namespace spillway {

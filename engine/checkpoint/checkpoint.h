@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
+#include "base/status.h"
 #include "engine/checkpoint/tensor.h"
-#include "kernels/api/status.h"
 
 namespace spillway {
 

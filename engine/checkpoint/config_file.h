@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/api/status.h"
+#include "base/status.h"
 
 namespace spillway {
 

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "kernels/api/sizes.h"
+#include "base/sizes.h"
 
 namespace spillway {
 namespace {

@@ -6,9 +6,9 @@
 #include <cstring>
 #include <set>
 
+#include "base/sizes.h"
+#include "base/status.h"
 #include "kernels/api/matrix.h"
-#include "kernels/api/sizes.h"
-#include "kernels/api/status.h"
 
 namespace spillway {
 namespace {

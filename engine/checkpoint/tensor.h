@@ -12,7 +12,7 @@
 
 #include "engine/checkpoint/buffer_pool.h"
 #include "engine/checkpoint/open_file.h"
-#include "engine/checkpoint/strided_view.h"
+#include "engine/checkpoint/torch/strided_view.h"
 #include "kernels/api/dtype.h"
 
 namespace spillway {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/api/status.h"
+#include "base/status.h"
 
 namespace spillway {
 

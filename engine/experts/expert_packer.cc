@@ -7,7 +7,7 @@
 
 #include "engine/models/expert_encoding.h"
 #include "kernels/api/expert_ops.h"
-#include "kernels/cpu/tile_writer.h"
+#include "kernels/cpu/experts/tile_writer.h"
 
 namespace spillway {
 namespace {

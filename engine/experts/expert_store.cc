@@ -5,9 +5,9 @@
 #include <mutex>
 #include <thread>
 
+#include "base/host_limits.h"
 #include "engine/experts/expert_packer.h"
 #include "kernels/cpu/cpu_device.h"
-#include "kernels/reference/host_limits.h"
 
 namespace spillway {
 namespace {

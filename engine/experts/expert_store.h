@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/experts/expert_cache.h"
+#include "engine/experts/cache/expert_cache.h"
 #include "engine/memory/budget.h"
 
 namespace spillway {

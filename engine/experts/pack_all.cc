@@ -4,8 +4,8 @@
 #include <new>
 #include <vector>
 
+#include "base/thread_pool.h"
 #include "engine/experts/expert_packer.h"
-#include "kernels/cpu/thread_pool.h"
 
 namespace spillway {
 namespace {

@@ -6,10 +6,10 @@
 
 #include <algorithm>
 
+#include "base/sizes.h"
 #include "engine/formats/grouping.h"
 #include "engine/formats/importers.h"
 #include "engine/formats/repacking.h"
-#include "kernels/api/sizes.h"
 
 namespace spillway {
 namespace {

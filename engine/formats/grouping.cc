@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/sizes.h"
 #include "engine/checkpoint/digest.h"
-#include "kernels/api/sizes.h"
 
 namespace spillway {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <array>
 
+#include "base/sizes.h"
 #include "engine/formats/importers.h"
-#include "kernels/api/sizes.h"
 
 namespace spillway {
 namespace {

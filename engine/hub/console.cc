@@ -6,8 +6,8 @@
 #include <cstdio>
 #include <string>
 
+#include "base/sizes.h"
 #include "engine/hub/hub.h"
-#include "kernels/api/sizes.h"
 
 namespace spillway {
 namespace {

@@ -7,9 +7,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/sizes.h"
+#include "base/status.h"
 #include "engine/hub/waiting.h"
-#include "kernels/api/sizes.h"
-#include "kernels/api/status.h"
 
 // From this release on, a redirect to another host, port or scheme drops the Authorization header.
 static_assert(LIBCURL_VERSION_NUM >= 0x075500, "libcurl 7.85 or newer is needed");

@@ -4,14 +4,14 @@
 #include <optional>
 #include <system_error>
 
+#include "base/status.h"
 #include "engine/checkpoint/weights_names.h"
+#include "engine/hub/cache/repo_cache.h"
+#include "engine/hub/cache/snapshot.h"
 #include "engine/hub/hub_client.h"
 #include "engine/hub/names.h"
-#include "engine/hub/repo_cache.h"
 #include "engine/hub/selection.h"
-#include "engine/hub/snapshot.h"
 #include "engine/hub/waiting.h"
-#include "kernels/api/status.h"
 
 namespace spillway {
 namespace {

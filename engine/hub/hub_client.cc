@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/sizes.h"
+#include "base/status.h"
+#include "engine/hub/cache/partial_blob.h"
 #include "engine/hub/json_fields.h"
-#include "engine/hub/partial_blob.h"
 #include "engine/hub/waiting.h"
-#include "kernels/api/sizes.h"
-#include "kernels/api/status.h"
 
 namespace spillway {
 namespace {

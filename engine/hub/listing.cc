@@ -3,10 +3,10 @@
 #include <utility>
 
 #include "absl/strings/escaping.h"
+#include "base/sizes.h"
+#include "base/status.h"
 #include "engine/hub/json_fields.h"
 #include "engine/hub/names.h"
-#include "kernels/api/sizes.h"
-#include "kernels/api/status.h"
 
 namespace spillway {
 namespace {

@@ -7,10 +7,10 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
+#include "base/status.h"
 #include "engine/checkpoint/weights_names.h"
 #include "engine/hub/json_fields.h"
 #include "engine/hub/names.h"
-#include "kernels/api/status.h"
 
 namespace spillway {
 namespace {

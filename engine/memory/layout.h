@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "kernels/api/sizes.h"
+#include "base/sizes.h"
 
 namespace spillway {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/api/sizes.h"
+#include "base/sizes.h"
 
 namespace spillway {
 

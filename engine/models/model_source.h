@@ -3,10 +3,10 @@
 #include <optional>
 #include <vector>
 
+#include "base/status.h"
 #include "engine/checkpoint/open_file.h"
 #include "engine/models/model_spec.h"
 #include "kernels/api/matrix.h"
-#include "kernels/api/status.h"
 
 namespace spillway {
 

@@ -9,10 +9,10 @@
 #include "engine/checkpoint/mapped_file.h"
 #include "engine/checkpoint/weights_files.h"
 #include "engine/checkpoint/weights_names.h"
-#include "engine/formats/gptq_zero_rule.h"
+#include "engine/formats/gptq/gptq_zero_rule.h"
+#include "engine/models/config/model_settings.h"
 #include "engine/models/expert_encoding.h"
 #include "engine/models/finding/find_model.h"
-#include "engine/models/model_settings.h"
 #include "engine/models/unused_tensors.h"
 
 namespace spillway {

@@ -8,7 +8,7 @@
 #include <thread>
 #include <utility>
 
-#include "kernels/api/sizes.h"
+#include "base/sizes.h"
 
 namespace spillway {
 namespace {

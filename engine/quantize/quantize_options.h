@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
+#include "base/sizes.h"
 #include "engine/quantize/methods/precision.h"
-#include "engine/quantize/output/staged_folder.h"
-#include "kernels/api/sizes.h"
+#include "engine/quantize/output/folder/staged_folder.h"
 
 namespace spillway {
 

@@ -4,8 +4,8 @@
 #include <bit>
 #include <utility>
 
+#include "base/progress.h"
 #include "engine/runtime/engine_limits.h"
-#include "kernels/api/progress.h"
 
 namespace spillway {
 namespace {

@@ -3,9 +3,9 @@
 #include <memory>
 #include <vector>
 
+#include "base/sizes.h"
 #include "engine/models/model_source.h"
 #include "kernels/api/device.h"
-#include "kernels/api/sizes.h"
 
 namespace spillway {
 

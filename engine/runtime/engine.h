@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
+#include "base/status.h"
 #include "engine/experts/expert_stats.h"
 #include "engine/runtime/step.h"
-#include "kernels/api/status.h"
 
 namespace spillway {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/experts/choices_fence.h"
+#include "engine/experts/cache/choices_fence.h"
 #include "engine/runtime/forward_pass.h"
 
 namespace spillway {

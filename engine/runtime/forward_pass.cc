@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/api/progress.h"
+#include "base/progress.h"
 
 namespace spillway {
 

@@ -1,7 +1,7 @@
 #include "engine/runtime/load_engine.h"
 
+#include "base/sizes.h"
 #include "engine/runtime/device_engine.h"
-#include "kernels/api/sizes.h"
 
 namespace spillway {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "engine/experts/expert_cache.h"
+#include "engine/experts/cache/expert_cache.h"
 #include "engine/kv/kv_cache.h"
 #include "engine/runtime/engine.h"
 

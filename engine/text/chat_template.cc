@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
-#include "engine/text/jinja/json.h"
 #include "engine/text/jinja/template.h"
+#include "engine/text/jinja/values/json.h"
 #include "engine/text/message_values.h"
 #include "engine/text/text_file.h"
 

@@ -7,9 +7,9 @@
 #include <string>
 #include <string_view>
 
+#include "base/status.h"
 #include "engine/text/reply/reply_syntax.h"
-#include "engine/text/tokenizer.h"
-#include "kernels/api/status.h"
+#include "engine/text/tokenizer/tokenizer.h"
 
 namespace spillway {
 

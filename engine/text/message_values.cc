@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "engine/text/jinja/containers.h"
-#include "engine/text/jinja/json.h"
-#include "engine/text/jinja/strings.h"
+#include "engine/text/jinja/values/containers.h"
+#include "engine/text/jinja/values/json.h"
+#include "engine/text/jinja/values/strings.h"
 
 namespace spillway {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "engine/text/jinja/value.h"
+#include "engine/text/jinja/values/value.h"
 
 namespace spillway {
 

@@ -1,2 +1,2 @@
-spillway_layer(USES absl::status absl::statusor fmt::fmt Threads::Threads)
+spillway_layer(USES base)
 target_compile_options(kernels_api PRIVATE -O3)

@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/sizes.h"
 #include "kernels/api/ops.h"
-#include "kernels/api/sizes.h"
 
 namespace spillway {
 

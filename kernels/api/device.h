@@ -7,12 +7,12 @@
 #include <span>
 #include <string>
 
+#include "base/status.h"
 #include "kernels/api/delta_net_op.h"
 #include "kernels/api/expert_ops.h"
 #include "kernels/api/matrix.h"
 #include "kernels/api/ops.h"
 #include "kernels/api/sample_op.h"
-#include "kernels/api/status.h"
 
 namespace spillway {
 

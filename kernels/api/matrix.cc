@@ -1,6 +1,6 @@
 #include "kernels/api/matrix.h"
 
-#include "kernels/api/sizes.h"
+#include "base/sizes.h"
 
 namespace spillway {
 

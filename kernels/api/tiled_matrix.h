@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/sizes.h"
 #include "kernels/api/dtype.h"
-#include "kernels/api/sizes.h"
 
 namespace spillway {
 

@@ -1,4 +1,4 @@
-spillway_layer(USES kernels_api kernels_reference absl::function_ref absl::strings)
+spillway_layer(USES kernels_api kernels_reference)
 target_compile_options(kernels_cpu PRIVATE -O3)
 
 # Each target compiles the same kernels for its own instruction set.

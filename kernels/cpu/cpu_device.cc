@@ -2,14 +2,15 @@
 
 #include <algorithm>
 
+#include "base/core_count.h"
 #include "kernels/cpu/attention.h"
-#include "kernels/cpu/cpu_solver.h"
 #include "kernels/cpu/delta_net.h"
-#include "kernels/cpu/experts.h"
-#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/experts/experts.h"
+#include "kernels/cpu/experts/router.h"
+#include "kernels/cpu/matmul/matmul.h"
 #include "kernels/cpu/processor.h"
-#include "kernels/cpu/router.h"
 #include "kernels/cpu/sampler.h"
+#include "kernels/cpu/solver/cpu_solver.h"
 #include "kernels/reference/host_device.h"
 #include "kernels/reference/reference_ops.h"
 

@@ -23,8 +23,4 @@ struct CpuOptions {
 // FailedPrecondition means that the processor lacks the instruction set asked for.
 absl::StatusOr<std::unique_ptr<Device>> OpenCpuDevice(const CpuOptions& options);
 
-// One for each physical core that this process may run on, except very slow ones, within its
-// control group's quota.
-int DefaultThreadCount();
-
 }  // namespace spillway

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/thread_pool.h"
 #include "kernels/cpu/kernel_set.h"
-#include "kernels/cpu/thread_pool.h"
 
 namespace spillway {
 

@@ -11,8 +11,8 @@
 
 #include "kernels/api/ops.h"
 #include "kernels/cpu/delta_task.h"
-#include "kernels/cpu/packed_matrix.h"
-#include "kernels/cpu/tiled_product.h"
+#include "kernels/cpu/experts/tiled_product.h"
+#include "kernels/cpu/matmul/packed_matrix.h"
 
 namespace spillway {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "kernels/api/status.h"
+#include "base/status.h"
 
 namespace spillway::cuda {
 

@@ -9,7 +9,7 @@
 #include <optional>
 #include <string>
 
-#include "kernels/reference/host_limits.h"
+#include "base/host_limits.h"
 
 namespace spillway {
 namespace {

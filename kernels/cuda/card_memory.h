@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/sizes.h"
 #include "kernels/api/device.h"
-#include "kernels/api/sizes.h"
 
 namespace spillway {
 

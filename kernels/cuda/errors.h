@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "kernels/api/status.h"
+#include "base/status.h"
 
 namespace spillway::cuda {
 

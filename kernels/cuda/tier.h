@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "kernels/api/status.h"
+#include "base/status.h"
 #include "kernels/cuda/card.h"
 #include "kernels/cuda/launch_context.h"
 

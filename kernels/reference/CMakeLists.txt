@@ -1,1 +1,1 @@
-spillway_layer(USES kernels_api absl::strings)
+spillway_layer(USES kernels_api)

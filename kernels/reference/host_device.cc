@@ -9,8 +9,8 @@
 #include <cstring>
 #include <utility>
 
-#include "kernels/api/sizes.h"
-#include "kernels/reference/host_limits.h"
+#include "base/host_limits.h"
+#include "base/sizes.h"
 
 namespace spillway {
 namespace {

@@ -17,7 +17,7 @@ CONFINED = {
         r"(cuda|cub|thrust|crt|cooperative_groups)/.*|.*\.cuh"
         r"|(cuda|cublas|curand|nvrtc|nvml|mma|cooperative_groups|driver_types|vector_types)\w*\.h"
     ),
-    "engine/grammar": re.compile(r"(xgrammar|dlpack)/.*"),
+    "engine/text/grammar": re.compile(r"(xgrammar|dlpack)/.*"),
     "server/grpc": re.compile(r"(google/protobuf|grpc|grpcpp|grpc\+\+)/.*|.*\.pb\.h"),
 }
 
@@ -38,7 +38,9 @@ class Tree:
         }
 
     def layer_of(self, name: str) -> str | None:
-        return next((layer for layer in self.layers if name.startswith(f"{layer}/")), None)
+        """The innermost one, since a layer may lie inside another's folder."""
+        around = [layer for layer in self.layers if name.startswith(f"{layer}/")]
+        return max(around, key=len, default=None)
 
     def reach(self, header: str) -> set[str]:
         """The header, and all that it includes directly or not."""

@@ -6,7 +6,7 @@
 #include <thread>
 #include <utility>
 
-#include "server/batcher/scheduler.h"
+#include "server/batcher/scheduling/scheduler.h"
 #include "server/batcher/step_watchdog.h"
 
 namespace spillway {

@@ -8,8 +8,8 @@
 #include <optional>
 #include <vector>
 
+#include "base/status.h"
 #include "kernels/api/sample_op.h"
-#include "kernels/api/status.h"
 
 namespace spillway {
 

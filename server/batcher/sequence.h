@@ -11,7 +11,7 @@
 #include "server/batcher/adjustment_table.h"
 #include "server/batcher/guidance.h"
 #include "server/batcher/outbox.h"
-#include "server/batcher/snapshot_marks.h"
+#include "server/batcher/scheduling/snapshot_marks.h"
 #include "server/batcher/token_request.h"
 
 namespace spillway {

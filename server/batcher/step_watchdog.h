@@ -6,7 +6,7 @@
 #include <functional>
 #include <utility>
 
-#include "kernels/api/progress.h"
+#include "base/progress.h"
 #include "server/batcher/ticker.h"
 
 namespace spillway {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "kernels/api/status.h"
+#include "base/status.h"
 
 namespace spillway {
 

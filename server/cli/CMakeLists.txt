@@ -2,10 +2,9 @@ find_package(CLI11 REQUIRED)
 find_package(CURL REQUIRED)
 
 file(GLOB program_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-  main.cc command_line.cc parsing/*.cc)
+  main.cc parsing/*.cc)
 spillway_layer(
-  USES server_http server_grpc engine_quantize engine_runtime engine_hub kernels_cuda kernels_cpu
-       absl::strings CURL::libcurl nlohmann_json::nlohmann_json
+  USES server_http server_grpc server_cli_bench_random engine_hub kernels_cuda CURL::libcurl
   EXCLUDE ${program_sources})
 
 add_executable(spillway ${program_sources})

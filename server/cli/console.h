@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "kernels/api/status.h"
-#include "server/service/log.h"
+#include "base/status.h"
+#include "server/service/telemetry/log.h"
 
 namespace spillway {
 

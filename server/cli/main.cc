@@ -2,9 +2,9 @@
 #include <new>
 #include <system_error>
 
-#include "server/cli/command_line.h"
 #include "server/cli/console.h"
-#include "server/service/log.h"
+#include "server/cli/parsing/command_line.h"
+#include "server/service/telemetry/log.h"
 
 namespace {
 

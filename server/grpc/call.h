@@ -11,8 +11,8 @@
 #include <unordered_map>
 
 #include "server/grpc/method.h"
-#include "server/service/request_record.h"
 #include "server/service/service.h"
+#include "server/service/telemetry/request_record.h"
 
 namespace spillway {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "kernels/api/status.h"
+#include "base/status.h"
 
 namespace spillway {
 

@@ -9,7 +9,7 @@
 #include <cerrno>
 #include <utility>
 
-#include "server/service/contained.h"
+#include "server/service/workers/contained.h"
 
 namespace spillway {
 namespace {

@@ -15,8 +15,8 @@
 
 #include "engine/text/utf8.h"
 #include "server/grpc/grpc_limits.h"
+#include "server/service/admission/footprint.h"
 #include "server/service/errors.h"
-#include "server/service/footprint.h"
 
 namespace spillway {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <cstddef>
 
-#include "kernels/api/status.h"
-#include "server/service/ticket.h"
+#include "base/status.h"
+#include "server/service/admission/ticket.h"
 
 namespace spillway {
 

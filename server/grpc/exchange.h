@@ -5,8 +5,8 @@
 
 #include <memory>
 
-#include "server/service/request_record.h"
 #include "server/service/service.h"
+#include "server/service/telemetry/request_record.h"
 
 namespace spillway {
 

@@ -14,7 +14,7 @@
 #include <set>
 #include <string>
 
-#include "server/service/log.h"
+#include "server/service/telemetry/log.h"
 
 namespace spillway {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "server/grpc/exchange.h"
-#include "server/service/contained.h"
+#include "server/service/workers/contained.h"
 
 namespace spillway {
 

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/api/status.h"
-#include "server/http/exchange.h"
+#include "base/status.h"
+#include "server/api/exchange.h"
 
 namespace spillway {
 

@@ -2,12 +2,12 @@
 
 #include <utility>
 
-#include "server/http/completion_format.h"
-#include "server/http/read_request.h"
-#include "server/http/responses/read_response_call.h"
-#include "server/http/responses/response_format.h"
-#include "server/service/footprint.h"
-#include "server/service/json_bounds.h"
+#include "server/api/openai/completion_format.h"
+#include "server/api/openai/read_request.h"
+#include "server/api/responses/read_response_call.h"
+#include "server/api/responses/response_format.h"
+#include "server/service/admission/footprint.h"
+#include "server/service/admission/json_bounds.h"
 
 namespace spillway {
 namespace {

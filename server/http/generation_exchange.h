@@ -5,11 +5,11 @@
 #include <memory>
 #include <string_view>
 
-#include "server/http/exchange.h"
-#include "server/http/reply_format.h"
+#include "server/api/exchange.h"
+#include "server/api/reply_format.h"
 #include "server/service/request.h"
-#include "server/service/request_record.h"
 #include "server/service/served_model.h"
+#include "server/service/telemetry/request_record.h"
 
 namespace spillway {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "server/http/connection/tls.h"
 #include "server/http/http_options.h"
-#include "server/http/tls.h"
 #include "server/service/service.h"
 
 namespace spillway {

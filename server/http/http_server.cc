@@ -9,10 +9,10 @@
 #include <thread>
 #include <utility>
 
-#include "server/http/connection.h"
-#include "server/http/connection_table.h"
-#include "server/service/contained.h"
+#include "server/http/connection/connection.h"
+#include "server/http/connection/connection_table.h"
 #include "server/service/listening_socket.h"
+#include "server/service/workers/contained.h"
 
 namespace spillway {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <memory>
 
+#include "server/http/connection/request_parser.h"
 #include "server/http/cors.h"
 #include "server/http/http_port.h"
-#include "server/http/request_parser.h"
 
 namespace spillway {
 

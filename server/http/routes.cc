@@ -5,13 +5,13 @@
 #include <charconv>
 #include <utility>
 
+#include "server/api/json_text.h"
+#include "server/api/openai/read_request.h"
 #include "server/http/cors.h"
 #include "server/http/generation_exchange.h"
-#include "server/http/json_text.h"
-#include "server/http/read_request.h"
-#include "server/service/contained.h"
+#include "server/service/admission/json_bounds.h"
 #include "server/service/errors.h"
-#include "server/service/json_bounds.h"
+#include "server/service/workers/contained.h"
 
 namespace spillway {
 namespace {

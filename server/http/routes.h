@@ -3,9 +3,9 @@
 #include <memory>
 #include <string_view>
 
-#include "server/http/exchange.h"
-#include "server/service/request_record.h"
+#include "server/api/exchange.h"
 #include "server/service/service.h"
+#include "server/service/telemetry/request_record.h"
 
 namespace spillway {
 

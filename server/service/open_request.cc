@@ -4,13 +4,13 @@
 #include <span>
 #include <utility>
 
-#include "server/service/contained.h"
+#include "server/service/admission/footprint.h"
 #include "server/service/errors.h"
-#include "server/service/footprint.h"
-#include "server/service/prompt_boundaries.h"
-#include "server/service/prompts.h"
+#include "server/service/prompt/prompt_boundaries.h"
+#include "server/service/prompt/prompts.h"
 #include "server/service/request_limits.h"
 #include "server/service/settings.h"
+#include "server/service/workers/contained.h"
 
 namespace spillway {
 namespace {

@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "server/batcher/batcher.h"
-#include "server/service/choice_writer.h"
-#include "server/service/metrics.h"
-#include "server/service/reply_grammars.h"
+#include "server/service/admission/ticket.h"
+#include "server/service/grammar/reply_grammars.h"
+#include "server/service/reply/choice_writer.h"
 #include "server/service/service.h"
-#include "server/service/ticket.h"
-#include "server/service/workers.h"
+#include "server/service/telemetry/metrics.h"
+#include "server/service/workers/workers.h"
 
 namespace spillway {
 

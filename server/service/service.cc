@@ -12,16 +12,16 @@
 #include <unordered_set>
 #include <utility>
 
-#include "kernels/api/sizes.h"
-#include "server/service/contained.h"
+#include "base/sizes.h"
 #include "server/service/errors.h"
-#include "server/service/metrics.h"
 #include "server/service/open_request.h"
-#include "server/service/prompts.h"
+#include "server/service/prompt/prompts.h"
 #include "server/service/request_limits.h"
 #include "server/service/settings.h"
-#include "server/service/vllm_metrics.h"
-#include "server/service/workers.h"
+#include "server/service/telemetry/metrics.h"
+#include "server/service/telemetry/vllm_metrics.h"
+#include "server/service/workers/contained.h"
+#include "server/service/workers/workers.h"
 
 namespace spillway {
 namespace {

@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "server/batcher/batcher.h"
-#include "server/service/api_keys.h"
-#include "server/service/reply.h"
+#include "server/service/admission/api_keys.h"
+#include "server/service/admission/ticket.h"
+#include "server/service/reply/reply.h"
 #include "server/service/request.h"
 #include "server/service/served_model.h"
-#include "server/service/ticket.h"
 
 namespace spillway {
 

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "engine/models/config_keys.h"
+#include "engine/models/config/config_keys.h"
 #include "engine/models/families/families.h"
 
 namespace spillway {

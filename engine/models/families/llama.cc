@@ -1,5 +1,5 @@
 #include "engine/models/families/families.h"
-#include "engine/models/llama_like.h"
+#include "engine/models/families/llama_like.h"
 
 namespace spillway {
 

@@ -1,6 +1,6 @@
+#include "engine/models/config/sliding_window.h"
 #include "engine/models/families/families.h"
-#include "engine/models/llama_like.h"
-#include "engine/models/sliding_window.h"
+#include "engine/models/families/llama_like.h"
 
 namespace spillway {
 

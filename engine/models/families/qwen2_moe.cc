@@ -1,8 +1,8 @@
-#include "engine/models/config_keys.h"
-#include "engine/models/expert_keys.h"
+#include "engine/models/config/config_keys.h"
+#include "engine/models/config/expert_keys.h"
+#include "engine/models/config/sliding_window.h"
 #include "engine/models/families/families.h"
-#include "engine/models/llama_like.h"
-#include "engine/models/sliding_window.h"
+#include "engine/models/families/llama_like.h"
 
 namespace spillway {
 

@@ -1,7 +1,7 @@
-#include "engine/models/expert_keys.h"
+#include "engine/models/config/expert_keys.h"
+#include "engine/models/config/sliding_window.h"
 #include "engine/models/families/families.h"
-#include "engine/models/llama_like.h"
-#include "engine/models/sliding_window.h"
+#include "engine/models/families/llama_like.h"
 
 namespace spillway {
 

@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "engine/formats/divided_inputs.h"
+#include "engine/formats/awq/divided_inputs.h"
 #include "engine/models/finding/weight_finder.h"
 
 namespace spillway {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "kernels/api/sizes.h"
+#include "base/sizes.h"
 
 namespace spillway {
 

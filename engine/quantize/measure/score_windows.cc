@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/thread_pool.h"
 #include "engine/quantize/measure/divergence.h"
-#include "kernels/cpu/thread_pool.h"
 
 namespace spillway {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/status.h"
 #include "kernels/api/matrix.h"
-#include "kernels/api/status.h"
 
 namespace spillway {
 

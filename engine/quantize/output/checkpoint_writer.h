@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "base/status.h"
 #include "engine/checkpoint/tensor.h"
 #include "engine/quantize/output/output_format.h"
 #include "kernels/api/matrix.h"
-#include "kernels/api/status.h"
 
 namespace spillway {
 

@@ -7,7 +7,7 @@
 #include <system_error>
 #include <utility>
 
-#include "kernels/api/status.h"
+#include "base/status.h"
 
 namespace spillway {
 

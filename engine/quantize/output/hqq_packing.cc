@@ -2,11 +2,11 @@
 #include <cstring>
 #include <numeric>
 
-#include "engine/formats/hqq_codes.h"
+#include "base/sizes.h"
+#include "base/status.h"
+#include "engine/formats/hqq/hqq_codes.h"
 #include "engine/formats/repacking.h"
 #include "engine/quantize/output/packing.h"
-#include "kernels/api/sizes.h"
-#include "kernels/api/status.h"
 
 namespace spillway {
 namespace {

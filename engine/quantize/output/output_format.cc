@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/sizes.h"
 #include "engine/quantize/output/packing.h"
-#include "kernels/api/sizes.h"
 
 namespace spillway {
 namespace {

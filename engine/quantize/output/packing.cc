@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "engine/formats/awq_nibbles.h"
+#include "base/sizes.h"
+#include "base/status.h"
+#include "engine/formats/awq/awq_nibbles.h"
 #include "engine/formats/repacking.h"
-#include "kernels/api/sizes.h"
-#include "kernels/api/status.h"
 
 namespace spillway {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/sizes.h"
 #include "engine/quantize/output/output_file.h"
-#include "kernels/api/sizes.h"
 
 namespace spillway {
 namespace {

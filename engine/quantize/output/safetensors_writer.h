@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/status.h"
 #include "engine/checkpoint/tensor.h"
-#include "kernels/api/status.h"
 
 namespace spillway {
 

@@ -4,10 +4,10 @@
 #include <optional>
 #include <vector>
 
+#include "base/thread_pool.h"
 #include "engine/quantize/methods/input_statistics.h"
 #include "engine/quantize/pipeline/progress.h"
 #include "engine/runtime/block_runner.h"
-#include "kernels/cpu/thread_pool.h"
 
 namespace spillway {
 

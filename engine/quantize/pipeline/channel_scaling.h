@@ -6,10 +6,10 @@
 #include <span>
 #include <vector>
 
+#include "base/thread_pool.h"
 #include "engine/models/layer_blocks.h"
 #include "engine/quantize/methods/methods.h"
 #include "engine/quantize/pipeline/quantize_plan.h"
-#include "kernels/cpu/thread_pool.h"
 
 namespace spillway {
 

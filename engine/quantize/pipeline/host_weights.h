@@ -4,8 +4,8 @@
 
 #include <span>
 
+#include "base/thread_pool.h"
 #include "engine/formats/stored_matrix.h"
-#include "kernels/cpu/thread_pool.h"
 
 namespace spillway {
 

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "base/thread_pool.h"
 #include "kernels/api/device.h"
-#include "kernels/cpu/thread_pool.h"
 
 namespace spillway {
 

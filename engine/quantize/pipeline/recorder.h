@@ -3,12 +3,12 @@
 #include <future>
 #include <memory>
 
+#include "base/thread_pool.h"
 #include "engine/quantize/methods/methods.h"
 #include "engine/quantize/output/checkpoint_writer.h"
 #include "engine/quantize/pipeline/manifest.h"
 #include "engine/quantize/pipeline/quantize_plan.h"
 #include "engine/quantize/quantize_report.h"
-#include "kernels/cpu/thread_pool.h"
 
 namespace spillway {
 

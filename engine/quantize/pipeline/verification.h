@@ -1,9 +1,9 @@
 #pragma once
 
+#include "base/thread_pool.h"
 #include "engine/models/checkpoint_source.h"
 #include "engine/quantize/pipeline/manifest.h"
 #include "engine/quantize/pipeline/progress.h"
-#include "kernels/cpu/thread_pool.h"
 
 namespace spillway {
 

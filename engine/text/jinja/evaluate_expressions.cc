@@ -1,10 +1,10 @@
 #include <span>
 
-#include "engine/text/jinja/builtins.h"
-#include "engine/text/jinja/containers.h"
+#include "engine/text/jinja/builtins/builtins.h"
 #include "engine/text/jinja/error.h"
 #include "engine/text/jinja/evaluator.h"
 #include "engine/text/jinja/limits.h"
+#include "engine/text/jinja/values/containers.h"
 
 namespace spillway::jinja {
 namespace {

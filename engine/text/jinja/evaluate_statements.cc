@@ -1,8 +1,8 @@
-#include "engine/text/jinja/containers.h"
 #include "engine/text/jinja/error.h"
 #include "engine/text/jinja/evaluator.h"
 #include "engine/text/jinja/limits.h"
-#include "engine/text/jinja/printing.h"
+#include "engine/text/jinja/values/containers.h"
+#include "engine/text/jinja/values/printing.h"
 
 namespace spillway::jinja {
 

@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/text/jinja/objects.h"
-#include "engine/text/jinja/syntax.h"
+#include "engine/text/jinja/syntax/syntax.h"
+#include "engine/text/jinja/values/objects.h"
 
 namespace spillway::jinja {
 

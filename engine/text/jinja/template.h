@@ -3,8 +3,8 @@
 #include <functional>
 #include <string>
 
-#include "engine/text/jinja/syntax.h"
-#include "kernels/api/status.h"
+#include "base/status.h"
+#include "engine/text/jinja/syntax/syntax.h"
 
 namespace spillway::jinja {
 

@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "engine/text/reply/call_reader.h"
+#include "engine/text/reply/calls/call_reader.h"
 #include "engine/text/reply/reply_syntax.h"
 
 namespace spillway {

@@ -2,11 +2,11 @@
 
 #include <string_view>
 
-#include "engine/text/reply/call_splitter.h"
-#include "engine/text/reply/calls_in_reasoning.h"
+#include "engine/text/reply/calls/call_splitter.h"
+#include "engine/text/reply/calls/calls_in_reasoning.h"
+#include "engine/text/reply/calls/unmarked_calls.h"
 #include "engine/text/reply/reasoning_splitter.h"
 #include "engine/text/reply/reply_form.h"
-#include "engine/text/reply/unmarked_calls.h"
 
 namespace spillway {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/text/tokenizer.h"
+#include "engine/text/tokenizer/tokenizer.h"
 #include "engine/text/utf8.h"
 
 namespace spillway {

@@ -2,8 +2,8 @@
 
 #include <cstddef>
 
+#include "base/sizes.h"
 #include "kernels/api/ops.h"
-#include "kernels/api/sizes.h"
 
 // Marks arithmetic that all devices share.
 #if defined(__CUDACC__)

@@ -3,13 +3,13 @@
 // Compiles every kernel for one target, which first defines SPILLWAY_TARGET (a namespace) and
 // SPILLWAY_TARGET_LANES (floats in a vector).
 
-#include "kernels/cpu/simd/decode_attention.h"
-#include "kernels/cpu/simd/delta_head.h"
-#include "kernels/cpu/simd/expert_kernels.h"
-#include "kernels/cpu/simd/float_matmul.h"
-#include "kernels/cpu/simd/integer_matmul.h"
+#include "kernels/cpu/simd/attention/decode_attention.h"
+#include "kernels/cpu/simd/attention/prefill_attention.h"
+#include "kernels/cpu/simd/delta_net/delta_head.h"
+#include "kernels/cpu/simd/experts/expert_kernels.h"
 #include "kernels/cpu/simd/logit_kernels.h"
-#include "kernels/cpu/simd/prefill_attention.h"
+#include "kernels/cpu/simd/matmul/float_matmul.h"
+#include "kernels/cpu/simd/matmul/integer_matmul.h"
 #include "kernels/cpu/simd/row_kernels.h"
 
 namespace spillway::SPILLWAY_TARGET {

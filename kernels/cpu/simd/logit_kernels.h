@@ -2,7 +2,7 @@
 
 // The passes over a vocabulary from which sampling is built.
 
-#include "kernels/cpu/simd/vector_math.h"
+#include "kernels/cpu/simd/vector/vector_math.h"
 
 namespace spillway::SPILLWAY_TARGET {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cpu/simd/vector_math.h"
+#include "kernels/cpu/simd/vector/vector_math.h"
 
 namespace spillway::SPILLWAY_TARGET {
 

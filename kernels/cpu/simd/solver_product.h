@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/cpu/simd/vector_math.h"
-#include "kernels/cpu/solver_kernels.h"
+#include "kernels/cpu/simd/vector/vector_math.h"
+#include "kernels/cpu/solver/solver_kernels.h"
 
 namespace spillway::SPILLWAY_TARGET {
 

@@ -3,7 +3,7 @@
 #define SPILLWAY_TARGET avx2
 #define SPILLWAY_TARGET_LANES 8
 
-#include "kernels/cpu/simd/prelude.h"
+#include "kernels/cpu/simd/vector/prelude.h"
 
 SPILLWAY_BEGIN_TARGET("avx2,fma,f16c")
 #include "kernels/cpu/simd/all_kernels.h"

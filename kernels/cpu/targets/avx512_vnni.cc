@@ -3,7 +3,7 @@
 #define SPILLWAY_TARGET avx512_vnni
 #define SPILLWAY_TARGET_LANES 16
 
-#include "kernels/cpu/simd/prelude.h"
+#include "kernels/cpu/simd/vector/prelude.h"
 
 SPILLWAY_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
 #include "kernels/cpu/simd/all_kernels.h"

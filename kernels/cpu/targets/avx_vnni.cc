@@ -4,7 +4,7 @@
 #define SPILLWAY_TARGET_LANES 8
 #define SPILLWAY_TARGET_HAS_VNNI
 
-#include "kernels/cpu/simd/prelude.h"
+#include "kernels/cpu/simd/vector/prelude.h"
 
 SPILLWAY_BEGIN_TARGET("avx2,fma,f16c,avxvnni")
 #include "kernels/cpu/simd/all_kernels.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cuda/numbers.cuh"
+#include "kernels/cuda/primitives/numbers.cuh"
 
 namespace spillway::cuda {
 

@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/attention/coded_page.cuh"
 #include "kernels/cuda/attention/new_token.cuh"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/primitives/launch.cuh"
 
 namespace spillway::cuda {
 namespace {

@@ -3,8 +3,8 @@
 // Flash attention's inner step on tensor cores, shared by prefill and decode.
 
 #include "kernels/cuda/attention/addresses.cuh"
-#include "kernels/cuda/block.cuh"
-#include "kernels/cuda/tensor_core.cuh"
+#include "kernels/cuda/primitives/block.cuh"
+#include "kernels/cuda/primitives/tensor_core.cuh"
 
 namespace spillway::cuda {
 

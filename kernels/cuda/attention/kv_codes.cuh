@@ -2,8 +2,8 @@
 
 // Writing and widening the 8-bit cache (KvFormat::kInt8).
 
-#include "kernels/cuda/block.cuh"
-#include "kernels/cuda/numbers.cuh"
+#include "kernels/cuda/primitives/block.cuh"
+#include "kernels/cuda/primitives/numbers.cuh"
 
 namespace spillway::cuda {
 

@@ -3,7 +3,7 @@
 // Long sequences are cut into parts, so that decoding fills the card at any batch size. The cut is
 // made on the device, because a graph's grid cannot follow the lengths.
 
-#include "kernels/api/sizes.h"
+#include "base/sizes.h"
 #include "kernels/cuda/attention/flash_tile.cuh"
 #include "kernels/cuda/attention/kernels.h"
 

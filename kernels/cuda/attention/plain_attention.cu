@@ -3,8 +3,8 @@
 
 #include "kernels/cuda/attention/cached_vector.cuh"
 #include "kernels/cuda/attention/kernels.h"
-#include "kernels/cuda/block.cuh"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/primitives/block.cuh"
+#include "kernels/cuda/primitives/launch.cuh"
 
 namespace spillway::cuda {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/attention/cached_vector.cuh"
 #include "kernels/cuda/attention/parts.cuh"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/primitives/launch.cuh"
 
 namespace spillway::cuda {
 namespace {

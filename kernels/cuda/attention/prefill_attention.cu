@@ -7,11 +7,11 @@
 
 #include <algorithm>
 
-#include "kernels/api/sizes.h"
+#include "base/sizes.h"
 #include "kernels/cuda/attention/coded_page.cuh"
 #include "kernels/cuda/attention/kernels.h"
 #include "kernels/cuda/attention/parts.cuh"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/primitives/launch.cuh"
 
 namespace spillway::cuda {
 namespace {

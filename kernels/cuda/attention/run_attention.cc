@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "kernels/api/sizes.h"
+#include "base/sizes.h"
 #include "kernels/cuda/attention/kernels.h"
 
 namespace spillway::cuda {

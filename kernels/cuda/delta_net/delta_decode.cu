@@ -1,10 +1,10 @@
 // A whole DeltaNet step for one row. A block takes one value head, and holds its matrix in
 // registers: a warp has every sixteenth key, and a lane four columns.
 
-#include "kernels/cuda/block.cuh"
 #include "kernels/cuda/delta_net/kernels.h"
 #include "kernels/cuda/delta_net/sequence.cuh"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/primitives/block.cuh"
+#include "kernels/cuda/primitives/launch.cuh"
 
 namespace spillway::cuda {
 namespace {

@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
-#include "kernels/cuda/block.cuh"
 #include "kernels/cuda/delta_net/kernels.h"
 #include "kernels/cuda/delta_net/sequence.cuh"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/primitives/block.cuh"
+#include "kernels/cuda/primitives/launch.cuh"
 
 namespace spillway::cuda {
 namespace {

@@ -6,10 +6,10 @@
 // It is float32, since a state lives through the whole context. Tensor cores would need three
 // products to match that, and on consumer cards are then no faster.
 
-#include "kernels/cuda/block.cuh"
 #include "kernels/cuda/delta_net/kernels.h"
 #include "kernels/cuda/delta_net/sequence.cuh"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/primitives/block.cuh"
+#include "kernels/cuda/primitives/launch.cuh"
 
 namespace spillway::cuda {
 namespace {

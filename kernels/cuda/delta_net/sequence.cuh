@@ -5,7 +5,7 @@
 // replaces a slot that it does not read.
 
 #include "kernels/api/delta_net_op.h"
-#include "kernels/cuda/numbers.cuh"
+#include "kernels/cuda/primitives/numbers.cuh"
 
 namespace spillway::cuda {
 

@@ -1,9 +1,9 @@
 // From a router's logits to jobs, and from the jobs' outputs back to the residual.
 
-#include "kernels/cuda/block.cuh"
 #include "kernels/cuda/experts/kernels.h"
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/numbers.cuh"
+#include "kernels/cuda/primitives/block.cuh"
+#include "kernels/cuda/primitives/launch.cuh"
+#include "kernels/cuda/primitives/numbers.cuh"
 
 namespace spillway::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/api/tiled_matrix.h"
-#include "kernels/cuda/numbers.cuh"
+#include "kernels/cuda/primitives/numbers.cuh"
 
 namespace spillway::cuda {
 

@@ -2,9 +2,9 @@
 
 // Where a weight lies in a TiledMatrix, and how it is turned back into a 16-bit value.
 
-#include "kernels/cuda/block.cuh"
 #include "kernels/cuda/matmul/layouts.h"
-#include "kernels/cuda/numbers.cuh"
+#include "kernels/cuda/primitives/block.cuh"
+#include "kernels/cuda/primitives/numbers.cuh"
 
 namespace spillway::cuda {
 

@@ -1,10 +1,10 @@
 // The general product: any shape, width and grouping, in float32 and 48 KiB of shared memory.
 
-#include "kernels/cuda/block.cuh"
-#include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/matmul/epilogue.cuh"
 #include "kernels/cuda/matmul/kernels.h"
 #include "kernels/cuda/matmul/plain_weights.cuh"
+#include "kernels/cuda/primitives/block.cuh"
+#include "kernels/cuda/primitives/launch.cuh"
 
 namespace spillway::cuda {
 namespace {

@@ -1,8 +1,8 @@
 #include "kernels/cuda/matmul/products.h"
 
-#include "kernels/cuda/matmul/few_rows_product.h"
-#include "kernels/cuda/matmul/sm90_product.h"
-#include "kernels/cuda/matmul/tiled_product.h"
+#include "kernels/cuda/matmul/few_rows/few_rows_product.h"
+#include "kernels/cuda/matmul/hopper/sm90_product.h"
+#include "kernels/cuda/matmul/tiled/tiled_product.h"
 
 namespace spillway::cuda {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/matmul/fragments.cuh"
 #include "kernels/cuda/matmul/operands.h"
-#include "kernels/cuda/tensor_core.cuh"
+#include "kernels/cuda/primitives/tensor_core.cuh"
 
 namespace spillway::cuda {
 

@@ -1,6 +1,6 @@
-#include "kernels/api/sizes.h"
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/numbers.cuh"
+#include "base/sizes.h"
+#include "kernels/cuda/primitives/launch.cuh"
+#include "kernels/cuda/primitives/numbers.cuh"
 #include "kernels/cuda/small_ops/kernels.h"
 
 namespace spillway::cuda {

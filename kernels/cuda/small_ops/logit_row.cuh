@@ -4,7 +4,7 @@
 
 #include <climits>
 
-#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/primitives/block.cuh"
 
 namespace spillway::cuda {
 

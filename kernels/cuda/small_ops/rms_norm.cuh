@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/cuda/block.cuh"
-#include "kernels/cuda/numbers.cuh"
+#include "kernels/cuda/primitives/block.cuh"
+#include "kernels/cuda/primitives/numbers.cuh"
 
 namespace spillway::cuda {
 

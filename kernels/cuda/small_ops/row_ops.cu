@@ -5,8 +5,8 @@
 
 #include "kernels/cuda/attention/addresses.cuh"
 #include "kernels/cuda/attention/kv_codes.cuh"
-#include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/matmul/fragments.cuh"
+#include "kernels/cuda/primitives/launch.cuh"
 #include "kernels/cuda/small_ops/kernels.h"
 #include "kernels/cuda/small_ops/rms_norm.cuh"
 

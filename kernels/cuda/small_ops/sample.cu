@@ -1,6 +1,6 @@
 // A block turns one row of logits into a token and its log-probabilities.
 
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/primitives/launch.cuh"
 #include "kernels/cuda/small_ops/kernels.h"
 #include "kernels/cuda/small_ops/logit_row.cuh"
 

@@ -4,7 +4,7 @@
 
 #include "kernels/api/solver.h"
 #include "kernels/cuda/launch_context.h"
-#include "kernels/cuda/matmul/cublas.h"
+#include "kernels/cuda/matmul/cublas/cublas.h"
 #include "kernels/cuda/queue.h"
 
 namespace spillway::cuda {

@@ -1,8 +1,8 @@
 #include "kernels/api/solver/column_math.h"
 #include "kernels/api/solver/one_lane.h"
-#include "kernels/cuda/block.cuh"
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/numbers.cuh"
+#include "kernels/cuda/primitives/block.cuh"
+#include "kernels/cuda/primitives/launch.cuh"
+#include "kernels/cuda/primitives/numbers.cuh"
 #include "kernels/cuda/solver/kernels.h"
 
 namespace spillway::cuda {

@@ -1,7 +1,7 @@
 // The solver's product in plain float32, for cards without cuBLAS and for small diagonal blocks.
 
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/numbers.cuh"
+#include "kernels/cuda/primitives/launch.cuh"
+#include "kernels/cuda/primitives/numbers.cuh"
 #include "kernels/cuda/solver/kernels.h"
 
 namespace spillway::cuda {

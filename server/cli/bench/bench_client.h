@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/api/status.h"
+#include "base/status.h"
 
 namespace spillway {
 

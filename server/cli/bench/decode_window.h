@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "kernels/api/status.h"
+#include "base/status.h"
 
 namespace spillway {
 

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
-#include "kernels/api/sizes.h"
+#include "base/sizes.h"
 #include "server/cli/bench/completion_stream.h"
 #include "server/cli/bench/decode_window.h"
 #include "server/cli/bench/gap_watch.h"

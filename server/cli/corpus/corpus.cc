@@ -6,12 +6,12 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
+#include "base/sizes.h"
 #include "engine/checkpoint/mapped_file.h"
 #include "engine/text/json_surrogates.h"
 #include "engine/text/utf8.h"
-#include "kernels/api/sizes.h"
-#include "server/http/read_conversation.h"
-#include "server/service/json_bounds.h"
+#include "server/api/openai/read_conversation.h"
+#include "server/service/admission/json_bounds.h"
 #include "server/service/request_limits.h"
 
 namespace spillway {

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <variant>
 
+#include "base/status.h"
 #include "engine/checkpoint/open_file.h"
-#include "kernels/api/status.h"
 #include "server/service/request.h"
 
 namespace spillway {

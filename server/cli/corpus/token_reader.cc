@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/sizes.h"
 #include "engine/text/utf8.h"
-#include "kernels/api/sizes.h"
 #include "server/cli/signals.h"
-#include "server/service/conversation.h"
+#include "server/service/prompt/conversation.h"
 
 namespace spillway {
 namespace {

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "kernels/api/status.h"
+#include "base/status.h"
 
 namespace spillway {
 

@@ -5,12 +5,12 @@
 #include <CLI/CLI.hpp>
 #include <string>
 
-#include "server/cli/bench_command.h"
-#include "server/cli/chat_command.h"
-#include "server/cli/health_command.h"
-#include "server/cli/perplexity_command.h"
-#include "server/cli/quantize_command.h"
-#include "server/cli/serve_command.h"
+#include "server/cli/bench/bench_command.h"
+#include "server/cli/chat/chat_command.h"
+#include "server/cli/health/health_command.h"
+#include "server/cli/perplexity/perplexity_command.h"
+#include "server/cli/quantize/quantize_command.h"
+#include "server/cli/serve/serve_command.h"
 
 namespace spillway {
 

@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "kernels/api/sizes.h"
-#include "server/cli/memory_estimate.h"
+#include "base/sizes.h"
+#include "server/cli/loading/memory_estimate.h"
 #include "server/cli/signals.h"
 
 namespace spillway {

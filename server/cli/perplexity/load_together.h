@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "server/cli/load_model.h"
+#include "server/cli/loading/load_model.h"
 
 namespace spillway {
 

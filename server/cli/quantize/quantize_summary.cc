@@ -4,7 +4,7 @@
 
 #include "engine/checkpoint/examples.h"
 #include "engine/quantize/quantize_options.h"
-#include "server/cli/model_flags.h"
+#include "server/cli/loading/model_flags.h"
 #include "server/cli/progress_bar.h"
 
 namespace spillway {

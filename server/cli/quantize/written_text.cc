@@ -1,7 +1,7 @@
 #include "server/cli/quantize/written_text.h"
 
 #include "engine/checkpoint/weights_names.h"
-#include "server/cli/same_tokenizer.h"
+#include "server/cli/perplexity/same_tokenizer.h"
 
 namespace spillway {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/cli/model_files.h"
+#include "server/cli/loading/model_files.h"
 
 namespace spillway {
 

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "base/status.h"
+
+namespace spillway {
+
+// Objects refer to each other by index, so cycles and deep nesting cost nothing to hold or free.
+struct PickleObject {
+  enum class Kind : uint8_t {
+    kOther,  // None, a float, bytes
+    kInteger,
+    kText,
+    kSequence,
+    kDict,     // `items` are keys and values in turn
+    kStorage,  // `items` are those of its persistent id
+    kTensor,   // `items` are the arguments that would rebuild it
+    // Names.
+    kElementType,  // `text` is as safetensors spells it, or empty for an untyped storage
+    kMakesDict,
+    kMakesTensor,
+    kPassesOn,  // stands for its first argument
+  };
+
+  Kind kind = Kind::kOther;
+  int64_t number = 0;
+  std::string_view text;
+  std::vector<uint32_t> items;
+};
+
+struct PickleGraph {
+  std::vector<PickleObject> objects;
+  uint32_t root = 0;
+};
+
+// Follows the opcodes that torch.save writes for a state dict, and refuses any other, and any name
+// outside a fixed list. The result points into `pickle`. An error reads on from the file's name.
+absl::StatusOr<PickleGraph> ParsePickle(std::string_view pickle);
+
+// "is damaged (...); download it again"
+absl::Status DamagedTorchFile(std::string_view cause);
+
+}  // namespace spillway

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <deque>
+#include <memory>
+#include <span>
+
+#include "engine/experts/cache/miss_costs.h"
+#include "engine/experts/cache/slot_table.h"
+#include "engine/experts/host/host_tier.h"
+#include "engine/memory/region.h"
+
+namespace spillway {
+
+// The cache's slots on the device, and the transfers that fill them. A transfer holds its slots and
+// its records in the host tier until it is seen to be over. Used by the engine's thread only.
+class ExpertSlots {
+ public:
+  // All of these must outlive it. `link_cost` learns from each transfer.
+  ExpertSlots(Device& device, Region& region, HostTier& host, const ExpertLayout& layout,
+              const ExpertPolicy& policy, CostModel& link_cost);
+  ~ExpertSlots();
+
+  [[nodiscard]] SlotTable& table() { return table_; }
+  [[nodiscard]] const SlotTable& table() const { return table_; }
+  [[nodiscard]] size_t slot_bytes() const { return slot_bytes_; }
+  [[nodiscard]] uint64_t fetched_bytes() const { return fetched_bytes_; }
+  [[nodiscard]] bool fetching() const { return !fetches_.empty(); }
+  [[nodiscard]] bool IsArriving(int slot) const { return arriving_[slot] != nullptr; }
+  // Until the link is expected to fall idle.
+  [[nodiscard]] double BacklogSeconds() const;
+
+  // Starts to copy records that have no slot. The table and the host tier must have room.
+  absl::Status Fetch(std::span<const RecordId> records, bool may_keep);
+  // The slot's address, for ops that are queued from now on.
+  const std::byte* Await(int slot);
+
+  absl::Status ReapFinished();
+  absl::Status ReapOldest();
+
+  // Grows or shrinks to `slots`, if the budget and the device allow. Nothing may be held.
+  [[nodiscard]] bool Resize(int slots);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Fetching {
+    std::shared_ptr<Transfer> transfer;
+    std::vector<RecordId> records;
+    size_t bytes = 0;
+    bool awaited = false;
+  };
+
+  [[nodiscard]] std::byte* Address(int slot) const { return region_.base() + slot * slot_bytes_; }
+
+  Device& device_;
+  Region& region_;
+  HostTier& host_;
+  const ExpertLayout& layout_;
+  CostModel& link_cost_;
+  size_t slot_bytes_;
+  SlotTable table_;
+  std::deque<Fetching> fetches_;
+  std::vector<Fetching*> arriving_;  // by slot
+  std::vector<TransferPiece> pieces_;
+  Clock::time_point link_idle_at_;
+  uint64_t fetched_bytes_ = 0;
+};
+
+}  // namespace spillway

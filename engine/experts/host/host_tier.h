@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "engine/experts/cache/expert_policy.h"
+#include "engine/experts/expert_layout.h"
+#include "engine/experts/expert_options.h"
+#include "engine/models/model_source.h"
+#include "kernels/api/device.h"
+
+namespace spillway {
+
+// Records in host memory: all of them, or a cache over a file. One thread uses it.
+class HostTier {
+ public:
+  virtual ~HostTier() = default;
+
+  // Whether Acquire would read nothing.
+  [[nodiscard]] virtual bool Has(RecordId record) const = 0;
+  // Acquire can take this many more records. It is at least 2 when none is held.
+  [[nodiscard]] virtual int room() const = 0;
+  // Holds each record (holds are counted), reading the missing ones side by side. Without
+  // `may_keep` those displace as little as they can. A failed or stuck read is an error, after
+  // which none of `records` has gained a hold.
+  virtual absl::Status Acquire(std::span<const RecordId> records, bool may_keep) = 0;
+  [[nodiscard]] virtual const std::byte* Address(RecordId held) const = 0;
+  virtual void Release(RecordId held) = 0;
+
+  // These are safe on any thread.
+  [[nodiscard]] virtual size_t bytes() const = 0;
+  [[nodiscard]] virtual size_t pinned_bytes() const = 0;
+  [[nodiscard]] virtual uint64_t disk_bytes_read() const = 0;
+  // Empty if all records are in memory.
+  [[nodiscard]] virtual std::filesystem::path file() const = 0;
+};
+
+// Packs the experts on `loader_threads` threads into at most `most_bytes` of memory, though never
+// less than two slots, pinned for `device` as far as it and the options allow. If they do not all
+// fit, it opens or writes their file, and starts with the last records of every layer. `device` and
+// `policy` must outlive the result.
+absl::StatusOr<std::unique_ptr<HostTier>> LoadHostTier(
+    const ModelSource& model, const ExpertLayout& layout, const ExpertPolicy& policy,
+    Device& device, size_t most_bytes, const ExpertOptions& options, int loader_threads);
+
+}  // namespace spillway

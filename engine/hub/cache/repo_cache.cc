@@ -1,0 +1,124 @@
+#include "engine/hub/cache/repo_cache.h"
+
+#include <sstream>
+#include <system_error>
+
+#include "absl/strings/str_replace.h"
+#include "base/sizes.h"
+#include "base/status.h"
+#include "engine/hub/names.h"
+#include "engine/hub/waiting.h"
+
+namespace spillway {
+
+namespace fs = std::filesystem;
+
+RepoCache::RepoCache(const fs::path& cache, const std::string& repo_name)
+    : folder_(cache / ("models--" + absl::StrReplaceAll(repo_name, {{"/", "--"}}))),
+      locks_(cache / ".locks" / folder_.filename()) {}
+
+bool RepoCache::Exists() const {
+  std::error_code error;
+  return fs::exists(folder_, error);
+}
+
+fs::path RepoCache::Snapshot(const std::string& commit) const {
+  return folder_ / "snapshots" / commit;
+}
+
+fs::path RepoCache::Blob(const ListedFile& file) const { return folder_ / "blobs" / file.hash(); }
+
+std::optional<std::string> RepoCache::ReadRef(const std::string& revision) const {
+  if (IsSha1(revision)) return revision;
+  std::string commit;
+  std::istringstream(ReadSmallCacheFile(folder_ / "refs" / revision).value_or("")) >> commit;
+  return IsSha1(commit) ? std::optional(commit) : std::nullopt;
+}
+
+absl::Status RepoCache::WriteRef(const std::string& revision, const std::string& commit) const {
+  if (revision == commit) return absl::OkStatus();
+  return ReplaceCacheFile(folder_ / "refs" / revision, commit);
+}
+
+std::optional<Listing> RepoCache::ReadListing(const std::string& commit) const {
+  return ParseListingRecord(
+      ReadSmallCacheFile(folder_ / "trees" / (commit + ".json")).value_or(""));
+}
+
+absl::Status RepoCache::WriteListing(const std::string& commit, const Listing& listing) const {
+  return ReplaceCacheFile(folder_ / "trees" / (commit + ".json"), FormatListingRecord(listing));
+}
+
+Listing RepoCache::ListSnapshot(const std::string& commit) const {
+  const fs::path snapshot = Snapshot(commit);
+  Listing listing;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(snapshot, error), end; !error && entry != end;
+       entry.increment(error)) {
+    std::error_code not_a_file;
+    const uint64_t size = entry->file_size(not_a_file);
+    if (!not_a_file) listing[entry->path().lexically_relative(snapshot)].size = size;
+  }
+  return listing;
+}
+
+uint64_t RepoCache::BytesToFetch(const ListedFile& file) const {
+  if (HasListedSize(Blob(file), file)) return 0;
+  std::error_code error;
+  const uint64_t partial = fs::file_size(Blob(file).string() + ".incomplete", error);
+  return error || partial > file.size ? file.size : file.size - partial;
+}
+
+absl::Status RepoCache::CheckSpace(uint64_t bytes) const {
+  std::error_code error;
+  const fs::space_info space = fs::space(folder_, error);
+  // Some FUSE file systems report no capacity at all.
+  if (error || space.capacity == 0 || bytes <= space.available) return absl::OkStatus();
+  return absl::ResourceExhaustedError(fmt::format(
+      "the download needs {} but {} has {} free; free some space, or set HF_HOME to a larger disk",
+      FormatBytes(bytes), folder_.parent_path().string(), FormatBytes(space.available)));
+}
+
+absl::StatusOr<CacheFile> RepoCache::Lock(const std::string& name, const ListedFile& file,
+                                          const HubOptions& options) const {
+  constexpr std::chrono::milliseconds kPollInterval{100};
+  for (bool first = true;; first = false) {
+    SPILLWAY_ASSIGN_OR_RETURN(CacheFile lock, CacheFile::Open(locks_ / (file.hash() + ".lock")));
+    if (lock.TryLock()) return lock;
+    if (first) NotifyUser(options, "waiting for another process that is downloading " + name);
+    SPILLWAY_RETURN_IF_ERROR(SleepUnlessCancelled(options, kPollInterval));
+  }
+}
+
+absl::Status RepoCache::Link(const std::string& commit, const std::string& name,
+                             const ListedFile& file) const {
+  const fs::path link = Snapshot(commit) / name;
+  std::error_code error;
+  fs::create_directories(link.parent_path(), error);
+  if (error) return CacheWriteError(link, error.value());
+  fs::remove(link, error);
+  fs::create_symlink(Blob(file).lexically_relative(link.parent_path()), link, error);
+  // Where links cannot be made, as on exFAT, the snapshot holds the file itself.
+  if (error) fs::rename(Blob(file), link, error);
+  return error ? CacheWriteError(link, error.value()) : absl::OkStatus();
+}
+
+void RepoCache::RemoveLeftovers() const {
+  std::error_code error;
+  for (fs::directory_iterator entry(folder_ / "blobs", error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (!name.ends_with(".incomplete")) continue;
+    // huggingface_hub may put a random part between the hash and the suffix.
+    const auto lock = CacheFile::Open(locks_ / (name.substr(0, name.find('.')) + ".lock"));
+    std::error_code ignored;
+    if (lock.ok() && lock->TryLock()) fs::remove(entry->path(), ignored);
+  }
+}
+
+bool HasListedSize(const fs::path& path, const ListedFile& file) {
+  std::error_code error;
+  return fs::file_size(path, error) == file.size && !error;
+}
+
+}  // namespace spillway

@@ -1,0 +1,111 @@
+#include "engine/quantize/output/folder/work_folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <string_view>
+
+namespace spillway {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kWorkPrefix = ".spillway-partial-";
+constexpr std::string_view kWorkTag = "XXXXXX";
+
+// A file, since NFS keeps a lock on a folder to the host that took it.
+Descriptor OpenWorkLock(const fs::path& folder) {
+  return Descriptor(
+      open((folder / "lock").c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+}
+
+bool IsStillLinked(const Descriptor& file) {
+  struct stat info = {};
+  return fstat(file.get(), &info) == 0 && info.st_nlink > 0;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<WorkFolder>> WorkFolder::Make(const fs::path& parent) {
+  constexpr int kAttempts = 8;
+  auto work = std::make_unique<WorkFolder>();
+  std::error_code error;
+  for (fs::path above = parent; !fs::exists(above, error) && !error; above = above.parent_path()) {
+    work->made_parents_.push_back(above);
+  }
+  fs::create_directories(parent, error);
+  // Until it is locked, another process may take the folder for abandoned.
+  for (int attempt = 0; attempt < kAttempts && (attempt > 0 || !error); ++attempt) {
+    std::string name = parent / fmt::format("{}{}", kWorkPrefix, kWorkTag);
+    if (mkdtemp(name.data()) == nullptr) return CannotWrite(parent, LastSystemError());
+    Descriptor lock = OpenWorkLock(name);
+    // Where there are no locks, nobody gets one to remove the folder either.
+    if (lock.is_open() && (flock(lock.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
+        IsStillLinked(lock)) {
+      work->path_ = name;
+      work->lock_ = std::move(lock);
+      return work;
+    }
+    error = LastSystemError();
+    rmdir(name.c_str());
+  }
+  return CannotWrite(parent, error);
+}
+
+WorkFolder::~WorkFolder() {
+  std::error_code ignored;
+  if (!path_.empty()) {
+    fs::remove_all(path_, ignored);
+    lock_.Close();
+    fs::remove_all(path_, ignored);  // NFS keeps an open file under another name
+  }
+  for (const fs::path& parent : made_parents_) rmdir(parent.c_str());
+}
+
+std::string WorkFolder::tag() const { return path_.filename().string().substr(kWorkPrefix.size()); }
+
+bool IsWorkFolder(const fs::path& path) {
+  const std::string name = path.filename();
+  return name.starts_with(kWorkPrefix) && name.size() == kWorkPrefix.size() + kWorkTag.size() &&
+         IsRealFolder(path);
+}
+
+void RemoveAbandonedWork(const fs::path& parent, std::span<const fs::path> sources) {
+  for (const fs::path& entry : EntriesOfFolder(parent)) {
+    const auto is_inside = [&](const fs::path& source) { return FolderHolds(entry, source); };
+    if (!IsWorkFolder(entry) || std::ranges::any_of(sources, is_inside)) continue;
+    const Descriptor lock = OpenWorkLock(entry);
+    std::error_code ignored;
+    if (lock.is_open() && flock(lock.get(), LOCK_EX | LOCK_NB) == 0) fs::remove_all(entry, ignored);
+  }
+}
+
+bool FolderHolds(const fs::path& folder, const fs::path& path) {
+  if (path.empty()) return false;
+  std::error_code error;
+  for (fs::path above = fs::canonical(path, error); !above.empty(); above = above.parent_path()) {
+    if (fs::equivalent(above, folder, error)) return true;  // also under another mount's name
+    if (!above.has_relative_path()) break;
+  }
+  return false;
+}
+
+bool IsRealFolder(const fs::path& path) {
+  std::error_code error;
+  return fs::is_directory(fs::symlink_status(path, error));
+}
+
+std::vector<fs::path> EntriesOfFolder(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    entries.push_back(entry->path());
+  }
+  return entries;
+}
+
+}  // namespace spillway

@@ -1,0 +1,139 @@
+#include "engine/text/grammar/grammar_cursor.h"
+
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "engine/text/grammar/grammar.h"
+#include "engine/text/grammar/grammar_limits.h"
+#include "engine/text/grammar/unique_keys.h"
+#include "engine/text/grammar/work_budget.h"
+#include "xgrammar/matcher.h"
+
+namespace spillway {
+
+class GrammarCursor::Walk {
+ public:
+  explicit Walk(std::shared_ptr<const Grammar> grammar)
+      : grammar_(std::move(grammar)), vocabulary_(*grammar_->vocabulary), phase_(grammar_->phase) {}
+
+  absl::StatusOr<NextTokens> Step(std::optional<int32_t> token, std::stop_token stop) {
+    WorkBudget budget(kMaxMaskTime, bytes_left_, std::move(stop));
+    NextTokens next;
+    SPILLWAY_RETURN_IF_ERROR(budget.Call([&] {
+      if (!matcher_) keys_.emplace(*grammar_, matcher_.emplace(grammar_->compiled));
+      if (token) Accept(*token);
+      next = !token && grammar_->drops_leading_space ? NextAroundSpace() : Next();
+    }));
+    // The mask leaves with the caller.
+    budget.GiveBack(next.mask.size() * sizeof(uint32_t));
+    bytes_left_ = budget.bytes_left();
+    return next;
+  }
+
+ private:
+  void Accept(int32_t token) {
+    std::string_view bytes = vocabulary_.tokenizer->TokenBytes(token);
+    bool accepted = true;
+    if (!started_ && grammar_->drops_leading_space) {
+      accepted = matcher_->AcceptString(" ");
+      if (bytes.starts_with(' ')) bytes.remove_prefix(1);
+    }
+    started_ = true;
+    if (!accepted || !keys_->Accept(bytes)) {
+      throw std::runtime_error("a token outside the grammar was drawn");
+    }
+    if (!bytes.empty()) last_byte_ = bytes.back();
+    FollowReasoning(bytes);
+  }
+
+  void FollowReasoning(std::string_view bytes) {
+    const ReasoningSyntax& syntax = grammar_->reasoning;
+    if (phase_ == ReasoningPhase::kAfter) return;
+    recent_ += bytes;
+    if (phase_ == ReasoningPhase::kBefore) {
+      if (!syntax.open.starts_with(recent_)) phase_ = ReasoningPhase::kAfter;
+      if (recent_.starts_with(syntax.open)) phase_ = ReasoningPhase::kInside;
+    }
+    if (phase_ != ReasoningPhase::kInside) return;
+    if (recent_.find(syntax.close) != std::string::npos) phase_ = ReasoningPhase::kAfter;
+    if (recent_.size() > syntax.close.size())
+      recent_.erase(0, recent_.size() - syntax.close.size());
+  }
+
+  NextTokens Next() {
+    NextTokens next{.mask = EmptyMask(vocabulary_.size), .complete = matcher_->IsCompleted()};
+    int64_t words = std::ssize(next.mask);
+    DLTensor tensor{.data = next.mask.data(),
+                    .device = {.device_type = kDLCPU},
+                    .ndim = 1,
+                    .dtype = xgrammar::GetBitmaskDLType(),
+                    .shape = &words};
+    matcher_->FillNextTokenBitmask(&tensor);
+    if (const int used = vocabulary_.size % 32; used != 0) next.mask.back() &= (1U << used) - 1;
+    vocabulary_.KeepUtf8(last_byte_, next.mask);
+    for (const auto& [token, text] : grammar_->markers) {
+      SetAllowed(next.mask, token, AdmitsMarker(text));
+    }
+    keys_->Restrict(next.mask);
+    return next;
+  }
+
+  // The grammar starts with the space that will be dropped, which the model is free to leave out.
+  NextTokens NextAroundSpace() {
+    const NextTokens with_space = Next();
+    matcher_->AcceptString(" ");
+    NextTokens next = Next();
+    matcher_->Rollback();
+    for (size_t i = 0; i < next.mask.size(); ++i) {
+      next.mask[i] = (next.mask[i] & ~vocabulary_.spaced[i]) | with_space.mask[i];
+    }
+    return next;
+  }
+
+  // A special token may stand where the syntax has it, but never for text inside a value.
+  bool AdmitsMarker(std::string_view marker) {
+    const ReasoningSyntax& syntax = grammar_->reasoning;
+    std::string text(marker);
+    if (!Admits(text)) return false;
+    if (marker == syntax.open) return phase_ == ReasoningPhase::kBefore && recent_.empty();
+    if (marker == syntax.close) return phase_ == ReasoningPhase::kInside;
+    text.back() = '~';
+    // No JSON string holds a raw control character, so that tells free text from one.
+    return !Admits(text) || (grammar_->free_answer && Admits("\x01"));
+  }
+
+  bool Admits(const std::string& text) {
+    if (!matcher_->AcceptString(text)) return false;
+    matcher_->Rollback();
+    return true;
+  }
+
+  const std::shared_ptr<const Grammar> grammar_;
+  const GrammarVocabulary& vocabulary_;
+  std::optional<xgrammar::GrammarMatcher> matcher_;
+  std::optional<UniqueKeys> keys_;
+  int64_t bytes_left_ = kMaxGrammarWorkBytes;
+  bool started_ = false;
+  uint8_t last_byte_ = 0;
+  ReasoningPhase phase_;
+  std::string recent_;  // enough of the reply to see the phase change
+};
+
+const NextTokens& FirstTokens(const Grammar& grammar) { return grammar.first; }
+
+GrammarCursor::GrammarCursor(std::shared_ptr<const Grammar> grammar)
+    : walk_(std::make_unique<Walk>(std::move(grammar))) {}
+
+GrammarCursor::~GrammarCursor() = default;
+
+absl::StatusOr<NextTokens> GrammarCursor::Start(std::stop_token stop) {
+  return walk_->Step(std::nullopt, std::move(stop));
+}
+
+absl::StatusOr<NextTokens> GrammarCursor::Advance(int32_t token, std::stop_token stop) {
+  return walk_->Step(token, std::move(stop));
+}
+
+}  // namespace spillway

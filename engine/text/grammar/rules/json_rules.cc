@@ -1,0 +1,218 @@
+#include "engine/text/grammar/rules/json_rules.h"
+
+#include <algorithm>
+
+#include "engine/text/grammar/ascii_excerpt.h"
+#include "engine/text/grammar/grammar_limits.h"
+#include "engine/text/grammar/regex/search.h"
+#include "engine/text/grammar/schema/numbers.h"
+#include "engine/text/utf8.h"
+
+namespace spillway {
+
+JsonRules::JsonRules(std::span<const ValueSet> sets, const SchemaDocument& document,
+                     RuleList& rules, const WorkBudget& budget, KeyOrder order)
+    : sets_(sets),
+      document_(document),
+      pool_(rules.pool()),
+      budget_(budget),
+      rules_(rules),
+      order_(order),
+      comma_(Punctuation("_,_")) {
+  const std::string colon = Punctuation("_:_");
+  json_syntax_ = {.punctuation = {.open = Punctuation("{_"),
+                                  .separator = comma_,
+                                  .close = Punctuation("_}"),
+                                  .empty_object = Punctuation("{_}")},
+                  .before_key = "\"",
+                  .after_key = "\"",
+                  .value = [this, colon](const std::string_view* /*key*/, size_t value) {
+                    return absl::StatusOr<std::string>(colon + ' ' + Value(value));
+                  }};
+}
+
+// An underscore in `pattern` stands for white space.
+std::string JsonRules::Punctuation(std::string_view pattern) {
+  const Regex space = pool_.Chars({{'\t', '\n'}, {'\r', '\r'}, {' ', ' '}});
+  std::vector<Regex> parts;
+  for (const char mark : pattern) {
+    parts.push_back(mark == '_' ? pool_.Repeat(space, 0, kMaxJsonWhiteSpace)
+                                : pool_.Range(mark, mark));
+  }
+  return rules_.Automaton(pool_.Concat(parts), Spelling::kByte).value();
+}
+
+std::string JsonRules::Value(size_t set) {
+  std::string& name = names_[set];
+  if (name.empty()) {
+    name = rules_.Reserve();
+    unwritten_.push_back(set);
+  }
+  return name;
+}
+
+absl::Status JsonRules::Finish() {
+  while (!unwritten_.empty()) {
+    const size_t set = unwritten_.back();
+    unwritten_.pop_back();
+    std::vector<std::string> alternatives;
+    for (const ValueKind kind : kValueKinds) {
+      SPILLWAY_RETURN_IF_ERROR(AddValues(sets_[set], kind, alternatives));
+    }
+    rules_.Define(names_[set], alternatives);
+  }
+  return budget_.status();
+}
+
+absl::Status JsonRules::TooIntricate(const ValueSet& set) const {
+  SPILLWAY_RETURN_IF_ERROR(budget_.status());
+  return document_.Refuse(
+      InvalidArgument("has a schema whose {} cannot be enforced within {} states; simplify it",
+                      set.keywords, kMaxAutomatonStates));
+}
+
+absl::StatusOr<std::string> JsonRules::Strings(const ValueSet& set, const std::vector<Regex>& texts,
+                                               Spelling spelling, std::string_view before,
+                                               std::string_view after) {
+  if (const auto rule = rules_.Texts(texts, spelling, before, after)) return *rule;
+  SPILLWAY_RETURN_IF_ERROR(TooIntricate(set));
+  return rules_.Texts({kAnyText}, spelling, before, after).value();
+}
+
+absl::Status JsonRules::AddValues(const ValueSet& set, ValueKind kind,
+                                  std::vector<std::string>& alternatives) {
+  if (kind == ValueKind::kArray) {
+    for (const ArraySet& arrays : set.arrays) alternatives.push_back(Arrays(arrays));
+  } else if (kind == ValueKind::kObject) {
+    for (const ObjectSet& objects : set.objects) {
+      SPILLWAY_ASSIGN_OR_RETURN(alternatives.emplace_back(), Objects(objects, json_syntax_));
+    }
+  } else if (set.texts(kind).empty()) {
+    return absl::OkStatus();
+  } else if (kind == ValueKind::kString) {
+    SPILLWAY_ASSIGN_OR_RETURN(alternatives.emplace_back(),
+                              Strings(set, set.texts(kind), Spelling::kJson, "\"", "\""));
+  } else {
+    auto rule = rules_.Automaton(pool_.Or(set.texts(kind)), Spelling::kByte);
+    if (!rule) {
+      SPILLWAY_RETURN_IF_ERROR(TooIntricate(set));
+      rule = rules_.Automaton(NumberRegexes(pool_).Multiples(1, Reading::kStrict), Spelling::kByte);
+    }
+    alternatives.push_back(rule.value());
+  }
+  return budget_.status();
+}
+
+std::string JsonRules::Arrays(const ArraySet& arrays) {
+  const auto [least, most] = arrays.count;
+  std::string empty = Punctuation("[_]");
+  if (most == 0) return empty;
+  const std::string close = Punctuation("_]");
+  const auto item = [&](int32_t index) {
+    return Value(index < std::ssize(arrays.prefix) ? arrays.prefix[index] : arrays.rest);
+  };
+  // The first item has no comma before it, so it is spelled out even where all are alike.
+  const int32_t spelled = std::clamp<int32_t>(arrays.prefix.size(), 1, most);
+  std::string rest = close;
+  if (spelled < most) {
+    const std::string counts =
+        RepeatSuffix(std::max(least - spelled, 0), most == kUnbounded ? most : most - spelled);
+    rest = fmt::format("{}{} {}", rules_.Add({comma_ + ' ' + item(spelled)}), counts, close);
+  }
+  for (int32_t index = spelled - 1; index > 0; --index) {
+    const std::string going_on = fmt::format("{} {} {}", comma_, item(index), rest);
+    rest = index >= least ? rules_.Add({going_on, close}) : rules_.Add({going_on});
+  }
+  const std::string filled = fmt::format("{} {} {}", Punctuation("[_"), item(0), rest);
+  return least == 0 ? rules_.Add({filled, empty}) : filled;
+}
+
+absl::StatusOr<std::string> JsonRules::Objects(const ObjectSet& objects,
+                                               const PropertySyntax& syntax) {
+  ObjectPieces pieces = syntax.punctuation;
+  if (order_ == KeyOrder::kAny || !objects.ordered) {
+    SPILLWAY_ASSIGN_OR_RETURN(const std::string any, NamedProperty(objects.required, syntax));
+    pieces.required.assign(objects.required.size(), any);
+  } else {
+    for (const ObjectSet::Property& property : objects.required) {
+      SPILLWAY_ASSIGN_OR_RETURN(pieces.required.emplace_back(),
+                                NamedProperty({&property, 1}, syntax));
+    }
+  }
+  SPILLWAY_ASSIGN_OR_RETURN(pieces.optional, NamedProperty(objects.optional, syntax));
+  SPILLWAY_ASSIGN_OR_RETURN(pieces.unnamed, UnnamedProperty(objects.unnamed, syntax));
+  SPILLWAY_RETURN_IF_ERROR(budget_.status());
+  if (pieces.unnamed.empty() &&
+      objects.count.least > std::ssize(objects.required) + std::ssize(objects.optional)) {
+    return InvalidArgument("has a 'minProperties' whose keys this model's calls cannot express");
+  }
+  return PropertiesRule(objects, pieces, rules_);
+}
+
+absl::StatusOr<std::string> JsonRules::NamedProperty(
+    std::span<const ObjectSet::Property> properties, const PropertySyntax& syntax) {
+  if (properties.empty()) return "";
+  std::vector<KeyEnding> keys;
+  for (const auto& [key, value] : properties) {
+    if (!pool_.Matches(syntax.writable_keys, key)) {
+      return InvalidArgument("has the key '{}', which this model's calls cannot hold; rename it",
+                             AsciiExcerpt(key));
+    }
+    SPILLWAY_ASSIGN_OR_RETURN(const std::string rest, syntax.value(&key, value));
+    keys.emplace_back(key, Quoted(syntax.after_key) + ' ' + rest);
+  }
+  std::ranges::sort(keys);
+  return Quoted(syntax.before_key) + ' ' + KeyTree(keys, 0, syntax.spelling);
+}
+
+absl::StatusOr<std::string> JsonRules::UnnamedProperty(
+    std::span<const ObjectSet::UnnamedProperties> properties, const PropertySyntax& syntax) {
+  const ValueSet blamed{.keywords = "'patternProperties' or 'propertyNames'"};
+  std::vector<std::string> alternatives;
+  for (const auto& [all_keys, value] : properties) {
+    const Regex keys = pool_.And({all_keys, syntax.writable_keys});
+    if (pool_.IsEmpty(keys)) continue;
+    SPILLWAY_ASSIGN_OR_RETURN(const std::string key, Strings(blamed, {keys}, syntax.spelling,
+                                                             syntax.before_key, syntax.after_key));
+    SPILLWAY_ASSIGN_OR_RETURN(const std::string rest, syntax.value(nullptr, value));
+    alternatives.push_back(fmt::format("{} {}", key, rest));
+  }
+  return alternatives.empty() ? "" : rules_.Add(alternatives);
+}
+
+// The keys are sorted, and share their first `start` bytes. A common start is spelled once, since
+// xgrammar follows each alternative of a rule by itself.
+std::string JsonRules::KeyTree(std::span<const KeyEnding> keys, size_t start, Spelling spelling) {
+  std::vector<std::string> alternatives;
+  while (!keys.empty()) {
+    const std::string_view first = keys.front().first;
+    size_t end = start;
+    if (end < first.size()) NextCodePoint(first, end);
+    const auto others = std::ranges::partition_point(keys, [&](const KeyEnding& key) {
+      return end == start ? key.first == first : key.first.starts_with(first.substr(0, end));
+    });
+    const std::span<const KeyEnding> alike(keys.begin(), others);
+    keys = {others, keys.end()};
+
+    std::string elements;
+    std::string plain;
+    for (end = start; end < first.size();) {
+      size_t next = end;
+      const auto point = static_cast<int32_t>(NextCodePoint(first, next));
+      if (!alike.back().first.starts_with(first.substr(0, next))) break;
+      end = next;
+      if (point >= ' ' && point <= '~' && point != '"' && point != '\\' && point != '/') {
+        plain += static_cast<char>(point);
+      } else {
+        elements += fmt::format("{} {} ", Quoted(std::exchange(plain, {})),
+                                rules_.Automaton(pool_.Range(point, point), spelling).value());
+      }
+    }
+    alternatives.push_back(
+        fmt::format("{}{} {}", elements, Quoted(plain),
+                    alike.size() == 1 ? alike[0].second : KeyTree(alike, end, spelling)));
+  }
+  return rules_.Add(alternatives);
+}
+
+}  // namespace spillway

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/text/jinja/error.h"
+#include "engine/text/jinja/syntax/lexer.h"
+
+namespace spillway::jinja {
+
+// The parsers' place in the tokens. Keeps `line` at the next token's line.
+class TokenStream {
+ public:
+  TokenStream(std::vector<Token> tokens, int& line) : tokens_(std::move(tokens)), line_(line) {
+    line_ = Peek().line;
+  }
+
+  [[nodiscard]] const Token& Peek(size_t ahead = 0) const {
+    return tokens_[std::min(position_ + ahead, tokens_.size() - 1)];
+  }
+
+  [[nodiscard]] bool At(Token::Kind kind) const { return Peek().kind == kind; }
+
+  // Whether a name or symbol comes next, or `ahead` tokens later.
+  [[nodiscard]] bool At(std::string_view word, size_t ahead = 0) const {
+    const Token& token = Peek(ahead);
+    return (token.kind == Token::Kind::kName || token.kind == Token::Kind::kSymbol) &&
+           token.text == word;
+  }
+
+  const std::string& Next() {
+    const Token& token = Peek();
+    ++position_;
+    line_ = Peek().line;
+    return token.text;
+  }
+
+  bool Accept(std::string_view word) {
+    if (!At(word)) return false;
+    Next();
+    return true;
+  }
+
+  void Expect(std::string_view word) {
+    if (!Accept(word)) Reject(fmt::format("'{}'", word));
+  }
+
+  const std::string& ExpectName() {
+    if (!At(Token::Kind::kName)) Reject("a name");
+    return Next();
+  }
+
+  void ExpectTagEnd() {
+    if (!At(Token::Kind::kTagEnd)) Reject("the end of the tag");
+    Next();
+  }
+
+  [[noreturn]] void Reject(std::string_view expected) const {
+    if (At(Token::Kind::kEnd)) Fail("expected {} before the end", expected);
+    Fail("expected {} but found '{}'", expected, Peek().text);
+  }
+
+ private:
+  std::vector<Token> tokens_;
+  size_t position_ = 0;
+  int& line_;
+};
+
+}  // namespace spillway::jinja

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "engine/text/tokenizer/vocabulary.h"
+
+namespace spillway {
+
+// The "model" of tokenizer.json: a vocabulary and its ranked merges. Safe on any thread.
+class BpeModel final : public Vocabulary {
+ public:
+  // `file` is where the merges come from, for errors.
+  static absl::StatusOr<std::unique_ptr<BpeModel>> FromJson(
+      const nlohmann::json& model, std::string_view file = "tokenizer.json");
+
+  absl::Status Encode(std::string_view word, Encoding& encoding) const override;
+  [[nodiscard]] std::optional<int32_t> Find(std::string_view token) const override;
+  [[nodiscard]] std::vector<std::string> Spellings() const override;
+
+ private:
+  static constexpr int32_t kNone = -1;
+
+  struct Merge {
+    int32_t left;
+    int32_t right;
+    int32_t result;
+  };
+
+  absl::Status ReadVocabulary(const nlohmann::json& vocabulary);
+  absl::Status ReadMerges(const nlohmann::json& merges, std::string_view file);
+  void ReadFallbacks(const nlohmann::json& model);
+
+  [[nodiscard]] int32_t IdOf(std::string_view token) const;
+  void SplitIntoSymbols(std::string_view word, MergeScratch& scratch) const;
+  void OfferMerge(int32_t left, MergeScratch& scratch) const;
+  void ApplyMerges(Encoding& encoding) const;
+
+  absl::flat_hash_map<std::string, int32_t> ids_;
+  std::vector<Merge> merges_;                      // by rank
+  absl::flat_hash_map<uint64_t, uint32_t> ranks_;  // by pair of ids
+  // The ids of the characters that byte-level vocabularies use, which skip the hash table.
+  std::array<int32_t, 512> low_character_ids_{};
+  std::array<int32_t, 256> fallback_byte_ids_{};
+  int32_t unknown_id_ = kNone;
+  bool fuses_unknown_ = false;
+  bool ignores_merges_ = false;
+};
+
+}  // namespace spillway

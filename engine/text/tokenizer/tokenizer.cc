@@ -1,0 +1,259 @@
+#include "engine/text/tokenizer/tokenizer.h"
+
+#include <nlohmann/json.hpp>
+
+#include "engine/text/text_file.h"
+#include "engine/text/tokenizer/detokenizer.h"
+#include "engine/text/tokenizer/pipeline/added_tokens.h"
+#include "engine/text/tokenizer/pipeline/normalizer.h"
+#include "engine/text/tokenizer/pipeline/post_processor.h"
+#include "engine/text/tokenizer/pipeline/pre_tokenizer.h"
+#include "engine/text/tokenizer/pipeline/token_decoder.h"
+#include "engine/text/tokenizer/tokenizer_config.h"
+#include "engine/text/tokenizer/tokenizer_source.h"
+#include "engine/text/utf8.h"
+
+namespace spillway {
+namespace {
+
+absl::Status CheckEncodingLength(const Encoding& encoding) {
+  if (!encoding.too_long()) return absl::OkStatus();
+  return absl::OutOfRangeError(fmt::format("the text has more than {} tokens", encoding.most_ids));
+}
+
+}  // namespace
+
+struct Tokenizer::Parts {
+  using Reader = absl::FunctionRef<absl::StatusOr<TokenizerSource>()>;
+  static absl::StatusOr<std::unique_ptr<Tokenizer>> Assemble(Reader read);
+  absl::Status Read(TokenizerSource source);
+  absl::Status IndexAddedTokens(std::vector<AddedToken> tokens,
+                                std::vector<std::string>& spellings);
+  void ApplySwitches(const nlohmann::json& config);
+
+  // `traced` holds the text, or is null if its origin does not matter.
+  [[nodiscard]] absl::StatusOr<std::vector<int32_t>> Encode(std::string_view text,
+                                                            const TracedText* traced,
+                                                            bool add_special_tokens,
+                                                            Encoding encoding) const;
+  // For a stretch between the added tokens that are matched before normalization.
+  absl::Status EncodeStretch(PreTokenizer::Word stretch, const TracedText* traced,
+                             Encoding& encoding) const;
+
+  [[nodiscard]] std::optional<int32_t> Find(std::string_view token) const;
+  [[nodiscard]] std::optional<int32_t> FindRole(const std::string& role) const;
+
+  // In the order in which a text passes through them.
+  AddedTokenMatcher raw_tokens;
+  Normalizer normalizer;
+  AddedTokenMatcher normalized_tokens;
+  PreTokenizer pre_tokenizer;
+  std::unique_ptr<const Vocabulary> model;
+  PostProcessor post_processor;
+  TokenDecoder decoder;
+
+  std::map<std::string, int32_t, std::less<>> added_ids;
+  std::vector<bool> is_special;  // by id
+  AddedTokenMatcher special_spellings;
+  SpecialTokens special_tokens;
+};
+
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Parts::Assemble(Reader read) {
+  auto parts = std::make_unique<Parts>();
+  try {
+    SPILLWAY_ASSIGN_OR_RETURN(TokenizerSource source, read());
+    SPILLWAY_RETURN_IF_ERROR(parts->Read(std::move(source)));
+  } catch (const nlohmann::json::exception& error) {
+    const std::string_view tagged = error.what();
+    return InvalidArgument("the tokenizer or its config is malformed ({}); download them again",
+                           tagged.substr(tagged.find(' ') + 1));
+  }
+  return std::unique_ptr<Tokenizer>(new Tokenizer(std::move(parts)));
+}
+
+absl::Status Tokenizer::Parts::Read(TokenizerSource source) {
+  const nlohmann::json& file = source.components;
+  const nlohmann::json& config = source.config;
+  model = std::move(source.vocabulary);
+  SPILLWAY_ASSIGN_OR_RETURN(normalizer, Normalizer::FromJson(SettingOf(file, "normalizer")));
+  const nlohmann::json& splitting = SettingOf(file, "pre_tokenizer");
+  SPILLWAY_ASSIGN_OR_RETURN(pre_tokenizer, PreTokenizer::FromJson(splitting));
+  const nlohmann::json& wrapping = SettingOf(file, "post_processor");
+  SPILLWAY_ASSIGN_OR_RETURN(post_processor, PostProcessor::FromJson(wrapping));
+  const nlohmann::json& listed = SettingOf(file, "added_tokens");
+  SPILLWAY_ASSIGN_OR_RETURN(auto added, ReadAddedTokens(listed, config, *model));
+  std::vector<std::string> spellings = model->Spellings();
+  SPILLWAY_RETURN_IF_ERROR(IndexAddedTokens(std::move(added), spellings));
+  special_tokens = ReadSpecialTokens(config, spellings);
+  if (source.obeys_switches) ApplySwitches(config);
+  const nlohmann::json& decoding = SettingOf(file, "decoder");
+  SPILLWAY_ASSIGN_OR_RETURN(decoder, TokenDecoder::FromJson(decoding, std::move(spellings)));
+  return absl::OkStatus();
+}
+
+absl::Status Tokenizer::Parts::IndexAddedTokens(std::vector<AddedToken> tokens,
+                                                std::vector<std::string>& spellings) {
+  std::vector<AddedToken> raw;
+  std::vector<AddedToken> normalized;
+  std::vector<AddedToken> special;
+  for (AddedToken& token : tokens) {
+    if (token.id >= std::ssize(spellings)) spellings.resize(token.id + 1);
+    is_special.resize(spellings.size());
+    spellings[token.id] = token.content;
+    is_special[token.id] = token.special;
+    added_ids[token.content] = token.id;
+    if (token.special) special.push_back({.content = token.content, .id = token.id});
+    if (token.normalized) {
+      SPILLWAY_ASSIGN_OR_RETURN(const TracedText content,
+                                normalizer.Apply({token.content, Origin::kTemplate}));
+      token.content = content.str();
+      // It stands for the text that it matched, which may begin with SentencePiece's space.
+      if (!token.special) spellings[token.id] = token.content;
+    }
+    (token.normalized ? normalized : raw).push_back(std::move(token));
+  }
+  raw_tokens = AddedTokenMatcher(std::move(raw));
+  normalized_tokens = AddedTokenMatcher(std::move(normalized));
+  special_spellings = AddedTokenMatcher(std::move(special));
+  return absl::OkStatus();
+}
+
+void Tokenizer::Parts::ApplySwitches(const nlohmann::json& config) {
+  const auto apply = [&](const char* key, const char* role, std::vector<int32_t>& side) {
+    const std::optional<int32_t> id = FindRole(role);
+    const nlohmann::json& adds = SettingOf(config, key);
+    if (id && adds.is_boolean()) side.assign(adds.get<bool>() ? 1 : 0, *id);
+  };
+  apply("add_bos_token", "bos_token", post_processor.before);
+  apply("add_eos_token", "eos_token", post_processor.after);
+}
+
+absl::StatusOr<std::vector<int32_t>> Tokenizer::Parts::Encode(std::string_view text,
+                                                              const TracedText* traced,
+                                                              bool add_special_tokens,
+                                                              Encoding encoding) const {
+  constexpr size_t kMaxBytes = size_t{64} << 20;
+  if (text.size() > kMaxBytes) {
+    return InvalidArgument("the text is longer than {} MiB; send a shorter one", kMaxBytes >> 20);
+  }
+  if (!IsValidUtf8(text)) return InvalidArgument("the text is not valid UTF-8; re-encode it");
+  std::vector<int32_t>& ids = encoding.ids;
+  if (add_special_tokens) ids = post_processor.before;
+  const auto encode_stretch = [&](std::string_view stretch) {
+    return EncodeStretch({stretch, stretch.data() == text.data()}, traced, encoding);
+  };
+  SPILLWAY_RETURN_IF_ERROR(raw_tokens.Encode(text, traced, encoding, encode_stretch));
+  if (add_special_tokens) {
+    ids.insert(ids.end(), post_processor.after.begin(), post_processor.after.end());
+  }
+  SPILLWAY_RETURN_IF_ERROR(CheckEncodingLength(encoding));
+  return std::move(ids);
+}
+
+absl::Status Tokenizer::Parts::EncodeStretch(PreTokenizer::Word stretch, const TracedText* traced,
+                                             Encoding& encoding) const {
+  std::string_view text = stretch.text;
+  TracedText normalized;
+  if (!normalizer.empty()) {
+    TracedText raw =
+        traced != nullptr ? traced->Copy(text) : TracedText(std::string(text), Origin::kTemplate);
+    SPILLWAY_ASSIGN_OR_RETURN(normalized, normalizer.Apply(std::move(raw)));
+    text = normalized.str();
+    traced = &normalized;
+  }
+  const auto encode_word = [&](PreTokenizer::Word word) -> absl::Status {
+    SPILLWAY_RETURN_IF_ERROR(model->Encode(word.text, encoding));
+    return CheckEncodingLength(encoding);
+  };
+  return normalized_tokens.Encode(text, traced, encoding, [&](std::string_view plain) {
+    const bool starts_input = stretch.starts_input && plain.data() == text.data();
+    return pre_tokenizer.Split({plain, starts_input}, encode_word);
+  });
+}
+
+std::optional<int32_t> Tokenizer::Parts::Find(std::string_view token) const {
+  const auto added = added_ids.find(token);
+  return added == added_ids.end() ? model->Find(token) : added->second;
+}
+
+std::optional<int32_t> Tokenizer::Parts::FindRole(const std::string& role) const {
+  const auto token = special_tokens.find(role);
+  return token == special_tokens.end() ? std::nullopt : Find(token->second);
+}
+
+Tokenizer::Tokenizer(std::unique_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+
+Tokenizer::~Tokenizer() = default;
+
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem::path& folder) {
+  return Parts::Assemble([&] { return ReadTokenizerSource(folder); });
+}
+
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Parse(std::string_view tokenizer_json,
+                                                            std::string_view config_json) {
+  auto config = ParseJsonSettings(config_json, "tokenizer_config.json");
+  if (!config.ok()) return config.status();
+  return Parts::Assemble([&] { return ParseTokenizerJson(tokenizer_json, *std::move(config)); });
+}
+
+absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
+                                                       bool add_special_tokens,
+                                                       size_t most_ids) const {
+  return parts_->Encode(text, nullptr, add_special_tokens, {.most_ids = most_ids});
+}
+
+absl::StatusOr<std::vector<int32_t>> Tokenizer::EncodeChat(const TracedText& text,
+                                                           std::span<const int32_t> framing_tokens,
+                                                           bool add_special_tokens,
+                                                           size_t most_ids) const {
+  Encoding encoding = {.most_ids = most_ids, .reserved = parts_->is_special};
+  for (const int32_t id : framing_tokens) encoding.reserved.at(id) = true;
+  return parts_->Encode(text.str(), &text, add_special_tokens, std::move(encoding));
+}
+
+std::string Tokenizer::Decode(std::span<const int32_t> ids, bool skip_special_tokens) const {
+  Detokenizer stream(*this, {}, skip_special_tokens);
+  std::string text;
+  for (const int32_t id : ids) text += stream.Push(id);
+  text += stream.Flush();
+  return text;
+}
+
+std::string_view Tokenizer::TokenBytes(int32_t id) const { return parts_->decoder.Bytes(id); }
+
+std::string Tokenizer::TokenText(int32_t id) const {
+  std::string text;
+  AppendLossyUtf8(TokenBytes(id), text);
+  return text;
+}
+
+bool Tokenizer::IsSpecial(int32_t id) const {
+  return id >= 0 && id < std::ssize(parts_->is_special) && parts_->is_special[id];
+}
+
+std::vector<int32_t> Tokenizer::SpecialTokensIn(std::string_view text) const {
+  Encoding found;
+  const auto skip = [](std::string_view /*other*/) { return absl::OkStatus(); };
+  parts_->special_spellings.Encode(text, nullptr, found, skip).IgnoreError();
+  return std::move(found.ids);
+}
+
+std::optional<int32_t> Tokenizer::FindToken(std::string_view token) const {
+  return parts_->Find(token);
+}
+
+const std::map<std::string, int32_t, std::less<>>& Tokenizer::added_tokens() const {
+  return parts_->added_ids;
+}
+
+int Tokenizer::vocab_size() const { return parts_->decoder.size(); }
+
+const SpecialTokens& Tokenizer::special_tokens() const { return parts_->special_tokens; }
+
+std::optional<int32_t> Tokenizer::bos_id() const { return parts_->FindRole("bos_token"); }
+
+std::optional<int32_t> Tokenizer::eos_id() const { return parts_->FindRole("eos_token"); }
+
+bool Tokenizer::strips_leading_space() const { return parts_->decoder.strips_leading_space(); }
+
+}  // namespace spillway

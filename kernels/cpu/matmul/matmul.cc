@@ -1,0 +1,143 @@
+#include "kernels/cpu/matmul/matmul.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "kernels/cpu/matmul/fetch_ahead.h"
+#include "kernels/cpu/matmul/shrinking_tasks.h"
+
+namespace spillway {
+namespace {
+
+// A band of rows stays in a core's own cache while the weights stream past it.
+constexpr size_t kBandBytes = 256 * kKiB;
+constexpr int kLeastTilesInBand = 8;
+
+// Below this many bytes of weights, times tiles, a task costs more to hand over than to do.
+constexpr size_t kLeastTaskBytes = 32 * kKiB;
+
+const MatMulKernels& MatMulFor(const KernelSet& kernels, const PackedMatrix& matrix) {
+  if (matrix.packing != Packing::kBlockGroups) return kernels.float_matmul;
+  if (matrix.folded()) return matrix.input_bits == 8 ? kernels.folded_by_8 : kernels.folded_by_16;
+  if (matrix.input_bits == 8) return kernels.matmul_4_by_8;
+  return matrix.field_bits == 4 ? kernels.matmul_4_by_16 : kernels.matmul_8_by_16;
+}
+
+// Closes the gaps that a group of zeros leaves in one row's sums.
+void DropPaddingGroup(const PackedMatrix& matrix, float* sums) {
+  if (matrix.tiled.outputs == matrix.outputs()) return;
+  const int members = matrix.tiled.encoding.output_group;
+  const size_t groups = matrix.outputs() / members;
+  for (int member = 1; member < members; ++member) {
+    std::memmove(sums + member * groups, sums + member * (groups + 1), groups * sizeof(float));
+  }
+}
+
+// Weights as equal columns, which are panels or tiles, and the bands of rows that meet them.
+struct ProductGrid {
+  const std::byte* weights;
+  size_t column_bytes;
+  int columns;
+  int bands;
+  int reads_in_band;  // of a column
+};
+
+// Prepares every row and multiplies in one round of the pool. Threads that have no row to prepare
+// fetch their weights meanwhile, so memory stays busy.
+void PrepareAndMultiply(ThreadPool& pool, const MatMulOp& op, const ProductGrid& grid,
+                        absl::FunctionRef<void(int row)> prepare,
+                        absl::FunctionRef<void(int band, Interval columns)> multiply) {
+  const ShrinkingTasks rows(op.rows, 1, pool.threads());
+  const size_t column_work = grid.column_bytes * grid.reads_in_band;
+  const ShrinkingTasks cells(grid.bands * grid.columns,
+                             static_cast<int>(CeilDiv(kLeastTaskBytes, column_work)),
+                             pool.threads());
+  if (op.rows == 1 && cells.count() == 1) {
+    prepare(0);
+    return multiply(0, {0, grid.columns});
+  }
+  struct alignas(64) {
+    std::atomic<int> tasks = 0;
+  } prepared;
+  pool.Run(rows.count() + cells.count(), [&](int task, int /*thread*/) {
+    if (task < rows.count()) {
+      for (auto [row, end] = rows[task]; row < end; ++row) prepare(row);
+      ++prepared.tasks;
+      return;
+    }
+    for (auto [cell, end] = cells[task - rows.count()]; cell < end;) {
+      const int first = cell % grid.columns;
+      const int count = std::min(end - cell, grid.columns - first);
+      FetchWhileWaiting({grid.weights + first * grid.column_bytes, count * grid.column_bytes},
+                        [&] { return prepared.tasks == rows.count(); });
+      multiply(cell / grid.columns, {first, first + count});
+      cell += count;
+    }
+  });
+}
+
+// The workspace has each band's prepared rows, then the sums of all rows.
+void RunTiledMatMul(const KernelSet& kernels, ThreadPool& pool, const MatMulOp& op) {
+  const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
+  const TiledMatrix& tiled = matrix.tiled;
+  const size_t row_bytes = PreparedRowBytes(tiled);
+  const int band_rows = RoundUp(static_cast<int>(kBandBytes / row_bytes) + 1, kMostLanes / 2);
+  auto* prepared = static_cast<std::byte*>(op.workspace);
+  const auto sums = [&](size_t row) {
+    return reinterpret_cast<float*>(prepared + op.rows * row_bytes) + row * tiled.outputs;
+  };
+  const auto product = [&](int band) {
+    const int row = band * band_rows;
+    return TiledProduct{.matrix = tiled,
+                        .strips = tiled.strips,
+                        .rows = std::min(band_rows, op.rows - row),
+                        .prepared = prepared + row * row_bytes,
+                        .output = sums(row)};
+  };
+  const auto prepare = [&](int row) {
+    const float* input =
+        static_cast<const float*>(op.input.data) + ptrdiff_t{row} * op.input.stride;
+    kernels.prepare_tile_row(product(row / band_rows), row % band_rows, input, DType::kF32);
+  };
+  const ProductGrid grid = {tiled.strips, tiled.offset(1, 0), tiled.tiles(),
+                            CeilDiv(op.rows, band_rows), std::min(op.rows, band_rows)};
+  PrepareAndMultiply(pool, op, grid, prepare, [&](int band, Interval tiles) {
+    kernels.multiply_tiled(product(band), tiles);
+  });
+  pool.ForEachRow(op.rows, tiled.outputs, [&](int row) {
+    DropPaddingGroup(matrix, sums(row));
+    kernels.finish_row(op, row, sums(row));
+  });
+}
+
+}  // namespace
+
+size_t PreparedRowBytes(const PackedMatrix& matrix) {
+  if (matrix.packing == Packing::kTiles) {
+    return PreparedRowBytes(matrix.tiled) + matrix.tiled.outputs * sizeof(float);
+  }
+  if (matrix.packing != Packing::kBlockGroups) return matrix.blocks * sizeof(FloatBlock);
+  if (matrix.input_bits == 16) return matrix.blocks * sizeof(RoundedBlock<16>);
+  return matrix.blocks * sizeof(RoundedBlock<8>) + OutlierSlots(matrix) * sizeof(Outlier);
+}
+
+void RunMatMul(const KernelSet& kernels, ThreadPool& pool, const MatMulOp& op) {
+  SPILLWAY_CHECK(op.input.dtype == DType::kF32);
+  if (op.rows == 0) return;
+  const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
+  if (matrix.packing == Packing::kTiles) return RunTiledMatMul(kernels, pool, op);
+  const MatMulKernels& kernel = MatMulFor(kernels, matrix);
+  const int tiles = CeilDiv(op.rows, kernel.tile_rows);
+  const auto fitting = static_cast<int>(kBandBytes / (kernel.tile_rows * PreparedRowBytes(matrix)));
+  const int band_tiles = CeilDiv(tiles, CeilDiv(tiles, std::max(fitting, kLeastTilesInBand)));
+  const int band_rows = band_tiles * kernel.tile_rows;
+  const ProductGrid grid = {matrix.panel(0), matrix.panel_bytes, matrix.panels,
+                            CeilDiv(op.rows, band_rows), band_tiles};
+  const auto prepare = [&](int row) { kernel.prepare_row(op, row); };
+  PrepareAndMultiply(pool, op, grid, prepare, [&](int band, Interval panels) {
+    kernel.multiply(op, {band * band_rows, std::min(op.rows, (band + 1) * band_rows)}, panels);
+  });
+}
+
+}  // namespace spillway

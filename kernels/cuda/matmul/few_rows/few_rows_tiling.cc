@@ -1,0 +1,58 @@
+#include <algorithm>
+
+#include "kernels/cuda/matmul/few_rows/few_rows_product.h"
+
+namespace spillway::cuda {
+namespace {
+
+// What a block's own arrays and the driver take of a multiprocessor's shared memory.
+constexpr int kReservedSharedBytes = 2048;
+constexpr int kBlocksPerMultiprocessor = 2;
+
+// These are fitted to the output of matmul_benchmark.
+constexpr int kMostRowsOfOneMatrix = 4;
+constexpr int kMostUnsplitStrips = 80;
+constexpr int kLeastSplitStrips = 32;
+constexpr int kMostFewRowsSplits = 6;  // times rows, if only to make the inputs fit
+// With several rows, some jobs are empty, and small blocks even that out.
+constexpr int kJobBlockStrips = 96;
+
+}  // namespace
+
+FewRowsMemory LayOutFewRows(const LaunchContext& context, const TiledMatrix& matrix,
+                            const FewRowsTiling& tiling, int rows) {
+  const int held_strips = tiling.warps * (context.cores == Cores::kSm80 ? kFewRowsStages : 1);
+  const int sum_slots = tiling.block_tiles + tiling.warps - 1;
+  FewRowsMemory memory;
+  memory.inputs_offset = held_strips * (matrix.code_bytes() + matrix.scale_bytes());
+  // Rows are padded by 16 bytes, which spreads them over the banks.
+  memory.input_row_bytes = tiling.depth * matrix.strip_inputs() * 2 + 16;
+  memory.sums_offset = memory.inputs_offset + rows * memory.input_row_bytes;
+  memory.bytes = memory.sums_offset + sum_slots * rows * kFewRowsSumFloats * 4;
+  return memory;
+}
+
+std::optional<FewRowsTiling> ChooseFewRowsTiling(const LaunchContext& context,
+                                                 const TiledMatrix& matrix, int rows, int jobs) {
+  if (context.cores == Cores::kPortable || rows > (jobs > 0 ? kFewRows : kMostRowsOfOneMatrix))
+    return {};
+  const int strips = matrix.strips_per_tile();
+  const int all_tiles = matrix.tiles() * std::max(jobs, 1);
+  // Blocks that start early go wherever there is room, so only a full card is an even one.
+  const int places = kBlocksPerMultiprocessor * context.multiprocessors;
+  int block_tiles = std::min(CeilDiv(all_tiles, places), kMostFewRowsTiles / rows);
+  if (jobs > 0 && rows > 1) block_tiles = std::min(block_tiles, CeilDiv(kJobBlockStrips, strips));
+  int splits = 1;
+  if (jobs == 0 && strips > kMostUnsplitStrips)
+    splits = std::clamp(places / all_tiles, 1, CeilDiv(strips, kLeastSplitStrips));
+  const int room = std::min(context.shared_bytes_limit,
+                            context.multiprocessor_shared_bytes / kBlocksPerMultiprocessor) -
+                   kReservedSharedBytes;
+  while (true) {
+    const FewRowsTiling tiling = {kMostFewRowsWarps, block_tiles, CeilDiv(strips, splits)};
+    if (LayOutFewRows(context, matrix, tiling, rows).bytes <= room) return tiling;
+    if (jobs > 0 || ++splits > kMostFewRowsSplits / rows) return {};
+  }
+}
+
+}  // namespace spillway::cuda

@@ -1,0 +1,268 @@
+#include <cuda.h>
+
+#include <utility>
+
+#include "kernels/cuda/driver.h"
+#include "kernels/cuda/matmul/epilogue.cuh"
+#include "kernels/cuda/matmul/few_rows/strip_queue.cuh"
+#include "kernels/cuda/matmul/hopper/sm90_product.h"
+#include "kernels/cuda/primitives/hopper.cuh"
+#include "kernels/cuda/primitives/launch.cuh"
+
+namespace spillway::cuda {
+namespace {
+
+constexpr int kBoxInputs = 64;  // the widest that can be swizzled
+
+// The block's inputs, a stage at a time. Whichever warp leaves a stage last refills it.
+template <int kRows>
+class InputRing {
+ public:
+  static constexpr int kBoxBytes = kRows * kBoxInputs * 2;
+  static constexpr int kStageBytes = 2 * kBoxBytes;
+
+  // The block must meet at a barrier before anything else.
+  __device__ InputRing(const CUtensorMap& map, uint32_t memory, int stages, int first, int end)
+      : map_(map), memory_(memory), stages_(stages), front_(first), end_(end) {
+    if (static_cast<int>(threadIdx.x) >= stages) return;
+    Leavers()[threadIdx.x] = 0;
+    InitCopyBarrier(Barrier(threadIdx.x));
+    PrefetchTensorMap(&map);
+  }
+
+  __device__ void Start() const {
+    for (int stage = 0; threadIdx.x == 0 && stage < stages_; ++stage) Fetch(front_ + stage, stage);
+    __syncwarp();
+  }
+
+  __device__ uint64_t AwaitFront() const {
+    AwaitBytes(Barrier(stage_), parity_);
+    return DescribeRows(memory_ + stage_ * kStageBytes);
+  }
+
+  // What to add to AwaitFront's result for the stage's inputs from `input` on.
+  __device__ static int Offset(int input) {
+    return (input / kBoxInputs * kBoxBytes + input % kBoxInputs * 2) / 16;
+  }
+
+  __device__ void Pop() {
+    earlier_leavers_ = 0;
+    if (Lane() == 0 && front_ + stages_ < end_)
+      earlier_leavers_ = atomicInc(Leavers() + stage_, WarpCount() - 1);
+    ++front_;
+    if (++stage_ < stages_) return;
+    stage_ = 0;
+    parity_ ^= 1;
+  }
+
+  // Follows each Pop, a little later, so that no one waits for the count.
+  __device__ void Refill() const {
+    if (earlier_leavers_ == WarpCount() - 1)
+      Fetch(front_ - 1 + stages_, stage_ == 0 ? stages_ - 1 : stage_ - 1);
+    __syncwarp();
+  }
+
+ private:
+  __device__ static uint32_t Barrier(int stage) {
+    __shared__ uint64_t barriers[kMostSm90InputStages];
+    return SharedAddress(barriers + stage);
+  }
+
+  __device__ static unsigned* Leavers() {
+    __shared__ unsigned counts[kMostSm90InputStages];
+    return counts;
+  }
+
+  __device__ void Fetch(int index, int stage) const {
+    if (index >= end_) return;
+    AnnounceBytes(Barrier(stage), kStageBytes);
+#pragma unroll
+    for (int box = 0; box < 2; ++box) {
+      CopyBox(memory_ + stage * kStageBytes + box * kBoxBytes, &map_,
+              index * kSm90StageInputs + box * kBoxInputs, blockIdx.y * kRows, Barrier(stage));
+    }
+  }
+
+  const CUtensorMap& map_;
+  uint32_t memory_;
+  int stages_;
+  int front_;
+  int end_;
+  int stage_ = 0;
+  uint32_t parity_ = 0;
+  int earlier_leavers_ = 0;
+};
+
+// Each two steps are decoded while the two before them are multiplied. No product outlasts the
+// stage, since the assembler would then run them all one by one.
+template <typename Format, int kRows>
+__device__ void MultiplyStage(const Operands& operands,
+                              AsyncStripQueue<Format, Sm90WeightStages(kRows)>& weights,
+                              InputRing<kRows>& inputs, float (&sums)[2][kRows / 2]) {
+  uint64_t described = 0;
+#pragma unroll
+  for (int first = 0; first < kSm90StageInputs; first += Format::kInputs) {
+    StripReader<Format> reader(operands, weights.Front());
+#pragma unroll
+    for (int step = 0; step < Format::kSteps; step += 2) {
+      WeightStep decoded[2] = {reader.Decode(step), reader.Decode(step + 1)};
+#pragma unroll
+      for (int i = 0; i < 4; ++i) Pin(decoded[i / 2].fragments[i % 2]);
+      const int input = first + step * kStepInputs;
+      if (input == 0) described = inputs.AwaitFront();
+      BeginGroupProducts();
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        StartGroupProduct<Format::kType>(sums[i % 2], decoded[i / 2].fragments[i % 2],
+                                         described + inputs.Offset(input + i / 2 * kStepInputs));
+      }
+      CommitGroupProducts();
+      if (input == 0) inputs.Refill();
+      if (step + 2 == Format::kSteps) weights.Pop();
+      if (input + 2 * kStepInputs < kSm90StageInputs) AwaitGroupProducts<1>();
+    }
+  }
+  AwaitGroupProducts<0>();
+}
+
+// The blocks of a cluster have left their sums in shared memory. Each finishes a share of them.
+[[maybe_unused]] __device__ void FinishInCluster(const Operands& operands, const float* sums,
+                                                 int block_rows) {
+  const int quads = WarpCount() * kTileOutputs / 4;
+  const int quad = threadIdx.x % quads;
+  const int output = (blockIdx.z * quads + quad) * 4;
+  const int first_row = blockIdx.y * block_rows;
+  const int rows =
+      output < operands.matrix.outputs ? min(block_rows, operands.op.rows - first_row) : 0;
+  constexpr int kRowsAtOnce = kWarpSize * 4 / kTileOutputs;
+  const int splits = gridDim.x;
+  const auto* own_sums = reinterpret_cast<const float4*>(sums) + quad;
+  splits == 1 ? __syncthreads() : SyncCluster();
+#pragma unroll 1
+  for (int row = blockIdx.x + splits * (threadIdx.x / quads); row < rows;
+       row += splits * kRowsAtOnce) {
+    const float4* own = own_sums + row * (quads + 1);
+    float4 total = *own;
+    if (splits > 1) {
+      float4 parts[kMostSm90Splits];
+#pragma unroll
+      for (int i = 0; i < kMostSm90Splits; ++i)
+        parts[i] = i < splits ? LoadFromBlock(SharedAddress(own), i) : float4{};
+      total = {};
+#pragma unroll
+      for (const float4& part : parts) AddScaled(total, part);
+    }
+    FinishTileRows(operands.op, operands.matrix, first_row + row, output, total);
+  }
+  if (splits == 1) return;
+  // Shared memory must outlast its readers.
+  __syncwarp();
+  MeetCluster();
+}
+
+template <typename Format, int kRows>
+__global__ void __launch_bounds__(kRows <= 32 ? 512
+                                              : MostSm90Groups(kRows) * kGroupWarps * kWarpSize,
+                                  1)
+    Sm90Kernel(SPILLWAY_IN_PLACE CUtensorMap input_map, SPILLWAY_IN_PLACE Operands operands,
+               Sm90Tiling tiling) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ __align__(128) std::byte unaligned[];
+  constexpr int kStageStrips = kSm90StageInputs / Format::kInputs;
+  LetNextKernelStart();
+  std::byte* memory = unaligned + (0 - SharedAddress(unaligned)) % kSm90Alignment;
+  const int all_stages = operands.strips_per_tile / kStageStrips;
+  const int first = all_stages * blockIdx.x / gridDim.x;
+  const int end = all_stages * (blockIdx.x + 1) / gridDim.x;
+  // A warp past the last tile repeats it, since all four of a group must take part.
+  const StripRun run = {
+      .matrix = operands.matrix.strips,
+      .tile = min(static_cast<int>(blockIdx.z) * WarpCount() + Warp(), operands.matrix.tiles() - 1),
+      .strip = first * kStageStrips,
+      .end_strip = INT_MAX,
+      .count = (end - first) * kStageStrips};
+  AsyncStripQueue<Format, Sm90WeightStages(kRows)> weights(
+      operands, run, memory + tiling.input_stages * InputRing<kRows>::kStageBytes);
+  InputRing<kRows> inputs(input_map, SharedAddress(memory), tiling.input_stages, first, end);
+  PrefetchBias(operands.op, operands.matrix, blockIdx.z * WarpCount(), WarpCount());
+  __syncthreads();
+  AwaitEarlierKernels();
+  inputs.Start();
+
+  float sums[2][kRows / 2] = {};
+  Pin(sums[0]);
+  Pin(sums[1]);
+#pragma unroll 1
+  for (int stage = first; stage < end; ++stage) {
+    MultiplyStage<Format>(operands, weights, inputs, sums);
+    inputs.Pop();
+  }
+  Pin(sums[0]);
+  Pin(sums[1]);
+
+  __syncthreads();
+  const int row_floats = WarpCount() * kTileOutputs + 4;
+  float* lane_sums = reinterpret_cast<float*>(memory) + Lane() % 4 * 2 * row_floats +
+                     Warp() * kTileOutputs + Lane() / 4;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+#pragma unroll
+    for (int i = 0; i < kRows / 2; ++i)
+      lane_sums[(i / 4 * 8 + i % 2) * row_floats + half * 16 + i / 2 % 2 * 8] = sums[half][i];
+  }
+  FinishInCluster(operands, reinterpret_cast<const float*>(memory), kRows);
+#endif
+}
+
+auto Sm90KernelFor(const TiledMatrix& matrix, int block_rows) {
+  return WithStripFormat(matrix, [&]<typename Format>() {
+    if (block_rows == 16) return Sm90Kernel<Format, 16>;
+    if (block_rows == 32) return Sm90Kernel<Format, 32>;
+    return block_rows == 64 ? Sm90Kernel<Format, 64> : Sm90Kernel<Format, 128>;
+  });
+}
+
+bool DescribeInputs(const Operands& operands, int block_rows, CUtensorMap& map) {
+  static const auto encode =
+      FindInDriver<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
+  const MatMulOp& op = operands.op;
+  const cuuint64_t sizes[2] = {static_cast<cuuint64_t>(operands.matrix.inputs),
+                               static_cast<cuuint64_t>(op.rows)};
+  const cuuint64_t row_bytes = op.input.stride * sizeof(uint16_t);
+  const cuuint32_t box[2] = {kBoxInputs, static_cast<cuuint32_t>(block_rows)};
+  const cuuint32_t steps[2] = {1, 1};
+  return encode != nullptr && encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, op.input.data, sizes,
+                                     &row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                     CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                                     CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+}
+
+}  // namespace
+
+cudaError_t PreloadSm90Products(const LaunchContext& context) {
+  LaunchContext roomy = context;
+  roomy.shared_bytes_limit = kSm90SharedBytes + 1024;
+  return ForEachEncoding([&](const TiledMatrix& matrix) {
+    const auto kernel = [&](int rows) { return Sm90KernelFor(matrix, rows); };
+    return Preload(roomy, kernel(16), kernel(32), kernel(64), kernel(128));
+  });
+}
+
+cudaError_t RunSm90Product(const LaunchContext& context, const Operands& operands,
+                           const Sm90Tiling& tiling) {
+  CUtensorMap input_map;
+  if (!DescribeInputs(operands, tiling.block_rows, input_map)) return cudaErrorInvalidValue;
+  const int warps = tiling.groups * kGroupWarps;
+  Grid grid = {dim3(tiling.splits, CeilDiv(operands.op.rows, tiling.block_rows),
+                    CeilDiv(operands.matrix.tiles(), warps)),
+               warps * kWarpSize, Sm90SharedBytes(operands.matrix, tiling), tiling.splits};
+  // Blocks that start early go wherever there is room. Taking over half of it keeps two wide ones
+  // from sharing a multiprocessor while another has none.
+  if (tiling.groups > 1 &&
+      std::cmp_less_equal(grid.blocks.x * grid.blocks.y * grid.blocks.z, context.multiprocessors))
+    grid.shared_bytes = std::max(grid.shared_bytes, context.multiprocessor_shared_bytes / 2);
+  return Launch(context, Sm90KernelFor(operands.matrix, tiling.block_rows), grid, input_map,
+                operands, tiling);
+}
+
+}  // namespace spillway::cuda

@@ -1,0 +1,110 @@
+// The product on tensor cores that have only float16. Bfloat16 inputs are scaled row by row into
+// its range, and bfloat16 weights by a constant.
+
+#include "kernels/cuda/matmul/strips.cuh"
+#include "kernels/cuda/matmul/tiled/single_stage.cuh"
+
+namespace spillway::cuda {
+namespace {
+
+template <int kBits, int kRowTiles>
+class HalfArithmetic {
+ public:
+  static constexpr int kBlocksPerMultiprocessor = kRowTiles < 8 ? 2 : 1;
+
+  __device__ HalfArithmetic(const Product& product, const Share& share)
+      : product_(product), share_(share), converts_(product.matrix.dtype == DType::kBF16) {}
+
+  // Finds, for each row, the power of two that brings this block's inputs just below 2^15.
+  __device__ void Begin(const uint16_t* const* input_rows) const {
+    if (!converts_) return;
+    const int step_inputs = product_.tiling.input_warps * 512 / kBits;
+    const bool whole_row = share_.gather != nullptr;
+    const int first = whole_row ? 0 : share_.first_step * step_inputs;
+    const int end = whole_row ? product_.matrix.inputs
+                              : min(product_.matrix.inputs, share_.end_step * step_inputs);
+    for (int row = Warp(); row < share_.rows; row += WarpCount()) {
+      uint32_t largest = 0;
+#pragma unroll 4
+      for (int input = first + 8 * Lane(); input < end; input += 8 * kWarpSize) {
+        largest =
+            max(largest,
+                HighestExponent(__ldca(reinterpret_cast<const uint4*>(input_rows[row] + input))));
+      }
+      largest = WarpMax(largest);
+      if (Lane() == 0) RowFactors()[row] = FactorIntoHalf(largest);
+    }
+  }
+
+  __device__ void StoreInputs(std::byte* target, int row, uint4 values) const {
+    *reinterpret_cast<uint4*>(target) = converts_ ? ToHalves(values, RowFactors()[row]) : values;
+  }
+
+  __device__ void MultiplyStrip(const std::byte* strip, const std::byte* inputs) {
+    LaneCodes<kBits> codes(strip, product_.matrix.encoding.bits);
+    if (kBits == 16 && converts_) {
+#pragma unroll
+      for (uint32_t& word : codes.words) word = ToHalves(word, kWeightGain);
+    }
+    const LaneScales scales(strip + product_.code_bytes, product_.matrix.encoding);
+    const auto set_at = [&](int step) {
+      return converts_ ? ToHalves(scales.At(step), kWeightGain) : scales.At(step);
+    };
+    uint4 set = {};
+#pragma unroll
+    for (int step = 0; step < 32 / kBits; step += 2) {
+      WeightStep weights[2];
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        if (kBits < 16 && ((step + i) & ((1 << scales.steps_per_set_log2) - 1)) == 0)
+          set = set_at(step + i);
+        weights[i] =
+            DecodeStep<DType::kF16, kBits, true>(codes, step + i, set, scales.across_outputs);
+      }
+#pragma unroll
+      for (int i = 0; i < kRowTiles; ++i) {
+        const int row = min(8 * i + Lane() % 8, share_.rows - 1);
+        uint32_t values[4];
+        LoadBlocks(values, SharedAddress(inputs) + row * product_.input_row_bytes +
+                               step * kStepInputs * 2 + Lane() / 8 * 16);
+#pragma unroll
+        for (int part = 0; part < 4; ++part) {
+          MultiplyTilesSm75(sums_[i][part % 2], weights[part / 2].fragments[part % 2],
+                            values[part / 2 * 2], values[part / 2 * 2 + 1]);
+        }
+      }
+    }
+  }
+
+  __device__ void StoreSums(std::byte* memory) const {
+    StoreTileSums(product_, share_, sums_, memory, [&](int row) {
+      return converts_ ? 1.0F / (RowFactors()[row] * kWeightGain) : 1.0F;
+    });
+  }
+
+ private:
+  __device__ static float* RowFactors() {
+    __shared__ float factors[kMaxBlockRows];
+    return factors;
+  }
+
+  const Product& product_;
+  const Share& share_;
+  bool converts_;
+  float sums_[kRowTiles][2][4] = {};
+};
+
+template <int kBits, int kRowTiles>
+using HalfMultiplier = SingleStageMultiplier<kBits, HalfArithmetic<kBits, kRowTiles>>;
+
+}  // namespace
+
+ProductKernel Sm75Kernel(const TiledMatrix& matrix, int block_rows) {
+  return WithFieldBits(matrix, [&]<int kBits>() -> ProductKernel {
+    if (block_rows <= 8) return TiledProductKernel<HalfMultiplier<kBits, 1>>;
+    if (block_rows <= 32) return TiledProductKernel<HalfMultiplier<kBits, 4>>;
+    return TiledProductKernel<HalfMultiplier<kBits, 8>>;
+  });
+}
+
+}  // namespace spillway::cuda

@@ -1,0 +1,1 @@
+spillway_layer(USES server_service)

@@ -1,0 +1,123 @@
+#include "server/api/read_settings.h"
+
+#include <algorithm>
+#include <charconv>
+#include <nlohmann/json.hpp>
+
+#include "kernels/api/sample_op.h"
+
+namespace spillway {
+namespace {
+
+std::map<int64_t, double> ReadLogitBias(const Fields& fields) {
+  std::map<int64_t, double> biases;
+  if (!fields.Object("logit_bias")) return biases;
+  for (const auto& [key, bias] : fields.Find("logit_bias")->get_ref<const WireJson::object_t&>()) {
+    int64_t id = 0;
+    const char* end = key.data() + key.size();
+    const std::from_chars_result parsed = std::from_chars(key.data(), end, id);
+    if (parsed.ec != std::errc() || parsed.ptr != end || !bias.is_number()) {
+      fields.Fail("logit_bias", "must map token ids to numbers");
+      break;
+    }
+    biases[id] = bias.get<double>();
+  }
+  return biases;
+}
+
+// A setting's usual name, unless the request has only the other.
+const char* NameInUse(const Fields& fields, const char* usual, const char* other) {
+  return fields.Find(usual) == nullptr && fields.Find(other) != nullptr ? other : usual;
+}
+
+// Seeds come signed and unsigned, and all 64 bits count.
+std::optional<int64_t> ReadSeed(const Fields& fields) {
+  const char* key = NameInUse(fields, "seed", "sampling_seed");
+  const WireJson* seed = fields.Find(key);
+  if (seed == nullptr || !seed->is_number_unsigned()) return fields.Integer(key);
+  return static_cast<int64_t>(seed->get<uint64_t>());
+}
+
+std::vector<std::string> ReadStopStrings(const Fields& fields) {
+  const WireJson* stop = fields.Find("stop");
+  std::vector<std::string> strings = fields.Texts("stop_sequences");
+  if (stop == nullptr) return strings;
+  // A lone string iterates as a list of one.
+  const auto is_string = [](const WireJson& item) { return item.is_string(); };
+  if (stop->is_object() || !std::all_of(stop->begin(), stop->end(), is_string)) {
+    fields.Fail("stop", "must be a string or an array of strings");
+    return strings;
+  }
+  for (const WireJson& item : *stop) strings.push_back(item.get<std::string>());
+  return strings;
+}
+
+// llama.cpp and Ollama can confine the penalties to the last tokens. Their -1 means all.
+void RefusePenaltyWindow(const Fields& fields, const SamplingOptions& sampling) {
+  const bool penalizes = sampling.repetition_penalty.value_or(1) != 1 ||
+                         sampling.presence_penalty.value_or(0) != 0 ||
+                         sampling.frequency_penalty.value_or(0) != 0;
+  if (penalizes && fields.Integer("repeat_last_n").value_or(-1) != -1) {
+    fields.Fail("repeat_last_n", "is not supported, as penalties cover all tokens; leave it out");
+  }
+}
+
+}  // namespace
+
+SamplingOptions ReadSampling(const Fields& fields) {
+  SamplingOptions sampling{.temperature = fields.Number("temperature"),
+                           .top_p = fields.Number("top_p"),
+                           .top_k = fields.Integer("top_k"),
+                           .min_p = fields.Number("min_p"),
+                           .repetition_penalty = fields.Number(
+                               NameInUse(fields, "repetition_penalty", "repeat_penalty")),
+                           .presence_penalty = fields.Number("presence_penalty"),
+                           .frequency_penalty = fields.Number("frequency_penalty"),
+                           .seed = ReadSeed(fields),
+                           .logit_bias = ReadLogitBias(fields)};
+  // As in TGI, whose clients send false by default, a temperature asks for sampling all the same.
+  if (!fields.Bool("do_sample").value_or(true) && !sampling.temperature) sampling.temperature = 0;
+  RefusePenaltyWindow(fields, sampling);
+  return sampling;
+}
+
+StoppingOptions ReadStopping(const Fields& fields, std::optional<int64_t> fallback_max_tokens) {
+  StoppingOptions stopping{
+      .max_tokens = fields.Integer("max_tokens"),
+      .fallback_max_tokens = fallback_max_tokens,
+      .min_tokens = fields.Integer(NameInUse(fields, "min_tokens", "min_new_tokens")),
+      .stop = ReadStopStrings(fields),
+      .stop_token_ids = fields.Tokens("stop_token_ids"),
+      .ignore_eos = fields.Bool("ignore_eos").value_or(false)};
+  // The last one counts, since a client library may fill in max_tokens by itself.
+  for (const char* key : {"max_new_tokens", "max_completion_tokens", "max_output_tokens"}) {
+    const std::optional<int64_t> limit = fields.Integer(key);
+    if (limit && *limit < 0) fields.Fail(key, "must be at least 0");
+    if (limit) stopping.max_tokens = limit;
+  }
+  for (const char* key : {"num_predict", "n_predict"}) {
+    const std::optional<int64_t> limit = fields.Integer(key);
+    if (limit && *limit < 0) stopping.fallback_max_tokens.reset();  // asks for no limit
+    if (limit && *limit >= 0) stopping.max_tokens = limit;
+  }
+  return stopping;
+}
+
+int64_t ReadChoiceCount(const Fields& fields) {
+  return fields.Integer(NameInUse(fields, "n", "n_cmpl")).value_or(1);
+}
+
+bool ReadKeepsStop(const Fields& fields) {
+  return fields.Bool(NameInUse(fields, "include_stop_str_in_output", "no_stop_trim"))
+      .value_or(false);
+}
+
+int64_t ReadTopLogprobs(const Fields& fields) {
+  const int64_t top = fields.Integer("top_logprobs").value_or(0);
+  if (top < 0 || top > kMaxTopLogprobs) {
+    fields.Fail("top_logprobs", fmt::format("must be from 0 to {}", kMaxTopLogprobs));
+  }
+  return top;
+}
+
+}  // namespace spillway

@@ -1,0 +1,159 @@
+#include "server/api/responses/read_input.h"
+
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "engine/text/reply/calls/call_reader.h"
+#include "server/api/openai/read_conversation.h"
+#include "server/api/openai/read_tools.h"
+#include "server/api/responses/custom_tool.h"
+#include "server/service/errors.h"
+
+namespace spillway {
+namespace {
+
+std::string TextOrJson(const Fields& item, const char* key) {
+  const WireJson* value = item.Find(key);
+  return value == nullptr || value->is_string() ? item.RequiredText(key) : value->dump();
+}
+
+// Tools that an item brings are read with the others. A search that a provider ran in an earlier
+// turn has left nothing else for the model to see.
+bool AddsNoMessage(const Fields& item, const std::string& type) {
+  if (type == "additional_tools" || type == "web_search_call") return true;
+  return (type == "tool_search_call" || type == "tool_search_output") &&
+         (item.Text("execution") == "server" || item.Find("call_id") == nullptr);
+}
+
+// The API lists a turn's reasoning, text and calls as separate items, where a template expects one
+// assistant message.
+class InputItems {
+ public:
+  InputItems(std::vector<ChatMessage>& messages, const ToolCatalog& catalog)
+      : messages_(messages), catalog_(catalog) {}
+
+  void Read(const Fields& item) {
+    const bool is_reference = item.Find("role") == nullptr && item.Find("id") != nullptr;
+    const std::string type =
+        item.Text("type").value_or(is_reference ? "item_reference" : "message");
+    if (type == "message") {
+      ReadMessage(item);
+    } else if (type == "reasoning") {
+      if (!reasoning_.empty()) reasoning_ += '\n';
+      reasoning_ += ReadContent(item, item.AsksFor("content") ? "content" : "summary", false);
+    } else if (type == "function_call") {
+      AddCall(item, CalledName(item), ReadArguments(item));
+    } else if (type == "custom_tool_call") {
+      AddCall(item, CalledName(item), ArgumentsOfCustomInput(item.RequiredText("input")));
+    } else if (type == "function_call_output" || type == "custom_tool_call_output") {
+      AppendContent(item, "output", true, BeginResult(item, "call_id"));
+    } else if (AddsNoMessage(item, type)) {
+      return;
+    } else if (const BuiltinTool* called = BuiltinToolOfCall(type)) {
+      AddCall(item, called->type, TextOrJson(item, called->member));
+    } else if (BuiltinToolOfOutput(type) != nullptr) {
+      ReadBuiltinResult(item, type);
+    } else {
+      item.Fail("type",
+                fmt::format("is {}, but this server stores nothing and takes text only; send "
+                            "messages, reasoning, and the calls and outputs of your own tools",
+                            Printable(type)));
+    }
+  }
+
+ private:
+  void ReadMessage(const Fields& item) {
+    const std::string role = item.RequiredText("role");
+    if (role != "user" && role != "assistant" && role != "system" && role != "developer") {
+      item.Fail("role",
+                fmt::format("is {}; use user, assistant, system or developer", Printable(role)));
+    }
+    const bool follows_calls = role == "assistant" && InTurn() && reasoning_.empty() &&
+                               !messages_.back().tool_calls.empty();
+    AppendContent(item, "content", true, follows_calls ? messages_.back() : Begin(role));
+  }
+
+  [[nodiscard]] std::string CalledName(const Fields& item) const {
+    return catalog_.FunctionName(item.Text("namespace").value_or(""), item.RequiredText("name"));
+  }
+
+  void AddCall(const Fields& item, std::string name, std::string arguments) {
+    ChatMessage& turn = InTurn() ? messages_.back() : Begin("assistant");
+    turn.reasoning_content += std::exchange(reasoning_, {});
+    turn.tool_calls.push_back({.id = item.RequiredText("call_id"),
+                               .name = std::move(name),
+                               .arguments = std::move(arguments)});
+  }
+
+  ChatMessage& BeginResult(const Fields& item, const char* id_key) {
+    ChatMessage& result = Begin("tool");
+    result.tool_call_id = item.RequiredText(id_key);
+    return result;
+  }
+
+  void ReadBuiltinResult(const Fields& item, const std::string& type) {
+    // This one item has the call's id as its own.
+    const bool lacks_call_id = type == "local_shell_call_output" && item.Find("call_id") == nullptr;
+    std::string& text = BeginResult(item, lacks_call_id ? "id" : "call_id").content;
+    if (type == "tool_search_output") {
+      text = NamesOfFoundTools(item);
+    } else if (type == "apply_patch_call_output") {
+      text = item.RequiredText("status");
+      if (item.AsksFor("output")) text += ": " + item.RequiredText("output");
+    } else {
+      text = TextOrJson(item, "output");
+    }
+  }
+
+  // Their definitions join the other tools, so the result need only name them.
+  [[nodiscard]] std::string NamesOfFoundTools(const Fields& item) const {
+    std::string names;
+    for (const Fields& found : item.Objects("tools")) {
+      const std::string name = found.Text("name").value_or("");
+      if (found.Text("type") != "namespace") names += '\n' + name;
+      if (name.size() > kMaxToolNameBytes) continue;
+      for (const Fields& tool : found.Objects("tools")) {
+        names += '\n' + catalog_.FunctionName(name, tool.Text("name").value_or(""));
+      }
+    }
+    return names.empty() ? "No tools were found." : "These tools can be called:" + names;
+  }
+
+  [[nodiscard]] bool InTurn() const {
+    return !messages_.empty() && messages_.back().role == "assistant";
+  }
+
+  // Reasoning that led to no answer is dropped.
+  ChatMessage& Begin(const std::string& role) {
+    std::string reasoning = std::exchange(reasoning_, {});
+    ChatMessage& message = messages_.emplace_back(ChatMessage{.role = role});
+    if (role == "assistant") message.reasoning_content = std::move(reasoning);
+    return message;
+  }
+
+  std::vector<ChatMessage>& messages_;
+  const ToolCatalog& catalog_;
+  std::string reasoning_;  // of the assistant's next item
+};
+
+}  // namespace
+
+std::vector<ChatMessage> ReadInput(const Fields& fields, const ToolCatalog& catalog) {
+  std::vector<ChatMessage> messages;
+  // As a developer message, it joins any system message of the input.
+  if (std::string instructions = fields.Text("instructions").value_or(""); !instructions.empty()) {
+    messages.push_back({.role = "developer", .content = std::move(instructions)});
+  }
+  const WireJson* input = fields.Find("input");
+  if (input != nullptr && input->is_string()) {
+    messages.push_back({.role = "user", .content = input->get<std::string>()});
+  } else {
+    InputItems items(messages, catalog);
+    for (const Fields& item : fields.Objects("input")) items.Read(item);
+  }
+  if (messages.empty())
+    fields.Fail("input", "holds no message; send a string or an array of items");
+  return messages;
+}
+
+}  // namespace spillway

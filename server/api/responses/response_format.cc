@@ -1,0 +1,122 @@
+#include "server/api/responses/response_format.h"
+
+#include <ctime>
+#include <utility>
+
+#include "server/api/exchange.h"
+#include "server/api/json_text.h"
+#include "server/api/openai/logprobs_format.h"
+#include "server/service/errors.h"
+
+namespace spillway {
+namespace {
+
+// cache_write_tokens is what OpenAI bills for writing to its cache. Clients require it.
+std::string ResponseUsage(const Usage& usage) {
+  return fmt::format(
+      R"({{"input_tokens":{},"input_tokens_details":{{"cached_tokens":{},"cache_write_tokens":0}},)"
+      R"("output_tokens":{},"output_tokens_details":{{"reasoning_tokens":{}}},"total_tokens":{}}})",
+      usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens, usage.reasoning_tokens,
+      usage.prompt_tokens + usage.completion_tokens);
+}
+
+// A response's error takes its code from a closed list.
+const char* FailureCode(const absl::Status& error) {
+  if (absl::IsInvalidArgument(error)) return "invalid_prompt";
+  return absl::IsResourceExhausted(error) ? "rate_limit_exceeded" : "server_error";
+}
+
+// The API's own shape is flat, but openai-python raises only on seeing the usual object.
+std::string ErrorEventMembers(const absl::Status& error) {
+  return fmt::format(R"("code":"{}","message":{},"param":null,"error":{})", FailureCode(error),
+                     Quote(MessageOf(error)), ErrorObject(error));
+}
+
+}  // namespace
+
+ResponseFormat::ResponseFormat(const ServedModel& model, ResponseStyle style)
+    : tokenizer_(model.tokenizer.get()),
+      style_(std::move(style)),
+      head_(fmt::format(R"("id":"resp_{}","object":"response","created_at":{},"model":{})",
+                        NewReplyId(), std::time(nullptr), Quote(model.name))),
+      events_(style_.stream) {}
+
+std::string ResponseFormat::Whole(const Update& update) {
+  Absorb(update);
+  return ResponseObject(&update);
+}
+
+std::string ResponseFormat::Events(const Update& update) {
+  if (!std::exchange(started_, true)) {
+    const std::string members = R"("response":)" + ResponseObject(nullptr);
+    events_.Add("response.created", members);
+    events_.Add("response.in_progress", members);
+  }
+  Absorb(update);
+  if (!update.end) return events_.Take();
+  if (!update.end->ok()) events_.Add("error", ErrorEventMembers(*update.end));
+  events_.Add(fmt::format("response.{}", StatusAfter(&update)),
+              R"("response":)" + ResponseObject(&update));
+  return events_.Take();
+}
+
+absl::Status ResponseFormat::Reword(const absl::Status& error) const {
+  const std::vector<ClientTool>& tools = style_.catalog.tools();
+  if (const auto tool = ToolIndexOf(error); tool && *tool < tools.size()) {
+    const std::string entry = fmt::format("tools[{}]", *tool);
+    return RenameField(RenameField(error, entry + ".function", entry), entry, tools[*tool].path);
+  }
+  absl::Status reworded = error;
+  if (style_.asks_truncation && ErrorCodeOf(error) == "context_length_exceeded") {
+    reworded = InvalidArgument("{} (truncation: auto is not supported)", MessageOf(error));
+    reworded = WithErrorCode(WithParam(reworded, ParamOf(error)), ErrorCodeOf(error));
+  }
+  // Messages are not numbered as items are, so the whole field is named.
+  const std::string param = ParamOf(error);
+  if (param.starts_with("messages")) return RenameField(reworded, param, "input");
+  return RenameField(reworded, "max_tokens", "max_output_tokens");
+}
+
+void ResponseFormat::Absorb(const Update& update) {
+  for (const ReplyChoice& piece : update.choices) {
+    if (style_.logprobs) NoteLogprobs(piece, update.usage.reasoning_tokens);
+    if (!piece.reasoning.empty()) items_.AddReasoning(piece.reasoning);
+    if (!piece.text.empty()) items_.AddText(piece.text, std::exchange(unsent_logprobs_, {}));
+    for (const ReplyToolCall& call : piece.tool_calls) items_.AddCall(call);
+    if (!piece.tool_calls.empty()) unsent_logprobs_.clear();
+    if (!piece.finish) continue;
+    cut_short_ = piece.finish == FinishReason::kLength;
+    items_.Finish(cut_short_);
+  }
+}
+
+// Only a message has a place for them, so those of the reasoning and of the end are left out.
+void ResponseFormat::NoteLogprobs(const ReplyChoice& piece, int64_t reasoning_tokens) {
+  for (const ReplyToken& token : piece.tokens) {
+    if (tokens_seen_++ < reasoning_tokens || tokenizer_->IsSpecial(token.id)) continue;
+    AppendJson(unsent_logprobs_, ChatLogprobEntry(token, *tokenizer_, /*as_ids=*/false));
+  }
+}
+
+std::string_view ResponseFormat::StatusAfter(const Update* last) const {
+  if (last == nullptr) return "in_progress";
+  if (!last->end->ok()) return "failed";
+  return cut_short_ ? "incomplete" : "completed";
+}
+
+std::string ResponseFormat::ResponseObject(const Update* last) const {
+  const std::string_view status = StatusAfter(last);
+  std::string error = "null";
+  if (status == "failed") {
+    error = fmt::format(R"({{"code":"{}","message":{}}})", FailureCode(*last->end),
+                        Quote(MessageOf(*last->end)));
+  }
+  return fmt::format(
+      R"({{{},"status":"{}","completed_at":{},"error":{},"incomplete_details":{},"output":{},)"
+      R"("usage":{},{}}})",
+      head_, status, status == "completed" ? std::to_string(std::time(nullptr)) : "null", error,
+      status == "incomplete" ? R"({"reason":"max_output_tokens"})" : "null", items_.Json(),
+      last != nullptr ? ResponseUsage(last->usage) : "null", style_.stated_settings);
+}
+
+}  // namespace spillway

@@ -1,0 +1,111 @@
+#include "server/cli/bench/random/random_config.h"
+
+#include <nlohmann/json.hpp>
+
+namespace spillway {
+namespace {
+
+nlohmann::json CommonSettings(const RandomShape& shape, int end_token) {
+  return {{"num_hidden_layers", shape.layers},
+          {"hidden_size", shape.hidden_size},
+          {"num_attention_heads", shape.heads},
+          {"num_key_value_heads", shape.kv_heads},
+          {"vocab_size", shape.vocab_size},
+          {"tie_word_embeddings", shape.tied_head},
+          {"max_position_embeddings", 32768},
+          {"hidden_act", "silu"},
+          {"rms_norm_eps", 1e-6},
+          {"eos_token_id", end_token}};
+}
+
+nlohmann::json FamilySettings(const RandomShape& shape) {
+  if (shape.family == RandomFamily::kQwen2) {
+    return {{"architectures", nlohmann::json::array({"Qwen2ForCausalLM"})},
+            {"model_type", "qwen2"}};
+  }
+  if (shape.family == RandomFamily::kMixtral) {
+    return {{"architectures", nlohmann::json::array({"MixtralForCausalLM"})},
+            {"model_type", "mixtral"},
+            {"num_local_experts", shape.experts.count},
+            {"num_experts_per_tok", shape.experts.top_k}};
+  }
+  return {{"architectures", nlohmann::json::array({"Qwen3MoeForCausalLM"})},
+          {"model_type", "qwen3_moe"},
+          {"head_dim", shape.head_dim},
+          {"moe_intermediate_size", shape.ffn_size},
+          {"num_experts", shape.experts.count},
+          {"num_experts_per_tok", shape.experts.top_k},
+          {"norm_topk_prob", true}};
+}
+
+nlohmann::json FlatConfig(const RandomShape& shape, int end_token) {
+  nlohmann::json config = CommonSettings(shape, end_token);
+  config.update(
+      {{"intermediate_size", shape.ffn_size}, {"rope_theta", 1e6}, {"torch_dtype", "float16"}});
+  config.update(FamilySettings(shape));
+  return config;
+}
+
+// As Qwen3.5's, without the vision tower.
+nlohmann::json NestedConfig(const RandomShape& shape, int end_token) {
+  const RandomDeltaNet& delta_net = shape.delta_net;
+  const bool has_experts = shape.experts.count > 0;
+  const std::string type = has_experts ? "qwen3_5_moe" : "qwen3_5";
+  nlohmann::json text = CommonSettings(shape, end_token);
+  text.update({{"model_type", type + "_text"},
+               {"dtype", "float16"},
+               {"head_dim", shape.head_dim},
+               {"linear_conv_kernel_dim", delta_net.conv_taps},
+               {"linear_num_key_heads", delta_net.key_heads},
+               {"linear_num_value_heads", delta_net.value_heads},
+               {"linear_key_head_dim", delta_net.head_dim},
+               {"linear_value_head_dim", delta_net.head_dim}});
+  text["rope_parameters"] = {
+      {"rope_type", "default"}, {"rope_theta", 1e7}, {"partial_rotary_factor", 0.25}};
+  for (int layer = 0; layer < shape.layers; ++layer) {
+    text["layer_types"].push_back(shape.attends(layer) ? "full_attention" : "linear_attention");
+  }
+  if (has_experts) {
+    text.update({{"num_experts", shape.experts.count},
+                 {"num_experts_per_tok", shape.experts.top_k},
+                 {"moe_intermediate_size", shape.ffn_size},
+                 {"shared_expert_intermediate_size", shape.ffn_size}});
+  } else {
+    text["intermediate_size"] = shape.ffn_size;
+  }
+  const char* architecture =
+      has_experts ? "Qwen3_5MoeForConditionalGeneration" : "Qwen3_5ForConditionalGeneration";
+  return {{"architectures", nlohmann::json::array({architecture})},
+          {"model_type", type},
+          {"dtype", "float16"},
+          {"tie_word_embeddings", shape.tied_head},
+          {"text_config", std::move(text)}};
+}
+
+nlohmann::json QuantizationSettings(const RandomFormat& format) {
+  if (format.hqq()) {
+    nlohmann::json settings = {{"quant_method", "hqq"}};
+    settings["quant_config"]["weight_quant_params"] = {
+        {"nbits", format.bits}, {"group_size", format.group_size}, {"axis", format.hqq_axis()}};
+    return settings;
+  }
+  nlohmann::json settings = {{"bits", format.bits}, {"group_size", format.group_size}};
+  if (format.layout == RandomLayout::kAwq) {
+    settings.update({{"quant_method", "awq"}, {"version", "gemm"}, {"zero_point", true}});
+  } else {
+    settings.update(
+        {{"quant_method", "gptq"}, {"desc_act", format.act_order}, {"sym", format.symmetric()}});
+  }
+  return settings;
+}
+
+}  // namespace
+
+std::string RandomModelConfig(const RandomShape& shape, const RandomFormat& format, int end_token) {
+  nlohmann::json config =
+      shape.hybrid() ? NestedConfig(shape, end_token) : FlatConfig(shape, end_token);
+  if (!format.dense()) config["quantization_config"] = QuantizationSettings(format);
+  return config.dump(2);
+}
+
+}  // namespace spillway

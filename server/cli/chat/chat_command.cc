@@ -1,0 +1,139 @@
+#include "server/cli/chat/chat_command.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "server/batcher/batcher.h"
+#include "server/cli/chat/chat_history.h"
+#include "server/cli/chat/line_reader.h"
+#include "server/cli/console.h"
+#include "server/cli/signals.h"
+#include "server/service/service.h"
+
+namespace spillway {
+namespace {
+
+// A base model seldom stops by itself.
+constexpr int kContinuationTokens = 128;
+// Old turns give way to leave the reply this much room, or a quarter of the context if less.
+constexpr int kReplyRoomTokens = 1024;
+
+class TerminalChat {
+ public:
+  TerminalChat(Service& service, const ServedModel& model, const ChatFlags& flags)
+      : service_(service), model_(model), flags_(flags) {
+    if (!flags.system.empty()) history_.messages.push_back({"system", flags.system});
+  }
+
+  absl::Status Run() {
+    const bool interactive = isatty(STDIN_FILENO) != 0;
+    if (interactive) TellUser("Ctrl-C stops a reply, and Ctrl-D leaves.");
+    LineReader input(STDIN_FILENO);
+    while (output_open_ && !StopRequested()) {
+      if (interactive) WriteNow(stderr, "\n> ");
+      const std::optional<std::string> line = input.Next(StopRequested);
+      if (!line && interactive) TellUser("");
+      if (!line && !StopRequested()) break;
+      if (line && !line->empty()) {
+        absl::Status status = model_.chat_template.ok() ? Answer(*line) : Reply(*line).status();
+        // A person can rephrase; a script should not carry on with a gap in its answers.
+        if (!status.ok() && !(interactive && service_.health().ok())) return status;
+        if (!status.ok()) TellUser("error: " + MessageOf(status));
+      }
+      if (interactive) ClearInterrupt();
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  // A failure leaves the history as it was.
+  absl::Status Answer(const std::string& question) {
+    Conversation conversation = history_;
+    conversation.messages.push_back({"user", question});
+    const int room = std::min(flags_.max_tokens.value_or(kReplyRoomTokens), model_.max_context / 4);
+    SPILLWAY_ASSIGN_OR_RETURN(const int forgotten,
+                              ForgetOldTurns(conversation, model_.max_context - room,
+                                             [this](const auto& turns) { return Count(turns); }));
+    SPILLWAY_ASSIGN_OR_RETURN(std::string answer, Reply(conversation));
+    if (forgotten > 0) TellUser("(the context was full, so the oldest turns were dropped)");
+    conversation.messages.push_back({"assistant", std::move(answer)});
+    history_ = std::move(conversation);
+    return absl::OkStatus();
+  }
+
+  [[nodiscard]] absl::StatusOr<size_t> Count(const Conversation& conversation) const {
+    SPILLWAY_ASSIGN_OR_RETURN(const TokenIds tokens, service_.Tokenize({.prompt = conversation},
+                                                                       *service_.AdmitUnchecked()));
+    return tokens.size();
+  }
+
+  // Prints the reply as it comes, with its reasoning on stderr. One that the user cuts short still
+  // counts.
+  absl::StatusOr<std::string> Reply(Prompt prompt) {
+    GenerationRequest request{.stream = true};
+    request.prompts.push_back(std::move(prompt));
+    request.sampling.temperature = flags_.temperature;
+    request.stopping.max_tokens = flags_.max_tokens;
+    if (!model_.chat_template.ok()) request.stopping.fallback_max_tokens = kContinuationTokens;
+
+    std::string text;
+    bool thinking = false;
+    absl::Status status = service_.GenerateAndWait(std::move(request), [&](const Update& update) {
+      for (const ReplyChoice& piece : update.choices) {
+        if (!piece.reasoning.empty()) WriteNow(stderr, piece.reasoning);
+        thinking = thinking || !piece.reasoning.empty();
+        if ((!piece.text.empty() || piece.finish) && std::exchange(thinking, false)) {
+          WriteNow(stderr, "\n\n");
+        }
+        text += piece.text;
+        output_open_ = output_open_ && WriteNow(stdout, piece.text);
+      }
+      return output_open_ && !StopRequested();
+    });
+    const bool failed = !status.ok() && !absl::IsCancelled(status);
+    if (!failed || !text.empty()) WriteNow(stdout, "\n");
+    if (failed) return status;
+    return text;
+  }
+
+  Service& service_;
+  const ServedModel& model_;
+  const ChatFlags& flags_;
+  Conversation history_;
+  bool output_open_ = true;
+};
+
+}  // namespace
+
+absl::Status RunChat(const ChatFlags& flags) {
+  CatchStopSignals();
+  absl::StatusOr<LoadedModel> loaded = LoadModel(flags.model, 1);
+  if (StopRequested()) return absl::OkStatus();
+  SPILLWAY_RETURN_IF_ERROR(loaded.status());
+  const absl::Status chat_status = loaded->served.chat_template.status();
+  if (!chat_status.ok() && !flags.system.empty()) {
+    return InvalidArgument("--system cannot apply: {}", MessageOf(chat_status));
+  }
+  TellUser(loaded->summary);
+  if (!chat_status.ok()) TellUser("Each line is continued as raw text: " + MessageOf(chat_status));
+
+  // Output may wait on a pager for any length of time.
+  constexpr std::chrono::hours kPatience(24 * 365);
+  Batcher batcher(*loaded->engine, {.stall_timeout = kPatience});
+  // Empty updates let Ctrl-C act before the first token.
+  Service service(
+      {.stall_timeout = kPatience, .keep_alive_interval = std::chrono::milliseconds(100)});
+  service.Start(std::move(loaded->served), batcher);
+  SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel());
+  absl::Status outcome = TerminalChat(service, *model, flags).Run();
+  service.Stop();
+  batcher.Stop();
+  if (batcher.engine_failure().ok()) return outcome;
+  TellFailure(batcher.engine_failure());
+  ExitWithoutUnloading();
+}
+
+}  // namespace spillway

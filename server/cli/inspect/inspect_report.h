@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/cli/loading/memory_estimate.h"
+
+namespace spillway {
+
+// What `inspect` found. A fault leaves out the parts that depend on it.
+struct Inspection {
+  struct Text {
+    int tokens = 0;
+    bool has_chat_template = false;
+  };
+
+  std::string name;
+  std::optional<OpenedModel> model;
+  std::optional<Text> text;
+  std::string device;
+  std::optional<MemoryEstimate> memory;
+  std::vector<std::string> warnings;
+  absl::Status verdict;
+};
+
+std::string InspectionAsText(const Inspection& found);
+std::string InspectionAsJson(const Inspection& found);
+
+}  // namespace spillway

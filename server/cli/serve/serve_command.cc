@@ -1,0 +1,124 @@
+#include "server/cli/serve/serve_command.h"
+
+#include <chrono>
+#include <cstdlib>
+#include <optional>
+#include <utility>
+
+#include "server/batcher/batcher.h"
+#include "server/batcher/ticker.h"
+#include "server/cli/console.h"
+#include "server/cli/serve/exit_guard.h"
+#include "server/cli/serve/key_flags.h"
+#include "server/cli/signals.h"
+#include "server/grpc/grpc_server.h"
+#include "server/http/connection/tls.h"
+#include "server/http/http_server.h"
+#include "server/service/service.h"
+
+namespace spillway {
+namespace {
+
+std::string ExampleRequest(const std::string& url, bool chats, bool needs_key) {
+  return fmt::format(
+      "  curl {}/v1/{} -H 'Content-Type: application/json' \\\n    {}-d '{{{}, "
+      "\"max_tokens\": 64}}'",
+      url, chats ? "chat/completions" : "completions",
+      needs_key ? "-H \"Authorization: Bearer $SPILLWAY_API_KEY\" " : "",
+      chats ? R"("messages": [{"role": "user", "content": "What is a spillway?"}])"
+            : R"("prompt": "A spillway is")");
+}
+
+void AnnounceReady(const RunningServer& server, const ServeFlags& flags, const std::string& summary,
+                   std::chrono::duration<double> took) {
+  const absl::StatusOr<const ServedModel*> model = server.service.FindModel();
+  if (!model.ok()) return;
+  const std::string http = LocalAddress(flags.host, server.http.port());
+  const std::string grpc = LocalAddress(flags.host, server.grpc.port());
+  const bool encrypted = !flags.tls_key_file.empty();
+  const std::string report =
+      fmt::format("{}\nReady    in {:.1f} s: HTTP on {}, gRPC on {}{}", summary, took.count(), http,
+                  grpc, encrypted ? ", both with TLS" : "");
+  if (LogIsJson()) {
+    Log(LogLevel::kInfo, "ready", report,
+        {{"model", (*model)->name}, {"http", http}, {"grpc", grpc}});
+  } else {
+    const std::string url = (encrypted ? "https://" : "http://") + http;
+    TellUser(fmt::format("{}\n\n{}\n", report,
+                         ExampleRequest(url, (*model)->chat_template.ok(),
+                                        server.service.options().api_keys.has_value())));
+  }
+}
+
+}  // namespace
+
+std::string LocalAddress(const std::string& host, int port) {
+  if (host == "0.0.0.0") return LocalAddress("127.0.0.1", port);
+  if (host == "::") return LocalAddress("::1", port);
+  const bool needs_brackets = host.find(':') != std::string::npos && !host.starts_with('[');
+  return needs_brackets ? fmt::format("[{}]:{}", host, port) : fmt::format("{}:{}", host, port);
+}
+
+absl::Status RunServe(const ServeFlags& flags) {
+  if (flags.http_port == flags.grpc_port && flags.http_port != 0) {
+    return InvalidArgument("--http-port and --grpc-port are both {}; change one", flags.http_port);
+  }
+  std::optional<TlsIdentity> tls;
+  if (!flags.tls_certificate_file.empty() || !flags.tls_key_file.empty()) {
+    SPILLWAY_ASSIGN_OR_RETURN(tls, LoadTlsIdentity(flags.tls_certificate_file, flags.tls_key_file));
+  }
+  if (!flags.api_key_file.empty()) CatchHangUp();
+  SPILLWAY_ASSIGN_OR_RETURN(const auto api_keys, KeysAtStart(flags));
+  const auto began = std::chrono::steady_clock::now();
+  CatchStopSignals();
+  // Declared first, so that it also covers the destructors of all below.
+  std::optional<ExitGuard> guard(std::in_place, StopRequested, EXIT_SUCCESS);
+
+  // The ports come first: a taken one fails at once, and probes are answered during a long load.
+  Service service({.api_keys = api_keys,
+                   .max_request_bytes = flags.max_request_bytes,
+                   .stall_timeout = flags.batcher.stall_timeout,
+                   .vllm_metrics = flags.vllm_metrics});
+  const Ticker key_reloader(std::chrono::milliseconds(100), [&] {
+    if (TakeHangUp()) ReloadKeys(flags, service);
+  });
+  const HttpOptions http_options{.host = flags.host,
+                                 .port = flags.http_port,
+                                 .max_connections = static_cast<size_t>(flags.max_connections),
+                                 .idle_timeout = flags.idle_timeout,
+                                 .tls = tls,
+                                 .cors_origins = flags.cors_origins};
+  const GrpcOptions grpc_options{.host = flags.host,
+                                 .port = flags.grpc_port,
+                                 .tls = tls,
+                                 .stall_timeout = flags.batcher.stall_timeout};
+  SPILLWAY_ASSIGN_OR_RETURN(const auto http, HttpServer::Start(service, http_options));
+  SPILLWAY_ASSIGN_OR_RETURN(const auto grpc, GrpcServer::Start(service, grpc_options));
+  if (!api_keys && !http->loopback_only()) {
+    TellWarning(fmt::format(
+        "listening on {} with no API key, so anyone who reaches it can use it; set --api-key",
+        flags.host));
+  }
+
+  absl::StatusOr<LoadedModel> loaded = LoadModel(flags.model, flags.batcher.max_batch);
+  if (StopRequested()) return absl::OkStatus();
+  SPILLWAY_RETURN_IF_ERROR(loaded.status());
+  guard.reset();
+
+  Batcher batcher(*loaded->engine, flags.batcher);
+  service.Start(std::move(loaded->served), batcher);
+  const RunningServer server = {service, *http, *grpc, batcher};
+  AnnounceReady(server, flags, loaded->summary, std::chrono::steady_clock::now() - began);
+
+  const absl::Status failure = ServeUntilStopped(server, flags.drain);
+  guard.emplace([] { return true; }, failure.ok() ? EXIT_SUCCESS : EXIT_FAILURE);
+  service.Stop();
+  http->Stop();
+  grpc->Stop();
+  batcher.Stop();
+  if (batcher.engine_failure().ok()) return absl::OkStatus();
+  if (failure.ok()) TellFailure(batcher.engine_failure());
+  ExitWithoutUnloading();
+}
+
+}  // namespace spillway

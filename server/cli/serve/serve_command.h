@@ -1,0 +1,39 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "server/batcher/batcher_options.h"
+#include "server/cli/loading/load_model.h"
+#include "server/cli/serve/life_cycle.h"
+#include "server/http/http_options.h"
+
+namespace spillway {
+
+struct ServeFlags {
+  ModelFlags model;
+  std::string host = "127.0.0.1";
+  int http_port = 8000;
+  int grpc_port = 8001;
+  std::string api_key;
+  std::string api_key_file;
+  size_t max_request_bytes = ServiceOptions().max_request_bytes;
+  std::string tls_certificate_file;
+  std::string tls_key_file;
+  std::vector<std::string> cors_origins;
+  int max_connections = static_cast<int>(HttpOptions().max_connections);
+  std::chrono::milliseconds idle_timeout = HttpOptions().idle_timeout;
+  bool vllm_metrics = false;
+  BatcherOptions batcher;
+  DrainOptions drain;
+};
+
+// Serves until a stop signal and its drain, which is success. If the engine fails, it ends the
+// process.
+absl::Status RunServe(const ServeFlags& flags);
+
+// The "host:port" at which a client on this machine reaches a server bound to `host`.
+std::string LocalAddress(const std::string& host, int port);
+
+}  // namespace spillway

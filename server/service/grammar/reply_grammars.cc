@@ -1,0 +1,129 @@
+#include "server/service/grammar/reply_grammars.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/service/errors.h"
+
+namespace spillway {
+namespace {
+
+absl::Status AsFaultOf(std::string_view param, absl::Status status) {
+  return absl::IsInvalidArgument(status) ? BadField(param, "{}", MessageOf(status)) : status;
+}
+
+AnswerKind AnswerKindOf(AnswerFormat::Kind kind) {
+  switch (kind) {
+    case AnswerFormat::Kind::kText:
+      break;
+    case AnswerFormat::Kind::kJsonObject:
+      return AnswerKind::kJsonObject;
+    case AnswerFormat::Kind::kJsonSchema:
+      return AnswerKind::kJsonSchema;
+    case AnswerFormat::Kind::kRegex:
+      return AnswerKind::kRegex;
+    case AnswerFormat::Kind::kChoice:
+      return AnswerKind::kChoice;
+  }
+  return AnswerKind::kText;
+}
+
+// Leaves the tools out unless something asks that calls be enforced.
+void AddCallableTools(const Conversation& conversation, GrammarSpec& spec) {
+  const ToolChoice& choice = conversation.tool_choice;
+  if (choice.mode == ToolChoice::Mode::kNone || spec.syntax.tools.style == ToolStyle::kNone) return;
+  const bool required = choice.mode == ToolChoice::Mode::kRequired;
+  bool any_strict = false;
+  for (const Tool& tool : conversation.tools) {
+    const bool named = std::ranges::find(choice.names, tool.name) != choice.names.end();
+    if (!named && !choice.names.empty()) continue;
+    const bool strict = tool.strict.value_or(false);
+    any_strict = any_strict || strict;
+    spec.tools.push_back({.name = tool.name,
+                          .parameters = strict || required ? tool.parameters : "{}",
+                          .strict = strict});
+  }
+  if (!required && !any_strict && spec.answer.kind == AnswerKind::kText) spec.tools.clear();
+  if (spec.tools.empty()) return;
+  spec.calls_required = required;
+  spec.parallel_calls = choice.parallel;
+  if (required) spec.answer = {};
+}
+
+}  // namespace
+
+std::string GrammarParam(const AnswerFormat& format) {
+  if (format.kind == AnswerFormat::Kind::kText) return "tools";
+  return format.param.empty() ? "response_format" : format.param;
+}
+
+absl::StatusOr<bool> ReplyGrammars::AddPrompt(const Prompt& prompt, const TokenIds& ids,
+                                              const GenerationRequest& request,
+                                              const ServedModel& model) {
+  const AnswerFormat& format = request.format;
+  format_param_ = GrammarParam(format);
+  GrammarSpec spec{.answer = {AnswerKindOf(format.kind), format.source, format.choices}};
+  SPILLWAY_RETURN_IF_ERROR(AsFaultOf(format_param_, CheckSize(spec.answer)));
+  const auto* conversation = std::get_if<Conversation>(&prompt);
+  const bool is_reply = conversation != nullptr && conversation->add_generation_prompt;
+  if (is_reply) {
+    spec.syntax = model.chat_template->reply_syntax();
+    AddCallableTools(*conversation, spec);
+    SPILLWAY_RETURN_IF_ERROR(AsFaultOf("tools", CheckSize(spec.tools)));
+  }
+  if (spec.tools.empty() && spec.answer.kind == AnswerKind::kText) return false;
+
+  const Tokenizer& tokenizer = *model.tokenizer;
+  spec.phase = PhaseAfterPrompt(spec.syntax.reasoning, tokenizer, ids);
+  const auto unseen = [&](int32_t id) {
+    return request.output.skip_special_tokens && tokenizer.IsSpecial(id);
+  };
+  spec.drops_leading_space =
+      tokenizer.strips_leading_space() && (is_reply || std::ranges::all_of(ids, unseen));
+  // The prompts of a batch nearly always share theirs.
+  if (std::string key = KeyOf(spec); key != last_key_) {
+    last_key_ = std::move(key);
+    bytes_ += 2 * last_key_.size();
+    wanted_.push_back({.spec = std::move(spec)});
+  }
+  return true;
+}
+
+void ReplyGrammars::AddChoice(std::weak_ptr<ChoiceGuide> guide) {
+  wanted_.back().guides.push_back(std::move(guide));
+}
+
+void ReplyGrammars::Wanted::Start(const std::shared_ptr<const Grammar>& grammar) const {
+  for (const auto& weak : guides) {
+    if (const auto guide = weak.lock()) guide->Start(grammar);
+  }
+}
+
+bool ReplyGrammars::StartKept(GrammarCompiler& compiler) {
+  for (; !wanted_.empty(); wanted_.pop_back()) {
+    const auto grammar = compiler.Find(wanted_.back().spec);
+    if (!grammar) return false;
+    wanted_.back().Start(grammar);
+  }
+  return true;
+}
+
+absl::Status ReplyGrammars::CompileAndStart(GrammarCompiler& compiler, std::stop_token stop) {
+  for (; !wanted_.empty(); wanted_.pop_back()) {
+    const Wanted& wanted = wanted_.back();
+    const GrammarSpec& spec = wanted.spec;
+    const bool has_answer = spec.answer.kind != AnswerKind::kText;
+    // Alone first, so that an error names the right field.
+    if (has_answer && !spec.tools.empty()) {
+      SPILLWAY_RETURN_IF_ERROR(
+          AsFaultOf(format_param_, compiler.Compile({.answer = spec.answer}, stop).status()));
+    }
+    const auto grammar = compiler.Compile(spec, stop);
+    SPILLWAY_RETURN_IF_ERROR(
+        AsFaultOf(spec.tools.empty() ? format_param_ : "tools", grammar.status()));
+    wanted.Start(*grammar);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace spillway

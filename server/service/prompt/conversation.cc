@@ -1,0 +1,75 @@
+#include "server/service/prompt/conversation.h"
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <utility>
+
+#include "engine/text/grammar/work_budget.h"
+#include "server/service/errors.h"
+#include "server/service/prompt/offered_tools.h"
+#include "server/service/prompt/reasoning_efforts.h"
+#include "server/service/prompt/template_messages.h"
+#include "server/service/request_limits.h"
+#include "server/service/tool_limits.h"
+
+namespace spillway {
+namespace {
+
+absl::StatusOr<TemplateJson> KwargsForTemplate(const std::string& text,
+                                               const TemplateTraits& traits) {
+  absl::StatusOr<TemplateJson> kwargs = TemplateJsonReader(kMaxTemplateJsonValues).ReadObject(text);
+  if (!kwargs.ok()) return BadField("chat_template_kwargs", "{}", MessageOf(kwargs.status()));
+  // Most templates that can think have a switch for it, and know of no effort.
+  const auto effort = kwargs->find("reasoning_effort");
+  if (effort != kwargs->end() && effort->is_string()) {
+    const std::string asked = *effort;
+    *effort = NearestEffort(asked, traits.efforts);
+    kwargs->emplace("enable_thinking", asked != "none");
+  }
+  return kwargs;
+}
+
+}  // namespace
+
+absl::StatusOr<TracedText> RenderConversation(const Conversation& conversation,
+                                              const ServedModel& model) {
+  if (!model.chat_template.ok()) {
+    return WithParam(absl::InvalidArgumentError(model.chat_template.status().message()),
+                     "messages");
+  }
+  const ReplySyntax& syntax = model.chat_template->reply_syntax();
+  const TemplateTraits& traits = model.template_traits;
+  TemplateJsonReader reader(kMaxToolJsonValues);
+  SPILLWAY_ASSIGN_OR_RETURN(const TemplateJson tools,
+                            ToolsForTemplate(conversation, syntax.tools.style, reader));
+  const auto repaired = [&](Repairs repairs) -> absl::StatusOr<TemplateJson> {
+    TemplateJsonReader rest_of_budget = reader;
+    SPILLWAY_ASSIGN_OR_RETURN(TemplateJson messages,
+                              MessagesForTemplate(conversation.messages, syntax, rest_of_budget));
+    return RepairMessages(std::move(messages), repairs, syntax.tools);
+  };
+  const Repairs repairs = tools.is_null() ? traits.repairs : traits.repairs_with_tools;
+  SPILLWAY_ASSIGN_OR_RETURN(const TemplateJson messages, repaired(repairs));
+  SPILLWAY_ASSIGN_OR_RETURN(const TemplateJson kwargs,
+                            KwargsForTemplate(conversation.template_kwargs, traits));
+  ChatInput input = {.messages = &messages,
+                     .tools = &tools,
+                     .kwargs = &kwargs,
+                     .add_generation_prompt = conversation.add_generation_prompt,
+                     .reply_markers = traits.reply_markers};
+  const auto render = [&] { return model.chat_template->RenderTraced(input); };
+  absl::StatusOr<TracedText> text = Interruptible(render);
+  if (!absl::IsInvalidArgument(text.status())) return text;
+
+  // The template may have a rule about order that no probe met.
+  SPILLWAY_ASSIGN_OR_RETURN(const TemplateJson ordered, repaired(repairs.With(kStrictOrder)));
+  input.messages = &ordered;
+  if (ordered != messages) {
+    if (auto second = Interruptible(render); !absl::IsInvalidArgument(second.status())) {
+      return second;
+    }
+  }
+  return WithParam(text.status(), "messages");
+}
+
+}  // namespace spillway

@@ -1,0 +1,175 @@
+#include "server/service/prompt/template_repairs.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <utility>
+
+namespace spillway {
+namespace {
+
+const std::string& RoleOfEntry(const TemplateJson& message) {
+  return message.at("role").get_ref<const std::string&>();
+}
+
+bool GivesInstructions(const TemplateJson& message) {
+  return RoleOfEntry(message) == "system" || RoleOfEntry(message) == "developer";
+}
+
+TemplateJson EmptyEntry(const char* role) { return {{"role", role}, {"content", ""}}; }
+
+void AddParagraph(TemplateJson& message, const char* key, const std::string& paragraph) {
+  if (paragraph.empty()) return;
+  if (!message.contains(key)) message[key] = "";
+  auto& text = message[key].get_ref<std::string&>();
+  if (!text.empty()) text += "\n\n";
+  text += paragraph;
+}
+
+void MergeEntries(TemplateJson& first, const TemplateJson& second) {
+  for (const char* key : {"content", "reasoning_content", "thinking"}) {
+    AddParagraph(first, key, second.value(key, ""));
+  }
+}
+
+void WriteCallsAsText(TemplateJson& message, const ToolSyntax& tools) {
+  if (!message.contains("tool_calls")) return;
+  // Llama's form is plain JSON, which any model can read.
+  const ToolSyntax syntax =
+      tools.style == ToolStyle::kHermes ? tools : SyntaxOfStyle(ToolStyle::kLlama);
+  for (const TemplateJson& call : std::as_const(message).at("tool_calls")) {
+    const TemplateJson& function = call.at("function");
+    AddParagraph(
+        message, "content",
+        fmt::format("{}{}{}{}{}", syntax.before_name,
+                    function.at("name").get_ref<const std::string&>(), syntax.before_arguments,
+                    function.at("arguments").dump(), syntax.after_arguments));
+  }
+  message.erase("tool_calls");
+}
+
+// Collects messages in an order that the template takes.
+class TurnOrder {
+ public:
+  explicit TurnOrder(Repairs repairs) : repairs_(repairs) {}
+
+  void Add(TemplateJson message) {
+    message["role"] = RoleFor(RoleOfEntry(message));
+    const std::string role = RoleOfEntry(message);
+    const std::string last = turns_.empty() ? "" : RoleOfEntry(turns_.back());
+    if (role == last && Merges(message)) {
+      MergeEntries(turns_.back(), message);
+      return;
+    }
+    if (const char* missing = RoleBetween(last, role)) Add(EmptyEntry(missing));
+    if (role != "system") last_speaker_ = role;
+    turns_.push_back(std::move(message));
+  }
+
+  TemplateJson::array_t Finish() && {
+    const auto is_users = [](const TemplateJson& turn) { return RoleOfEntry(turn) == "user"; };
+    if (repairs_.Has(Repair::kAddUserIfNone) && std::ranges::none_of(turns_, is_users)) {
+      turns_.insert(std::ranges::find_if_not(turns_, GivesInstructions), EmptyEntry("user"));
+    }
+    if (repairs_.Has(Repair::kAddSystemFirst) && !GivesInstructions(turns_.front())) {
+      turns_.insert(turns_.begin(), EmptyEntry("system"));
+    }
+    return std::move(turns_);
+  }
+
+ private:
+  [[nodiscard]] std::string RoleFor(const std::string& role) const {
+    if (role == "system" || role == "developer") {
+      return repairs_.Has(InstructionAsUser(role == "developer")) ? "user" : "system";
+    }
+    if (role == "function" && repairs_.Has(Repair::kFunctionAsUser)) return "user";
+    if (role != "tool") return role;
+    const bool follows_call = !turns_.empty() && (turns_.back().contains("tool_calls") ||
+                                                  RoleOfEntry(turns_.back()) == "tool");
+    const bool is_refused = repairs_.Has(Repair::kToolAsUser) ||
+                            (!follows_call && repairs_.Has(Repair::kToolWithoutCallAsUser));
+    return is_refused ? "user" : "tool";
+  }
+
+  // The repair that applies to a system or developer message at this place.
+  [[nodiscard]] Repair InstructionAsUser(bool developer) const {
+    using enum Repair;
+    if (last_speaker_.empty()) return kLeadingSystemAsUser;
+    if (last_speaker_ == "user")
+      return developer ? kDeveloperAfterUserAsUser : kSystemAfterUserAsUser;
+    if (last_speaker_ == "assistant") {
+      return developer ? kDeveloperAfterAssistantAsUser : kSystemAfterAssistantAsUser;
+    }
+    return developer ? kDeveloperAfterToolAsUser : kSystemAfterToolAsUser;
+  }
+
+  // For a message with the role of the last.
+  [[nodiscard]] bool Merges(const TemplateJson& message) const {
+    const std::string& role = RoleOfEntry(message);
+    if (role == "system") return last_speaker_.empty() && repairs_.Has(Repair::kMergeSystems);
+    if (role == "user") return repairs_.Has(Repair::kMergeUsers);
+    // Some templates drop the text beside a call.
+    return role == "assistant" && repairs_.Has(Repair::kMergeAssistants) &&
+           !message.contains("tool_calls") && !turns_.back().contains("tool_calls");
+  }
+
+  // Null if the one role may follow the other.
+  [[nodiscard]] const char* RoleBetween(const std::string& last, const std::string& role) const {
+    using enum Repair;
+    if (role == "user" && last == "tool" && repairs_.Has(kAddAssistantAfterTool))
+      return "assistant";
+    if (role != "assistant") return nullptr;
+    if (last == "assistant" && repairs_.Has(kMergeAssistants)) return "user";
+    const bool is_refused = repairs_.Has(last.empty() ? kAddUserFirst : kAddUserAfterSystem);
+    return last_speaker_.empty() && is_refused ? "user" : nullptr;
+  }
+
+  Repairs repairs_;
+  TemplateJson::array_t turns_;
+  std::string last_speaker_;  // the last role other than system
+};
+
+void RepairContent(TemplateJson& message, Repairs repairs) {
+  using enum Repair;
+  struct RoleRepairs {
+    const char* role;
+    Repair fill;
+    Repair as_parts;
+  };
+  constexpr RoleRepairs kByRole[] = {{"system", kFillSystem, kSystemAsParts},
+                                     {"user", kFillUser, kUserAsParts},
+                                     {"assistant", kFillAssistant, kAssistantAsParts},
+                                     {"tool", kFillTool, kToolAsParts}};
+  TemplateJson& content = message.at("content");
+  for (const auto& [role, fill, as_parts] : kByRole) {
+    if (RoleOfEntry(message) != role) continue;
+    const bool is_empty =
+        content.get_ref<const std::string&>().empty() && !message.contains("tool_calls");
+    if (is_empty && repairs.Has(fill)) content = "...";
+    if (!repairs.Has(as_parts)) continue;
+    TemplateJson part = {{"type", "text"}};
+    part["text"] = std::exchange(content, TemplateJson::array());
+    content.push_back(std::move(part));
+  }
+}
+
+}  // namespace
+
+TemplateJson RepairMessages(TemplateJson messages, Repairs repairs, const ToolSyntax& tools) {
+  auto& entries = messages.get_ref<TemplateJson::array_t&>();
+  // Models were trained with one system message, which the leading developer messages join.
+  if (std::any_of(entries.begin(), std::ranges::find_if_not(entries, GivesInstructions),
+                  [](const TemplateJson& entry) { return RoleOfEntry(entry) == "developer"; })) {
+    repairs = repairs.With({Repair::kMergeSystems});
+  }
+  TurnOrder order(repairs);
+  for (TemplateJson& message : entries) {
+    if (repairs.Has(Repair::kCallsAsText)) WriteCallsAsText(message, tools);
+    order.Add(std::move(message));
+  }
+  entries = std::move(order).Finish();
+  for (TemplateJson& message : entries) RepairContent(message, repairs);
+  return messages;
+}
+
+}  // namespace spillway

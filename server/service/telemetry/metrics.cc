@@ -1,0 +1,249 @@
+#include "server/service/telemetry/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include <map>
+#include <mutex>
+#include <nlohmann/json.hpp>
+
+namespace spillway {
+namespace {
+
+using prometheus::Counter;
+using prometheus::Family;
+using prometheus::Gauge;
+using prometheus::Histogram;
+
+const char* OutcomeOf(absl::StatusCode code) {
+  switch (code) {
+    case absl::StatusCode::kOk:
+      return "completed";
+    case absl::StatusCode::kCancelled:
+      return "cancelled";
+    case absl::StatusCode::kDeadlineExceeded:
+      return "stalled";
+    case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kNotFound:
+      return "invalid";
+    case absl::StatusCode::kResourceExhausted:
+      return "overloaded";
+    case absl::StatusCode::kUnavailable:
+      return "unavailable";
+    default:
+      return "failed";
+  }
+}
+
+double InSeconds(BatchClock::duration time) { return std::chrono::duration<double>(time).count(); }
+
+// A folder's name may be any bytes, but Prometheus drops a scrape that is not UTF-8.
+std::string LabelText(const std::string& bytes) {
+  using Json = nlohmann::json;
+  return Json::parse(Json(bytes).dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+// For totals that the batcher keeps. A counter ignores a negative increment.
+void RaiseTo(Counter& counter, auto total) {
+  counter.Increment(static_cast<double>(total) - counter.Value());
+}
+
+}  // namespace
+
+struct Metrics::Series {
+  Family<Counter>& Counters(const char* name, const char* help) {
+    return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
+  }
+  Family<Gauge>& Gauges(const char* name, const char* help) {
+    return prometheus::BuildGauge().Name(name).Help(help).Register(registry);
+  }
+  Histogram& Durations(const char* name, const char* help) {
+    // A percentile is only known to its bucket, so none is more than 1.7 times the one before.
+    const Histogram::BucketBoundaries seconds = {
+        0.001, 0.0015, 0.0025, 0.0035, 0.005, 0.0075, 0.01, 0.015, 0.025, 0.035, 0.05, 0.075,
+        0.1,   0.15,   0.25,   0.35,   0.5,   0.75,   1,    1.5,   2.5,   3.5,   5,    7.5,
+        10,    15,     25,     40,     60,    100,    150,  250,   400,   600};
+    return prometheus::BuildHistogram().Name(name).Help(help).Register(registry).Add({}, seconds);
+  }
+  void SetMemory(const char* pool, size_t bytes) {
+    memory.Add({{"pool", pool}}).Set(static_cast<double>(bytes));
+  }
+
+  void SetTokens(const prometheus::Labels& labels, uint64_t prompt, uint64_t cached,
+                 uint64_t generated) {
+    RaiseTo(prompt_tokens.Add(labels), prompt);
+    RaiseTo(cached_tokens.Add(labels), cached);
+    RaiseTo(generated_tokens.Add(labels), generated);
+  }
+
+  void SetExperts(const ExpertStats& stats) {
+    RaiseTo(expert_hits, stats.hits);
+    RaiseTo(expert_misses, stats.fetched_misses + stats.host_misses);
+    RaiseTo(expert_paths.Add({{"path", "gpu"}}), stats.fetched_misses);
+    RaiseTo(expert_paths.Add({{"path", "cpu"}}), stats.host_misses);
+    RaiseTo(expert_evictions, stats.evictions);
+    RaiseTo(expert_traffic.Add({{"over", "link"}}), stats.fetched_bytes);
+    RaiseTo(expert_traffic.Add({{"over", "disk"}}), stats.disk_bytes);
+    RaiseTo(expert_stalls, stats.stalled_seconds);
+    RaiseTo(expert_predictions, stats.predictions);
+    RaiseTo(expert_correct_predictions, stats.correct_predictions);
+    RaiseTo(expert_prefetches, stats.prefetches);
+    expert_host_bytes.Set(static_cast<double>(stats.host_bytes));
+    expert_pinned_bytes.Set(static_cast<double>(stats.pinned_bytes));
+  }
+
+  prometheus::Registry registry;
+  std::mutex render_mutex;  // RaiseTo reads and then adds
+  bool by_key = false;
+  std::map<std::string, std::shared_ptr<TokenCounts>> key_counts;  // under that lock
+
+  Gauge& ready = Gauges("spillway_ready", "1 while requests are being served.").Add({});
+  Family<Gauge>& models = Gauges("spillway_model_info", "The model and its device, as labels.");
+  Gauge* model = &models.Add({{"model", ""}, {"device", ""}}, 1.0);
+  Gauge& start_time =
+      Gauges("spillway_start_time_seconds", "When the server started, in Unix time.").Add({});
+  Gauge& running = Gauges("spillway_requests_running", "Sequences in the batch.").Add({});
+  Gauge& running_limit =
+      Gauges("spillway_requests_running_limit", "The most sequences in a batch.").Add({});
+  Gauge& waiting =
+      Gauges("spillway_requests_waiting", "Sequences queued, preempted or paused.").Add({});
+  Gauge& queued_bytes =
+      Gauges("spillway_queue_bytes", "Host memory that open requests hold.").Add({});
+  Family<Counter>& requests =
+      Counters("spillway_requests_total", "Generation requests that have ended, by outcome.");
+  Counter& refused_keys =
+      Counters("spillway_refused_keys_total", "Requests with a missing or wrong API key.").Add({});
+  Family<Counter>& prompt_tokens =
+      Counters("spillway_prompt_tokens_total", "Prompt tokens processed.");
+  Family<Counter>& cached_tokens =
+      Counters("spillway_cached_prompt_tokens_total", "Prompt tokens found in the prefix cache.");
+  Counter& late_masks =
+      Counters("spillway_late_masks_total", "Draws repeated because a grammar's mask came late.")
+          .Add({});
+  Family<Counter>& generated_tokens =
+      Counters("spillway_generated_tokens_total", "Tokens generated.");
+  Counter& steps = Counters("spillway_steps_total", "Engine steps run.").Add({});
+  Counter& preemptions =
+      Counters("spillway_preemptions_total", "Sequences that gave up their cache.").Add({});
+  Counter& non_finite =
+      Counters("spillway_non_finite_failures_total", "Requests failed by NaN or infinite logits.")
+          .Add({});
+  Gauge& budget =
+      Gauges("spillway_memory_budget_bytes", "The budget on the compute device.").Add({});
+  Family<Gauge>& memory =
+      Gauges("spillway_memory_bytes", "Bytes held on the compute device, by pool.");
+  Gauge& kv_usage =
+      Gauges("spillway_kv_usage_ratio", "Share in use of the cache that the budget allows.")
+          .Add({});
+  Family<Counter>& growths =
+      Counters("spillway_buffer_growths_total", "Times that a pool took more memory.");
+  Counter& expert_hits =
+      Counters("spillway_expert_cache_hits_total", "Experts found in the cache.").Add({});
+  Counter& expert_misses =
+      Counters("spillway_expert_cache_misses_total", "Experts not found in the cache.").Add({});
+  Family<Counter>& expert_paths =
+      Counters("spillway_expert_misses_served_total", "Misses, by the path that served them.");
+  Counter& expert_evictions =
+      Counters("spillway_expert_cache_evictions_total", "Experts that lost their slot.").Add({});
+  Family<Counter>& expert_traffic =
+      Counters("spillway_expert_moved_bytes_total", "Bytes copied to slots, or read from disk.");
+  Counter& expert_stalls =
+      Counters("spillway_expert_stalled_seconds_total", "Time spent serving misses.").Add({});
+  Counter& expert_predictions =
+      Counters("spillway_expert_predictions_total", "Choices made by an early router.").Add({});
+  Counter& expert_correct_predictions =
+      Counters("spillway_expert_correct_predictions_total", "Predictions that came true.").Add({});
+  Counter& expert_prefetches =
+      Counters("spillway_expert_prefetches_total", "Experts fetched on a prediction.").Add({});
+  Gauge& expert_host_bytes =
+      Gauges("spillway_expert_host_bytes", "Bytes of experts in host memory.").Add({});
+  Gauge& expert_pinned_bytes =
+      Gauges("spillway_expert_pinned_bytes", "Those of them that are pinned.").Add({});
+  Histogram& queue_time =
+      Durations("spillway_queue_time_seconds", "From entering the queue to first running.");
+  Histogram& first_token =
+      Durations("spillway_time_to_first_token_seconds", "From arrival to the first token.");
+  Histogram& token_gap =
+      Durations("spillway_time_between_tokens_seconds", "From one token to the next.");
+};
+
+Metrics::Metrics(bool by_key) : series_(std::make_unique<Series>()) {
+  series_->by_key = by_key;
+  series_->start_time.SetToCurrentTime();
+  for (const char* outcome :
+       {"completed", "cancelled", "stalled", "invalid", "overloaded", "unavailable", "failed"}) {
+    series_->requests.Add({{"outcome", outcome}});
+  }
+}
+
+Metrics::~Metrics() = default;
+
+void Metrics::DescribeModel(const std::string& name, const std::string& device,
+                            const EngineLimits& limits) {
+  Series& series = *series_;
+  const std::scoped_lock lock(series.render_mutex);
+  series.models.Remove(series.model);
+  series.model =
+      &series.models.Add({{"model", LabelText(name)}, {"device", LabelText(device)}}, 1.0);
+  series.running_limit.Set(limits.max_sequences);
+}
+
+void Metrics::CountRequest(const absl::Status& end) {
+  series_->requests.Add({{"outcome", OutcomeOf(end.code())}}).Increment();
+}
+
+void Metrics::CountNonFinite() { series_->non_finite.Increment(); }
+
+void Metrics::CountRefusedKey() { series_->refused_keys.Increment(); }
+
+std::shared_ptr<TokenCounts> Metrics::CountsOfKey(const std::string& name) {
+  if (!series_->by_key) return nullptr;
+  const std::scoped_lock lock(series_->render_mutex);
+  return series_->key_counts.try_emplace(name, std::make_shared<TokenCounts>()).first->second;
+}
+
+void Metrics::ObserveQueueTime(BatchClock::duration time) {
+  series_->queue_time.Observe(InSeconds(time));
+}
+
+void Metrics::ObserveFirstToken(BatchClock::duration time) {
+  series_->first_token.Observe(InSeconds(time));
+}
+
+void Metrics::ObserveTokenGap(BatchClock::duration time) {
+  series_->token_gap.Observe(InSeconds(time));
+}
+
+std::string Metrics::Render(bool ready, const BatcherStats& stats, size_t request_bytes) {
+  Series& series = *series_;
+  const std::scoped_lock lock(series.render_mutex);
+  series.ready.Set(ready ? 1 : 0);
+  series.running.Set(stats.running);
+  series.waiting.Set(stats.waiting);
+  series.queued_bytes.Set(static_cast<double>(request_bytes));
+  if (!series.by_key) {
+    series.SetTokens({}, stats.prompt_tokens, stats.cached_tokens, stats.generated_tokens);
+  }
+  for (const auto& [name, counts] : series.key_counts) {
+    series.SetTokens({{"key", name}}, counts->prompt, counts->cached, counts->generated);
+  }
+  RaiseTo(series.late_masks, stats.late_masks);
+  RaiseTo(series.steps, stats.steps);
+  RaiseTo(series.preemptions, stats.preemptions);
+  series.budget.Set(static_cast<double>(stats.memory.budget));
+  series.SetMemory("weights", stats.memory.weights);
+  series.SetMemory("kv", stats.memory.kv);
+  series.SetMemory("prefix", stats.memory.prefix);
+  series.SetMemory("scratch", stats.memory.scratch);
+  series.SetMemory("experts", stats.memory.experts);
+  series.kv_usage.Set(stats.cache_usage);
+  RaiseTo(series.growths.Add({{"pool", "kv"}}), stats.memory.kv_growths);
+  RaiseTo(series.growths.Add({{"pool", "scratch"}}), stats.memory.scratch_growths);
+  series.SetExperts(stats.experts);
+  return prometheus::TextSerializer().Serialize(series.registry.Collect());
+}
+
+}  // namespace spillway

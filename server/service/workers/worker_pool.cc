@@ -1,0 +1,98 @@
+#include "server/service/workers/worker_pool.h"
+
+#include <pthread.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "server/service/workers/contained.h"
+
+namespace spillway {
+
+WorkerPool::WorkerPool(const Options& options)
+    : threads_for_a_client_(options.threads_for_a_client) {
+  for (int i = 0; i < options.threads; ++i) {
+    threads_.emplace_back([this, niceness = options.niceness] {
+      // On Linux this applies to the calling thread alone.
+      if (niceness != 0) setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + niceness);
+      Work();
+    });
+    pthread_setname_np(threads_.back().native_handle(), options.name);
+  }
+}
+
+WorkerPool::~WorkerPool() {
+  const std::scoped_lock lock(mutex_);
+  stopping_ = true;
+  posted_.notify_all();
+}
+
+void WorkerPool::Post(Task task) {
+  const uint64_t number = task.ticket->party().client;
+  const std::scoped_lock lock(mutex_);
+  std::list<uint64_t> place = {number};  // allocated first, so that a failure changes nothing
+  Client& client = clients_[number];
+  client.waiting.push_back(std::move(task));
+  if (client.waiting.size() == 1) line_.splice(line_.end(), place);
+  posted_.notify_one();  // under the lock: once the task has run, the pool may be destroyed
+}
+
+std::vector<WorkerPool::Task> WorkerPool::TakeUnwanted() {
+  std::vector<Task> unwanted;
+  const std::scoped_lock lock(mutex_);
+  line_.remove_if([&](uint64_t number) {
+    Client& client = clients_.at(number);
+    const auto ended = std::ranges::stable_partition(
+        client.waiting, [](const Task& task) { return task.ticket->status().ok(); });
+    std::ranges::move(ended, std::back_inserter(unwanted));
+    client.waiting.erase(ended.begin(), ended.end());
+    if (!client.waiting.empty()) return false;
+    if (client.running == 0) clients_.erase(number);
+    return true;
+  });
+  return unwanted;
+}
+
+void WorkerPool::Work() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    Task task = TakeNextLocked();
+    if (!task.ticket) {
+      // Any tasks that are left belong to a client whose running threads will take them.
+      if (stopping_) return;
+      posted_.wait(lock);
+      continue;
+    }
+    const uint64_t number = task.ticket->party().client;
+    lock.unlock();
+    Contained(task.run).IgnoreError();
+    task = {};
+    lock.lock();
+    Client& client = clients_.at(number);
+    if (--client.running == 0 && client.waiting.empty()) clients_.erase(number);
+  }
+}
+
+WorkerPool::Task WorkerPool::TakeNextLocked() {
+  const auto turn = std::ranges::find_if(
+      line_, [&](uint64_t number) { return clients_.at(number).running < threads_for_a_client_; });
+  if (turn == line_.end()) return {};
+  Client& client = clients_.at(*turn);
+  auto next = client.waiting.begin();
+  if (std::exchange(client.smallest_next, !client.smallest_next) && next->size > 0) {
+    next = std::ranges::min_element(client.waiting, {}, &Task::size);
+  }
+  Task task = std::move(*next);
+  client.waiting.erase(next);
+  ++client.running;
+  if (client.waiting.empty()) {
+    line_.erase(turn);
+  } else {
+    line_.splice(line_.end(), line_, turn);
+  }
+  return task;
+}
+
+}  // namespace spillway

@@ -1,5 +1,0 @@
-foreach(name delta_net_benchmark experts_benchmark)
-  add_executable(${name} ${name}.cc)
-  target_link_libraries(${name} PRIVATE kernels_cpu)
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-endforeach()

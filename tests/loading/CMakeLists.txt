@@ -1,1 +1,0 @@
-spillway_test(USES engine_quantize)

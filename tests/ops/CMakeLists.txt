@@ -1,1 +1,0 @@
-spillway_test(USES engine_experts engine_quantize kernels_cpu kernels_cuda kernels_reference)

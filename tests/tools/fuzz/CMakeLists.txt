@@ -1,0 +1,14 @@
+# scripts/fuzz.sh builds these with Clang. Elsewhere they are declared only so that the linter reads
+# them.
+function(spillway_fuzzer name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
+  add_executable(${name} EXCLUDE_FROM_ALL ${name}.cc ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE ${ARG_USES})
+  target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endfunction()
+
+spillway_fuzzer(fuzz_readers SOURCES input_folder.cc USES engine_models engine_text)
+spillway_fuzzer(fuzz_templates USES engine_text)
+spillway_fuzzer(fuzz_replies SOURCES ../../unit/engine/text/reply_outline.cc USES engine_text)
+spillway_fuzzer(fuzz_requests USES server_http toy_tokenizers)

@@ -1,0 +1,95 @@
+// The libFuzzer targets. --reader=NAME chooses one; the other flags are libFuzzer's.
+
+#include <cstdio>
+#include <cstdlib>
+#include <span>
+
+#include "engine/checkpoint/safetensors/safetensors.h"
+#include "engine/checkpoint/torch/pickle.h"
+#include "engine/checkpoint/torch/torch_file.h"
+#include "engine/checkpoint/weights_files.h"
+#include "engine/formats/quantization_config.h"
+#include "engine/models/architecture.h"
+#include "engine/models/config/generation_defaults.h"
+#include "engine/text/tokenizer/tokenizer.h"
+#include "engine/text/utf8.h"
+#include "tests/tools/fuzz/input_folder.h"
+
+namespace spillway {
+namespace {
+
+// ASan does not watch mapped files, so the bounds are checked here.
+void CheckTensors(const absl::StatusOr<TensorMap>& tensors, size_t file_bytes) {
+  if (!tensors.ok()) return;
+  for (const auto& [name, tensor] : *tensors) {
+    const size_t width = ElementBytes(tensor.type).value_or(1);
+    const size_t span = tensor.strided ? tensor.strided->SpannedElements() * width : tensor.bytes;
+    SPILLWAY_CHECK(tensor.file_offset <= file_bytes && span <= file_bytes - tensor.file_offset);
+    if (tensor.FloatType()) SPILLWAY_CHECK(tensor.Floats().size() * width == tensor.bytes);
+  }
+}
+
+void FuzzSafetensors(std::string_view input) {
+  const auto& folder = WriteInputFolder(input, {"model.safetensors"});
+  CheckTensors(ReadSafetensors(folder / "model.safetensors"), input.size());
+}
+
+void FuzzTorch(std::string_view input) {
+  if (!input.starts_with("PK")) {
+    ReadPickledTensors(input).IgnoreError();
+  } else if (ListTorchTensors(input).ok()) {
+    CheckTensors(ReadTorchFile(WriteInputFolder(input, {"model.pt"}) / "model.pt"), input.size());
+  }
+}
+
+void FuzzConfig(std::string_view input) {
+  const auto& folder =
+      WriteInputFolder(input, {"config.json", "quantize_config.json", "generation_config.json",
+                               "model.safetensors.index.json"});
+  ListWeightsFiles(folder).IgnoreError();
+  const absl::StatusOr<ConfigFile> config = ConfigFile::Read(folder / "config.json");
+  if (!config.ok()) return;
+  constexpr int kVocabulary = 1000;
+  std::vector<std::string> warnings;
+  ReadGenerationDefaults(folder, *config, kVocabulary, warnings).IgnoreError();
+  ReadQuantizationConfig(folder, *config).IgnoreError();
+  // A config keeps its first fault, so this reader gets a clean one.
+  ReadArchitecture(ConfigFile::Read(folder / "config.json").value()).IgnoreError();
+}
+
+void FuzzTokenizer(std::string_view input) {
+  const auto tokenizer = Tokenizer::Load(WriteInputFolder(
+      input, {"tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt",
+              "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}));
+  if (!tokenizer.ok()) return;
+  for (const std::string_view text :
+       {std::string_view("<s> It's the  ﬁrst 12 e\u0301 中😀\r\n</s>a_b <|endoftext|> "),
+        input.substr(input.size() - std::min<size_t>(input.size(), 48))}) {
+    const auto ids = (*tokenizer)->Encode(text, /*add_special_tokens=*/true);
+    if (ids.ok()) SPILLWAY_CHECK(IsValidUtf8((*tokenizer)->Decode(*ids, false)));
+  }
+}
+
+void (*fuzz_reader)(std::string_view) = nullptr;
+
+}  // namespace
+}  // namespace spillway
+
+// NOLINTNEXTLINE(readability-non-const-parameter): libFuzzer sets the signature
+extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
+  using spillway::fuzz_reader;
+  for (const std::string_view flag : std::span(*argv, *argc)) {
+    if (flag == "--reader=safetensors") fuzz_reader = spillway::FuzzSafetensors;
+    if (flag == "--reader=torch") fuzz_reader = spillway::FuzzTorch;
+    if (flag == "--reader=config") fuzz_reader = spillway::FuzzConfig;
+    if (flag == "--reader=tokenizer") fuzz_reader = spillway::FuzzTokenizer;
+  }
+  if (fuzz_reader != nullptr) return 0;
+  std::fputs("no reader is named; pass --reader=safetensors, torch, config or tokenizer\n", stderr);
+  std::_Exit(2);
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  spillway::fuzz_reader({reinterpret_cast<const char*>(data), size});
+  return 0;
+}

@@ -1,0 +1,85 @@
+// Lets the reference tests drive the text layer. Reads one JSON request a line, and answers each
+// with a line: {"result": ...} or {"error": "..."}.
+//
+//   {"load": folder}                                  the vocabulary's size
+//   {"encode": text, "special": bool}                 ids
+//   {"decode": ids, "special": bool}                  text
+//   {"render": source or null, "messages", "tools", "kwargs", "add_generation_prompt"}
+//                                                     text; null takes the folder's template
+//   {"style": source}                                 the template's ToolStyle, as a number
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "engine/text/chat_template.h"
+#include "engine/text/tokenizer/tokenizer.h"
+
+namespace spillway {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <typename T>
+Json Answer(const absl::StatusOr<T>& result) {
+  return result.ok() ? Json{{"result", *result}} : Json{{"error", MessageOf(result.status())}};
+}
+
+class Probe {
+ public:
+  Json Handle(const Json& request) {
+    if (request.contains("load")) return Answer(Load(request.at("load")));
+    if (request.contains("render")) return Answer(Render(request));
+    if (request.contains("style")) return Answer(Style(request.at("style")));
+    SPILLWAY_CHECK(tokenizer_ != nullptr);
+    const bool special = request.at("special");
+    if (request.contains("encode")) {
+      return Answer(tokenizer_->Encode(request.at("encode").get<std::string>(), special));
+    }
+    const auto ids = request.at("decode").get<std::vector<int32_t>>();
+    return {{"result", tokenizer_->Decode(ids, !special)}};
+  }
+
+ private:
+  absl::StatusOr<int> Load(const Json& folder) {
+    folder_ = folder.get<std::string>();
+    SPILLWAY_ASSIGN_OR_RETURN(tokenizer_, Tokenizer::Load(folder_));
+    return tokenizer_->vocab_size();
+  }
+
+  [[nodiscard]] absl::StatusOr<std::string> Render(const Json& request) const {
+    const SpecialTokens tokens = tokenizer_ ? tokenizer_->special_tokens() : SpecialTokens();
+    const Json& source = request.at("render");
+    const auto chat = source.is_null() ? ChatTemplate::Load(folder_, tokens)
+                                       : ChatTemplate::Parse(source.get<std::string>(), tokens);
+    if (!chat.ok()) return chat.status();
+    return chat->Render({.messages = &request.at("messages"),
+                         .tools = &request.at("tools"),
+                         .kwargs = &request.at("kwargs"),
+                         .add_generation_prompt = request.at("add_generation_prompt")});
+  }
+
+  static absl::StatusOr<int> Style(const Json& source) {
+    const SpecialTokens tokens = {{"bos_token", "<s>"}, {"eos_token", "</s>"}};
+    SPILLWAY_ASSIGN_OR_RETURN(const auto chat,
+                              ChatTemplate::Parse(source.get<std::string>(), tokens));
+    return static_cast<int>(chat.reply_syntax().tools.style);
+  }
+
+  std::filesystem::path folder_;
+  std::unique_ptr<Tokenizer> tokenizer_;
+};
+
+}  // namespace
+}  // namespace spillway
+
+int main() try {
+  std::ios::sync_with_stdio(false);
+  spillway::Probe probe;
+  for (std::string line; std::getline(std::cin, line);) {
+    std::cout << probe.Handle(spillway::Json::parse(line)).dump() << '\n' << std::flush;
+  }
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << "text_probe: " << error.what() << '\n';
+  return 1;
+}

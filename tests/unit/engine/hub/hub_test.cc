@@ -1,0 +1,144 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <map>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "engine/hub/listing.h"
+#include "engine/hub/names.h"
+#include "engine/hub/selection.h"
+
+namespace spillway {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using Repository = std::map<std::string, std::string>;  // content by name
+
+Listing ListingOf(const Repository& repository) {
+  Listing listing;
+  for (const auto& [name, content] : repository) listing[name].size = content.size();
+  return listing;
+}
+
+// The chosen names with a space after each, or the error.
+std::string WeightsOf(const Repository& repository) {
+  const auto names = SelectWeights(ListingOf(repository),
+                                   [&](const std::string& name) { return repository.at(name); });
+  if (!names.ok()) return MessageOf(names.status());
+  std::string joined;
+  for (const std::string& name : *names) joined += name + " ";
+  return joined;
+}
+
+TEST(RepoId, ParsesNamesAndRevisions) {
+  const RepoId id = ParseRepoId("Qwen/Qwen2.5-0.5B_x@refs/pr/3").value();
+  EXPECT_EQ(id.name, "Qwen/Qwen2.5-0.5B_x");
+  EXPECT_EQ(id.revision, "refs/pr/3");
+  EXPECT_EQ(ParseRepoId("gpt2").value().revision, "main");
+}
+
+TEST(RepoId, RejectsPaths) {
+  for (const char* text : {"", ".", "./a", "../a", "/a", "~/a", "a/", "a/b/c", "a b", "a--b",
+                           "a/b@", "a/b@../c", "a/b@/c", "@main", "a/b?c", "http://a/b"}) {
+    EXPECT_FALSE(ParseRepoId(text)) << text;
+  }
+}
+
+TEST(Names, AContainedNameStaysInsideItsFolder) {
+  std::mt19937 random(7);
+  int contained = 0;
+  for (int trial = 0; trial < 5000; ++trial) {
+    std::string name(random() % 8, ' ');
+    for (char& letter : name) letter = "a./"[random() % 3];
+    const std::filesystem::path joined = std::filesystem::path("/top") / name;
+    const bool plain = joined.string() == joined.lexically_normal().string() &&
+                       joined.string() == "/top/" + name && joined.has_filename();
+    EXPECT_EQ(IsContainedName(name), plain) << name;
+    contained += plain ? 1 : 0;
+  }
+  EXPECT_GT(contained, 500);
+}
+
+TEST(Names, EscapesForUrls) {
+  EXPECT_EQ(EscapeForUrl("refs/pr/1"), "refs%2Fpr%2F1");
+  EXPECT_EQ(EscapeForUrl("a b/é?#%.json", "/"), "a%20b/%C3%A9%3F%23%25.json");
+}
+
+TEST(Listing, SurvivesItsRecord) {
+  const Listing listing = {{"a.json", {3, std::string(40, 'a')}},
+                           {"b/é", {1ULL << 40, std::string(40, 'b'), std::string(64, 'c'), "x"}}};
+  EXPECT_EQ(ParseListingRecord(FormatListingRecord(listing)), listing);
+  EXPECT_FALSE(ParseListingRecord(R"({"format_version": 2, "files": {}})"));
+  EXPECT_FALSE(ParseListingRecord(R"({"format_version": 1, "files": {"a": 1}})"));
+}
+
+TEST(Listing, RefusesMalformedPages) {
+  const auto entry = [](const std::string& fields) {
+    return fmt::format(R"([{{"type": "file", "path": "a", "size": 1, "oid": "{}", {}}}])",
+                       std::string(40, 'a'), fields);
+  };
+  Listing listing;
+  EXPECT_TRUE(AddTreePage(entry(R"("lfs": null)"), listing).ok());
+  for (const std::string& page : {std::string("{}"), std::string(100000, '['),
+                                  entry(R"("size": -1)"), entry(R"("size": 18446744073709551615)"),
+                                  entry(R"("path": 1)"), entry(R"("path": "a\u0000b")"),
+                                  entry(R"("oid": "../a")"), entry(R"("lfs": {"oid": "../a"})")}) {
+    EXPECT_FALSE(AddTreePage(page, listing).ok()) << page.substr(0, 200);
+  }
+}
+
+TEST(Selection, TakesOlderTokenizerFilesOnlyWhenNeeded) {
+  Repository repository = {{"tokenizer.model", ""}, {"onnx/config.json", ""}, {"a.py", ""}};
+  EXPECT_THAT(SelectMetadata(ListingOf(repository)), ElementsAre("tokenizer.model"));
+  repository["tokenizer.json"] = "";
+  EXPECT_THAT(SelectMetadata(ListingOf(repository)), ElementsAre("tokenizer.json"));
+}
+
+TEST(Selection, PrefersASingleFileToAStaleIndex) {
+  EXPECT_EQ(WeightsOf({{"model.safetensors", ""},
+                       {"model.fp16.safetensors", ""},
+                       {"model.safetensors.index.json", R"({"weight_map": {"a": "gone"}})"}}),
+            "model.safetensors ");
+}
+
+TEST(Selection, FindsWeightsUnderOtherNames) {
+  Repository repository = {{"gptq_model-8bit--1g.safetensors", ""},
+                           {"adapter_model.safetensors", ""},
+                           {"consolidated.safetensors", ""}};
+  EXPECT_EQ(WeightsOf(repository), "gptq_model-8bit--1g.safetensors ");
+  repository["gptq_model-4bit-128g.safetensors"] = "";
+  EXPECT_THAT(WeightsOf(repository), HasSubstr("2 sets of weights"));
+  repository["quantize_config.json"] = R"({"model_file_base_name": "gptq_model-4bit-128g"})";
+  EXPECT_EQ(WeightsOf(repository), "gptq_model-4bit-128g.safetensors ");
+}
+
+TEST(Selection, NeedsEveryShard) {
+  Repository repository = {{"m-00001-of-00002.safetensors", ""}};
+  EXPECT_THAT(WeightsOf(repository), HasSubstr("1 of 2 shards"));
+  repository["m-00002-of-00002.safetensors"] = "";
+  EXPECT_EQ(WeightsOf(repository), "m-00001-of-00002.safetensors m-00002-of-00002.safetensors ");
+  repository["m.safetensors.index.json"] = R"({"weight_map": {"a": "gone.safetensors"}})";
+  EXPECT_THAT(WeightsOf(repository), HasSubstr("the repository lacks"));
+  repository["m.safetensors.index.json"] = "[]";
+  EXPECT_THAT(WeightsOf(repository), HasSubstr("no weight_map"));
+}
+
+TEST(Selection, TakesTorchWeightsOnlyWhenThereAreNoOthers) {
+  Repository repository = {{"optimizer.pt", ""}, {"training_args.bin", ""}};
+  EXPECT_THAT(WeightsOf(repository), HasSubstr("no safetensors or torch weights"));
+  repository["4bit.pt"] = "";
+  repository["pytorch_model.bin.index.json"] = R"({"weight_map": {"a": "part.bin"}})";
+  EXPECT_EQ(WeightsOf(repository), "4bit.pt ");
+  repository["part.bin"] = "";
+  EXPECT_EQ(WeightsOf(repository), "part.bin ");
+  repository["other.safetensors"] = "";
+  EXPECT_EQ(WeightsOf(repository), "other.safetensors ");
+}
+
+}  // namespace
+}  // namespace spillway

@@ -1,0 +1,1 @@
+spillway_test(USES engine_kv kernels_reference)

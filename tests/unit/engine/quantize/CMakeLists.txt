@@ -1,0 +1,1 @@
+spillway_test(USES checkpoint_fixtures device_fixtures server_cli_bench_random)

@@ -1,0 +1,1 @@
+spillway_test(USES engine_text_grammar toy_tokenizers xgrammar)

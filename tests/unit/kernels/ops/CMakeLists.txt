@@ -1,0 +1,1 @@
+spillway_test(USES device_fixtures engine_experts)

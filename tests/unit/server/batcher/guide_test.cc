@@ -1,0 +1,90 @@
+#include <gtest/gtest.h>
+
+#include <thread>
+
+#include "tests/unit/server/batcher/harness.h"
+
+namespace spillway {
+namespace {
+
+TEST(Guides, MasksThatComeWithinAStepCostNothing) {
+  Harness harness;
+  harness.Add(MakeRequest(10, 50), /*guided=*/true);
+  harness.Finish();
+  EXPECT_EQ(harness.scheduler.counters().late_masks, 0);
+  EXPECT_EQ(harness.engine.steps.size(), 50);
+  EXPECT_EQ(std::ranges::count(harness.engine.steps, true, &FakeEngine::Step::overlapped), 49);
+}
+
+TEST(Guides, ASilentGuideHoldsUpOnlyItsOwnSequence) {
+  Harness harness;
+  Client& guided = harness.Add(MakeRequest(10, 50), /*guided=*/true);
+  const Client& plain = harness.Add(MakeRequest(10, 50, 1));
+  harness.Run(10);
+  guided.grammar.value().answering = false;
+  const size_t before = plain.tokens.size();
+  harness.Run(30);
+  EXPECT_EQ(plain.tokens.size(), before + 30);
+  EXPECT_LE(guided.tokens.size(), 10);
+  EXPECT_EQ(harness.scheduler.counters().late_masks, 1);
+  EXPECT_EQ(harness.engine.steps.back().sequences, 1);
+  guided.grammar.value().answering = true;
+  harness.Finish();
+  EXPECT_EQ(guided.tokens.size(), 50);
+}
+
+EngineLimits RecurrentLimits() {
+  EngineLimits limits = FakeEngine::kLimits;
+  limits.state_tokens = 20;
+  return limits;
+}
+
+TEST(Guides, WithStatesAGuidedSequenceIsInEveryStep) {
+  Harness harness(RecurrentLimits());
+  harness.Add(MakeRequest(4, 50), /*guided=*/true).grammar.value().Answer();
+  harness.Add(MakeRequest(4, 50, 1));
+  harness.Finish();
+  EXPECT_EQ(harness.engine.steps.size(), 50);
+}
+
+TEST(Guides, WithStatesASilentGuideIsWaitedForOnce) {
+  Harness harness(RecurrentLimits());
+  Client& guided = harness.Add(MakeRequest(10, 50), /*guided=*/true);
+  const Client& plain = harness.Add(MakeRequest(10, 50, 1));
+  harness.Run(10);
+  guided.grammar.value().answering = false;
+  const size_t before = plain.tokens.size();
+  harness.Run(30);
+  EXPECT_GE(plain.tokens.size(), before + 26);
+  guided.grammar.value().answering = true;
+  harness.Finish();
+}
+
+TEST(Guides, AMaskIsInPlaceOnceItIsCounted) {
+  constexpr int kMasks = 200;
+  const std::vector<uint32_t> mask(1 << 16, 1);
+  std::vector<uint32_t> target(mask.size() + 1);
+  TokenGuide guide([](int32_t) {});
+  guide.WriteTo(target);
+  const std::jthread worker([&] {
+    for (int i = 0; i < kMasks; ++i) guide.Allow(mask);
+  });
+  for (int counted = 0; counted < kMasks;) {
+    counted = guide.masks_given();
+    ASSERT_GE(std::atomic_ref(target.front()).load(), counted);
+  }
+}
+
+TEST(Guides, ASequenceThatWaitsForItsMaskCanBeCancelled) {
+  Harness harness;
+  Client& guided = harness.Add(MakeRequest(10, 50), /*guided=*/true);
+  guided.grammar.value().answering = false;
+  harness.Run(5);
+  EXPECT_TRUE(harness.engine.steps.empty());
+  guided.outbox->Cancel();
+  harness.Finish();
+  EXPECT_EQ(guided.reason(), EndReason::kCancelled);
+}
+
+}  // namespace
+}  // namespace spillway
