@@ -49,7 +49,7 @@ build=$work lock_build_folder
 quietly system_cmake -S "$root" -B "$work" -G Ninja -DSPILLWAY_CUDA=OFF -DCMAKE_BUILD_TYPE=Fuzz \
   -DCMAKE_CXX_COMPILER=clang++-19 "-DCMAKE_CXX_FLAGS_FUZZ=${flags[*]}" || die "CMake failed; see above"
 build=$work compile "${programs[@]}"
-(cd "$root" && quietly "$venv/bin/python" -B -m tests.fuzz.make_seeds "$work/corpus") ||
+(cd "$root" && quietly "$venv/bin/python" -B -m tests.tools.fuzz.make_seeds "$work/corpus") ||
   die "cannot make the seeds; see above"
 
 say "fuzzing ${targets[*]} for $seconds s each; logs and failing inputs go to $work"

@@ -31,7 +31,7 @@ no_reports() {
 install_packages "${server_packages[@]}" "${test_packages[@]}" clang-19 libclang-rt-19-dev llvm-19
 lock_build_folder
 install_requirements "$root/tests/requirements.txt"
-install_requirements "$root/tests/reference/readers.txt"
+install_requirements "$root/tests/parity/quantize/readers.txt"
 unlock_build_folder
 build=$work lock_build_folder
 quietly system_cmake -S "$root" -B "$work" -G Ninja -DSPILLWAY_CUDA=OFF -DCMAKE_BUILD_TYPE=Sanitize \

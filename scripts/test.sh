@@ -17,7 +17,7 @@ provide_tool() {
 install_packages "${server_packages[@]}" "${test_packages[@]}" "${bundle_packages[@]}" "${deb_packages[@]}"
 lock_build_folder
 install_requirements "$root/tests/requirements.txt"
-install_requirements "$root/tests/reference/readers.txt"
+install_requirements "$root/tests/parity/quantize/readers.txt"
 provide_tool grpcurl
 provide_tool docker-compose
 provide_tool helm kubernetes-helm

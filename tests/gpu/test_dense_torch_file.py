@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.gpu.card import GIB, Neighbour
-from tests.gpu.sequences import assert_within_bounds, generate, random_prompt, rescoring_errors
+from tests.support.sequences import assert_within_bounds, generate, random_prompt, rescoring_errors
 from tests.support.server import COMMAND, PATIENCE, Server, free_ports
 
 PROMPT = random_prompt(200)

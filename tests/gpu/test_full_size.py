@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.gpu.sequences import (
+from tests.support.sequences import (
     assert_within_bounds,
     generate,
     random_model,

@@ -5,7 +5,7 @@ Rescoring goes through the scan of a prompt, and so checks it against the kernel
 
 import pytest
 
-from tests.gpu.sequences import (
+from tests.support.sequences import (
     assert_within_bounds,
     generate,
     random_model,

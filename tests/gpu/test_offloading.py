@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.gpu.card import GIB, Neighbour
-from tests.gpu.sequences import (
+from tests.support.sequences import (
     assert_within_bounds,
     generate,
     random_model,

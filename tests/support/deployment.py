@@ -2,11 +2,9 @@
 
 import re
 import subprocess
-from pathlib import Path
 
-from tests.support.server import spillway
+from tests.support.server import ROOT, spillway
 
-ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 # Seconds between the end of a drain and the kill, for the server to end its requests and exit.
 EXIT_MARGIN = 15

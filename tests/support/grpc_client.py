@@ -7,7 +7,9 @@ from pathlib import Path
 import grpc
 import pytest
 
-PROTO_ROOT = Path(__file__).parents[2] / "proto"
+from tests.support.server import ROOT
+
+PROTO_ROOT = ROOT / "proto"
 DIRECT = [("grpc.enable_http_proxy", 0)]
 
 sys.path.append(str(PROTO_ROOT))

@@ -13,7 +13,8 @@ import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-COMMAND = shlex.split(os.environ.get("SPILLWAY", str(Path(__file__).parents[2] / "build/spillway")))
+ROOT = Path(__file__).resolve().parents[2]
+COMMAND = shlex.split(os.environ.get("SPILLWAY", str(ROOT / "build/spillway")))
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BASE_MODEL = "openai-community/gpt2"
 # Seconds. Only a test that is going to fail waits this long.

@@ -1,6 +1,6 @@
 """Writes a corpus and a dictionary for each target. Files come from the real libraries.
 
-usage: python -m tests.fuzz.make_seeds FOLDER
+usage: python -m tests.tools.fuzz.make_seeds FOLDER
 """
 
 import hashlib
@@ -16,13 +16,13 @@ import safetensors.torch
 import sentencepiece
 import torch
 import transformers
-from tests.fuzz.request_seeds import request_seeds, request_words
-from tests.fuzz.text_seeds import REPLY_WORDS, TEMPLATE_WORDS, reply_seeds, template_seeds
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from tests.reference import tokenizer_styles as styles
+from tests.parity.text import tokenizer_styles as styles
+from tests.support.server import ROOT
+from tests.tools.fuzz.request_seeds import request_seeds, request_words
+from tests.tools.fuzz.text_seeds import REPLY_WORDS, TEMPLATE_WORDS, reply_seeds, template_seeds
 
-ROOT = Path(__file__).parents[2]
 SENTENCES = ["It's the first of the 12 things", "a_b  the thirst"]
 NUMBERS = ["0", "-1", "0.5", "65536", "2147483647", "4294967296", "9223372036854775807", "1e308"]
 JSON_WORDS = [*NUMBERS, "null", "true", "false", "[]", "{}", "Infinity", "NaN", "<FILE>"]

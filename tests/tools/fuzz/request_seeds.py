@@ -2,7 +2,8 @@
 
 import json
 import re
-from pathlib import Path
+
+from tests.support.server import ROOT
 
 SCHEMA = {"type": "object", "properties": {"b": {"type": "string"}, "a": {"enum": [1.5, None]}}}
 FUNCTION = {"name": "f", "description": "d", "parameters": SCHEMA, "strict": True}
@@ -64,5 +65,5 @@ def request_seeds() -> list[bytes]:
 
 def request_words() -> list[str]:
     """Every name that the readers spell out, in its quotes."""
-    sources = (Path(__file__).parents[2] / "server/http").rglob("*.cc")
+    sources = (ROOT / "server/http").rglob("*.cc")
     return sorted({word for path in sources for word in re.findall(r'"[a-z_]+"', path.read_text())})

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from tests.reference import template_cases as cases
-from tests.reference.template_conversations import PARAMETERS
+from tests.parity.text import template_cases as cases
+from tests.parity.text.template_conversations import PARAMETERS
 from tests.support.scripted_styles import STYLES, calls_text, chat_template
 
 TEMPLATE_WORDS = ["{{", "}}", "{%", "%}", "{%-", "-%}", "{#", "#}", " | ", " is ", "[::-1]", "**"]

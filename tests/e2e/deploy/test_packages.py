@@ -1,0 +1,110 @@
+"""The systemd unit, and each package of the build under test, unpacked outside the checkout."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.deployment import (
+    DEPLOY,
+    EXIT_MARGIN,
+    default_drain_seconds,
+    run,
+    unknown_variables,
+)
+from tests.support.server import COMMAND, ROOT, Server
+
+BUILD = Path(COMMAND[-1]).parent
+UNIT = (DEPLOY / "systemd/spillway.service").read_text()
+
+
+def needs(*programs):
+    missing = [program for program in programs if not shutil.which(program)]
+    return pytest.mark.skipif(bool(missing), reason=f"not installed: {missing}")
+
+
+needs_build = pytest.mark.skipif(
+    not (BUILD / "build.ninja").exists(), reason="SPILLWAY is not in a build folder"
+)
+
+
+def pack(script, folder):
+    run(ROOT / "scripts" / script, folder, env=os.environ | {"BUILD_DIR": str(BUILD)})
+
+
+def setting(name):
+    return re.search(rf"^{name}=(.*)$", UNIT, re.MULTILINE)[1]
+
+
+@pytest.fixture
+def serve(monkeypatch, tiny_model):
+    """Has another copy of the program answer a request, and returns the files that it mapped."""
+
+    def with_program(program):
+        monkeypatch.setattr("tests.support.server.COMMAND", [str(program)])
+        with Server(tiny_model) as server:
+            assert len(server.generate_ids(prompt="a", max_tokens=3, ignore_eos=True)) == 3
+            return Path(f"/proc/{server.process.pid}/maps").read_text()
+
+    return with_program
+
+
+def test_the_unit_restarts_and_outlasts_the_drain():
+    assert setting("Restart") == "on-failure"
+    assert int(setting("TimeoutStopSec")) >= default_drain_seconds() + EXIT_MARGIN
+
+
+def test_the_settings_file_names_real_flags():
+    assert not unknown_variables((DEPLOY / "systemd/spillway.env").read_text())
+
+
+@needs("systemd-analyze")
+def test_systemd_accepts_the_unit(tmp_path):
+    unit = tmp_path / "spillway.service"
+    # It checks that the program is installed.
+    unit.write_text(UNIT.replace("ExecStart=spillway", f'ExecStart="{COMMAND[-1]}"'))
+    # An unknown key or a bad value is only a warning.
+    assert unit.name not in run("sh", "-c", 'systemd-analyze verify "$0" 2>&1', unit)
+
+
+@needs_build
+def test_cmake_installs_a_server(tmp_path, serve):
+    run("cmake", "--install", BUILD, "--prefix", tmp_path)
+    assert (tmp_path / "lib/systemd/system/spillway.service").is_file()
+    serve(tmp_path / "bin/spillway")
+
+
+@needs_build
+@needs("dpkg-shlibdeps", "file")
+def test_the_deb_holds_a_server(tmp_path, serve):
+    pack("package.sh", tmp_path)
+    (deb,) = tmp_path.glob("*.deb")
+    assert "libgrpc++" in run("dpkg-deb", "--field", deb, "Depends")
+    root = tmp_path / "root"
+    run("dpkg-deb", "--raw-extract", deb, root)
+    assert (root / "usr/lib/systemd/system/spillway.service").is_file()
+    (template,) = re.findall(r"/(usr/share/\S+)", (root / "DEBIAN/postinst").read_text())
+    assert (root / template).is_file()
+    serve(root / "usr/bin/spillway")
+
+
+@needs_build
+@needs("patchelf")
+def test_the_bundle_runs_anywhere_on_its_own_libraries(tmp_path, serve):
+    pack("bundle.sh", tmp_path)
+    (archive,) = tmp_path.glob("*.tar.gz")
+    assert archive.stat().st_size < 50_000_000
+    shutil.rmtree(tmp_path / "bundle")
+    moved = tmp_path / "another place"
+    moved.mkdir()
+    run("tar", "--extract", "--file", archive, "--directory", moved, "--strip-components=1")
+    if shutil.which("dpkg-query"):
+        assert list(moved.glob("licenses/libgrpc*"))
+    assert "Apache License" in (moved / "licenses/xgrammar").read_text()
+    mapped = set(re.findall(r"/.*\.so.*", serve(moved / "bin/spillway")))
+    outside = [Path(path).name for path in mapped if not path.startswith(str(moved))]
+    assert len(outside) < len(mapped)
+    glibc_or_driver = r"ld-|lib(c|m|mvec|dl|rt|pthread|resolv|util|nss_\w+)[.-]|lib(cu|nv)(?!rl)"
+    assert [name for name in outside if not re.match(glibc_or_driver, name)] == []
