@@ -1,2 +1,1 @@
 spillway_test(USES kernels_cpu)
-add_subdirectory(benchmark)
