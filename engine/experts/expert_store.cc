@@ -20,7 +20,7 @@ constexpr size_t kReadBufferSlots = 8;
 
 size_t SlotCap(const DeviceInfo& device, const ExpertOptions& options) {
   return std::min(options.cache_bytes.value_or(kNoLimit),
-                  device.has_own_memory ? kNoLimit : options.host_bytes.value_or(kNoLimit));
+                  device.has_own_memory() ? kNoLimit : options.host_bytes.value_or(kNoLimit));
 }
 
 absl::Status UploadUnclaimed(const ModelSource& model, const ExpertStore& store, Device& device,
@@ -67,8 +67,8 @@ std::string DescribeTiers(const ExpertCache& cache, const ExpertLayout& layout,
   const HostTier& host = cache.host();
   std::string text =
       fmt::format("{} offloaded; up to {} cached in {}", FormatBytes(layout.total_bytes()),
-                  FormatBytes(cache.slot_bytes()), device.asynchronous ? "GPU memory" : "RAM");
-  if (device.asynchronous) {
+                  FormatBytes(cache.slot_bytes()), device.is_gpu() ? "GPU memory" : "RAM");
+  if (device.is_gpu()) {
     text += fmt::format("\n{} in RAM, ", FormatBytes(host.bytes()));
     text += host.pinned_bytes() >= host.bytes()
                 ? "pinned"
@@ -83,7 +83,7 @@ std::string DescribeTiers(const ExpertCache& cache, const ExpertLayout& layout,
 
 size_t ExpertHostBytes(const DeviceInfo& device, const ExpertLayout& layout,
                        const ExpertOptions& options) {
-  if (!device.has_own_memory) return kReadBufferSlots * layout.slot_bytes();
+  if (!device.has_own_memory()) return kReadBufferSlots * layout.slot_bytes();
   const size_t available = AvailableHostMemory();
   return options.host_bytes.value_or(available -
                                      std::min(available, std::max(2 * kGiB, available / 10)));
@@ -127,7 +127,7 @@ absl::StatusOr<ExpertStore> LoadExperts(const ModelSource& model, const ExpertPl
                            options.routing_trace.string());
   }
   ExpertCache::Parts parts = {device, layout, model.spec().experts.top_k, options, plan.most_slots};
-  if (!info.asynchronous) {
+  if (!info.is_gpu()) {
     // There is no link to keep busy, and only one set of cores.
     parts.options.prefetch = false;
     if (options.misses == MissPath::kAuto) parts.options.misses = MissPath::kGpu;
@@ -143,7 +143,7 @@ absl::StatusOr<ExpertStore> LoadExperts(const ModelSource& model, const ExpertPl
   saved.reset();
   // Beside a GPU, the engine's own thread keeps one core busy. Where there are many, one more is
   // worth more to the front end, which would otherwise stall a layer for each token it sends.
-  const int kept_cores = !info.asynchronous ? 0 : options.threads < 8 ? 1 : 2;
+  const int kept_cores = !info.is_gpu() ? 0 : options.threads < 8 ? 1 : 2;
   SPILLWAY_ASSIGN_OR_RETURN(parts.host_device,
                             OpenCpuDevice({.threads = std::max(1, options.threads - kept_cores)}));
   store.cache = std::make_unique<ExpertCache>(std::move(parts));

@@ -60,7 +60,7 @@ class QuantizeJob {
     const DeviceInfo& info = device_.info();
     return absl::ResourceExhaustedError(
         fmt::format("{} has too little memory for a layer; close other programs{}", info.name,
-                    info.asynchronous ? ", or use --device cpu" : ""));
+                    info.is_gpu() ? ", or use --device cpu" : ""));
   }
 
   void Warn(const std::string& warning) const {

@@ -25,7 +25,7 @@ int LengthAfter(const SequenceStep& step) {
 // offloaded experts, and the other programs on a host.
 size_t PrefixCacheBytes(const EngineOptions& options, const DeviceInfo& device, bool offloaded,
                         size_t growable) {
-  const bool contested = offloaded || (!device.has_own_memory && !options.memory_budget);
+  const bool contested = offloaded || (!device.has_own_memory() && !options.memory_budget);
   return options.prefix_cache_bytes.value_or(growable / (contested ? 8 : 2));
 }
 

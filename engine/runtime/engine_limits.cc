@@ -12,7 +12,7 @@ constexpr int kLeastUsefulContext = 4 * kPageTokens;
 StepShape SmallestStep(const ModelSpec& spec, int context) {
   return {.rows = kMinStepTokens,
           .sequences = 1,
-          .most_rows = kMinStepTokens,
+          .max_rows = kMinStepTokens,
           .logit_rows = kMinStepTokens,
           .adjustments = static_cast<size_t>(spec.vocab_size),
           .pages = static_cast<size_t>(CeilDiv(context, kPageTokens))};
@@ -31,9 +31,9 @@ KvShape KvShapeOf(const ModelSpec& spec, KvFormat kv_format) {
 size_t RoomForExperts(const ModelSpec& spec, KvFormat kv_format, const DeviceInfo& device,
                       int context, size_t growable) {
   // On the CPU, offloading means a file on disk, so it has to buy more.
-  const int tokens = std::min(context, device.asynchronous ? 32768 : 4096);
+  const int tokens = std::min(context, device.is_gpu() ? 32768 : 4096);
   const size_t scratch = std::max<size_t>(spec.hidden_size * 64 * kKiB, 8 * device.granule);
-  const int states = device.asynchronous ? 8 : 4;  // a few sequences, or one and its snapshots
+  const int states = device.is_gpu() ? 8 : 4;  // a few sequences, or one and its snapshots
   const KvShape shape = KvShapeOf(spec, kv_format);
   const size_t reserved =
       CeilDiv(tokens, kPageTokens) * shape.page_bytes() + states * shape.state_bytes() + scratch;
@@ -72,13 +72,13 @@ EngineLimits LimitsOf(const ModelSpec& spec, const DeviceInfo& device, bool offl
                          .max_sequences = max_sequences,
                          .max_context = max_context,
                          .min_step_tokens = kMinStepTokens,
-                         .max_step_tokens = device.asynchronous ? 4096 : 256,
-                         .max_mixed_step_tokens = device.asynchronous ? 1024 : 64,
-                         .max_steps_in_flight = device.asynchronous ? 2 : 1,
+                         .max_step_tokens = device.is_gpu() ? 4096 : 256,
+                         .max_mixed_step_tokens = device.is_gpu() ? 1024 : 64,
+                         .max_steps_in_flight = device.is_asynchronous() ? 2 : 1,
                          .layers = static_cast<int>(spec.layers.size())};
   if (offloaded) {
     // Each step reads the missing experts once, so prompts go in as few as memory allows.
-    limits.max_step_tokens = device.asynchronous ? 8192 : 1024;
+    limits.max_step_tokens = device.is_gpu() ? 8192 : 1024;
     limits.max_mixed_step_tokens = 64;
     limits.max_steps_in_flight = 1;
     limits.layers_per_part = 1;

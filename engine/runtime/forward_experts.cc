@@ -52,7 +52,7 @@ absl::Status ForwardPass::MixExperts(int layer_index) const {
     route.records = experts.resident[index].get();
     route.record_bytes = format.record_bytes();
     compute.routed_jobs = route.jobs;
-    compute.routed_job_count = MostJobs(choices, spec.experts.count);
+    compute.routed_job_count = MaxJobs(choices, spec.experts.count);
     device.Run(route);
     device.Run(compute);
     RunSharedExpert(layer, combine);

@@ -42,7 +42,7 @@ absl::Status DoesNotFit(const std::string& need, const DeviceInfo& device,
   return absl::ResourceExhaustedError(
       fmt::format("the model {}, but {} has {} to spare; free some memory, {}or {}", need,
                   device.name, FormatBytes(device.usable_memory),
-                  device.has_own_memory ? "use --device cpu, " : "", shrink));
+                  device.has_own_memory() ? "use --device cpu, " : "", shrink));
 }
 
 absl::StatusOr<std::unique_ptr<Engine>> LoadEngine(const ModelSource& model, Device& device,

@@ -84,7 +84,7 @@ StepShape ShapeOf(const StepPlan& plan) {
     shape.rows += rows;
     shape.sequences += 1;
     shape.single_row_sequences += rows == 1 ? 1 : 0;
-    shape.most_rows = std::max(shape.most_rows, rows);
+    shape.max_rows = std::max(shape.max_rows, rows);
     shape.logit_rows += LogitRowsOf(step);
     shape.adjustments += step.samples ? step.adjustments.size() : 0;
     shape.pages += CeilDiv(step.first_position + rows, kPageTokens);

@@ -15,7 +15,7 @@ struct StepShape {
   int rows = 0;
   int sequences = 0;
   int single_row_sequences = 0;
-  int most_rows = 0;
+  int max_rows = 0;
   int logit_rows = 0;  // tokens to score or draw
   size_t adjustments = 0;
   size_t pages = 0;  // entries in all page tables

@@ -10,7 +10,7 @@ bool OutputFitsHalf(const NormWeights& norm) {
   const float largest = std::sqrt(static_cast<float>(norm.weight.size()));
   for (size_t i = 0; i < norm.weight.size(); ++i) {
     const float bias = norm.bias.empty() ? 0 : norm.bias[i];
-    if (largest * std::abs(norm.weight[i]) + std::abs(bias) > kLargestHalf) return false;
+    if (largest * std::abs(norm.weight[i]) + std::abs(bias) > kMaxHalf) return false;
   }
   return true;
 }

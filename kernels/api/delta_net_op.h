@@ -1,7 +1,7 @@
 #pragma once
 
-// Gated DeltaNet (Yang, Kautz and Hatamizadeh, 2024): a mixer that keeps a state of fixed size in
-// place of keys and values.
+// Gated DeltaNet (Yang, Kautz and Hatamizadeh, 2024): linear attention, which keeps a recurrent
+// state of fixed size in place of keys and values.
 
 #include <cstddef>
 #include <cstdint>
@@ -11,8 +11,8 @@
 
 namespace spillway {
 
-inline constexpr int kLargestDeltaHead = 256;
-inline constexpr int kMostConvTaps = 8;
+inline constexpr int kMaxDeltaHeadDim = 256;
+inline constexpr int kMaxConvTaps = 8;
 
 struct DeltaShape {
   int key_heads = 0;  // value head h reads key head h / (value_heads / key_heads)
@@ -27,8 +27,8 @@ struct DeltaShape {
   [[nodiscard]] constexpr int projected_width() const {
     return conv_channels() + values() + 2 * value_heads;
   }
-  // Of one sequence in one layer, in float32: a matrix for each value head, and the convolution's
-  // last inputs. Their order is the device's own.
+  // One sequence's state in one layer holds, in float32, a matrix for each value head and the
+  // convolution's last inputs. Each device chooses their layout.
   [[nodiscard]] constexpr size_t state_bytes() const {
     const size_t floats =
         static_cast<size_t>(values()) * key_dim + static_cast<size_t>(conv_taps) * conv_channels();
@@ -36,7 +36,7 @@ struct DeltaShape {
   }
 };
 
-// One layer's share of every state. That of state i starts at base + i * stride.
+// Where one layer's part of each state lies: for state i, at base + i * stride.
 struct StateLayer {
   std::byte* base = nullptr;
   size_t stride = 0;
@@ -55,12 +55,12 @@ struct DeltaNetOp {
   int rows = 0;
   int sequence_count = 0;
   int single_row_sequences = 0;  // these come first
-  int most_rows = 0;
+  int max_rows = 0;              // of any one sequence
   DeltaShape shape;
   Activation activation = Activation::kSilu;
   const float* projected = nullptr;     // [rows][stride]
   int stride = 0;                       // a multiple of 4, and at least projected_width()
-  const float* conv_weights = nullptr;  // [conv_taps][conv_channels]; the last tap is the row's own
+  const float* conv_weights = nullptr;  // [conv_taps][conv_channels]; the last tap is for this row
   const float* decay_rates = nullptr;   // [value_heads]
   const float* step_biases = nullptr;   // [value_heads]
   const float* norm = nullptr;          // [value_dim]

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -55,13 +56,13 @@ class AddressRange {
   virtual ~AddressRange() = default;
 
   [[nodiscard]] virtual std::byte* base() const = 0;
-  // False if the device has no memory left. New memory holds any bits.
+  // False if the device has no memory left. New memory is uninitialized.
   [[nodiscard]] virtual bool Map(size_t offset, size_t bytes) = 0;
   // Undoes exactly one earlier Map. No queued work may use the memory.
   virtual void Unmap(size_t offset, size_t bytes) = 0;
 };
 
-// A point in the device's queue.
+// A point in the device's queue that the host can wait for, like a CUDA event.
 class Fence {
  public:
   virtual ~Fence() = default;
@@ -69,13 +70,14 @@ class Fence {
   virtual absl::Status Wait() = 0;
 };
 
+// One contiguous copy within a Transfer.
 struct TransferPiece {
   std::byte* target = nullptr;
   const std::byte* host_source = nullptr;
   size_t bytes = 0;
 };
 
-// Copies to the device that run beside its queue, in the order in which they were started.
+// Host-to-device copies that overlap with the queue. Transfers run in the order they were started.
 class Transfer : public Fence {
  public:
   // How long the copies took, once they are done. Never waits.
@@ -89,17 +91,22 @@ class Graph {
   virtual void Launch() = 0;
 };
 
+enum class DeviceKind : uint8_t { kCpu, kDiscreteGpu, kIntegratedGpu };
+
 struct DeviceInfo {
+  DeviceKind kind = DeviceKind::kCpu;
   std::string name;     // "cpu (AMD EPYC 9654)", "cuda:0 (NVIDIA H100)"
   std::string kernels;  // "AVX-512 VNNI, 8 threads", "sm80 tier, cuBLAS for long prompts"
-  // Work runs behind the caller's back, so queueing a step ahead and recording graphs pay off.
-  bool asynchronous = false;
-  // False for the CPU and for integrated GPUs, which draw on the host's RAM.
-  bool has_own_memory = false;
-  size_t granule = 0;
+  size_t granule = 0;   // the unit in which an AddressRange maps memory
   // What a budget may take by default: the memory free at start-up, less headroom for a desktop.
   size_t usable_memory = 0;
   size_t total_memory = 0;
+
+  [[nodiscard]] bool is_gpu() const { return kind != DeviceKind::kCpu; }
+  // Whether queued work runs while the caller goes on, so that queueing a step ahead pays off.
+  [[nodiscard]] bool is_asynchronous() const { return is_gpu(); }
+  // The CPU and integrated GPUs use the host's RAM instead.
+  [[nodiscard]] bool has_own_memory() const { return kind == DeviceKind::kDiscreteGpu; }
 };
 
 // One compute device with one in-order queue.
@@ -111,7 +118,7 @@ class Device {
   virtual ~Device() = default;
 
   [[nodiscard]] virtual const DeviceInfo& info() const = 0;
-  // The quantizers' ops, which share the queue. Null where the device has none.
+  // Runs the quantizers' ops on the same queue. Null if the device does not have them.
   [[nodiscard]] virtual Solver* solver() { return nullptr; }
 
   // Loading. Running out of memory is ResourceExhausted. Allocations are 64-byte aligned.
@@ -120,14 +127,14 @@ class Device {
   virtual absl::StatusOr<Buffer> UploadBytes(const void* source, size_t bytes) = 0;
   virtual absl::StatusOr<Buffer> AllocateBytes(size_t bytes) = 0;
   virtual absl::Status WriteBytes(void* target, const void* source, size_t bytes) = 0;
-  // Makes transfers from these whole pages fast, for as long as the result lives. Null if the
-  // driver refuses; transfers then still work, through its own buffers.
+  // Page-locks these whole pages for as long as the result lives, which makes transfers fast. Null
+  // if the driver refuses; transfers then still work, through its own buffers.
   virtual std::shared_ptr<void> Pin(std::byte* host_memory, size_t bytes) = 0;
-  // Host memory for the queued copies below, which ops can also reach.
+  // Staging memory is host memory for the queued copies below. Ops can also read and write it.
   virtual absl::StatusOr<Buffer> AllocateStaging(size_t bytes) = 0;
   virtual absl::StatusOr<std::unique_ptr<AddressRange>> ReserveAddresses(size_t bytes) = 0;
 
-  // Enough for any op with at most this many rows and sequences.
+  // The bytes of workspace that suffice for any op with at most this many rows and sequences.
   [[nodiscard]] virtual size_t MatMulWorkspace(const DeviceMatrix& matrix, int rows) const = 0;
   [[nodiscard]] virtual size_t AttentionWorkspace(const HeadShape& shape, int sequences) const = 0;
   [[nodiscard]] virtual size_t DeltaNetWorkspace(const DeltaShape& shape, int rows,
@@ -154,18 +161,19 @@ class Device {
   virtual void Run(const RouteOp& op) = 0;
   virtual void Run(const ExpertsOp& op) = 0;
   virtual void Run(const CombineOp& op) = 0;
-  // Pairs that a device may fuse. The product reads the norm's output, and must not write its
-  // input.
-  virtual void RunPair(const NormOp& norm, const MatMulOp& product) {
+  // A device may fuse the two ops of a pair. The matmul reads the norm's output, and must not
+  // write the norm's input.
+  virtual void RunPair(const NormOp& norm, const MatMulOp& matmul) {
     Run(norm);
-    Run(product);
+    Run(matmul);
   }
-  // The queries may stay unrotated in `qkv`. A copy must have been queued since the cache got the
-  // sequences' earlier tokens.
+  // The queries may stay unrotated in `qkv`. A copy must have been queued since the sequences'
+  // earlier tokens were written to the cache.
   virtual void RunPair(const RopeKvOp& rope, const AttentionOp& attention) {
     Run(rope);
     Run(attention);
   }
+  // Makes later work in the queue wait for the transfer. The host does not wait.
   virtual void Await(Transfer& transfer) = 0;
   virtual std::unique_ptr<Fence> InsertFence() = 0;
 

@@ -42,7 +42,7 @@ float BFloatToFloat(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} 
 uint16_t FloatToHalf(float value) {
   const uint32_t sign = (std::bit_cast<uint32_t>(value) >> 16) & 0x8000U;
   if (std::isnan(value)) return static_cast<uint16_t>(sign | 0x7E00);
-  const float magnitude = std::min(std::abs(value), kLargestHalf);
+  const float magnitude = std::min(std::abs(value), kMaxHalf);
   if (magnitude < 0x1p-14F) {
     // Next to 0.5 floats are 2^-24 apart, so the addition rounds to a subnormal half.
     return static_cast<uint16_t>(sign | (std::bit_cast<uint32_t>(magnitude + 0.5F) & 0x7FFU));

@@ -9,7 +9,7 @@ enum class DType : uint8_t { kF32, kF16, kBF16 };
 
 constexpr size_t SizeOf(DType dtype) { return dtype == DType::kF32 ? 4 : 2; }
 
-inline constexpr float kLargestHalf = 65504.0F;
+inline constexpr float kMaxHalf = 65504.0F;
 
 float HalfToFloat(uint16_t bits);
 float BFloatToFloat(uint16_t bits);

@@ -9,10 +9,11 @@ inline constexpr size_t kRecordAlignment = 4096;
 // How one layer's experts lie in memory and on disk, for GPU and CPU kernels alike.
 //
 // An expert's output is a sum over its hidden channels, so a large one is cut into slices of
-// channels that can be cached, moved and computed apart. A slice is one contiguous record: its gate
-// and up rows interleaved (float16), its columns of down (bfloat16), then the input order of gate
-// and up if there is one. Channels are in the order of down's groups, so down needs no gather.
-// Where the groups of gate and up run across outputs, a slice is some whole groups of each.
+// channels that can be cached, moved and computed separately. A slice is stored as one contiguous
+// record: its rows of the gate and up projections, interleaved (float16); its columns of the down
+// projection (bfloat16); then the input order of gate and up, if there is one. Channels are in the
+// order of down's groups, so down needs no gather. Where the groups of gate and up run across
+// outputs, a slice holds whole groups of each.
 struct ExpertFormat {
   int hidden_size = 0;  // a multiple of 8
   int width = 0;        // channels in a slice, padded with zeros to a multiple of 32
@@ -21,7 +22,7 @@ struct ExpertFormat {
   TileEncoding down_encoding;
   bool has_input_order = false;
 
-  // Without addresses: the parts lie at 0, down_offset() and order_offset().
+  // These have no address. In a record, gate_up is at 0 and down is at down_offset().
   [[nodiscard]] constexpr TiledMatrix gate_up() const {
     return {nullptr, 2 * width, hidden_size, gate_up_encoding, DType::kF16};
   }

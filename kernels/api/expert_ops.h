@@ -1,7 +1,8 @@
 #pragma once
 
 // A mixture-of-experts layer is a RouteOp, any number of ExpertsOps, and a CombineOp.
-// Each row makes top_k choices. Sorted by expert, each choice has a place.
+// Each row (token) makes top_k choices of an expert. A choice's "place" is its index once all the
+// layer's choices are sorted by expert, so each expert's work is a run of consecutive places.
 
 #include <algorithm>
 #include <array>
@@ -20,7 +21,7 @@ struct Choice {
   float weight = 0;
 };
 
-// One record applied to a run of places.
+// Applies one record (a slice of an expert, see ExpertFormat) to a run of places.
 struct ExpertJob {
   const std::byte* record = nullptr;
   int32_t first_place = 0;
@@ -36,8 +37,8 @@ constexpr int JobRows(int choices, int experts) {
                                    : 64;
 }
 
-// No routing of this many choices needs more jobs, with one slice an expert.
-constexpr int MostJobs(int choices, int experts) {
+// An upper bound on the jobs for this many choices, if each expert is one slice.
+constexpr int MaxJobs(int choices, int experts) {
   const int chosen = std::min(choices, experts);
   return chosen + (choices - chosen) / JobRows(choices, experts);
 }
@@ -56,7 +57,7 @@ struct RouteOp {
   int32_t* places = nullptr;      // [rows][top_k]
   int32_t* place_rows = nullptr;  // the row of each place
 
-  // Optional, for resident experts in one slice each: writes MostJobs jobs of up to JobRows rows.
+  // Optional, for resident experts in one slice each: writes MaxJobs jobs of up to JobRows rows.
   ExpertJob* jobs = nullptr;
   const std::byte* records = nullptr;
   size_t record_bytes = 0;
@@ -80,7 +81,8 @@ struct ExpertsOp {
   int job_rows = 0;  // no job has more; at most 64
   Rows input;        // float16, with stride hidden_size
   const int32_t* place_rows = nullptr;
-  // Either list. `jobs` is ordinary host memory, and is read before Run returns.
+  // Give either `jobs` or `routed_jobs`. `jobs` is ordinary host memory, and is read before Run
+  // returns.
   std::span<const ExpertJob> jobs;
   const ExpertJob* routed_jobs = nullptr;  // as a RouteOp just wrote them
   int routed_job_count = 0;
@@ -108,7 +110,7 @@ struct CombineOp {
   const Choice* choices = nullptr;
   const int32_t* places = nullptr;
   const float* outputs = nullptr;
-  RecordSet skipped;              // computed elsewhere, so their outputs hold any bits
+  RecordSet skipped;              // computed elsewhere, so their outputs are undefined
   const float* extra = nullptr;   // optional; may be staging memory
   const float* shared = nullptr;  // optional, with its gate
   const float* shared_gate = nullptr;

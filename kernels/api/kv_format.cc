@@ -19,8 +19,8 @@ float LargestMagnitude(const float* values, int count) {
 }
 
 int8_t CodeOf(float steps) {
-  // In this order of arguments, NaN becomes a bound.
-  const float bounded = std::min(kLargestKvCode, std::max(-kLargestKvCode, steps));
+  // With the arguments in this order, NaN is clamped too.
+  const float bounded = std::min(kMaxKvCode, std::max(-kMaxKvCode, steps));
   return static_cast<int8_t>(bounded + kRounder - kRounder);
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 // Arguments of the ops. Every pointer is device memory, aligned to 16 bytes where it starts a
-// buffer. Their index arrays and settings come from copies, not from ops. Sizes are fixed when
-// an op is recorded in a graph; what the pointers hold is not.
+// buffer. Index arrays and settings must be written by copies, never by earlier ops. Recording
+// an op in a graph fixes its sizes and pointers, but not the data that they point to.
 
 #include <cstddef>
 #include <cstdint>
@@ -45,14 +45,14 @@ struct NormOp {
   const float* bias = nullptr;            // optional
   const int32_t* source_rows = nullptr;   // optional
   const int32_t* output_order = nullptr;  // optional
-  const int32_t* output_places =
-      nullptr;  // optional: the order's inverse, which a device may prefer
+  // Optional: the inverse of output_order, for devices that prefer to scatter.
+  const int32_t* output_places = nullptr;
   Rows output;
 };
 
 enum class Activation : uint8_t { kNone, kSilu, kGeluTanh, kGelu, kRelu };
 
-// What becomes of y = W x + bias.
+// What a matmul does with y = W x + bias.
 enum class Epilogue : uint8_t {
   kStore,       // output[n] = activation(y[n])
   kAccumulate,  // output[n] += y[n], in float32: the residual connection
@@ -70,7 +70,7 @@ struct MatMulOp {
   void* workspace = nullptr;  // Device::MatMulWorkspace bytes
 };
 
-// output = activation(gate) * up, for matrices that cannot be fused into one kGate product.
+// output = activation(gate) * up, for matrices that cannot be fused into one kGate matmul.
 struct GateOp {
   int rows = 0;
   int width = 0;
@@ -85,8 +85,8 @@ struct HeadShape {
   int head_dim = 0;
 };
 
-// In gated attention, each query head is followed by as many gates. This writes the rows without
-// them, as RopeKvOp takes them.
+// In gated attention, each query head is followed by as many gates. This op writes the rows
+// without the gates, as RopeKvOp takes them.
 struct StripGatesOp {
   int rows = 0;
   HeadShape shape;
@@ -120,17 +120,17 @@ struct RopeKvOp {
   const float* query_norm = nullptr;  // optional RMS weights, [head_dim]
   const float* key_norm = nullptr;
   float norm_epsilon = 0;
-  // Channel i turns with channel i + rotary_dim / 2 by the float32 product
-  // position * frequencies[i]. Channels from rotary_dim on stay as they are.
+  // Channels i and i + rotary_dim / 2 rotate as a pair, by the angle position * frequencies[i],
+  // computed in float32. Channels from rotary_dim on stay as they are.
   int rotary_dim = 0;
   const float* frequencies = nullptr;
   float rotary_scale = 1;       // multiplies the sine and cosine
-  bool adjacent_pairs = false;  // instead, channel 2i turns with channel 2i + 1
+  bool adjacent_pairs = false;  // the pairs are channels 2i and 2i + 1 instead
   const int32_t* positions = nullptr;
   const int32_t* row_pages = nullptr;  // row r goes to slot positions[r] % kPageTokens of this page
   KvLayer cache;
-  // Optional, and only for kInt8: [kv_heads][head_dim], taken from every rotated key. That shifts
-  // all of a query's scores alike, so attention need not know.
+  // Optional, and only for kInt8: [kv_heads][head_dim], subtracted from every rotated key. That
+  // shifts all of a query's scores equally, so the softmax is unchanged.
   const float* key_offsets = nullptr;
 };
 
@@ -139,7 +139,7 @@ struct AttentionOp {
   int rows = 0;
   int sequence_count = 0;
   int single_row_sequences = 0;
-  int most_rows = 0;  // of any one sequence
+  int max_rows = 0;  // of any one sequence
   HeadShape shape;
   float scale = 1;
   int window = 0;              // position p sees p - window + 1 to p; 0 is unlimited

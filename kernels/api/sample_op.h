@@ -7,7 +7,7 @@ namespace spillway {
 
 inline constexpr int kMaxTopLogprobs = 20;
 
-// What sets one token apart for a row. A row lists a token at most once.
+// One token's penalty counts and logit bias in one row. A row lists a token at most once.
 struct TokenAdjustment {
   int32_t token = 0;
   int32_t times_generated = 0;
@@ -15,9 +15,9 @@ struct TokenAdjustment {
   float bias = 0;  // minus infinity bans the token
 };
 
-// A mask is a stamp, and then a bit for each token: bit t % 32 of word 1 + t / 32 allows token t.
-// It lies in staging memory, where a host thread may write it, the stamp last, after the op has
-// been queued. So a mask is worked out while the step that needs it runs, and delays nothing.
+// A token mask is a stamp (a version number), then a bit for each token: bit t % 32 of word
+// 1 + t / 32 allows token t. It lies in staging memory, where a host thread may write it after the
+// op has been queued, the stamp last. So a mask can be computed while the step that needs it runs.
 constexpr int MaskWords(int vocab_size) { return 1 + (vocab_size + 31) / 32; }
 
 // How one row of logits becomes a token. In order:
@@ -33,8 +33,7 @@ struct SampleRow {
   int32_t slot = -1;          // if not negative, the drawn token is also put in slot_tokens[slot]
   // slot_tokens[slot] was generated too, but too recently for `adjustments` to count it.
   int32_t count_slot_token = 0;
-  int32_t top_logprobs =
-      -1;  // how many alternatives to report; negative skips all log-probabilities
+  int32_t top_logprobs = -1;  // alternatives to report; negative skips all log-probabilities
   int32_t first_adjustment = 0;
   int32_t adjustment_count = 0;
   int32_t top_k = 0;  // 0 is unlimited
@@ -46,7 +45,7 @@ struct SampleRow {
   float frequency_penalty = 0;
   float uniform = 0;  // in [0, 1)
   const uint32_t* mask = nullptr;
-  uint32_t mask_stamp = 0;  // if the mask has another when the op runs, nothing is drawn
+  uint32_t mask_stamp = 0;  // if the mask's stamp differs when the op runs, nothing is drawn
 };
 
 // For devices that sample on the host.
@@ -59,11 +58,11 @@ struct TokenLogprob {
   float logprob = 0;
 };
 
-// Log-probabilities are those of the raw logits. A token has the same value in both places.
+// Log-probabilities are those of the raw logits. They agree between `chosen` and `top`.
 struct SampleResult {
   TokenLogprob chosen;
   int32_t finite = 0;  // 0 if any raw logit was NaN or infinite; the token is then still a valid id
-  int32_t mask_was_late = 0;                      // the token is then a valid id, but no draw
+  int32_t mask_was_late = 0;                      // the token is then valid, but was not drawn
   std::array<TokenLogprob, kMaxTopLogprobs> top;  // likeliest first, lowest id among equals
 };
 

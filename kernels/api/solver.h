@@ -1,6 +1,6 @@
 #pragma once
 
-// What the quantizers compute with. Every pointer is device memory.
+// The linear algebra of the quantizers (GPTQ, AWQ, HQQ). Every pointer is device memory.
 
 #include "kernels/api/ops.h"
 #include "kernels/api/solver/column_ops.h"
@@ -9,7 +9,7 @@
 namespace spillway {
 
 // result[i][j] = factor * the sum over k of left[k][i] * right[k][j], in float32
-struct ProductOp {
+struct GemmOp {
   int rows = 0;
   int columns = 0;
   int depth = 0;
@@ -18,7 +18,7 @@ struct ProductOp {
   Plane result;
   float factor = 1;
   bool accumulate = false;
-  // For a square result. What lies above its diagonal may become anything.
+  // For a square result. The entries above its diagonal become undefined.
   bool lower_triangle = false;
   // If set, `left` is square, and counts as zero outside diagonal blocks of this size.
   int block_size = 0;
@@ -27,11 +27,11 @@ struct ProductOp {
     return block_size == 0 ? 1 : CeilDiv(rows, block_size);
   }
 
-  // The plain product that one of those blocks takes part in.
-  [[nodiscard]] constexpr ProductOp Block(int index) const {
+  // The plain GEMM of one of those diagonal blocks.
+  [[nodiscard]] constexpr GemmOp Block(int index) const {
     if (block_size == 0) return *this;
     const int first = index * block_size;
-    ProductOp block = *this;
+    GemmOp block = *this;
     block.block_size = 0;
     block.rows = block.depth = rows - first < block_size ? rows - first : block_size;
     block.left = From(left, first, first);
@@ -63,12 +63,12 @@ struct FactorBlockOp {
   Plane block;
 };
 
-// Its ops join the device's queue.
+// Runs these ops on the queue of the device that owns it.
 class Solver {
  public:
   virtual ~Solver() = default;
 
-  virtual void Run(const ProductOp& op) = 0;
+  virtual void Run(const GemmOp& op) = 0;
   virtual void Run(const MagnitudesOp& op) = 0;
   virtual void Run(const FactorBlockOp& op) = 0;
   virtual void Run(const ElementOp& op) = 0;

@@ -8,6 +8,12 @@
 
 namespace spillway {
 
+// The units of a TiledMatrix:
+//   tile:  32 rows (outputs) of the matrix
+//   strip: a tile's weights for 128, 64 or 32 inputs, at up to 4, 8 or 16 bits
+//   piece: 16 bytes of a strip for each of a warp's 32 lanes, which is one coalesced load
+//   step:  the 16 inputs of one tensor-core instruction; a chunk is two steps
+//   scale set: a scale and an offset for each row of a tile
 inline constexpr int kTileOutputs = 32;
 inline constexpr int kChunkInputs = 32;
 inline constexpr int kStepInputs = 16;
@@ -17,10 +23,10 @@ inline constexpr int kScaleSetBytes = kTileOutputs * 4;
 
 struct TileEncoding {
   int bits = 4;  // 1 to 4, 8 (which holds 5 to 7 in its middle), or 16 for dense values
-  // The inputs that one scale set serves: a power of two from 16 to those of a strip.
+  // The inputs that one scale set serves: a power of two from 16 to strip_inputs().
   int set_inputs = 128;
-  // If not 0, groups run across outputs and have this many, a multiple of 16. They must be whole
-  // and even in number, and set_inputs is 16.
+  // If not 0, each group is this many outputs, a multiple of 16. There must be an even number of
+  // groups, all full, and set_inputs must be 16.
   int output_group = 0;
 
   bool operator==(const TileEncoding&) const = default;
@@ -59,7 +65,7 @@ struct TiledMatrix {
   [[nodiscard]] constexpr int code_bytes() const {
     return encoding.bits < 4 ? encoding.bits * kPieceBytes : kStripCodeBytes;
   }
-  // Of one strip.
+  // The scale sets in one strip.
   [[nodiscard]] constexpr int scale_sets() const {
     return encoding.bits == 16 ? 0 : strip_inputs() / encoding.set_inputs;
   }

@@ -61,7 +61,7 @@ void AttendTiles(const KernelSet& kernels, ThreadPool& pool, const AttentionOp& 
                  std::span<const SequenceRows> sequences) {
   const int kv_heads = op.shape.kv_heads;
   const int group = op.shape.heads / kv_heads;
-  const int tiles = CeilDiv(op.most_rows * group, kernels.panel_width);
+  const int tiles = CeilDiv(op.max_rows * group, kernels.panel_width);
   pool.Run(static_cast<int>(sequences.size()) * kv_heads * tiles, [&](int index, int thread) {
     const int head = index / tiles;
     const SequenceRows& sequence = sequences[head / kv_heads];

@@ -65,7 +65,7 @@ std::optional<CardMemory> AskManagementLibrary(const CUuuid& uuid) {
 }  // namespace
 
 void DescribeCardMemory(const CardMemory& memory, DeviceInfo& info) {
-  info.has_own_memory = !memory.integrated;
+  info.kind = memory.integrated ? DeviceKind::kIntegratedGpu : DeviceKind::kDiscreteGpu;
   if (memory.integrated) {
     // Its driver counts the page cache as used, and a download fills that.
     info.usable_memory = UsableHostMemory();

@@ -7,7 +7,7 @@ namespace spillway {
 
 // Any card, with no memory.
 inline DeviceInfo NominalCard() {
-  return {.name = "a CUDA card", .asynchronous = true, .has_own_memory = true, .granule = 2 * kMiB};
+  return {.kind = DeviceKind::kDiscreteGpu, .name = "a CUDA card", .granule = 2 * kMiB};
 }
 
 // A card's memory, as its driver reports it.

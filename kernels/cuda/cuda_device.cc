@@ -69,7 +69,6 @@ class CudaDevice final : public Device {
     DescribeCardMemory(memory, info_);
     info_.name = fmt::format("cuda:{} ({})", card_, card.name);
     info_.kernels = fmt::format("{} tier{}", tier.name, cublas_ ? ", cuBLAS for long prompts" : "");
-    info_.asynchronous = true;
     return absl::OkStatus();
   }
 

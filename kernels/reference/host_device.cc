@@ -84,7 +84,6 @@ absl::StatusOr<Buffer> AllocateHost(size_t bytes) {
 HostDevice::HostDevice(std::string name, std::string kernels)
     : info_{.name = std::move(name),
             .kernels = std::move(kernels),
-            .asynchronous = false,
             .granule = kHostGranule,
             .usable_memory = UsableHostMemory(),
             .total_memory = TotalHostMemory()} {}

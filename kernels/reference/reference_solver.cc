@@ -6,16 +6,16 @@
 #include <vector>
 
 #include "kernels/api/solver/column_math.h"
-#include "kernels/api/solver/one_lane.h"
+#include "kernels/api/solver/lane_math.h"
 
 namespace spillway::reference {
 namespace {
 
-void MultiplyPlainly(const ProductOp& op) {
+void MultiplyPlainly(const GemmOp& op) {
   std::vector<float> right(static_cast<size_t>(op.depth) * op.columns);
   const Plane widened = {right.data(), op.columns};
   for (int k = 0; k < op.depth; ++k) {
-    ToFloats(op.right.dtype, ProductOp::From(op.right, k, 0).data, op.columns, widened.at(k));
+    ToFloats(op.right.dtype, GemmOp::From(op.right, k, 0).data, op.columns, widened.at(k));
   }
   for (int row = 0; row < op.rows; ++row) {
     const int columns = op.lower_triangle ? row + 1 : op.columns;
@@ -41,7 +41,7 @@ void ForEachTask(Extent extent, Task task) {
 
 }  // namespace
 
-void ScalarSolver::Run(const ProductOp& op) {
+void ScalarSolver::Run(const GemmOp& op) {
   for (int block = 0; block < op.blocks(); ++block) MultiplyPlainly(op.Block(block));
 }
 

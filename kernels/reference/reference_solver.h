@@ -6,7 +6,7 @@ namespace spillway::reference {
 
 class ScalarSolver final : public Solver {
  public:
-  void Run(const ProductOp& op) override;
+  void Run(const GemmOp& op) override;
   void Run(const MagnitudesOp& op) override;
   void Run(const FactorBlockOp& op) override;
   void Run(const ElementOp& op) override;

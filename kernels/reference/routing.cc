@@ -51,7 +51,7 @@ void WriteJobs(const RouteOp& op) {
                 static_cast<int16_t>(std::min(job_rows, firsts[expert + 1] - place))};
     }
   }
-  std::fill(job, op.jobs + MostJobs(firsts.back(), op.experts), ExpertJob{});
+  std::fill(job, op.jobs + MaxJobs(firsts.back(), op.experts), ExpertJob{});
 }
 
 double CombinedChoices(const CombineOp& op, int row, int column) {

@@ -13,9 +13,9 @@ DeltaShape ReadDeltaShape(const ConfigFile& config) {
   const DeltaShape shape = {
       .key_heads = config.Int(kKeyHeads, 1, kMostHeads).value_or(16),
       .value_heads = config.Int("linear_num_value_heads", 1, kMostHeads).value_or(32),
-      .key_dim = config.Int("linear_key_head_dim", 1, kLargestDeltaHead).value_or(128),
-      .value_dim = config.Int("linear_value_head_dim", 1, kLargestDeltaHead).value_or(128),
-      .conv_taps = config.Int("linear_conv_kernel_dim", 1, kMostConvTaps).value_or(4)};
+      .key_dim = config.Int("linear_key_head_dim", 1, kMaxDeltaHeadDim).value_or(128),
+      .value_dim = config.Int("linear_value_head_dim", 1, kMaxDeltaHeadDim).value_or(128),
+      .conv_taps = config.Int("linear_conv_kernel_dim", 1, kMaxConvTaps).value_or(4)};
   if (shape.value_heads % shape.key_heads != 0) {
     config.Reject(kKeyHeads, fmt::format("is {}; it must divide the {} value heads",
                                          shape.key_heads, shape.value_heads));

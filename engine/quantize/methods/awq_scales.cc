@@ -35,7 +35,7 @@ std::vector<OutputSample> SampleOutputs(std::span<const Unquantized> readers, in
   for (const Unquantized& reader : readers) {
     SPILLWAY_CHECK(reader.matrix.inputs == inputs);
     kinds[{reader.precision.bits, GroupSizeOf(reader), reader.rules.scale_type,
-           reader.rules.symmetric, reader.rules.least_zero}]
+           reader.rules.symmetric, reader.rules.min_zero}]
         .push_back(&reader);
   }
   std::vector<OutputSample> samples;

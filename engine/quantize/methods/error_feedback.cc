@@ -30,15 +30,15 @@ void QueueCholesky(Solver& solver, Plane matrix, int size) {
     if (first == 0) break;
     const Plane beside = matrix.From(first);
     solver.Run(SolveOp{.rows = rows, .columns = first, .factor = block, .values = beside});
-    solver.Run(ProductOp{.rows = first,
-                         .columns = first,
-                         .depth = rows,
-                         .left = beside.rows(),
-                         .right = beside.rows(),
-                         .result = matrix,
-                         .factor = -1,
-                         .accumulate = true,
-                         .lower_triangle = true});
+    solver.Run(GemmOp{.rows = first,
+                      .columns = first,
+                      .depth = rows,
+                      .left = beside.rows(),
+                      .right = beside.rows(),
+                      .result = matrix,
+                      .factor = -1,
+                      .accumulate = true,
+                      .lower_triangle = true});
   }
 }
 

@@ -82,13 +82,13 @@ class GptqPass {
     solver_.Run(op);
     const int later = end - op.first_row - op.rows;
     if (later == 0) return;
-    solver_.Run(ProductOp{.rows = later,
-                          .columns = op.columns,
-                          .depth = op.rows,
-                          .left = op.feedback.From(0, op.rows).rows(),
-                          .right = op.errors.rows(),
-                          .result = op.values.From(op.rows),
-                          .accumulate = true});
+    solver_.Run(GemmOp{.rows = later,
+                       .columns = op.columns,
+                       .depth = op.rows,
+                       .left = op.feedback.From(0, op.rows).rows(),
+                       .right = op.errors.rows(),
+                       .result = op.values.From(op.rows),
+                       .accumulate = true});
   }
 
   void CopyRows(Plane target, Plane source, int rows) {

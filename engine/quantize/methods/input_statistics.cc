@@ -23,14 +23,14 @@ absl::StatusOr<InputStatistics> InputStatistics::Create(Device& device, int widt
 void InputStatistics::Add(const Rows& input, int rows) {
   if (rows == 0) return;
   Solver& solver = *device_->solver();
-  solver.Run(ProductOp{.rows = width_,
-                       .columns = width_,
-                       .depth = rows,
-                       .left = input,
-                       .right = input,
-                       .result = sums_,
-                       .accumulate = true,
-                       .lower_triangle = true});
+  solver.Run(GemmOp{.rows = width_,
+                    .columns = width_,
+                    .depth = rows,
+                    .left = input,
+                    .right = input,
+                    .result = sums_,
+                    .accumulate = true,
+                    .lower_triangle = true});
   solver.Run(MagnitudesOp{rows, width_, input, magnitudes()});
   tokens_ += rows;
 }

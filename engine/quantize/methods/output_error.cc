@@ -13,22 +13,22 @@ void QueueEnergies(Solver& solver, Plane hessian, RowGroups groups, Plane vector
   // H is symmetric, so of one large group's blocks, those below the diagonal can count twice.
   const bool one_group = groups.size >= groups.rows;
   const int block = one_group ? RoundUp(CeilDiv(groups.rows, 8), 192) : groups.size;
-  solver.Run(ProductOp{.rows = groups.rows,
-                       .columns = groups.columns,
-                       .depth = groups.rows,
-                       .left = hessian.rows(),
-                       .right = vectors.rows(),
-                       .result = scratch,
-                       .block_size = block});
+  solver.Run(GemmOp{.rows = groups.rows,
+                    .columns = groups.columns,
+                    .depth = groups.rows,
+                    .left = hessian.rows(),
+                    .right = vectors.rows(),
+                    .result = scratch,
+                    .block_size = block});
   for (int end = block; one_group && end < groups.rows; end += block) {
-    solver.Run(ProductOp{.rows = block,
-                         .columns = groups.columns,
-                         .depth = groups.rows - end,
-                         .left = hessian.From(end, end - block).rows(),
-                         .right = vectors.From(end).rows(),
-                         .result = scratch.From(end - block),
-                         .factor = 2,
-                         .accumulate = true});
+    solver.Run(GemmOp{.rows = block,
+                      .columns = groups.columns,
+                      .depth = groups.rows - end,
+                      .left = hessian.From(end, end - block).rows(),
+                      .right = vectors.From(end).rows(),
+                      .result = scratch.From(end - block),
+                      .factor = 2,
+                      .accumulate = true});
   }
   solver.Run(DotOp{groups, vectors, scratch, energies});
 }

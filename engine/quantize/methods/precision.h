@@ -21,7 +21,7 @@ struct Precision {
 struct GridRules {
   DType scale_type = DType::kF16;  // also that of HQQ's zeros; other methods have whole ones
   bool symmetric = false;          // every zero is 2^(bits - 1)
-  int least_zero = 0;              // GPTQ v1 has no safe way to store 0
+  int min_zero = 0;                // GPTQ v1 has no safe way to store 0
 };
 
 }  // namespace spillway

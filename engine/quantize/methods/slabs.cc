@@ -12,7 +12,7 @@ namespace {
 // A GPU wants many columns at once, and a CPU a slab that stays in its cache.
 int OutputsInASlab(const Device& device, const DenseMatrix& matrix) {
   constexpr int kLeastOutputs = 512;
-  const int weights = device.info().asynchronous ? 1 << 25 : 1 << 19;
+  const int weights = device.info().is_gpu() ? 1 << 25 : 1 << 19;
   const int slabs = CeilDiv(matrix.outputs, std::max(kLeastOutputs, weights / matrix.inputs));
   return std::min(matrix.outputs, RoundUp(CeilDiv(matrix.outputs, slabs), kColumnMultiple));
 }
@@ -48,11 +48,11 @@ int GroupSizeOf(const Unquantized& source) {
 LevelRules LevelRulesOf(const Unquantized& source) {
   SPILLWAY_CHECK(source.precision.bits >= 1 && source.precision.bits <= 8);
   return {source.precision.bits, source.rules.scale_type, source.rules.symmetric,
-          source.rules.least_zero};
+          source.rules.min_zero};
 }
 
 absl::Status CheckScales(std::span<const float> scales, DType scale_type) {
-  const float largest = scale_type == DType::kF16 ? kLargestHalf : 0x1.FEp127F;
+  const float largest = scale_type == DType::kF16 ? kMaxHalf : 0x1.FEp127F;
   const auto bad = std::ranges::find_if_not(scales, [&](float scale) { return scale <= largest; });
   if (bad == scales.end()) return absl::OkStatus();
   return std::isnan(*bad) ? InvalidArgument("a weight is infinite or not a number")

@@ -42,7 +42,7 @@ GridRules RulesOf(const OutputFormat& format) {
   const bool as_bfloat = format.layout == OutputLayout::kHqq && format.model_type == DType::kBF16;
   return {.scale_type = as_bfloat ? DType::kBF16 : DType::kF16,
           .symmetric = format.symmetric,
-          .least_zero = format.layout == OutputLayout::kGptq ? 1 : 0};
+          .min_zero = format.layout == OutputLayout::kGptq ? 1 : 0};
 }
 
 std::optional<Precision> FitPrecision(OutputLayout layout, int outputs, int inputs,

@@ -45,7 +45,7 @@ DenseMatrix Scaled(const DenseMatrix& matrix, std::span<const float> by_output,
 }
 
 Tensor TensorOf(std::span<const float> values, TensorShape shape, DType dtype) {
-  const auto overflows = [](float value) { return std::abs(value) > kLargestHalf; };
+  const auto overflows = [](float value) { return std::abs(value) > kMaxHalf; };
   if (dtype == DType::kF16 && std::ranges::any_of(values, overflows)) dtype = DType::kF32;
   const size_t bytes = values.size() * SizeOf(dtype);
   const auto words = AllocateShared<uint32_t>(CeilDiv(bytes, sizeof(uint32_t)));

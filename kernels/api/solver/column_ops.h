@@ -1,6 +1,6 @@
 #pragma once
 
-// Ops in which each column is worked out alone, so that a device can give it a lane or a thread.
+// Ops whose columns are independent, so that a device can give it a lane or a thread.
 // `columns` is a multiple of kColumnMultiple. Their arithmetic is in column_math.h.
 
 #include <cstdint>
@@ -29,17 +29,18 @@ struct GroupLevels {
   Plane zeros;
 };
 
-// Spans each group with levels that have a whole zero. The scale is NaN if a weight is not finite.
+// Fits min-max levels with an integer zero point to each group. The scale is NaN if a weight is
+// not finite.
 struct FitOp {
   RowGroups groups;
   Plane weights;
   GroupLevels levels;
-  float reach = 1;  // weights beyond this share of the largest magnitude are clipped
+  float clip_ratio = 1;  // weights beyond this share of the largest magnitude are clipped
 
   [[nodiscard]] constexpr Extent extent() const { return groups.extent(); }
 };
 
-// The same with a real zero, tuned by half-quadratic quantization.
+// Like FitOp, but the zero point is a real number, tuned by half-quadratic quantization.
 struct HqqFitOp {
   RowGroups groups;
   Plane weights;
@@ -55,7 +56,7 @@ struct RoundOp {
   GroupLevels levels;
   Plane codes;
   Plane errors;                     // weight - level
-  const float* divisors = nullptr;  // optional: of each row's errors
+  const float* divisors = nullptr;  // optional: one for each row, which divides its errors
 
   [[nodiscard]] constexpr Extent extent() const { return groups.extent(); }
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-// Ops that move data. Every device calls Apply for each row and column of the extent.
+// Elementwise ops. Every device calls Apply for each row and column of the extent.
 
 #include <cstdint>
 #include <variant>
@@ -9,24 +9,24 @@
 
 namespace spillway {
 
-// HalfToFloat is for the host alone.
-SPILLWAY_ANY_DEVICE inline float ValueAt(const Rows& rows, int row, int column) {
+// Reads one element as a float. It cannot call HalfToFloat, which is host code.
+SPILLWAY_HOST_DEVICE inline float ValueAt(const Rows& rows, int row, int column) {
   const size_t index = static_cast<size_t>(row) * rows.stride + column;
   if (rows.dtype == DType::kF32) return static_cast<const float*>(rows.data)[index];
   const uint32_t bits = static_cast<const uint16_t*>(rows.data)[index];
-  if (rows.dtype == DType::kBF16) return WithSameBits<float>(bits << 16);
+  if (rows.dtype == DType::kBF16) return BitCast<float>(bits << 16);
   const uint32_t magnitude = bits & 0x7FFFU;
   const uint32_t widened =
-      magnitude < 0x400 ? WithSameBits<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F)
+      magnitude < 0x400 ? BitCast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F)
                         : (magnitude << 13) + (magnitude >= 0x7C00 ? 224U << 23 : 112U << 23);
-  return WithSameBits<float>(widened | (bits & 0x8000U) << 16);
+  return BitCast<float>(widened | (bits & 0x8000U) << 16);
 }
 
 struct ClearOp {
   Extent extent;
   Plane target;
 
-  SPILLWAY_ANY_DEVICE void Apply(int row, int column) const { *target.at(row, column) = 0; }
+  SPILLWAY_HOST_DEVICE void Apply(int row, int column) const { *target.at(row, column) = 0; }
 };
 
 // target[p][n] = source[n][order[p]] * factors[p], and zero from column `outputs` on
@@ -38,7 +38,7 @@ struct TransposeOp {
   const float* factors = nullptr;  // optional
   Plane target;
 
-  SPILLWAY_ANY_DEVICE void Apply(int row, int column) const {
+  SPILLWAY_HOST_DEVICE void Apply(int row, int column) const {
     const int input = order == nullptr ? row : order[row];
     const float value = column < outputs ? ValueAt(source, column, input) : 0;
     *target.at(row, column) = factors == nullptr ? value : value * factors[row];
@@ -54,7 +54,7 @@ struct ArrangeOp {
   const float* ridge = nullptr;  // optional
   Plane target;
 
-  SPILLWAY_ANY_DEVICE void Apply(int row, int column) const {
+  SPILLWAY_HOST_DEVICE void Apply(int row, int column) const {
     const float value =
         order == nullptr ? *source.at(row, column) : *source.at(order[row], order[column]);
     const float added = ridge != nullptr && row == column ? ridge[row] : 0;
@@ -69,7 +69,7 @@ struct MirrorOp {
   bool unit_diagonal = false;  // each row is divided by its diagonal entry on the way
   float* diagonal = nullptr;
 
-  SPILLWAY_ANY_DEVICE void Apply(int row, int column) const {
+  SPILLWAY_HOST_DEVICE void Apply(int row, int column) const {
     if (row == column) diagonal[row] = *matrix.at(row, row);
     if (row >= column) return;
     const float value = *matrix.at(column, row);
@@ -84,12 +84,13 @@ struct Candidate {
   Plane errors;
 };
 
+// Copies `tried` into `best` wherever its error is smaller.
 struct KeepBetterOp {
   Extent extent;
   Candidate tried;
   Candidate best;
 
-  SPILLWAY_ANY_DEVICE void Apply(int row, int column) const {
+  SPILLWAY_HOST_DEVICE void Apply(int row, int column) const {
     if (*tried.errors.at(row, column) < *best.errors.at(row, column)) {
       *best.scales.at(row, column) = *tried.scales.at(row, column);
       *best.zeros.at(row, column) = *tried.zeros.at(row, column);

@@ -10,12 +10,12 @@ class HqqZero {
   using Math = LaneMath<Lanes>;
   using Floats = typename Math::Floats;
   using Rounder = typename Math::Rounder;
-  using Split = typename Math::Split;
+  using Unpacked = typename Math::Unpacked;
 
  public:
   // Alternates between setting outliers aside and moving the zero to cancel the rest of the error.
   // Returns the zero with the least absolute error.
-  SPILLWAY_ANY_DEVICE static Floats Tune(const Plane& weights, int rows, Rounder rounder) {
+  SPILLWAY_HOST_DEVICE static Floats Tune(const Plane& weights, int rows, Rounder rounder) {
     Floats best_zero = rounder.zero;
     Floats best_error = Math::Splat(INFINITY);
     float beta = kFirstBeta;
@@ -32,12 +32,12 @@ class HqqZero {
       best_zero = absolute_sum < best_error ? rounder.zero : best_zero;
       best_error = Math::Min(absolute_sum, best_error);
       // Few groups have steps so coarse that they can hold an outlier, and powers are slow.
-      if (Lanes::Bits(largest * rounder.scale > kLeastOutlier) != 0) {
+      if (Lanes::Bits(largest * rounder.scale > kMinOutlier) != 0) {
         sum -= SumOutliers(weights, rows, rounder, beta);
       }
       const Floats move = sum / static_cast<float>(rows);
-      if (Lanes::Bits(Math::Abs(move) >= kSettled) == 0) break;
-      rounder.zero -= Math::Abs(move) >= kSettled ? move : Floats{};
+      if (Lanes::Bits(Math::Abs(move) >= kConverged) == 0) break;
+      rounder.zero -= Math::Abs(move) >= kConverged ? move : Floats{};
     }
     return best_zero;
   }
@@ -49,24 +49,24 @@ class HqqZero {
   static constexpr float kNorm = 0.7F;
   static constexpr float kFirstBeta = 10;
   static constexpr float kBetaGrowth = 1.01F;
-  // Even in the last round, shrinking takes a smaller error to zero.
-  static constexpr float kLeastOutlier = 0.14F;
-  // A zero that moves by less than this many steps has settled.
-  static constexpr float kSettled = 1e-4F;
+  // Errors below this shrink to zero, even in the last round.
+  static constexpr float kMinOutlier = 0.14F;
+  // The search stops once the zero moves by less than this many quantization steps.
+  static constexpr float kConverged = 1e-4F;
 
   // The part of the errors that the p-norm's shrinkage sets aside, summed, in steps.
-  SPILLWAY_ANY_DEVICE static Floats SumOutliers(const Plane& weights, int rows,
-                                                const Rounder& rounder, float beta) {
-    Split sums(Floats{});
+  SPILLWAY_HOST_DEVICE static Floats SumOutliers(const Plane& weights, int rows,
+                                                 const Rounder& rounder, float beta) {
+    Unpacked sums(Floats{});
     for (int row = 0; row < rows; ++row) {
       const Floats errors = rounder.ErrorInSteps(Lanes::Load(weights.at(row))) * rounder.scale;
-      const Split split(errors);
-      for (unsigned lanes = Lanes::Bits(Math::Abs(errors) > kLeastOutlier); lanes != 0;
+      const Unpacked unpacked(errors);
+      for (unsigned lanes = Lanes::Bits(Math::Abs(errors) > kMinOutlier); lanes != 0;
            lanes &= lanes - 1) {
         const int lane = Lanes::Lowest(lanes);
-        const float size = fabsf(split.lanes[lane]);
+        const float size = fabsf(unpacked.lanes[lane]);
         const float kept = size - powf(size, kNorm - 1) / beta;
-        if (kept > 0) sums.lanes[lane] += copysignf(kept, split.lanes[lane]);
+        if (kept > 0) sums.lanes[lane] += copysignf(kept, unpacked.lanes[lane]);
       }
     }
     return Lanes::Load(sums.lanes) * rounder.inverse_scale;

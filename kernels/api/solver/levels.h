@@ -1,6 +1,6 @@
 #pragma once
 
-// The evenly spaced values that one group's codes stand for: (code - zero) * scale.
+// A group's quantization levels are the evenly spaced values of its codes: (code - zero) * scale.
 
 #include <cmath>
 #include <cstdint>
@@ -14,7 +14,7 @@ struct LevelRules {
   int bits = 4;
   DType scale_type = DType::kF16;
   bool symmetric = false;
-  int least_zero = 0;
+  int min_zero = 0;
 
   [[nodiscard]] constexpr float top_code() const { return static_cast<float>((1 << bits) - 1); }
 };
@@ -25,49 +25,49 @@ struct Levels {
 };
 
 template <typename To, typename From>
-SPILLWAY_ANY_DEVICE To WithSameBits(From value) {
+SPILLWAY_HOST_DEVICE To BitCast(From value) {
   To result;
   memcpy(&result, &value, sizeof(result));
   return result;
 }
 
 // The distance between the type's values near `value`, were its largest exponent unbounded.
-SPILLWAY_ANY_DEVICE inline float SpacingIn(DType dtype, float value) {
-  const auto power = WithSameBits<float>(WithSameBits<uint32_t>(value) & 0x7F800000U);
+SPILLWAY_HOST_DEVICE inline float SpacingIn(DType dtype, float value) {
+  const auto power = BitCast<float>(BitCast<uint32_t>(value) & 0x7F800000U);
   if (dtype == DType::kF16) return (power > 0x1p-14F ? power : 0x1p-14F) * 0x1p-10F;
   return (power > 0x1p-100F ? power : 0x1p-100F) * (dtype == DType::kBF16 ? 0x1p-7F : 0x1p-23F);
 }
 
-SPILLWAY_ANY_DEVICE inline float NearestIn(DType dtype, float value) {
+SPILLWAY_HOST_DEVICE inline float NearestIn(DType dtype, float value) {
   const float spacing = SpacingIn(dtype, value);
   return rintf(value / spacing) * spacing;
 }
 
 // Rounded up, since a smaller scale would clip, and a subnormal one by a lot. Never zero.
-SPILLWAY_ANY_DEVICE inline float StorableScale(DType dtype, float scale) {
+SPILLWAY_HOST_DEVICE inline float StorableScale(DType dtype, float scale) {
   if (scale < 0x1p-100F) return 0x1p-14F;
   const float spacing = SpacingIn(dtype, scale);
   return ceilf(scale / spacing) * spacing;
 }
 
-// Both take a range that includes 0, which keeps the zero among the codes. The scale is NaN if
-// `most` is.
-SPILLWAY_ANY_DEVICE inline float SpanningScale(const LevelRules& rules, float least, float most) {
-  return StorableScale(rules.scale_type, most / rules.top_code() - least / rules.top_code());
+// Both take a range that includes 0, which keeps the zero point among the codes. The scale is NaN
+// if `max` is.
+SPILLWAY_HOST_DEVICE inline float MinMaxScale(const LevelRules& rules, float min, float max) {
+  return StorableScale(rules.scale_type, max / rules.top_code() - min / rules.top_code());
 }
 
-SPILLWAY_ANY_DEVICE inline Levels SpanningLevels(const LevelRules& rules, float least, float most) {
+SPILLWAY_HOST_DEVICE inline Levels MinMaxLevels(const LevelRules& rules, float min, float max) {
   if (rules.symmetric) {
-    const float reach = -least > most ? -least : most;
-    return {SpanningScale(rules, -reach, reach), static_cast<float>(1 << (rules.bits - 1))};
+    const float limit = -min > max ? -min : max;
+    return {MinMaxScale(rules, -limit, limit), static_cast<float>(1 << (rules.bits - 1))};
   }
-  const float scale = SpanningScale(rules, least, most);
+  const float scale = MinMaxScale(rules, min, max);
   // A range that is clipped at both ends is a tie, which rounding noise should not decide.
-  const float zero = rintf(-least / scale - 5e-5F);
-  const auto least_zero = static_cast<float>(rules.least_zero);
-  if (zero >= least_zero) return {scale, zero};
-  const float wider = most / (rules.top_code() - least_zero);
-  return {wider > scale ? StorableScale(rules.scale_type, wider) : scale, least_zero};
+  const float zero = rintf(-min / scale - 5e-5F);
+  const auto min_zero = static_cast<float>(rules.min_zero);
+  if (zero >= min_zero) return {scale, zero};
+  const float wider = max / (rules.top_code() - min_zero);
+  return {wider > scale ? StorableScale(rules.scale_type, wider) : scale, min_zero};
 }
 
 }  // namespace spillway

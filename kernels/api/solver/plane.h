@@ -5,17 +5,17 @@
 #include "base/sizes.h"
 #include "kernels/api/ops.h"
 
-// Marks arithmetic that all devices share.
+// Marks arithmetic that is compiled for both the CPU and CUDA.
 #if defined(__CUDACC__)
-#define SPILLWAY_ANY_DEVICE __host__ __device__
+#define SPILLWAY_HOST_DEVICE __host__ __device__
 #else
-#define SPILLWAY_ANY_DEVICE
+#define SPILLWAY_HOST_DEVICE
 #endif
 
 namespace spillway {
 
-// Rows of float32 in device memory. The quantizers hold weights as [inputs][outputs], so that
-// neighbouring lanes work on neighbouring outputs.
+// A row-major float32 matrix in device memory. The quantizers hold weights as [inputs][outputs], so
+// that neighbouring lanes work on neighbouring outputs.
 struct Plane {
   float* data = nullptr;
   int stride = 0;
@@ -40,7 +40,7 @@ inline constexpr int kSolverBlock = 128;
 
 inline constexpr int kColumnMultiple = 32;
 
-// Whole vectors, and never a stride that would put a column into a few sets of the cache.
+// Pads to whole vectors, and avoids strides that would map a column onto only a few cache sets.
 constexpr int PaddedColumns(int columns) {
   const int padded = RoundUp(columns, kColumnMultiple);
   return padded % 256 == 0 ? padded + kColumnMultiple : padded;

@@ -20,8 +20,8 @@ class Substitution {
   // results[k] = step(k, the sum over j < k of results[j] * matrix[j * down + k * across]), for
   // each k in turn. Several sums are formed at once, to share loads and hide latency.
   template <typename Step>
-  SPILLWAY_ANY_DEVICE static void Run(int count, const float* matrix, ptrdiff_t down,
-                                      ptrdiff_t across, const Step& step) {
+  SPILLWAY_HOST_DEVICE static void Run(int count, const float* matrix, ptrdiff_t down,
+                                       ptrdiff_t across, const Step& step) {
     constexpr int kAtOnce = 8;
     Floats results[kSolverBlock];
     int first = 0;
@@ -35,8 +35,8 @@ class Substitution {
 
  private:
   template <int kCount, typename Step>
-  SPILLWAY_ANY_DEVICE static void RunSome(int first, const float* matrix, ptrdiff_t down,
-                                          ptrdiff_t across, const Step& step, Floats* results) {
+  SPILLWAY_HOST_DEVICE static void RunSome(int first, const float* matrix, ptrdiff_t down,
+                                           ptrdiff_t across, const Step& step, Floats* results) {
     Floats sums[kCount] = {};
     for (int j = 0; j < first; ++j) {
       SPILLWAY_UNROLL_FULLY

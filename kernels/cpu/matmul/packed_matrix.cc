@@ -36,7 +36,7 @@ DType StoredType(const DenseMatrix& matrix) {
   if (matrix.dtype != DType::kF32) return matrix.dtype;
   const std::span values(static_cast<const float*>(matrix.values.get()),
                          static_cast<size_t>(matrix.outputs) * matrix.inputs);
-  const auto too_large = [](float value) { return std::abs(value) > kLargestHalf; };
+  const auto too_large = [](float value) { return std::abs(value) > kMaxHalf; };
   return std::ranges::any_of(values, too_large) ? DType::kBF16 : DType::kF16;
 }
 

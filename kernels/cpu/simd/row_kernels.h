@@ -112,7 +112,7 @@ inline void RotateHeads(const RopeKvOp& op, float* heads, int position) {
 inline void SaturateToHalves(const float* values, int count, uint16_t* target) {
   int i = 0;
   for (; i + kLanes <= count; i += kLanes) {
-    StoreHalves(Min(Splat(kLargestHalf), Max(Splat(-kLargestHalf), Load(values + i))), target + i);
+    StoreHalves(Min(Splat(kMaxHalf), Max(Splat(-kMaxHalf), Load(values + i))), target + i);
   }
   if (i < count) FromFloats(values + i, count - i, DType::kF16, target + i);
 }

@@ -21,7 +21,7 @@ inline Floats LoadWidened(const Rows& rows, int row, int column, int available) 
 }
 
 // The right operand becomes [panel][depth][kPanelWidth].
-inline void CopyOperands(const ProductOp& op, Interval rows, Interval columns, Interval depth,
+inline void CopyOperands(const GemmOp& op, Interval rows, Interval columns, Interval depth,
                          TileOperands& operands) {
   const int height = RoundUp(rows.end - rows.begin, kFloatTileRows);
   const int width = RoundUp(columns.end - columns.begin, kPanelWidth);
@@ -70,7 +70,7 @@ inline void StorePatch(const PatchSums& sums, float factor, bool accumulate, Pla
   }
 }
 
-inline void MultiplyTile(const ProductOp& op, Interval rows, Interval columns,
+inline void MultiplyTile(const GemmOp& op, Interval rows, Interval columns,
                          TileOperands& operands) {
   for (int first = 0; first < op.depth; first += kTileDepth) {
     const int depth = std::min(kTileDepth, op.depth - first);

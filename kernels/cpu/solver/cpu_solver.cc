@@ -32,7 +32,7 @@ class CpuSolver final : public Solver {
   CpuSolver(const SolverKernels& kernels, ThreadPool& pool)
       : kernels_(kernels), pool_(pool), operands_(pool.threads()) {}
 
-  void Run(const ProductOp& op) override {
+  void Run(const GemmOp& op) override {
     const int rows = op.Block(0).rows;
     const int large_tiles =
         op.blocks() * CeilDiv(rows, kMostTileSide) * CeilDiv(op.columns, kMostTileSide);
@@ -40,7 +40,7 @@ class CpuSolver final : public Solver {
     const int down = CeilDiv(rows, side);
     const int across = CeilDiv(op.columns, side);
     pool_.Run(op.blocks() * down * across, [&](int task, int thread) {
-      const ProductOp block = op.Block(task / across / down);
+      const GemmOp block = op.Block(task / across / down);
       const Interval tile_rows = NthInterval(task / across % down, side, block.rows);
       const Interval tile_columns = NthInterval(task % across, side, block.columns);
       if (tile_rows.begin >= (op.lower_triangle ? tile_columns.begin : 0) &&

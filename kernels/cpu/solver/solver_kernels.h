@@ -22,7 +22,7 @@ struct alignas(64) TileOperands {
 
 struct SolverKernels {
   // For a product without blocks.
-  void (*multiply)(const ProductOp& op, Interval rows, Interval columns, TileOperands& operands);
+  void (*multiply)(const GemmOp& op, Interval rows, Interval columns, TileOperands& operands);
   void (*add_magnitudes)(const MagnitudesOp& op, Interval columns);
   void (*apply)(const ColumnOp& op, int row, Interval columns);
 };

@@ -21,7 +21,7 @@ class CodedChannel {
  public:
   __device__ explicit CodedChannel(float value) {
     scale_ = KvScale(__uint_as_float(WarpMax(__float_as_uint(value) & 0x7FFFFFFFU)));
-    code_ = rintf(fminf(fmaxf(value / scale_, -kLargestKvCode), kLargestKvCode));
+    code_ = rintf(fminf(fmaxf(value / scale_, -kMaxKvCode), kMaxKvCode));
   }
 
   __device__ void Store(std::byte* block, int dim, int slot, int channel) const {

@@ -249,7 +249,7 @@ cudaError_t RunPortableDecode(const LaunchContext& context, const AttentionOp& o
 
 cudaError_t RunPortablePrefill(const LaunchContext& context, const AttentionOp& op) {
   const int dim = op.shape.head_dim;
-  const int queries = op.most_rows * (op.shape.heads / op.shape.kv_heads);
+  const int queries = op.max_rows * (op.shape.heads / op.shape.kv_heads);
   const Grid grid = {dim3(CeilDiv(queries, kQueries), op.shape.kv_heads,
                           op.sequence_count - op.single_row_sequences),
                      kWarps * kWarpSize, SharedFloats(dim) * 4};

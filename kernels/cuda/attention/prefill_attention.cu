@@ -37,7 +37,7 @@ __device__ int PartsOf(const AttentionOp& op, const SequenceRows& sequence, int 
 // The unfinished results of one head of one row of the block's sequence, part after part.
 __device__ float* PartResults(const AttentionOp& op, float* parts, int most_parts, int row,
                               int head) {
-  const int query = (static_cast<int>(blockIdx.z) * op.most_rows + row) * op.shape.heads + head;
+  const int query = (static_cast<int>(blockIdx.z) * op.max_rows + row) * op.shape.heads + head;
   return parts + query * most_parts * ResultFloats(op.shape.head_dim);
 }
 
@@ -267,7 +267,7 @@ cudaError_t RunPrefillAttention(const LaunchContext& context, const AttentionOp&
   const int group = op.shape.heads / op.shape.kv_heads;
   const int dim = op.shape.head_dim;
   const int stages = kWarps * StageBytes(dim, context.cores == Cores::kSm75, op.cache.format);
-  const int query_blocks = CeilDiv(op.most_rows * group, BlockQueries(dim));
+  const int query_blocks = CeilDiv(op.max_rows * group, BlockQueries(dim));
   const int sequences = op.sequence_count - op.single_row_sequences;
   const int most_parts =
       std::max(1, context.multiprocessors / (op.shape.kv_heads * query_blocks * sequences));
@@ -278,7 +278,7 @@ cudaError_t RunPrefillAttention(const LaunchContext& context, const AttentionOp&
                           : PrefillKernelFor<KvFormat::kInt8>(context, dim);
   const cudaError_t error = Launch(context, kernel, grid, op, most_parts, context.attention_parts);
   if (error != cudaSuccess || most_parts == 1) return error;
-  const dim3 merging(CeilDiv(op.shape.heads * dim, 8 * kMergeThreads), op.most_rows, sequences);
+  const dim3 merging(CeilDiv(op.shape.heads * dim, 8 * kMergeThreads), op.max_rows, sequences);
   return Launch(context, MergePartsKernel, {merging, kMergeThreads}, op, most_parts,
                 context.attention_parts);
 }

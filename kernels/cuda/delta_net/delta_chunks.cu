@@ -130,7 +130,7 @@ cudaError_t PreloadDeltaChunks(const LaunchContext& context) {
 }
 
 cudaError_t RunDeltaChunks(const LaunchContext& context, const DeltaNetOp& op) {
-  const int shares = std::min(CeilDiv(op.most_rows, kWarps * kChunkRows), kMostShares);
+  const int shares = std::min(CeilDiv(op.max_rows, kWarps * kChunkRows), kMostShares);
   return Launch(context, DeltaChunksKernel,
                 {dim3(op.sequence_count, op.shape.key_heads, shares), kWarps * kWarpSize}, op,
                 DeltaRowLayout(op.shape));

@@ -13,10 +13,10 @@ namespace {
 
 constexpr int kInputRows = 16;  // that a thread convolves at a time
 constexpr int kOutputWarps = 8;
-constexpr int kHeadWarps = kLargestDeltaHead / kWarpSize;
+constexpr int kHeadWarps = kMaxDeltaHeadDim / kWarpSize;
 // These fill a card with one sequence, and leave few blocks idle where short ones join a long one.
 constexpr int kMostShares = 64;
-static_assert(kInputRows >= kMostConvTaps, "only the first rows may read the state's inputs");
+static_assert(kInputRows >= kMaxConvTaps, "only the first rows may read the state's inputs");
 
 // Divides each row's values by their length over the block, and by the root of `divisor`.
 __device__ void NormaliseRows(float (&values)[kInputRows], float divisor) {
@@ -39,7 +39,7 @@ __device__ void NormaliseRows(float (&values)[kInputRows], float divisor) {
 }
 
 // A thread takes one channel. The heads are those of q, then of k, then of v.
-__global__ void __launch_bounds__(kLargestDeltaHead)
+__global__ void __launch_bounds__(kMaxDeltaHeadDim)
     DeltaInputsKernel(SPILLWAY_IN_PLACE DeltaNetOp op, DeltaRowLayout layout) {
   LetNextKernelStart();
   const DeltaShape& shape = op.shape;
@@ -121,7 +121,7 @@ __global__ void __launch_bounds__(kOutputWarps* kWarpSize)
 
 dim3 BlocksFor(const DeltaNetOp& op, int heads, int rows_at_a_time) {
   return dim3(op.sequence_count, heads,
-              std::min(CeilDiv(op.most_rows, rows_at_a_time), kMostShares));
+              std::min(CeilDiv(op.max_rows, rows_at_a_time), kMostShares));
 }
 
 }  // namespace

@@ -38,17 +38,17 @@ class DeltaSequence {
   // earlier step counts. What it gives for rows past the last means nothing.
   template <int kRows>
   __device__ void Convolve(int channel, int first, float (&results)[kRows]) const {
-    constexpr int kPast = kMostConvTaps - 1;
+    constexpr int kPast = kMaxConvTaps - 1;
     const int taps = op_.shape.conv_taps;
     float inputs[kPast + kRows] = {};
-    float weights[kMostConvTaps] = {};  // by age
+    float weights[kMaxConvTaps] = {};  // by age
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       inputs[kPast + i] = Projected(min(first + i, rows() - 1))[channel];
     }
     int slot = earlier_tokens() % taps;
 #pragma unroll
-    for (int age = 0; age < kMostConvTaps; ++age) {
+    for (int age = 0; age < kMaxConvTaps; ++age) {
       if (age < taps)
         weights[age] = op_.conv_weights[(taps - 1 - age) * op_.shape.conv_channels() + channel];
       if (age > 0 && age < taps && age <= earlier_tokens() + first)

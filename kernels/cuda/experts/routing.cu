@@ -140,7 +140,7 @@ __device__ void SortChoices(const RouteOp& op, int* next_place) {
     if (threadIdx.x == blockDim.x - 1) totals = {end_place, end_job};
     __syncthreads();
   }
-  for (int job = totals.y + threadIdx.x; op.jobs != nullptr && job < MostJobs(choices, op.experts);
+  for (int job = totals.y + threadIdx.x; op.jobs != nullptr && job < MaxJobs(choices, op.experts);
        job += blockDim.x) {
     op.jobs[job] = {};
   }

@@ -28,15 +28,15 @@ cudaError_t PreloadProducts(const LaunchContext& context) {
 }
 
 size_t ProductWorkspace(const LaunchContext& context, const TiledMatrix& matrix, int rows) {
-  size_t most_rows = 0;
+  size_t max_rows = 0;
   for (int count = 1; count <= rows; ++count) {
     if (const size_t splits = WorkspaceSplits(context, matrix, count); splits > 1)
-      most_rows = std::max(most_rows, splits * count);
+      max_rows = std::max(max_rows, splits * count);
     // Beyond the rules for few rows, only the last count with each number of blocks matters.
     if (count >= kMaxBlockRows)
       count = std::max(count, std::min(count + kPortableBlockRows, rows) - 1);
   }
-  return sizeof(float) * most_rows * matrix.tiles() * kTileOutputs;
+  return sizeof(float) * max_rows * matrix.tiles() * kTileOutputs;
 }
 
 bool ProductNormalises(const LaunchContext& context, const TiledMatrix& matrix, int rows) {

@@ -11,7 +11,7 @@ namespace spillway::cuda {
 
 // Comparisons, unlike fminf, let NaN through to the sampler, which fails the request.
 __device__ inline float ClampToHalf(float value) {
-  return fabsf(value) > kLargestHalf ? copysignf(kLargestHalf, value) : value;
+  return fabsf(value) > kMaxHalf ? copysignf(kMaxHalf, value) : value;
 }
 
 template <typename To, typename From>

@@ -18,7 +18,7 @@ class CudaSolver final : public Solver {
     queue_.Note(PreloadSolverOps(Context()));
   }
 
-  void Run(const ProductOp& op) override {
+  void Run(const GemmOp& op) override {
     if (cublas_ == nullptr || (op.blocks() > 1 && op.block_size < kLeastRowsInACall)) {
       queue_.Note(RunSolverProduct(Context(), op));
     } else if (op.lower_triangle) {
@@ -40,20 +40,20 @@ class CudaSolver final : public Solver {
   }
 
   // cuBLAS has no triangular product of 16-bit inputs. Strips that end at the diagonal come close.
-  void MultiplyInStrips(const ProductOp& op) {
+  void MultiplyInStrips(const GemmOp& op) {
     for (int first = 0; first < op.rows; first += kLeastRowsInACall) {
-      ProductOp strip = op;
+      GemmOp strip = op;
       strip.lower_triangle = false;
       strip.rows = std::min(kLeastRowsInACall, op.rows - first);
       strip.columns = first + strip.rows;
-      strip.left = ProductOp::From(op.left, 0, first);
+      strip.left = GemmOp::From(op.left, 0, first);
       strip.result = op.result.From(first);
       MultiplyWhole(strip);
     }
   }
 
   // cuBLAS may refuse operands for their alignment.
-  void MultiplyWhole(const ProductOp& op) {
+  void MultiplyWhole(const GemmOp& op) {
     const LaunchContext& context = Context();
     if (!cublas_->Run(op)) queue_.Note(RunSolverProduct(context, op));
   }

@@ -1,5 +1,5 @@
 #include "kernels/api/solver/column_math.h"
-#include "kernels/api/solver/one_lane.h"
+#include "kernels/api/solver/lane_math.h"
 #include "kernels/cuda/primitives/block.cuh"
 #include "kernels/cuda/primitives/launch.cuh"
 #include "kernels/cuda/primitives/numbers.cuh"

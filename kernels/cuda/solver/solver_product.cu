@@ -45,10 +45,10 @@ struct Fetched {
 // The grid is [diagonal block][down][across].
 template <DType kType>
 __global__ void __launch_bounds__(kThreads, 2)
-    SolverProductKernel(const ProductOp whole, int down, int across) {
+    SolverProductKernel(const GemmOp whole, int down, int across) {
   AwaitEarlierKernels();
   const int tile = static_cast<int>(blockIdx.x);
-  const ProductOp op = whole.Block(tile / across / down);
+  const GemmOp op = whole.Block(tile / across / down);
   const int first_row = tile / across % down * kSide;
   const int first_column = tile % across * kSide;
   if (first_row >= op.rows || (op.lower_triangle && first_row < first_column)) return;
@@ -106,7 +106,7 @@ cudaError_t PreloadSolverProduct(const LaunchContext& context) {
   return Preload(context, KernelFor(DType::kF32), KernelFor(DType::kF16), KernelFor(DType::kBF16));
 }
 
-cudaError_t RunSolverProduct(const LaunchContext& context, const ProductOp& op) {
+cudaError_t RunSolverProduct(const LaunchContext& context, const GemmOp& op) {
   const int down = CeilDiv(op.Block(0).rows, kSide);
   const int across = CeilDiv(op.columns, kSide);
   return Launch(context, KernelFor(op.left.dtype), {dim3(op.blocks() * down * across), kThreads},

@@ -23,7 +23,7 @@ Matrix ShapeOf(const MatrixGroup& group) {
 }
 
 size_t HeldBytes(const MatrixGroup& group, const DeviceInfo& device, const DeviceFlags& flags) {
-  if (device.asynchronous) return cuda::MatrixBytes(ShapeOf(group));
+  if (device.is_gpu()) return cuda::MatrixBytes(ShapeOf(group));
   return CpuMatrixBytes(ShapeOf(group), InstructionSetOf(flags));
 }
 
@@ -46,7 +46,7 @@ size_t LeastScratchBytes(const ModelSpec& spec, const DeviceInfo& device, size_t
       sizeof(float) * spec.experts.top_k * (spec.hidden_size + spec.experts.width);
   const size_t logit_row = sizeof(float) * spec.vocab_size;
   const size_t logits = std::clamp(growable / 32, logit_row, kPageTokens * logit_row);
-  const size_t split_sums = device.asynchronous ? 4 * kKiB * spec.hidden_size : 0;
+  const size_t split_sums = device.is_gpu() ? 4 * kKiB * spec.hidden_size : 0;
   return std::max(kPageTokens * row + split_sums, 2 * logits) + 3 * logit_row;
 }
 

@@ -73,7 +73,7 @@ class DeltaNetBenchmark {
     op.rows = count * rows;
     op.sequence_count = count;
     op.single_row_sequences = rows == 1 ? count : 0;
-    op.most_rows = rows;
+    op.max_rows = rows;
     op.sequences = sequences.data();
     op.states = states.data();
     std::vector<double> mixing;

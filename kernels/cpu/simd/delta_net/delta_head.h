@@ -53,8 +53,8 @@ class ConvWindow {
   Activation activation_;
   int taps_;
   const float* ahead_;
-  std::array<const float*, kMostConvTaps> inputs_;
-  std::array<const float*, kMostConvTaps> weights_;
+  std::array<const float*, kMaxConvTaps> inputs_;
+  std::array<const float*, kMaxConvTaps> weights_;
 };
 
 inline DeltaRow PrepareDeltaRow(const DeltaTask& task, int row, int head, float* scratch) {

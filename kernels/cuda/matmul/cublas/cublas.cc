@@ -59,7 +59,7 @@ bool Cublas::Multiply(const Product& product) const {
 }
 
 // cuBLAS reads by columns, so it sees each matrix transposed: result^T = right^T left.
-bool Cublas::Run(const ProductOp& op) const {
+bool Cublas::Run(const GemmOp& op) const {
   const cudaDataType type = CublasType(op.left.dtype);
   const float keep = op.accumulate ? 1 : 0;
   return gemm_(handle_, kAsStored, kTransposed, op.columns, op.rows, op.depth, &op.factor,

@@ -8,7 +8,7 @@
 #include "kernels/api/ops.h"
 
 namespace spillway {
-struct ProductOp;
+struct GemmOp;
 }  // namespace spillway
 
 namespace spillway::cuda {
@@ -33,7 +33,7 @@ class Cublas {
   };
   [[nodiscard]] bool Multiply(const Product& product) const;
   // All of the result, for an op without blocks. Float32 operands keep all their bits.
-  [[nodiscard]] bool Run(const ProductOp& op) const;
+  [[nodiscard]] bool Run(const GemmOp& op) const;
 
  private:
   using GemmEx = int (*)(void*, int, int, int, int, int, const void*, const void*, cudaDataType,

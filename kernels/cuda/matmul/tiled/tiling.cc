@@ -10,7 +10,7 @@ namespace {
 enum class Applies : uint8_t { kAlways, kIfSmall, kIfWide };
 
 struct TilingRule {
-  int most_rows;
+  int max_rows;
   Applies applies;
   int output_warps;
   int input_warps;
@@ -83,7 +83,7 @@ Tiling ChooseTiling(const LaunchContext& context, const TiledMatrix& matrix, int
       matrix.tiles() * matrix.strips_per_tile() < kSmallStrips * context.multiprocessors;
   const bool wide = matrix.tiles() >= kWideTiles * context.multiprocessors;
   const TilingRule& rule = *std::ranges::find_if(kRules, [&](const TilingRule& candidate) {
-    return rows <= candidate.most_rows && (candidate.applies != Applies::kIfSmall || small) &&
+    return rows <= candidate.max_rows && (candidate.applies != Applies::kIfSmall || small) &&
            (candidate.applies != Applies::kIfWide || wide);
   });
   Tiling tiling = {rule.output_warps, rule.input_warps, 1, rule.stages, rule.block_rows};

@@ -87,7 +87,7 @@ class LateDevice::LinkTransfer final : public Transfer {
 
 LateDevice::LateDevice(ExpertTally& tally, uint64_t seed)
     : tally_(tally), random_(seed), link_(random_.Bits()), queue_(random_.Bits()) {
-  info_ = {.name = "late", .asynchronous = true, .has_own_memory = true, .granule = kGranule};
+  info_ = {.kind = DeviceKind::kDiscreteGpu, .name = "late", .granule = kGranule};
 }
 
 bool LateDevice::MayRead(const std::byte* host_source) const {

@@ -29,8 +29,8 @@ class FaultySolverDevice : public InertDevice, Solver {
   void Copy(void* to, const void* from, size_t bytes) override { sound_->Copy(to, from, bytes); }
   std::unique_ptr<Fence> InsertFence() override { return sound_->InsertFence(); }
 
-  void Run(const ProductOp& op) override {
-    ProductOp changed = op;
+  void Run(const GemmOp& op) override {
+    GemmOp changed = op;
     if (fault_ == SolverFault::kDoublesProducts) changed.factor *= 2;
     sound_->solver()->Run(changed);
   }

@@ -123,7 +123,7 @@ TEST_P(GptqTest, BeatsRoundingForEveryReaderAndReportsItsError) {
   Random random(2);
   const CalibrationCase inputs(random, 300, 160);
   const std::vector<Unquantized> readers = {
-      {RandomWeights(random, 20, 160, DType::kF16), {2, 16}, {.least_zero = 1}},
+      {RandomWeights(random, 20, 160, DType::kF16), {2, 16}, {.min_zero = 1}},
       {RandomWeights(random, 31, 160, DType::kBF16), {3, 50}, {.scale_type = DType::kBF16}},
       {RandomWeights(random, 150, 160), {4, 128}, {.symmetric = true}},
       {RandomWeights(random, 8, 160), {8, kOneGroup}}};

@@ -58,7 +58,7 @@ TEST(Packing, WritesGptqAsTheNaivePackerDoes) {
         RandomQuantized(random, 32 * Between(random, 1, 3), inputs, precision.bits,
                         std::min(GroupSpan(precision, inputs), inputs), round / 8 % 2 == 1);
     const OutputFormat format{.layout = version2 ? OutputLayout::kGptqV2 : OutputLayout::kGptq};
-    for (uint32_t& zero : plain.zeros) zero = std::max<uint32_t>(zero, RulesOf(format).least_zero);
+    for (uint32_t& zero : plain.zeros) zero = std::max<uint32_t>(zero, RulesOf(format).min_zero);
     const RawTensors written = Written(Canonical(plain), precision, format);
 
     RawTensors naive;

@@ -39,7 +39,7 @@ void ExpectNearestLevels(const Unquantized& source, const QuantizedMatrix& resul
       const float scale = result.scales[group * result.outputs + output];
       const float zero = result.zeros[group * result.outputs + output];
       ASSERT_TRUE(scale > 0 && IsStorableIn(rules.scale_type, scale)) << scale;
-      ASSERT_TRUE(zero == std::round(zero) && zero >= rules.least_zero && zero <= top) << zero;
+      ASSERT_TRUE(zero == std::round(zero) && zero >= rules.min_zero && zero <= top) << zero;
       ASSERT_TRUE(!rules.symmetric || zero == (top + 1) / 2.0F) << zero;
       double least = 0;
       double most = 0;
@@ -50,7 +50,7 @@ void ExpectNearestLevels(const Unquantized& source, const QuantizedMatrix& resul
         most = std::max(most, weights[output][k]);
       }
       const double range = rules.symmetric ? 2 * std::max(-least, most) : most - least;
-      const double needed = range / (zero == 1 ? top - rules.least_zero : top);
+      const double needed = range / (zero == 1 ? top - rules.min_zero : top);
       if (range > 1e-20) {
         ASSERT_LE(scale, 1.008 * needed + 0x1p-24) << output << ", " << group;
       }
@@ -83,7 +83,7 @@ TEST_P(RoundingTest, FindsTheNearestOfLevelsThatTheFormatCanStore) {
 
 TEST_P(RoundingTest, JoinsSlabsOfOutputs) {
   Random random(9);
-  const int inputs = device().info().asynchronous ? 33000 : 520;
+  const int inputs = device().info().is_gpu() ? 33000 : 520;
   const Unquantized source = {RandomWeights(random, 1030, inputs, DType::kF16), {3, 128}};
   ExpectNearestLevels(source, QuantizeByRounding(device(), source).value().matrix);
 }

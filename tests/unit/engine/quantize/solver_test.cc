@@ -10,7 +10,7 @@ namespace spillway {
 namespace {
 
 // The op's pointers are filled in here. Strides are odd, and the operands end where memory does.
-std::vector<float> SolverProduct(Device& device, ProductOp op, DType dtype) {
+std::vector<float> SolverProduct(Device& device, GemmOp op, DType dtype) {
   Harness harness(device);
   Random random(op.rows + op.depth);
   const auto operand = [&](int width) {
@@ -35,7 +35,7 @@ class SolverTest : public DeviceTest {};
 
 TEST_P(SolverTest, MultipliesAsTheReferenceDoes) {
   int trial = 0;
-  for (const ProductOp& op : std::vector<ProductOp>{
+  for (const GemmOp& op : std::vector<GemmOp>{
            {1, 1, 1},
            {7, 33, 5},
            {.rows = 130, .columns = 97, .depth = 259, .factor = -1, .accumulate = true},

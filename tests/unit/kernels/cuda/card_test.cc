@@ -34,7 +34,7 @@ TEST(TierTest, OtherCardsGetTheBestTierThatTheyRun) {
 TEST(CardMemoryTest, AnIntegratedCardMayUseWhatThePageCacheHolds) {
   DeviceInfo info;
   DescribeCardMemory({.integrated = true, .free = kMiB, .total = TotalHostMemory()}, info);
-  EXPECT_FALSE(info.has_own_memory);
+  EXPECT_FALSE(info.has_own_memory());
   EXPECT_GT(info.usable_memory, 64 * kMiB);
   EXPECT_LT(info.usable_memory, TotalHostMemory());
 }
@@ -42,7 +42,7 @@ TEST(CardMemoryTest, AnIntegratedCardMayUseWhatThePageCacheHolds) {
 TEST(CardMemoryTest, ADiscreteCardKeepsHeadroomOfItsFreeMemory) {
   DeviceInfo info;
   DescribeCardMemory({.free = 10 * kGiB, .total = 20 * kGiB}, info);
-  EXPECT_TRUE(info.has_own_memory);
+  EXPECT_TRUE(info.has_own_memory());
   EXPECT_EQ(info.usable_memory, 9 * kGiB);
 }
 

@@ -80,7 +80,7 @@ class DeltaRunner {
     }
     op_.sequence_count = static_cast<int>(order.size());
     op_.single_row_sequences = static_cast<int>(std::ranges::count(rows, 1));
-    op_.most_rows = std::ranges::max(rows);
+    op_.max_rows = std::ranges::max(rows);
     Queue(sequences, states, projected);
     const std::vector<float> output = harness_.Get(op_.output, op_.rows, width);
     for (size_t n = 0; n < order.size(); ++n) {

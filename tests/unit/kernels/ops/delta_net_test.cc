@@ -44,7 +44,7 @@ TEST_P(DeltaNetTest, MatchesAtAnySize) {
        {DeltaShape{1, 1, 1, 1, 1}, DeltaShape{3, 3, 1, 4, 2}, DeltaShape{1, 5, 33, 20, 8},
         kOddDelta, DeltaShape{1, 2, 127, 124, 5}, DeltaShape{1, 1, 129, 8, 7},
         DeltaShape{2, 2, 7, 255, 6},
-        DeltaShape{1, 2, kLargestDeltaHead, kLargestDeltaHead, kMostConvTaps}}) {
+        DeltaShape{1, 2, kMaxDeltaHeadDim, kMaxDeltaHeadDim, kMaxConvTaps}}) {
     ExpectReference({.shape = shape, .steps = {{1, 35, 2}, {1, 1, 9}, {3, 1, 1}, {1, 0, 1}}});
   }
 }
@@ -53,7 +53,7 @@ TEST_P(DeltaNetTest, DoesNotDependOnHowTokensAreCut) {
   constexpr int kSequences = 3;
   constexpr int kTokens = 70;
   Random random(1);
-  for (int taps = 1; taps <= kMostConvTaps; ++taps) {
+  for (int taps = 1; taps <= kMaxConvTaps; ++taps) {
     DeltaCase whole = {.shape = taps % 3 == 0 ? kOddDelta : kSmallDelta,
                        .steps = {std::vector(kSequences, kTokens)}};
     whole.shape.conv_taps = taps;

@@ -76,7 +76,7 @@ class AttentionStep {
         .sequence_count = count,
         .single_row_sequences =
             static_cast<int>(std::ranges::count(sequences_, 1, &SequenceRows::rows)),
-        .most_rows = std::ranges::max(sequences_, {}, &SequenceRows::rows).rows,
+        .max_rows = std::ranges::max(sequences_, {}, &SequenceRows::rows).rows,
         .shape = test_.shape,
         .scale = 1 / std::sqrt(static_cast<float>(test_.shape.head_dim)),
         .window = test_.window,

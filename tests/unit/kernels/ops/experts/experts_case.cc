@@ -85,7 +85,7 @@ void ExpertsCheck::CheckRouted(int rows, int top_k, float bias) {
                            static_cast<int>(test_.launch), Describe(test_.shape)));
   Harness harness(device_);
   const int choices = rows * top_k;
-  const int job_count = MostJobs(choices, test_.experts);
+  const int job_count = MaxJobs(choices, test_.experts);
   std::vector<float> logits = random_.Normals(static_cast<size_t>(rows) * test_.experts);
   for (int row = 0; row < rows; ++row) logits[row * test_.experts] += bias;
   // A graph is recorded with other logits than it runs with.

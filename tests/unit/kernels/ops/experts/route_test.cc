@@ -63,7 +63,7 @@ void ExpectPlaces(Harness& harness, const RouteOp& op, const std::vector<Choice>
 void ExpectJobs(Harness& harness, const RouteOp& op, const std::vector<int>& experts) {
   const int choices = op.rows * op.top_k;
   std::vector<int> visits(choices);
-  for (const ExpertJob& job : harness.Get(op.jobs, MostJobs(choices, op.experts))) {
+  for (const ExpertJob& job : harness.Get(op.jobs, MaxJobs(choices, op.experts))) {
     ASSERT_TRUE(job.rows >= 0 && job.rows <= JobRows(choices, op.experts)) << job.rows;
     for (int place = job.first_place; place < job.first_place + job.rows; ++place) {
       ++visits.at(place);
@@ -88,7 +88,7 @@ RouteOp MakeRouteOp(Harness& harness, const RouteCase& test, const std::vector<f
   op.places = harness.Poisoned<int32_t>(count);
   op.place_rows = harness.Poisoned<int32_t>(count);
   if (!test.jobs) return op;
-  op.jobs = harness.Poisoned<ExpertJob>(MostJobs(count, test.experts));
+  op.jobs = harness.Poisoned<ExpertJob>(MaxJobs(count, test.experts));
   op.records = harness.Poisoned<std::byte>(test.experts * kRoutedRecordBytes);
   op.record_bytes = kRoutedRecordBytes;
   return op;
