@@ -1,5 +1,6 @@
 #include "base/core_count.h"
 
+#include <fmt/core.h>
 #include <sched.h>
 
 #include <algorithm>

@@ -114,7 +114,7 @@ absl::Status NoWeights(const fs::path& folder, const std::set<std::string>& name
 }
 
 // Numbered shards go by the name of the first.
-absl::StatusOr<std::set<std::string>> ListFolder(const fs::path& folder) {
+absl::StatusOr<std::set<std::string>> FileNamesIn(const fs::path& folder) {
   std::error_code error;
   std::set<std::string> names;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
@@ -128,7 +128,7 @@ absl::StatusOr<std::set<std::string>> ListFolder(const fs::path& folder) {
 }
 
 absl::StatusOr<std::vector<WeightsFile>> ListBestCopy(const fs::path& folder) {
-  SPILLWAY_ASSIGN_OR_RETURN(const std::set<std::string> names, ListFolder(folder));
+  SPILLWAY_ASSIGN_OR_RETURN(const std::set<std::string> names, FileNamesIn(folder));
   std::map<int, std::vector<std::string>> by_rank;
   for (const std::string& name : names) {
     if (NamesModelWeights(name)) by_rank[EntryRank(name)].push_back(name);
@@ -154,7 +154,7 @@ absl::StatusOr<std::vector<WeightsFile>> ListBestCopy(const fs::path& folder) {
 bool HoldsAdapter(const fs::path& folder) {
   return IsListed(folder / kAdapterConfigName) &&
          std::ranges::any_of(
-             ListFolder(folder).value_or(std::set<std::string>()),
+             FileNamesIn(folder).value_or(std::set<std::string>()),
              [](const std::string& name) { return name.starts_with(kAdapterWeightsStart); });
 }
 

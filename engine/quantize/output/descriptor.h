@@ -7,6 +7,7 @@
 #include <system_error>
 #include <utility>
 
+#include "base/file.h"
 #include "base/status.h"
 
 namespace spillway {
@@ -30,8 +31,6 @@ class Descriptor {
  private:
   int number_;
 };
-
-inline std::error_code LastSystemError() { return {errno, std::generic_category()}; }
 
 inline absl::Status CannotWrite(const std::filesystem::path& path, std::error_code error) {
   const bool full = error.value() == ENOSPC || error.value() == EDQUOT;
