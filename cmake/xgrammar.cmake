@@ -1,12 +1,14 @@
-# Makes the static library `xgrammar` from the C++ core in its PyPI source package.
-# Sets XGRAMMAR_NOTICES to the folder of notices that travel with the program.
+# Makes the static library `xgrammar` from the C++ core in its PyPI source package, with the patches
+# in xgrammar_patches/ applied in the order of their names. A patch is the output of `diff -U1`
+# under a paragraph that gives its reason.
+# Sets XGRAMMAR_NOTICES to the folder of licence notices that are installed with the program.
 
 set(xgrammar_release xgrammar-0.2.9)
 set(xgrammar_sha256 87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90)
 set(xgrammar_url "https://files.pythonhosted.org/packages/3a/2f/\
 5bf8e8fa6619cff534932f79b0abc81a417d354bc5093252c1a6081d0a93/${xgrammar_release}.tar.gz")
 set(xgrammar_root ${PROJECT_BINARY_DIR}/_deps/${xgrammar_release})
-set(xgrammar_mends ${CMAKE_CURRENT_LIST_DIR}/xgrammar_mends.cmake)
+file(GLOB xgrammar_patches CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/xgrammar_patches/*.patch)
 set(XGRAMMAR_NOTICES ${PROJECT_BINARY_DIR}/_deps/licenses)
 
 function(fetch_xgrammar archive)
@@ -38,6 +40,23 @@ function(fetch_xgrammar archive)
     "variable XGRAMMAR_ARCHIVE to the absolute path or the URL of a copy of\n  ${xgrammar_url}")
 endfunction()
 
+# This uses `patch`, because `git apply` silently skips files when it runs inside another checkout.
+function(patch_xgrammar)
+  find_program(PATCH_PROGRAM patch)
+  if(NOT PATCH_PROGRAM)
+    message(FATAL_ERROR "Cannot find the program `patch`; install the package of that name.")
+  endif()
+  foreach(patch IN LISTS xgrammar_patches)
+    execute_process(
+      COMMAND ${PATCH_PROGRAM} --strip=1 --fuzz=0 --force --no-backup-if-mismatch --input=${patch}
+      WORKING_DIRECTORY ${xgrammar_root}
+      RESULT_VARIABLE failure OUTPUT_VARIABLE output ERROR_VARIABLE output)
+    if(failure)
+      message(FATAL_ERROR "${patch} does not apply to ${xgrammar_release}:\n${output}")
+    endif()
+  endforeach()
+endfunction()
+
 function(unpack_xgrammar stamp)
   set(archive ${xgrammar_root}.tar.gz)
   file(MAKE_DIRECTORY ${XGRAMMAR_NOTICES})
@@ -45,13 +64,13 @@ function(unpack_xgrammar stamp)
   file(REMOVE_RECURSE ${xgrammar_root})
   file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${PROJECT_BINARY_DIR}/_deps)
   file(REMOVE ${archive})
-  include(${xgrammar_mends})
+  patch_xgrammar()
 
   file(READ ${xgrammar_root}/NOTICE notice)
   file(READ ${xgrammar_root}/LICENSE license)
   file(WRITE ${XGRAMMAR_NOTICES}/xgrammar "${notice}\n${license}")
   file(COPY_FILE ${xgrammar_root}/3rdparty/dlpack/LICENSE ${XGRAMMAR_NOTICES}/dlpack)
-  # Its terms are the header's first comment.
+  # picojson's licence is the first comment in its header.
   file(READ ${xgrammar_root}/3rdparty/picojson/picojson.h header)
   string(FIND "${header}" "#pragma once" end)
   string(SUBSTRING "${header}" 0 ${end} terms)
@@ -59,9 +78,14 @@ function(unpack_xgrammar stamp)
   file(TOUCH ${stamp})
 endfunction()
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${xgrammar_mends})
-file(SHA256 ${xgrammar_mends} xgrammar_mends_sha256)
-set(xgrammar_stamp ${xgrammar_root}/.unpacked-${xgrammar_mends_sha256})
+# The stamp is named after the patches' contents, so a change to any of them unpacks xgrammar again.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${xgrammar_patches})
+set(xgrammar_patches_hash "")
+foreach(patch IN LISTS xgrammar_patches)
+  file(READ ${patch} contents)
+  string(SHA256 xgrammar_patches_hash "${xgrammar_patches_hash}${contents}")
+endforeach()
+set(xgrammar_stamp ${xgrammar_root}/.unpacked-${xgrammar_patches_hash})
 if(NOT EXISTS ${xgrammar_stamp})
   unpack_xgrammar(${xgrammar_stamp})
 endif()
@@ -77,17 +101,17 @@ function(xgrammar_unit name options)
 endfunction()
 
 add_library(xgrammar STATIC)
-# What runs for each token of the vocabulary.
+# This code runs for each token of the vocabulary, so it is fully optimized.
 xgrammar_unit(matching ""
   compiled_grammar earley_parser grammar_compiler grammar_matcher tokenizer_info
   support/recursion_guard)
-# What runs once for a grammar. The Lark converter is left out. Clang takes the rest only as C++17.
+# This code runs once for a grammar. Clang compiles it only as C++17. The Lark converter is left out.
 xgrammar_unit(converting "-O1;$<$<CXX_COMPILER_ID:Clang>:-std=c++17>"
   fsm fsm_builder grammar grammar_builder grammar_functor grammar_parser grammar_printer
   json_schema_converter regex_converter structural_tag suffix_automata testing
   converter_ext/cohere converter_ext/deepseek converter_ext/gemma converter_ext/glm
   converter_ext/kimi_k3 converter_ext/minimax converter_ext/qwen)
-# One of its file-local names is also another file's.
+# This file is compiled apart, because one of its file-local names clashes with another file's.
 xgrammar_unit(apart -O0 converter_ext/minimax_m3)
 
 set_target_properties(xgrammar PROPERTIES UNITY_BUILD OFF)

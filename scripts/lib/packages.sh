@@ -10,7 +10,7 @@ boost_package() {
 
 # "a|b" installs a, unless either is there.
 server_packages=(
-  ca-certificates g++ cmake ninja-build ccache 'pkgconf|pkg-config'
+  ca-certificates g++ cmake ninja-build ccache patch 'pkgconf|pkg-config'
   libabsl-dev libfmt-dev libspdlog-dev nlohmann-json3-dev libcli11-dev "$(boost_package)"
   libgrpc++-dev libprotobuf-dev protobuf-compiler
   prometheus-cpp-dev libpcre2-dev libutf8proc-dev

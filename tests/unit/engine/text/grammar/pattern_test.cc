@@ -9,8 +9,8 @@
 namespace spillway {
 namespace {
 
-// Without cmake/xgrammar_mends.cmake. The first gets a large count.
-constexpr std::array kOnceWrong = {"(b[ab]|a{2,}a*)*[ab]", "(ab{1,2})?", "(b{1,2}(a{1,2}|a?))?"};
+// xgrammar matches these wrongly without cmake/xgrammar_patches. The first is given a large count.
+constexpr std::array kNeedPatches = {"(b[ab]|a{2,}a*)*[ab]", "(ab{1,2})?", "(b{1,2}(a{1,2}|a?))?"};
 
 std::string RandomPattern(std::mt19937& random, int depth) {
   constexpr std::array kAtoms = {"a", "b", "[ab]"};
@@ -44,7 +44,7 @@ TEST(Pattern, MatchesWhatPosixMatches) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 300; ++trial) {
     const std::string body =
-        trial < std::ssize(kOnceWrong) ? kOnceWrong[trial] : RandomPattern(random, 2);
+        trial < std::ssize(kNeedPatches) ? kNeedPatches[trial] : RandomPattern(random, 2);
     const std::string pattern = "^" + body + "$";
     regex_t posix;
     ASSERT_EQ(regcomp(&posix, pattern.c_str(), REG_EXTENDED | REG_NOSUB), 0) << pattern;
