@@ -15,13 +15,13 @@ namespace spillway {
 namespace {
 
 // Some clients write every number with a fraction.
-bool IsWholeNumber(const WireJson& value) {
+bool IsWholeNumber(const OrderedJson& value) {
   if (!value.is_number_float()) return value.is_number();
   const auto number = value.get<double>();
   return number == std::trunc(number) && std::abs(number) < 0x1p63;
 }
 
-int64_t SaturatedInteger(const WireJson& value) {
+int64_t SaturatedInteger(const OrderedJson& value) {
   if (!value.is_number_unsigned()) return value.get<int64_t>();
   return static_cast<int64_t>(
       std::min<uint64_t>(value.get<uint64_t>(), std::numeric_limits<int64_t>::max()));
@@ -29,40 +29,41 @@ int64_t SaturatedInteger(const WireJson& value) {
 
 }  // namespace
 
-absl::StatusOr<WireJson> ParseBody(std::string_view body) {
+absl::StatusOr<OrderedJson> ParseBody(std::string_view body) {
   if (const absl::Status bounds = CheckJsonBounds(body, kMaxJsonValues); !bounds.ok()) {
     return InvalidArgument("the body {}", MessageOf(bounds));
   }
   try {
     std::string mended;
-    WireJson parsed = WireJson::parse(ReplaceLoneSurrogates(body, mended));
+    OrderedJson parsed = OrderedJson::parse(ReplaceLoneSurrogates(body, mended));
     if (!parsed.is_object()) return InvalidArgument("the body must be a JSON object");
-    return absl::StatusOr<WireJson>(absl::in_place, std::move(parsed));
-  } catch (const WireJson::parse_error& error) {
+    return absl::StatusOr<OrderedJson>(absl::in_place, std::move(parsed));
+  } catch (const OrderedJson::parse_error& error) {
     return InvalidArgument("the body is not valid JSON at byte {}; send a JSON object in UTF-8",
                            error.byte);
-  } catch (const WireJson::out_of_range&) {
+  } catch (const OrderedJson::out_of_range&) {
     return InvalidArgument("the body holds a number too large for a double; send a smaller one");
   }
 }
 
-Fields::Fields(const WireJson& object, absl::Status& status, std::string path)
+Fields::Fields(const OrderedJson& object, absl::Status& status, std::string path)
     : object_(&object), status_(&status), path_(std::move(path)) {}
 
-const WireJson* Fields::Find(const char* key) const {
-  const WireJson* value = object_->get_ref<const WireJson::object_t&>().Find(std::string_view(key));
+const OrderedJson* Fields::Find(const char* key) const {
+  const OrderedJson* value =
+      object_->get_ref<const OrderedJson::object_t&>().Find(std::string_view(key));
   return value == nullptr || value->is_null() ? nullptr : value;
 }
 
 bool Fields::AsksFor(const char* key) const {
-  const WireJson* value = Find(key);
+  const OrderedJson* value = Find(key);
   if (value == nullptr) return false;
   if (value->is_string()) return !value->get_ref<const std::string&>().empty();
   return value->is_boolean() ? value->get<bool>() : !value->empty();
 }
 
-const WireJson* Fields::FindTyped(const char* key, TypeTest test, const char* type) const {
-  const WireJson* value = Find(key);
+const OrderedJson* Fields::FindTyped(const char* key, TypeTest test, const char* type) const {
+  const OrderedJson* value = Find(key);
   if (value == nullptr || test(*value)) return value;
   Fail(key, fmt::format("must be {}", type));
   return nullptr;
@@ -80,7 +81,7 @@ void Fields::Refuse(std::initializer_list<const char*> keys) const {
 
 std::optional<bool> Fields::Bool(const char* key) const {
   const auto* value =
-      FindTyped(key, [](const WireJson& v) { return v.is_boolean(); }, "true or false");
+      FindTyped(key, [](const OrderedJson& v) { return v.is_boolean(); }, "true or false");
   return value != nullptr ? std::optional(value->get<bool>()) : std::nullopt;
 }
 
@@ -90,12 +91,14 @@ std::optional<int64_t> Fields::Integer(const char* key) const {
 }
 
 std::optional<double> Fields::Number(const char* key) const {
-  const auto* value = FindTyped(key, [](const WireJson& v) { return v.is_number(); }, "a number");
+  const auto* value =
+      FindTyped(key, [](const OrderedJson& v) { return v.is_number(); }, "a number");
   return value != nullptr ? std::optional(value->get<double>()) : std::nullopt;
 }
 
 std::optional<std::string> Fields::Text(const char* key) const {
-  const auto* value = FindTyped(key, [](const WireJson& v) { return v.is_string(); }, "a string");
+  const auto* value =
+      FindTyped(key, [](const OrderedJson& v) { return v.is_string(); }, "a string");
   return value != nullptr ? std::optional(value->get<std::string>()) : std::nullopt;
 }
 
@@ -105,25 +108,26 @@ std::string Fields::RequiredText(const char* key) const {
 }
 
 std::vector<std::string> Fields::Texts(const char* key) const {
-  const auto is_string_array = [](const WireJson& v) {
-    return v.is_array() &&
-           std::all_of(v.begin(), v.end(), [](const WireJson& item) { return item.is_string(); });
+  const auto is_string_array = [](const OrderedJson& v) {
+    return v.is_array() && std::all_of(v.begin(), v.end(),
+                                       [](const OrderedJson& item) { return item.is_string(); });
   };
   std::vector<std::string> texts;
-  if (const WireJson* array = FindTyped(key, is_string_array, "an array of strings")) {
-    for (const WireJson& item : *array) texts.push_back(item.get<std::string>());
+  if (const OrderedJson* array = FindTyped(key, is_string_array, "an array of strings")) {
+    for (const OrderedJson& item : *array) texts.push_back(item.get<std::string>());
   }
   return texts;
 }
 
 std::optional<Fields> Fields::Object(const char* key) const {
-  const auto* value = FindTyped(key, [](const WireJson& v) { return v.is_object(); }, "an object");
+  const auto* value =
+      FindTyped(key, [](const OrderedJson& v) { return v.is_object(); }, "an object");
   if (value == nullptr) return std::nullopt;
   return Fields(*value, *status_, path_ + key + ".");
 }
 
 Fields Fields::Section(const char* key) const {
-  static const WireJson kEmpty = WireJson::object();
+  static const OrderedJson kEmpty = OrderedJson::object();
   return Object(key).value_or(Fields(kEmpty, *status_, PathOf(key) + "."));
 }
 
@@ -137,30 +141,30 @@ std::optional<std::string> Fields::ObjectText(const char* key) const {
 }
 
 std::vector<Fields> Fields::Objects(const char* key) const {
-  const auto is_object_array = [](const WireJson& v) {
-    return v.is_array() &&
-           std::all_of(v.begin(), v.end(), [](const WireJson& item) { return item.is_object(); });
+  const auto is_object_array = [](const OrderedJson& v) {
+    return v.is_array() && std::all_of(v.begin(), v.end(),
+                                       [](const OrderedJson& item) { return item.is_object(); });
   };
-  const WireJson* array = FindTyped(key, is_object_array, "an array of objects");
+  const OrderedJson* array = FindTyped(key, is_object_array, "an array of objects");
   std::vector<Fields> objects;
   if (array == nullptr) return objects;
   if (array->size() > kMaxMessages) {
     Fail(key, fmt::format("has {} entries; send at most {}", array->size(), kMaxMessages));
     return objects;
   }
-  for (const WireJson& item : *array) {
+  for (const OrderedJson& item : *array) {
     objects.emplace_back(item, *status_, fmt::format("{}{}[{}].", path_, key, objects.size()));
   }
   return objects;
 }
 
 TokenIds Fields::Tokens(const char* key) const {
-  const WireJson* array = Find(key);
+  const OrderedJson* array = Find(key);
   return array != nullptr ? TokensIn(*array, key) : TokenIds();
 }
 
-TokenIds Fields::TokensIn(const WireJson& array, const char* key) const {
-  const auto is_id = [](const WireJson& v) {
+TokenIds Fields::TokensIn(const OrderedJson& array, const char* key) const {
+  const auto is_id = [](const OrderedJson& v) {
     return IsWholeNumber(v) && std::in_range<int32_t>(SaturatedInteger(v));
   };
   TokenIds ids;
@@ -168,7 +172,7 @@ TokenIds Fields::TokensIn(const WireJson& array, const char* key) const {
     Fail(key, "must be an array of token ids");
     return ids;
   }
-  for (const WireJson& id : array) ids.push_back(id.get<int32_t>());
+  for (const OrderedJson& id : array) ids.push_back(id.get<int32_t>());
   return ids;
 }
 

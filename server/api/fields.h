@@ -7,23 +7,23 @@
 #include <string_view>
 #include <vector>
 
+#include "base/ordered_json.h"
 #include "base/status.h"
-#include "server/api/wire_json.h"
 #include "server/service/request.h"
 
 namespace spillway {
 
 // Parses a request's body, which must be an object within the limits on JSON.
-absl::StatusOr<WireJson> ParseBody(std::string_view body);
+absl::StatusOr<OrderedJson> ParseBody(std::string_view body);
 
 // Reads the fields of a JSON object, where null means unset. A field of the wrong type also reads
 // as unset, and the first such fault is kept in `status`, so callers check once, at the end.
 // The JSON and the status must outlive this.
 class Fields {
  public:
-  Fields(const WireJson& object, absl::Status& status, std::string path = "");
+  Fields(const OrderedJson& object, absl::Status& status, std::string path = "");
 
-  [[nodiscard]] const WireJson* Find(const char* key) const;
+  [[nodiscard]] const OrderedJson* Find(const char* key) const;
   // Whether it is set to anything but false or an empty string, array or object.
   [[nodiscard]] bool AsksFor(const char* key) const;
   [[nodiscard]] std::optional<bool> Bool(const char* key) const;
@@ -41,7 +41,7 @@ class Fields {
   [[nodiscard]] std::vector<Fields> Objects(const char* key) const;
   [[nodiscard]] TokenIds Tokens(const char* key) const;
   // For an array that lies somewhere under `key`.
-  [[nodiscard]] TokenIds TokensIn(const WireJson& array, const char* key) const;
+  [[nodiscard]] TokenIds TokensIn(const OrderedJson& array, const char* key) const;
 
   // Records a fault. `problem` continues a sentence that starts with the field's name.
   void Fail(const char* key, std::string_view problem) const;
@@ -50,10 +50,11 @@ class Fields {
   [[nodiscard]] std::string PathOf(const char* key) const { return path_ + key; }
 
  private:
-  using TypeTest = bool (*)(const WireJson&);
-  [[nodiscard]] const WireJson* FindTyped(const char* key, TypeTest test, const char* type) const;
+  using TypeTest = bool (*)(const OrderedJson&);
+  [[nodiscard]] const OrderedJson* FindTyped(const char* key, TypeTest test,
+                                             const char* type) const;
 
-  const WireJson* object_;
+  const OrderedJson* object_;
   absl::Status* status_;
   std::string path_;  // "messages[2]."
 };

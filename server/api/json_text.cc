@@ -2,12 +2,13 @@
 
 #include <nlohmann/json.hpp>
 
-#include "server/api/wire_json.h"
+#include "base/ordered_json.h"
 
 namespace spillway {
 
 std::string Quote(std::string_view text) {
-  return WireJson(text).dump(-1, ' ', /*ensure_ascii=*/false, WireJson::error_handler_t::replace);
+  return OrderedJson(text).dump(-1, ' ', /*ensure_ascii=*/false,
+                                OrderedJson::error_handler_t::replace);
 }
 
 }  // namespace spillway

@@ -11,7 +11,7 @@ namespace {
 using FormatKind = AnswerFormat::Kind;
 
 AnswerFormat ReadSchema(const Fields& fields, const char* key) {
-  const WireJson* schema = fields.Find(key);
+  const OrderedJson* schema = fields.Find(key);
   if (schema == nullptr || !(schema->is_object() || fields.AsksFor(key))) return {};
   return {.kind = FormatKind::kJsonSchema,
           .source = schema->is_string() ? schema->get<std::string>()
@@ -39,7 +39,7 @@ AnswerFormat ReadSchemaOfFormat(const Fields& format) {
   const Fields nested = format.Section("json_schema");
   if (nested.Find("schema") != nullptr) return ReadSchema(nested, "schema");
   if (format.Find("schema") != nullptr) return ReadSchema(format, "schema");
-  const WireJson* value = format.Find("value");
+  const OrderedJson* value = format.Find("value");
   const bool wraps =
       value != nullptr && value->is_object() && format.Section("value").Find("schema") != nullptr;
   return wraps ? ReadSchema(format.Section("value"), "schema") : ReadSchema(format, "value");
@@ -89,7 +89,7 @@ AnswerFormat ReadOutputFormat(const Fields& fields) {
     chosen.param = where.PathOf(name);
   };
   consider(fields, "response_format", ReadFormatObject);
-  if (const WireJson* text = fields.Find("text"); text != nullptr && text->is_object()) {
+  if (const OrderedJson* text = fields.Find("text"); text != nullptr && text->is_object()) {
     consider(fields.Section("text"), "format", ReadFormatObject);
   }
   consider(fields, "json_schema", ReadSchema);

@@ -12,7 +12,8 @@ namespace {
 std::map<int64_t, double> ReadLogitBias(const Fields& fields) {
   std::map<int64_t, double> biases;
   if (!fields.Object("logit_bias")) return biases;
-  for (const auto& [key, bias] : fields.Find("logit_bias")->get_ref<const WireJson::object_t&>()) {
+  for (const auto& [key, bias] :
+       fields.Find("logit_bias")->get_ref<const OrderedJson::object_t&>()) {
     int64_t id = 0;
     const char* end = key.data() + key.size();
     const std::from_chars_result parsed = std::from_chars(key.data(), end, id);
@@ -33,22 +34,22 @@ const char* NameInUse(const Fields& fields, const char* usual, const char* other
 // Seeds come signed and unsigned, and all 64 bits count.
 std::optional<int64_t> ReadSeed(const Fields& fields) {
   const char* key = NameInUse(fields, "seed", "sampling_seed");
-  const WireJson* seed = fields.Find(key);
+  const OrderedJson* seed = fields.Find(key);
   if (seed == nullptr || !seed->is_number_unsigned()) return fields.Integer(key);
   return static_cast<int64_t>(seed->get<uint64_t>());
 }
 
 std::vector<std::string> ReadStopStrings(const Fields& fields) {
-  const WireJson* stop = fields.Find("stop");
+  const OrderedJson* stop = fields.Find("stop");
   std::vector<std::string> strings = fields.Texts("stop_sequences");
   if (stop == nullptr) return strings;
   // A lone string iterates as a list of one.
-  const auto is_string = [](const WireJson& item) { return item.is_string(); };
+  const auto is_string = [](const OrderedJson& item) { return item.is_string(); };
   if (stop->is_object() || !std::all_of(stop->begin(), stop->end(), is_string)) {
     fields.Fail("stop", "must be a string or an array of strings");
     return strings;
   }
-  for (const WireJson& item : *stop) strings.push_back(item.get<std::string>());
+  for (const OrderedJson& item : *stop) strings.push_back(item.get<std::string>());
   return strings;
 }
 

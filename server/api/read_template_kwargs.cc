@@ -8,13 +8,13 @@ namespace {
 
 // Ollama's `think` is a level or a switch.
 bool HasThinkLevel(const Fields& fields) {
-  const WireJson* think = fields.Find("think");
+  const OrderedJson* think = fields.Find("think");
   return think != nullptr && think->is_string();
 }
 
 // Unset if the field is a plain switch.
 std::optional<Fields> SettingsUnder(const Fields& fields, const char* key) {
-  const WireJson* settings = fields.Find(key);
+  const OrderedJson* settings = fields.Find(key);
   return settings != nullptr && settings->is_boolean() ? std::nullopt : fields.Object(key);
 }
 
@@ -40,9 +40,9 @@ std::optional<bool> ReadThinkingSwitch(const Fields& fields) {
 }  // namespace
 
 std::string ReadTemplateKwargs(const Fields& fields) {
-  WireJson kwargs = WireJson::object();
+  OrderedJson kwargs = OrderedJson::object();
   if (fields.Object("chat_template_kwargs")) kwargs = *fields.Find("chat_template_kwargs");
-  auto& members = kwargs.get_ref<WireJson::object_t&>();
+  auto& members = kwargs.get_ref<OrderedJson::object_t&>();
   if (const std::optional<std::string> effort = ReadEffort(fields)) {
     std::erase_if(members, [](const auto& member) { return member.first == "reasoning_effort"; });
     members.emplace("reasoning_effort", *effort);

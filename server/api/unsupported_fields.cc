@@ -10,7 +10,7 @@
 namespace spillway {
 namespace {
 
-bool IsWord(const WireJson& value, std::string_view word) {
+bool IsWord(const OrderedJson& value, std::string_view word) {
   return value.is_string() && value.get_ref<const std::string&>() == word;
 }
 
@@ -21,9 +21,9 @@ constexpr auto kRunnerOptions =
 
 // The native APIs of Ollama, TGI and SGLang keep their settings in an object.
 void RefuseNestedSettings(const Fields& fields, const char* key) {
-  const WireJson* settings = fields.Find(key);
+  const OrderedJson* settings = fields.Find(key);
   if (settings == nullptr || !settings->is_object()) return;
-  for (const auto& [name, value] : settings->get_ref<const WireJson::object_t&>()) {
+  for (const auto& [name, value] : settings->get_ref<const OrderedJson::object_t&>()) {
     if (value.is_null() || std::ranges::count(kRunnerOptions, name) > 0) continue;
     fields.Fail(key, fmt::format("holds {}, which is not read there; send it beside model",
                                  Printable(name)));
@@ -67,8 +67,8 @@ void RefuseUnsupportedFields(const Fields& fields) {
       std::max<int64_t>(fields.Integer("n").value_or(1), 1)) {
     fields.Refuse({"best_of"});
   }
-  const WireJson* modalities = fields.Find("modalities");
-  const auto is_text = [](const WireJson& modality) { return IsWord(modality, "text"); };
+  const OrderedJson* modalities = fields.Find("modalities");
+  const auto is_text = [](const OrderedJson& modality) { return IsWord(modality, "text"); };
   if (modalities != nullptr && !std::all_of(modalities->begin(), modalities->end(), is_text)) {
     fields.Refuse({"modalities"});
   }

@@ -40,7 +40,7 @@ ChatMessage ReadMessage(const Fields& fields) {
   message.name = fields.Text("name").value_or("");
   message.reasoning_content = fields.Text("reasoning_content").value_or("");
   // Some clients keep an object under this name.
-  const WireJson* reasoning = fields.Find("reasoning");
+  const OrderedJson* reasoning = fields.Find("reasoning");
   if (message.reasoning_content.empty() && reasoning != nullptr && reasoning->is_string()) {
     message.reasoning_content = reasoning->get<std::string>();
   }
@@ -73,7 +73,7 @@ std::vector<ChatMessage> ReadMessages(const Fields& fields) {
 }  // namespace
 
 void AppendContent(const Fields& holder, const char* key, bool required, ChatMessage& message) {
-  const WireJson* content = holder.Find(key);
+  const OrderedJson* content = holder.Find(key);
   if (content == nullptr && !required) return;
   std::string& text = message.content;
   if (content == nullptr || !content->is_array()) {

@@ -16,9 +16,9 @@ namespace {
 constexpr std::optional<int64_t> kCompletionMaxTokens = 16;  // OpenAI's default
 
 std::vector<Prompt> ReadPrompts(const Fields& fields) {
-  const WireJson* prompt = fields.Find("prompt");
+  const OrderedJson* prompt = fields.Find("prompt");
   if (prompt == nullptr) return {};
-  const auto read_one = [&](const WireJson& one) -> Prompt {
+  const auto read_one = [&](const OrderedJson& one) -> Prompt {
     if (one.is_string()) return one.get<std::string>();
     if (!one.is_array()) fields.Fail("prompt", "must be text, token ids, or an array of either");
     return fields.TokensIn(one, "prompt");
@@ -32,7 +32,7 @@ std::vector<Prompt> ReadPrompts(const Fields& fields) {
                 fmt::format("has {} entries; send at most {}", prompt->size(), kMaxChoices));
     return prompts;
   }
-  for (const WireJson& one : *prompt) prompts.push_back(read_one(one));
+  for (const OrderedJson& one : *prompt) prompts.push_back(read_one(one));
   return prompts;
 }
 
@@ -45,7 +45,7 @@ std::optional<int64_t> ReadChatLogprobs(const Fields& fields) {
 
 // Clients that share code between the two routes send chat's boolean here too.
 std::optional<int64_t> ReadCompletionLogprobs(const Fields& fields) {
-  const WireJson* logprobs = fields.Find("logprobs");
+  const OrderedJson* logprobs = fields.Find("logprobs");
   if (logprobs != nullptr && logprobs->is_boolean()) return ReadChatLogprobs(fields);
   return fields.Integer("logprobs");
 }
@@ -76,7 +76,7 @@ CompletionStyle ReadStyle(const Fields& fields, const GenerationRequest& request
 }  // namespace
 
 absl::StatusOr<CompletionCall> ReadCompletionCall(std::string_view body, bool chat) {
-  SPILLWAY_ASSIGN_OR_RETURN(const WireJson json, ParseBody(body));
+  SPILLWAY_ASSIGN_OR_RETURN(const OrderedJson json, ParseBody(body));
   absl::Status status;
   const Fields fields(json, status);
   RefuseUnsupportedFields(fields);
@@ -102,7 +102,7 @@ absl::StatusOr<CompletionCall> ReadCompletionCall(std::string_view body, bool ch
 }
 
 absl::StatusOr<TokenizeRequest> ReadTokenizeRequest(std::string_view body) {
-  SPILLWAY_ASSIGN_OR_RETURN(const WireJson json, ParseBody(body));
+  SPILLWAY_ASSIGN_OR_RETURN(const OrderedJson json, ParseBody(body));
   absl::Status status;
   const Fields fields(json, status);
   RefuseUnsupportedFields(fields);
@@ -122,7 +122,7 @@ absl::StatusOr<TokenizeRequest> ReadTokenizeRequest(std::string_view body) {
 }
 
 absl::StatusOr<DetokenizeRequest> ReadDetokenizeRequest(std::string_view body) {
-  SPILLWAY_ASSIGN_OR_RETURN(const WireJson json, ParseBody(body));
+  SPILLWAY_ASSIGN_OR_RETURN(const OrderedJson json, ParseBody(body));
   absl::Status status;
   const Fields fields(json, status);
   if (fields.Find("tokens") == nullptr) fields.Fail("tokens", "is missing; send an array of ids");

@@ -78,7 +78,7 @@ Tool ReadFunction(const Fields& function) {
 }
 
 ToolChoice ReadToolChoice(const Fields& fields, const char* key, const NamesOfTools& names_of) {
-  const WireJson* value = fields.Find(key);
+  const OrderedJson* value = fields.Find(key);
   ToolChoice choice = value != nullptr && value->is_object()
                           ? ReadChoiceObject(fields.Section(key), names_of)
                           : ToolChoice{.mode = ReadChoiceMode(fields, key)};
@@ -109,7 +109,7 @@ void ReadChatTools(const Fields& fields, Conversation& conversation) {
 }
 
 std::string ReadArguments(const Fields& call) {
-  const WireJson* arguments = call.Find("arguments");
+  const OrderedJson* arguments = call.Find("arguments");
   if (arguments != nullptr && arguments->is_object()) return arguments->dump();
   return call.Text("arguments").value_or("");
 }

@@ -12,15 +12,15 @@ namespace spillway {
 namespace {
 
 // A discarded value if no ending makes JSON of it.
-WireJson ParseCutArguments(const std::string& arguments) {
+OrderedJson ParseCutArguments(const std::string& arguments) {
   constexpr size_t kLongestCutEscape = 5;  // \u00e
-  if (!CheckJsonBounds(arguments, kMaxJsonValues).ok()) return WireJson::value_t::discarded;
+  if (!CheckJsonBounds(arguments, kMaxJsonValues).ok()) return OrderedJson::value_t::discarded;
   const auto parse = [](const std::string& text) {
     std::string mended;
-    return WireJson::parse(ReplaceLoneSurrogates(text, mended), nullptr,
-                           /*allow_exceptions=*/false);
+    return OrderedJson::parse(ReplaceLoneSurrogates(text, mended), nullptr,
+                              /*allow_exceptions=*/false);
   };
-  WireJson parsed = parse(arguments);
+  OrderedJson parsed = parse(arguments);
   if (parsed.is_discarded()) parsed = parse(arguments + '}');
   for (size_t cut = 0; parsed.is_discarded() && cut <= kLongestCutEscape; ++cut) {
     if (cut < arguments.size()) parsed = parse(arguments.substr(0, arguments.size() - cut) + "\"}");
@@ -67,12 +67,12 @@ std::string ArgumentsOfCustomInput(std::string_view input) {
 }
 
 std::string CustomInputOfArguments(const std::string& arguments) {
-  const WireJson parsed = ParseCutArguments(arguments);
+  const OrderedJson parsed = ParseCutArguments(arguments);
   // Either the model wrote bad JSON, or it was stopped before the text began.
   if (!parsed.is_object()) return arguments.ends_with('}') ? arguments : "";
-  const auto& members = parsed.get_ref<const WireJson::object_t&>();
+  const auto& members = parsed.get_ref<const OrderedJson::object_t&>();
   if (members.empty()) return "";
-  const WireJson* input = members.Find("input");
+  const OrderedJson* input = members.Find("input");
   // Models like to name the one parameter after what it holds, such as "patch".
   if (input == nullptr && members.size() == 1) input = &members.front().second;
   if (input == nullptr) return arguments;

@@ -13,7 +13,7 @@ namespace spillway {
 namespace {
 
 std::string TextOrJson(const Fields& item, const char* key) {
-  const WireJson* value = item.Find(key);
+  const OrderedJson* value = item.Find(key);
   return value == nullptr || value->is_string() ? item.RequiredText(key) : value->dump();
 }
 
@@ -144,7 +144,7 @@ std::vector<ChatMessage> ReadInput(const Fields& fields, const ToolCatalog& cata
   if (std::string instructions = fields.Text("instructions").value_or(""); !instructions.empty()) {
     messages.push_back({.role = "developer", .content = std::move(instructions)});
   }
-  const WireJson* input = fields.Find("input");
+  const OrderedJson* input = fields.Find("input");
   if (input != nullptr && input->is_string()) {
     messages.push_back({.role = "user", .content = input->get<std::string>()});
   } else {

@@ -35,7 +35,7 @@ bool ReadTruncation(const Fields& fields) {
 }  // namespace
 
 absl::StatusOr<ResponseCall> ReadResponseCall(std::string_view body) {
-  SPILLWAY_ASSIGN_OR_RETURN(const WireJson json, ParseBody(body));
+  SPILLWAY_ASSIGN_OR_RETURN(const OrderedJson json, ParseBody(body));
   absl::Status status;
   const Fields fields(json, status);
   RefuseStatefulFields(fields);

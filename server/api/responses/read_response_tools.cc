@@ -53,7 +53,7 @@ std::string StatedFunction(const Tool& tool) {
       R"({{"type":"function","name":{},"description":{},"parameters":{},"strict":{}}})",
       Quote(tool.name), tool.description ? Quote(*tool.description) : "null",
       tool.parameters.empty() ? "null" : tool.parameters,
-      tool.strict ? WireJson(*tool.strict).dump() : "null");
+      tool.strict ? OrderedJson(*tool.strict).dump() : "null");
 }
 
 class ToolGatherer {
@@ -176,7 +176,7 @@ std::vector<std::string> NamesInCatalog(const Fields& reference, const ToolCatal
 ResponseTools ReadResponseTools(const Fields& fields) {
   ToolGatherer gatherer;
   std::string stated = gatherer.AddListed(fields);
-  if (const WireJson* input = fields.Find("input"); input != nullptr && input->is_array()) {
+  if (const OrderedJson* input = fields.Find("input"); input != nullptr && input->is_array()) {
     for (const Fields& item : fields.Objects("input")) {
       const std::optional<std::string> type = item.Text("type");
       if (type == "additional_tools" || type == "tool_search_output") gatherer.AddFromItem(item);

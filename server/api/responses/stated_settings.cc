@@ -14,11 +14,11 @@ std::string TextOrNull(const std::optional<std::string>& text) {
 
 template <typename Value>
 std::string ValueOrNull(const std::optional<Value>& value) {
-  return value ? WireJson(*value).dump() : "null";
+  return value ? OrderedJson(*value).dump() : "null";
 }
 
 // A function that was named in chat's shape is stated in this API's.
-std::string StatedReference(const Fields& reference, const WireJson& json) {
+std::string StatedReference(const Fields& reference, const OrderedJson& json) {
   const std::optional<Fields> nested = reference.Object("function");
   if (!nested && reference.Find("type") != nullptr) return json.dump();
   return fmt::format(R"({{"type":"function","name":{}}})",

@@ -34,10 +34,11 @@ absl::StatusOr<std::string> ReadPipe(const std::string& path) {
 }
 
 // A discarded value if it is not JSON.
-WireJson ParseRecord(std::string_view line) {
-  if (!CheckJsonBounds(line, kMaxJsonValues).ok()) return WireJson::value_t::discarded;
+OrderedJson ParseRecord(std::string_view line) {
+  if (!CheckJsonBounds(line, kMaxJsonValues).ok()) return OrderedJson::value_t::discarded;
   std::string mended;
-  return WireJson::parse(ReplaceLoneSurrogates(line, mended), nullptr, /*allow_exceptions=*/false);
+  return OrderedJson::parse(ReplaceLoneSurrogates(line, mended), nullptr,
+                            /*allow_exceptions=*/false);
 }
 
 // A name without a telling end, such as a pipe's, leaves it to the first line.
@@ -46,9 +47,9 @@ bool HasRecordLines(const std::filesystem::path& path, std::string_view bytes) {
   if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return true;
   bytes.remove_prefix(std::min(bytes.size(), bytes.find_first_not_of(" \t\r\n")));
   if (!bytes.starts_with('{')) return false;
-  const WireJson first = ParseRecord(bytes.substr(0, bytes.find('\n')));
+  const OrderedJson first = ParseRecord(bytes.substr(0, bytes.find('\n')));
   if (!first.is_object()) return false;
-  const auto& members = first.get_ref<const WireJson::object_t&>();
+  const auto& members = first.get_ref<const OrderedJson::object_t&>();
   return members.Find("text") != nullptr || members.Find("messages") != nullptr;
 }
 
@@ -121,7 +122,7 @@ std::string_view Corpus::RecordAt(size_t offset) const {
 absl::StatusOr<Document> Corpus::Read(std::string_view record) const {
   if (!in_lines_) return Document(record);
   if (IsBlank(record)) return Document(std::string());
-  const WireJson json = ParseRecord(record);
+  const OrderedJson json = ParseRecord(record);
   if (json.is_string()) return Document(json.get<std::string>());
   if (!json.is_object()) {
     return FaultIn(record,

@@ -62,7 +62,7 @@ RawTensor CountingTensor(std::vector<int> shape, float first) {
   return FloatTensor(std::move(shape), values);
 }
 
-std::string JsonObject(const JsonFields& fields) {
+std::string JsonObject(const JsonMembers& fields) {
   std::string text;
   for (const auto& [key, value] : fields) {
     text += fmt::format("{}\"{}\": {}", text.empty() ? "" : ", ", key, value);
@@ -77,7 +77,7 @@ std::string WithHeader(const std::string& header, const std::string& data) {
 }
 
 std::string SafetensorsBytes(const RawTensors& tensors, size_t misalignment) {
-  JsonFields entries = {{"__metadata__", R"({"format": "pt"})"}};
+  JsonMembers entries = {{"__metadata__", R"({"format": "pt"})"}};
   std::string data;
   for (const auto& [name, tensor] : tensors) {
     std::string sizes;

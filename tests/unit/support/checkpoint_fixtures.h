@@ -37,14 +37,14 @@ struct RawTensor {
 };
 
 using RawTensors = std::map<std::string, RawTensor>;
-using JsonFields = std::map<std::string, std::string>;  // the values are JSON text
+using JsonMembers = std::map<std::string, std::string>;  // the values are JSON text
 
 RawTensor FloatTensor(std::vector<int> shape, const std::vector<float>& values);
 RawTensor WordTensor(std::vector<int> shape, const std::vector<uint32_t>& values);
 // Holds first, first + 1, and so on.
 RawTensor CountingTensor(std::vector<int> shape, float first = 1);
 
-std::string JsonObject(const JsonFields& fields);
+std::string JsonObject(const JsonMembers& fields);
 std::string WithHeader(const std::string& header, const std::string& data);
 // The data starts `misalignment` bytes past a multiple of 8.
 std::string SafetensorsBytes(const RawTensors& tensors, size_t misalignment = 0);
@@ -64,7 +64,7 @@ struct ToyModel {
   static ToyModel Qwen2Moe();  // layer 0 is dense
   static ToyModel Gpt2(const std::string& prefix);
 
-  JsonFields config;
+  JsonMembers config;
   RawTensors tensors;
   std::map<std::string, std::string> other_files;
 

@@ -6,7 +6,7 @@
 namespace spillway {
 
 absl::StatusOr<Matrix> Import(const RawTensors& raw, const PlainQuantized& size,
-                              const JsonFields& settings, size_t misalignment) {
+                              const JsonMembers& settings, size_t misalignment) {
   const TempFolder folder;
   folder.Write("model.safetensors", SafetensorsBytes(raw, misalignment));
   const auto config = ConfigFile::Read(

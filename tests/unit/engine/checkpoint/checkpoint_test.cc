@@ -22,7 +22,7 @@ std::string FileWith(const std::string& tensor) {
   return SafetensorsBytes({{tensor, CountingTensor({2})}});
 }
 
-std::string IndexOf(const JsonFields& weight_map) {
+std::string IndexOf(const JsonMembers& weight_map) {
   return JsonObject({{"weight_map", JsonObject(weight_map)}});
 }
 

@@ -28,8 +28,8 @@ TEST(Gptq, DecodesWhatANaivePackerWrote) {
     const auto plain = RandomQuantized(random, outputs, inputs, bits, group_size, act_order);
     RawTensors tensors = GptqTensorsOf(plain, style);
     if (!act_order && random() % 2 == 0) tensors.erase("m.g_idx");
-    JsonFields settings = {{"bits", std::to_string(bits)},
-                           {"group_size", std::to_string(group_size)}};
+    JsonMembers settings = {{"bits", std::to_string(bits)},
+                            {"group_size", std::to_string(group_size)}};
     if (style == ZeroStyle::kVersion2) settings["checkpoint_format"] = R"("GPTQ_v2")";
     if (style != ZeroStyle::kMinusOneByField) {
       settings["meta"] = R"({"quantizer": ["optimum:1.24", "gptqmodel:2.2.0"]})";
@@ -44,7 +44,7 @@ TEST(Gptq, DecodesWhatANaivePackerWrote) {
 TEST(Gptq, ReadsThreeBitZerosByFieldFromGptqModel7) {
   std::mt19937 random(3);
   const PlainQuantized plain = RandomQuantized(random, 32, 64, 3, 32);
-  const JsonFields settings = {{"meta", R"({"quantizer": "gptqmodel:7.3.4"})"}};
+  const JsonMembers settings = {{"meta", R"({"quantizer": "gptqmodel:7.3.4"})"}};
   EXPECT_EQ(Decoded(Import(GptqTensorsOf(plain), plain, settings).value()), plain.Weights());
 }
 
@@ -52,9 +52,9 @@ TEST(Gptq, UndoesTheShiftOfTheGlobalWidthBeforeGptqModel732) {
   std::mt19937 random(11);
   const PlainQuantized plain = RandomQuantized(random, 96, 64, 8, 32);
   const auto decode = [&](const RawTensors& tensors, const char* bits, const char* version) {
-    const JsonFields settings = {{"bits", bits},
-                                 {"dynamic", R"({"+:m": {"bits": 8}})"},
-                                 {"meta", fmt::format(R"({{"quantizer": "{}"}})", version)}};
+    const JsonMembers settings = {{"bits", bits},
+                                  {"dynamic", R"({"+:m": {"bits": 8}})"},
+                                  {"meta", fmt::format(R"({{"quantizer": "{}"}})", version)}};
     return Decoded(Import(tensors, plain, settings).value());
   };
   EXPECT_EQ(decode(GptqTensorsOf(plain, ZeroStyle::kMinusOneByWord), "4", "gptqmodel:7.3.2"),
@@ -83,7 +83,7 @@ TEST(Gptq, TakesWidthAndGroupsFromTheTensors) {
     const PlainQuantized plain = RandomQuantized(random, 32, inputs, 8, group_size);
     RawTensors tensors = GptqTensorsOf(plain);
     tensors.erase("m.g_idx");
-    for (const JsonFields& settings : {JsonFields(), {{"bits", "4"}, {"group_size", "32"}}}) {
+    for (const JsonMembers& settings : {JsonMembers(), {{"bits", "4"}, {"group_size", "32"}}}) {
       EXPECT_EQ(Decoded(Import(tensors, plain, settings).value()), plain.Weights());
     }
   }
@@ -120,9 +120,9 @@ TEST(Awq, DecodesWhatANaivePackerWrote) {
         RandomQuantized(random, outputs, inputs, 4, Between(random, 1, 99));
     RawTensors tensors;
     PackAwq(plain, "m", tensors);
-    const JsonFields settings = {{"w_bit", "4"},
-                                 {"q_group_size", std::to_string(plain.group_size)},
-                                 {"version", R"("GEMM")"}};
+    const JsonMembers settings = {{"w_bit", "4"},
+                                  {"q_group_size", std::to_string(plain.group_size)},
+                                  {"version", R"("GEMM")"}};
     const auto matrix = Import(tensors, plain, settings, random() % 8);
     ASSERT_EQ(Complaint(matrix), "OK");
     ASSERT_EQ(Decoded(*matrix), plain.Weights()) << trial;
@@ -132,7 +132,7 @@ TEST(Awq, DecodesWhatANaivePackerWrote) {
 TEST(Formats, RefusesOtherLayoutsByTheirSettings) {
   std::mt19937 random(8);
   const PlainQuantized plain = RandomQuantized(random, 32, 64, 4, 32);
-  const std::vector<std::pair<JsonFields, std::string>> cases = {
+  const std::vector<std::pair<JsonMembers, std::string>> cases = {
       {{{"checkpoint_format", R"("bitblas")"}}, "bitblas"},
       {{{"format", R"("Marlin")"}}, "marlin"},
       {{{"is_marlin_format", "true"}}, "is_marlin_format"},

@@ -9,7 +9,7 @@ namespace {
 
 using testing::HasSubstr;
 
-JsonFields CompressedSettings(const JsonFields& weights, JsonFields scheme = {}) {
+JsonMembers CompressedSettings(const JsonMembers& weights, JsonMembers scheme = {}) {
   scheme["weights"] = JsonObject(weights);
   return {{"quant_method", R"("Compressed-Tensors")"},
           {"format", R"("pack-quantized")"},
@@ -42,7 +42,7 @@ TEST(AwqGemv, DecodesWithRightWrongOrNoSettings) {
     const PlainQuantized plain = RandomQuantized(random, outputs, inputs, 4, group_size);
     RawTensors tensors;
     PackAwqGemv(plain, "m", tensors);
-    JsonFields settings = {{"w_bit", "4"}, {"version", R"("GEMV")"}};
+    JsonMembers settings = {{"w_bit", "4"}, {"version", R"("GEMV")"}};
     if (trial % 3 > 0) settings["q_group_size"] = std::to_string(group_size / (trial % 3));
     const auto matrix = Import(tensors, plain, settings, random() % 8);
     ASSERT_EQ(Complaint(matrix), "OK") << trial;
@@ -108,10 +108,10 @@ TEST(CompressedTensors, DecodesWhatANaivePackerWrote) {
     for (int input = 0; input < inputs && !act_order; ++input) {
       plain.group_of[input] = input / group_size;
     }
-    const JsonFields weights = {{"num_bits", std::to_string(bits)},
-                                {"symmetric", symmetric ? "true" : "false"},
-                                {"actorder", act_order ? R"("GROUP")" : "false"},
-                                {"group_size", std::to_string(group_size)}};
+    const JsonMembers weights = {{"num_bits", std::to_string(bits)},
+                                 {"symmetric", symmetric ? "true" : "false"},
+                                 {"actorder", act_order ? R"("GROUP")" : "false"},
+                                 {"group_size", std::to_string(group_size)}};
     const auto matrix = Import(tensors, plain, CompressedSettings(weights), random() % 8);
     ASSERT_EQ(Complaint(matrix), "OK") << trial;
     ASSERT_EQ(Decoded(*matrix), plain.Weights()) << trial;
@@ -137,11 +137,11 @@ TEST(CompressedTensors, RefusesWhatItWouldMisread) {
   tensors.erase("m.weight_zero_point");
   tensors.erase("m.weight_g_idx");
   const auto with = [](const char* key, const char* value) {
-    JsonFields settings = CompressedSettings({});
+    JsonMembers settings = CompressedSettings({});
     settings[key] = value;
     return settings;
   };
-  const std::vector<std::pair<JsonFields, std::string>> cases = {
+  const std::vector<std::pair<JsonMembers, std::string>> cases = {
       {CompressedSettings({{"symmetric", "false"}}), "missing (m.weight_zero_point)"},
       {CompressedSettings({{"actorder", "true"}}), "missing (m.weight_g_idx)"},
       {CompressedSettings({{"num_bits", "7"}}), "m.weight_packed is [16, 16] instead of [16, 14]"},

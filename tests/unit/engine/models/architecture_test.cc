@@ -11,14 +11,14 @@ using testing::ElementsAre;
 using testing::FloatEq;
 using testing::HasSubstr;
 
-absl::StatusOr<ModelSpec> SpecFor(const std::string& type, JsonFields fields = {}) {
+absl::StatusOr<ModelSpec> SpecFor(const std::string& type, JsonMembers fields = {}) {
   fields["model_type"] = "\"" + type + "\"";
   const auto config = ConfigFile::Read(TempFolder().Write("config.json", JsonObject(fields)));
   SPILLWAY_ASSIGN_OR_RETURN(const Architecture architecture, ReadArchitecture(config.value()));
   return architecture.spec;
 }
 
-std::vector<int> WindowsFor(const std::string& type, JsonFields fields) {
+std::vector<int> WindowsFor(const std::string& type, JsonMembers fields) {
   fields["num_hidden_layers"] = "3";
   const ModelSpec spec = SpecFor(type, std::move(fields)).value();
   std::vector<int> windows(spec.layers.size());
@@ -28,7 +28,7 @@ std::vector<int> WindowsFor(const std::string& type, JsonFields fields) {
 
 // Four frequencies that are 1, 0.1, 0.01 and 0.001 before scaling.
 ModelSpec ScaledSpec(const std::string& scaling) {
-  const JsonFields fields = {
+  const JsonMembers fields = {
       {"head_dim", "8"}, {"max_position_embeddings", "1000"}, {"rope_scaling", scaling}};
   return SpecFor("llama", fields).value();
 }
@@ -48,7 +48,7 @@ TEST(Architecture, PlacesSlidingWindows) {
   EXPECT_THAT(WindowsFor("mistral", {}), ElementsAre(4096, 4096, 4096));
   EXPECT_THAT(WindowsFor("mistral", {{"sliding_window", "null"}}), ElementsAre(0, 0, 0));
   EXPECT_THAT(WindowsFor("llama", {{"sliding_window", "9"}}), ElementsAre(0, 0, 0));
-  JsonFields qwen = {{"sliding_window", "9"}, {"max_window_layers", "1"}};
+  JsonMembers qwen = {{"sliding_window", "9"}, {"max_window_layers", "1"}};
   EXPECT_THAT(WindowsFor("qwen2", qwen), ElementsAre(0, 0, 0));
   qwen["use_sliding_window"] = "true";
   EXPECT_THAT(WindowsFor("qwen2", qwen), ElementsAre(0, 9, 9));
@@ -57,7 +57,7 @@ TEST(Architecture, PlacesSlidingWindows) {
 }
 
 TEST(Architecture, ReadsRopeAsEitherVersionOfTransformersWritesIt) {
-  const auto frequencies = [](const JsonFields& fields) {
+  const auto frequencies = [](const JsonMembers& fields) {
     return SpecFor("qwen2", fields).value().rotary.frequencies;
   };
   const std::string scaling = R"({"type": "linear", "factor": 2})";
@@ -95,7 +95,7 @@ TEST(Architecture, ScalesFrequenciesAndContext) {
 }
 
 TEST(Architecture, RefusesWhatItCannotRun) {
-  const std::vector<std::pair<JsonFields, std::string>> cases = {
+  const std::vector<std::pair<JsonMembers, std::string>> cases = {
       {{{"hidden_size", "0"}}, "hidden_size is 0"},
       {{{"num_hidden_layers", "2000000000"}}, "num_hidden_layers"},
       {{{"num_attention_heads", "0"}}, "num_attention_heads"},

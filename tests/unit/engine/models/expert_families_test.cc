@@ -12,7 +12,7 @@ using testing::Field;
 using testing::FieldsAre;
 using testing::HasSubstr;
 
-absl::StatusOr<Architecture> DescribeSparse(const std::string& type, JsonFields fields = {}) {
+absl::StatusOr<Architecture> DescribeSparse(const std::string& type, JsonMembers fields = {}) {
   fields["model_type"] = fmt::format("\"{}\"", type);
   return ReadArchitecture(
       ConfigFile::Read(TempFolder().Write("config.json", JsonObject(fields))).value());
@@ -48,17 +48,17 @@ TEST(ExpertFamilies, ReadEitherNameOfTheCount) {
 }
 
 TEST(ExpertFamilies, PlaceDenseLayersBetween) {
-  JsonFields fields = {{"num_hidden_layers", "6"},
-                       {"decoder_sparse_step", "2"},
-                       {"mlp_only_layers", "[3, 99]"},
-                       {"intermediate_size", "7"},
-                       {"shared_expert_intermediate_size", "9"}};
+  JsonMembers fields = {{"num_hidden_layers", "6"},
+                        {"decoder_sparse_step", "2"},
+                        {"mlp_only_layers", "[3, 99]"},
+                        {"intermediate_size", "7"},
+                        {"shared_expert_intermediate_size", "9"}};
   const Architecture qwen2 = DescribeSparse("qwen2_moe", fields).value();
   EXPECT_THAT(qwen2.ffn_sizes, ElementsAre(7, 9, 7, 7, 7, 9));
   EXPECT_EQ(qwen2.spec.ffn_size, 9);
   EXPECT_THAT(DescribeSparse("qwen3_moe", fields).value().ffn_sizes, ElementsAre(7, 0, 7, 7, 7, 0));
 
-  for (const auto& [key, value] : JsonFields{{"num_experts", "0"}, {"decoder_sparse_step", "7"}}) {
+  for (const auto& [key, value] : JsonMembers{{"num_experts", "0"}, {"decoder_sparse_step", "7"}}) {
     const ModelSpec dense =
         DescribeSparse("qwen3_moe", {{"num_hidden_layers", "6"}, {key, value}}).value().spec;
     EXPECT_EQ(dense.experts.count, 0);
@@ -88,9 +88,9 @@ TEST(ExpertFamilies, RefuseImpossibleSettings) {
               HasSubstr("num_experts_per_tok is 9; it must be at most the number of experts, 8"));
   EXPECT_THAT(Complaint(DescribeSparse("mixtral", {{"num_local_experts", "0"}})),
               HasSubstr("from 1 to"));
-  const JsonFields faults = {{"num_experts", "1000000"},      {"num_experts_per_tok", "0"},
-                             {"decoder_sparse_step", "0"},    {"moe_intermediate_size", "-1"},
-                             {"mlp_only_layers", R"(["a"])"}, {"norm_topk_prob", "2"}};
+  const JsonMembers faults = {{"num_experts", "1000000"},      {"num_experts_per_tok", "0"},
+                              {"decoder_sparse_step", "0"},    {"moe_intermediate_size", "-1"},
+                              {"mlp_only_layers", R"(["a"])"}, {"norm_topk_prob", "2"}};
   for (const auto& [key, value] : faults) {
     EXPECT_THAT(Complaint(DescribeSparse("qwen2_moe", {{key, value}})), HasSubstr(key + " is "));
   }

@@ -17,8 +17,8 @@ constexpr std::array kWrittenWidths = {2, 3, 4, 8};
 QuantizedMatrix Canonical(const PlainQuantized& plain) {
   RawTensors raw;
   PackGptq(plain, ZeroStyle::kVersion2, "m", raw);
-  const JsonFields settings = {{"checkpoint_format", R"("gptq_v2")"},
-                               {"bits", std::to_string(plain.bits)}};
+  const JsonMembers settings = {{"checkpoint_format", R"("gptq_v2")"},
+                                {"bits", std::to_string(plain.bits)}};
   return std::get<QuantizedMatrix>(Import(raw, plain, settings).value());
 }
 
@@ -64,7 +64,7 @@ TEST(Packing, WritesGptqAsTheNaivePackerDoes) {
     RawTensors naive;
     PackGptq(plain, version2 ? ZeroStyle::kVersion2 : ZeroStyle::kMinusOneByField, "m", naive);
     ExpectSameWords(written, naive);
-    const JsonFields settings = {{"checkpoint_format", version2 ? R"("gptq_v2")" : R"("gptq")"}};
+    const JsonMembers settings = {{"checkpoint_format", version2 ? R"("gptq_v2")" : R"("gptq")"}};
     ASSERT_EQ(Decoded(Import(written, plain, settings).value()), plain.Weights()) << round;
   }
 }
@@ -81,8 +81,8 @@ TEST(Packing, WritesAwqAsTheNaivePackerDoes) {
     RawTensors naive;
     PackAwq(plain, "m", naive);
     ExpectSameWords(written, naive);
-    const JsonFields settings = {{"quant_method", R"("awq")"},
-                                 {"group_size", std::to_string(size)}};
+    const JsonMembers settings = {{"quant_method", R"("awq")"},
+                                  {"group_size", std::to_string(size)}};
     ASSERT_EQ(Decoded(Import(written, plain, settings).value()), plain.Weights()) << round;
   }
 }

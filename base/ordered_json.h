@@ -2,15 +2,17 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
 #include <nlohmann/json_fwd.hpp>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 namespace spillway {
 
-// A JSON object's members in the order they came, which decides the order of what a schema lets
-// the model write. nlohmann::ordered_map searches all members to add one, which is quadratic. This
-// never searches to add, so a key may repeat, and the last one counts.
+// A JSON object's members in the order they were written. nlohmann::ordered_map searches all
+// members to add one, which makes parsing quadratic. This list adds without searching, so a key may
+// repeat, and the last one counts.
 template <typename Key, typename Value, typename... Unused>
 struct MemberList : std::vector<std::pair<Key, Value>> {
   using key_type = Key;
@@ -25,14 +27,15 @@ struct MemberList : std::vector<std::pair<Key, Value>> {
     return {std::prev(this->end()), true};
   }
 
-  template <typename Name>
-  [[nodiscard]] const Value* Find(const Name& name) const {
+  [[nodiscard]] const Value* Find(std::string_view key) const {
     const auto found = std::find_if(this->rbegin(), this->rend(),
-                                    [&](const auto& member) { return member.first == name; });
+                                    [&](const auto& member) { return member.first == key; });
     return found == this->rend() ? nullptr : &found->second;
   }
 };
 
-using WireJson = nlohmann::basic_json<MemberList>;
+// Requests are parsed into this type, because the order of a schema's keys decides the order in
+// which the model writes them.
+using OrderedJson = nlohmann::basic_json<MemberList>;
 
 }  // namespace spillway
