@@ -137,7 +137,8 @@ void Call::OnReadDone(bool ok) {
   }
   Pump(std::move(lock));
   if (!exchange) return;
-  if (const absl::Status failure = Contained([&] { method_.answer(exchange); }); !failure.ok()) {
+  if (const absl::Status failure = CatchExceptions([&] { method_.answer(exchange); });
+      !failure.ok()) {
     Fail(failure);
   }
 }

@@ -9,7 +9,7 @@
 #include <cerrno>
 #include <utility>
 
-#include "server/service/workers/contained.h"
+#include "server/service/catch_exceptions.h"
 
 namespace spillway {
 namespace {
@@ -45,7 +45,7 @@ void ConnectionGate::Run(const std::stop_token& stop) {
       continue;
     }
     const auto count = [&] { connections_[connection] = SocketInode(connection); };
-    if (!HasRoom() || !Contained(count).ok()) {
+    if (!HasRoom() || !CatchExceptions(count).ok()) {
       close(connection);
       continue;
     }

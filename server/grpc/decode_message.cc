@@ -15,7 +15,7 @@
 
 #include "engine/text/utf8.h"
 #include "server/grpc/grpc_limits.h"
-#include "server/service/admission/footprint.h"
+#include "server/service/admission/request_bytes.h"
 #include "server/service/errors.h"
 
 namespace spillway {

@@ -73,8 +73,8 @@ void Exchange::Attach(std::shared_ptr<Generation> source) {
 
 void Exchange::Write(const google::protobuf::Message& response, bool last) {
   grpc::ByteBuffer bytes = EncodeMessage(response);
-  ticket_->Note(Ticket::Use::kUnsent, ticket_->held(Ticket::Use::kUnsent) + bytes.Length());
-  ticket_->WaitsForClientSince(Ticket::Clock::now());
+  ticket_->ForceHold(Ticket::Use::kUnsent, ticket_->held(Ticket::Use::kUnsent) + bytes.Length());
+  ticket_->SetWaitingSince(Ticket::Clock::now());
   call_->Write({.bytes = bytes, .exchange = shared_from_this(), .last = last});
 }
 
@@ -96,8 +96,8 @@ void Exchange::End(const absl::Status& status) {
 }
 
 void Exchange::OnWritten(bool ok, bool last) {
-  ticket_->Note(Ticket::Use::kUnsent, 0);  // only an error can have been queued behind it
-  ticket_->WaitsNoLonger();
+  ticket_->ForceHold(Ticket::Use::kUnsent, 0);  // only an error can have been queued behind it
+  ticket_->ClearWaiting();
   if (last) {
     record_->delivered = ok;
   } else if (ok) {

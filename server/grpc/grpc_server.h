@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "server/service/listening_socket.h"
 #include "server/service/service.h"
-#include "server/service/tls_identity.h"
 
 namespace spillway {
 

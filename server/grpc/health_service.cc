@@ -42,7 +42,7 @@ struct HealthService::Watcher final : Generation {
 HealthService::HealthService(const Service& service)
     : service_(service), ticker_(kHealthPollInterval, [this] {
         const std::scoped_lock lock(mutex_);
-        Contained([this] { TellWatchersLocked(); }).IgnoreError();
+        CatchExceptions([this] { TellWatchersLocked(); }).IgnoreError();
       }) {}
 
 std::vector<GrpcMethod> HealthService::Methods() {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "server/grpc/exchange.h"
-#include "server/service/workers/contained.h"
+#include "server/service/catch_exceptions.h"
 
 namespace spillway {
 
@@ -29,7 +29,7 @@ using Responder = std::function<absl::Status(const Request&, Response&)>;
 
 template <typename Request, typename Response>
 void RespondOnce(Exchange& exchange, const Responder<Request, Response>& respond) {
-  exchange.End(Contained([&] {
+  exchange.End(CatchExceptions([&] {
     Request request;
     Response response;
     SPILLWAY_RETURN_IF_ERROR(exchange.ticket()->status());

@@ -43,7 +43,7 @@ class OpenCalls::MethodTable final : public grpc::Service {
 OpenCalls::OpenCalls(Service& service, std::chrono::milliseconds stall_timeout)
     : service_(service),
       ticker_(kCallTick, [this, patience = (stall_timeout + kStallMargin) / kCallTick] {
-        Contained([&] {
+        CatchExceptions([&] {
           for (const std::shared_ptr<Call>& call : Snapshot()) call->Tick(patience);
         }).IgnoreError();
       }) {}

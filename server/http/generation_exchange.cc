@@ -6,8 +6,8 @@
 #include "server/api/openai/read_request.h"
 #include "server/api/responses/read_response_call.h"
 #include "server/api/responses/response_format.h"
-#include "server/service/admission/footprint.h"
 #include "server/service/admission/json_bounds.h"
+#include "server/service/admission/request_bytes.h"
 
 namespace spillway {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "server/service/tls_identity.h"
+#include "server/service/listening_socket.h"
 
 namespace spillway {
 

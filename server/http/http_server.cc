@@ -11,8 +11,8 @@
 
 #include "server/http/connection/connection.h"
 #include "server/http/connection/connection_table.h"
+#include "server/service/catch_exceptions.h"
 #include "server/service/listening_socket.h"
-#include "server/service/workers/contained.h"
 
 namespace spillway {
 namespace {
@@ -73,7 +73,7 @@ class HttpServer::Loop {
       // After an error, such as having no descriptors left, the next sweep tries again.
       accepting_ = false;
       if (error || !acceptor_.is_open()) return;
-      Contained([&] { Admit(std::move(socket)); }).IgnoreError();
+      CatchExceptions([&] { Admit(std::move(socket)); }).IgnoreError();
       Accept();
     });
   }

@@ -10,8 +10,8 @@
 #include "server/http/cors.h"
 #include "server/http/generation_exchange.h"
 #include "server/service/admission/json_bounds.h"
+#include "server/service/catch_exceptions.h"
 #include "server/service/errors.h"
-#include "server/service/workers/contained.h"
 
 namespace spillway {
 namespace {
@@ -140,7 +140,7 @@ std::optional<HttpResponse> Refusal(const Service& service, const HttpRequest& r
 }
 
 void Respond(Responder& responder, const std::function<Answer()>& work) {
-  Answer answer = Contained(work);
+  Answer answer = CatchExceptions(work);
   responder.Send(answer.ok() ? *std::move(answer) : ErrorResponse(answer.status()));
 }
 

@@ -7,6 +7,12 @@
 
 namespace spillway {
 
+// The certificate and key of both ports, as PEM text. They have been checked to belong together.
+struct TlsIdentity {
+  std::string certificate_chain;
+  std::string private_key;
+};
+
 struct ListeningSocket {
   int descriptor = -1;  // the caller closes it
   bool is_ipv6 = false;

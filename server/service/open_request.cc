@@ -4,13 +4,13 @@
 #include <span>
 #include <utility>
 
-#include "server/service/admission/footprint.h"
+#include "server/service/admission/request_bytes.h"
+#include "server/service/catch_exceptions.h"
 #include "server/service/errors.h"
 #include "server/service/prompt/prompt_boundaries.h"
 #include "server/service/prompt/prompts.h"
 #include "server/service/request_limits.h"
 #include "server/service/settings.h"
-#include "server/service/workers/contained.h"
 
 namespace spillway {
 namespace {
@@ -59,7 +59,7 @@ absl::StatusOr<PreparedRequest> OpenRequest::Prepare(const GenerationRequest& re
   settings.prefix_scope = ticket_->key_name() + '\n' + request.cache_salt;  // no name has a newline
   settings.counts = metrics_.CountsOfKey(ticket_->key_name());
   std::vector<TokenIds> prompts;
-  SPILLWAY_RETURN_IF_ERROR(ticket_->Meter(Ticket::Use::kReading, TimeFor(Effort::kHeavy), [&] {
+  SPILLWAY_RETURN_IF_ERROR(ticket_->RunMetered(Ticket::Use::kReading, TimeFor(Effort::kHeavy), [&] {
     SPILLWAY_ASSIGN_OR_RETURN(prompts, EncodePrompts(request, model));
     return absl::OkStatus();
   }));
@@ -208,7 +208,7 @@ void OpenRequest::PostRun() {
 void OpenRequest::Run() {
   const int seen = signals_;
   bool open = false;
-  if (absl::Status failure = Contained([&] { open = Advance(); }); !failure.ok()) {
+  if (absl::Status failure = CatchExceptions([&] { open = Advance(); }); !failure.ok()) {
     End(std::move(failure), {});
   }
   // After the end the count stays above zero, so no later signal starts a run.
@@ -244,7 +244,7 @@ bool OpenRequest::Advance() {
     last_exchange_ = BatchClock::now();
     wanted_ = false;
     listener_({.choices = std::move(pieces), .usage = usage_});
-    ticket_->Note(Ticket::Use::kReply, 0);
+    ticket_->ForceHold(Ticket::Use::kReply, 0);
   }
   return true;
 }
@@ -330,13 +330,14 @@ void OpenRequest::End(absl::Status status, std::vector<ReplyChoice> choices) {
   sequences_.clear();
   whole_choices_.clear();
   metrics_.CountRequest(status);
-  const absl::Status failure = Contained([&] {
+  const absl::Status failure = CatchExceptions([&] {
     listener_({.choices = std::move(choices), .usage = usage_, .end = std::move(status)});
   });
-  if (!failure.ok()) Contained([&] { listener_({.usage = usage_, .end = failure}); }).IgnoreError();
+  if (!failure.ok())
+    CatchExceptions([&] { listener_({.usage = usage_, .end = failure}); }).IgnoreError();
   listener_ = nullptr;
   for (const auto use : {Ticket::Use::kSequences, Ticket::Use::kGrammars, Ticket::Use::kReply}) {
-    ticket_->Note(use, 0);
+    ticket_->ForceHold(use, 0);
   }
   std::exchange(on_end_, nullptr)();
 }

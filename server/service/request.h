@@ -7,8 +7,8 @@
 #include <variant>
 #include <vector>
 
-// Requests as a client stated them. Nothing here has been checked, so numbers are wide, and what is
-// unset comes from the model's defaults. docs/api.md says what each field means.
+// Requests as a client stated them. Nothing here has been validated, so the number types are wide.
+// Unset fields take the model's defaults. The API reference says what each field means.
 
 namespace spillway {
 
@@ -25,7 +25,7 @@ struct ChatMessage {
   std::string reasoning_content;
   std::string tool_call_id;
   std::vector<PastToolCall> tool_calls;
-  std::vector<size_t> seams;  // where in `content` a newline joins two text parts
+  std::vector<size_t> part_breaks;  // offsets in `content` of the newlines that join text parts
 };
 
 // A function that the model may call.
@@ -34,7 +34,8 @@ struct Tool {
   std::optional<std::string> description;
   std::string parameters;  // the text of a JSON Schema, in the client's key order, or empty
   std::optional<bool> strict;
-  // Other names under which a call is understood, and then reported. The model is not shown them.
+  // Other names that the model may call this tool by, and under which the call is then reported.
+  // The model is not shown them.
   std::vector<std::string> aliases;
 };
 
@@ -42,8 +43,8 @@ struct ToolChoice {
   enum class Mode : uint8_t { kAuto, kNone, kRequired };
 
   Mode mode = Mode::kAuto;
-  // If not empty, only these tools may be called. A named function is kRequired, with one name
-  // and without `parallel`.
+  // If this is not empty, only these tools may be called. A request for one named function is
+  // kRequired, with that name and without `parallel`.
   std::vector<std::string> names;
   bool parallel = true;
 };
@@ -101,15 +102,15 @@ struct AnswerFormat {
 struct GenerationRequest {
   std::string model;            // may be empty
   std::vector<Prompt> prompts;  // prompt i gets the choices i * n to i * n + n - 1
-  // Default: true for text, false for a conversation. Token ids never get any.
+  // Defaults to true for text and to false for a conversation. It does not apply to token ids.
   std::optional<bool> add_special_tokens;
   int64_t n = 1;
   SamplingOptions sampling;
   StoppingOptions stopping;
   OutputOptions output;
   AnswerFormat format;
-  std::string cache_salt;  // cached prefixes are shared only with requests that give the same
-  bool stream = false;     // otherwise the only update is the last, and holds whole choices
+  std::string cache_salt;  // only requests with the same salt share cached prefixes
+  bool stream = false;     // if false, there is one update, which holds whole choices
 };
 
 struct TokenizeRequest {

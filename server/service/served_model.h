@@ -18,7 +18,7 @@ struct ServedModel {
   std::string name;
   bool name_required = false;  // whether requests for any other name are refused
   std::shared_ptr<const Tokenizer> tokenizer;
-  // An error is the answer to chat requests.
+  // If this holds an error, chat requests fail with it.
   absl::StatusOr<ChatTemplate> chat_template = absl::NotFoundError("no chat template");
   TemplateTraits template_traits;
   GenerationDefaults defaults;
@@ -41,10 +41,12 @@ struct ServedModelOptions {
   GenerationDefaults defaults;
 };
 
-// A model without a usable template of its own loads; a bad `chat_template_file` is an error.
+// A model whose own template is missing or unusable still loads, but a bad `chat_template_file` is
+// an error.
 absl::StatusOr<ServedModel> LoadServedModel(const ServedModelOptions& options);
 
-// A token as log-probabilities name it: its text, or "bytes:\xe2\x82" for part of a character.
+// Returns a token's name in log-probabilities: its text, or "bytes:\xe2\x82" if it is part of a
+// character.
 std::string TokenLabel(const Tokenizer& tokenizer, int32_t id);
 
 }  // namespace spillway

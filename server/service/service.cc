@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "base/sizes.h"
+#include "server/service/catch_exceptions.h"
 #include "server/service/errors.h"
 #include "server/service/open_request.h"
 #include "server/service/prompt/prompts.h"
@@ -20,7 +21,6 @@
 #include "server/service/settings.h"
 #include "server/service/telemetry/metrics.h"
 #include "server/service/telemetry/vllm_metrics.h"
-#include "server/service/workers/contained.h"
 #include "server/service/workers/workers.h"
 
 namespace spillway {
@@ -38,8 +38,8 @@ bool HaveNames(const std::optional<std::vector<ApiKey>>& keys) {
 }
 
 void ReleaseBody(Ticket& ticket) {
-  ticket.Note(Ticket::Use::kBody, 0);
-  ticket.Note(Ticket::Use::kReading, 0);
+  ticket.ForceHold(Ticket::Use::kBody, 0);
+  ticket.ForceHold(Ticket::Use::kReading, 0);
 }
 
 // Left alone, glibc learns to keep ever larger blocks for each thread that once freed one, and
@@ -93,7 +93,7 @@ struct Service::State {
     const auto compile = [this, open, prepared, effort] {
       Ticket& ticket = *open->ticket();
       SPILLWAY_RETURN_IF_ERROR(ticket.status());
-      absl::Status compiled = ticket.Meter(Ticket::Use::kGrammars, TimeFor(effort), [&] {
+      absl::Status compiled = ticket.RunMetered(Ticket::Use::kGrammars, TimeFor(effort), [&] {
         return prepared->grammars.CompileAndStart(*grammar_compiler, prepared->ended);
       });
       if (!absl::IsAborted(compiled)) {
@@ -101,7 +101,7 @@ struct Service::State {
         open->SettleAdmission(Submit(std::move(prepared->submissions)));
         return absl::OkStatus();
       }
-      ticket.Note(Ticket::Use::kGrammars, prepared->grammars.bytes());
+      ticket.ForceHold(Ticket::Use::kGrammars, prepared->grammars.bytes());
       const std::scoped_lock lock(mutex);  // after Stop, the workers may be going
       SPILLWAY_RETURN_IF_ERROR(CanServeLocked());
       SubmitOnceCompiled(open, prepared,
@@ -109,7 +109,8 @@ struct Service::State {
       return absl::OkStatus();
     };
     const auto run = [open, compile] {
-      if (absl::Status failure = Contained(compile); !failure.ok()) open->Abort(std::move(failure));
+      if (absl::Status failure = CatchExceptions(compile); !failure.ok())
+        open->Abort(std::move(failure));
     };
     workers.Post(Workers::Kind::kCompile, effort,
                  {open->ticket(), run, prepared->grammars.bytes()});
@@ -139,7 +140,7 @@ struct Service::State {
         failure.ok() ? request->Watch(options) : request->Abort(failure);
       }
       lock.unlock();
-      Contained([this] { workers.HurryUnwanted(); }).IgnoreError();
+      CatchExceptions([this] { workers.HurryUnwanted(); }).IgnoreError();
       ReturnFreedMemory();
       lock.lock();
     }
@@ -165,8 +166,7 @@ struct Service::State {
   size_t returned_bytes = 0;  // these two are the watcher's
   int trims_due = 0;
 
-  mutable std::mutex keys_mutex;
-  std::vector<ApiKey> api_keys;
+  ApiKeyStore api_keys;
 
   mutable std::mutex mutex;
   std::condition_variable changed;
@@ -242,17 +242,12 @@ const ServiceOptions& Service::options() const { return state_->options; }
 
 void Service::ReplaceApiKeys(std::vector<ApiKey> keys) {
   for (const ApiKey& key : keys) state_->metrics.CountsOfKey(key.name);
-  const std::scoped_lock lock(state_->keys_mutex);
-  state_->api_keys = std::move(keys);
+  state_->api_keys.Replace(std::move(keys));
 }
 
 absl::StatusOr<std::string> Service::Authorize(std::string_view authorization) const {
   if (!state_->options.api_keys) return std::string();
-  const std::scoped_lock lock(state_->keys_mutex);
-  if (const ApiKey* found = FindApiKey(authorization, state_->api_keys)) return found->name;
-  return WithErrorCode(absl::UnauthenticatedError(
-                           "the API key is missing or wrong; send 'Authorization: Bearer KEY'"),
-                       "invalid_api_key");
+  return state_->api_keys.Authorize(authorization);
 }
 
 absl::StatusOr<std::shared_ptr<Ticket>> Service::Admit(std::string_view authorization,
@@ -291,7 +286,7 @@ std::shared_ptr<Generation> Service::Generate(std::shared_ptr<Ticket> ticket, Re
     state->open_requests.insert(open);
   }
   Offload(std::move(ticket), [this, state, open, read = std::move(read)] {
-    absl::Status admission = Contained([&] { return state->Prepare(*this, read, *open); });
+    absl::Status admission = CatchExceptions([&] { return state->Prepare(*this, read, *open); });
     open->Begin(std::move(admission), [state, open] { state->Forget(open); });
   });
   return open;
@@ -324,8 +319,9 @@ absl::Status Service::GenerateAndWait(GenerationRequest request,
 absl::StatusOr<TokenIds> Service::Tokenize(const TokenizeRequest& request, Ticket& ticket) const {
   SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, FindModel(request.model));
   TokenIds ids;
-  SPILLWAY_RETURN_IF_ERROR(ticket.Meter(Ticket::Use::kReading, TimeFor(Effort::kHeavy), [&] {
-    SPILLWAY_ASSIGN_OR_RETURN(ids, Contained([&] { return TokenizePrompt(request, *model); }));
+  SPILLWAY_RETURN_IF_ERROR(ticket.RunMetered(Ticket::Use::kReading, TimeFor(Effort::kHeavy), [&] {
+    SPILLWAY_ASSIGN_OR_RETURN(ids,
+                              CatchExceptions([&] { return TokenizePrompt(request, *model); }));
     return absl::OkStatus();
   }));
   SPILLWAY_RETURN_IF_ERROR(
@@ -347,7 +343,7 @@ absl::StatusOr<std::string> Service::Detokenize(const DetokenizeRequest& request
   }
   SPILLWAY_RETURN_IF_ERROR(
       ticket.HoldMore(Ticket::Use::kReading, static_cast<int64_t>(bytes) * kReplyBytesPerTextByte));
-  return Contained([&]() -> absl::StatusOr<std::string> {
+  return CatchExceptions([&]() -> absl::StatusOr<std::string> {
     return tokenizer.Decode(request.tokens, request.skip_special_tokens);
   });
 }

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "server/service/errors.h"
-#include "server/service/random_bits.h"
+#include "server/service/random_ids.h"
 #include "server/service/request_limits.h"
 
 namespace spillway {

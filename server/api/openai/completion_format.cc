@@ -6,6 +6,7 @@
 #include "server/api/exchange.h"
 #include "server/api/json_text.h"
 #include "server/api/openai/logprobs_format.h"
+#include "server/service/random_ids.h"
 
 namespace spillway {
 namespace {

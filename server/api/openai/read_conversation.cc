@@ -89,7 +89,7 @@ void AppendContent(const Fields& holder, const char* key, bool required, ChatMes
       break;
     }
     if (text.size() > start) {
-      message.seams.push_back(text.size());
+      message.part_breaks.push_back(text.size());
       text += '\n';
     }
     text += part.RequiredText(type == "refusal" ? "refusal" : "text");

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "server/service/errors.h"
-#include "server/service/tool_limits.h"
+#include "server/service/request_limits.h"
 
 namespace spillway {
 namespace {

@@ -3,6 +3,7 @@
 #include "server/api/json_text.h"
 #include "server/api/responses/call_item.h"
 #include "server/api/responses/custom_tool.h"
+#include "server/service/random_ids.h"
 
 namespace spillway {
 

@@ -11,7 +11,7 @@
 #include "server/api/openai/read_tools.h"
 #include "server/api/responses/custom_tool.h"
 #include "server/service/errors.h"
-#include "server/service/tool_limits.h"
+#include "server/service/request_limits.h"
 
 namespace spillway {
 namespace {

@@ -7,6 +7,7 @@
 #include "server/api/json_text.h"
 #include "server/api/openai/logprobs_format.h"
 #include "server/service/errors.h"
+#include "server/service/random_ids.h"
 
 namespace spillway {
 namespace {

@@ -5,6 +5,7 @@
 
 #include "server/grpc/native/inference_reply.h"
 #include "server/grpc/native/inference_request.h"
+#include "server/service/random_ids.h"
 
 namespace spillway {
 namespace {

@@ -11,8 +11,8 @@
 #include "server/http/connection/reply_framing.h"
 #include "server/http/cors.h"
 #include "server/http/routes.h"
+#include "server/service/catch_exceptions.h"
 #include "server/service/errors.h"
-#include "server/service/workers/contained.h"
 
 namespace spillway {
 namespace {
@@ -32,7 +32,7 @@ constexpr std::chrono::milliseconds kSurplusTimeout(5000);
 // Part of a reply may have been queued, so no error can follow it.
 template <typename Work>
 void CloseOnException(Connection& connection, const Work& work) {
-  if (!Contained(work).ok()) connection.Close();
+  if (!CatchExceptions(work).ok()) connection.Close();
 }
 
 // A socket for both families shows an IPv4 address inside an IPv6 one.
@@ -183,7 +183,7 @@ void Connection::Dispatch() {
   std::string wanted_headers = parser_.Header("Access-Control-Request-Headers");
   HttpRequest request = parser_.Take();
   request.ticket = ticket_;
-  if (ticket_.ok()) (*ticket_)->WaitsNoLonger();
+  if (ticket_.ok()) (*ticket_)->ClearWaiting();
   request.late = standing_.late;
   if (from_allowed_page && request.method == "OPTIONS")
     request.preflight = std::move(wanted_headers);
@@ -211,7 +211,7 @@ void Connection::BeginRequest() {
   if (has_head) ticket_ = AdmitHead(parser_, port_, address_, own_address_);
   if (ticket_.ok()) {
     record_->key_name = (*ticket_)->key_name();
-    (*ticket_)->WaitsForClientSince(pace_.start());
+    (*ticket_)->SetWaitingSince(pace_.start());
   }
   // The others are answered on the spot, and a stream of them must not prolong a drain.
   if (has_head && parser_.is_post() && !standing_.late) hold_ = port_.service.HoldDrain();
@@ -256,8 +256,8 @@ void Connection::FinishReply() {
 void Connection::NoteUnsent() {
   if (!ticket_.ok() || phase_ == Phase::kReceiving) return;
   Ticket& ticket = **ticket_;
-  ticket.Note(Ticket::Use::kUnsent, wire_.held_bytes());
-  wire_.held_bytes() > 0 ? ticket.WaitsForClientSince(wire_.held_since()) : ticket.WaitsNoLonger();
+  ticket.ForceHold(Ticket::Use::kUnsent, wire_.held_bytes());
+  wire_.held_bytes() > 0 ? ticket.SetWaitingSince(wire_.held_since()) : ticket.ClearWaiting();
 }
 
 void Connection::Write() {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "base/status.h"
-#include "server/service/tls_identity.h"
+#include "server/service/listening_socket.h"
 
 struct ssl_ctx_st;
 struct ssl_st;

@@ -9,6 +9,7 @@
 #include "absl/strings/strip.h"
 #include "engine/text/text_file.h"
 #include "engine/text/utf8.h"
+#include "server/service/errors.h"
 
 namespace spillway {
 namespace {
@@ -49,6 +50,17 @@ absl::StatusOr<ApiKey> ParseKeyLine(const std::string& line, const std::vector<A
   return entry;
 }
 
+const ApiKey* FindApiKey(std::string_view authorization, const std::vector<ApiKey>& keys) {
+  constexpr std::string_view kScheme = "Bearer ";
+  const std::string scheme(authorization.substr(0, kScheme.size()));
+  if (!absl::EqualsIgnoreCase(scheme, std::string(kScheme))) return nullptr;
+  const ApiKey* found = nullptr;
+  for (const ApiKey& entry : keys) {
+    if (EqualInConstantTime(authorization.substr(scheme.size()), entry.key)) found = &entry;
+  }
+  return found;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<ApiKey>> ReadApiKeyFile(const std::filesystem::path& file) {
@@ -70,15 +82,17 @@ absl::StatusOr<std::vector<ApiKey>> ReadApiKeyFile(const std::filesystem::path& 
   return keys;
 }
 
-const ApiKey* FindApiKey(std::string_view authorization, const std::vector<ApiKey>& keys) {
-  constexpr std::string_view kScheme = "Bearer ";
-  const std::string scheme(authorization.substr(0, kScheme.size()));
-  if (!absl::EqualsIgnoreCase(scheme, std::string(kScheme))) return nullptr;
-  const ApiKey* found = nullptr;
-  for (const ApiKey& entry : keys) {
-    if (EqualInConstantTime(authorization.substr(scheme.size()), entry.key)) found = &entry;
-  }
-  return found;
+void ApiKeyStore::Replace(std::vector<ApiKey> keys) {
+  const std::scoped_lock lock(mutex_);
+  keys_ = std::move(keys);
+}
+
+absl::StatusOr<std::string> ApiKeyStore::Authorize(std::string_view authorization) const {
+  const std::scoped_lock lock(mutex_);
+  if (const ApiKey* found = FindApiKey(authorization, keys_)) return found->name;
+  return WithErrorCode(absl::UnauthenticatedError(
+                           "the API key is missing or wrong; send 'Authorization: Bearer KEY'"),
+                       "invalid_api_key");
 }
 
 }  // namespace spillway

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,15 +11,24 @@
 namespace spillway {
 
 struct ApiKey {
-  std::string name;  // empty for a server's only key, which needs none
+  std::string name;  // empty if the server has a single key
   std::string key;
 };
 
 // Reads a `name:key` from each line. No error quotes the file, since any part of it may be a key.
 absl::StatusOr<std::vector<ApiKey>> ReadApiKeyFile(const std::filesystem::path& file);
 
-// The key that `authorization` gives after "Bearer ", or null. The time taken does not show how
-// much of a guess was right.
-const ApiKey* FindApiKey(std::string_view authorization, const std::vector<ApiKey>& keys);
+// The keys that a server accepts, which can be replaced while it runs. Any thread may use it.
+class ApiKeyStore {
+ public:
+  void Replace(std::vector<ApiKey> keys);
+  // Returns the name of the key in an Authorization header, or Unauthenticated. The time taken does
+  // not show how much of a guess was right.
+  [[nodiscard]] absl::StatusOr<std::string> Authorize(std::string_view authorization) const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::vector<ApiKey> keys_;
+};
 
 }  // namespace spillway

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/service/admission/footprint.h"
+#include "server/service/admission/request_bytes.h"
 #include "server/service/request_limits.h"
 
 namespace spillway {

@@ -68,7 +68,7 @@ absl::Status MemoryAccount::Charge(Ticket& ticket, size_t bytes, bool force) {
   return absl::OkStatus();
 }
 
-absl::Status MemoryAccount::MakeRoom(const Ticket& asker, size_t growth) {
+absl::Status MemoryAccount::MakeRoom(const Ticket& requester, size_t growth) {
   size_t staying = used_ - evicted_bytes_ + growth;
   if (staying <= limit_) return absl::OkStatus();
 
@@ -78,11 +78,12 @@ absl::Status MemoryAccount::MakeRoom(const Ticket& asker, size_t growth) {
     shares_.Add(victim->party(), -static_cast<int64_t>(victim->charged_));
     staying -= victim->charged_;
   };
-  for (Ticket* slow : SlowestFirst(asker)) {
+  for (Ticket* slow : SlowHolders(requester)) {
     if (staying > limit_) choose(slow);
   }
   while (staying > limit_) {
-    const auto richer = shares_.WhoYields(asker.party(), static_cast<int64_t>(growth), /*times=*/2);
+    const auto richer =
+        shares_.WhoYields(requester.party(), static_cast<int64_t>(growth), /*times=*/2);
     if (!richer) break;
     choose(holders_.at(richer->request));
   }
@@ -102,14 +103,14 @@ absl::Status MemoryAccount::MakeRoom(const Ticket& asker, size_t growth) {
 }
 
 // A client's slowness does not give a richer one the right to its memory.
-std::vector<Ticket*> MemoryAccount::SlowestFirst(const Ticket& asker) const {
+std::vector<Ticket*> MemoryAccount::SlowHolders(const Ticket& requester) const {
   const Ticket::Clock::time_point overdue = Ticket::Clock::now() - kClientGrace;
   std::vector<std::pair<Ticket::Clock::time_point, Ticket*>> slow;
   for (const auto& [request, holder] : holders_) {
     const Ticket::Clock::time_point since = holder->waiting_since_;
-    const bool poorer_client = holder->party().client != asker.party().client &&
-                               shares_.HoldsMore(asker.party(), holder->party());
-    if (since < overdue && holder != &asker && !poorer_client) slow.emplace_back(since, holder);
+    const bool poorer_client = holder->party().client != requester.party().client &&
+                               shares_.HoldsMore(requester.party(), holder->party());
+    if (since < overdue && holder != &requester && !poorer_client) slow.emplace_back(since, holder);
   }
   std::ranges::sort(slow);
   std::vector<Ticket*> tickets;

@@ -13,34 +13,34 @@ namespace spillway {
 
 class Ticket;
 
-// The host memory that all open requests hold, whatever for and on whichever port. Requests reach
-// it through their tickets. It is safe on any thread.
+// Accounts for the host memory that all open requests hold, on both ports. Requests use it through
+// their tickets, on any thread.
 //
-// Where there is no room, others may be evicted: first those that have long been waiting for their
-// clients, then those with more than twice the asker's share. The asker goes on at once, so the
-// account can pass its limit by a quarter until they have ended.
+// When it is full, other requests may be evicted: first those that have long been waiting for their
+// clients, then those with more than twice the requester's share. The requester continues at once,
+// so the total can exceed the limit by a quarter until the evicted requests have ended.
 class MemoryAccount {
  public:
   explicit MemoryAccount(size_t limit) : limit_(limit) {}
 
   [[nodiscard]] size_t used() const { return used_; }
-  // All that large requests have ever given back.
+  // The total that large requests have released since the start.
   [[nodiscard]] size_t released() const { return released_; }
 
  private:
   friend Ticket;
 
-  // With `force` it never fails, and evicts nobody.
+  // Sets the ticket's charge to `bytes`. With `force` it never fails and evicts nothing.
   absl::Status Charge(Ticket& ticket, size_t bytes, bool force);
-  absl::Status MakeRoom(const Ticket& asker, size_t growth);
-  [[nodiscard]] std::vector<Ticket*> SlowestFirst(const Ticket& asker) const;
+  absl::Status MakeRoom(const Ticket& requester, size_t growth);
+  [[nodiscard]] std::vector<Ticket*> SlowHolders(const Ticket& requester) const;
 
   const size_t limit_;
   std::atomic<size_t> used_ = 0;
   std::atomic<size_t> released_ = 0;
 
   std::mutex mutex_;
-  size_t evicted_bytes_ = 0;                       // of `used_`; they count in no share
+  size_t evicted_bytes_ = 0;                       // part of `used_`, but of no share
   std::unordered_map<uint64_t, Ticket*> holders_;  // by request, without the evicted
   FairShare shares_;
 };

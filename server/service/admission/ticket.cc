@@ -39,7 +39,7 @@ absl::Status Ticket::HoldMore(Use use, int64_t bytes) {
   return SetLocked(use, std::max<int64_t>(before + bytes, 0), /*force=*/false);
 }
 
-void Ticket::Note(Use use, size_t bytes) {
+void Ticket::ForceHold(Use use, size_t bytes) {
   const std::scoped_lock lock(held_mutex_);
   SetLocked(use, bytes, /*force=*/true).IgnoreError();
 }
@@ -59,8 +59,8 @@ absl::Status Ticket::SetLocked(Use use, size_t bytes, bool force) {
   return absl::OkStatus();
 }
 
-absl::Status Ticket::Meter(Use use, std::chrono::nanoseconds time,
-                           const std::function<absl::Status()>& work) {
+absl::Status Ticket::RunMetered(Use use, std::chrono::nanoseconds time,
+                                const std::function<absl::Status()>& work) {
   const WorkAllowance allowance(time, [&](int64_t bytes) {
     SPILLWAY_RETURN_IF_ERROR(status());
     return HoldMore(use, bytes);

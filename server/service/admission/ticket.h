@@ -15,18 +15,18 @@
 
 namespace spillway {
 
-// One request's standing in the server: whose it is, what memory it holds, and whether it is still
-// wanted. All who work on the request share it, on any thread.
+// The state of one request that the transport, the service and the workers share: its client, the
+// host memory that it holds, and whether it has ended. Any thread may use it.
 class Ticket {
  public:
   using Clock = std::chrono::steady_clock;
   enum class Use : uint8_t {
-    kBody,       // as it came
+    kBody,       // the body as it was received
     kReading,    // its parsed, rendered and tokenized forms
-    kSequences,  // what is kept until the end
+    kSequences,  // the choices' state, which is kept until the end
     kGrammars,
-    kReply,   // while it is put into the wire's form
-    kUnsent,  // until the client has read it
+    kReply,   // the reply while it is being formatted
+    kUnsent,  // output that the client has not read yet
   };
 
   // `key_name` is empty unless the server has a file of keys.
@@ -38,30 +38,32 @@ class Ticket {
   [[nodiscard]] Party party() const { return party_; }
   [[nodiscard]] const std::string& key_name() const { return key_name_; }
 
-  // Ask before allocating. An error leaves all as it was, and is the answer to the request.
+  // Call these before allocating. If one fails, nothing has changed, and the request should end
+  // with that error.
   absl::Status Hold(Use use, size_t bytes);
   absl::Status HoldMore(Use use, int64_t bytes);
-  // For memory that is in use already, or no longer.
-  void Note(Use use, size_t bytes);
+  // Records memory that has already been allocated or freed, so it cannot fail.
+  void ForceHold(Use use, size_t bytes);
   [[nodiscard]] size_t held(Use use) const;
 
-  // By how much the work of reading the body is likely to exceed what its size suggests.
+  // The factor by which reading the body is likely to cost more than its size suggests, as with a
+  // compressed body.
   void SetInflation(size_t times) { inflation_ = times; }
   [[nodiscard]] size_t inflation() const { return inflation_; }
 
-  // Runs `work`, whose WorkBudgets draw on this ticket and stop if it ends. After `time` on the
-  // processor they stop too, and the error is Aborted.
-  absl::Status Meter(Use use, std::chrono::nanoseconds time,
-                     const std::function<absl::Status()>& work);
+  // Runs `work`. Its WorkBudgets charge their memory to this ticket, and stop it if the request
+  // ends. They also stop it after `time` of CPU time, and the error is then Aborted.
+  absl::Status RunMetered(Use use, std::chrono::nanoseconds time,
+                          const std::function<absl::Status()>& work);
 
-  // The wire says since when it has been waiting for the client to send or to read.
-  void WaitsForClientSince(Clock::time_point time) { waiting_since_ = time; }
-  void WaitsNoLonger() { waiting_since_ = Clock::time_point::max(); }
+  // The transport records since when it has been waiting for the client to send or to read.
+  void SetWaitingSince(Clock::time_point time) { waiting_since_ = time; }
+  void ClearWaiting() { waiting_since_ = Clock::time_point::max(); }
 
-  // The first error stays, and an OK status changes nothing.
+  // Ends the request. Only the first error is kept, and an OK status changes nothing.
   void End(absl::Status error);
   void Cancel() { End(absl::CancelledError("the client cancelled the request")); }
-  // Nobody is told of an end or an eviction, so those who hold memory look now and then.
+  // Neither an end nor an eviction notifies anyone, so code that holds memory polls this.
   [[nodiscard]] absl::Status status() const;
   [[nodiscard]] bool evicted() const { return evicted_; }
 
@@ -79,7 +81,7 @@ class Ticket {
 
   mutable std::mutex held_mutex_;
   std::array<size_t, static_cast<size_t>(Use::kUnsent) + 1> held_{};
-  size_t charged_ = 0;  // changes under that lock and the account's
+  size_t charged_ = 0;  // written under both `held_mutex_` and the account's lock
 
   mutable std::mutex end_mutex_;
   absl::Status end_;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/service/catch_exceptions.h"
 #include "server/service/errors.h"
-#include "server/service/workers/contained.h"
 
 namespace spillway {
 
@@ -16,7 +16,7 @@ std::shared_ptr<TokenGuide> ChoiceGuide::MakeTokenGuide() {
     lane->Post([weak, token] {
       const auto self = weak.lock();
       if (!self) return;
-      absl::Status status = Contained([&] { return self->Advance(token); });
+      absl::Status status = CatchExceptions([&] { return self->Advance(token); });
       if (!status.ok()) self->settings_->report(std::move(status));
     });
   };
@@ -35,15 +35,15 @@ void ChoiceGuide::JudgeLast(int32_t token) {
     const auto self = weak.lock();
     if (!self) return;
     // No token follows, so a dead end does no harm.
-    Contained([&] { return self->Advance(token); }).IgnoreError();
+    CatchExceptions([&] { return self->Advance(token); }).IgnoreError();
     self->judged_last_ = true;
     self->settings_->report(absl::OkStatus());
   });
 }
 
 absl::Status ChoiceGuide::Advance(int32_t token) {
-  return settings_->ticket->Meter(Ticket::Use::kGrammars, TimeFor(Effort::kHeavy),
-                                  [&] { return AdvanceUnmetered(token); });
+  return settings_->ticket->RunMetered(Ticket::Use::kGrammars, TimeFor(Effort::kHeavy),
+                                       [&] { return AdvanceUnmetered(token); });
 }
 
 absl::Status ChoiceGuide::AdvanceUnmetered(int32_t token) {

@@ -7,10 +7,9 @@
 #include "engine/text/grammar/work_budget.h"
 #include "server/service/errors.h"
 #include "server/service/prompt/offered_tools.h"
-#include "server/service/prompt/reasoning_efforts.h"
 #include "server/service/prompt/template_messages.h"
+#include "server/service/prompt/template_traits.h"
 #include "server/service/request_limits.h"
-#include "server/service/tool_limits.h"
 
 namespace spillway {
 namespace {
@@ -42,14 +41,15 @@ absl::StatusOr<TracedText> RenderConversation(const Conversation& conversation,
   TemplateJsonReader reader(kMaxToolJsonValues);
   SPILLWAY_ASSIGN_OR_RETURN(const TemplateJson tools,
                             ToolsForTemplate(conversation, syntax.tools.style, reader));
-  const auto repaired = [&](Repairs repairs) -> absl::StatusOr<TemplateJson> {
+  const auto adapted = [&](Workarounds workarounds) -> absl::StatusOr<TemplateJson> {
     TemplateJsonReader rest_of_budget = reader;
     SPILLWAY_ASSIGN_OR_RETURN(TemplateJson messages,
                               MessagesForTemplate(conversation.messages, syntax, rest_of_budget));
-    return RepairMessages(std::move(messages), repairs, syntax.tools);
+    return ApplyWorkarounds(std::move(messages), workarounds, syntax.tools);
   };
-  const Repairs repairs = tools.is_null() ? traits.repairs : traits.repairs_with_tools;
-  SPILLWAY_ASSIGN_OR_RETURN(const TemplateJson messages, repaired(repairs));
+  const Workarounds workarounds =
+      tools.is_null() ? traits.workarounds : traits.workarounds_with_tools;
+  SPILLWAY_ASSIGN_OR_RETURN(const TemplateJson messages, adapted(workarounds));
   SPILLWAY_ASSIGN_OR_RETURN(const TemplateJson kwargs,
                             KwargsForTemplate(conversation.template_kwargs, traits));
   ChatInput input = {.messages = &messages,
@@ -62,7 +62,7 @@ absl::StatusOr<TracedText> RenderConversation(const Conversation& conversation,
   if (!absl::IsInvalidArgument(text.status())) return text;
 
   // The template may have a rule about order that no probe met.
-  SPILLWAY_ASSIGN_OR_RETURN(const TemplateJson ordered, repaired(repairs.With(kStrictOrder)));
+  SPILLWAY_ASSIGN_OR_RETURN(const TemplateJson ordered, adapted(workarounds.With(kStrictOrder)));
   input.messages = &ordered;
   if (ordered != messages) {
     if (auto second = Interruptible(render); !absl::IsInvalidArgument(second.status())) {

@@ -6,7 +6,7 @@
 
 #include "engine/text/reply/calls/call_reader.h"
 #include "server/service/errors.h"
-#include "server/service/tool_limits.h"
+#include "server/service/request_limits.h"
 
 namespace spillway {
 namespace {

@@ -17,8 +17,8 @@ class TemplateJsonReader {
  public:
   explicit TemplateJsonReader(size_t max_values) : max_values_(max_values) {}
 
-  // An empty text is an empty object. The error is OutOfRange past the budget, and otherwise
-  // InvalidArgument. Its message needs a subject.
+  // An empty text reads as an empty object. The error is OutOfRange if the budget is exceeded, and
+  // otherwise InvalidArgument. The caller puts the field's name before its message.
   absl::StatusOr<TemplateJson> ReadObject(std::string_view text);
 
  private:

@@ -7,9 +7,8 @@
 #include <utility>
 
 #include "server/service/errors.h"
-#include "server/service/reply/call_ids.h"
+#include "server/service/random_ids.h"
 #include "server/service/request_limits.h"
-#include "server/service/tool_limits.h"
 
 namespace spillway {
 namespace {
@@ -59,9 +58,9 @@ absl::StatusOr<TemplateJson> ToolCallForTemplate(const PastToolCall& call, ToolS
 std::string ContentForTemplate(const ChatMessage& message, std::string_view between_parts) {
   std::string text;
   size_t start = 0;
-  for (const size_t seam : message.seams) {
-    text.append(message.content, start, seam - start).append(between_parts);
-    start = seam + 1;
+  for (const size_t part_break : message.part_breaks) {
+    text.append(message.content, start, part_break - start).append(between_parts);
+    start = part_break + 1;
   }
   text.append(message.content, start);
   return text;

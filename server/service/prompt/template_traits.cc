@@ -1,14 +1,50 @@
 #include "server/service/prompt/template_traits.h"
 
 #include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <functional>
 #include <nlohmann/json.hpp>
+#include <ranges>
 #include <string>
 
 #include "absl/strings/ascii.h"
-#include "server/service/prompt/reasoning_efforts.h"
 
 namespace spillway {
 namespace {
+
+constexpr std::array<std::string_view, 7> kEffortLevels = {"none", "minimal", "low", "medium",
+                                                           "high", "xhigh",   "max"};
+
+ptrdiff_t RankOfEffort(std::string_view effort) {
+  return std::ranges::find(kEffortLevels, effort) - kEffortLevels.begin();
+}
+
+bool QuotesWord(std::string_view source, std::string_view word) {
+  return source.find(fmt::format("'{}'", word)) != std::string_view::npos ||
+         source.find(fmt::format("\"{}\"", word)) != std::string_view::npos;
+}
+
+// Returns the levels that a template distinguishes, lowest first, or none if it accepts any value.
+// `render` renders one conversation at a given effort.
+std::vector<std::string_view> FindKnownEfforts(
+    std::string_view source,
+    const std::function<absl::StatusOr<std::string>(std::string_view effort)>& render) {
+  // Some templates refuse a level that they do not know, and others silently take their default.
+  const absl::StatusOr<std::string> fallback = render("unheard-of");
+  bool knows_fallback = !fallback.ok();
+  std::vector<std::string_view> known;
+  for (const std::string_view level : kEffortLevels) {
+    const absl::StatusOr<std::string> text = render(level);
+    const bool is_fallback = text == fallback;
+    if (!text.ok() || (is_fallback && !QuotesWord(source, level))) continue;
+    known.push_back(level);
+    knows_fallback = knows_fallback || is_fallback;
+  }
+  // A default that has no name may be nearer than any level that has one.
+  if (!knows_fallback) known.clear();
+  return known;
+}
 
 // A probe is a conversation written as a letter for each message: System, Developer, User,
 // Assistant, an assistant's Call or Broken call, Tool and Function. A small letter is a message
@@ -21,37 +57,39 @@ class TemplateProber {
   // Digits, since templates may change the case of letters.
   static std::string MarkOf(size_t index) { return fmt::format("7391402{}", index); }
 
-  [[nodiscard]] absl::StatusOr<std::string> Render(std::string_view probe, Repairs repairs,
+  [[nodiscard]] absl::StatusOr<std::string> Render(std::string_view probe, Workarounds workarounds,
                                                    const TemplateJson* kwargs = nullptr) const {
     TemplateJson messages;
     for (size_t i = 0; i < probe.size(); ++i) messages.push_back(MessageOfLetter(probe[i], i));
-    messages = RepairMessages(std::move(messages), repairs, template_.reply_syntax().tools);
+    messages = ApplyWorkarounds(std::move(messages), workarounds, template_.reply_syntax().tools);
     return template_.Render({.messages = &messages, .tools = &tools_, .kwargs = kwargs});
   }
 
   // A developer's message must also stay in its place and leave the prompt's start alone, or it
   // would spoil the cached prefix.
-  [[nodiscard]] bool Shows(std::string_view probe, Repairs repairs) const {
-    const absl::StatusOr<std::string> text = Render(probe, repairs);
+  [[nodiscard]] bool Shows(std::string_view probe, Workarounds workarounds) const {
+    const absl::StatusOr<std::string> text = Render(probe, workarounds);
     if (!text.ok()) return false;
     std::vector<size_t> places;
     for (size_t i = 0; i < probe.size(); ++i) {
       if (absl::ascii_islower(probe[i])) continue;
       const size_t place = text->find(MarkOf(i));
-      if (place == std::string::npos && probe[i] == 'C' && ReadsCall(probe, i, repairs)) continue;
+      if (place == std::string::npos && probe[i] == 'C' && ReadsCall(probe, i, workarounds))
+        continue;
       places.push_back(place);
     }
     if (std::ranges::count(places, std::string::npos) > 0) return false;
     if (probe.find('D') == std::string_view::npos) return true;
-    const std::string before = Render(probe.substr(0, probe.find('D')), repairs).value_or("");
+    const std::string before = Render(probe.substr(0, probe.find('D')), workarounds).value_or("");
     return std::ranges::is_sorted(places) && before.find(MarkOf(0)) == places.front();
   }
 
  private:
   // A template that fails on a broken call does read calls, and chooses what to show of them.
-  [[nodiscard]] bool ReadsCall(std::string_view probe, size_t index, Repairs repairs) const {
-    if (repairs.Has(Repair::kCallsAsText)) return false;
-    return !Render(std::string(probe).replace(index, 1, "B"), repairs).ok();
+  [[nodiscard]] bool ReadsCall(std::string_view probe, size_t index,
+                               Workarounds workarounds) const {
+    if (workarounds.Has(Workaround::kCallsAsText)) return false;
+    return !Render(std::string(probe).replace(index, 1, "B"), workarounds).ok();
   }
 
   static constexpr const char* kTools = R"([{"type": "function", "function": {
@@ -81,15 +119,15 @@ class TemplateProber {
   TemplateJson tools_;
 };
 
-struct RepairTrial {
-  Repairs repairs;
+struct WorkaroundTrial {
+  Workarounds workarounds;
   std::vector<std::string_view> probes;
 };
 
-// A repair is taken if it makes a probe show that did not. Later ones build on earlier ones.
-Repairs FindRepairs(const TemplateProber& prober) {
-  using enum Repair;
-  const RepairTrial trials[] = {
+// A workaround is taken if it makes a probe show that did not. Later ones build on earlier ones.
+Workarounds FindWorkarounds(const TemplateProber& prober) {
+  using enum Workaround;
+  const WorkaroundTrial trials[] = {
       {{kUserAsParts}, {"U"}},
       {{kAddSystemFirst}, {"U"}},
       {{kAddSystemFirst, kFillSystem}, {"U"}},
@@ -120,13 +158,13 @@ Repairs FindRepairs(const TemplateProber& prober) {
       {{kDeveloperAfterAssistantAsUser}, {"UAD", "UADDU", "UADAU", "SUADU"}},
       {{kDeveloperAfterToolAsUser}, {"UCTD", "UCTDU", "SUCTDAU"}},
   };
-  Repairs taken;
-  for (const RepairTrial& trial : trials) {
-    const Repairs more = taken.With(trial.repairs);
-    const auto is_mended = [&](std::string_view probe) {
+  Workarounds taken;
+  for (const WorkaroundTrial& trial : trials) {
+    const Workarounds more = taken.With(trial.workarounds);
+    const auto is_fixed = [&](std::string_view probe) {
       return !prober.Shows(probe, taken) && prober.Shows(probe, more);
     };
-    if (std::ranges::any_of(trial.probes, is_mended)) taken = more;
+    if (std::ranges::any_of(trial.probes, is_fixed)) taken = more;
   }
   return taken;
 }
@@ -157,9 +195,17 @@ std::vector<int32_t> FindFramingTokens(std::string_view written, const ReplySynt
 
 }  // namespace
 
+std::string_view NearestEffort(std::string_view effort, std::span<const std::string_view> known) {
+  const ptrdiff_t wanted = RankOfEffort(effort);
+  if (known.empty() || wanted == std::ssize(kEffortLevels)) return effort;
+  return std::ranges::min(known | std::views::reverse, {}, [&](std::string_view level) {
+    return std::abs(RankOfEffort(level) - wanted);
+  });
+}
+
 absl::Status CheckTemplateShowsMessages(const ChatTemplate& chat_template) {
   const TemplateProber prober(chat_template, /*with_tools=*/false);
-  const absl::StatusOr<std::string> text = prober.Render("U", FindRepairs(prober));
+  const absl::StatusOr<std::string> text = prober.Render("U", FindWorkarounds(prober));
   // A template that quotes the message in a refusal has read it, and tells clients what it wants.
   const std::string shown = text.ok() ? *text : MessageOf(text.status());
   if (shown.find(TemplateProber::MarkOf(0)) != std::string::npos) return absl::OkStatus();
@@ -172,19 +218,20 @@ TemplateTraits ProbeTemplate(const ChatTemplate& chat_template, const Tokenizer&
   const ReplySyntax& syntax = chat_template.reply_syntax();
   const TemplateProber plain(chat_template, /*with_tools=*/false);
   const TemplateProber with_tools(chat_template, /*with_tools=*/true);
-  TemplateTraits traits = {.repairs = FindRepairs(plain)};
-  if (syntax.tools.style != ToolStyle::kNone) traits.repairs_with_tools = FindRepairs(with_tools);
+  TemplateTraits traits = {.workarounds = FindWorkarounds(plain)};
+  if (syntax.tools.style != ToolStyle::kNone)
+    traits.workarounds_with_tools = FindWorkarounds(with_tools);
 
   traits.efforts = FindKnownEfforts(chat_template.source(), [&](std::string_view effort) {
     const TemplateJson kwargs = {{"reasoning_effort", effort}, {"enable_thinking", true}};
-    return plain.Render("U", traits.repairs, &kwargs);
+    return plain.Render("U", traits.workarounds, &kwargs);
   });
 
   // The source lacks the tokens that a template puts together, as from '<|' + role + '|>'.
   std::string written = chat_template.source() + chat_template.source(/*with_tools=*/true);
   for (const std::string_view probe : {"SUAU", "UCTAU"}) {
-    written += plain.Render(probe, traits.repairs).value_or("");
-    written += with_tools.Render(probe, traits.repairs_with_tools).value_or("");
+    written += plain.Render(probe, traits.workarounds).value_or("");
+    written += with_tools.Render(probe, traits.workarounds_with_tools).value_or("");
   }
   traits.framing_tokens = FindFramingTokens(written, syntax, tokenizer);
   for (const std::string_view marker : {syntax.reasoning.open, syntax.reasoning.close}) {

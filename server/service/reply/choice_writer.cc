@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "server/service/reply/call_ids.h"
+#include "server/service/random_ids.h"
 
 namespace spillway {
 namespace {

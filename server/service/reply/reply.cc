@@ -3,8 +3,6 @@
 #include <iterator>
 #include <utility>
 
-#include "server/service/random_bits.h"
-
 namespace spillway {
 
 void AppendPiece(ReplyChoice piece, ReplyChoice& whole) {
@@ -23,7 +21,5 @@ void AppendPiece(ReplyChoice piece, ReplyChoice& whole) {
   }
   whole.finish = piece.finish;
 }
-
-std::string NewReplyId() { return fmt::format("{:016x}{:016x}", RandomBits(), RandomBits()); }
 
 }  // namespace spillway

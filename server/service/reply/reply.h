@@ -23,7 +23,7 @@ struct ReplyToolCall {
   int index = 0;  // among the choice's calls; one is complete before the next begins
   std::string id;
   std::string name;
-  std::string arguments;  // joined, the text of a JSON object, unless the choice was cut short
+  std::string arguments;  // the pieces join into a JSON object, unless the choice was cut short
 };
 
 enum class FinishReason : uint8_t { kStop, kLength, kToolCalls };
@@ -34,13 +34,14 @@ struct ReplyChoice {
   std::string text;                // valid UTF-8; may be empty while a piece has tokens
   std::vector<ReplyToken> tokens;  // an echoed prompt's come first
   int generated_tokens = 0;        // how many of them are not the prompt's
-  // Only in chat. Within a piece, the reasoning comes before the text, and the calls after it.
+  // Only a chat has these two. Within a piece, the reasoning comes before the text, and the calls
+  // come after it.
   std::string reasoning;
   std::vector<ReplyToolCall> tool_calls;
   std::optional<FinishReason> finish;
 };
 
-// Adds the next piece to what came before it.
+// Appends the next piece of a choice to the pieces before it.
 void AppendPiece(ReplyChoice piece, ReplyChoice& whole);
 
 struct Usage {
@@ -59,21 +60,18 @@ struct Update {
   std::optional<absl::Status> end;   // set in the last update only; an error comes without choices
 };
 
-// The caller's hold on a request. Both calls are safe on any thread at any time, also inside the
-// listener and after the end.
+// The caller's handle on a request. Any thread may call either method at any time, including inside
+// the listener and after the end.
 class Generation {
  public:
   virtual ~Generation() = default;
 
-  // Asks for one more update of a stream, the first included. While none is asked for, tokens
-  // gather, then generation pauses, and at last the request ends as DeadlineExceeded. Errors and
-  // unstreamed replies come unasked.
+  // Asks for one more update of a stream, and is needed for the first one too. While no update is
+  // asked for, tokens are buffered, then generation pauses, and finally the request ends as
+  // DeadlineExceeded. Errors and unstreamed replies are delivered without this call.
   virtual void Next() = 0;
   // The last update still arrives.
   virtual void Cancel() = 0;
 };
-
-// 32 random hexadecimal digits.
-std::string NewReplyId();
 
 }  // namespace spillway

@@ -15,8 +15,8 @@ enum class LogLevel : uint8_t { kInfo, kWarning, kError };
 
 using LogFields = std::vector<std::pair<const char*, std::variant<std::string, int64_t, double>>>;
 
-// Makes each later line a JSON object. Call it before starting any thread. Those lines are written
-// in the background, so that a reader who stalls costs the oldest of them and delays no request.
+// Makes each later line a JSON object. Call it before starting any thread. A background thread
+// writes those lines, so a stalled reader loses the oldest ones and delays no request.
 void UseJsonLog();
 bool LogIsJson();
 

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "server/service/catch_exceptions.h"
+#include "server/service/random_ids.h"
 #include "server/service/request_limits.h"
 #include "server/service/telemetry/log.h"
-#include "server/service/workers/contained.h"
 
 namespace spillway {
 namespace {
@@ -30,7 +31,7 @@ RequestRecord::RequestRecord(const char* protocol, std::string_view client_id)
 }
 
 RequestRecord::~RequestRecord() {
-  if (logged && LogIsJson()) Contained([this] { WriteLine(); }).IgnoreError();
+  if (logged && LogIsJson()) CatchExceptions([this] { WriteLine(); }).IgnoreError();
 }
 
 void RequestRecord::Observe(const Update& update) {

@@ -7,7 +7,7 @@
 #include <iterator>
 #include <utility>
 
-#include "server/service/workers/contained.h"
+#include "server/service/catch_exceptions.h"
 
 namespace spillway {
 
@@ -67,7 +67,7 @@ void WorkerPool::Work() {
     }
     const uint64_t number = task.ticket->party().client;
     lock.unlock();
-    Contained(task.run).IgnoreError();
+    CatchExceptions(task.run).IgnoreError();
     task = {};
     lock.lock();
     Client& client = clients_.at(number);

@@ -153,11 +153,12 @@ TEST(JsonBounds, CountsStructureButNotText) {
 }
 
 TEST(ApiKey, OnlyTheWholeKeyPasses) {
-  const std::vector<ApiKey> keys = {{"first", "abc"}, {"second", "xy"}};
-  EXPECT_EQ(FindApiKey("Bearer abc", keys), keys.data());
-  EXPECT_EQ(FindApiKey("bearer xy", keys), &keys[1]);
+  ApiKeyStore keys;
+  keys.Replace({{"first", "abc"}, {"second", "xy"}});
+  EXPECT_EQ(keys.Authorize("Bearer abc").value_or(""), "first");
+  EXPECT_EQ(keys.Authorize("bearer xy").value_or(""), "second");
   for (const char* wrong : {"", "abc", "Bearer ", "Bearer ab", "Bearer abcabc", "Bearer abd"}) {
-    EXPECT_EQ(FindApiKey(wrong, keys), nullptr) << wrong;
+    EXPECT_TRUE(absl::IsUnauthenticated(keys.Authorize(wrong).status())) << wrong;
   }
 }
 

@@ -59,8 +59,8 @@ TEST_F(AccountTest, WhoeverHasWaitedLongestForItsClientGoesFirst) {
   const auto busy = Holding(40 * kMiB);
   const auto slow = Holding(10 * kMiB);
   const auto slowest = Holding(10 * kMiB);
-  slow->WaitsForClientSince(Ticket::Clock::now() - std::chrono::seconds(10));
-  slowest->WaitsForClientSince(Ticket::Clock::now() - std::chrono::seconds(20));
+  slow->SetWaitingSince(Ticket::Clock::now() - std::chrono::seconds(10));
+  slowest->SetWaitingSince(Ticket::Clock::now() - std::chrono::seconds(20));
   const auto newcomer = Holding(10 * kMiB);
   EXPECT_TRUE(slowest->evicted());
   EXPECT_FALSE(slow->evicted() || busy->evicted());
@@ -68,7 +68,7 @@ TEST_F(AccountTest, WhoeverHasWaitedLongestForItsClientGoesFirst) {
 
 TEST_F(AccountTest, ALargeRequestGetsItsRoomOnceTheSlowHaveLeft) {
   auto slow = Holding(62 * kMiB);
-  slow->WaitsForClientSince({});
+  slow->SetWaitingSince({});
   EXPECT_TRUE(absl::IsResourceExhausted(Open()->Hold(kBody, 40 * kMiB)));
   EXPECT_TRUE(slow->evicted());
   slow.reset();
@@ -92,7 +92,7 @@ TEST_F(AccountTest, StaysWithinItsLimitWhateverIsAsked) {
       std::shared_ptr<Ticket>& ticket = tickets[random() % tickets.size()];
       if (ticket && ticket->evicted()) ++evictions;
       if (!ticket || ticket->evicted() || random() % 8 == 0) ticket = Open(random() % 3);
-      if (random() % 8 == 0) ticket->WaitsForClientSince({});
+      if (random() % 8 == 0) ticket->SetWaitingSince({});
       const auto use = static_cast<Ticket::Use>(random() % 2);
       const size_t before = ticket->held(use);
       const size_t bytes = random() % (size_t{1} << (14 + random() % 13));

@@ -1,4 +1,4 @@
-#include "server/service/admission/footprint.h"
+#include "server/service/admission/request_bytes.h"
 
 #include <string>
 #include <variant>

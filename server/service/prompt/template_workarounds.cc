@@ -1,4 +1,4 @@
-#include "server/service/prompt/template_repairs.h"
+#include "server/service/prompt/template_workarounds.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -51,7 +51,7 @@ void WriteCallsAsText(TemplateJson& message, const ToolSyntax& tools) {
 // Collects messages in an order that the template takes.
 class TurnOrder {
  public:
-  explicit TurnOrder(Repairs repairs) : repairs_(repairs) {}
+  explicit TurnOrder(Workarounds workarounds) : workarounds_(workarounds) {}
 
   void Add(TemplateJson message) {
     message["role"] = RoleFor(RoleOfEntry(message));
@@ -68,10 +68,10 @@ class TurnOrder {
 
   TemplateJson::array_t Finish() && {
     const auto is_users = [](const TemplateJson& turn) { return RoleOfEntry(turn) == "user"; };
-    if (repairs_.Has(Repair::kAddUserIfNone) && std::ranges::none_of(turns_, is_users)) {
+    if (workarounds_.Has(Workaround::kAddUserIfNone) && std::ranges::none_of(turns_, is_users)) {
       turns_.insert(std::ranges::find_if_not(turns_, GivesInstructions), EmptyEntry("user"));
     }
-    if (repairs_.Has(Repair::kAddSystemFirst) && !GivesInstructions(turns_.front())) {
+    if (workarounds_.Has(Workaround::kAddSystemFirst) && !GivesInstructions(turns_.front())) {
       turns_.insert(turns_.begin(), EmptyEntry("system"));
     }
     return std::move(turns_);
@@ -80,20 +80,20 @@ class TurnOrder {
  private:
   [[nodiscard]] std::string RoleFor(const std::string& role) const {
     if (role == "system" || role == "developer") {
-      return repairs_.Has(InstructionAsUser(role == "developer")) ? "user" : "system";
+      return workarounds_.Has(InstructionAsUser(role == "developer")) ? "user" : "system";
     }
-    if (role == "function" && repairs_.Has(Repair::kFunctionAsUser)) return "user";
+    if (role == "function" && workarounds_.Has(Workaround::kFunctionAsUser)) return "user";
     if (role != "tool") return role;
     const bool follows_call = !turns_.empty() && (turns_.back().contains("tool_calls") ||
                                                   RoleOfEntry(turns_.back()) == "tool");
-    const bool is_refused = repairs_.Has(Repair::kToolAsUser) ||
-                            (!follows_call && repairs_.Has(Repair::kToolWithoutCallAsUser));
+    const bool is_refused = workarounds_.Has(Workaround::kToolAsUser) ||
+                            (!follows_call && workarounds_.Has(Workaround::kToolWithoutCallAsUser));
     return is_refused ? "user" : "tool";
   }
 
-  // The repair that applies to a system or developer message at this place.
-  [[nodiscard]] Repair InstructionAsUser(bool developer) const {
-    using enum Repair;
+  // The workaround that applies to a system or developer message at this place.
+  [[nodiscard]] Workaround InstructionAsUser(bool developer) const {
+    using enum Workaround;
     if (last_speaker_.empty()) return kLeadingSystemAsUser;
     if (last_speaker_ == "user")
       return developer ? kDeveloperAfterUserAsUser : kSystemAfterUserAsUser;
@@ -106,47 +106,48 @@ class TurnOrder {
   // For a message with the role of the last.
   [[nodiscard]] bool Merges(const TemplateJson& message) const {
     const std::string& role = RoleOfEntry(message);
-    if (role == "system") return last_speaker_.empty() && repairs_.Has(Repair::kMergeSystems);
-    if (role == "user") return repairs_.Has(Repair::kMergeUsers);
+    if (role == "system")
+      return last_speaker_.empty() && workarounds_.Has(Workaround::kMergeSystems);
+    if (role == "user") return workarounds_.Has(Workaround::kMergeUsers);
     // Some templates drop the text beside a call.
-    return role == "assistant" && repairs_.Has(Repair::kMergeAssistants) &&
+    return role == "assistant" && workarounds_.Has(Workaround::kMergeAssistants) &&
            !message.contains("tool_calls") && !turns_.back().contains("tool_calls");
   }
 
   // Null if the one role may follow the other.
   [[nodiscard]] const char* RoleBetween(const std::string& last, const std::string& role) const {
-    using enum Repair;
-    if (role == "user" && last == "tool" && repairs_.Has(kAddAssistantAfterTool))
+    using enum Workaround;
+    if (role == "user" && last == "tool" && workarounds_.Has(kAddAssistantAfterTool))
       return "assistant";
     if (role != "assistant") return nullptr;
-    if (last == "assistant" && repairs_.Has(kMergeAssistants)) return "user";
-    const bool is_refused = repairs_.Has(last.empty() ? kAddUserFirst : kAddUserAfterSystem);
+    if (last == "assistant" && workarounds_.Has(kMergeAssistants)) return "user";
+    const bool is_refused = workarounds_.Has(last.empty() ? kAddUserFirst : kAddUserAfterSystem);
     return last_speaker_.empty() && is_refused ? "user" : nullptr;
   }
 
-  Repairs repairs_;
+  Workarounds workarounds_;
   TemplateJson::array_t turns_;
   std::string last_speaker_;  // the last role other than system
 };
 
-void RepairContent(TemplateJson& message, Repairs repairs) {
-  using enum Repair;
-  struct RoleRepairs {
+void AdaptContent(TemplateJson& message, Workarounds workarounds) {
+  using enum Workaround;
+  struct RoleWorkarounds {
     const char* role;
-    Repair fill;
-    Repair as_parts;
+    Workaround fill;
+    Workaround as_parts;
   };
-  constexpr RoleRepairs kByRole[] = {{"system", kFillSystem, kSystemAsParts},
-                                     {"user", kFillUser, kUserAsParts},
-                                     {"assistant", kFillAssistant, kAssistantAsParts},
-                                     {"tool", kFillTool, kToolAsParts}};
+  constexpr RoleWorkarounds kByRole[] = {{"system", kFillSystem, kSystemAsParts},
+                                         {"user", kFillUser, kUserAsParts},
+                                         {"assistant", kFillAssistant, kAssistantAsParts},
+                                         {"tool", kFillTool, kToolAsParts}};
   TemplateJson& content = message.at("content");
   for (const auto& [role, fill, as_parts] : kByRole) {
     if (RoleOfEntry(message) != role) continue;
     const bool is_empty =
         content.get_ref<const std::string&>().empty() && !message.contains("tool_calls");
-    if (is_empty && repairs.Has(fill)) content = "...";
-    if (!repairs.Has(as_parts)) continue;
+    if (is_empty && workarounds.Has(fill)) content = "...";
+    if (!workarounds.Has(as_parts)) continue;
     TemplateJson part = {{"type", "text"}};
     part["text"] = std::exchange(content, TemplateJson::array());
     content.push_back(std::move(part));
@@ -155,20 +156,21 @@ void RepairContent(TemplateJson& message, Repairs repairs) {
 
 }  // namespace
 
-TemplateJson RepairMessages(TemplateJson messages, Repairs repairs, const ToolSyntax& tools) {
+TemplateJson ApplyWorkarounds(TemplateJson messages, Workarounds workarounds,
+                              const ToolSyntax& tools) {
   auto& entries = messages.get_ref<TemplateJson::array_t&>();
   // Models were trained with one system message, which the leading developer messages join.
   if (std::any_of(entries.begin(), std::ranges::find_if_not(entries, GivesInstructions),
                   [](const TemplateJson& entry) { return RoleOfEntry(entry) == "developer"; })) {
-    repairs = repairs.With({Repair::kMergeSystems});
+    workarounds = workarounds.With({Workaround::kMergeSystems});
   }
-  TurnOrder order(repairs);
+  TurnOrder order(workarounds);
   for (TemplateJson& message : entries) {
-    if (repairs.Has(Repair::kCallsAsText)) WriteCallsAsText(message, tools);
+    if (workarounds.Has(Workaround::kCallsAsText)) WriteCallsAsText(message, tools);
     order.Add(std::move(message));
   }
   entries = std::move(order).Finish();
-  for (TemplateJson& message : entries) RepairContent(message, repairs);
+  for (TemplateJson& message : entries) AdaptContent(message, workarounds);
   return messages;
 }
 

@@ -1,9 +1,10 @@
-#include "server/service/reply/call_ids.h"
+#include "server/service/random_ids.h"
+
+#include <fmt/core.h>
 
 #include <cstdint>
 #include <functional>
-
-#include "server/service/random_bits.h"
+#include <random>
 
 namespace spillway {
 namespace {
@@ -25,6 +26,17 @@ std::string ShortId(uint64_t bits) {
 }
 
 }  // namespace
+
+uint64_t RandomBits() {
+  thread_local std::mt19937_64 generator = [] {
+    std::random_device device;
+    std::seed_seq seeds{device(), device(), device(), device()};
+    return std::mt19937_64(seeds);
+  }();
+  return generator();
+}
+
+std::string NewReplyId() { return fmt::format("{:016x}{:016x}", RandomBits(), RandomBits()); }
 
 std::string NewCallId(ToolStyle style) {
   const std::string id = ShortId(RandomBits());
