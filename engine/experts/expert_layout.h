@@ -7,10 +7,11 @@
 
 namespace spillway {
 
-// (layer * experts + expert) * slices + slice. Here `layer` counts only layers with experts.
+// A record is one slice of one expert, packed as ExpertFormat describes. It is the unit that is
+// cached and moved. In this numbering, `layer` counts only the layers that have experts.
 using RecordId = int;
 
-// All of a model's records.
+// The number and the formats of all of a model's records.
 struct ExpertLayout {
   int experts = 0;
   int slices = 1;
@@ -20,12 +21,16 @@ struct ExpertLayout {
   [[nodiscard]] int layers() const { return static_cast<int>(formats.size()); }
   [[nodiscard]] int layer_records() const { return experts * slices; }
   [[nodiscard]] int records() const { return layers() * layer_records(); }
+  [[nodiscard]] RecordId RecordOf(int layer, int expert, int slice) const {
+    return (layer * experts + expert) * slices + slice;
+  }
   [[nodiscard]] int LayerOf(RecordId record) const { return record / layer_records(); }
+  [[nodiscard]] int ExpertOf(RecordId record) const { return record / slices % experts; }
   [[nodiscard]] size_t BytesOf(RecordId record) const {
     return formats[LayerOf(record)].record_bytes();
   }
 
-  // A slot holds any record.
+  // A cache slot is large enough for any record.
   [[nodiscard]] size_t slot_bytes() const {
     size_t largest = 0;
     for (const ExpertFormat& format : formats) largest = std::max(largest, format.record_bytes());

@@ -9,11 +9,12 @@
 
 namespace spillway {
 
+// Where a cache miss is computed. kAuto splits each layer's misses by their measured costs.
 enum class MissPath : uint8_t { kAuto, kGpu, kCpu };
 
 struct ExpertOptions {
-  std::optional<size_t>
-      cache_bytes;  // a cap on the slots; below the experts' size it forces offloading
+  // A cap on the device's cache. If it is below the experts' size, they are offloaded.
+  std::optional<size_t> cache_bytes;
   std::optional<size_t> host_bytes;    // default: the RAM that is available, less headroom
   std::optional<size_t> pinned_bytes;  // default: as much as the driver allows
   MissPath misses = MissPath::kAuto;
@@ -27,7 +28,7 @@ struct ExpertOptions {
 
   // A read or a CPU job that makes no progress for this long is stuck.
   std::chrono::milliseconds patience = std::chrono::seconds(30);
-  // Hears of slow work during loading, such as writing the disk tier's file.
+  // Reports slow work during loading, such as writing the disk tier's file.
   std::function<void(const std::string&)> tell_user = [](const std::string&) {};
 };
 

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <new>
 #include <numeric>
+#include <vector>
 
+#include "base/parallel_for.h"
 #include "engine/models/expert_encoding.h"
 #include "kernels/api/expert_ops.h"
 #include "kernels/cpu/experts/tile_writer.h"
@@ -12,7 +15,7 @@
 namespace spillway {
 namespace {
 
-// No scale set and no strip spans two slices.
+// Slices are multiples of the widest strip of a TiledMatrix, so that no strip spans two of them.
 constexpr int kSliceStep = 128;
 
 absl::Status CheckExpertShape(const ModelSpec& spec) {
@@ -21,10 +24,10 @@ absl::Status CheckExpertShape(const ModelSpec& spec) {
     return InvalidArgument("a layer has {} experts; use a model with 1 to {}", experts.count,
                            kMaxLayerRecords);
   }
-  if (const int most = std::min(experts.count, kMaxTopK);
-      experts.top_k < 1 || experts.top_k > most) {
+  if (const int max_top_k = std::min(experts.count, kMaxTopK);
+      experts.top_k < 1 || experts.top_k > max_top_k) {
     return InvalidArgument("a token chooses {} experts; use a model that chooses 1 to {}",
-                           experts.top_k, most);
+                           experts.top_k, max_top_k);
   }
   if (spec.hidden_size < 1 || spec.hidden_size % 8 != 0) {
     return InvalidArgument(
@@ -45,13 +48,14 @@ TileEncoding ContainerOf(PackedEncoding encoding) {
   return {bits, std::min(encoding.group_inputs, TiledMatrix{.encoding = {bits}}.strip_inputs())};
 }
 
-// A slice of groups across outputs has runs of channels, one channel for each of its groups.
+// Where gate and up are grouped across outputs, a slice is runs of consecutive channels, each with
+// one channel from each of the slice's groups. A run must cover whole scale sets of down.
 bool KeepsGroupsWhole(const ExpertFormat& format, int slice_width) {
   const int group = format.gate_up_encoding.output_group;
   if (group == 0) return true;
   const TileEncoding& down = format.down_encoding;
-  const int least_run = down.bits == 16 || down.output_group != 0 ? 1 : down.set_inputs;
-  return slice_width % (group * least_run) == 0;
+  const int min_run = down.bits == 16 || down.output_group != 0 ? 1 : down.set_inputs;
+  return slice_width % (group * min_run) == 0;
 }
 
 void CutIntoSlices(ExpertLayout& layout, int width, int slices) {
@@ -92,7 +96,7 @@ std::vector<int32_t> ChannelOrder(const ExpertWeights& weights, const ExpertForm
 
 }  // namespace
 
-absl::StatusOr<ExpertLayout> LayOutExperts(const ModelSource& model, size_t most_record_bytes) {
+absl::StatusOr<ExpertLayout> LayOutExperts(const ModelSource& model, size_t max_record_bytes) {
   const ModelSpec& spec = model.spec();
   ExpertLayout layout{.experts = spec.experts.count};
   for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
@@ -110,8 +114,8 @@ absl::StatusOr<ExpertLayout> LayOutExperts(const ModelSource& model, size_t most
 
   const int width = spec.experts.width;
   CutIntoSlices(layout, width, 1);
-  const int most_slices = std::min(kMaxLayerRecords / layout.experts, width / kSliceStep);
-  for (int slices = 2; slices <= most_slices && layout.slot_bytes() > most_record_bytes; ++slices) {
+  const int max_slices = std::min(kMaxLayerRecords / layout.experts, width / kSliceStep);
+  for (int slices = 2; slices <= max_slices && layout.slot_bytes() > max_record_bytes; ++slices) {
     const auto fits = [&](const ExpertFormat& format) {
       return KeepsGroupsWhole(format, width / slices);
     };
@@ -142,6 +146,30 @@ void PackExpert(const ExpertWeights& weights, const ExpertFormat& format,
     std::fill(record + format.order_offset() + order_bytes, record + format.record_bytes(),
               std::byte{0});
   }
+}
+
+absl::Status ReadAndPackExpert(const ModelSource& model, const ExpertLayout& layout, RecordId first,
+                               std::byte* target) {
+  const int layer = layout.LayerOf(first);
+  SPILLWAY_ASSIGN_OR_RETURN(const ExpertWeights weights,
+                            model.ReadExpert(layout.model_layers[layer], layout.ExpertOf(first)));
+  std::vector<std::byte*> records(layout.slices);
+  for (int slice = 0; slice < layout.slices; ++slice) {
+    records[slice] = target + slice * layout.BytesOf(first);
+  }
+  PackExpert(weights, layout.formats[layer], records);
+  return absl::OkStatus();
+}
+
+absl::Status PackAllExperts(const ModelSource& model, const ExpertLayout& layout, int threads,
+                            PackTargets targets) try {
+  return ParallelFor(layout.layers() * layout.experts, threads, [&](int expert, int thread) {
+    const RecordId first = expert * layout.slices;
+    SPILLWAY_RETURN_IF_ERROR(ReadAndPackExpert(model, layout, first, targets.place(first, thread)));
+    return targets.packed(first, thread);
+  });
+} catch (const std::bad_alloc&) {
+  return absl::ResourceExhaustedError("ran out of RAM while loading experts; lower --host-memory");
 }
 
 }  // namespace spillway

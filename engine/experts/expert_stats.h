@@ -10,12 +10,12 @@ namespace spillway {
 struct ExpertStats {
   uint64_t hits = 0;
   uint64_t fetched_misses = 0;  // copied into a slot, and computed on the device
-  uint64_t host_misses = 0;     // computed by the CPU where they lay
+  uint64_t host_misses = 0;     // computed by the CPU, in host memory
   uint64_t evictions = 0;
   uint64_t fetched_bytes = 0;  // from host memory to slots, prefetches included
   uint64_t disk_bytes = 0;
-  uint64_t predictions = 0;          // choices that an early router made,
-  uint64_t correct_predictions = 0;  // and those that the real one confirmed
+  uint64_t predictions = 0;          // choices made by running a router one layer early
+  uint64_t correct_predictions = 0;  // those that the real routing confirmed
   uint64_t prefetches = 0;
   double stalled_seconds = 0;  // from knowing a layer's misses to having computed them
   size_t host_bytes = 0;       // experts in host memory

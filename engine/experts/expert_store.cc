@@ -1,11 +1,11 @@
 #include "engine/experts/expert_store.h"
 
 #include <algorithm>
+#include <fstream>
 #include <limits>
-#include <mutex>
-#include <thread>
 
 #include "base/host_limits.h"
+#include "base/parallel_for.h"
 #include "engine/experts/expert_packer.h"
 #include "kernels/cpu/cpu_device.h"
 
@@ -13,8 +13,8 @@ namespace spillway {
 namespace {
 
 constexpr size_t kNoLimit = std::numeric_limits<size_t>::max();
-// Small enough for one large expert to be shared between the link and the CPU.
-constexpr size_t kMostOffloadedRecordBytes = 24 * kMiB;
+// Small enough for one large expert to be shared between the GPU and the CPU.
+constexpr size_t kMaxOffloadedRecordBytes = 24 * kMiB;
 // Where the slots are host memory too, the host tier only receives reads from the disk.
 constexpr size_t kReadBufferSlots = 8;
 
@@ -23,43 +23,23 @@ size_t SlotCap(const DeviceInfo& device, const ExpertOptions& options) {
                   device.has_own_memory() ? kNoLimit : options.host_bytes.value_or(kNoLimit));
 }
 
-absl::Status UploadUnclaimed(const ModelSource& model, const ExpertStore& store, Device& device,
-                             std::atomic<int>& next) {
-  const ExpertLayout& layout = store.layout;
-  const auto record = AllocateShared<std::byte>(layout.slot_bytes());
-  for (int index = next++; index < layout.records(); index = next++) {
-    const int layer = layout.LayerOf(index);
-    const int expert = index % layout.experts;
-    SPILLWAY_ASSIGN_OR_RETURN(const ExpertWeights weights,
-                              model.ReadExpert(layout.model_layers[layer], expert));
-    PackExpert(weights, layout.formats[layer], std::array{record.get()});
-    const size_t bytes = layout.BytesOf(index);
-    SPILLWAY_RETURN_IF_ERROR(
-        device.WriteBytes(store.resident[layer].get() + expert * bytes, record.get(), bytes));
-  }
-  return absl::OkStatus();
-}
-
+// Resident experts are never sliced, so each is one record.
 absl::Status LoadResident(const ModelSource& model, Device& device, int threads,
                           ExpertStore& store) {
-  for (const ExpertFormat& format : store.layout.formats) {
+  const ExpertLayout& layout = store.layout;
+  for (const ExpertFormat& format : layout.formats) {
     SPILLWAY_ASSIGN_OR_RETURN(store.resident.emplace_back(),
-                              device.AllocateBytes(store.layout.experts * format.record_bytes()));
+                              device.AllocateBytes(layout.experts * format.record_bytes()));
   }
-  std::atomic<int> next = 0;
-  std::vector<absl::Status> outcomes(std::max(threads, 1));
-  {
-    std::vector<std::jthread> workers;
-    workers.reserve(outcomes.size());
-    for (absl::Status& outcome : outcomes) {
-      workers.emplace_back([&] {
-        outcome = UploadUnclaimed(model, store, device, next);
-        if (!outcome.ok()) next = store.layout.records();
-      });
-    }
-  }
-  for (const absl::Status& outcome : outcomes) SPILLWAY_RETURN_IF_ERROR(outcome);
-  return absl::OkStatus();
+  std::vector<std::shared_ptr<std::byte>> buffers(threads);
+  return ParallelFor(layout.records(), threads, [&](RecordId record, int thread) {
+    std::shared_ptr<std::byte>& buffer = buffers[thread];
+    if (buffer == nullptr) buffer = AllocateShared<std::byte>(layout.slot_bytes());
+    SPILLWAY_RETURN_IF_ERROR(ReadAndPackExpert(model, layout, record, buffer.get()));
+    const size_t bytes = layout.BytesOf(record);
+    std::byte* layer_records = store.resident[layout.LayerOf(record)].get();
+    return device.WriteBytes(layer_records + layout.ExpertOf(record) * bytes, buffer.get(), bytes);
+  });
 }
 
 std::string DescribeTiers(const ExpertCache& cache, const ExpertLayout& layout,
@@ -90,7 +70,7 @@ size_t ExpertHostBytes(const DeviceInfo& device, const ExpertLayout& layout,
 }
 
 size_t ExpertPlan::FloorBytes() const {
-  return offloaded ? std::min(most_slots, ExpertCache::kFloorSlots) * layout.slot_bytes()
+  return offloaded ? std::min(max_slots, ExpertCache::kMinSlots) * layout.slot_bytes()
                    : layout.total_bytes();
 }
 
@@ -101,9 +81,9 @@ absl::StatusOr<ExpertPlan> PlanExperts(const ModelSource& model, const DeviceInf
   const size_t cap = SlotCap(device, options);
   SPILLWAY_ASSIGN_OR_RETURN(plan.layout, LayOutExperts(model, kNoLimit));
   if (plan.layout.total_bytes() <= std::min(room, cap)) return plan;
-  SPILLWAY_ASSIGN_OR_RETURN(plan.layout, LayOutExperts(model, kMostOffloadedRecordBytes));
+  SPILLWAY_ASSIGN_OR_RETURN(plan.layout, LayOutExperts(model, kMaxOffloadedRecordBytes));
   plan.offloaded = true;
-  plan.most_slots =
+  plan.max_slots =
       static_cast<int>(std::min<size_t>(cap / plan.layout.slot_bytes(), plan.layout.records()));
   return plan;
 }
@@ -117,7 +97,7 @@ absl::StatusOr<ExpertStore> LoadExperts(const ModelSource& model, const ExpertPl
   if (layout.layers() == 0) return store;
   if (!plan.offloaded) {
     SPILLWAY_CHECK(budget.Take(Pool::kExperts, layout.total_bytes()));
-    SPILLWAY_RETURN_IF_ERROR(LoadResident(model, device, loader_threads, store));
+    SPILLWAY_RETURN_IF_ERROR(LoadResident(model, device, std::max(loader_threads, 1), store));
     store.description = fmt::format("{}, all resident", FormatBytes(layout.total_bytes()));
     return store;
   }
@@ -126,9 +106,9 @@ absl::StatusOr<ExpertStore> LoadExperts(const ModelSource& model, const ExpertPl
     return InvalidArgument("cannot write to {}; give --trace-routing another path",
                            options.routing_trace.string());
   }
-  ExpertCache::Parts parts = {device, layout, model.spec().experts.top_k, options, plan.most_slots};
+  ExpertCache::Parts parts = {device, layout, model.spec().experts.top_k, options, plan.max_slots};
   if (!info.is_gpu()) {
-    // There is no link to keep busy, and only one set of cores.
+    // The device is the CPU, so there is no transfer to hide and no second processor to use.
     parts.options.prefetch = false;
     if (options.misses == MissPath::kAuto) parts.options.misses = MissPath::kGpu;
   }
@@ -141,8 +121,8 @@ absl::StatusOr<ExpertStore> LoadExperts(const ModelSource& model, const ExpertPl
       parts.host, LoadHostTier(model, layout, *parts.policy, device,
                                ExpertHostBytes(info, layout, options), options, loader_threads));
   saved.reset();
-  // Beside a GPU, the engine's own thread keeps one core busy. Where there are many, one more is
-  // worth more to the front end, which would otherwise stall a layer for each token it sends.
+  // Beside a GPU, the engine's own thread keeps one core busy. Where there are many, another is
+  // left for the server's threads, which would otherwise stall a layer for each token it sends.
   const int kept_cores = !info.is_gpu() ? 0 : options.threads < 8 ? 1 : 2;
   SPILLWAY_ASSIGN_OR_RETURN(parts.host_device,
                             OpenCpuDevice({.threads = std::max(1, options.threads - kept_cores)}));

@@ -9,13 +9,14 @@
 
 namespace spillway {
 
-// Where a model's experts will lie. It has no layers if the model has no experts.
+// Whether a model's experts will be resident or offloaded. It has no layers if the model has no
+// experts.
 struct ExpertPlan {
   ExpertLayout layout;
   bool offloaded = false;
-  int most_slots = 0;
+  int max_slots = 0;
 
-  // What the budget has to keep for experts, whatever else wants it.
+  // The bytes that the budget must always leave for experts.
   [[nodiscard]] size_t FloorBytes() const;
 };
 

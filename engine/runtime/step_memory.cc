@@ -118,7 +118,7 @@ bool StepMemory::GiveUpSnapshots(const StepNeeds& needs, size_t kept) {
 bool StepMemory::EvictExperts(const StepNeeds& needs) {
   // Experts stay where they are if even all of them would not make enough room.
   if (experts_ == nullptr || Shortfall(needs) > experts_->slot_bytes()) return false;
-  for (size_t bytes = std::max(Shortfall(needs), extent_); experts_->GiveWay(bytes);
+  for (size_t bytes = std::max(Shortfall(needs), extent_); experts_->Shrink(bytes);
        bytes = std::max(bytes / 2, extent_)) {
     if (Grow(needs)) return true;
   }

@@ -8,10 +8,10 @@ namespace spillway {
 namespace {
 
 constexpr Choice kMissing = {-1, -1};
-// Then the device is asked, which also reports a failure.
-constexpr auto kWatchTime = std::chrono::milliseconds(2);
+// After this long a real fence takes over, which can also report a device failure.
+constexpr auto kMaxPollTime = std::chrono::milliseconds(2);
 
-// Its halves may arrive apart.
+// The two fields may become visible at different times.
 bool HasArrived(Choice& choice) {
   return std::atomic_ref(choice.expert).load(std::memory_order_acquire) != kMissing.expert &&
          std::atomic_ref(choice.weight).load(std::memory_order_acquire) != kMissing.weight;
@@ -25,7 +25,7 @@ ChoicesFence::ChoicesFence(Device& device, const RouteOp& route)
 }
 
 absl::Status ChoicesFence::Wait() {
-  const auto deadline = std::chrono::steady_clock::now() + kWatchTime;
+  const auto deadline = std::chrono::steady_clock::now() + kMaxPollTime;
   do {
     missing_ = {std::ranges::find_if_not(missing_, HasArrived), missing_.end()};
     if (missing_.empty()) return absl::OkStatus();

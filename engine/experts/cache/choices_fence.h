@@ -6,8 +6,8 @@
 
 namespace spillway {
 
-// Passes once a RouteOp has written its host copies. Watching them arrive is faster than a fence of
-// the device, which would also keep the kernels around it from overlapping.
+// Passes once a RouteOp has written its host copies. Polling that memory is faster than a device
+// fence, which would also keep the kernels around it from overlapping.
 class ChoicesFence final : public Fence {
  public:
   // Marks the choices as missing, so the op must be queued after this.

@@ -1,9 +1,8 @@
-// The cache between steps: its size, its staging memory and its figures.
-
 #include "engine/experts/cache/expert_cache.h"
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 
 #include "engine/memory/layout.h"
 
@@ -11,7 +10,7 @@ namespace spillway {
 namespace {
 
 // With more rows than this, nearly every expert has too many for the CPU to be worth the copy.
-constexpr int kMostHostRows = 256;
+constexpr int kMaxHostRows = 256;
 constexpr size_t kFillBatch = 16;
 
 }  // namespace
@@ -19,14 +18,18 @@ constexpr size_t kFillBatch = 16;
 ExpertCache::ExpertCache(Parts parts)
     : parts_(std::move(parts)),
       slots_(parts_.device, *parts_.region, *parts_.host, parts_.layout, *parts_.policy,
-             costs_.link),
+             costs_.transfer),
       trace_(parts_.options.routing_trace),
-      worker_(std::make_unique<HostWorker>(std::move(parts_.host_device))) {}
+      worker_(std::make_unique<HostWorker>(std::move(parts_.host_device))),
+      planner_(parts_.layout, parts_.options.misses, *parts_.policy, slots_, costs_),
+      executor_(parts_.device, parts_.layout, slots_, *parts_.host, *worker_, costs_.host,
+                parts_.options.patience),
+      prefetcher_(parts_.layout, slots_, *parts_.host, costs_.transfer, totals_) {}
 
 ExpertCache::~ExpertCache() {
   parts_.device.InsertFence()->Wait().IgnoreError();
   if (!worker_->busy() || worker_->Finish(parts_.options.patience).ok()) return;
-  // A stuck worker cannot be joined and may yet wake, so it and what it uses are never freed.
+  // A stuck worker cannot be joined and may still wake, so it and what it uses are never freed.
   static auto& abandoned = *std::make_unique<std::vector<std::shared_ptr<void>>>().release();
   abandoned.insert(abandoned.end(), {std::move(worker_), std::move(parts_.host), staging_});
 }
@@ -40,28 +43,28 @@ ExpertStats ExpertCache::stats() const {
   return stats;
 }
 
-bool ExpertCache::GiveWay(size_t bytes) {
+bool ExpertCache::Shrink(size_t bytes) {
   const int slots = slots_.table().size();
-  if (slots <= kFloorSlots) return false;
-  const size_t leaving =
-      std::clamp<size_t>(CeilDiv(bytes, slots_.slot_bytes()), 1, slots - kFloorSlots);
-  Settle();
-  Resize(slots - static_cast<int>(leaving));
+  if (slots <= kMinSlots) return false;
+  const size_t evicted =
+      std::clamp<size_t>(CeilDiv(bytes, slots_.slot_bytes()), 1, slots - kMinSlots);
+  Synchronize();
+  Resize(slots - static_cast<int>(evicted));
   return slots_.table().size() < slots;
 }
 
 void ExpertCache::Refill(size_t spare_bytes) {
   const int slots = slots_.table().size();
   const size_t fitting = (parts_.region->size() + spare_bytes) / slots_.slot_bytes();
-  int more = static_cast<int>(std::min<size_t>(fitting, parts_.most_slots)) - slots;
-  if (more > 0) Settle();
+  int more = static_cast<int>(std::min<size_t>(fitting, parts_.max_slots)) - slots;
+  if (more > 0) Synchronize();
   // Another process may have taken part of what the budget allows.
   for (; more > 0 && slots_.table().size() == slots; more /= 2) Resize(slots + more);
   if (slots_.table().size() > slots) FillEmptySlots(slots_.table().size() - slots, slots == 0);
 }
 
-// Hottest first, and evenly over the layers among equals. Left to the next prompt, the first layers
-// would get every slot.
+// Takes the hottest records first, spreading ties evenly over the layers. If the slots were left
+// for the next prompt to fill, the first layers would get them all.
 void ExpertCache::FillEmptySlots(int count, bool from_disk) {
   const ExpertLayout& layout = parts_.layout;
   std::vector<RecordId> wanted;
@@ -75,7 +78,7 @@ void ExpertCache::FillEmptySlots(int count, bool from_disk) {
     return parts_.policy->Score(record / layout.slices);
   });
   std::span<const RecordId> left = std::span(wanted).first(std::min<size_t>(count, wanted.size()));
-  // What fails here fails again when a step needs it, which reports it.
+  // Errors are ignored: the fetch fails again when a step needs the record, and is reported then.
   while (!left.empty()) {
     const size_t batch =
         std::min<size_t>({left.size(), static_cast<size_t>(parts_.host->room()), kFillBatch});
@@ -87,7 +90,7 @@ void ExpertCache::FillEmptySlots(int count, bool from_disk) {
 bool ExpertCache::Prepare(int rows) {
   const ExpertOptions& options = parts_.options;
   const bool uses_host = slots_.table().size() == 0 || options.misses == MissPath::kCpu ||
-                         (options.misses == MissPath::kAuto && rows <= kMostHostRows);
+                         (options.misses == MissPath::kAuto && rows <= kMaxHostRows);
   const size_t choices = static_cast<size_t>(rows) * parts_.top_k;
   const size_t values =
       uses_host ? static_cast<size_t>(rows) * parts_.layout.formats[0].hidden_size : 0;
@@ -97,7 +100,7 @@ bool ExpertCache::Prepare(int rows) {
   const auto input_at = layout.Add<std::byte>(values * SizeOf(DType::kF16));
   const auto sums_at = layout.Add<float>(values);
   if (layout.size() > staging_bytes_) {
-    Settle();
+    Synchronize();
     const size_t bytes = std::bit_ceil(layout.size());
     absl::StatusOr<Buffer> staging = parts_.device.AllocateStaging(bytes);
     if (!staging.ok()) return false;
@@ -107,24 +110,69 @@ bool ExpertCache::Prepare(int rows) {
   for (const ExpertFormat& format : parts_.layout.formats) {
     if (uses_host && !worker_->Prepare(format, static_cast<int>(choices))) return false;
   }
-  rows_ = rows;
-  choices_ = choices_at.In(staging_.get());
-  predicted_ = predicted_at.In(staging_.get());
-  host_input_ = uses_host ? input_at.In(staging_.get()) : nullptr;
-  host_sums_ = sums_at.In(staging_.get());
-  predicted_layer_ = -1;
+  step_ = {.rows = rows,
+           .top_k = parts_.top_k,
+           .choices = {choices_at.In(staging_.get()), choices},
+           .predicted = {predicted_at.In(staging_.get()), choices},
+           .host_input = uses_host ? input_at.In(staging_.get()) : nullptr,
+           .host_sums = sums_at.In(staging_.get())};
+  prefetcher_.BeginStep();
   return true;
 }
 
 void ExpertCache::AddHostCopies(RouteOp& route) const {
-  route.host_choices = choices_;
-  route.host_input = host_input_;
+  route.host_choices = step_.choices.data();
+  route.host_input = step_.host_input;
 }
 
-// A device that fails here fails the next step too, which reports it.
-void ExpertCache::Settle() {
+bool ExpertCache::WantsPrediction(int layer) const {
+  // A step with as many choices as experts keeps the transfers going anyway.
+  return parts_.options.prefetch && parts_.options.misses != MissPath::kCpu &&
+         slots_.table().size() > 0 && layer + 1 < parts_.layout.layers() &&
+         std::ssize(step_.choices) < parts_.layout.experts;
+}
+
+absl::Status ExpertCache::Compute(int layer, const ExpertsOp& op, Fence& routed, Fence* predicted,
+                                  CombineOp& combine) {
+  SPILLWAY_RETURN_IF_ERROR(slots_.ReapFinished());
+  SPILLWAY_RETURN_IF_ERROR(routed.Wait());
+  const auto start = std::chrono::steady_clock::now();
+  const auto elapsed = [&] {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  // The queue runs in order, so this layer's routing shows that the previous one's waves are done.
+  executor_.ReleaseWaves();
+  SPILLWAY_RETURN_IF_ERROR(slots_.ReapFinished());
+  if (step_.rows == 1) trace_.Add(layer, parts_.layout.layers(), step_.choices);
+  prefetcher_.CheckPrediction(layer, step_);
+
+  const LayerPlan& plan = planner_.Plan(layer, step_);
+  SPILLWAY_RETURN_IF_ERROR(executor_.Start(plan, step_, op, combine));
+  const double fetched_after = plan.to_fetch.empty() ? 0 : elapsed() + slots_.BacklogSeconds();
+  SPILLWAY_RETURN_IF_ERROR(
+      prefetcher_.Prefetch(layer, plan, step_, executor_.ExpectedHostSeconds(), predicted));
+  SPILLWAY_RETURN_IF_ERROR(executor_.FinishOnHost());
+
+  if (!plan.misses.empty()) totals_.stalled_seconds += std::max(elapsed(), fetched_after);
+  PublishStats(plan);
+  return absl::OkStatus();
+}
+
+void ExpertCache::PublishStats(const LayerPlan& plan) {
+  totals_.hits += plan.hits.size() + plan.arriving.size();
+  totals_.fetched_misses += plan.to_fetch.size();
+  totals_.host_misses += plan.for_host.size();
+  totals_.evictions = slots_.table().evictions();
+  totals_.fetched_bytes = slots_.fetched_bytes();
+  const std::scoped_lock lock(published_mutex_);
+  published_ = totals_;
+}
+
+// Waits for all ops and transfers, so that no slot is held. A device that fails here fails the next
+// step too, which reports it.
+void ExpertCache::Synchronize() {
   parts_.device.InsertFence()->Wait().IgnoreError();
-  while (!waves_.empty()) ReleaseOldestWave();
+  executor_.ReleaseWaves();
   while (slots_.fetching() && slots_.ReapOldest().ok()) {
   }
 }

@@ -10,13 +10,13 @@ namespace {
 
 // These four were tuned on recorded routing of OLMoE, Kimi-Linear and Qwen3-30B (replay_routing).
 constexpr float kRecencyRate = 0.5F;      // a half-life of 1 step
-constexpr float kFrequencyRate = 0.025F;  // and one of 27
+constexpr float kFrequencyRate = 0.025F;  // a half-life of 27 steps
 constexpr float kRecencyWeight = 0.3F;
-constexpr float kLeastGain = 0.2F;  // of an average expert's use
+constexpr float kMinGain = 0.2F;  // needed to evict, where an average expert scores 1
 
 constexpr double kTrustSteps = 64;
 // Keeps the averages of unused experts clear of subnormal numbers, which are slow.
-constexpr float kLeastShare = 1e-12F;
+constexpr float kMinShare = 1e-12F;
 
 }  // namespace
 
@@ -37,7 +37,7 @@ void ExpertPolicy::Observe(int layer, std::span<const int> counts, int rows) {
   float variance = 0;
   for (int index = 0; index < experts_; ++index) {
     const int expert = layer * experts_ + index;
-    const float share = counts[index] * share_per_choice + kLeastShare;
+    const float share = counts[index] * share_per_choice + kMinShare;
     const float lead = scores_[expert] - 1;
     covariance += lead * (share - 1);
     variance += lead * lead;
@@ -55,7 +55,7 @@ void ExpertPolicy::Observe(int layer, std::span<const int> counts, int rows) {
 }
 
 bool ExpertPolicy::ShouldReplace(int resident, int candidate) const {
-  return trust_ * (scores_[candidate] - scores_[resident]) > kLeastGain;
+  return trust_ * (scores_[candidate] - scores_[resident]) > kMinGain;
 }
 
 }  // namespace spillway

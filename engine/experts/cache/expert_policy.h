@@ -6,12 +6,12 @@
 
 namespace spillway {
 
-// Which experts are worth keeping. It is a pure function of the routing that it has seen.
+// Decides which experts are worth caching, from nothing but the routing that it has seen.
 // Experts are numbered layer * experts + expert. One thread uses it.
 //
 // A score blends a short and a long average of the share of tokens that chose the expert. Each
 // layer ages by its own visits, so a layer does not look colder just before its turn. The policy
-// also measures how well scores foretell the next step, and replaces nothing on mere noise.
+// also measures how well scores predict the next step, and evicts nothing if they are only noise.
 class ExpertPolicy {
  public:
   ExpertPolicy(int layers, int experts);
@@ -37,7 +37,8 @@ class ExpertPolicy {
   std::vector<uint64_t> visits_;
   uint64_t total_visits_ = 0;
 
-  // A running regression of each step's shares on the scores before it. Its slope is the trust.
+  // A running regression of each step's shares on the scores before it. Its slope, trust_, is 0 if
+  // the scores predict nothing.
   double covariance_ = 0;
   double variance_ = 0;
   float trust_ = 1;

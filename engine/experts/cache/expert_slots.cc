@@ -6,28 +6,29 @@
 namespace spillway {
 
 ExpertSlots::ExpertSlots(Device& device, Region& region, HostTier& host, const ExpertLayout& layout,
-                         const ExpertPolicy& policy, CostModel& link_cost)
+                         const ExpertPolicy& policy, CostModel& transfer_cost)
     : device_(device),
       region_(region),
       host_(host),
       layout_(layout),
-      link_cost_(link_cost),
+      transfer_cost_(transfer_cost),
       slot_bytes_(layout.slot_bytes()),
       table_(policy, layout.records(), layout.slices) {}
 
 ExpertSlots::~ExpertSlots() {
-  for (const Fetching& fetch : fetches_) fetch.transfer->Wait().IgnoreError();
+  for (const PendingFetch& fetch : fetches_) fetch.transfer->Wait().IgnoreError();
 }
 
 double ExpertSlots::BacklogSeconds() const {
   if (fetches_.empty()) return 0;
-  return std::max(0.0, std::chrono::duration<double>(link_idle_at_ - Clock::now()).count());
+  return std::max(0.0, std::chrono::duration<double>(transfers_done_at_ - Clock::now()).count());
 }
 
 absl::Status ExpertSlots::Fetch(std::span<const RecordId> records, bool may_keep) {
   SPILLWAY_RETURN_IF_ERROR(host_.Acquire(records, may_keep));
   const double backlog = BacklogSeconds();
-  Fetching& fetch = fetches_.emplace_back(Fetching{.records = {records.begin(), records.end()}});
+  PendingFetch& fetch =
+      fetches_.emplace_back(PendingFetch{.records = {records.begin(), records.end()}});
   pieces_.clear();
   for (const RecordId record : records) {
     const int slot = table_.Claim(record, may_keep);
@@ -35,16 +36,16 @@ absl::Status ExpertSlots::Fetch(std::span<const RecordId> records, bool may_keep
     pieces_.push_back({Address(slot), host_.Address(record), layout_.BytesOf(record)});
     fetch.bytes += layout_.BytesOf(record);
   }
-  const std::chrono::duration<double> expected(backlog +
-                                               link_cost_.Seconds(LinkAmounts(fetch.bytes)));
-  link_idle_at_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(expected);
+  const std::chrono::duration<double> expected(
+      backlog + transfer_cost_.Seconds(TransferAmounts(fetch.bytes)));
+  transfers_done_at_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(expected);
   fetch.transfer = device_.StartTransfer(pieces_);
   fetched_bytes_ += fetch.bytes;
   return absl::OkStatus();
 }
 
 const std::byte* ExpertSlots::Await(int slot) {
-  Fetching* fetch = arriving_[slot];
+  PendingFetch* fetch = arriving_[slot];
   if (fetch != nullptr && !std::exchange(fetch->awaited, true)) device_.Await(*fetch->transfer);
   return Address(slot);
 }
@@ -56,9 +57,9 @@ absl::Status ExpertSlots::ReapFinished() {
 }
 
 absl::Status ExpertSlots::ReapOldest() {
-  const Fetching& fetch = fetches_.front();
+  const PendingFetch& fetch = fetches_.front();
   SPILLWAY_RETURN_IF_ERROR(fetch.transfer->Wait());
-  link_cost_.Learn(LinkAmounts(fetch.bytes), fetch.transfer->seconds().value_or(0));
+  transfer_cost_.Learn(TransferAmounts(fetch.bytes), fetch.transfer->seconds().value_or(0));
   for (const RecordId record : fetch.records) {
     const int slot = table_.Find(record);
     arriving_[slot] = nullptr;

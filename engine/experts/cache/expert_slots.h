@@ -1,10 +1,10 @@
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <deque>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "engine/experts/cache/miss_costs.h"
 #include "engine/experts/cache/slot_table.h"
@@ -14,12 +14,12 @@
 namespace spillway {
 
 // The cache's slots on the device, and the transfers that fill them. A transfer holds its slots and
-// its records in the host tier until it is seen to be over. Used by the engine's thread only.
+// its records in the host tier until it is reaped. Used by the engine's thread only.
 class ExpertSlots {
  public:
-  // All of these must outlive it. `link_cost` learns from each transfer.
+  // All of these must outlive it. `transfer_cost` learns from each transfer.
   ExpertSlots(Device& device, Region& region, HostTier& host, const ExpertLayout& layout,
-              const ExpertPolicy& policy, CostModel& link_cost);
+              const ExpertPolicy& policy, CostModel& transfer_cost);
   ~ExpertSlots();
 
   [[nodiscard]] SlotTable& table() { return table_; }
@@ -28,14 +28,15 @@ class ExpertSlots {
   [[nodiscard]] uint64_t fetched_bytes() const { return fetched_bytes_; }
   [[nodiscard]] bool fetching() const { return !fetches_.empty(); }
   [[nodiscard]] bool IsArriving(int slot) const { return arriving_[slot] != nullptr; }
-  // Until the link is expected to fall idle.
+  // The expected time until all transfers have finished.
   [[nodiscard]] double BacklogSeconds() const;
 
   // Starts to copy records that have no slot. The table and the host tier must have room.
   absl::Status Fetch(std::span<const RecordId> records, bool may_keep);
-  // The slot's address, for ops that are queued from now on.
+  // Makes the device's queue wait for the slot's transfer, if any, and returns the slot's address.
   const std::byte* Await(int slot);
 
+  // Reaping a transfer releases what it holds. ReapOldest waits for one; ReapFinished never waits.
   absl::Status ReapFinished();
   absl::Status ReapOldest();
 
@@ -45,7 +46,7 @@ class ExpertSlots {
  private:
   using Clock = std::chrono::steady_clock;
 
-  struct Fetching {
+  struct PendingFetch {
     std::shared_ptr<Transfer> transfer;
     std::vector<RecordId> records;
     size_t bytes = 0;
@@ -58,13 +59,13 @@ class ExpertSlots {
   Region& region_;
   HostTier& host_;
   const ExpertLayout& layout_;
-  CostModel& link_cost_;
+  CostModel& transfer_cost_;
   size_t slot_bytes_;
   SlotTable table_;
-  std::deque<Fetching> fetches_;
-  std::vector<Fetching*> arriving_;  // by slot
+  std::deque<PendingFetch> fetches_;
+  std::vector<PendingFetch*> arriving_;  // by slot
   std::vector<TransferPiece> pieces_;
-  Clock::time_point link_idle_at_;
+  Clock::time_point transfers_done_at_;
   uint64_t fetched_bytes_ = 0;
 };
 

@@ -8,9 +8,9 @@ namespace spillway {
 namespace {
 
 constexpr double kLearningRate = 0.1;
-// One pause of the machine should not rewrite what was learnt.
-constexpr double kLargestSurprise = 3;
-constexpr double kHope = 0.999;
+// Measurements are clamped to this factor of the prediction, so one stall cannot skew the rates.
+constexpr double kMaxErrorRatio = 3;
+constexpr double kDecay = 0.999;
 // Fetched records still have to be computed.
 constexpr double kSecondsAfterFetch = 15e-6;
 
@@ -22,17 +22,17 @@ double CostModel::Seconds(const Amounts& amounts) const {
 
 void CostModel::Learn(const Amounts& amounts, double seconds) {
   const double predicted = Seconds(amounts);
-  const double surprise = std::clamp(seconds / predicted, 1 / kLargestSurprise, kLargestSurprise);
+  const double ratio = std::clamp(seconds / predicted, 1 / kMaxErrorRatio, kMaxErrorRatio);
   for (size_t term = 0; term < rates_.size(); ++term) {
-    rates_[term] *= std::pow(surprise, kLearningRate * rates_[term] * amounts[term] / predicted);
+    rates_[term] *= std::pow(ratio, kLearningRate * rates_[term] * amounts[term] / predicted);
   }
 }
 
-void CostModel::GrowHopeful() {
-  for (double& rate : rates_) rate *= kHope;
+void CostModel::Decay() {
+  for (double& rate : rates_) rate *= kDecay;
 }
 
-CostModel::Amounts LinkAmounts(size_t bytes) { return {1, static_cast<double>(bytes), 0}; }
+CostModel::Amounts TransferAmounts(size_t bytes) { return {1, static_cast<double>(bytes), 0}; }
 
 CostModel::Amounts HostAmounts(size_t record_bytes, int records, int rows) {
   const auto bytes = static_cast<double>(record_bytes);
@@ -40,20 +40,21 @@ CostModel::Amounts HostAmounts(size_t record_bytes, int records, int rows) {
 }
 
 int MissCosts::CountToFetch(std::span<const int> rows, size_t record_bytes,
-                            double link_backlog) const {
+                            double backlog_seconds) const {
   const int misses = static_cast<int>(rows.size());
   int rows_left = std::reduce(rows.begin(), rows.end());
   int best = 0;
   double best_seconds = host.Seconds(HostAmounts(record_bytes, misses, rows_left));
   for (int count = 1; count <= misses; ++count) {
     rows_left -= rows[count - 1];
-    const double on_link =
-        link_backlog + link.Seconds(LinkAmounts(count * record_bytes)) + kSecondsAfterFetch;
+    const double on_device = backlog_seconds +
+                             transfer.Seconds(TransferAmounts(count * record_bytes)) +
+                             kSecondsAfterFetch;
     const double on_host =
         count == misses ? 0 : host.Seconds(HostAmounts(record_bytes, misses - count, rows_left));
-    if (std::max(on_link, on_host) < best_seconds) {
+    if (std::max(on_device, on_host) < best_seconds) {
       best = count;
-      best_seconds = std::max(on_link, on_host);
+      best_seconds = std::max(on_device, on_host);
     }
   }
   return best;

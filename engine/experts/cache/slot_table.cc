@@ -9,8 +9,8 @@
 namespace spillway {
 namespace {
 
-// A passing slot that this many steps could have done without goes back to the cache.
-constexpr int kPassingPeriodSteps = 4;
+// A transient slot that was not needed for this many steps becomes a kept one again.
+constexpr int kTransientPeriodSteps = 4;
 
 }  // namespace
 
@@ -28,8 +28,8 @@ void SlotTable::Hold(int slot) {
   SPILLWAY_CHECK(entry.record != kNoRecord);
   if (entry.holds++ > 0) return;
   ++held_;
-  if (entry.passing) {
-    most_held_passing_ = std::max(most_held_passing_, ++held_passing_);
+  if (entry.transient) {
+    max_held_transient_ = std::max(max_held_transient_, ++held_transient_);
   } else if (Layer& layer = LayerOf(entry.record); layer.coldest.slot == slot) {
     layer.as_of_visit = kNever;
   }
@@ -40,8 +40,8 @@ void SlotTable::Release(int slot) {
   SPILLWAY_CHECK(entry.holds > 0);
   if (--entry.holds > 0) return;
   --held_;
-  if (entry.passing) {
-    --held_passing_;
+  if (entry.transient) {
+    --held_transient_;
   } else {
     LayerOf(entry.record).as_of_visit = kNever;
   }
@@ -53,27 +53,27 @@ bool SlotTable::WouldKeep(RecordId record) const {
 
 int SlotTable::Claim(RecordId record, bool may_keep) {
   SPILLWAY_CHECK(Find(record) == kNoSlot && unheld() > 0);
-  KeepSparePassing();
+  KeepSpareTransient();
   int slot = kNoSlot;
-  bool passing = false;
+  bool transient = false;
   if (empty_.empty()) {
     if (may_keep) slot = ColdestKept();
-    passing = !Outranks(record, slot);
-    if (passing) slot = OldestPassing();
+    transient = !Outranks(record, slot);
+    if (transient) slot = OldestTransient();
     if (slot == kNoSlot) slot = ColdestKept();
-    if (!slots_[slot].passing) ++evictions_;
+    if (!slots_[slot].transient) ++evictions_;
     Unlink(slot);
   } else {
     slot = empty_.back();
     empty_.pop_back();
   }
-  Link(slot, record, passing);
+  Link(slot, record, transient);
   Hold(slot);
   return slot;
 }
 
 void SlotTable::NoteHit(int slot) {
-  if (slots_[slot].passing && WouldKeep(slots_[slot].record)) Keep(slot);
+  if (slots_[slot].transient && WouldKeep(slots_[slot].record)) Keep(slot);
 }
 
 void SlotTable::Forget(int slot) {
@@ -94,7 +94,7 @@ std::vector<SlotTable::Move> SlotTable::Resize(int slots) {
       return std::tuple(-policy_.Score(slots_[slot].record / slices_), slot);
     });
     for (const int slot : std::span(filled).subspan(slots)) {
-      if (!slots_[slot].passing) ++evictions_;
+      if (!slots_[slot].transient) ++evictions_;
       Unlink(slot);
     }
     filled.resize(slots);
@@ -107,12 +107,12 @@ std::vector<SlotTable::Move> SlotTable::Resize(int slots) {
     while (slots_[target].record != kNoRecord) ++target;
     const Slot moved = slots_[slot];
     Unlink(slot);
-    Link(target, moved.record, moved.passing);
+    Link(target, moved.record, moved.transient);
     moves.push_back({slot, target});
   }
 
   slots_.resize(slots);
-  passing_.reserve(slots);
+  transient_.reserve(slots);
   empty_.reserve(slots);
   empty_.clear();
   for (int slot = slots - 1; slot >= 0; --slot) {
@@ -152,22 +152,22 @@ int SlotTable::ColdestKept() const {
   return coldest;
 }
 
-int SlotTable::OldestPassing() const {
-  if (std::ssize(passing_) == held_passing_) return kNoSlot;
-  return *std::ranges::find_if(passing_, [&](int slot) { return slots_[slot].holds == 0; });
+int SlotTable::OldestTransient() const {
+  if (std::ssize(transient_) == held_transient_) return kNoSlot;
+  return *std::ranges::find_if(transient_, [&](int slot) { return slots_[slot].holds == 0; });
 }
 
 bool SlotTable::Outranks(RecordId record, int slot) const {
   return slot != kNoSlot && policy_.ShouldReplace(slots_[slot].record / slices_, record / slices_);
 }
 
-void SlotTable::Link(int slot, RecordId record, bool passing) {
+void SlotTable::Link(int slot, RecordId record, bool transient) {
   Slot& entry = slots_[slot];
   entry.record = record;
-  entry.passing = passing;
+  entry.transient = transient;
   slot_of_[record] = slot;
-  if (passing) {
-    passing_.push_back(slot);
+  if (transient) {
+    transient_.push_back(slot);
     return;
   }
   Layer& layer = LayerOf(record);
@@ -178,8 +178,8 @@ void SlotTable::Link(int slot, RecordId record, bool passing) {
 
 void SlotTable::Unlink(int slot) {
   Slot& entry = slots_[slot];
-  if (entry.passing) {
-    passing_.erase(std::ranges::find(passing_, slot));
+  if (entry.transient) {
+    transient_.erase(std::ranges::find(transient_, slot));
   } else {
     Layer& layer = LayerOf(entry.record);
     slots_[layer.kept.back().slot].position = entry.position;
@@ -191,20 +191,20 @@ void SlotTable::Unlink(int slot) {
   entry.record = kNoRecord;
 }
 
-void SlotTable::Keep(int passing_slot) {
-  const RecordId record = slots_[passing_slot].record;
-  if (slots_[passing_slot].holds > 0) --held_passing_;
-  Unlink(passing_slot);
-  Link(passing_slot, record, /*passing=*/false);
+void SlotTable::Keep(int transient_slot) {
+  const RecordId record = slots_[transient_slot].record;
+  if (slots_[transient_slot].holds > 0) --held_transient_;
+  Unlink(transient_slot);
+  Link(transient_slot, record, /*transient=*/false);
 }
 
-// Passing slots are overwritten before their layer comes round again, so they never hit. Without
+// Transient slots are overwritten before their layer comes round again, so they never hit. Without
 // this, the many that a long prompt needed would be lost to decoding for good.
-void SlotTable::KeepSparePassing() {
+void SlotTable::KeepSpareTransient() {
   if (policy_.total_visits() < period_end_) return;
-  while (std::ssize(passing_) > most_held_passing_) Keep(OldestPassing());
-  most_held_passing_ = held_passing_;
-  period_end_ = policy_.total_visits() + kPassingPeriodSteps * policy_.layers();
+  while (std::ssize(transient_) > max_held_transient_) Keep(OldestTransient());
+  max_held_transient_ = held_transient_;
+  period_end_ = policy_.total_visits() + kTransientPeriodSteps * policy_.layers();
 }
 
 }  // namespace spillway

@@ -12,9 +12,10 @@ inline constexpr int kNoSlot = -1;
 
 // Which record lies in which slot of a cache. It knows no device, and one thread uses it.
 //
-// A record is either kept or only passing through. Passing records share a few slots, so a stream
-// of them flushes nothing. Those slots are as many as were lately held at once; the records in any
-// others become kept. A slot that is held is never given to another record. Only Resize allocates.
+// A record is either kept or transient, which means loaded for one use. Transient records share a
+// few slots, so a stream of them does not flush the cache. They get as many slots as they recently
+// held at once; transient records beyond that become kept. A slot that is held (in use) is never
+// given to another record. Only Resize allocates.
 class SlotTable {
  public:
   // Starts with no slots. `policy` must outlive the table.
@@ -26,7 +27,7 @@ class SlotTable {
   // Kept records that lost their slot.
   [[nodiscard]] uint64_t evictions() const { return evictions_; }
 
-  // Holds are counted.
+  // Holds are reference counts.
   void Hold(int slot);
   void Release(int slot);
 
@@ -35,9 +36,10 @@ class SlotTable {
 
   // Gives a slot, held once, to a record that has none. There must be an unheld slot. An empty one
   // comes first, and its record is kept. Then, if `may_keep` and WouldKeep, the coldest kept one;
-  // else the record is passing, in the oldest passing slot or, failing that, the coldest kept one.
+  // else the record is transient, in the oldest transient slot or, failing that, the coldest kept
+  // one.
   int Claim(RecordId record, bool may_keep);
-  // The slot's record was wanted again. If it was passing and WouldKeep, it is now kept.
+  // The slot's record was wanted again. If it was transient and WouldKeep, it is now kept.
   void NoteHit(int slot);
   // Empties an unheld slot that could not be filled.
   void Forget(int slot);
@@ -55,14 +57,14 @@ class SlotTable {
   struct Slot {
     RecordId record = kNoRecord;
     int holds = 0;
-    bool passing = false;
+    bool transient = false;
     int position = 0;  // in its layer's `kept`
   };
   struct Kept {
     int expert;
     int slot;
   };
-  // A step changes one layer's scores at a time, so each layer remembers its coldest record.
+  // Scores change one layer at a time, so each layer caches which of its records is the coldest.
   struct Layer {
     std::vector<Kept> kept;
     mutable Kept coldest = {0, kNoSlot};  // of the unheld ones
@@ -74,12 +76,12 @@ class SlotTable {
   [[nodiscard]] Layer& LayerOf(RecordId record) { return layers_[record / layer_records_]; }
   void FindColdestIn(const Layer& layer) const;
   [[nodiscard]] int ColdestKept() const;
-  [[nodiscard]] int OldestPassing() const;
+  [[nodiscard]] int OldestTransient() const;
   [[nodiscard]] bool Outranks(RecordId record, int slot) const;
-  void Link(int slot, RecordId record, bool passing);
+  void Link(int slot, RecordId record, bool transient);
   void Unlink(int slot);
-  void Keep(int passing_slot);
-  void KeepSparePassing();
+  void Keep(int transient_slot);
+  void KeepSpareTransient();
 
   const ExpertPolicy& policy_;
   int slices_;
@@ -87,12 +89,12 @@ class SlotTable {
   std::vector<int> slot_of_;
   std::vector<Slot> slots_;
   std::vector<Layer> layers_;
-  std::vector<int> empty_;    // the lowest last
-  std::vector<int> passing_;  // the oldest first
+  std::vector<int> empty_;      // the lowest last
+  std::vector<int> transient_;  // the oldest first
   int held_ = 0;
-  int held_passing_ = 0;
-  int most_held_passing_ = 0;  // in this period
-  uint64_t period_end_ = 0;    // in the policy's total visits
+  int held_transient_ = 0;
+  int max_held_transient_ = 0;  // in this period
+  uint64_t period_end_ = 0;     // in the policy's total visits
   uint64_t evictions_ = 0;
 };
 

@@ -10,8 +10,8 @@
 
 #include "engine/experts/disk/expert_folder.h"
 #include "engine/experts/disk/partial_file.h"
+#include "engine/experts/expert_packer.h"
 #include "engine/experts/host/host_arena.h"
-#include "engine/experts/pack_all.h"
 
 namespace spillway {
 namespace {

@@ -32,11 +32,11 @@ absl::StatusOr<HostArena> HostArena::Create(std::span<const size_t> slot_sizes) 
 }
 
 // A chunk ends where a slot does, because one transfer cannot span two pins.
-void HostArena::Pin(Device& device, size_t most_bytes) {
+void HostArena::Pin(Device& device, size_t max_bytes) {
   size_t chunk_bytes = kGiB;
   auto first = offsets_.begin();
-  while (first + 1 != offsets_.end() && first[1] <= most_bytes) {
-    const size_t limit = std::min(*first + chunk_bytes, most_bytes);
+  while (first + 1 != offsets_.end() && first[1] <= max_bytes) {
+    const size_t limit = std::min(*first + chunk_bytes, max_bytes);
     const auto last = std::max(first + 1, std::upper_bound(first, offsets_.end(), limit) - 1);
     if (std::shared_ptr<void> pin = device.Pin(memory_.get() + *first, *last - *first)) {
       pins_.push_back(std::move(pin));

@@ -24,9 +24,9 @@ class HostArena {
   // A copy keeps the pages mapped, though not pinned, after the arena is gone.
   [[nodiscard]] const Buffer& memory() const { return memory_; }
 
-  // Pins the first slots, as many as the device and `most_bytes` allow. Fill them first, because
+  // Pins the first slots, as many as the device and `max_bytes` allow. Fill them first, because
   // the driver would touch their pages on one thread.
-  void Pin(Device& device, size_t most_bytes);
+  void Pin(Device& device, size_t max_bytes);
 
  private:
   HostArena() = default;

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <span>
 
 #include "engine/experts/cache/expert_policy.h"
+#include "engine/experts/disk/record_readers.h"
 #include "engine/experts/expert_layout.h"
 #include "engine/experts/expert_options.h"
 #include "engine/models/model_source.h"
@@ -11,7 +13,7 @@
 
 namespace spillway {
 
-// Records in host memory: all of them, or a cache over a file. One thread uses it.
+// Expert records in host memory: all of them, or a cache over a file. One thread uses it.
 class HostTier {
  public:
   virtual ~HostTier() = default;
@@ -20,8 +22,8 @@ class HostTier {
   [[nodiscard]] virtual bool Has(RecordId record) const = 0;
   // Acquire can take this many more records. It is at least 2 when none is held.
   [[nodiscard]] virtual int room() const = 0;
-  // Holds each record (holds are counted), reading the missing ones side by side. Without
-  // `may_keep` those displace as little as they can. A failed or stuck read is an error, after
+  // Holds each record (holds are counted), reading the missing ones in parallel. Without
+  // `may_keep` those evict as little as they can. A failed or stuck read is an error, after
   // which none of `records` has gained a hold.
   virtual absl::Status Acquire(std::span<const RecordId> records, bool may_keep) = 0;
   [[nodiscard]] virtual const std::byte* Address(RecordId held) const = 0;
@@ -35,12 +37,25 @@ class HostTier {
   [[nodiscard]] virtual std::filesystem::path file() const = 0;
 };
 
-// Packs the experts on `loader_threads` threads into at most `most_bytes` of memory, though never
+struct RecordStore {
+  std::filesystem::path file;
+  ReadRecord read;  // need not own its target
+};
+
+// A host tier of `slots` slots over `store`, filled evenly from all layers and then pinned.
+// `device` and `policy` must outlive the result.
+absl::StatusOr<std::unique_ptr<HostTier>> StartCachedHostTier(RecordStore store,
+                                                              const ExpertLayout& layout,
+                                                              const ExpertPolicy& policy,
+                                                              Device& device, int slots,
+                                                              const ExpertOptions& options);
+
+// Packs the experts on `loader_threads` threads into at most `max_bytes` of memory, though never
 // less than two slots, pinned for `device` as far as it and the options allow. If they do not all
 // fit, it opens or writes their file, and starts with the last records of every layer. `device` and
 // `policy` must outlive the result.
 absl::StatusOr<std::unique_ptr<HostTier>> LoadHostTier(
     const ModelSource& model, const ExpertLayout& layout, const ExpertPolicy& policy,
-    Device& device, size_t most_bytes, const ExpertOptions& options, int loader_threads);
+    Device& device, size_t max_bytes, const ExpertOptions& options, int loader_threads);
 
 }  // namespace spillway

@@ -37,7 +37,7 @@ HostWorker::HostWorker(std::unique_ptr<Device> device)
 HostWorker::~HostWorker() {
   while (!AwaitChange(State::kWorking, std::chrono::hours(1))) {
   }
-  Set(State::kStopping);
+  SetState(State::kStopping);
   thread_.join();
 }
 
@@ -55,16 +55,16 @@ bool HostWorker::Prepare(const ExpertFormat& format, int choices) {
 
 void HostWorker::Start() {
   started_ = true;
-  Set(State::kWorking);
+  SetState(State::kWorking);
 }
 
-absl::StatusOr<double> HostWorker::Finish(std::chrono::duration<double> patience) {
-  for (uint64_t progress = ProgressCount(); !AwaitChange(State::kWorking, patience);) {
+absl::StatusOr<double> HostWorker::Finish(std::chrono::duration<double> timeout) {
+  for (uint64_t progress = ProgressCount(); !AwaitChange(State::kWorking, timeout);) {
     if (std::exchange(progress, ProgressCount()) != ProgressCount()) continue;
     return absl::InternalError(
         fmt::format("the CPU has made no progress on a layer's experts in {:.0f} s; check the "
                     "host for swapping, then restart",
-                    patience.count()));
+                    timeout.count()));
   }
   started_ = false;
   return seconds_;
@@ -77,7 +77,7 @@ void HostWorker::Work() {
     const auto start = WorkerClock::now();
     Compute();
     seconds_ = std::chrono::duration<double>(WorkerClock::now() - start).count();
-    Set(State::kIdle);
+    SetState(State::kIdle);
   }
 }
 
@@ -128,7 +128,7 @@ void HostWorker::Compute() {
                          .residual = task_.sums});
 }
 
-void HostWorker::Set(State state) {
+void HostWorker::SetState(State state) {
   {
     const std::scoped_lock lock(mutex_);
     state_ = state;
@@ -136,13 +136,13 @@ void HostWorker::Set(State state) {
   changed_.notify_all();
 }
 
-bool HostWorker::AwaitChange(State from, std::chrono::duration<double> patience) {
+bool HostWorker::AwaitChange(State from, std::chrono::duration<double> timeout) {
   for (const auto end = WorkerClock::now() + kPollTime; WorkerClock::now() < end;) {
     if (state_ != from) return true;
     std::this_thread::yield();
   }
   std::unique_lock lock(mutex_);
-  return changed_.wait_for(lock, patience, [&] { return state_ != from; });
+  return changed_.wait_for(lock, timeout, [&] { return state_ != from; });
 }
 
 }  // namespace spillway

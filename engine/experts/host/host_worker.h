@@ -12,8 +12,8 @@
 
 namespace spillway {
 
-// Computes records where they lie in host memory, on a thread of its own, so that the engine's
-// thread stays free to feed the device and to notice a job that never ends.
+// Computes experts on the CPU, straight from host memory, on a thread of its own, so that the
+// engine's thread stays free to feed the device and to notice a job that never ends.
 class HostWorker {
  public:
   struct Record {
@@ -31,7 +31,7 @@ class HostWorker {
     const Choice* choices = nullptr;
     void* input = nullptr;  // float16
     std::vector<Record> records;
-    float* sums = nullptr;  // gains the records' weighted outputs
+    float* sums = nullptr;  // the records' weighted outputs are added to it
     bool clears_sums = false;
   };
 
@@ -46,17 +46,17 @@ class HostWorker {
   // To be filled in before Start.
   [[nodiscard]] Task& task() { return task_; }
   void Start();
-  // The seconds that the task took, or an error once `patience` has run out.
-  absl::StatusOr<double> Finish(std::chrono::duration<double> patience);
+  // The seconds that the task took, or an error if it makes no progress for `timeout`.
+  absl::StatusOr<double> Finish(std::chrono::duration<double> timeout);
 
  private:
   enum class State : uint8_t { kIdle, kWorking, kStopping };
 
   void Work();
   void Compute();
-  void Set(State state);
-  // False at the deadline.
-  bool AwaitChange(State from, std::chrono::duration<double> patience);
+  void SetState(State state);
+  // False if the state is still `from` at the timeout.
+  bool AwaitChange(State from, std::chrono::duration<double> timeout);
 
   std::unique_ptr<Device> device_;
   Task task_;
@@ -75,7 +75,7 @@ class HostWorker {
   std::thread thread_;
 };
 
-// Cuts `rows` places of one record into jobs.
+// Appends the jobs, of at most `job_rows` each, that apply one record to `rows` places.
 void AddJobs(std::vector<ExpertJob>& jobs, const std::byte* record, int slice, int first_place,
              int rows, int job_rows);
 

@@ -53,7 +53,7 @@ size_t LeastScratchBytes(const ModelSpec& spec, const DeviceInfo& device, size_t
 void PlaceOffloaded(const ExpertPlan& plan, const DeviceInfo& device, const ExpertOptions& options,
                     size_t spare, MemoryEstimate& estimate) {
   estimate.slot_bytes = plan.layout.slot_bytes();
-  estimate.slots = std::min<size_t>(plan.most_slots, spare / estimate.slot_bytes);
+  estimate.slots = std::min<size_t>(plan.max_slots, spare / estimate.slot_bytes);
   const size_t host =
       std::max(ExpertHostBytes(device, plan.layout, options), 2 * estimate.slot_bytes);
   estimate.host_bytes = std::min(host, estimate.experts);

@@ -32,14 +32,14 @@ CacheRig::CacheRig(const ToyExperts& model, const Settings& settings)
 bool CacheRig::ResizeKv(size_t bytes) {
   kv_.ShrinkTo(bytes);
   while (!kv_.GrowTo(bytes)) {
-    if (!cache_->GiveWay(bytes - kv_.size())) return false;
+    if (!cache_->Shrink(bytes - kv_.size())) return false;
   }
   cache_->Refill(budget_.spare());
   return true;
 }
 
 absl::Status CacheRig::Step(ToyRouter& router, int rows) {
-  // Refusals are random, so they pass.
+  // The fake devices refuse memory at random, so a retry succeeds in the end.
   for (int tries = 0; !cache_->Prepare(rows); ++tries) {
     if (tries == 100) return absl::ResourceExhaustedError("the step was never prepared");
   }

@@ -20,9 +20,10 @@ class CacheRig {
 
   CacheRig(const ToyExperts& model, const Settings& settings);
 
-  // Fails the test unless each needed record is computed once for each row, and summed rightly.
+  // Fails the test unless each needed record is computed once for each row, and summed correctly.
   absl::Status Step(ToyRouter& router, int rows);
-  // Experts give way as far as is needed, and take back what is spare. False if KV cannot grow.
+  // The expert cache shrinks as far as is needed, and refills what is spare. False if KV cannot
+  // grow.
   bool ResizeKv(size_t bytes);
 
   [[nodiscard]] ExpertCache& cache() { return *cache_; }

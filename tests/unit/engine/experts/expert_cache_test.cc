@@ -34,10 +34,10 @@ class ExpertCacheTest : public testing::Test {
       constexpr std::array kRows = {1, 1, 1, 1, 1, 2, 2, 3, 3, 16, 40, 260};
       ASSERT_EQ(rig.Step(router, kRows[random.Below(kRows.size())]), absl::OkStatus());
     }
-    CheckFigures(rig);
+    CheckStats(rig);
   }
 
-  void CheckFigures(CacheRig& rig) {
+  void CheckStats(CacheRig& rig) {
     const ExpertStats stats = rig.cache().stats();
     EXPECT_EQ(stats.hits + stats.fetched_misses + stats.host_misses, rig.needs());
     EXPECT_LE(stats.correct_predictions, stats.predictions);
@@ -59,7 +59,7 @@ class ExpertCacheTest : public testing::Test {
 };
 
 // --gtest_shuffle, with --gtest_repeat or --gtest_random_seed, tries other seeds.
-TEST_F(ExpertCacheTest, ComputesEachRecordOnceAndUsesNoSlotOutOfTurn) {
+TEST_F(ExpertCacheTest, ComputesEachRecordOnceAndNeverRacesOnASlot) {
   const ToyExperts sliced(kLayers, kExperts, 3, /*seed=*/1);
   if (GTEST_FLAG_GET(shuffle))
     settings_.seed = 1000 * testing::UnitTest::GetInstance()->random_seed();
@@ -85,19 +85,19 @@ TEST_F(ExpertCacheTest, ComputesEachRecordOnceAndUsesNoSlotOutOfTurn) {
               testing::Each(testing::Gt(50)));
 }
 
-TEST_F(ExpertCacheTest, SlotsGiveWayDownToTheFloorAndComeBack) {
+TEST_F(ExpertCacheTest, ShrinksToTheMinimumAndRefills) {
   const size_t slot_bytes = model_.layout().slot_bytes();
   settings_.slots = 12;
   CacheRig rig(model_, settings_);
-  const size_t most_kv =
-      rig.budget().limit() - RoundUp(ExpertCache::kFloorSlots * slot_bytes, CacheRig::kExtent);
+  const size_t max_kv =
+      rig.budget().limit() - RoundUp(ExpertCache::kMinSlots * slot_bytes, CacheRig::kExtent);
   for (int round = 0; round < 3; ++round) {
     ASSERT_TRUE(rig.ResizeKv(0));
     EXPECT_EQ(rig.cache().slot_bytes(), 12 * slot_bytes);
     ASSERT_TRUE(rig.Step(router_, 3).ok());
-    EXPECT_TRUE(rig.ResizeKv(most_kv));
-    EXPECT_FALSE(rig.ResizeKv(most_kv + 1));
-    EXPECT_EQ(rig.cache().slot_bytes(), ExpertCache::kFloorSlots * slot_bytes);
+    EXPECT_TRUE(rig.ResizeKv(max_kv));
+    EXPECT_FALSE(rig.ResizeKv(max_kv + 1));
+    EXPECT_EQ(rig.cache().slot_bytes(), ExpertCache::kMinSlots * slot_bytes);
     ASSERT_TRUE(rig.Step(router_, 3).ok());
   }
 }
@@ -135,7 +135,7 @@ TEST_F(ExpertCacheTest, AFailedReadIsAnErrorOnEveryPath) {
   }
 }
 
-TEST_F(ExpertCacheTest, AStuckWorkerIsAnErrorAndHoldsUpNothing) {
+TEST_F(ExpertCacheTest, AStuckWorkerIsAnErrorAndDoesNotBlockUnloading) {
   settings_.options.misses = MissPath::kCpu;
   settings_.options.patience = std::chrono::milliseconds(50);
   const auto step_and_unload = [&] {

@@ -82,7 +82,7 @@ TEST(ExpertPolicy, UniformRoutingCausesNoChurn) {
       QuarterCache cache(experts);
       cache.Run(router, 40, rows);
       const uint64_t evictions = cache.table().evictions();
-      // One slot is for passing records, and a point is about three deviations of the sample.
+      // One slot is for transient records, and a point is about three deviations of the sample.
       const double static_share = (cache.table().size() - 1.0) / (4 * cache.table().size());
       EXPECT_GT(cache.Run(router, 600 / rows + 50, rows), static_share - 0.01);
       EXPECT_LT(cache.table().evictions() - evictions, 20);
@@ -112,7 +112,7 @@ TEST(ExpertPolicy, PrefillLeavesWhatDecodingUses) {
   EXPECT_GT(cache.Run(decoding, 4, 1), before - 0.06);
 }
 
-TEST(ExpertPolicy, SlotsThatAPromptPassedThroughServeAgain) {
+TEST(ExpertPolicy, APromptsTransientSlotsReturnToTheCache) {
   QuarterCache cache(64);
   ToyRouter router(QuarterCache::kLayers, 64, 4, 0, 1);
   cache.Run(router, 40, 16);

@@ -5,7 +5,6 @@
 #include <set>
 #include <thread>
 
-#include "engine/experts/host/cached_host_tier.h"
 #include "engine/experts/host/host_arena.h"
 #include "tests/unit/engine/experts/tier_fixture.h"
 
@@ -151,9 +150,9 @@ TEST_F(BadDiskTest, AStuckReadMayOutliveTheTier) {
   EndTheStuckRead();  // it would crash on unmapped pages
 }
 
-class PickyDriver : public InertDevice {
+class PinLimitedDevice : public InertDevice {
  public:
-  PickyDriver(size_t largest, size_t total) : largest_(largest), left_(total) {}
+  PinLimitedDevice(size_t largest, size_t total) : largest_(largest), left_(total) {}
 
   std::shared_ptr<void> Pin(std::byte* memory, size_t bytes) override {
     if (bytes > std::min(largest_, left_)) return nullptr;
@@ -179,7 +178,7 @@ TEST(HostArena, PinsWholeSlotsAsFarAsTheDriverAndTheCapAllow) {
     const size_t largest = limit();
     const size_t total = limit();
     const size_t cap = limit();
-    PickyDriver driver(largest, total);
+    PinLimitedDevice driver(largest, total);
     {
       HostArena arena = HostArena::Create(std::vector(kSlots, kSlot)).value();
       arena.Pin(driver, cap);

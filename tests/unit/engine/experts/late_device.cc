@@ -59,22 +59,22 @@ class LateDevice::QueueFence final : public Fence {
   int transfer_;
 };
 
-class LateDevice::LinkTransfer final : public Transfer {
+class LateDevice::LateTransfer final : public Transfer {
  public:
   // The time that it reports is random too, so that misses are split in every way.
-  LinkTransfer(LateDevice& device, int number)
+  LateTransfer(LateDevice& device, int number)
       : device_(device), number_(number), seconds_(device.random_.Between(1e-6F, 50e-6F)) {}
 
   [[nodiscard]] int number() const { return number_; }
 
   absl::Status Wait() override {
-    device_.link_.WaitFor(number_);
+    device_.transfers_.WaitFor(number_);
     device_.transfers_seen_done_ = std::max(device_.transfers_seen_done_, number_);
     return absl::OkStatus();
   }
 
   std::optional<double> seconds() override {
-    if (!device_.link_.HasRun(number_)) return std::nullopt;
+    if (!device_.transfers_.HasRun(number_)) return std::nullopt;
     Wait().IgnoreError();
     return seconds_;
   }
@@ -86,7 +86,7 @@ class LateDevice::LinkTransfer final : public Transfer {
 };
 
 LateDevice::LateDevice(ExpertTally& tally, uint64_t seed)
-    : tally_(tally), random_(seed), link_(random_.Bits()), queue_(random_.Bits()) {
+    : tally_(tally), random_(seed), transfers_(random_.Bits()), queue_(random_.Bits()) {
   info_ = {.kind = DeviceKind::kDiscreteGpu, .name = "late", .granule = kGranule};
 }
 
@@ -115,7 +115,7 @@ absl::StatusOr<std::unique_ptr<AddressRange>> LateDevice::ReserveAddresses(size_
 }
 
 std::shared_ptr<Transfer> LateDevice::StartTransfer(std::span<const TransferPiece> pieces) {
-  const int number = link_.Add([copies = std::vector(pieces.begin(), pieces.end())] {
+  const int number = transfers_.Add([copies = std::vector(pieces.begin(), pieces.end())] {
     for (const TransferPiece& piece : copies)
       std::memcpy(piece.target, piece.host_source, piece.bytes);
   });
@@ -124,7 +124,7 @@ std::shared_ptr<Transfer> LateDevice::StartTransfer(std::span<const TransferPiec
     slots_[piece.target] = {.bytes = piece.bytes, .transfer = number};
     sources_[piece.host_source] = number;
   }
-  return std::make_shared<LinkTransfer>(*this, number);
+  return std::make_shared<LateTransfer>(*this, number);
 }
 
 void LateDevice::Copy(void* target, const void* source, size_t bytes) {
@@ -146,9 +146,9 @@ void LateDevice::Run(const CombineOp& op) {
 }
 
 void LateDevice::Await(Transfer& transfer) {
-  const int number = static_cast<LinkTransfer&>(transfer).number();
+  const int number = static_cast<LateTransfer&>(transfer).number();
   transfers_awaited_ = std::max(transfers_awaited_, number);
-  Enqueue([this, number] { link_.WaitFor(number); });
+  Enqueue([this, number] { transfers_.WaitFor(number); });
 }
 
 std::unique_ptr<Fence> LateDevice::InsertFence() { return std::make_unique<QueueFence>(*this); }

@@ -8,10 +8,11 @@
 
 namespace spillway {
 
-// A device whose queue and link run late on their own threads, and that refuses memory at random.
+// A device whose ops and transfers run on two threads, after random delays, and that refuses memory
+// at random.
 //
-// It fails the test when a slot is used out of turn. It judges by what its caller has waited for,
-// not by what happens to have run, so lucky timing hides nothing.
+// It fails the test when two uses of a slot could race. It judges by what its caller has waited
+// for, not by what happens to have run, so lucky timing hides nothing.
 class LateDevice final : public InertDevice {
  public:
   static constexpr size_t kGranule = 16 * kKiB;
@@ -37,7 +38,7 @@ class LateDevice final : public InertDevice {
  private:
   class Range;
   class QueueFence;
-  class LinkTransfer;
+  class LateTransfer;
 
   // The last task of each queue that touches a slot.
   struct Use {
@@ -60,7 +61,7 @@ class LateDevice final : public InertDevice {
   int ops_seen_done_ = 0;
   int transfers_seen_done_ = 0;
   int transfers_awaited_ = 0;
-  LateQueue link_;
+  LateQueue transfers_;
   LateQueue queue_;
 };
 

@@ -10,7 +10,7 @@
 
 namespace spillway {
 
-inline void Dawdle(Random& random) {
+inline void SleepAtRandom(Random& random) {
   if (random.Below(4) == 0)
     std::this_thread::sleep_for(std::chrono::microseconds(random.Below(200)));
 }
@@ -45,7 +45,7 @@ class LateQueue {
       tasks_.pop_front();
       if (!task) return;
       lock.unlock();
-      Dawdle(random_);
+      SleepAtRandom(random_);
       task();
       lock.lock();
       ++finished_;

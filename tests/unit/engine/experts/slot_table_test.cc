@@ -156,7 +156,7 @@ TEST(SlotTable, EvictsTheColdestUnheldRecordOfAnyLayer) {
   EXPECT_GT(table.evictions(), 50);
 }
 
-TEST(SlotTable, KeepsAPassingRecordThatProvesHot) {
+TEST(SlotTable, KeepsATransientRecordThatProvesHot) {
   ExpertPolicy policy(1, 8);
   SlotTable table(policy, 8, 1);
   table.Resize(3);

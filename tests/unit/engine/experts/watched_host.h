@@ -9,7 +9,7 @@
 
 namespace spillway {
 
-// Passes calls on to a real tier, and fails the test if a record is let go while it is in use.
+// Passes calls on to a real tier, and fails the test if a record is released while it is in use.
 class WatchedHostTier final : public HostTier {
  public:
   WatchedHostTier(std::unique_ptr<HostTier> tier, const LateDevice& device, int records)
@@ -30,7 +30,7 @@ class WatchedHostTier final : public HostTier {
   }
   void Release(RecordId held) override {
     const bool may_be_read = device_.MayRead(Address(held));
-    EXPECT_FALSE(--holds_[held] == 0 && may_be_read) << "a host slot is let go during a transfer";
+    EXPECT_FALSE(--holds_[held] == 0 && may_be_read) << "a host slot is released during a transfer";
     tier_->Release(held);
   }
 
@@ -60,15 +60,15 @@ class SlowHostDevice final : public InertDevice {
   }
   void Run(const ExpertsOp& op) override {
     before_experts();
-    Dawdle(delays_);
+    SleepAtRandom(delays_);
     tally_.Run(op);
     for (const ExpertJob& job : op.jobs) {
       EXPECT_TRUE(host_.IsHeld(model_.Identify(job.record)))
-          << "a host slot is let go during a job";
+          << "a host slot is released during a job";
     }
   }
   void Run(const CombineOp& op) override {
-    Dawdle(delays_);
+    SleepAtRandom(delays_);
     ExpertTally::Run(op);
   }
 
