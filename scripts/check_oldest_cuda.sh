@@ -23,8 +23,8 @@ check headers probe_nvcc "$nvcc" 90
 check host-code g++ -std=c++20 -fsyntax-only -I "$root" -isystem "$toolkit"/targets/*/include \
   -x c++ - < <(find . -name '*.cc' ! -name unavailable.cc -printf '#include "kernels/cuda/%P"\n')
 # Between them, these have the deepest templates, and the instructions of every tier.
-for target in 90a:matmul/hopper/sm90_product.cu 90:matmul/few_rows/few_rows_product.cu \
-  75:matmul/tiled/sm75_product.cu 89:attention/prefill_attention.cu; do
+for target in 90a:matmul/hopper/sm90_matmul.cu 90:matmul/few_rows/few_rows_matmul.cu \
+  75:matmul/tiled/sm75_matmul.cu 89:attention/prefill_attention.cu; do
   check "${target#*:}" compile_kernels "$nvcc" "${target%%:*}" "${target#*:}"
 done
 report_checks

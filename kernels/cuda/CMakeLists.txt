@@ -4,7 +4,7 @@ if(NOT SPILLWAY_HAS_CUDA)
   return()
 endif()
 
-set(hopper_files matmul/hopper/sm90_product.cu)
+set(hopper_files matmul/hopper/sm90_matmul.cu)
 spillway_layer(USES kernels_api kernels_reference ${CMAKE_DL_LIBS}
   EXCLUDE unavailable.cc ${hopper_files})
 target_include_directories(kernels_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

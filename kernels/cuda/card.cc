@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "kernels/cuda/installed_gpu.h"
 #include "kernels/cuda/small_ops/kernels.h"
 
 namespace spillway::cuda {

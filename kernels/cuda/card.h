@@ -19,4 +19,7 @@ struct Card {
 // Makes the card current, or says why it cannot be used. NotFound if there is no NVIDIA GPU.
 absl::StatusOr<Card> OpenCard(int index);
 
+// Whether the machine has an NVIDIA GPU, with or without a working driver. Needs no CUDA.
+bool HasNvidiaGpu();
+
 }  // namespace spillway::cuda

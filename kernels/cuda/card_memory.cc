@@ -14,7 +14,7 @@
 namespace spillway {
 namespace {
 
-// One of the driver's libraries. It stays loaded, since they start threads.
+// One of the driver's libraries. It is never unloaded, since these libraries start threads.
 class DriverLibrary {
  public:
   explicit DriverLibrary(const char* file) : library_(dlopen(file, RTLD_LAZY | RTLD_LOCAL)) {}
@@ -39,9 +39,9 @@ std::string UuidText(const CUuuid& uuid) {
   return text;
 }
 
-// Only NVML tells free memory without a context. It numbers cards by their slots, while CUDA puts
+// Only NVML reports free memory without a context. It numbers cards by their slots, while CUDA puts
 // the fastest first and obeys CUDA_VISIBLE_DEVICES, so the card is named by its UUID.
-std::optional<CardMemory> AskManagementLibrary(const CUuuid& uuid) {
+std::optional<CardMemory> QueryNvml(const CUuuid& uuid) {
   struct {
     uint64_t total = 0;
     uint64_t free = 0;
@@ -72,7 +72,7 @@ void DescribeCardMemory(const CardMemory& memory, DeviceInfo& info) {
     info.total_memory = TotalHostMemory();
     return;
   }
-  // For cuBLAS, graphs and a desktop.
+  // The headroom is for cuBLAS, graphs and a desktop.
   const size_t headroom = std::clamp(memory.total / 20, 384 * kMiB, 2 * kGiB);
   info.usable_memory = memory.free - std::min(memory.free, headroom);
   info.total_memory = memory.total;
@@ -89,7 +89,7 @@ absl::StatusOr<DeviceInfo> EstimateCard(int index) {
       driver.Call("cuDeviceGetName", name.data(), int{name.size() - 1}, card) &&
       driver.Call("cuDeviceGetAttribute", &integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, card) &&
       driver.Call("cuDeviceGetUuid_v2", &uuid, card)) {
-    memory = integrated != 0 ? CardMemory{.integrated = true} : AskManagementLibrary(uuid);
+    memory = integrated != 0 ? CardMemory{.integrated = true} : QueryNvml(uuid);
   }
   if (!memory) {
     return absl::NotFoundError(fmt::format("the NVIDIA driver reports no GPU {}", index));

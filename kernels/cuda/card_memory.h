@@ -5,7 +5,7 @@
 
 namespace spillway {
 
-// Any card, with no memory.
+// Describes a generic card. The caller fills in its memory.
 inline DeviceInfo NominalCard() {
   return {.kind = DeviceKind::kDiscreteGpu, .name = "a CUDA card", .granule = 2 * kMiB};
 }

@@ -6,14 +6,13 @@
 #include "kernels/cuda/attention/kernels.h"
 #include "kernels/cuda/card.h"
 #include "kernels/cuda/card_memory.h"
+#include "kernels/cuda/copy_stream.h"
 #include "kernels/cuda/delta_net/kernels.h"
 #include "kernels/cuda/errors.h"
 #include "kernels/cuda/experts/kernels.h"
-#include "kernels/cuda/link.h"
-#include "kernels/cuda/matmul/cublas/slab_matmul.h"
 #include "kernels/cuda/matmul/cuda_matrix.h"
 #include "kernels/cuda/matmul/kernels.h"
-#include "kernels/cuda/matmul/products.h"
+#include "kernels/cuda/matmul/matmul.h"
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/cuda/small_ops/kernels.h"
@@ -34,7 +33,7 @@ EmbeddingTable TableOf(const DeviceMatrix* matrix) {
 
 absl::Status PreloadKernels(const LaunchContext& context) {
   std::vector preloads = {
-      PreloadRowOps,      PreloadSample,         PreloadRouting,           PreloadProducts,
+      PreloadRowOps,      PreloadSample,         PreloadRouting,           PreloadMatMuls,
       PreloadPlainMatMul, PreloadPlainAttention, PreloadPortableAttention, PreloadAttentionGates,
       PreloadDeltaDecode, PreloadDeltaRows,      PreloadDeltaChunks,       PreloadDeltaScan};
   if (context.cores != Cores::kPortable)
@@ -52,14 +51,14 @@ class CudaDevice final : public Device {
     card_ = card.index;
     SPILLWAY_ASSIGN_OR_RETURN(info_.granule, MappingGranule(card_));
     SPILLWAY_ASSIGN_OR_RETURN(queue_, Queue::Create(card_));
-    SPILLWAY_ASSIGN_OR_RETURN(link_, Link::Create());
+    SPILLWAY_ASSIGN_OR_RETURN(copy_stream_, CopyStream::Create());
     const std::vector<uint32_t> zeros(kCounterCount);
     SPILLWAY_ASSIGN_OR_RETURN(counters_,
                               UploadBytes(zeros.data(), zeros.size() * sizeof(uint32_t)));
     context_ =
         ContextFor(card, tier, queue_->stream(), reinterpret_cast<uint32_t*>(counters_.get()));
-    SPILLWAY_ASSIGN_OR_RETURN(attention_parts_, AllocateBytes(PrefillPartsBytes(context_)));
-    context_.attention_parts = reinterpret_cast<float*>(attention_parts_.get());
+    SPILLWAY_ASSIGN_OR_RETURN(attention_splits_, AllocateBytes(PrefillSplitBytes(context_)));
+    context_.attention_splits = reinterpret_cast<float*>(attention_splits_.get());
     SPILLWAY_RETURN_IF_ERROR(PreloadKernels(context_));
     if (use_cublas && tier.cores == Cores::kSm80) cublas_ = Cublas::Open(context_.stream);
 
@@ -74,7 +73,7 @@ class CudaDevice final : public Device {
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
 
-  // Made at first use, so that a server never loads its kernels.
+  // The solver is made at first use, so that a server never loads its kernels.
   [[nodiscard]] Solver* solver() override {
     if (solver_ == nullptr) solver_ = MakeCudaSolver(context_, *queue_, cublas_.get());
     return solver_.get();
@@ -83,9 +82,9 @@ class CudaDevice final : public Device {
   absl::StatusOr<std::unique_ptr<DeviceMatrix>> Upload(const Matrix& matrix,
                                                        const UploadOptions& options) override {
     queue_->SelectCard();
-    upload_turns_.acquire();
+    upload_permits_.acquire();
     auto uploaded = CudaMatrix::Upload(matrix, options);
-    upload_turns_.release();
+    upload_permits_.release();
     return uploaded;
   }
 
@@ -124,7 +123,7 @@ class CudaDevice final : public Device {
   [[nodiscard]] size_t MatMulWorkspace(const DeviceMatrix& matrix, int rows) const override {
     const auto& held = static_cast<const CudaMatrix&>(matrix);
     if (!held.is_tiled()) return 0;
-    return std::max(ProductWorkspace(context_, held.tiled(), rows),
+    return std::max(MatMulWorkspaceBytes(context_, held.tiled(), rows),
                     UsesSlabs(held, rows) ? SlabWorkspace(held.tiled(), rows) : 0);
   }
 
@@ -143,10 +142,10 @@ class CudaDevice final : public Device {
 
   std::shared_ptr<Transfer> StartTransfer(std::span<const TransferPiece> pieces) override {
     queue_->SelectCard();
-    return link_->Start(pieces);
+    return copy_stream_->Start(pieces);
   }
   void Await(Transfer& transfer) override {
-    queue_->Note(Link::MakeStreamWait(Context().stream, transfer));
+    queue_->KeepError(CopyStream::MakeStreamWait(Context().stream, transfer));
   }
 
   void CopyIn(void* target, const void* host_source, size_t bytes) override {
@@ -160,35 +159,35 @@ class CudaDevice final : public Device {
   }
 
   void Run(const EmbedOp& op) override {
-    queue_->Note(
+    queue_->KeepError(
         RunEmbed(Context(), op, op.table->inputs(), TableOf(op.table), TableOf(op.position_table)));
   }
-  void Run(const NormOp& op) override { queue_->Note(RunNorm(Context(), op)); }
-  void Run(const GateOp& op) override { queue_->Note(RunGate(Context(), op)); }
-  void Run(const RopeKvOp& op) override { queue_->Note(RunRopeKv(Context(), op)); }
-  void Run(const SampleOp& op) override { queue_->Note(RunSample(Context(), op)); }
-  void Run(const RouteOp& op) override { queue_->Note(RunRoute(Context(), op)); }
-  void Run(const ExpertsOp& op) override { queue_->Note(RunExperts(Context(), op)); }
-  void Run(const CombineOp& op) override { queue_->Note(RunCombine(Context(), op)); }
-  void Run(const MatMulOp& op) override { queue_->Note(Multiply(op)); }
-  void Run(const AttentionOp& op) override { queue_->Note(RunAttention(Context(), op)); }
-  void Run(const StripGatesOp& op) override { queue_->Note(RunStripGates(Context(), op)); }
-  void Run(const ApplyGatesOp& op) override { queue_->Note(RunApplyGates(Context(), op)); }
-  void Run(const DeltaNetOp& op) override { queue_->Note(RunDeltaNet(Context(), op)); }
+  void Run(const NormOp& op) override { queue_->KeepError(RunNorm(Context(), op)); }
+  void Run(const GateOp& op) override { queue_->KeepError(RunGate(Context(), op)); }
+  void Run(const RopeKvOp& op) override { queue_->KeepError(RunRopeKv(Context(), op)); }
+  void Run(const SampleOp& op) override { queue_->KeepError(RunSample(Context(), op)); }
+  void Run(const RouteOp& op) override { queue_->KeepError(RunRoute(Context(), op)); }
+  void Run(const ExpertsOp& op) override { queue_->KeepError(RunExperts(Context(), op)); }
+  void Run(const CombineOp& op) override { queue_->KeepError(RunCombine(Context(), op)); }
+  void Run(const MatMulOp& op) override { queue_->KeepError(Multiply(op)); }
+  void Run(const AttentionOp& op) override { queue_->KeepError(RunAttention(Context(), op)); }
+  void Run(const StripGatesOp& op) override { queue_->KeepError(RunStripGates(Context(), op)); }
+  void Run(const ApplyGatesOp& op) override { queue_->KeepError(RunApplyGates(Context(), op)); }
+  void Run(const DeltaNetOp& op) override { queue_->KeepError(RunDeltaNet(Context(), op)); }
 
-  void RunPair(const NormOp& norm, const MatMulOp& product) override {
-    const auto& matrix = static_cast<const CudaMatrix&>(*product.matrix);
-    if (IsUsualNorm(norm) && matrix.is_tiled() &&
-        ProductNormalises(context_, matrix.tiled(), product.rows)) {
-      queue_->Note(RunProduct(Context(), matrix.tiled(), product, norm));
+  void RunPair(const NormOp& norm, const MatMulOp& matmul) override {
+    const auto& matrix = static_cast<const CudaMatrix&>(*matmul.matrix);
+    if (IsFastRmsNorm(norm) && matrix.is_tiled() &&
+        MatMulFusesNorm(context_, matrix.tiled(), matmul.rows)) {
+      queue_->KeepError(RunMatMul(Context(), matrix.tiled(), matmul, norm));
     } else {
-      Device::RunPair(norm, product);
+      Device::RunPair(norm, matmul);
     }
   }
 
   void RunPair(const RopeKvOp& rope, const AttentionOp& attention) override {
-    if (DecodeAttentionRotates(context_, rope, attention)) {
-      queue_->Note(RunDecodeAttention(Context(), attention, rope));
+    if (DecodeAttentionFusesRope(context_, rope, attention)) {
+      queue_->KeepError(RunDecodeAttention(Context(), attention, rope));
     } else {
       Device::RunPair(rope, attention);
     }
@@ -210,30 +209,30 @@ class CudaDevice final : public Device {
   }
 
   void QueueCopy(void* target, const void* source, size_t bytes, cudaMemcpyKind kind) {
-    queue_->Note(cudaMemcpyAsync(target, source, bytes, kind, Context().stream));
+    queue_->KeepError(cudaMemcpyAsync(target, source, bytes, kind, Context().stream));
   }
 
   cudaError_t Multiply(const MatMulOp& op) {
     const auto& matrix = static_cast<const CudaMatrix&>(*op.matrix);
     if (!matrix.is_tiled()) return RunPlainMatMul(Context(), matrix.plain(), op);
-    // cuBLAS may allocate, which a recording forbids.
+    // cuBLAS may allocate, which stream capture forbids.
     if (UsesSlabs(matrix, op.rows) && !queue_->recording()) {
       const cudaError_t error = RunSlabMatMul(Context(), *cublas_, matrix.tiled(), op);
       if (error != cudaErrorNotSupported) return error;
     }
-    return RunProduct(Context(), matrix.tiled(), op);
+    return RunMatMul(Context(), matrix.tiled(), op);
   }
 
   int card_ = 0;
   DeviceInfo info_;
   std::unique_ptr<Queue> queue_;
-  std::unique_ptr<Link> link_;
+  std::unique_ptr<CopyStream> copy_stream_;
   Buffer counters_;
-  Buffer attention_parts_;
+  Buffer attention_splits_;
   LaunchContext context_;
   std::unique_ptr<Cublas> cublas_;
   std::unique_ptr<Solver> solver_;
-  std::counting_semaphore<kConcurrentUploads> upload_turns_{kConcurrentUploads};
+  std::counting_semaphore<kConcurrentUploads> upload_permits_{kConcurrentUploads};
 };
 
 }  // namespace

@@ -1,8 +1,8 @@
-#include "kernels/cuda/installed_gpu.h"
-
 #include <filesystem>
 #include <fstream>
 #include <string>
+
+#include "kernels/cuda/card.h"
 
 namespace spillway::cuda {
 namespace {

@@ -21,14 +21,15 @@ struct LaunchContext {
   int shared_bytes_limit = 0;  // for one block
   int multiprocessor_shared_bytes = 0;
   Cores cores = Cores::kPortable;
-  // A kernel may start, and fetch its weights, while the one before it is still running.
+  // Programmatic dependent launch: a kernel may start, and fetch its weights, while the one before
+  // it is still running.
   bool overlap_launches = false;
-  // Hopper's own instructions: products by groups of warps, box copies and clusters.
+  // Hopper's own instructions: wgmma, TMA copies and clusters.
   bool hopper = false;
   // kCounterCount zeros. Blocks that share a result count their arrivals here, and the last one
   // restores the zero.
   uint32_t* counters = nullptr;
-  float* attention_parts = nullptr;  // PrefillPartsBytes of them
+  float* attention_splits = nullptr;  // PrefillSplitBytes, for partial results
 };
 
 }  // namespace spillway::cuda

@@ -33,7 +33,7 @@ class RecordedGraph final : public Graph {
 
   void Launch() override {
     queue_.SelectCard();
-    queue_.Note(cudaGraphLaunch(graph_, queue_.stream()));
+    queue_.KeepError(cudaGraphLaunch(graph_, queue_.stream()));
   }
 
  private:
@@ -57,7 +57,7 @@ void Queue::SelectCard() const {
   if (std::exchange(selected, card_) != card_) cudaSetDevice(card_);
 }
 
-void Queue::Note(cudaError_t error) {
+void Queue::KeepError(cudaError_t error) {
   if (first_error_ == cudaSuccess) first_error_ = error;
 }
 
@@ -77,8 +77,8 @@ std::unique_ptr<Graph> Queue::Record(const std::function<void()>& queue_ops) {
   recording_ = false;
   cudaGraph_t recorded = nullptr;
   cudaGraphExec_t graph = nullptr;
-  Note(cudaStreamEndCapture(stream_, &recorded));
-  if (first_error_ == cudaSuccess) Note(cudaGraphInstantiate(&graph, recorded, 0));
+  KeepError(cudaStreamEndCapture(stream_, &recorded));
+  if (first_error_ == cudaSuccess) KeepError(cudaGraphInstantiate(&graph, recorded, 0));
   if (recorded != nullptr) cudaGraphDestroy(recorded);
   if (std::exchange(first_error_, earlier_error) != cudaSuccess) return nullptr;
   return std::make_unique<RecordedGraph>(*this, graph);

@@ -21,7 +21,7 @@ class Queue {
   [[nodiscard]] cudaStream_t stream() const { return stream_; }
   [[nodiscard]] bool recording() const { return recording_; }
 
-  void Note(cudaError_t error);
+  void KeepError(cudaError_t error);
   std::unique_ptr<Fence> InsertFence();
   std::unique_ptr<Graph> Record(const std::function<void()>& queue_ops);
 

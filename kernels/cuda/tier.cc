@@ -14,8 +14,8 @@ constexpr std::array<Tier, 4> kTiers = {{
     {"portable", 0, 48 * 1024, Cores::kPortable, false},
 }};
 
-// Turing's two small chips have none. They run the same instructions on their float16 units, far
-// more slowly, and CUDA has no attribute that tells them from the others.
+// Turing's two small chips have no tensor cores. They run the same instructions on their float16
+// units, far more slowly, and CUDA has no attribute that tells them from the others.
 bool LacksTensorCores(const Card& card) {
   return card.capability == 75 &&
          std::regex_search(card.name, std::regex(R"(GTX|MX\d|\bT\d{3}|CMP 30HX)"));
@@ -27,13 +27,13 @@ absl::StatusOr<Tier> ChooseTier(std::string_view wanted, const Card& card) {
   const int capability = card.capability;
   if (wanted == "auto" && LacksTensorCores(card)) return kTiers.back();
   for (const Tier& tier : kTiers) {
-    const bool runs = capability >= tier.least_capability;
+    const bool runs = capability >= tier.min_capability;
     if (runs && (wanted == "auto" || wanted == tier.name)) return tier;
     if (wanted == tier.name) {
       return absl::FailedPreconditionError(fmt::format(
           "the {} tier needs compute capability {}.{}, but this GPU and build offer {}.{}; use "
           "--kernel-tier auto",
-          wanted, tier.least_capability / 10, tier.least_capability % 10, capability / 10,
+          wanted, tier.min_capability / 10, tier.min_capability % 10, capability / 10,
           capability % 10));
     }
   }
@@ -49,7 +49,7 @@ LaunchContext ContextFor(const Card& card, const Tier& tier, cudaStream_t stream
           .multiprocessor_shared_bytes = card.multiprocessor_shared_bytes,
           .cores = tier.cores,
           .overlap_launches = tier.overlap_launches,
-          .hopper = card.hopper && tier.least_capability >= 90,
+          .hopper = card.hopper && tier.min_capability >= 90,
           .counters = counters};
 }
 

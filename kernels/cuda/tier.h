@@ -9,10 +9,11 @@
 
 namespace spillway::cuda {
 
-// A tier keeps to the limits of its own cards, also when it is forced on a larger one.
+// A tier is the set of kernels for one generation of cards. It keeps to the limits of its own
+// cards, also when it is forced on a larger one.
 struct Tier {
   std::string_view name;
-  int least_capability = 0;  // 80 for 8.0
+  int min_capability = 0;  // 80 for 8.0
   int shared_bytes_limit = 0;
   Cores cores = Cores::kPortable;
   bool overlap_launches = false;

@@ -1,8 +1,8 @@
 // Takes the back end's place in builds without a CUDA compiler.
 
+#include "kernels/cuda/card.h"
 #include "kernels/cuda/card_memory.h"
 #include "kernels/cuda/cuda_device.h"
-#include "kernels/cuda/installed_gpu.h"
 
 namespace spillway {
 

@@ -11,7 +11,7 @@ __device__ inline __half* PageKeys(const KvLayer& cache, const HeadShape& shape,
          kv_head * kPageTokens * shape.head_dim;
 }
 
-// From a key to its value.
+// The distance from a key to its value, in elements.
 __device__ inline int ValueOffset(const HeadShape& shape) {
   return shape.kv_heads * kPageTokens * shape.head_dim;
 }

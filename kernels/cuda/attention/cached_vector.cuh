@@ -14,7 +14,7 @@ __device__ const T* PointerOfLane(const T* pointer, int lane) {
       __shfl_sync(kAllLanes, reinterpret_cast<uintptr_t>(pointer), lane));
 }
 
-// Four and Eight give float16 channels, and need a head size that is a multiple of 8.
+// Four and Eight load that many channels as float16. They need a head size that is a multiple of 8.
 template <KvFormat kFormat>
 struct CachedVector;
 
@@ -45,7 +45,7 @@ struct CachedVector<KvFormat::kInt8> {
   const __half* scales;
 
   __device__ static CachedVector Key(const AttentionOp& op, int page, int kv_head, int slot) {
-    const std::byte* block = CodeBlock(op.cache, op.shape, page, kv_head);
+    const std::byte* block = Int8Block(op.cache, op.shape, page, kv_head);
     return {reinterpret_cast<const int8_t*>(block) + slot * op.shape.head_dim,
             reinterpret_cast<const __half*>(block + KvScalesOffset(op.shape.head_dim, slot))};
   }

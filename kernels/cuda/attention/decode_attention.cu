@@ -1,7 +1,7 @@
 // Attention on tensor cores for sequences with one row.
 
-#include "kernels/cuda/attention/coded_page.cuh"
-#include "kernels/cuda/attention/new_token.cuh"
+#include "kernels/cuda/attention/fused_rope.cuh"
+#include "kernels/cuda/attention/int8_page.cuh"
 #include "kernels/cuda/primitives/launch.cuh"
 
 namespace spillway::cuda {
@@ -9,66 +9,70 @@ namespace {
 
 constexpr int kBlockHeads = 16;
 
-// Only asynchronous copies can fetch a page ahead into a tile. Codes wait in registers instead.
+// Prefetching a page into a tile needs cp.async. An 8-bit page is prefetched into registers
+// instead.
 constexpr bool CopiesPages(bool sm75, KvFormat format) { return !sm75 && format == KvFormat::kF16; }
 constexpr int PagesInFlight(int dim, bool sm75, KvFormat format) {
   return CopiesPages(sm75, format) && dim != kWideHead ? 2 : 1;
 }
 
 template <int kDim>
-__device__ void LoadRotatedQueries(const AttentionOp& op, const DecodeShare& share,
-                                   std::byte* tile) {
+__device__ void LoadRotatedQueries(const AttentionOp& op, const DecodeWork& work, std::byte* tile) {
 #pragma unroll
   for (int i = threadIdx.x; i < kBlockHeads * kDim / 8; i += kWarps * kWarpSize) {
     const int head = i / (kDim / 8);
     const int piece = i % (kDim / 8);
-    const float* query = op.qkv + HeadOffset(op.shape, share.sequence.first_row,
-                                             share.first_head + min(head, share.heads - 1));
-    *reinterpret_cast<uint4*>(tile + PieceOffset<kDim>(head, piece)) =
+    const float* query = op.qkv + HeadOffset(op.shape, work.sequence.first_row,
+                                             work.first_head + min(head, work.heads - 1));
+    *reinterpret_cast<uint4*>(tile + SwizzledOffset<kDim>(head, piece)) =
         LoadQueryPiece(query + piece * 8, op.scale);
   }
 }
 
-// Each warp takes every fourth page of the part. If `rope` has rows, its work is done here, and
-// the older tokens arrive while the kernel before this one still runs.
+// Each warp takes every fourth page of the block's split. If `rope` has rows, RoPE is fused into
+// this kernel, and the older tokens are loaded while the previous kernel is still running.
 template <int kDim, bool kSm75, KvFormat kFormat>
 __global__ void __launch_bounds__(kWarps* kWarpSize)
-    DecodeAttentionKernel(SPILLWAY_IN_PLACE AttentionOp op, SPILLWAY_IN_PLACE RopeKvOp rope,
-                          int spare_parts, uint32_t* counters) {
+    DecodeAttentionKernel(SPILLWAY_GRID_CONSTANT AttentionOp op,
+                          SPILLWAY_GRID_CONSTANT RopeKvOp rope, int spare_splits,
+                          uint32_t* counters) {
   extern __shared__ __align__(128) std::byte tiles[];
   __shared__ uint4 key_and_value[2 * kDim / 8];
   constexpr int kTileBytes = kPageTokens * kDim * 2;
   constexpr int kAhead = PagesInFlight(kDim, kSm75, kFormat);
-  constexpr bool kCoded = kFormat == KvFormat::kInt8;
+  constexpr bool kIsInt8 = kFormat == KvFormat::kInt8;
   LetNextKernelStart();
-  const Part part = FindPart(op, spare_parts);
-  if (part.sequence < 0) return;
-  const DecodeShare share(op, part, kBlockHeads);
-  const SequenceRows& sequence = share.sequence;
-  const int first_page = share.first_page + Warp();
-  const bool rotates = !kCoded && kDim != kWideHead && rope.rows > 0;
+  const KvSplit split = FindSplit(op, spare_splits);
+  if (split.sequence < 0) return;
+  const DecodeWork work(op, split, kBlockHeads);
+  const SequenceRows& sequence = work.sequence;
+  const int first_page = work.first_page + Warp();
+  const bool rotates = !kIsInt8 && kDim != kWideHead && rope.rows > 0;
   const int cached_tokens = sequence.length - (rotates ? 1 : 0);
 
   const auto page_at = [&](int index) {
-    return op.pages[sequence.first_page + min(index, share.end_page - 1)];
+    return op.pages[sequence.first_page + min(index, work.end_page - 1)];
   };
-  const auto stage_offset = [&](int turn) {
-    return (1 + (Warp() * kAhead + turn % kAhead) * 2) * kTileBytes;
+  const auto stage_offset = [&](int iteration) {
+    return (1 + (Warp() * kAhead + iteration % kAhead) * 2) * kTileBytes;
   };
-  const auto stage_of = [&](int turn) { return SharedAddress(tiles) + stage_offset(turn); };
-  [[maybe_unused]] CodedPage<kDim> coded_keys;
-  [[maybe_unused]] CodedPage<kDim> coded_values;
-  const auto fetch = [&](int index, int page, int turn) {
-    if (index < share.end_page) {
+  const auto stage_of = [&](int iteration) {
+    return SharedAddress(tiles) + stage_offset(iteration);
+  };
+  [[maybe_unused]] Int8Page<kDim> int8_keys;
+  [[maybe_unused]] Int8Page<kDim> int8_values;
+  const auto fetch = [&](int index, int page, int iteration) {
+    if (index < work.end_page) {
       const int tokens = cached_tokens - index * kPageTokens;
-      if constexpr (kCoded) {
-        coded_keys.Load(CodeBlock(op.cache, op.shape, page, share.kv_head), tokens);
-        coded_values.Load(CodeBlock(op.cache, op.shape, page, op.shape.kv_heads + share.kv_head),
-                          tokens);
+      if constexpr (kIsInt8) {
+        int8_keys.Load(Int8Block(op.cache, op.shape, page, work.kv_head), tokens);
+        int8_values.Load(Int8Block(op.cache, op.shape, page, op.shape.kv_heads + work.kv_head),
+                         tokens);
       } else {
-        const __half* keys = PageKeys(op.cache, op.shape, page, share.kv_head);
-        FetchPage<kDim, kSm75>(stage_of(turn), keys, tokens);
-        FetchPage<kDim, kSm75>(stage_of(turn) + kTileBytes, keys + ValueOffset(op.shape), tokens);
+        const __half* keys = PageKeys(op.cache, op.shape, page, work.kv_head);
+        FetchPage<kDim, kSm75>(stage_of(iteration), keys, tokens);
+        FetchPage<kDim, kSm75>(stage_of(iteration) + kTileBytes, keys + ValueOffset(op.shape),
+                               tokens);
       }
     }
     if constexpr (CopiesPages(kSm75, kFormat)) CommitCopies();
@@ -76,48 +80,48 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   const int first_pages[2] = {page_at(first_page), page_at(first_page + kWarps)};
   if (!rotates) AwaitEarlierKernels();
 #pragma unroll
-  for (int turn = 0; turn < kAhead; ++turn)
-    fetch(first_page + turn * kWarps, first_pages[turn], turn);
-  if (op.output_places != nullptr && static_cast<int>(threadIdx.x) < share.heads * kDim / 8)
-    Prefetch(op.output_places + share.first_head * kDim + 8 * threadIdx.x);
+  for (int iteration = 0; iteration < kAhead; ++iteration)
+    fetch(first_page + iteration * kWarps, first_pages[iteration], iteration);
+  if (op.output_places != nullptr && static_cast<int>(threadIdx.x) < work.heads * kDim / 8)
+    Prefetch(op.output_places + work.first_head * kDim + 8 * threadIdx.x);
   if (rotates) {
-    NewToken<kDim> token(rope, share);
+    FusedRope<kDim> token(rope, work);
     AwaitEarlierKernels();
     token.Write(op.scale, tiles, key_and_value);
   } else {
-    LoadRotatedQueries<kDim>(op, share, tiles);
+    LoadRotatedQueries<kDim>(op, work, tiles);
   }
   __syncthreads();
 
   FlashState<kDim, 1, kPageTokens, kSm75> state;
-  for (int index = first_page, turn = 0; index < share.end_page; index += kWarps, ++turn) {
+  for (int index = first_page, iteration = 0; index < work.end_page; index += kWarps, ++iteration) {
     const int later_page = page_at(index + kAhead * kWarps);
     if constexpr (CopiesPages(kSm75, kFormat)) AwaitCopies<kAhead - 1>();
-    if constexpr (kCoded) {
-      coded_keys.Widen(tiles + stage_offset(turn));
-      coded_values.Widen(tiles + stage_offset(turn) + kTileBytes);
-      fetch(index + kAhead * kWarps, later_page, turn);
+    if constexpr (kIsInt8) {
+      int8_keys.Widen(tiles + stage_offset(iteration));
+      int8_values.Widen(tiles + stage_offset(iteration) + kTileBytes);
+      fetch(index + kAhead * kWarps, later_page, iteration);
     }
     __syncwarp();
     if (rotates && index == cached_tokens / kPageTokens) {
       constexpr int kPieces = kDim / 8;
       if (Lane() < 2 * kPieces) {
-        *reinterpret_cast<uint4*>(tiles + stage_offset(turn) + Lane() / kPieces * kTileBytes +
-                                  PieceOffset<kDim>(cached_tokens % kPageTokens,
-                                                    Lane() % kPieces)) = key_and_value[Lane()];
+        *reinterpret_cast<uint4*>(tiles + stage_offset(iteration) + Lane() / kPieces * kTileBytes +
+                                  SwizzledOffset<kDim>(cached_tokens % kPageTokens,
+                                                       Lane() % kPieces)) = key_and_value[Lane()];
       }
       __syncwarp();
     }
-    state.Score(SharedAddress(tiles), stage_of(turn));
+    state.Score(SharedAddress(tiles), stage_of(iteration));
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      state.Mask(0, half, share.first_key - index * kPageTokens,
+      state.Mask(0, half, work.first_key - index * kPageTokens,
                  sequence.length - 1 - index * kPageTokens);
     }
-    state.Weigh();
-    state.AddValues(stage_of(turn) + kTileBytes);
+    state.UpdateSoftmax();
+    state.AddValues(stage_of(iteration) + kTileBytes);
     __syncwarp();
-    if constexpr (!kCoded) fetch(index + kAhead * kWarps, later_page, turn);
+    if constexpr (!kIsInt8) fetch(index + kAhead * kWarps, later_page, iteration);
   }
 
   __syncthreads();
@@ -126,7 +130,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   for (int half = 0; half < 2; ++half) {
     const float weight = state.RowWeight(0, half);
     const int head = half * 8 + Lane() / 4;
-    if (head >= share.heads) continue;
+    if (head >= work.heads) continue;
     auto* result = reinterpret_cast<float2*>(warp_results +
                                              (Warp() * kBlockHeads + head) * ResultFloats(kDim));
 #pragma unroll
@@ -137,7 +141,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
     if (Lane() % 4 == 0) result[kDim / 2] = {state.highest[0][half], weight};
   }
   __syncthreads();
-  share.Finish(op, kDim, warp_results, counters);
+  work.Finish(op, kDim, warp_results, counters);
 }
 
 template <KvFormat kFormat>
@@ -168,12 +172,12 @@ cudaError_t RunDecodeAttention(const LaunchContext& context, const AttentionOp& 
   const int tiles =
       1 +
       kWarps * 2 * PagesInFlight(op.shape.head_dim, context.cores == Cores::kSm75, op.cache.format);
-  const Grid grid = {dim3(plan.head_blocks, plan.parts), kWarps * kWarpSize,
+  const Grid grid = {dim3(plan.head_blocks, plan.splits), kWarps * kWarpSize,
                      tiles * kPageTokens * op.shape.head_dim * 2};
   const auto kernel = op.cache.format == KvFormat::kF16
                           ? DecodeKernelFor<KvFormat::kF16>(context, op.shape.head_dim)
                           : DecodeKernelFor<KvFormat::kInt8>(context, op.shape.head_dim);
-  return Launch(context, kernel, grid, op, rope, plan.spare_parts, context.counters);
+  return Launch(context, kernel, grid, op, rope, plan.spare_splits, context.counters);
 }
 
 }  // namespace spillway::cuda

@@ -12,19 +12,20 @@ namespace spillway::cuda {
 inline constexpr float kNoScore = -1e30F;
 inline constexpr float kLog2OfE = 1.4426950409F;
 
-// A tile's rows are 16-byte pieces, shuffled so that eight rows of a column use every bank.
+// A tile's rows are made of 16-byte pieces, which are swizzled so that eight rows of a column use
+// every bank.
 template <int kDim>
-__device__ int PieceOffset(int row, int piece) {
+__device__ int SwizzledOffset(int row, int piece) {
   return row * kDim * 2 + (piece ^ (row % 8)) * 16;
 }
 
-__device__ inline float PowerOfTwo(float exponent) {
+__device__ inline float Exp2(float exponent) {
   float result = 0;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
   return result;
 }
 
-// Eight channels of a query, scaled so that scores are powers of two.
+// Eight channels of a query, scaled by log2(e) too, so that the softmax can use exp2.
 __device__ inline uint4 LoadQueryPiece(const float* channels, float scale) {
   const float factor = scale * kLog2OfE;
   const float4 low = reinterpret_cast<const float4*>(channels)[0];
@@ -48,7 +49,7 @@ __device__ void FetchPage(uint32_t tile, const __half* source, int tokens) {
   }
 #pragma unroll
   for (int i = 0; i < kLanePieces; ++i) {
-    const uint32_t target = tile + PieceOffset<kDim>(row_of(i), Lane() % kRowPieces);
+    const uint32_t target = tile + SwizzledOffset<kDim>(row_of(i), Lane() % kRowPieces);
     if constexpr (kSm75) {
       *static_cast<uint4*>(__cvta_shared_to_generic(target)) = loaded[i];
     } else {
@@ -57,14 +58,14 @@ __device__ void FetchPage(uint32_t tile, const __half* source, int tokens) {
   }
 }
 
-// One warp's running softmax for 16 * kTiles query rows, fed kKeys keys at a time. A lane holds
-// rows 16 * tile + 8 * half + lane / 4.
+// One warp's online softmax for 16 * kTiles query rows, fed kKeys keys at a time. A lane holds rows
+// 16 * tile + 8 * half + lane / 4.
 template <int kDim, int kTiles, int kKeys, bool kSm75 = false>
 struct FlashState {
   float scores[kTiles][kKeys / 8][4];
   float outputs[kTiles][kDim / 8][4] = {};
   float highest[kTiles][2];
-  float weight_sums[kTiles][2] = {};  // this lane's part
+  float weight_sums[kTiles][2] = {};  // this lane's partial sums
 
   __device__ FlashState() {
 #pragma unroll
@@ -74,9 +75,9 @@ struct FlashState {
   __device__ static void Multiply(float (&sums)[4], const uint32_t (&left)[4], uint32_t low,
                                   uint32_t high) {
     if constexpr (kSm75) {
-      MultiplyTilesSm75(sums, left, low, high);
+      MmaSm75(sums, left, low, high);
     } else {
-      MultiplyTiles<DType::kF16>(sums, left, low, high);
+      Mma<DType::kF16>(sums, left, low, high);
     }
   }
 
@@ -89,15 +90,15 @@ struct FlashState {
       uint32_t queries[kTiles][4];
 #pragma unroll
       for (int tile = 0; tile < kTiles; ++tile) {
-        LoadBlocks(queries[tile], query_tile + tile * 16 * kDim * 2 +
-                                      PieceOffset<kDim>(Lane() % 16, piece + Lane() / 16));
+        LoadMatrices(queries[tile], query_tile + tile * 16 * kDim * 2 +
+                                        SwizzledOffset<kDim>(Lane() % 16, piece + Lane() / 16));
       }
 #pragma unroll
       for (int key = 0; key < kKeys; key += 16) {
         uint32_t keys[4];
-        LoadBlocks(keys,
-                   key_tile + key * kDim * 2 +
-                       PieceOffset<kDim>(Lane() / 16 * 8 + Lane() % 8, piece + Lane() / 8 % 2));
+        LoadMatrices(
+            keys, key_tile + key * kDim * 2 +
+                      SwizzledOffset<kDim>(Lane() / 16 * 8 + Lane() % 8, piece + Lane() / 8 % 2));
 #pragma unroll
         for (int tile = 0; tile < kTiles; ++tile) {
           Multiply(scores[tile][key / 8], queries[tile], keys[0], keys[1]);
@@ -117,7 +118,7 @@ struct FlashState {
   }
 
   // Turns scores into weights, rescaling what came before to the new highest score.
-  __device__ void Weigh() {
+  __device__ void UpdateSoftmax() {
 #pragma unroll
     for (int row = 0; row < kTiles * 2; ++row) {
       const int tile = row / 2;
@@ -128,17 +129,17 @@ struct FlashState {
         top = fmaxf(top, fmaxf(block[2 * half], block[2 * half + 1]));
       top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 1));
       top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 2));
-      const float shrink = PowerOfTwo(highest[tile][half] - top);
+      const float rescale = Exp2(highest[tile][half] - top);
       highest[tile][half] = top;
-      weight_sums[tile][half] *= shrink;
+      weight_sums[tile][half] *= rescale;
 #pragma unroll
       for (int i = 0; i < kKeys / 4; ++i) {
         float& score = scores[tile][i / 2][half * 2 + i % 2];
-        score = PowerOfTwo(score - top);
+        score = Exp2(score - top);
         weight_sums[tile][half] += score;
       }
 #pragma unroll
-      for (int i = 0; i < kDim / 4; ++i) outputs[tile][i / 2][half * 2 + i % 2] *= shrink;
+      for (int i = 0; i < kDim / 4; ++i) outputs[tile][i / 2][half * 2 + i % 2] *= rescale;
     }
   }
 
@@ -154,8 +155,8 @@ struct FlashState {
 #pragma unroll
       for (int piece = 0; piece < kDim / 8; piece += 2) {
         uint32_t values[4];
-        LoadBlocksTransposed(values, value_tile + key * kDim * 2 +
-                                         PieceOffset<kDim>(Lane() % 16, piece + Lane() / 16));
+        LoadMatricesTransposed(values, value_tile + key * kDim * 2 +
+                                           SwizzledOffset<kDim>(Lane() % 16, piece + Lane() / 16));
 #pragma unroll
         for (int tile = 0; tile < kTiles; ++tile) {
           Multiply(outputs[tile][piece], weights[tile], values[0], values[1]);

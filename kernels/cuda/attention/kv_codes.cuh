@@ -1,6 +1,6 @@
 #pragma once
 
-// Writing and widening the 8-bit cache (KvFormat::kInt8).
+// Quantizing into, and dequantizing from, the 8-bit KV cache (KvFormat::kInt8).
 
 #include "kernels/cuda/primitives/block.cuh"
 #include "kernels/cuda/primitives/numbers.cuh"
@@ -10,16 +10,17 @@ namespace spillway::cuda {
 static_assert(kKvGroupChannels == kWarpSize);
 
 // Value heads follow key heads in a page.
-__device__ inline std::byte* CodeBlock(const KvLayer& cache, const HeadShape& shape, int page,
+__device__ inline std::byte* Int8Block(const KvLayer& cache, const HeadShape& shape, int page,
                                        int cached_head) {
   return cache.base + page * cache.page_bytes +
          cached_head * KvBlockBytes(KvFormat::kInt8, shape.head_dim);
 }
 
-// One lane's channel of a group that its whole warp rounds. Lanes beyond the head give zero.
-class CodedChannel {
+// One lane's channel of a group that its whole warp quantizes together. Lanes beyond the head give
+// zero.
+class Int8Channel {
  public:
-  __device__ explicit CodedChannel(float value) {
+  __device__ explicit Int8Channel(float value) {
     scale_ = KvScale(__uint_as_float(WarpMax(__float_as_uint(value) & 0x7FFFFFFFU)));
     code_ = rintf(fminf(fmaxf(value / scale_, -kMaxKvCode), kMaxKvCode));
   }

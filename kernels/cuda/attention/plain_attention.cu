@@ -56,14 +56,14 @@ __global__ void PlainAttentionKernel(AttentionOp op) {
     __syncthreads();
     float top = highest;
     for (int i = 0; i < count; ++i) top = fmaxf(top, scores[i]);
-    const float shrink = __expf(highest - top);
+    const float rescale = __expf(highest - top);
     const float weight = static_cast<int>(threadIdx.x) < count ? __expf(score - top) : 0.0F;
     highest = top;
-    weight_sum = weight_sum * shrink + BlockSum(weight);
+    weight_sum = weight_sum * rescale + BlockSum(weight);
     scores[threadIdx.x] = weight;
     __syncthreads();
     for (int channel = threadIdx.x; channel < dim; channel += kThreads) {
-      float sum = sums[channel] * shrink;
+      float sum = sums[channel] * rescale;
       for (int i = 0; i < count; ++i) sum += scores[i] * values[i].One(channel);
       sums[channel] = sum;
     }

@@ -1,8 +1,8 @@
 // Flash attention without tensor cores. A block takes eight queries that share a KV head, and its
-// warps share out the keys: a lane scores one key, then adds up some channels of all 32 values.
+// warps divide the keys: a lane scores one key, then adds up some channels of all 32 values.
 
 #include "kernels/cuda/attention/cached_vector.cuh"
-#include "kernels/cuda/attention/parts.cuh"
+#include "kernels/cuda/attention/split_kv.cuh"
 #include "kernels/cuda/primitives/launch.cuh"
 
 namespace spillway::cuda {
@@ -58,7 +58,8 @@ class WarpSoftmax {
     __syncwarp();
 #pragma unroll
     for (int q = 0; q < kQueries; ++q) {
-      weights_[Lane() * kQueries + q] = Weigh(q, (visible >> q & 1) != 0 ? scores[q] : -INFINITY);
+      weights_[Lane() * kQueries + q] =
+          UpdateSoftmax(q, (visible >> q & 1) != 0 ? scores[q] : -INFINITY);
     }
     __syncwarp();
     AddValues(value);
@@ -80,18 +81,18 @@ class WarpSoftmax {
  private:
   __device__ static int ChannelOf(int quad) { return 4 * (quad * kWarpSize + Lane()); }
 
-  __device__ float Weigh(int q, float score) {
+  __device__ float UpdateSoftmax(int q, float score) {
     float top = fmaxf(highest_[q], score);
 #pragma unroll
     for (int distance = kWarpSize / 2; distance > 0; distance /= 2)
       top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, distance));
-    const float shrink = PowerOfTwo(highest_[q] - top);
-    const float weight = PowerOfTwo(score - top);
+    const float rescale = Exp2(highest_[q] - top);
+    const float weight = Exp2(score - top);
     highest_[q] = top;
-    weight_sums_[q] = weight_sums_[q] * shrink + weight;
+    weight_sums_[q] = weight_sums_[q] * rescale + weight;
 #pragma unroll
     for (float4& sum : sums_[q])
-      sum = {sum.x * shrink, sum.y * shrink, sum.z * shrink, sum.w * shrink};
+      sum = {sum.x * rescale, sum.y * rescale, sum.z * rescale, sum.w * rescale};
     return weight;
   }
 
@@ -168,20 +169,19 @@ __device__ const float* Attend(const AttentionOp& op, const SequenceRows& sequen
 
 template <int kQuads, KvFormat kFormat>
 __global__ void __launch_bounds__(kWarps* kWarpSize)
-    PortableDecodeKernel(AttentionOp op, int spare_parts, uint32_t* counters) {
+    PortableDecodeKernel(AttentionOp op, int spare_splits, uint32_t* counters) {
   LetNextKernelStart();
-  const Part part = FindPart(op, spare_parts);
+  const KvSplit split = FindSplit(op, spare_splits);
   AwaitEarlierKernels();
-  if (part.sequence < 0) return;
-  const DecodeShare share(op, part, kQueries);
-  const int position = share.sequence.length - 1;
+  if (split.sequence < 0) return;
+  const DecodeWork work(op, split, kQueries);
+  const int position = work.sequence.length - 1;
   const float* results = Attend<kQuads, kFormat>(
-      op, share.sequence, share.kv_head, max(share.first_key, share.first_page * kPageTokens),
-      min(position, share.end_page * kPageTokens - 1), [&](int q) {
-        return Query{share.sequence.first_row, share.first_head + min(q, share.heads - 1),
-                     position};
+      op, work.sequence, work.kv_head, max(work.first_key, work.first_page * kPageTokens),
+      min(position, work.end_page * kPageTokens - 1), [&](int q) {
+        return Query{work.sequence.first_row, work.first_head + min(q, work.heads - 1), position};
       });
-  share.Finish(op, op.shape.head_dim, results, counters);
+  work.Finish(op, op.shape.head_dim, results, counters);
 }
 
 template <int kQuads, KvFormat kFormat>
@@ -242,8 +242,9 @@ cudaError_t PreloadPortableAttention(const LaunchContext& context) {
 cudaError_t RunPortableDecode(const LaunchContext& context, const AttentionOp& op) {
   const int dim = op.shape.head_dim;
   const DecodeGrid plan = PlanDecodeGrid(context, op.shape, op.single_row_sequences, kQueries);
-  const Grid grid = {dim3(plan.head_blocks, plan.parts), kWarps * kWarpSize, SharedFloats(dim) * 4};
-  return Launch(context, DecodeKernelFor(dim, op.cache.format), grid, op, plan.spare_parts,
+  const Grid grid = {dim3(plan.head_blocks, plan.splits), kWarps * kWarpSize,
+                     SharedFloats(dim) * 4};
+  return Launch(context, DecodeKernelFor(dim, op.cache.format), grid, op, plan.spare_splits,
                 context.counters);
 }
 

@@ -1,16 +1,16 @@
-// A block takes up to 128 queries that share a KV head (tokens times the heads of its group)
-// through all their keys. Values arrive while keys are scored, and the next keys while values are
-// added.
+// Paged flash attention on tensor cores. A block takes up to 128 queries that share a KV head
+// (tokens times the heads of its group) through all their keys. Values arrive while keys are
+// scored, and the next keys while values are added.
 //
 // A few tokens after a long cached prefix would leave most of the card idle. Their keys are then
-// cut into parts, a block for each, and a second kernel merges the results.
+// cut into splits, a block for each, and a second kernel merges the results.
 
 #include <algorithm>
 
 #include "base/sizes.h"
-#include "kernels/cuda/attention/coded_page.cuh"
+#include "kernels/cuda/attention/int8_page.cuh"
 #include "kernels/cuda/attention/kernels.h"
-#include "kernels/cuda/attention/parts.cuh"
+#include "kernels/cuda/attention/split_kv.cuh"
 #include "kernels/cuda/primitives/launch.cuh"
 
 namespace spillway::cuda {
@@ -20,25 +20,25 @@ constexpr int WarpTiles(int dim) { return dim == kWideHead ? 1 : 2; }
 constexpr int WarpQueries(int dim) { return WarpTiles(dim) * 16; }
 constexpr int BlockQueries(int dim) { return kWarps * WarpQueries(dim); }
 constexpr int kKeys = kWarps * kPageTokens;
-constexpr int kLeastPartKeys = 2 * kKeys;
+constexpr int kMinSplitKeys = 2 * kKeys;
 constexpr int kMergeThreads = 128;
 
-// Codes arrive in a stage for each warp, behind the tiles. sm75 has neither room nor copies for
-// that, and wide heads leave no room.
+// An 8-bit page is first copied to a staging buffer, one for each warp, after the tiles. sm75 has
+// neither the shared memory nor the cp.async for that, and wide heads leave no room.
 constexpr int StageBytes(int dim, bool sm75, KvFormat format) {
   return format == KvFormat::kInt8 && !sm75 && dim != kWideHead ? KvBlockBytes(format, dim) : 0;
 }
 
-__device__ int PartsOf(const AttentionOp& op, const SequenceRows& sequence, int most_parts) {
+__device__ int SplitsOf(const AttentionOp& op, const SequenceRows& sequence, int max_splits) {
   const int keys = sequence.length - FirstVisibleKey(op, sequence.length - sequence.rows);
-  return max(1, min(most_parts, keys / kLeastPartKeys));
+  return max(1, min(max_splits, keys / kMinSplitKeys));
 }
 
-// The unfinished results of one head of one row of the block's sequence, part after part.
-__device__ float* PartResults(const AttentionOp& op, float* parts, int most_parts, int row,
-                              int head) {
+// The partial results for one head of one row of the block's sequence, split after split.
+__device__ float* SplitResults(const AttentionOp& op, float* partials, int max_splits, int row,
+                               int head) {
   const int query = (static_cast<int>(blockIdx.z) * op.max_rows + row) * op.shape.heads + head;
-  return parts + query * most_parts * ResultFloats(op.shape.head_dim);
+  return partials + query * max_splits * ResultFloats(op.shape.head_dim);
 }
 
 template <int kDim>
@@ -53,12 +53,12 @@ __device__ void LoadQueryTile(const AttentionOp& op, const SequenceRows& sequenc
     const int query = min(first_query + row, query_count - 1);
     const float* head = op.qkv + HeadOffset(op.shape, sequence.first_row + query / group,
                                             kv_head * group + query % group);
-    *reinterpret_cast<uint4*>(tiles + PieceOffset<kDim>(row, piece)) =
+    *reinterpret_cast<uint4*>(tiles + SwizzledOffset<kDim>(row, piece)) =
         LoadQueryPiece(head + piece * 8, op.scale);
   }
 }
 
-// Through shared memory, so that a warp writes neighbouring channels together.
+// The outputs go through shared memory, so that a warp writes neighbouring channels together.
 template <int kDim, typename State>
 __device__ __forceinline__ void StoreOutputs(const AttentionOp& op, const SequenceRows& sequence,
                                              int kv_head, int group, int first_query,
@@ -95,7 +95,7 @@ __device__ __forceinline__ void StoreOutputs(const AttentionOp& op, const Sequen
 
 template <int kDim, bool kSm75, KvFormat kFormat>
 __global__ void __launch_bounds__(kWarps* kWarpSize, 2)
-    PrefillAttentionKernel(AttentionOp op, int most_parts, float* parts) {
+    PrefillAttentionKernel(AttentionOp op, int max_splits, float* partials) {
   extern __shared__ __align__(128) std::byte tiles[];
   constexpr int kTiles = WarpTiles(kDim);
   constexpr int kWarpQueries = WarpQueries(kDim);
@@ -104,13 +104,13 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 2)
   AwaitEarlierKernels();
   const SequenceRows sequence = op.sequences[op.single_row_sequences + blockIdx.z];
   const int kv_head = blockIdx.x % op.shape.kv_heads;
-  const int part = blockIdx.x / op.shape.kv_heads;
-  const int part_count = PartsOf(op, sequence, most_parts);
+  const int split = blockIdx.x / op.shape.kv_heads;
+  const int split_count = SplitsOf(op, sequence, max_splits);
   const int group = op.shape.heads / op.shape.kv_heads;
   // The last queries have the most keys, so they start first.
   const int first_query = (gridDim.y - 1 - blockIdx.y) * kBlockQueries;
   const int query_count = sequence.rows * group;
-  if (first_query >= query_count || part >= part_count) return;
+  if (first_query >= query_count || split >= split_count) return;
   const auto position_of = [&](int query) {
     return sequence.length - sequence.rows + min(query, query_count - 1) / group;
   };
@@ -138,11 +138,11 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 2)
           tokens_from(first_key));
     } else {
       const std::byte* block =
-          CodeBlock(op.cache, op.shape, page, kv_head + (values ? op.shape.kv_heads : 0));
+          Int8Block(op.cache, op.shape, page, kv_head + (values ? op.shape.kv_heads : 0));
       if constexpr (kStageBytes > 0) {
         StageCodes<kDim>(stage, block);
       } else {
-        CodedPage<kDim> codes;
+        Int8Page<kDim> codes;
         codes.Load(block, tokens_from(first_key));
         codes.Widen(warp_rows(tile));
       }
@@ -154,17 +154,17 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 2)
     if constexpr (!kSm75) AwaitCopies<0>();
     if constexpr (kStageBytes > 0) {
       __syncwarp();
-      CodedPage<kDim> codes;
+      Int8Page<kDim> codes;
       codes.LoadStaged(stage, tokens_from(first_key));
       codes.Widen(warp_rows(tile));
     }
     __syncthreads();
   };
 
-  const int first_turn = FirstVisibleKey(op, first_position) / kKeys;
-  const int turns = last_position / kKeys + 1 - first_turn;
-  const int end_key = (first_turn + turns * (part + 1) / part_count) * kKeys;
-  int first_key = (first_turn + turns * part / part_count) * kKeys;
+  const int first_key_tile = FirstVisibleKey(op, first_position) / kKeys;
+  const int key_tiles = last_position / kKeys + 1 - first_key_tile;
+  const int end_key = (first_key_tile + key_tiles * (split + 1) / split_count) * kKeys;
+  int first_key = (first_key_tile + key_tiles * split / split_count) * kKeys;
   int page = page_of(first_key);
   if (first_key < end_key) fetch(key_tile, page, first_key, /*values=*/false);
   LoadQueryTile<kDim>(op, sequence, kv_head, first_query, tiles);
@@ -186,19 +186,19 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 2)
                    position - first_key);
       }
     }
-    state.Weigh();
+    state.UpdateSoftmax();
     state.AddValues(value_tile);
   }
 
-  if (part_count > 1) {
+  if (split_count > 1) {
 #pragma unroll
     for (int row = 0; row < kTiles * 2; ++row) {
       const float weight = state.RowWeight(row / 2, row % 2);
       const int query = lane_query + 8 * row;
       if (query >= query_count) continue;
       auto* result = reinterpret_cast<float2*>(
-          PartResults(op, parts, most_parts, query / group, kv_head * group + query % group) +
-          part * ResultFloats(kDim));
+          SplitResults(op, partials, max_splits, query / group, kv_head * group + query % group) +
+          split * ResultFloats(kDim));
 #pragma unroll
       for (int piece = 0; piece < kDim / 8; ++piece) {
         const float* pair = &state.outputs[row / 2][piece][row % 2 * 2];
@@ -214,22 +214,22 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 2)
 
 // A thread takes eight channels of one row.
 __global__ void __launch_bounds__(kMergeThreads)
-    MergePartsKernel(AttentionOp op, int most_parts, float* parts) {
+    MergeSplitsKernel(AttentionOp op, int max_splits, float* partials) {
   LetNextKernelStart();
   AwaitEarlierKernels();
   const SequenceRows sequence = op.sequences[op.single_row_sequences + blockIdx.z];
-  const int part_count = PartsOf(op, sequence, most_parts);
+  const int split_count = SplitsOf(op, sequence, max_splits);
   const int dim = op.shape.head_dim;
   const int row = blockIdx.y;
   const int channel = 8 * static_cast<int>(blockIdx.x * kMergeThreads + threadIdx.x);
-  if (part_count == 1 || row >= sequence.rows || channel >= op.shape.heads * dim) return;
-  const float* results = PartResults(op, parts, most_parts, row, channel / dim);
-  constexpr int kBatch = 8;  // parts in flight together
+  if (split_count == 1 || row >= sequence.rows || channel >= op.shape.heads * dim) return;
+  const float* results = SplitResults(op, partials, max_splits, row, channel / dim);
+  constexpr int kBatch = 8;  // splits loaded together
   Merged merged;
 #pragma unroll 1
-  for (int first = 0; first < part_count; first += kBatch) {
+  for (int first = 0; first < split_count; first += kBatch) {
     merged.Add<kBatch, true>(results + first * ResultFloats(dim), ResultFloats(dim),
-                             part_count - first, dim, channel % dim);
+                             split_count - first, dim, channel % dim);
   }
   merged.Store(op, sequence.first_row + row, channel);
 }
@@ -253,11 +253,11 @@ cudaError_t PreloadPrefillAttention(const LaunchContext& context) {
       return error;
     }
   }
-  return Preload(context, MergePartsKernel);
+  return Preload(context, MergeSplitsKernel);
 }
 
-// Parts are made only as far as each block gets a multiprocessor of its own.
-size_t PrefillPartsBytes(const LaunchContext& context) {
+// Keys are split only as long as each block still gets a multiprocessor of its own.
+size_t PrefillSplitBytes(const LaunchContext& context) {
   constexpr int kBlockFloats = BlockQueries(128) * ResultFloats(128);
   static_assert(kBlockFloats >= BlockQueries(kWideHead) * ResultFloats(kWideHead));
   return sizeof(float) * context.multiprocessors * kBlockFloats;
@@ -269,18 +269,18 @@ cudaError_t RunPrefillAttention(const LaunchContext& context, const AttentionOp&
   const int stages = kWarps * StageBytes(dim, context.cores == Cores::kSm75, op.cache.format);
   const int query_blocks = CeilDiv(op.max_rows * group, BlockQueries(dim));
   const int sequences = op.sequence_count - op.single_row_sequences;
-  const int most_parts =
+  const int max_splits =
       std::max(1, context.multiprocessors / (op.shape.kv_heads * query_blocks * sequences));
-  const Grid grid = {dim3(op.shape.kv_heads * most_parts, query_blocks, sequences),
+  const Grid grid = {dim3(op.shape.kv_heads * max_splits, query_blocks, sequences),
                      kWarps * kWarpSize, (BlockQueries(dim) + 2 * kKeys) * dim * 2 + stages};
   const auto kernel = op.cache.format == KvFormat::kF16
                           ? PrefillKernelFor<KvFormat::kF16>(context, dim)
                           : PrefillKernelFor<KvFormat::kInt8>(context, dim);
-  const cudaError_t error = Launch(context, kernel, grid, op, most_parts, context.attention_parts);
-  if (error != cudaSuccess || most_parts == 1) return error;
+  const cudaError_t error = Launch(context, kernel, grid, op, max_splits, context.attention_splits);
+  if (error != cudaSuccess || max_splits == 1) return error;
   const dim3 merging(CeilDiv(op.shape.heads * dim, 8 * kMergeThreads), op.max_rows, sequences);
-  return Launch(context, MergePartsKernel, {merging, kMergeThreads}, op, most_parts,
-                context.attention_parts);
+  return Launch(context, MergeSplitsKernel, {merging, kMergeThreads}, op, max_splits,
+                context.attention_splits);
 }
 
 }  // namespace spillway::cuda

@@ -19,19 +19,19 @@ DecodeGrid PlanDecodeGrid(const LaunchContext& context, const HeadShape& shape, 
                           int block_heads) {
   DecodeGrid grid;
   grid.head_blocks = shape.kv_heads * CeilDiv(shape.heads / shape.kv_heads, block_heads);
-  grid.spare_parts =
+  grid.spare_splits =
       CeilDiv(kDecodeBlocksPerMultiprocessor * context.multiprocessors, grid.head_blocks);
-  // One spare part cuts nothing, and so needs no counters.
-  if ((sequences + grid.spare_parts) * grid.head_blocks > kCounterCount) grid.spare_parts = 1;
-  grid.parts = std::min(sequences + grid.spare_parts - 1, sequences * kMaxDecodeParts);
+  // With one spare split, no sequence is cut, so no counters are needed.
+  if ((sequences + grid.spare_splits) * grid.head_blocks > kCounterCount) grid.spare_splits = 1;
+  grid.splits = std::min(sequences + grid.spare_splits - 1, sequences * kMaxDecodeSplits);
   return grid;
 }
 
 size_t DecodeAttentionWorkspace(const LaunchContext& context, const HeadShape& shape,
                                 int sequences) {
-  const int spare_parts =
+  const int spare_splits =
       CeilDiv(kDecodeBlocksPerMultiprocessor * context.multiprocessors, shape.kv_heads);
-  return sizeof(float) * (sequences + spare_parts) * shape.heads * ResultFloats(shape.head_dim);
+  return sizeof(float) * (sequences + spare_splits) * shape.heads * ResultFloats(shape.head_dim);
 }
 
 cudaError_t RunAttention(const LaunchContext& context, const AttentionOp& op) {
@@ -47,8 +47,8 @@ cudaError_t RunAttention(const LaunchContext& context, const AttentionOp& op) {
   return tiled ? RunPrefillAttention(context, op) : RunPortablePrefill(context, op);
 }
 
-bool DecodeAttentionRotates(const LaunchContext& context, const RopeKvOp& rope,
-                            const AttentionOp& op) {
+bool DecodeAttentionFusesRope(const LaunchContext& context, const RopeKvOp& rope,
+                              const AttentionOp& op) {
   return UsesTensorCores(context, op.shape) && op.shape.head_dim != kWideHead &&
          op.single_row_sequences == op.sequence_count && rope.rotary_dim == op.shape.head_dim &&
          !rope.adjacent_pairs && op.cache.format == KvFormat::kF16;

@@ -12,12 +12,12 @@ namespace spillway::cuda {
 namespace {
 
 constexpr int kWarps = 4;
-constexpr int kMostShares = 64;  // blocks for one head of one sequence
+constexpr int kMaxRowBlocks = 64;  // for one head of one sequence
 constexpr int kPairs = kChunkRows * kChunkRows;
 static_assert(kPairs == 2 * kWarpSize);
 
 // [i][j] is q[i] . k[j] up to the diagonal, and k[i] . k[j] beyond it.
-using Overlaps = float[kChunkRows][kChunkRows];
+using ChunkDots = float[kChunkRows][kChunkRows];
 
 // A chunk in the workspace. Rows past the last repeat it.
 struct ChunkRows {
@@ -28,19 +28,20 @@ struct ChunkRows {
   int count;
 };
 
-// Each lane keeps half of its sums and hands its partner the others, until it has two.
+// A reduce-scatter over the warp: each lane keeps half of its sums and hands its partner the
+// others, until it has two.
 template <int kKept>
-__device__ __forceinline__ void FoldSums(float (&sums)[kPairs]) {
+__device__ __forceinline__ void ReduceScatter(float (&sums)[kPairs]) {
   const bool upper = (Lane() & kKept / 2) != 0;
 #pragma unroll
   for (int i = 0; i < kKept; ++i) {
     const float given = upper ? sums[i] : sums[kKept + i];
     sums[i] = (upper ? sums[kKept + i] : sums[i]) + __shfl_xor_sync(kAllLanes, given, kKept / 2);
   }
-  if constexpr (kKept > 2) FoldSums<kKept / 2>(sums);
+  if constexpr (kKept > 2) ReduceScatter<kKept / 2>(sums);
 }
 
-__device__ void FindOverlaps(const ChunkRows& rows, int key_head, int dim, Overlaps& overlaps) {
+__device__ void ComputeDots(const ChunkRows& rows, int key_head, int dim, ChunkDots& dots) {
   float sums[kPairs] = {};
   for (int channel = 4 * Lane(); channel < dim; channel += 4 * kWarpSize) {
     float4 q[kChunkRows];
@@ -59,21 +60,22 @@ __device__ void FindOverlaps(const ChunkRows& rows, int key_head, int dim, Overl
       sums[pair] += left.x * k[j].x + left.y * k[j].y + left.z * k[j].z + left.w * k[j].w;
     }
   }
-  FoldSums<kWarpSize>(sums);
-  reinterpret_cast<float2*>(overlaps)[Lane()] = {sums[0], sums[1]};
+  ReduceScatter<kWarpSize>(sums);
+  reinterpret_cast<float2*>(dots)[Lane()] = {sums[0], sums[1]};
 }
 
-// Follows the surprise of row `source` through the chunk, with nothing else in the matrix.
-__device__ void Propagate(const ChunkRows& rows, int offset, const Overlaps& overlaps, int source) {
+// Fills in the RowWeights that multiply the delta of row `source`, by running the recurrence on
+// that delta alone.
+__device__ void Propagate(const ChunkRows& rows, int offset, const ChunkDots& dots, int source) {
   const auto weights_of = [&](int row) {
     return reinterpret_cast<RowWeights*>(rows[row] + offset);
   };
   float decays[kChunkRows];
-  float strengths[kChunkRows];
+  float betas[kChunkRows];
 #pragma unroll
   for (int i = 0; i < kChunkRows; ++i) {
     decays[i] = i < rows.count ? weights_of(i)->decay : 1.0F;
-    strengths[i] = weights_of(i)->strength;
+    betas[i] = weights_of(i)->beta;
   }
   float written[kChunkRows];  // by each row so far, as it has decayed since
   float kept = 1;
@@ -85,11 +87,11 @@ __device__ void Propagate(const ChunkRows& rows, int offset, const Overlaps& ove
 #pragma unroll
     for (int j = 0; j < i; ++j) {
       written[j] *= decays[i];
-      error -= overlaps[j][i] * written[j];
-      read += overlaps[i][j] * written[j];
+      error -= dots[j][i] * written[j];
+      read += dots[i][j] * written[j];
     }
-    written[i] = strengths[i] * error;
-    if (i < rows.count) weights_of(i)->read[source] = read + overlaps[i][i] * written[i];
+    written[i] = betas[i] * error;
+    if (i < rows.count) weights_of(i)->read[source] = read + dots[i][i] * written[i];
     if (i < rows.count && i == source) weights_of(i)->kept = kept;
   }
 #pragma unroll
@@ -99,8 +101,8 @@ __device__ void Propagate(const ChunkRows& rows, int offset, const Overlaps& ove
 }
 
 __global__ void __launch_bounds__(kWarps* kWarpSize)
-    DeltaChunksKernel(SPILLWAY_IN_PLACE DeltaNetOp op, DeltaRowLayout layout) {
-  __shared__ __align__(16) Overlaps overlaps[kWarps];
+    DeltaChunksKernel(SPILLWAY_GRID_CONSTANT DeltaNetOp op, DeltaRowLayout layout) {
+  __shared__ __align__(16) ChunkDots dots[kWarps];
   const DeltaSequence sequence(op, blockIdx.x);
   const int key_head = blockIdx.y;
   const int group = op.shape.value_heads / op.shape.key_heads;
@@ -111,16 +113,16 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
     const ChunkRows rows = {static_cast<float*>(op.workspace) +
                                 static_cast<size_t>(sequence.StepRow(first)) * layout.floats,
                             layout.floats, sequence.rows() - first};
-    FindOverlaps(rows, key_head, layout.key_dim, overlaps[Warp()]);
+    ComputeDots(rows, key_head, layout.key_dim, dots[Warp()]);
     __syncwarp();
     for (int task = Lane(); task < group * kChunkRows; task += kWarpSize) {
       const int head = key_head * group + task / kChunkRows;
-      Propagate(rows, layout.weights + head * DeltaRowLayout::kWeightsFloats, overlaps[Warp()],
+      Propagate(rows, layout.weights + head * DeltaRowLayout::kWeightsFloats, dots[Warp()],
                 task % kChunkRows);
     }
     __syncwarp();
   }
-  // The scan's few blocks spread evenly only over an empty card, so they are not let in early.
+  // There is no LetNextKernelStart here: the scan's few blocks spread evenly only over an idle GPU.
 }
 
 }  // namespace
@@ -130,9 +132,9 @@ cudaError_t PreloadDeltaChunks(const LaunchContext& context) {
 }
 
 cudaError_t RunDeltaChunks(const LaunchContext& context, const DeltaNetOp& op) {
-  const int shares = std::min(CeilDiv(op.max_rows, kWarps * kChunkRows), kMostShares);
+  const int row_blocks = std::min(CeilDiv(op.max_rows, kWarps * kChunkRows), kMaxRowBlocks);
   return Launch(context, DeltaChunksKernel,
-                {dim3(op.sequence_count, op.shape.key_heads, shares), kWarps * kWarpSize}, op,
+                {dim3(op.sequence_count, op.shape.key_heads, row_blocks), kWarps * kWarpSize}, op,
                 DeltaRowLayout(op.shape));
 }
 

@@ -54,8 +54,8 @@ __device__ void PrefetchHead(const DeltaNetOp& op, const DeltaSequence& sequence
   }
 }
 
-// For the first kDim threads, one for each column. Returns the updated matrix's S^T q, which is
-// the decayed one's plus (k . q) times the correction, so both products share one round of sums.
+// For the first kDim threads, one for each column. Returns the updated matrix's S^T q, which is the
+// decayed one's plus (k . q) times the correction, so S^T k and S^T q need only one reduction.
 __device__ float SolveColumn(DecodeShared& shared, int key_dim) {
   float qq = 0;
   float kk = 0;
@@ -68,23 +68,24 @@ __device__ float SolveColumn(DecodeShared& shared, int key_dim) {
     kk += k * k;
     qk += q * k;
   }
-  const float query_scale = rsqrtf((WarpSum(qq) + kDeltaLengthEpsilon) * key_dim);
-  const float key_scale = rsqrtf(WarpSum(kk) + kDeltaLengthEpsilon);
-  float recalled = 0;
+  const float query_scale = rsqrtf((WarpSum(qq) + kL2NormEpsilon) * key_dim);
+  const float key_scale = rsqrtf(WarpSum(kk) + kL2NormEpsilon);
+  float projection = 0;
   float read = 0;
 #pragma unroll
   for (int warp = 0; warp < kWarps; ++warp) {
-    recalled += reinterpret_cast<const float*>(shared.key_sums[warp])[threadIdx.x];
+    projection += reinterpret_cast<const float*>(shared.key_sums[warp])[threadIdx.x];
     read += reinterpret_cast<const float*>(shared.query_sums[warp])[threadIdx.x];
   }
   const float decay = shared.gates.x;
-  const float error = shared.inputs[kValue][threadIdx.x] - decay * key_scale * recalled;
+  const float error = shared.inputs[kValue][threadIdx.x] - decay * key_scale * projection;
   const float correction = shared.gates.y * error * key_scale;
   shared.corrections[threadIdx.x] = correction;
   return (decay * read + WarpSum(qk) * correction) * query_scale;
 }
 
-__global__ void __launch_bounds__(kThreads, 2) DeltaDecodeKernel(SPILLWAY_IN_PLACE DeltaNetOp op) {
+__global__ void __launch_bounds__(kThreads, 2)
+    DeltaDecodeKernel(SPILLWAY_GRID_CONSTANT DeltaNetOp op) {
   __shared__ DecodeShared shared;
   LetNextKernelStart();
   const DeltaShape& shape = op.shape;
@@ -104,7 +105,7 @@ __global__ void __launch_bounds__(kThreads, 2) DeltaDecodeKernel(SPILLWAY_IN_PLA
   if (channel >= 0) {
     sequence.Convolve(channel, 0, input);
     const bool leads_key_head = head % (shape.value_heads / shape.key_heads) == 0;
-    if (part == kValue || leads_key_head) sequence.Remember(channel, 0);
+    if (part == kValue || leads_key_head) sequence.SaveConvInput(channel, 0);
   }
   if (part != kGates) shared.inputs[part][threadIdx.x % kDim] = input[0];
   if (threadIdx.x == kGates * kDim) shared.gates = sequence.Gates(0, head);

@@ -1,5 +1,5 @@
-// What comes before and after DeltaNet's scan, for all rows at once. Blocks are numbered by
-// sequence, head and share of the rows.
+// The convolution before DeltaNet's scan and the gated norm after it, for all rows at once. The
+// grid is [sequence][head][block of rows].
 
 #include <algorithm>
 
@@ -14,11 +14,12 @@ namespace {
 constexpr int kInputRows = 16;  // that a thread convolves at a time
 constexpr int kOutputWarps = 8;
 constexpr int kHeadWarps = kMaxDeltaHeadDim / kWarpSize;
-// These fill a card with one sequence, and leave few blocks idle where short ones join a long one.
-constexpr int kMostShares = 64;
+// This many fill the GPU with one sequence, yet leave few blocks idle when short sequences are
+// batched with a long one.
+constexpr int kMaxRowBlocks = 64;
 static_assert(kInputRows >= kMaxConvTaps, "only the first rows may read the state's inputs");
 
-// Divides each row's values by their length over the block, and by the root of `divisor`.
+// Divides each row's values by their L2 norm over the block, and by the square root of `divisor`.
 __device__ void NormaliseRows(float (&values)[kInputRows], float divisor) {
   __shared__ float squares[kHeadWarps][kInputRows];
   __shared__ float scales[kInputRows];
@@ -31,7 +32,7 @@ __device__ void NormaliseRows(float (&values)[kInputRows], float divisor) {
   if (threadIdx.x < kInputRows) {
     float sum = 0;
     for (int warp = 0; warp < WarpCount(); ++warp) sum += squares[warp][threadIdx.x];
-    scales[threadIdx.x] = rsqrtf((sum + kDeltaLengthEpsilon) * divisor);
+    scales[threadIdx.x] = rsqrtf((sum + kL2NormEpsilon) * divisor);
   }
   __syncthreads();
 #pragma unroll
@@ -40,7 +41,7 @@ __device__ void NormaliseRows(float (&values)[kInputRows], float divisor) {
 
 // A thread takes one channel. The heads are those of q, then of k, then of v.
 __global__ void __launch_bounds__(kMaxDeltaHeadDim)
-    DeltaInputsKernel(SPILLWAY_IN_PLACE DeltaNetOp op, DeltaRowLayout layout) {
+    DeltaInputsKernel(SPILLWAY_GRID_CONSTANT DeltaNetOp op, DeltaRowLayout layout) {
   LetNextKernelStart();
   const DeltaShape& shape = op.shape;
   const DeltaSequence sequence(op, blockIdx.x);
@@ -73,19 +74,19 @@ __global__ void __launch_bounds__(kMaxDeltaHeadDim)
       const float2 gates = sequence.Gates(first + i, value_head);
       auto* weights = reinterpret_cast<RowWeights*>(rows + i * layout.floats + layout.weights);
       weights[value_head].decay = gates.x;
-      weights[value_head].strength = gates.y;
+      weights[value_head].beta = gates.y;
     }
   }
   // No other thread reads this channel of the state.
   if (blockIdx.z != 0 || !has_channel) return;
   for (int row = max(sequence.rows() - shape.conv_taps, 0); row < sequence.rows(); ++row) {
-    sequence.Remember(channel, row);
+    sequence.SaveConvInput(channel, row);
   }
 }
 
 // A warp takes one head of one row at a time.
 __global__ void __launch_bounds__(kOutputWarps* kWarpSize)
-    DeltaOutputsKernel(SPILLWAY_IN_PLACE DeltaNetOp op, DeltaRowLayout layout) {
+    DeltaOutputsKernel(SPILLWAY_GRID_CONSTANT DeltaNetOp op, DeltaRowLayout layout) {
   LetNextKernelStart();
   const DeltaSequence sequence(op, blockIdx.x);
   const int dim = op.shape.value_dim;
@@ -121,7 +122,7 @@ __global__ void __launch_bounds__(kOutputWarps* kWarpSize)
 
 dim3 BlocksFor(const DeltaNetOp& op, int heads, int rows_at_a_time) {
   return dim3(op.sequence_count, heads,
-              std::min(CeilDiv(op.max_rows, rows_at_a_time), kMostShares));
+              std::min(CeilDiv(op.max_rows, rows_at_a_time), kMaxRowBlocks));
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 // q and k of every row in turn.
 //
 // It is float32, since a state lives through the whole context. Tensor cores would need three
-// products to match that, and on consumer cards are then no faster.
+// matmuls to match that, and on consumer cards are then no faster.
 
 #include "kernels/cuda/delta_net/kernels.h"
 #include "kernels/cuda/delta_net/sequence.cuh"
@@ -53,16 +53,15 @@ struct OwnInputs {
     if (OwnsKey()) values = reinterpret_cast<const float4*>(rows.values + offset)[OwnQuad()];
   }
 
-  __device__ float4 Weigh(const ChunkColumns& surprises) const {
+  __device__ float4 Weigh(const ChunkColumns& deltas) const {
     const float weights[] = {early.x, early.y, early.z, early.w, late.x, late.y, late.z, late.w};
     float4 sum = {};
 #pragma unroll
-    for (int row = 0; row < kChunkRows; ++row)
-      AddScaled(sum, surprises[row][OwnQuad()], weights[row]);
+    for (int row = 0; row < kChunkRows; ++row) AddScaled(sum, deltas[row][OwnQuad()], weights[row]);
     return sum;
   }
 
-  float4 early;  // the weights of the surprises
+  float4 early;  // the weights of the deltas
   float4 late;
   float4 values = {};
   float kept;
@@ -117,7 +116,7 @@ class HeldColumns {
   // S^T times this lane's vector. Lanes go through the vectors in different orders, such that at
   // each level of the tree a lane's second half is what its partner lacks.
   template <int kTurn = 0, int kLevel = 1>
-  __device__ __forceinline__ float4 Recall(const ChunkVectors<kKeyDim>& vectors) const {
+  __device__ __forceinline__ float4 TransposedDot(const ChunkVectors<kKeyDim>& vectors) const {
     float4 sum = {};
     if constexpr (kLevel == kVectors) {
       float mine[kKeys];
@@ -125,12 +124,12 @@ class HeldColumns {
 #pragma unroll
       for (int i = 0; i < kKeys; ++i) AddScaled(sum, quads_[i], mine[i]);
     } else {
-      const float4 given = Recall<kTurn + kLevel, 2 * kLevel>(vectors);
+      const float4 given = TransposedDot<kTurn + kLevel, 2 * kLevel>(vectors);
       const auto swap = [](float part) {
         return __shfl_xor_sync(kAllLanes, part, kLevel * kWarpQuads);
       };
       const float4 received = {swap(given.x), swap(given.y), swap(given.z), swap(given.w)};
-      sum = Recall<kTurn, 2 * kLevel>(vectors);
+      sum = TransposedDot<kTurn, 2 * kLevel>(vectors);
       AddScaled(sum, received);
     }
     return sum;
@@ -171,10 +170,10 @@ class HeldColumns {
 
 template <int kKeyDim>
 __global__ void __launch_bounds__(kThreads)
-    DeltaScanKernel(SPILLWAY_IN_PLACE DeltaNetOp op, DeltaRowLayout layout) {
+    DeltaScanKernel(SPILLWAY_GRID_CONSTANT DeltaNetOp op, DeltaRowLayout layout) {
   __shared__ ChunkVectors<kKeyDim> stages[2];
   // A warp touches only its own columns of these.
-  __shared__ ChunkColumns surprises;
+  __shared__ ChunkColumns deltas;
   __shared__ ChunkColumns written;
   const int head_blocks = layout.value_dim / kScanColumns;
   const int first_column = blockIdx.x % head_blocks * kScanColumns;
@@ -207,17 +206,17 @@ __global__ void __launch_bounds__(kThreads)
       fetch.Load(rows, first + kChunkRows);
       next.Load(rows, first + kChunkRows);
     }
-    const float4 recalled = held.Recall(vectors);
-    float4 surprise = own.values;
-    AddScaled(surprise, recalled, -own.kept);
-    if (OwnsKey()) surprises[OwnRow()][OwnQuad()] = surprise;
+    const float4 projection = held.TransposedDot(vectors);
+    float4 delta = own.values;
+    AddScaled(delta, projection, -own.kept);
+    if (OwnsKey()) deltas[OwnRow()][OwnQuad()] = delta;
     held.Decay(__shfl_sync(kAllLanes, own.kept, kWarpSize - 1));
     __syncwarp();
 
-    float4 sum = own.Weigh(surprises);
+    float4 sum = own.Weigh(deltas);
     const bool exists = first + OwnRow() < rows.count;
     if (OwnsKey()) written[OwnRow()][OwnQuad()] = exists ? sum : float4{};
-    AddScaled(sum, recalled, own.kept);
+    AddScaled(sum, projection, own.kept);
     if (!OwnsKey() && exists)
       reinterpret_cast<float4*>(rows.values + rows.Offset(first + OwnRow()))[OwnQuad()] = sum;
     __syncwarp();

@@ -27,7 +27,7 @@ inline constexpr int kScanColumns = 32;  // of a head's matrix, in one block
 inline constexpr int kChunkRows = 8;     // that the scan takes at once
 
 // What one value head does for one row of a chunk. With S the matrix before the chunk, the chunk's
-// row j has the surprise r[j] = v[j] - kept[j] * S^T k[j]. Then
+// row j has the delta r[j] = v[j] - kept[j] * S^T k[j]. Then
 //
 //   the row reads kept * S^T q + the sum over j of read[j] * r[j], and
 //   S becomes the last row's kept * S, to which each row adds k (the sum of written[j] * r[j])^T.
@@ -37,12 +37,12 @@ struct alignas(16) RowWeights {
   float kept;  // the product of the chunk's decays up to here
   // The row's own gates, from which the others follow.
   float decay;
-  float strength;
+  float beta;
 };
 
-// Where those four keep a row in the workspace, in floats: q and k of each key head, v of each
-// value head, which the scan replaces by S^T q, and each value head's RowWeights. Zeros pad the
-// heads, so that the scan has no odd sizes.
+// The layout of a row in the workspace of the four kernels, in floats: q and k of each key head, v
+// of each value head, which the scan replaces by S^T q, and each value head's RowWeights. Zeros pad
+// the heads, so that the scan has no odd sizes.
 struct DeltaRowLayout {
   constexpr explicit DeltaRowLayout(const DeltaShape& shape)
       : key_dim(shape.key_dim <= 64 ? 64 : RoundUp(shape.key_dim, 128)),

@@ -9,7 +9,7 @@
 
 namespace spillway::cuda {
 
-inline constexpr float kDeltaLengthEpsilon = 1e-6F;
+inline constexpr float kL2NormEpsilon = 1e-6F;
 
 // One sequence of an op. Rows count from its first in the step.
 class DeltaSequence {
@@ -34,8 +34,8 @@ class DeltaSequence {
     return Matrix(op_.shape.value_heads) + slot * op_.shape.conv_channels();
   }
 
-  // The activated convolution of one channel, for kRows rows. `first` is 0, or so late that no
-  // earlier step counts. What it gives for rows past the last means nothing.
+  // The activated convolution of one channel, for kRows rows. `first` is 0, or large enough that
+  // the window reaches no earlier step. The results for rows past the last are undefined.
   template <int kRows>
   __device__ void Convolve(int channel, int first, float (&results)[kRows]) const {
     constexpr int kPast = kMaxConvTaps - 1;
@@ -73,7 +73,7 @@ class DeltaSequence {
   }
 
   // Keeps one channel of a row for the convolutions of later steps.
-  __device__ void Remember(int channel, int row) const {
+  __device__ void SaveConvInput(int channel, int row) const {
     Slot((earlier_tokens() + row) % op_.shape.conv_taps)[channel] = Projected(row)[channel];
   }
 
@@ -81,7 +81,8 @@ class DeltaSequence {
     return Projected(row)[op_.shape.conv_channels() + channel];
   }
 
-  // The factor by which a head's matrix decays, and the strength with which the row is written.
+  // The factor by which a head's matrix decays, and beta, the strength with which the row is
+  // written.
   __device__ float2 Gates(int row, int head) const {
     const float* b = Projected(row) + op_.shape.conv_channels() + op_.shape.values() + head;
     const float step = b[op_.shape.value_heads] + op_.step_biases[head];

@@ -1,4 +1,5 @@
-// From a router's logits to jobs, and from the jobs' outputs back to the residual.
+// RouteOp, which turns a router's logits into jobs, and CombineOp, which adds the jobs' outputs to
+// the residual.
 
 #include "kernels/cuda/experts/kernels.h"
 #include "kernels/cuda/primitives/block.cuh"
@@ -9,11 +10,11 @@ namespace spillway::cuda {
 namespace {
 
 constexpr int kChooseThreads = 256;
-constexpr int kStandingsAtOnce = 8 * kWarpSize;
+constexpr int kKeysAtOnce = 8 * kWarpSize;
 constexpr int kSortThreads = 1024;
 constexpr int kCombineThreads = 128;
 // Up to this many choices, sorting them in the same kernel beats launching a larger block.
-constexpr int kMostChoicesSortedInPlace = 512;
+constexpr int kMaxChoicesSortedInPlace = 512;
 
 // For all warps but the first.
 __device__ void CopyRowToHost(const RouteOp& op, int row) {
@@ -28,7 +29,7 @@ __device__ void CopyRowToHost(const RouteOp& op, int row) {
 
 // With one row, each choice is a job, and its place is the number of lower ids. Lanes hold the
 // choices.
-__device__ void PlaceLoneRow(const RouteOp& op, int expert) {
+__device__ void PlaceSingleRow(const RouteOp& op, int expert) {
   int place = 0;
   for (int other = 0; other < op.top_k; ++other)
     place += __shfl_sync(kAllLanes, expert, other) < expert ? 1 : 0;
@@ -38,27 +39,27 @@ __device__ void PlaceLoneRow(const RouteOp& op, int expert) {
   if (op.jobs != nullptr) op.jobs[place] = {op.records + expert * op.record_bytes, place, 1};
 }
 
-// Standings are in the order of their logits, so that a warp can compare them as integers.
+// Sort keys are ordered like their logits, so that a warp can compare them as integers.
 constexpr uint32_t kSignBit = 0x80000000U;
 constexpr uint32_t kTaken = 0;  // below them all
 
-__device__ uint32_t StandingOf(float logit) {
+__device__ uint32_t SortKeyOf(float logit) {
   // Adding zero makes the two zeros equal.
   const uint32_t bits = __float_as_uint(isnan(logit) ? -INFINITY : logit + 0.0F);
   return (bits & kSignBit) != 0 ? ~bits : bits | kSignBit;
 }
 
-__device__ float LogitOf(uint32_t standing) {
-  return __uint_as_float((standing & kSignBit) != 0 ? standing ^ kSignBit : ~standing);
+__device__ float LogitOf(uint32_t key) {
+  return __uint_as_float((key & kSignBit) != 0 ? key ^ kSignBit : ~key);
 }
 
 // Returns whether the row's logits are finite. Here and below, a lane has every 32nd expert.
-__device__ bool LoadStandings(const RouteOp& op, int row, uint32_t* standings) {
-  constexpr int kBatch = kStandingsAtOnce / kWarpSize;  // loads in flight together
+__device__ bool LoadSortKeys(const RouteOp& op, int row, uint32_t* keys) {
+  constexpr int kBatch = kKeysAtOnce / kWarpSize;  // loads in flight together
   const float* logits = op.logits + static_cast<size_t>(row) * op.stride();
   bool finite = true;
 #pragma unroll 1
-  for (int first = Lane(); first < op.experts; first += kStandingsAtOnce) {
+  for (int first = Lane(); first < op.experts; first += kKeysAtOnce) {
     float loaded[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) loaded[i] = logits[min(first + i * kWarpSize, op.experts - 1)];
@@ -66,45 +67,45 @@ __device__ bool LoadStandings(const RouteOp& op, int row, uint32_t* standings) {
     for (int i = 0; i < kBatch; ++i) {
       const int expert = first + i * kWarpSize;
       finite = finite && isfinite(loaded[i]);
-      standings[expert] = expert < op.experts ? StandingOf(loaded[i]) : kTaken;
+      keys[expert] = expert < op.experts ? SortKeyOf(loaded[i]) : kTaken;
     }
   }
   return __all_sync(kAllLanes, finite) != 0;
 }
 
 // The best expert that is left, with its logit for a weight.
-__device__ Choice TakeBest(uint32_t* standings, int experts) {
+__device__ Choice TakeBest(uint32_t* keys, int experts) {
   uint32_t own_best = kTaken;
   uint32_t own_expert = 0;
 #pragma unroll 1
-  for (int first = Lane(); first < experts; first += kStandingsAtOnce) {
+  for (int first = Lane(); first < experts; first += kKeysAtOnce) {
 #pragma unroll
-    for (int i = 0; i < kStandingsAtOnce; i += kWarpSize) {
-      const uint32_t standing = standings[first + i];
-      if (standing > own_best) own_expert = first + i;
-      own_best = max(own_best, standing);
+    for (int i = 0; i < kKeysAtOnce; i += kWarpSize) {
+      const uint32_t key = keys[first + i];
+      if (key > own_best) own_expert = first + i;
+      own_best = max(own_best, key);
     }
   }
   const uint32_t best = WarpMax(own_best);
   const auto expert = static_cast<int>(~WarpMax(own_best == best ? ~own_expert : 0U));
-  if (expert % kWarpSize == Lane()) standings[expert] = kTaken;
+  if (expert % kWarpSize == Lane()) keys[expert] = kTaken;
   return {expert, LogitOf(best)};
 }
 
 // For one warp. Lane k gets the choice of rank k.
-__device__ Choice ChooseExperts(const RouteOp& op, int row, uint32_t* standings) {
-  const bool finite = LoadStandings(op, row, standings);
+__device__ Choice ChooseExperts(const RouteOp& op, int row, uint32_t* keys) {
+  const bool finite = LoadSortKeys(op, row, keys);
   Choice own = {0, -INFINITY};
 #pragma unroll 1
   for (int rank = 0; rank < op.top_k; ++rank) {
-    const Choice best = TakeBest(standings, op.experts);
+    const Choice best = TakeBest(keys, op.experts);
     if (rank == Lane()) own = best;
   }
   const float highest = __shfl_sync(kAllLanes, own.weight, 0);
   const float weight = expf(own.weight - highest);
   float total = weight;
   for (int expert = Lane(); !op.normalise_weights && expert < op.experts; expert += kWarpSize) {
-    if (standings[expert] != kTaken) total += expf(LogitOf(standings[expert]) - highest);
+    if (keys[expert] != kTaken) total += expf(LogitOf(keys[expert]) - highest);
   }
   total = WarpSum(total);
   return {own.expert, finite ? weight / total : NAN};
@@ -167,7 +168,7 @@ __global__ void ChooseKernel(RouteOp op, bool sorts, uint32_t* counter) {
     op.choices[row * op.top_k + Lane()] = choice;
     if (op.host_choices != nullptr) op.host_choices[row * op.top_k + Lane()] = choice;
   }
-  if (Warp() == 0 && op.rows == 1 && op.places != nullptr) PlaceLoneRow(op, choice.expert);
+  if (Warp() == 0 && op.rows == 1 && op.places != nullptr) PlaceSingleRow(op, choice.expert);
   if (sorts && op.rows > 1 && IsLastToArrive(counter, op.rows))
     SortChoices(op, reinterpret_cast<int*>(per_expert));
 }
@@ -179,7 +180,7 @@ __global__ void __launch_bounds__(kSortThreads) SortKernel(RouteOp op) {
   SortChoices(op, reinterpret_cast<int*>(per_expert));
 }
 
-__global__ void CombineKernel(SPILLWAY_IN_PLACE CombineOp op) {
+__global__ void CombineKernel(SPILLWAY_GRID_CONSTANT CombineOp op) {
   LetNextKernelStart();
   AwaitEarlierKernels();
   const int row = blockIdx.x;
@@ -229,9 +230,9 @@ cudaError_t PreloadRouting(const LaunchContext& context) {
 }
 
 cudaError_t RunRoute(const LaunchContext& context, const RouteOp& op) {
-  const int shared_bytes = RoundUp(op.experts, kStandingsAtOnce) * 4;
+  const int shared_bytes = RoundUp(op.experts, kKeysAtOnce) * 4;
   const bool sorts = op.places != nullptr;
-  const bool in_place = sorts && op.rows * op.top_k <= kMostChoicesSortedInPlace;
+  const bool in_place = sorts && op.rows * op.top_k <= kMaxChoicesSortedInPlace;
   const cudaError_t error =
       Launch(context, ChooseKernel, {dim3(op.rows), kChooseThreads, shared_bytes}, op, in_place,
              context.counters);

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/experts/kernels.h"
-#include "kernels/cuda/matmul/products.h"
+#include "kernels/cuda/matmul/matmul.h"
 
 namespace spillway::cuda {
 namespace {
@@ -17,11 +17,12 @@ cudaError_t RunJobs(const LaunchContext& context, const ExpertsOp& op, const Job
   const MatMulOp down = {.rows = op.job_rows,
                          .input = hidden,
                          .output = {op.outputs, DType::kF32, format.hidden_size}};
-  const RecordPart first = {0, format.has_input_order ? format.order_offset() : 0, op.choices,
-                            op.place_rows};
-  if (const cudaError_t error = RunJobProducts(context, format.gate_up(), gate_up, first, jobs))
+  const ExpertOperand first = {0, format.has_input_order ? format.order_offset() : 0, op.choices,
+                               op.place_rows};
+  if (const cudaError_t error = RunExpertMatMuls(context, format.gate_up(), gate_up, first, jobs))
     return error;
-  return RunJobProducts(context, format.down(), down, {format.down_offset(), 0, op.choices}, jobs);
+  return RunExpertMatMuls(context, format.down(), down, {format.down_offset(), 0, op.choices},
+                          jobs);
 }
 
 }  // namespace

@@ -23,8 +23,8 @@ __device__ inline void FinishOutputs(const MatMulOp& op, int outputs, int row, i
       values[0] = Activate(op.activation, values[0]);
       values[2] = Activate(op.activation, values[2]);
       if (gates) break;
-      const float4 turned = {values[1], values[0], values[3], values[2]};
-      values[0] = turned.x, values[1] = turned.y, values[2] = turned.z, values[3] = turned.w;
+      const float4 swapped = {values[1], values[0], values[3], values[2]};
+      values[0] = swapped.x, values[1] = swapped.y, values[2] = swapped.z, values[3] = swapped.w;
     }
   }
   if (gates) {
@@ -39,7 +39,8 @@ __device__ inline void FinishOutputs(const MatMulOp& op, int outputs, int row, i
   const bool whole =
       op.output.dtype == DType::kF32 && count >= 4 && reinterpret_cast<uintptr_t>(target) % 16 == 0;
   if (op.epilogue == Epilogue::kAccumulate) {
-    // Each output has one writer. An atomic only spares it the wait for the old value.
+    // Each output has one writer. The atomic is used only because it does not wait for the old
+    // value.
 #if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010
     if (whole) {
       atomicAdd(reinterpret_cast<float4*>(target),
@@ -64,7 +65,7 @@ __device__ inline void FinishOutputs(const MatMulOp& op, int outputs, int row, i
   }
 }
 
-// Spares the epilogue a wait for memory that was last read a whole step ago.
+// The bias was last read a whole step ago, so without this the epilogue would wait for DRAM.
 __device__ inline void PrefetchBias(const MatMulOp& op, const TiledMatrix& matrix, int first_tile,
                                     int tiles) {
   const int output = first_tile * kTileOutputs + threadIdx.x * 8;

@@ -136,12 +136,13 @@ struct LaneScales {
   const std::byte* first;
 };
 
-// Sets that change with every step cost more to apply, so the usual ones have kernels of their own.
+// Scale sets that change with every step cost more to apply, so the coarser ones have kernels of
+// their own.
 constexpr bool HasFineScales(const TileEncoding& encoding) {
   return encoding.bits < 16 && encoding.set_inputs == kStepInputs;
 }
 
-// 32 rows by 16 inputs, as MultiplyTiles' `left` for each half of the rows.
+// 32 rows by 16 inputs, as the `left` operand of Mma for each half of the rows.
 struct WeightStep {
   uint32_t fragments[2][4];
 };
@@ -192,7 +193,7 @@ auto WithFieldBits(const TiledMatrix& matrix, Body body) {
 // Calls `body` with a matrix in each encoding that has kernels of its own, until one fails.
 template <typename Body>
 cudaError_t ForEachEncoding(Body body) {
-  // Before 12.9, nvcc garbles such a list if it stands in the loop's head.
+  // Before 12.9, nvcc mistranslates such a list if it is written in the loop's header.
   static constexpr TileEncoding kEncodings[] = {{4, 128}, {4, 64}, {2, 128}, {4, 32},
                                                 {4, 16},  {8, 32}, {8, 16},  {16, 32}};
   for (const DType dtype : {DType::kF16, DType::kBF16}) {

@@ -14,7 +14,7 @@ cudaError_t RunPlainMatMul(const LaunchContext& context, const PlainMatrix& matr
 cudaError_t PackTiles(cudaStream_t stream, const PlainMatrix& source, const TiledMatrix& target,
                       int first_tile);
 
-// A run of stored rows that starts at a tile, for a product that cuBLAS computes.
+// A run of stored rows that starts at a tile, for a GEMM that cuBLAS computes.
 struct Slab {
   int first_output = 0;
   int outputs = 0;
@@ -22,8 +22,8 @@ struct Slab {
 
 cudaError_t PreloadSlabKernels(const LaunchContext& context);
 // Writes [slab.outputs][inputs] values of the matrix's dtype.
-cudaError_t ExpandSlab(const LaunchContext& context, const TiledMatrix& matrix, const Slab& slab,
-                       void* values);
+cudaError_t DequantizeSlab(const LaunchContext& context, const TiledMatrix& matrix,
+                           const Slab& slab, void* values);
 // Applies the op's epilogue to sums whose rows are `stride` (a multiple of 4) apart.
 cudaError_t FinishSlab(const LaunchContext& context, const MatMulOp& op, const TiledMatrix& matrix,
                        const Slab& slab, const float* sums, int stride);

@@ -10,7 +10,7 @@
 
 namespace spillway::cuda {
 
-// The canonical matrix as it is, for any shape on any card.
+// A Matrix copied to the device without repacking, which works for any shape on any card.
 struct PlainMatrix {
   int outputs = 0;
   int inputs = 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-// What every kernel for a product with a TiledMatrix is given.
+// What every kernel for a matmul with a TiledMatrix is given.
 
 #include "kernels/api/expert_ops.h"
 #include "kernels/cuda/matmul/layouts.h"
@@ -9,8 +9,8 @@ namespace spillway::cuda {
 
 // Sizes that would cost a division in every thread are worked out here.
 struct Operands {
-  Operands(const MatMulOp& product, const TiledMatrix& weights, uint32_t* zeros)
-      : op(product),
+  Operands(const MatMulOp& matmul, const TiledMatrix& weights, uint32_t* zeros)
+      : op(matmul),
         matrix(weights),
         counters(zeros),
         tiles(weights.tiles()),
@@ -27,15 +27,15 @@ struct Operands {
   int scale_bytes;
 };
 
-// Listed jobs travel as a kernel's arguments, which saves a copy and its latency.
+// Jobs that the host lists are passed as kernel arguments, which saves a copy and its latency.
 struct JobList {
   const ExpertJob* routed = nullptr;
   int count = 0;
   std::array<ExpertJob, 64> listed;
 };
 
-// Which of a record's two matrices a product is with.
-struct RecordPart {
+// Which of the two matrices in an expert's record (see ExpertFormat) a matmul uses.
+struct ExpertOperand {
   size_t matrix_offset = 0;
   size_t order_offset = 0;  // 0 if there is no input order
   int choices = 0;

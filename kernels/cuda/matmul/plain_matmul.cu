@@ -1,4 +1,4 @@
-// The general product: any shape, width and grouping, in float32 and 48 KiB of shared memory.
+// The slow fallback matmul: any shape, width and grouping, in float32 and 48 KiB of shared memory.
 
 #include "kernels/cuda/matmul/epilogue.cuh"
 #include "kernels/cuda/matmul/kernels.h"
@@ -12,8 +12,8 @@ namespace {
 constexpr int kPlainRows = 8;
 constexpr int kPlainWarps = 16;
 
-__device__ inline void AddProducts(float (&sums)[kPlainRows], const MatMulOp& op, int column,
-                                   float weight) {
+__device__ inline void MultiplyAccumulate(float (&sums)[kPlainRows], const MatMulOp& op, int column,
+                                          float weight) {
   const int first_row = blockIdx.x * kPlainRows;
 #pragma unroll
   for (int row = 0; row < kPlainRows; ++row) {
@@ -36,8 +36,8 @@ __global__ void QuantizedKernel(PlainMatrix matrix, MatMulOp op) {
     const int input = InputAt(matrix, place);
     const size_t group = GroupOf(matrix, place, output);
     const auto code = static_cast<float>(CodeOf(matrix, input, output));
-    AddProducts(sums, op, matrix.input_is_ordered ? place : input,
-                (code - matrix.zeros[group]) * matrix.scales[group]);
+    MultiplyAccumulate(sums, op, matrix.input_is_ordered ? place : input,
+                       (code - matrix.zeros[group]) * matrix.scales[group]);
   }
 #pragma unroll
   for (int row = 0; row < kPlainRows; ++row) {
@@ -63,8 +63,8 @@ __global__ void DenseKernel(PlainMatrix matrix, MatMulOp op) {
   float sums[kPlainRows] = {};
 #pragma unroll 4
   for (int input = Lane(); input < matrix.inputs; input += kWarpSize) {
-    AddProducts(sums, op, input,
-                LoadValue(matrix.values, matrix.dtype, output * matrix.inputs + input));
+    MultiplyAccumulate(sums, op, input,
+                       LoadValue(matrix.values, matrix.dtype, output * matrix.inputs + input));
   }
 #pragma unroll
   for (int row = 0; row < kPlainRows; ++row) {

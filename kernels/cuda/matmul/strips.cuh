@@ -1,6 +1,6 @@
 #pragma once
 
-// A warp's way from a strip in global memory to tensor-core fragments.
+// How a warp loads a strip of a TiledMatrix and dequantizes it into tensor-core fragments.
 
 #include "kernels/cuda/matmul/fragments.cuh"
 #include "kernels/cuda/matmul/operands.h"
@@ -8,7 +8,8 @@
 
 namespace spillway::cuda {
 
-// What a kernel takes for granted. Tests at run time cost a tenth, so common encodings have none.
+// What a kernel knows at compile time about a strip's codes and scale sets. Finding that out at run
+// time costs a tenth of the speed, so the common encodings are specialized.
 enum class Strips : uint8_t {
   kOneSet,
   kTwoSets,
@@ -26,7 +27,7 @@ struct StripFormat {
   static constexpr bool kFine = kStrips == Strips::kFine;
   static constexpr bool kWholeFields =
       kBits > 4 || kStrips == Strips::kOneSet || kStrips == Strips::kTwoSets;
-  // 0 if only the matrix knows.
+  // The scale sets in a strip, or 0 if that is known only at run time.
   static constexpr int kSets = kFine || kStrips == Strips::kCoarse ? 0
                                : kStrips == Strips::kTwoSets       ? 2
                                                                    : 1;

@@ -67,7 +67,7 @@ __device__ T BlockInclusiveSum(T value) {
 }
 
 // True in the last of `expected` blocks to get here, which may then read what all of them wrote.
-// Letting that one block add the parts in a fixed order keeps results reproducible.
+// Letting that one block add the partial sums in a fixed order keeps results reproducible.
 __device__ inline bool IsLastToArrive(uint32_t* counter, int expected) {
   __syncthreads();
   bool last = false;

@@ -14,19 +14,19 @@
 
 namespace spillway::cuda {
 
-// A barrier in shared memory that opens once the bytes announced to it have arrived.
-__device__ inline void InitCopyBarrier(uint32_t barrier) {
+// An mbarrier in shared memory, whose phase completes once the bytes that it expects have arrived.
+__device__ inline void MbarrierInit(uint32_t barrier) {
   SPILLWAY_SM90_ASM("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier) : "memory");
   SPILLWAY_SM90_ASM("fence.proxy.async.shared::cta;" :: : "memory");
 }
 
-__device__ inline void AnnounceBytes(uint32_t barrier, int bytes) {
+__device__ inline void MbarrierExpectBytes(uint32_t barrier, int bytes) {
   SPILLWAY_SM90_ASM("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier),
                     "r"(bytes) : "memory");
 }
 
-// `parity` is that of the number of times that the barrier has opened before.
-__device__ inline void AwaitBytes(uint32_t barrier, uint32_t parity) {
+// `parity` is that of the number of phases that have completed before.
+__device__ inline void MbarrierWait(uint32_t barrier, uint32_t parity) {
   SPILLWAY_SM90_ASM(
       "{ .reg .pred open; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 open, [%0], %1;"
       "@!open bra AGAIN; }" ::"r"(barrier),
@@ -37,8 +37,8 @@ __device__ inline void PrefetchTensorMap(const void* map) {
   SPILLWAY_SM90_ASM("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
-// What lies outside the tensor arrives as zeros.
-__device__ inline void CopyBox(uint32_t shared, const void* map, int column, int row,
+// Starts a TMA copy of one box of a tensor. What lies outside the tensor arrives as zeros.
+__device__ inline void TmaLoad(uint32_t shared, const void* map, int column, int row,
                                uint32_t barrier) {
   SPILLWAY_SM90_ASM(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
@@ -51,12 +51,12 @@ __device__ inline void SyncCluster() {
 }
 
 // The same without ordering memory, and so without waiting for stores to land.
-__device__ inline void MeetCluster() {
+__device__ inline void SyncClusterRelaxed() {
   SPILLWAY_SM90_ASM(
       "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" :: : "memory");
 }
 
-// From the shared memory of the cluster's block number `block`.
+// Loads from the shared memory of the cluster's block number `block`.
 __device__ inline float4 LoadFromBlock(uint32_t shared, int block) {
   float4 values = {};
   SPILLWAY_SM90_ASM(
@@ -66,33 +66,34 @@ __device__ inline float4 LoadFromBlock(uint32_t shared, int block) {
   return values;
 }
 
-// Describes rows of 128 bytes in shared memory, swizzled in runs of eight as CopyBox leaves them.
-__device__ inline uint64_t DescribeRows(uint32_t shared) {
+// The wgmma matrix descriptor for rows of 128 bytes in shared memory, swizzled in runs of eight as
+// TmaLoad leaves them.
+__device__ inline uint64_t WgmmaDescriptor(uint32_t shared) {
   constexpr uint64_t kSwizzledRuns = uint64_t{1} << 62 | uint64_t{1024 / 16} << 32 | 1U << 16;
   return kSwizzledRuns | (shared & 0x3FFFF) / 16;
 }
 
-__device__ inline void BeginGroupProducts() {
+__device__ inline void WgmmaFence() {
   SPILLWAY_SM90_ASM("wgmma.fence.sync.aligned;" :: : "memory");
 }
 
-__device__ inline void CommitGroupProducts() {
+__device__ inline void WgmmaCommit() {
   SPILLWAY_SM90_ASM("wgmma.commit_group.sync.aligned;" :: : "memory");
 }
 
 template <int kPending>
-__device__ void AwaitGroupProducts() {
+__device__ void WgmmaWait() {
   SPILLWAY_SM90_ASM("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
 // Stops the compiler from moving what defines or uses these registers past this point.
 template <int kCount>
-__device__ void Pin(float (&sums)[kCount]) {
+__device__ void FenceRegisters(float (&sums)[kCount]) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i) SPILLWAY_SM90_ASM("" : "+f"(sums[i])::"memory");
 }
 
-__device__ inline void Pin(uint32_t (&fragment)[4]) {
+__device__ inline void FenceRegisters(uint32_t (&fragment)[4]) {
 #pragma unroll
   for (uint32_t& word : fragment) SPILLWAY_SM90_ASM("" : "+r"(word)::"memory");
 }
@@ -124,11 +125,10 @@ __device__ inline void Pin(uint32_t (&fragment)[4]) {
   if constexpr (kCount == 64) SPILLWAY_WGMMA(type, 128, 64, "{%64, %65, %66, %67}, %68")
 // NOLINTEND(bugprone-macro-parentheses)
 
-// MultiplyTiles for four warps at once, which share `right`: 2 * kCount described rows, of which
-// each four sums take eight. It runs on after the call.
+// Starts an asynchronous Mma for the four warps of a warpgroup, which share `right`. That is a
+// descriptor of 2 * kCount rows, and each four sums take eight of them.
 template <DType kType, int kCount>
-__device__ void StartGroupProduct(float (&sums)[kCount], const uint32_t (&left)[4],
-                                  uint64_t right) {
+__device__ void Wgmma(float (&sums)[kCount], const uint32_t (&left)[4], uint64_t right) {
   if constexpr (kType == DType::kF16) {
     SPILLWAY_WGMMA_OF("f16");
   } else {

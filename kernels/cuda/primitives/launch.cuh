@@ -4,11 +4,12 @@
 
 #include "kernels/cuda/launch_context.h"
 
-// Lets a kernel index its arguments in place. Pascal makes a copy instead.
+// Lets a kernel index its arguments without copying them to local memory. Pascal makes a copy
+// instead.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
-#define SPILLWAY_IN_PLACE const
+#define SPILLWAY_GRID_CONSTANT const
 #else
-#define SPILLWAY_IN_PLACE const __grid_constant__
+#define SPILLWAY_GRID_CONSTANT const __grid_constant__
 #endif
 
 namespace spillway::cuda {
@@ -61,6 +62,8 @@ cudaError_t Preload(const LaunchContext& context, Kernels... kernels) {
   return cudaSuccess;
 }
 
+// These two implement programmatic dependent launch. Before sm90 they do nothing, since kernels do
+// not overlap there.
 __device__ inline void LetNextKernelStart() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

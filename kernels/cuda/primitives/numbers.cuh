@@ -55,7 +55,7 @@ __device__ inline float LoadValue(const void* data, DType dtype, size_t index) {
                               : Widen(dtype, static_cast<const uint16_t*>(data)[index]);
 }
 
-// Starts these 32 bytes on their way into the L2 cache.
+// Prefetches 32 bytes into the L2 cache.
 __device__ inline void Prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

@@ -43,14 +43,15 @@ __device__ void AwaitCopies() {
   SPILLWAY_SM80_ASM("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
-// Four 8x8 blocks of 16-bit values. Lane l gives the address of row l % 8 of block l / 8.
-__device__ inline void LoadBlocks(uint32_t (&blocks)[4], uint32_t shared) {
+// Loads four 8x8 blocks of 16-bit values with ldmatrix. Lane l gives the address of row l % 8 of
+// block l / 8.
+__device__ inline void LoadMatrices(uint32_t (&blocks)[4], uint32_t shared) {
   SPILLWAY_SM75_ASM(
       "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(blocks[0]),
       "=r"(blocks[1]), "=r"(blocks[2]), "=r"(blocks[3]) : "r"(shared));
 }
 
-__device__ inline void LoadBlocksTransposed(uint32_t (&blocks)[4], uint32_t shared) {
+__device__ inline void LoadMatricesTransposed(uint32_t (&blocks)[4], uint32_t shared) {
   SPILLWAY_SM75_ASM(
       "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(blocks[0]),
       "=r"(blocks[1]), "=r"(blocks[2]), "=r"(blocks[3]) : "r"(shared));
@@ -60,8 +61,8 @@ __device__ inline void LoadBlocksTransposed(uint32_t (&blocks)[4], uint32_t shar
 //   left[r]: row g + 8 * (r % 2), columns 2t + 8 * (r / 2) and the next;
 //   sums[i]: row g + 8 * (i / 2), column 2t + i % 2.
 template <DType kType>
-__device__ void MultiplyTiles(float (&sums)[4], const uint32_t (&left)[4], uint32_t right_low,
-                              uint32_t right_high) {
+__device__ void Mma(float (&sums)[4], const uint32_t (&left)[4], uint32_t right_low,
+                    uint32_t right_high) {
 #define SPILLWAY_MMA(type)                                                                    \
   SPILLWAY_SM80_ASM(                                                                          \
       "mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                  \
@@ -76,9 +77,9 @@ __device__ void MultiplyTiles(float (&sums)[4], const uint32_t (&left)[4], uint3
 #undef SPILLWAY_MMA
 }
 
-// The same in float16, as the two halves that 7.5 has.
-__device__ inline void MultiplyTilesSm75(float (&sums)[4], const uint32_t (&left)[4],
-                                         uint32_t right_low, uint32_t right_high) {
+// The same in float16, as two m16n8k8 instructions, which are all that 7.5 has.
+__device__ inline void MmaSm75(float (&sums)[4], const uint32_t (&left)[4], uint32_t right_low,
+                               uint32_t right_high) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     SPILLWAY_SM75_ASM(

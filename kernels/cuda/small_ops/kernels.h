@@ -19,8 +19,8 @@ cudaError_t GetCompiledCapability(int* capability);
 cudaError_t PreloadRowOps(const LaunchContext& context);
 cudaError_t RunEmbed(const LaunchContext& context, const EmbedOp& op, int width,
                      const EmbeddingTable& tokens, const EmbeddingTable& positions);
-// RMS without a bias, into aligned 16-bit rows.
-bool IsUsualNorm(const NormOp& op);
+// Whether the op is an RMS norm without a bias, into aligned 16-bit rows. That has a faster kernel.
+bool IsFastRmsNorm(const NormOp& op);
 cudaError_t RunNorm(const LaunchContext& context, const NormOp& op);
 cudaError_t RunGate(const LaunchContext& context, const GateOp& op);
 cudaError_t RunRopeKv(const LaunchContext& context, const RopeKvOp& op);

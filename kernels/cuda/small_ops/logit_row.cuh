@@ -104,11 +104,12 @@ __device__ inline int PickThread(float weight, float& fraction) {
 inline constexpr int kDepthDigitBits = 11;
 inline constexpr int kDepthLimit = 1 << (2 * kDepthDigitBits);
 
-// The least depth such that the tokens no deeper have `target` weight, or kDepthLimit - 1.
-// It is found digit by digit in integer histograms, which makes it reproducible.
+// A token's depth is its distance below the best logit, as an integer. This returns the least depth
+// such that the tokens no deeper have `target` weight, or kDepthLimit - 1. It is a radix select
+// over integer histograms, which makes it reproducible.
 template <typename DepthOf, typename WeightOf>
-__device__ int DepthHolding(const LogitRow& row, uint32_t target, DepthOf depth_of,
-                            WeightOf weight_of) {
+__device__ int RadixSelectDepth(const LogitRow& row, uint32_t target, DepthOf depth_of,
+                                WeightOf weight_of) {
   constexpr int kBins = 1 << kDepthDigitBits;
   static_assert(kBins == 2 * kSampleThreads);
   __shared__ uint32_t histogram[kBins];

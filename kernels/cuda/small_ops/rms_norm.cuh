@@ -5,8 +5,8 @@
 
 namespace spillway::cuda {
 
-// A whole block takes one row of an op that IsUsualNorm, four columns at a time. A thread keeps its
-// first kKept quads between the two passes.
+// A whole block takes one row of an op for which IsFastRmsNorm holds, four columns (a quad) at a
+// time. A thread keeps its first kKept quads between the two passes.
 template <int kKept>
 class RmsNorm {
  public:
@@ -22,7 +22,7 @@ class RmsNorm {
   }
 
   // Writes the `count` places from `first` on, both multiples of 4. With an output order, `target`
-  // should be shared memory, which alone takes scattered writes well.
+  // should be shared memory, since scattered writes to global memory are slow.
   template <DType kType>
   __device__ void Write(uint16_t* target, int first, unsigned count) const {
     float4 values[kKept];

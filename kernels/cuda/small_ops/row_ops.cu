@@ -39,7 +39,8 @@ __global__ void EmbedKernel(EmbedOp op, int width, EmbeddingTable tokens,
 }
 
 template <DType kType>
-__global__ void __launch_bounds__(kNormThreads) UsualNormKernel(SPILLWAY_IN_PLACE NormOp op) {
+__global__ void __launch_bounds__(kNormThreads)
+    FastRmsNormKernel(SPILLWAY_GRID_CONSTANT NormOp op) {
   extern __shared__ __align__(16) uint16_t ordered[];
   LetNextKernelStart();
   const RmsNorm<kNormRegisters / 4> norm(op, blockIdx.x);
@@ -107,20 +108,20 @@ __global__ void GateKernel(GateOp op) {
   StoreValue(op.output, blockIdx.x, column, Activate(op.activation, gate[0]) * gate[op.width]);
 }
 
-// One warp rounds a finished key or value into the cache.
-__device__ void CacheAsCodes(const RopeKvOp& op, const float* channels, int cached_head, int page,
-                             int slot) {
+// One warp quantizes a finished key or value into the cache.
+__device__ void CacheAsInt8(const RopeKvOp& op, const float* channels, int cached_head, int page,
+                            int slot) {
   const int dim = op.shape.head_dim;
   const bool has_offsets = op.key_offsets != nullptr && cached_head < op.shape.kv_heads;
-  std::byte* block = CodeBlock(op.cache, op.shape, page, cached_head);
+  std::byte* block = Int8Block(op.cache, op.shape, page, cached_head);
   for (int first = 0; first < dim; first += kKvGroupChannels) {
     const int channel = first + Lane();
     float value = 0;
     if (channel < dim)
       value =
           channels[channel] - (has_offsets ? op.key_offsets[cached_head * dim + channel] : 0.0F);
-    const CodedChannel coded(value);
-    if (channel < dim) coded.Store(block, dim, slot, channel);
+    const Int8Channel quantized(value);
+    if (channel < dim) quantized.Store(block, dim, slot, channel);
   }
 }
 
@@ -137,13 +138,13 @@ __global__ void RopeKvKernel(RopeKvOp op) {
   const int position = op.positions[row];
   const int page = op.row_pages[row];
   const int pairs = is_value ? 0 : op.rotary_dim / 2;
-  const auto turn_of = [&](int pair) {
-    float2 turn = {};
+  const auto rotation_of = [&](int pair) {
+    float2 rotation = {};
     if (pair < pairs)
-      sincosf(static_cast<float>(position) * op.frequencies[pair], &turn.y, &turn.x);
-    return float2{turn.x * op.rotary_scale, turn.y * op.rotary_scale};
+      sincosf(static_cast<float>(position) * op.frequencies[pair], &rotation.y, &rotation.x);
+    return float2{rotation.x * op.rotary_scale, rotation.y * op.rotary_scale};
   };
-  const float2 early_turns[2] = {turn_of(Lane()), turn_of(Lane() + kWarpSize)};
+  const float2 early_rotations[2] = {rotation_of(Lane()), rotation_of(Lane() + kWarpSize)};
   AwaitEarlierKernels();
   if (head >= shape.heads + 2 * shape.kv_heads) return;
 
@@ -173,9 +174,9 @@ __global__ void RopeKvKernel(RopeKvOp op) {
   };
   const auto first_of = [&](int pair) { return op.adjacent_pairs ? 2 * pair : pair; };
   const int partner = op.adjacent_pairs ? 1 : pairs;
-  const auto rotate = [&](int pair, float2 value, float2 turn) {
-    store(first_of(pair), value.x * turn.x - value.y * turn.y);
-    store(first_of(pair) + partner, value.y * turn.x + value.x * turn.y);
+  const auto rotate = [&](int pair, float2 value, float2 rotation) {
+    store(first_of(pair), value.x * rotation.x - value.y * rotation.y);
+    store(first_of(pair) + partner, value.y * rotation.x + value.x * rotation.y);
   };
   const auto load_pair = [&](int pair) {
     return pair < pairs ? float2{load(first_of(pair)), load(first_of(pair) + partner)} : float2{};
@@ -184,10 +185,10 @@ __global__ void RopeKvKernel(RopeKvOp op) {
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
     if (Lane() + i * kWarpSize < pairs)
-      rotate(Lane() + i * kWarpSize, early_values[i], early_turns[i]);
+      rotate(Lane() + i * kWarpSize, early_values[i], early_rotations[i]);
   }
   for (int pair = Lane() + 2 * kWarpSize; pair < pairs; pair += kWarpSize) {
-    rotate(pair, load_pair(pair), turn_of(pair));
+    rotate(pair, load_pair(pair), rotation_of(pair));
   }
   constexpr int kBatch = 4;  // loads in flight together
   for (int first = 2 * pairs + Lane(); first < shape.head_dim; first += kBatch * kWarpSize) {
@@ -204,8 +205,8 @@ __global__ void RopeKvKernel(RopeKvOp op) {
   if constexpr (kFormat == KvFormat::kInt8) {
     if (is_query) return;
     __syncwarp();
-    CacheAsCodes(op, gathered + Warp() * shape.head_dim, head - shape.heads, page,
-                 position % kPageTokens);
+    CacheAsInt8(op, gathered + Warp() * shape.head_dim, head - shape.heads, page,
+                position % kPageTokens);
   }
 }
 
@@ -219,8 +220,8 @@ cudaError_t GetCompiledCapability(int* capability) {
 }
 
 cudaError_t PreloadRowOps(const LaunchContext& context) {
-  return Preload(context, EmbedKernel, NormKernel, UsualNormKernel<DType::kF16>,
-                 UsualNormKernel<DType::kBF16>, GateKernel, RopeKvKernel<KvFormat::kF16>,
+  return Preload(context, EmbedKernel, NormKernel, FastRmsNormKernel<DType::kF16>,
+                 FastRmsNormKernel<DType::kBF16>, GateKernel, RopeKvKernel<KvFormat::kF16>,
                  RopeKvKernel<KvFormat::kInt8>);
 }
 
@@ -230,7 +231,7 @@ cudaError_t RunEmbed(const LaunchContext& context, const EmbedOp& op, int width,
                 width, tokens, positions);
 }
 
-bool IsUsualNorm(const NormOp& op) {
+bool IsFastRmsNorm(const NormOp& op) {
   const bool can_order = op.output_places != nullptr && op.width <= kWidestOrderedNorm;
   return (op.output_order == nullptr || can_order) && op.kind == NormKind::kRms &&
          op.bias == nullptr && op.width % 4 == 0 && op.output.dtype != DType::kF32 &&
@@ -241,10 +242,10 @@ bool IsUsualNorm(const NormOp& op) {
 cudaError_t RunNorm(const LaunchContext& context, const NormOp& op) {
   const int threads =
       std::min(RoundUp(CeilDiv(op.width, kNormRegisters), kWarpSize), int{kNormThreads});
-  if (!IsUsualNorm(op)) return Launch(context, NormKernel, {dim3(op.rows), threads}, op);
-  const auto usual =
-      op.output.dtype == DType::kF16 ? UsualNormKernel<DType::kF16> : UsualNormKernel<DType::kBF16>;
-  return Launch(context, usual,
+  if (!IsFastRmsNorm(op)) return Launch(context, NormKernel, {dim3(op.rows), threads}, op);
+  const auto fast = op.output.dtype == DType::kF16 ? FastRmsNormKernel<DType::kF16>
+                                                   : FastRmsNormKernel<DType::kBF16>;
+  return Launch(context, fast,
                 {dim3(op.rows), threads, op.output_places == nullptr ? 0 : 2 * op.width}, op);
 }
 

@@ -10,7 +10,7 @@ namespace {
 // Depth is how far a token's scaled logit lies below the best, in steps of 2^-17. The limit is
 // then 32, where a token is 1e-14 times as likely as the best.
 constexpr float kDepthSteps = 1 << 17;
-constexpr float kColdestTemperature = 1e-20F;
+constexpr float kMinTemperature = 1e-20F;
 
 __device__ Candidate BestOwned(const LogitRow& row, bool& finite) {
   Candidate best;
@@ -48,15 +48,16 @@ __device__ float Adjusted(float logit, const TokenAdjustment& entry, const Sampl
   return logit + entry.bias;
 }
 
-// One thread looks, since the host may write the stamp at any moment.
-__device__ bool MaskHasCome(const SampleRow& settings) {
+// Only one thread reads it, so that all agree even though the host may write the stamp at any
+// moment.
+__device__ bool MaskIsReady(const SampleRow& settings) {
   const bool stamped = threadIdx.x == 0 && __ldcv(settings.mask) == settings.mask_stamp;
   if (stamped) __threadfence_system();
   return __syncthreads_or(stamped) != 0;
 }
 
 // Each read of the mask crosses the bus, and costs the same for 128 bytes as for 4. So a warp reads
-// 32 words at once, a turn ahead, and passes them round.
+// 32 words at once, one iteration ahead, and shuffles them to its lanes.
 __device__ void CopyAllowed(const LogitRow& raw, const uint32_t* mask, float* adjusted) {
   constexpr int kWarpTokens = 32 * kWarpSize;
   constexpr int kBlockTokens = 32 * kSampleThreads;
@@ -109,25 +110,28 @@ __device__ void Adjust(const SampleOp& op, const SampleRow& settings, const Logi
 }
 
 __device__ int Draw(const LogitRow& row, const SampleRow& settings, float highest) {
-  const float coldness = 1.0F / settings.temperature;
-  const auto likelihood = [&](float logit) { return __expf((logit - highest) * coldness); };
+  const float inverse_temperature = 1.0F / settings.temperature;
+  const auto likelihood = [&](float logit) {
+    return __expf((logit - highest) * inverse_temperature);
+  };
   const auto depth_of = [&](float logit) {
-    return static_cast<int>(fminf((highest - logit) * coldness * kDepthSteps, kDepthLimit));
+    return static_cast<int>(
+        fminf((highest - logit) * inverse_temperature * kDepthSteps, kDepthLimit));
   };
   int deepest = kDepthLimit - 1;
   const auto kept = [&](float logit) {
     return depth_of(logit) <= deepest ? likelihood(logit) : 0.0F;
   };
   if (settings.top_k > 0 && settings.top_k < row.size) {
-    deepest = DepthHolding(row, settings.top_k, depth_of, [](float) { return 1U; });
+    deepest = RadixSelectDepth(row, settings.top_k, depth_of, [](float) { return 1U; });
   }
   if (settings.top_p < 1) {
     constexpr float kWhole = 1U << 31;
     float total = 0;
     row.ForEachOwned([&](int, float logit) { total += kept(logit); });
     const float unit = kWhole / BlockSum(total);
-    deepest = min(deepest,
-                  DepthHolding(row, max(1U, __float2uint_rn(settings.top_p * kWhole)), depth_of,
+    deepest = min(deepest, RadixSelectDepth(
+                               row, max(1U, __float2uint_rn(settings.top_p * kWhole)), depth_of,
                                [&](float logit) { return __float2uint_rn(kept(logit) * unit); }));
   }
   const bool cut_by_depth = deepest < kDepthLimit - 1;
@@ -159,7 +163,7 @@ __device__ int Choose(const SampleOp& op, const SampleRow& settings, LogitRow ro
     bool finite = false;
     best = BlockBest(BestOwned(row, finite));
   }
-  if (settings.temperature < kColdestTemperature || !isfinite(best.value)) return best.token;
+  if (settings.temperature < kMinTemperature || !isfinite(best.value)) return best.token;
   return Draw(row, settings, best.value);
 }
 
@@ -181,7 +185,7 @@ __global__ void __launch_bounds__(kSampleThreads) SampleKernel(SampleOp op) {
     ReportTop(row, owned, settings.top_logprobs, best.value, log_sum, result);
   }
   int token = settings.forced_token;
-  const bool late = token < 0 && settings.mask != nullptr && !MaskHasCome(settings);
+  const bool late = token < 0 && settings.mask != nullptr && !MaskIsReady(settings);
   if (token < 0) token = finite && !late ? Choose(op, settings, row, best) : 0;
   if (threadIdx.x != 0) return;
   if (token >= row.size) token = 0;  // every token was banned

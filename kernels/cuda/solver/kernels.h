@@ -5,8 +5,8 @@
 
 namespace spillway::cuda {
 
-cudaError_t PreloadSolverProduct(const LaunchContext& context);
-cudaError_t RunSolverProduct(const LaunchContext& context, const GemmOp& op);
+cudaError_t PreloadSolverGemm(const LaunchContext& context);
+cudaError_t RunSolverGemm(const LaunchContext& context, const GemmOp& op);
 
 cudaError_t PreloadSolverOps(const LaunchContext& context);
 cudaError_t RunMagnitudes(const LaunchContext& context, const MagnitudesOp& op);

@@ -20,7 +20,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) ElementKernel(const Op op, 
 }
 
 template <typename Op>
-__global__ void ColumnKernel(SPILLWAY_IN_PLACE Op op, Extent extent, int across) {
+__global__ void ColumnKernel(SPILLWAY_GRID_CONSTANT Op op, Extent extent, int across) {
   AwaitEarlierKernels();
   const int row = static_cast<int>(blockIdx.x) / across;
   const auto column = static_cast<int>(blockIdx.x % across * blockDim.x + threadIdx.x);

@@ -1,5 +1,5 @@
 if(SPILLWAY_HAS_CUDA)
-  spillway_test_program(matmul_benchmark SOURCES matmul_benchmark.cc product_variants.cc
+  spillway_test_program(matmul_benchmark SOURCES matmul_benchmark.cc matmul_variants.cc
     USES kernels_cuda)
   target_include_directories(matmul_benchmark SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 endif()

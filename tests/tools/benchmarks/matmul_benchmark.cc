@@ -1,4 +1,4 @@
-// Times products with weights that are never in the L2 cache, and prints CSV.
+// Times matmuls with weights that are never in the L2 cache, and prints CSV.
 // usage: matmul_benchmark TIER layer|chosen|all ROWS,ROWS,... BITS:INPUTSxOUTPUTS...
 //
 // `layer` times the shapes one after the other, `chosen` each alone, and `all` each under every
@@ -13,12 +13,11 @@
 #include <sstream>
 
 #include "kernels/cuda/errors.h"
-#include "kernels/cuda/matmul/cublas/slab_matmul.h"
-#include "kernels/cuda/matmul/products.h"
+#include "kernels/cuda/matmul/matmul.h"
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/cuda/tier.h"
-#include "tests/tools/benchmarks/product_variants.h"
+#include "tests/tools/benchmarks/matmul_variants.h"
 
 namespace spillway::cuda {
 namespace {
@@ -27,7 +26,7 @@ namespace {
 constexpr size_t kRotatedBytes = 256 * kMiB;
 constexpr size_t kWeightBytes = 2048 * kMiB;
 constexpr size_t kBufferBytes = 1024 * kMiB;
-constexpr int kMostCopies = 64;
+constexpr int kMaxCopies = 64;
 
 // Every 16 bits are a small number, whether they are read as a weight, a scale or an input.
 absl::StatusOr<Buffer> SmallRandomValues(size_t bytes) {
@@ -68,7 +67,7 @@ class Benchmark {
     context_ =
         ContextFor(card, tier, queue_->stream(), reinterpret_cast<uint32_t*>(counters_.get()));
     if (tier.cores == Cores::kSm80) cublas_ = Cublas::Open(context_.stream);
-    return ToStatus(PreloadProducts(context_), "load its kernels");
+    return ToStatus(PreloadMatMuls(context_), "load its kernels");
   }
 
   absl::Status TimeChosen(const std::string& name, const std::vector<TiledMatrix>& matrices,
@@ -78,7 +77,7 @@ class Benchmark {
     };
     const auto run = [&](const TiledMatrix& matrix, const MatMulOp& op) {
       return uses_slabs(matrix) ? RunSlabMatMul(context_, *cublas_, matrix, op)
-                                : RunProduct(context_, matrix, op);
+                                : RunMatMul(context_, matrix, op);
     };
     // As in the engine, cuBLAS stays out of graphs.
     SPILLWAY_ASSIGN_OR_RETURN(
@@ -90,7 +89,7 @@ class Benchmark {
 
   absl::Status TimeVariants(const std::string& name, const TiledMatrix& matrix, int rows) {
     std::vector<float> expected;
-    for (const ProductVariant& variant : ProductVariants(context_, matrix, rows)) {
+    for (const MatMulVariant& variant : MatMulVariants(context_, matrix, rows)) {
       SPILLWAY_ASSIGN_OR_RETURN(const double time, Microseconds({matrix}, rows, variant.run, true));
       SPILLWAY_ASSIGN_OR_RETURN(const std::vector<float> sums, TakeLastRow(matrix, rows));
       if (expected.empty()) expected = sums;
@@ -106,25 +105,25 @@ class Benchmark {
 
  private:
   absl::StatusOr<double> Microseconds(const std::vector<TiledMatrix>& matrices, int rows,
-                                      const ProductRunner& run, bool in_graph) {
+                                      const MatMulRunner& run, bool in_graph) {
     size_t bytes = 0;
     for (const TiledMatrix& matrix : matrices) bytes += matrix.bytes();
     if (kRotatedBytes + bytes > kWeightBytes) return InvalidArgument("the shapes are too large");
-    const size_t copies = std::min<size_t>(CeilDiv(kRotatedBytes, bytes), kMostCopies);
+    const size_t copies = std::min<size_t>(CeilDiv(kRotatedBytes, bytes), kMaxCopies);
     const auto queue_all = [&] {
       std::byte* strips = weights_.get();
       for (size_t i = 0; i < copies * matrices.size(); ++i) {
         TiledMatrix matrix = matrices[i % matrices.size()];
         matrix.strips = std::exchange(strips, strips + matrix.bytes());
-        queue_->Note(run(matrix, {.rows = rows,
-                                  .input = {inputs_.get(), DType::kF16, matrix.inputs},
-                                  .output = {outputs_.get(), DType::kF32, matrix.outputs},
-                                  .workspace = outputs_.get() + kBufferBytes}));
+        queue_->KeepError(run(matrix, {.rows = rows,
+                                       .input = {inputs_.get(), DType::kF16, matrix.inputs},
+                                       .output = {outputs_.get(), DType::kF32, matrix.outputs},
+                                       .workspace = outputs_.get() + kBufferBytes}));
       }
     };
     const std::unique_ptr<Graph> graph = in_graph ? queue_->Record(queue_all) : nullptr;
     if (in_graph && graph == nullptr)
-      return absl::InternalError("the product could not be recorded");
+      return absl::InternalError("the matmul could not be recorded");
     const auto launch = [&] { in_graph ? graph->Launch() : queue_all(); };
     launch();
     SPILLWAY_RETURN_IF_ERROR(queue_->InsertFence()->Wait());
@@ -142,8 +141,9 @@ class Benchmark {
     std::vector<float> sums(matrix.outputs);
     const size_t bytes = sums.size() * sizeof(float);
     std::byte* row = outputs_.get() + (rows - 1) * bytes;
-    queue_->Note(cudaMemcpyAsync(sums.data(), row, bytes, cudaMemcpyDeviceToHost, context_.stream));
-    queue_->Note(cudaMemsetAsync(row, 0xFF, bytes, context_.stream));
+    queue_->KeepError(
+        cudaMemcpyAsync(sums.data(), row, bytes, cudaMemcpyDeviceToHost, context_.stream));
+    queue_->KeepError(cudaMemsetAsync(row, 0xFF, bytes, context_.stream));
     SPILLWAY_RETURN_IF_ERROR(queue_->InsertFence()->Wait());
     return sums;
   }

@@ -48,17 +48,16 @@ Cublas::~Cublas() {
   if (handle_ != nullptr) destroy_(handle_);
 }
 
-bool Cublas::Multiply(const Product& product) const {
-  const cudaDataType type = CublasType(product.dtype);
+bool Cublas::Multiply(const Gemm& gemm) const {
+  const cudaDataType type = CublasType(gemm.dtype);
   const float one = 1;
-  const float keep = product.accumulate ? 1 : 0;
-  return gemm_(handle_, kTransposed, kAsStored, product.outputs, product.rows, product.inputs, &one,
-               product.weights, type, product.inputs, product.input, type, product.inputs, &keep,
-               product.sums, CUDA_R_32F, product.sums_stride, kComputeFloat32,
-               kDefaultAlgorithm) == 0;
+  const float keep = gemm.accumulate ? 1 : 0;
+  return gemm_(handle_, kTransposed, kAsStored, gemm.outputs, gemm.rows, gemm.inputs, &one,
+               gemm.weights, type, gemm.inputs, gemm.input, type, gemm.inputs, &keep, gemm.sums,
+               CUDA_R_32F, gemm.sums_stride, kComputeFloat32, kDefaultAlgorithm) == 0;
 }
 
-// cuBLAS reads by columns, so it sees each matrix transposed: result^T = right^T left.
+// cuBLAS is column-major, so it sees each matrix transposed: result^T = right^T left.
 bool Cublas::Run(const GemmOp& op) const {
   const cudaDataType type = CublasType(op.left.dtype);
   const float keep = op.accumulate ? 1 : 0;
@@ -75,16 +74,16 @@ bool Cublas::WarmUp(cudaStream_t stream) const {
   const absl::StatusOr<Buffer> memory = AllocateOnDevice(2 * kBytes);
   if (!memory.ok()) return false;
   cudaMemsetAsync(memory->get(), 0, kBytes, stream);
-  Product product = {.rows = kSize,
-                     .outputs = kSize,
-                     .inputs = kSize,
-                     .weights = memory->get(),
-                     .input = memory->get(),
-                     .sums = reinterpret_cast<float*>(memory->get() + kBytes),
-                     .sums_stride = kSize};
-  bool works = Multiply(product);
-  product.dtype = DType::kBF16;
-  works = works && Multiply(product);
+  Gemm gemm = {.rows = kSize,
+               .outputs = kSize,
+               .inputs = kSize,
+               .weights = memory->get(),
+               .input = memory->get(),
+               .sums = reinterpret_cast<float*>(memory->get() + kBytes),
+               .sums_stride = kSize};
+  bool works = Multiply(gemm);
+  gemm.dtype = DType::kBF16;
+  works = works && Multiply(gemm);
   return cudaStreamSynchronize(stream) == cudaSuccess && works;
 }
 

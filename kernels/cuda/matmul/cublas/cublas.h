@@ -20,7 +20,7 @@ class Cublas {
   static std::unique_ptr<Cublas> Open(cudaStream_t stream);
   ~Cublas();
 
-  struct Product {
+  struct Gemm {
     int rows = 0;
     int outputs = 0;
     int inputs = 0;
@@ -31,8 +31,9 @@ class Cublas {
     int sums_stride = 0;
     bool accumulate = false;
   };
-  [[nodiscard]] bool Multiply(const Product& product) const;
-  // All of the result, for an op without blocks. Float32 operands keep all their bits.
+  [[nodiscard]] bool Multiply(const Gemm& gemm) const;
+  // For an op without diagonal blocks. It ignores lower_triangle, and never rounds float32
+  // operands.
   [[nodiscard]] bool Run(const GemmOp& op) const;
 
  private:

@@ -1,4 +1,5 @@
-// What surrounds a cuBLAS product: weights expanded to 16 bits before it, and the epilogue after.
+// The kernels around a cuBLAS GEMM: one dequantizes a slab of the weights to 16 bits before it, and
+// one applies the epilogue after it.
 
 #include "kernels/cuda/matmul/epilogue.cuh"
 #include "kernels/cuda/matmul/fragments.cuh"
@@ -8,18 +9,19 @@
 namespace spillway::cuda {
 namespace {
 
-constexpr int kExpandWarps = 4;
+constexpr int kDequantizeWarps = 4;
 constexpr int kFinishThreads = 256;
 constexpr int kFinishRows = 4;
 
-// A warp expands one strip, turning it in shared memory so that whole rows are written together.
+// A warp dequantizes one strip, transposing it in shared memory so that whole rows are written
+// together.
 template <DType kType, int kBits>
-__global__ void ExpandKernel(TiledMatrix matrix, Slab slab, uint16_t* values) {
+__global__ void DequantizeKernel(TiledMatrix matrix, Slab slab, uint16_t* values) {
   constexpr int kRowWords = 256 / kBits;
-  __shared__ __align__(16) uint32_t turned[kExpandWarps][kTileOutputs][kRowWords + 4];
+  __shared__ __align__(16) uint32_t transposed[kDequantizeWarps][kTileOutputs][kRowWords + 4];
   LetNextKernelStart();
   AwaitEarlierKernels();
-  const int strip = blockIdx.x * kExpandWarps + Warp();
+  const int strip = blockIdx.x * kDequantizeWarps + Warp();
   if (strip >= matrix.strips_per_tile()) return;
   const int tile = slab.first_output / kTileOutputs + blockIdx.y;
   const LaneCodes<kBits> codes(matrix.strips + matrix.offset(tile, strip), matrix.encoding.bits);
@@ -30,8 +32,8 @@ __global__ void ExpandKernel(TiledMatrix matrix, Slab slab, uint16_t* values) {
         codes, step, kBits < 16 ? scales.At(step) : uint4{}, scales.across_outputs);
 #pragma unroll
     for (int pair = 0; pair < 8; ++pair) {
-      turned[Warp()][pair / 4 * 16 + pair % 2 * 8 + Lane() / 4]
-            [step * 8 + pair / 2 % 2 * 4 + Lane() % 4] = weights.fragments[pair / 4][pair % 4];
+      transposed[Warp()][pair / 4 * 16 + pair % 2 * 8 + Lane() / 4]
+                [step * 8 + pair / 2 % 2 * 4 + Lane() % 4] = weights.fragments[pair / 4][pair % 4];
     }
   }
   __syncwarp();
@@ -43,7 +45,7 @@ __global__ void ExpandKernel(TiledMatrix matrix, Slab slab, uint16_t* values) {
     const int output = blockIdx.y * kTileOutputs + row;
     if (output < slab.outputs && input < matrix.inputs) {
       *reinterpret_cast<uint4*>(values + static_cast<size_t>(output) * matrix.inputs + input) =
-          *reinterpret_cast<const uint4*>(&turned[Warp()][row][piece * 4]);
+          *reinterpret_cast<const uint4*>(&transposed[Warp()][row][piece * 4]);
     }
   }
 }
@@ -68,10 +70,10 @@ __global__ void FinishKernel(MatMulOp op, TiledMatrix matrix, Slab slab, const f
   }
 }
 
-auto ExpandKernelFor(const TiledMatrix& matrix) {
+auto DequantizeKernelFor(const TiledMatrix& matrix) {
   return WithFieldBits(matrix, [&]<int kBits>() {
-    return matrix.dtype == DType::kF16 ? ExpandKernel<DType::kF16, kBits>
-                                       : ExpandKernel<DType::kBF16, kBits>;
+    return matrix.dtype == DType::kF16 ? DequantizeKernel<DType::kF16, kBits>
+                                       : DequantizeKernel<DType::kBF16, kBits>;
   });
 }
 
@@ -80,15 +82,15 @@ auto ExpandKernelFor(const TiledMatrix& matrix) {
 cudaError_t PreloadSlabKernels(const LaunchContext& context) {
   if (const cudaError_t error = Preload(context, FinishKernel)) return error;
   return ForEachEncoding(
-      [&](const TiledMatrix& matrix) { return Preload(context, ExpandKernelFor(matrix)); });
+      [&](const TiledMatrix& matrix) { return Preload(context, DequantizeKernelFor(matrix)); });
 }
 
-cudaError_t ExpandSlab(const LaunchContext& context, const TiledMatrix& matrix, const Slab& slab,
-                       void* values) {
-  const Grid grid = {
-      dim3(CeilDiv(matrix.strips_per_tile(), kExpandWarps), CeilDiv(slab.outputs, kTileOutputs)),
-      kExpandWarps * kWarpSize};
-  return Launch(context, ExpandKernelFor(matrix), grid, matrix, slab,
+cudaError_t DequantizeSlab(const LaunchContext& context, const TiledMatrix& matrix,
+                           const Slab& slab, void* values) {
+  const Grid grid = {dim3(CeilDiv(matrix.strips_per_tile(), kDequantizeWarps),
+                          CeilDiv(slab.outputs, kTileOutputs)),
+                     kDequantizeWarps * kWarpSize};
+  return Launch(context, DequantizeKernelFor(matrix), grid, matrix, slab,
                 static_cast<uint16_t*>(values));
 }
 

@@ -1,23 +1,22 @@
-#include "kernels/cuda/matmul/cublas/slab_matmul.h"
-
 #include <algorithm>
 
 #include "kernels/cuda/matmul/kernels.h"
+#include "kernels/cuda/matmul/matmul.h"
 
 namespace spillway::cuda {
 namespace {
 
-// Below this, writing out the weights costs more than cuBLAS saves.
-constexpr int kLeastSlabRows = 320;
-constexpr int kLeastHopperSlabRows = 1024;
+// Below this, dequantizing the weights into memory costs more than cuBLAS saves.
+constexpr int kMinSlabRows = 320;
+constexpr int kMinHopperSlabRows = 1024;
 // Wide enough to fill the card, while bounding the workspace.
-constexpr int kMostSlabOutputs = 8192;
+constexpr int kMaxSlabOutputs = 8192;
 
 int SlabOutputs(const TiledMatrix& matrix) {
-  return RoundUp(CeilDiv(matrix.outputs, CeilDiv(matrix.outputs, kMostSlabOutputs)), 256);
+  return RoundUp(CeilDiv(matrix.outputs, CeilDiv(matrix.outputs, kMaxSlabOutputs)), 256);
 }
 
-size_t ExpandedBytes(const TiledMatrix& matrix) {
+size_t DequantizedBytes(const TiledMatrix& matrix) {
   return RoundUp(size_t{2} * SlabOutputs(matrix) * matrix.inputs, 256);
 }
 
@@ -29,27 +28,26 @@ bool NeedsEpilogue(const MatMulOp& op) {
 }  // namespace
 
 bool SlabsPayOff(const LaunchContext& context, const TiledMatrix& matrix, int rows) {
-  return rows >= (context.hopper ? kLeastHopperSlabRows : kLeastSlabRows) &&
-         matrix.gather == nullptr;
+  return rows >= (context.hopper ? kMinHopperSlabRows : kMinSlabRows) && matrix.gather == nullptr;
 }
 
 size_t SlabWorkspace(const TiledMatrix& matrix, int rows) {
-  return ExpandedBytes(matrix) + sizeof(float) * rows * SlabOutputs(matrix);
+  return DequantizedBytes(matrix) + sizeof(float) * rows * SlabOutputs(matrix);
 }
 
 cudaError_t RunSlabMatMul(const LaunchContext& context, const Cublas& cublas,
                           const TiledMatrix& matrix, const MatMulOp& op) {
   const int width = SlabOutputs(matrix);
   const bool staged = NeedsEpilogue(op) || matrix.encoding.output_group != 0;
-  // Hopper's own product needs no second pass over the sums, and is nearly as fast unless its
-  // scales change with every step.
+  // The Hopper kernel needs no second pass over the sums, and is nearly as fast unless its scales
+  // change with every step.
   if (staged && context.hopper && matrix.encoding.set_inputs != kStepInputs)
     return cudaErrorNotSupported;
   auto* staged_sums =
-      reinterpret_cast<float*>(static_cast<std::byte*>(op.workspace) + ExpandedBytes(matrix));
+      reinterpret_cast<float*>(static_cast<std::byte*>(op.workspace) + DequantizedBytes(matrix));
   for (int first = 0; first < matrix.outputs; first += width) {
     const Slab slab = {first, std::min(width, matrix.outputs - first)};
-    if (const cudaError_t error = ExpandSlab(context, matrix, slab, op.workspace)) return error;
+    if (const cudaError_t error = DequantizeSlab(context, matrix, slab, op.workspace)) return error;
     const bool multiplied = cublas.Multiply({
         .rows = op.rows,
         .outputs = slab.outputs,

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "kernels/cuda/matmul/few_rows/few_rows_product.h"
+#include "kernels/cuda/matmul/few_rows/few_rows_matmul.h"
 
 namespace spillway::cuda {
 namespace {
@@ -10,10 +10,10 @@ constexpr int kReservedSharedBytes = 2048;
 constexpr int kBlocksPerMultiprocessor = 2;
 
 // These are fitted to the output of matmul_benchmark.
-constexpr int kMostRowsOfOneMatrix = 4;
-constexpr int kMostUnsplitStrips = 80;
-constexpr int kLeastSplitStrips = 32;
-constexpr int kMostFewRowsSplits = 6;  // times rows, if only to make the inputs fit
+constexpr int kMaxRowsOfOneMatrix = 4;
+constexpr int kMaxUnsplitStrips = 80;
+constexpr int kMinSplitStrips = 32;
+constexpr int kMaxFewRowsSplits = 6;  // times rows, if only to make the inputs fit
 // With several rows, some jobs are empty, and small blocks even that out.
 constexpr int kJobBlockStrips = 96;
 
@@ -34,24 +34,25 @@ FewRowsMemory LayOutFewRows(const LaunchContext& context, const TiledMatrix& mat
 
 std::optional<FewRowsTiling> ChooseFewRowsTiling(const LaunchContext& context,
                                                  const TiledMatrix& matrix, int rows, int jobs) {
-  if (context.cores == Cores::kPortable || rows > (jobs > 0 ? kFewRows : kMostRowsOfOneMatrix))
+  if (context.cores == Cores::kPortable || rows > (jobs > 0 ? kFewRows : kMaxRowsOfOneMatrix))
     return {};
   const int strips = matrix.strips_per_tile();
   const int all_tiles = matrix.tiles() * std::max(jobs, 1);
-  // Blocks that start early go wherever there is room, so only a full card is an even one.
-  const int places = kBlocksPerMultiprocessor * context.multiprocessors;
-  int block_tiles = std::min(CeilDiv(all_tiles, places), kMostFewRowsTiles / rows);
+  // Blocks that are launched early land wherever there is room, so the load is even only if they
+  // fill the GPU.
+  const int resident_blocks = kBlocksPerMultiprocessor * context.multiprocessors;
+  int block_tiles = std::min(CeilDiv(all_tiles, resident_blocks), kMaxFewRowsTiles / rows);
   if (jobs > 0 && rows > 1) block_tiles = std::min(block_tiles, CeilDiv(kJobBlockStrips, strips));
   int splits = 1;
-  if (jobs == 0 && strips > kMostUnsplitStrips)
-    splits = std::clamp(places / all_tiles, 1, CeilDiv(strips, kLeastSplitStrips));
+  if (jobs == 0 && strips > kMaxUnsplitStrips)
+    splits = std::clamp(resident_blocks / all_tiles, 1, CeilDiv(strips, kMinSplitStrips));
   const int room = std::min(context.shared_bytes_limit,
                             context.multiprocessor_shared_bytes / kBlocksPerMultiprocessor) -
                    kReservedSharedBytes;
   while (true) {
-    const FewRowsTiling tiling = {kMostFewRowsWarps, block_tiles, CeilDiv(strips, splits)};
+    const FewRowsTiling tiling = {kMaxFewRowsWarps, block_tiles, CeilDiv(strips, splits)};
     if (LayOutFewRows(context, matrix, tiling, rows).bytes <= room) return tiling;
-    if (jobs > 0 || ++splits > kMostFewRowsSplits / rows) return {};
+    if (jobs > 0 || ++splits > kMaxFewRowsSplits / rows) return {};
   }
 }
 

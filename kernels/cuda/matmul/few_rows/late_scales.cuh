@@ -1,7 +1,7 @@
 #pragma once
 
 // 16-bit arithmetic competes with the tensor cores, so with up to eight rows it is cheaper to
-// multiply the bare codes, and to apply a set's scales and offsets to its sums.
+// multiply the unscaled codes, and to apply a set's scales and offsets to its sums.
 
 #include "kernels/cuda/matmul/strips.cuh"
 
@@ -10,15 +10,15 @@ namespace spillway::cuda {
 template <typename Format>
 inline constexpr bool kCanScaleLate = Format::kBits == 4 && !Format::kFine;
 
-// Turns a set's sums of bare codes times inputs into sums of weights times inputs.
+// Turns a set's sums of unscaled codes times inputs into sums of weights times inputs.
 struct LateScales {
   // `totals` are the sums of the inputs alone.
-  __device__ void AddTo(float (&sums)[2][4], const float (&bare)[2][4],
+  __device__ void AddTo(float (&sums)[2][4], const float (&unscaled)[2][4],
                         const float (&totals)[4]) const {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       float& sum = sums[i / 4][i % 4];
-      sum = fmaf(scales[i / 2], bare[i / 4][i % 4], fmaf(offsets[i / 2], totals[i % 2], sum));
+      sum = fmaf(scales[i / 2], unscaled[i / 4][i % 4], fmaf(offsets[i / 2], totals[i % 2], sum));
     }
   }
 
@@ -29,12 +29,12 @@ struct LateScales {
 // Like StripReader, but leaves the scales out. A code is only masked: in float16 that makes it a
 // subnormal number, and in bfloat16 it is written into the mantissa of 128.
 template <typename Format, DType kType = Format::kType>
-class BareStripReader {
+class UnscaledStripReader {
  public:
   // Multiplied like a fragment of weights, this sums the inputs.
   static constexpr uint32_t kOnes = Twice(kType == DType::kF16 ? 0x3C00 : 0x3F80);
 
-  __device__ BareStripReader(const Operands& operands, const std::byte* strip)
+  __device__ UnscaledStripReader(const Operands& operands, const std::byte* strip)
       : codes_(strip, Format::StoredBits(operands)), scales_(Format::ScalesIn(operands, strip)) {}
 
   __device__ WeightStep Decode(int step) const {

@@ -1,6 +1,7 @@
 #pragma once
 
-// Queues that bring one warp its strips, with no barrier between warps.
+// Queues that prefetch one warp's strips of a TiledMatrix into shared memory, with no barrier
+// between warps.
 
 #include "kernels/cuda/matmul/strips.cuh"
 

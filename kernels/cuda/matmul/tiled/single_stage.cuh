@@ -1,9 +1,9 @@
 #pragma once
 
-// The product's loop for cards without asynchronous copies: the next strip waits in registers
+// The matmul's loop for cards without asynchronous copies: the next strip waits in registers
 // while the one in shared memory is multiplied.
 
-#include "kernels/cuda/matmul/tiled/product_frame.cuh"
+#include "kernels/cuda/matmul/tiled/tiled_kernel.cuh"
 
 namespace spillway::cuda {
 
@@ -12,31 +12,32 @@ namespace spillway::cuda {
 template <int kBits, typename Arithmetic>
 class SingleStageMultiplier {
  public:
-  static constexpr int kMostThreads = kMaxTiledThreads;
+  static constexpr int kMaxThreads = kMaxTiledThreads;
   static constexpr int kBlocksPerMultiprocessor = Arithmetic::kBlocksPerMultiprocessor;
 
-  __device__ SingleStageMultiplier(const Product& product, const Share& share, std::byte* stage)
-      : product_(product), share_(share), stage_(stage) {}
+  __device__ SingleStageMultiplier(const TiledMatMul& matmul, const BlockWork& work,
+                                   std::byte* stage)
+      : matmul_(matmul), work_(work), stage_(stage) {}
 
-  __device__ void PrefetchWeights() { LoadStrip(share_.first_step); }
+  __device__ void PrefetchWeights() { LoadStrip(work_.first_step); }
 
   __device__ void Multiply(const uint16_t* const* input_rows) {
-    Arithmetic arithmetic(product_, share_);
+    Arithmetic arithmetic(matmul_, work_);
     arithmetic.Begin(input_rows);
-    std::byte* strip = stage_ + Warp() * WarpStageBytes(product_);
-    std::byte* inputs = stage_ + WarpCount() * WarpStageBytes(product_);
-    const int piece_bytes = 8 * product_.tiling.input_bytes;
-    // A thread's first row of inputs travels ahead too, which at decode is all of them.
-    uint4 first_inputs = LoadInputs(input_rows, share_.first_step, 0);
-    for (int step = share_.first_step; step < share_.end_step; ++step) {
+    std::byte* strip = stage_ + Warp() * WarpStageBytes(matmul_);
+    std::byte* inputs = stage_ + WarpCount() * WarpStageBytes(matmul_);
+    const int piece_bytes = 8 * matmul_.tiling.input_bytes;
+    // A thread's first row of inputs is prefetched too. When decoding, that covers every row.
+    uint4 first_inputs = LoadInputs(input_rows, work_.first_step, 0);
+    for (int step = work_.first_step; step < work_.end_step; ++step) {
       __syncthreads();
-      const InputPiece<kBits> piece(product_, step);
+      const InputPiece<kBits> piece(matmul_, step);
       const auto store = [&](int row, uint4 values) {
-        arithmetic.StoreInputs(inputs + row * product_.input_row_bytes + piece.index * piece_bytes,
+        arithmetic.StoreInputs(inputs + row * matmul_.input_row_bytes + piece.index * piece_bytes,
                                row, values);
       };
-      if (piece.first_row < share_.rows) store(piece.first_row, first_inputs);
-      for (int later = piece.row_step; piece.first_row + later < share_.rows;
+      if (piece.first_row < work_.rows) store(piece.first_row, first_inputs);
+      for (int later = piece.row_step; piece.first_row + later < work_.rows;
            later += piece.row_step) {
         store(piece.first_row + later, LoadInputs(input_rows, step, later));
       }
@@ -44,8 +45,8 @@ class SingleStageMultiplier {
       LoadStrip(step + 1);
       first_inputs = LoadInputs(input_rows, step + 1, 0);
       __syncthreads();
-      if (share_.StripAt(product_, step) < share_.end_strip)
-        arithmetic.MultiplyStrip(strip, inputs + share_.input_warp * (64 / kBits) * piece_bytes);
+      if (work_.StripAt(matmul_, step) < work_.end_strip)
+        arithmetic.MultiplyStrip(strip, inputs + work_.input_warp * (64 / kBits) * piece_bytes);
     }
     __syncthreads();
     arithmetic.StoreSums(stage_);
@@ -56,20 +57,20 @@ class SingleStageMultiplier {
   __device__ void ForEachPiece(Visit visit) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if (i * kPieceBytes < product_.code_bytes) visit(pieces_[i], false, i * kPieceBytes);
+      if (i * kPieceBytes < matmul_.code_bytes) visit(pieces_[i], false, i * kPieceBytes);
     }
 #pragma unroll
     for (int i = 0; i < kScalePieces; ++i) {
-      if (i * kPieceBytes + Lane() * 16 < product_.scale_bytes)
+      if (i * kPieceBytes + Lane() * 16 < matmul_.scale_bytes)
         visit(pieces_[4 + i], true, i * kPieceBytes);
     }
   }
 
   __device__ void LoadStrip(int step) {
-    const int strip = share_.StripAt(product_, step);
-    if (strip >= share_.end_strip) return;
-    const std::byte* codes = share_.codes + strip * share_.code_stride;
-    const std::byte* scales = share_.scales + strip * share_.scale_stride;
+    const int strip = work_.StripAt(matmul_, step);
+    if (strip >= work_.end_strip) return;
+    const std::byte* codes = work_.codes + strip * work_.code_stride;
+    const std::byte* scales = work_.scales + strip * work_.scale_stride;
     ForEachPiece([&](uint4& piece, bool is_scales, int offset) {
       piece = __ldcg(reinterpret_cast<const uint4*>((is_scales ? scales : codes) + offset));
     });
@@ -77,23 +78,23 @@ class SingleStageMultiplier {
 
   __device__ void StoreStrip(std::byte* strip) {
     ForEachPiece([&](const uint4& piece, bool is_scales, int offset) {
-      *reinterpret_cast<uint4*>(strip + (is_scales ? product_.code_bytes : 0) + offset +
+      *reinterpret_cast<uint4*>(strip + (is_scales ? matmul_.code_bytes : 0) + offset +
                                 Lane() * 16) = piece;
     });
   }
 
   __device__ uint4 LoadInputs(const uint16_t* const* input_rows, int step, int later_rows) const {
-    const InputPiece<kBits> piece(product_, step);
+    const InputPiece<kBits> piece(matmul_, step);
     const int row = piece.first_row + later_rows;
-    if (!piece.inside || row >= share_.rows) return {};
-    if (share_.gather != nullptr) return GatherEight(input_rows[row], share_.gather + piece.input);
+    if (!piece.inside || row >= work_.rows) return {};
+    if (work_.gather != nullptr) return GatherEight(input_rows[row], work_.gather + piece.input);
     return __ldca(reinterpret_cast<const uint4*>(input_rows[row] + piece.input));
   }
 
   static constexpr int kScalePieces = kBits == 4 ? 2 : kBits == 8 ? 1 : 0;
 
-  const Product& product_;
-  const Share& share_;
+  const TiledMatMul& matmul_;
+  const BlockWork& work_;
   std::byte* stage_;
   uint4 pieces_[4 + kScalePieces] = {};
 };

@@ -15,7 +15,7 @@ struct TilingRule {
   int output_warps;
   int input_warps;
   int blocks_per_multiprocessor;  // inputs are split until there are this many
-  int least_steps;                // for a split to be worth adding up
+  int min_steps;                  // for a split to be worth adding up
   int stages;
   int block_rows = kMaxBlockRows;
 };
@@ -47,11 +47,11 @@ Tiling OlderTiling(Cores cores, int rows) {
 }
 
 int SplitsFor(const TiledMatrix& matrix, const Tiling& tiling, int rows, int wanted_blocks,
-              int least_steps) {
+              int min_steps) {
   const int blocks =
       CeilDiv(matrix.tiles(), tiling.output_warps) * CeilDiv(rows, tiling.block_rows);
   const int steps = CeilDiv(matrix.strips_per_tile(), tiling.input_warps);
-  return std::max(1, std::min(wanted_blocks / blocks, steps / least_steps));
+  return std::max(1, std::min(wanted_blocks / blocks, steps / min_steps));
 }
 
 // No more stages than there are steps, or than shared memory holds beside a block's own arrays.
@@ -89,7 +89,7 @@ Tiling ChooseTiling(const LaunchContext& context, const TiledMatrix& matrix, int
   Tiling tiling = {rule.output_warps, rule.input_warps, 1, rule.stages, rule.block_rows};
   tiling.splits =
       SplitsFor(matrix, tiling, rows, rule.blocks_per_multiprocessor * context.multiprocessors,
-                rule.least_steps);
+                rule.min_steps);
   return WithStagesThatFit(context, matrix, tiling, rows);
 }
 

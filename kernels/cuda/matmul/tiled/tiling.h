@@ -10,11 +10,11 @@ inline constexpr int kPortableBlockRows = 16;
 inline constexpr int kMaxTiledThreads = 256;  // half as many beyond 32 rows
 inline constexpr int kMaxStages = 3;
 
-// How one product is dealt out. At each step a warp takes one strip of one tile.
+// How a matmul is divided among blocks and warps. At each step a warp takes one strip of one tile.
 struct Tiling {
   int output_warps = 1;  // a block's warps lie side by side on this many tiles,
   int input_warps = 1;   // and this many (a power of two) deep along the inputs
-  int splits = 1;        // blocks that share the inputs of the same tiles
+  int splits = 1;        // split-K: blocks that divide the inputs of the same tiles
   int stages = 2;        // steps that shared memory holds
   int block_rows = kMaxBlockRows;
   int input_bytes = 2;  // of a value in shared memory
@@ -36,7 +36,7 @@ int SharedBytes(const TiledMatrix& matrix, const Tiling& tiling, int rows);
 
 Tiling ChooseTiling(const LaunchContext& context, const TiledMatrix& matrix, int rows);
 
-// For `jobs` products at once, which leave no need to split inputs between blocks.
+// For `jobs` matmuls at once, which leave no need to split inputs between blocks.
 Tiling ChooseExpertTiling(const LaunchContext& context, const TiledMatrix& matrix, int rows,
                           int jobs);
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// Takes a block of the 8-bit cache to the float16 tile that FetchPage would fill.
+// Dequantizes one head's keys or values in a page of the 8-bit KV cache (a block) into the float16
+// tile that FetchPage would fill.
 
 #include "kernels/cuda/attention/flash_tile.cuh"
 #include "kernels/cuda/attention/kv_codes.cuh"
@@ -20,9 +21,10 @@ __device__ void StageCodes(std::byte* stage, const std::byte* block) {
 
 // A block in one warp's registers. Lane l holds the runs of 16 codes l, l + 32 and so on.
 template <int kDim>
-class CodedPage {
+class Int8Page {
  public:
-  // Slots from `tokens` on become 0. The cache is read past L1, which may hold stale lines of it.
+  // Slots from `tokens` on become 0. The loads bypass L1, which may hold stale lines of the KV
+  // cache.
   __device__ void Load(const std::byte* block, int tokens) {
     Read(block, tokens, [](const auto* source) { return __ldcg(source); });
   }
@@ -36,9 +38,9 @@ class CodedPage {
       const int row = RunOf(i) / kRowRuns;
       const int piece = 2 * (RunOf(i) % kRowRuns);
       const __half scale = __ushort_as_half(scales_[i]);
-      *reinterpret_cast<uint4*>(tile + PieceOffset<kDim>(row, piece)) =
+      *reinterpret_cast<uint4*>(tile + SwizzledOffset<kDim>(row, piece)) =
           WidenCodes(uint2{codes_[i].x, codes_[i].y}, scale);
-      *reinterpret_cast<uint4*>(tile + PieceOffset<kDim>(row, piece + 1)) =
+      *reinterpret_cast<uint4*>(tile + SwizzledOffset<kDim>(row, piece + 1)) =
           WidenCodes(uint2{codes_[i].z, codes_[i].w}, scale);
     }
   }

@@ -1,33 +1,35 @@
 #pragma once
 
-// A RopeKvOp's work on one decoding row, done by the block that attends for it. The vectors are the
-// key, the value, then the block's queries. A thread takes eight channels of one, and their
-// partners.
+// Does a RopeKvOp's work for one new token, inside the decode attention block of that token. The
+// vectors are the key, the value, then the block's queries. A thread takes eight channels of one,
+// and the eight that they rotate with.
 
-#include "kernels/cuda/attention/parts.cuh"
+#include "kernels/cuda/attention/split_kv.cuh"
 
 namespace spillway::cuda {
 
 template <int kDim>
-class NewToken {
+class FusedRope {
  public:
   // Needs nothing from earlier kernels.
-  __device__ NewToken(const RopeKvOp& rope, const DecodeShare& share)
-      : rope_(rope), share_(share), piece_(threadIdx.x % kVectorThreads) {
-    const int position = share.sequence.length - 1;
+  __device__ FusedRope(const RopeKvOp& rope, const DecodeWork& work)
+      : rope_(rope), work_(work), piece_(threadIdx.x % kVectorThreads) {
+    const int position = work.sequence.length - 1;
     cached_ =
-        PageKeys(rope.cache, rope.shape, rope.row_pages[share.sequence.first_row], share.kv_head) +
+        PageKeys(rope.cache, rope.shape, rope.row_pages[work.sequence.first_row], work.kv_head) +
         position % kPageTokens * kDim;
     if (threadIdx.x < kDim / 2) {
-      float2 turn;
-      sincosf(static_cast<float>(position) * rope.frequencies[threadIdx.x], &turn.y, &turn.x);
-      Turns()[threadIdx.x] = {turn.x * rope.rotary_scale, turn.y * rope.rotary_scale};
+      float2 rotation;
+      sincosf(static_cast<float>(position) * rope.frequencies[threadIdx.x], &rotation.y,
+              &rotation.x);
+      Rotations()[threadIdx.x] = {rotation.x * rope.rotary_scale, rotation.y * rope.rotary_scale};
     }
     Prepare(threadIdx.x / kVectorThreads);
     __syncthreads();
   }
 
-  // Fills the tile of queries, and `key_and_value`. The sequence's last part also caches those two.
+  // Fills the tile of queries, and `key_and_value`. The sequence's last split also writes the key
+  // and value to the cache.
   __device__ void Write(float scale, std::byte* query_tile, uint4* key_and_value) {
 #pragma unroll 1
     for (int first = kRoundVectors;; first += kRoundVectors) {
@@ -35,19 +37,19 @@ class NewToken {
       LoadChannels(source_, values);
       NormaliseAndRotate(vector_ >= kFirstQuery ? scale * kLog2OfE : 1, values);
 #pragma unroll
-      for (int half = 0; half < 2 && vector_ < share_.heads + kFirstQuery; ++half) {
+      for (int half = 0; half < 2 && vector_ < work_.heads + kFirstQuery; ++half) {
         const uint4 packed = PackEight(DType::kF16, values + 8 * half);
         const int piece = piece_ + half * kVectorThreads;
         if (vector_ >= kFirstQuery) {
-          *reinterpret_cast<uint4*>(query_tile + PieceOffset<kDim>(vector_ - kFirstQuery, piece)) =
-              packed;
+          *reinterpret_cast<uint4*>(query_tile +
+                                    SwizzledOffset<kDim>(vector_ - kFirstQuery, piece)) = packed;
           continue;
         }
         key_and_value[vector_ * kDim / 8 + piece] = packed;
-        if (share_.part.index == share_.part.count - 1)
+        if (work_.split.index == work_.split.count - 1)
           reinterpret_cast<uint4*>(cached_ + vector_ * ValueOffset(rope_.shape))[piece] = packed;
       }
-      if (first >= share_.heads + kFirstQuery) return;
+      if (first >= work_.heads + kFirstQuery) return;
       Prepare(vector_ + kRoundVectors);
     }
   }
@@ -60,19 +62,19 @@ class NewToken {
   static constexpr int kValue = 1;
   static constexpr int kFirstQuery = 2;
 
-  __device__ static float2* Turns() {
-    __shared__ __align__(16) float2 turns[kDim / 2];
-    return turns;
+  __device__ static float2* Rotations() {
+    __shared__ __align__(16) float2 rotations[kDim / 2];
+    return rotations;
   }
 
   // Threads past the last vector repeat it, and store nothing.
   __device__ void Prepare(int vector) {
     const HeadShape& shape = rope_.shape;
     const int head = vector >= kFirstQuery
-                         ? share_.first_head + min(vector - kFirstQuery, share_.heads - 1)
-                         : shape.heads + vector * shape.kv_heads + share_.kv_head;
+                         ? work_.first_head + min(vector - kFirstQuery, work_.heads - 1)
+                         : shape.heads + vector * shape.kv_heads + work_.kv_head;
     vector_ = vector;
-    source_ = rope_.qkv + HeadOffset(shape, share_.sequence.first_row, head);
+    source_ = rope_.qkv + HeadOffset(shape, work_.sequence.first_row, head);
     const float* norm = vector == kValue ? nullptr
                         : vector == kKey ? rope_.key_norm
                                          : rope_.query_norm;
@@ -103,16 +105,16 @@ class NewToken {
     if (normalises_) factor *= rsqrtf(squares / kDim + rope_.norm_epsilon);
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const float2 turn = Turns()[8 * piece_ + i];
+      const float2 rotation = Rotations()[8 * piece_ + i];
       const float first = values[i] * factor * weights_[i];
       const float second = values[8 + i] * factor * weights_[8 + i];
-      values[i] = first * turn.x - second * turn.y;
-      values[8 + i] = second * turn.x + first * turn.y;
+      values[i] = first * rotation.x - second * rotation.y;
+      values[8 + i] = second * rotation.x + first * rotation.y;
     }
   }
 
   const RopeKvOp& rope_;
-  const DecodeShare& share_;
+  const DecodeWork& work_;
   int piece_;
   __half* cached_;
   int vector_;

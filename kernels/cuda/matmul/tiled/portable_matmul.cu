@@ -1,4 +1,4 @@
-// The product in float32, since Pascal's float16 arithmetic is slow and Volta's tensor cores take
+// The matmul in float32, since Pascal's float16 arithmetic is slow and Volta's tensor cores take
 // other fragments. A lane keeps to its own weights: four outputs, and a quarter of the inputs.
 
 #include "kernels/cuda/matmul/tiled/single_stage.cuh"
@@ -11,8 +11,8 @@ class FloatArithmetic {
  public:
   static constexpr int kBlocksPerMultiprocessor = kRows == 1 ? 3 : kRows <= 4 ? 2 : 1;
 
-  __device__ FloatArithmetic(const Product& product, const Share& share)
-      : product_(product), share_(share) {}
+  __device__ FloatArithmetic(const TiledMatMul& matmul, const BlockWork& work)
+      : matmul_(matmul), work_(work) {}
 
   __device__ void Begin(const uint16_t* const* /*input_rows*/) const {}
 
@@ -20,17 +20,17 @@ class FloatArithmetic {
     const uint32_t words[4] = {values.x, values.y, values.z, values.w};
 #pragma unroll
     for (int i = 0; i < 4; i += 2) {
-      const float2 first = WidenPair(product_.matrix.dtype, words[i]);
-      const float2 second = WidenPair(product_.matrix.dtype, words[i + 1]);
+      const float2 first = WidenPair(matmul_.matrix.dtype, words[i]);
+      const float2 second = WidenPair(matmul_.matrix.dtype, words[i + 1]);
       reinterpret_cast<float4*>(target)[i / 2] = {first.x, first.y, second.x, second.y};
     }
   }
 
   __device__ void MultiplyStrip(const std::byte* strip, const std::byte* inputs) {
-    LaneCodes<kBits> codes(strip, product_.matrix.encoding.bits);
-    const LaneScales scales(strip + product_.code_bytes, product_.matrix.encoding);
-    // With many rows the loop stays rolled, to fit the instruction cache; the codes move up
-    // instead.
+    LaneCodes<kBits> codes(strip, matmul_.matrix.encoding.bits);
+    const LaneScales scales(strip + matmul_.code_bytes, matmul_.matrix.encoding);
+    // With many rows the loop stays rolled, to fit the instruction cache; the codes are shifted
+    // along instead.
 #pragma unroll(kRows == 1 ? 8 : 1)
     for (int step = 0; step < 32 / kBits; ++step) {
       float weights[16];
@@ -39,8 +39,8 @@ class FloatArithmetic {
       for (int i = 0; i < 16 - kBits / 2; ++i) codes.words[i] = codes.words[i + kBits / 2];
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
-        const auto* pairs = reinterpret_cast<const float2*>(inputs + min(row, share_.rows - 1) *
-                                                                         product_.input_row_bytes) +
+        const auto* pairs = reinterpret_cast<const float2*>(inputs + min(row, work_.rows - 1) *
+                                                                         matmul_.input_row_bytes) +
                             step * 8 + Lane() % 4;
         const float2 values[2] = {pairs[0], pairs[4]};
 #pragma unroll
@@ -54,14 +54,14 @@ class FloatArithmetic {
   }
 
   __device__ void StoreSums(std::byte* memory) const {
-    float* lane_sums = LaneSums(product_, share_, memory);
+    float* lane_sums = LaneSums(matmul_, work_, memory);
 #pragma unroll
     for (int i = 0; i < kRows * 4; ++i) {
       float sum = sums_[i / 4][i % 4];
       sum += __shfl_xor_sync(kAllLanes, sum, 1);
       sum += __shfl_xor_sync(kAllLanes, sum, 2);
-      if (Lane() % 4 == 0 && i / 4 < share_.rows)
-        lane_sums[i / 4 * SumRowFloats(product_.tiling) + i % 4 * 8] = sum;
+      if (Lane() % 4 == 0 && i / 4 < work_.rows)
+        lane_sums[i / 4 * SumRowFloats(matmul_.tiling) + i % 4 * 8] = sum;
     }
   }
 
@@ -76,7 +76,7 @@ class FloatArithmetic {
   // The first eight pairs of `codes`.
   __device__ void Decode(const LaneCodes<kBits>& codes, const LaneScales& scales, int step,
                          float (&weights)[16]) const {
-    const DType dtype = product_.matrix.dtype;
+    const DType dtype = matmul_.matrix.dtype;
     if constexpr (kBits == 16) {
 #pragma unroll
       for (int pair = 0; pair < 8; ++pair) {
@@ -110,8 +110,8 @@ class FloatArithmetic {
     }
   }
 
-  const Product& product_;
-  const Share& share_;
+  const TiledMatMul& matmul_;
+  const BlockWork& work_;
   float sums_[kRows][4] = {};
 };
 
@@ -120,11 +120,11 @@ using FloatMultiplier = SingleStageMultiplier<kBits, FloatArithmetic<kBits, kRow
 
 }  // namespace
 
-ProductKernel PortableKernel(const TiledMatrix& matrix, int block_rows) {
-  return WithFieldBits(matrix, [&]<int kBits>() -> ProductKernel {
-    if (block_rows == 1) return TiledProductKernel<FloatMultiplier<kBits, 1>>;
-    if (block_rows <= 4) return TiledProductKernel<FloatMultiplier<kBits, 4>>;
-    return TiledProductKernel<FloatMultiplier<kBits, kPortableBlockRows>>;
+MatMulKernel PortableKernel(const TiledMatrix& matrix, int block_rows) {
+  return WithFieldBits(matrix, [&]<int kBits>() -> MatMulKernel {
+    if (block_rows == 1) return TiledMatMulKernel<FloatMultiplier<kBits, 1>>;
+    if (block_rows <= 4) return TiledMatMulKernel<FloatMultiplier<kBits, 4>>;
+    return TiledMatMulKernel<FloatMultiplier<kBits, kPortableBlockRows>>;
   });
 }
 

@@ -9,17 +9,17 @@
 
 namespace spillway::cuda {
 
-// Copies to the card on a stream of their own, so that they overlap its kernels.
-class Link {
+// Runs host-to-device copies on a stream of their own, so that they overlap with kernels.
+class CopyStream {
  public:
-  static absl::StatusOr<std::unique_ptr<Link>> Create();
-  explicit Link(cudaStream_t stream) : stream_(stream) {}
-  ~Link();
+  static absl::StatusOr<std::unique_ptr<CopyStream>> Create();
+  explicit CopyStream(cudaStream_t stream) : stream_(stream) {}
+  ~CopyStream();
 
-  // The result must not outlive the link.
+  // The result must not outlive this object.
   std::shared_ptr<Transfer> Start(std::span<const TransferPiece> pieces);
 
-  // `transfer` must come from a link. Its own error, if it has one, is returned too.
+  // `transfer` must come from Start. Its own error, if it has one, is returned too.
   static cudaError_t MakeStreamWait(cudaStream_t stream, Transfer& transfer);
 
  private:

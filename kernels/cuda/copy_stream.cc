@@ -1,4 +1,4 @@
-#include "kernels/cuda/link.h"
+#include "kernels/cuda/copy_stream.h"
 
 #include "kernels/cuda/errors.h"
 
@@ -12,8 +12,8 @@ class TimedTransfer final : public Transfer {
       : spare_events_(spare_events) {
     started_ = RecordEvent(stream);
     for (const TransferPiece& piece : pieces) {
-      Note(cudaMemcpyAsync(piece.target, piece.host_source, piece.bytes, cudaMemcpyHostToDevice,
-                           stream));
+      KeepError(cudaMemcpyAsync(piece.target, piece.host_source, piece.bytes,
+                                cudaMemcpyHostToDevice, stream));
     }
     finished_ = RecordEvent(stream);
   }
@@ -23,7 +23,7 @@ class TimedTransfer final : public Transfer {
   }
 
   absl::Status Wait() override {
-    if (!seconds_) Note(cudaEventSynchronize(finished_));
+    if (!seconds_) KeepError(cudaEventSynchronize(finished_));
     return ToStatus(error_, "receive experts");
   }
 
@@ -32,30 +32,30 @@ class TimedTransfer final : public Transfer {
     if (seconds_) return seconds_;
     if (cudaEventQuery(finished_) == cudaErrorNotReady) return std::nullopt;
     float milliseconds = 0;
-    Note(cudaEventElapsedTime(&milliseconds, started_, finished_));
+    KeepError(cudaEventElapsedTime(&milliseconds, started_, finished_));
     seconds_ = milliseconds / 1000.0;
     return seconds_;
   }
 
   cudaError_t Block(cudaStream_t stream) {
-    Note(cudaStreamWaitEvent(stream, finished_));
+    KeepError(cudaStreamWaitEvent(stream, finished_));
     return error_;
   }
 
  private:
-  void Note(cudaError_t error) {
+  void KeepError(cudaError_t error) {
     if (error_ == cudaSuccess) error_ = error;
   }
 
   cudaEvent_t RecordEvent(cudaStream_t stream) {
     cudaEvent_t event = nullptr;
     if (spare_events_.empty()) {
-      Note(cudaEventCreate(&event));
+      KeepError(cudaEventCreate(&event));
     } else {
       event = spare_events_.back();
       spare_events_.pop_back();
     }
-    Note(cudaEventRecord(event, stream));
+    KeepError(cudaEventRecord(event, stream));
     return event;
   }
 
@@ -68,23 +68,23 @@ class TimedTransfer final : public Transfer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Link>> Link::Create() {
+absl::StatusOr<std::unique_ptr<CopyStream>> CopyStream::Create() {
   cudaStream_t stream = nullptr;
   SPILLWAY_RETURN_IF_ERROR(
       ToStatus(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream"));
-  return std::make_unique<Link>(stream);
+  return std::make_unique<CopyStream>(stream);
 }
 
-Link::~Link() {
+CopyStream::~CopyStream() {
   for (cudaEvent_t event : spare_events_) cudaEventDestroy(event);
   cudaStreamDestroy(stream_);
 }
 
-std::shared_ptr<Transfer> Link::Start(std::span<const TransferPiece> pieces) {
+std::shared_ptr<Transfer> CopyStream::Start(std::span<const TransferPiece> pieces) {
   return std::make_shared<TimedTransfer>(stream_, pieces, spare_events_);
 }
 
-cudaError_t Link::MakeStreamWait(cudaStream_t stream, Transfer& transfer) {
+cudaError_t CopyStream::MakeStreamWait(cudaStream_t stream, Transfer& transfer) {
   return static_cast<TimedTransfer&>(transfer).Block(stream);
 }
 

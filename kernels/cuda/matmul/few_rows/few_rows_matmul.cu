@@ -1,9 +1,9 @@
 #include <type_traits>
 
 #include "kernels/cuda/matmul/epilogue.cuh"
-#include "kernels/cuda/matmul/few_rows/few_rows_product.h"
-#include "kernels/cuda/matmul/few_rows/few_rows_share.cuh"
-#include "kernels/cuda/matmul/tiled/strip_product.cuh"
+#include "kernels/cuda/matmul/few_rows/few_rows_matmul.h"
+#include "kernels/cuda/matmul/few_rows/few_rows_work.cuh"
+#include "kernels/cuda/matmul/tiled/strip_mma.cuh"
 #include "kernels/cuda/primitives/launch.cuh"
 #include "kernels/cuda/small_ops/rms_norm.cuh"
 
@@ -24,26 +24,26 @@ struct HeldInputs {
   int pieces;  // of eight inputs, in a row
 };
 
-__device__ void CopyInputs(const FewRowsProduct& product, const FewRowsShare& share,
+__device__ void CopyInputs(const FewRowsMatMul& matmul, const FewRowsWork& work,
                            const HeldInputs& inputs) {
   // Each row gets an equal part of the threads.
-  const int row_threads_log2 = __ffs(blockDim.x) - 1 - (32 - __clz(share.rows - 1));
+  const int row_threads_log2 = __ffs(blockDim.x) - 1 - (32 - __clz(work.rows - 1));
   const int row_threads = 1 << row_threads_log2;
   const int row = threadIdx.x >> row_threads_log2;
-  if (row >= share.rows) return;
-  const int32_t* place_rows = product.part.place_rows;
+  if (row >= work.rows) return;
+  const int32_t* place_rows = matmul.expert.place_rows;
   const int source_row =
-      place_rows != nullptr ? place_rows[share.first_place + row] : share.first_row + row;
-  const uint16_t* source = static_cast<const uint16_t*>(product.op.input.data) +
-                           IndexOf(product.op.input, source_row, 0);
-  const int end = min(inputs.pieces, (product.matrix.inputs - inputs.first) / 8);
+      place_rows != nullptr ? place_rows[work.first_place + row] : work.first_row + row;
+  const uint16_t* source =
+      static_cast<const uint16_t*>(matmul.op.input.data) + IndexOf(matmul.op.input, source_row, 0);
+  const int end = min(inputs.pieces, (matmul.matrix.inputs - inputs.first) / 8);
   const int own = threadIdx.x & (row_threads - 1);
   // Padding is less than a strip, and a row has threads enough for that.
   if (end + own < inputs.pieces) inputs.Piece(row, end + own) = {};
-  if (share.gather != nullptr) {
+  if (work.gather != nullptr) {
 #pragma unroll 1
     for (int piece = own; piece < end; piece += row_threads)
-      inputs.Piece(row, piece) = GatherEight(source, share.gather + inputs.first + 8 * piece);
+      inputs.Piece(row, piece) = GatherEight(source, work.gather + inputs.first + 8 * piece);
     return;
   }
   constexpr int kBatch = 8;  // loads in flight together
@@ -96,110 +96,109 @@ __device__ void ScaleIntoHalves(const HeldInputs& inputs, int rows, uint32_t* ex
   __syncthreads();
 }
 
-// Adds up the warps' sums and writes the outputs. With splits, each leaves its sums in the
+// Adds up the warps' sums and writes the outputs. With split-K, each block leaves its sums in the
 // workspace, and the last to finish adds those up.
-__device__ void FinishFewRows(const FewRowsProduct& product, const FewRowsShare& share,
+__device__ void FinishFewRows(const FewRowsMatMul& matmul, const FewRowsWork& work,
                               const float* warp_sums, const int2* tile_warps) {
   constexpr int kQuads = kTileOutputs / 4;
   const int splits = gridDim.y;
-  const int row_quads = product.tiles * kQuads;
+  const int row_quads = matmul.tiles * kQuads;
   const int quad = threadIdx.x % kQuads;
-  auto* split_sums = static_cast<float4*>(product.op.workspace) + share.first_tile * kQuads + quad;
+  auto* split_sums = static_cast<float4*>(matmul.op.workspace) + work.first_tile * kQuads + quad;
 #pragma unroll 1
   for (bool from_warps = true;; from_warps = false) {
 #pragma unroll 1
-    for (int index = threadIdx.x / kQuads; index < share.tiles * share.rows;
+    for (int index = threadIdx.x / kQuads; index < work.tiles * work.rows;
          index += blockDim.x / kQuads) {
-      const int tile = share.rows == 1 ? index : index / share.rows;
-      const int row = index - tile * share.rows;
+      const int tile = work.rows == 1 ? index : index / work.rows;
+      const int row = index - tile * work.rows;
       float4 total = {};
       if (from_warps) {
 #pragma unroll 4
         for (int warp = tile_warps[tile].x; warp <= tile_warps[tile].y; ++warp) {
-          const float* sums = warp_sums + ((tile + warp) * share.rows + row) * kFewRowsSumFloats;
+          const float* sums = warp_sums + ((tile + warp) * work.rows + row) * kFewRowsSumFloats;
           AddScaled(total, reinterpret_cast<const float4*>(sums)[quad]);
         }
       } else {
 #pragma unroll 4
         for (int split = 0; split < splits; ++split)
           AddScaled(total,
-                    __ldcg(split_sums + (split * share.rows + row) * row_quads + tile * kQuads));
+                    __ldcg(split_sums + (split * work.rows + row) * row_quads + tile * kQuads));
       }
-      const int output = (share.first_tile + tile) * kTileOutputs + 4 * quad;
+      const int output = (work.first_tile + tile) * kTileOutputs + 4 * quad;
       if (from_warps && splits > 1) {
-        __stcg(split_sums + (blockIdx.y * share.rows + row) * row_quads + tile * kQuads, total);
-      } else if (output < product.matrix.outputs) {
-        FinishTileRows(product.op, product.matrix, share.first_row + row, output, total);
+        __stcg(split_sums + (blockIdx.y * work.rows + row) * row_quads + tile * kQuads, total);
+      } else if (output < matmul.matrix.outputs) {
+        FinishTileRows(matmul.op, matmul.matrix, work.first_row + row, output, total);
       }
     }
-    if (!from_warps || splits == 1 || !IsLastToArrive(product.counters + blockIdx.x, splits))
-      return;
+    if (!from_warps || splits == 1 || !IsLastToArrive(matmul.counters + blockIdx.x, splits)) return;
   }
 }
 
 template <typename Format, bool kSm75>
-__global__ void __launch_bounds__(kMostFewRowsWarps* kWarpSize, 2)
-    FewRowsKernel(SPILLWAY_IN_PLACE FewRowsProduct product) {
+__global__ void __launch_bounds__(kMaxFewRowsWarps* kWarpSize, 2)
+    FewRowsKernel(SPILLWAY_GRID_CONSTANT FewRowsMatMul matmul) {
   extern __shared__ __align__(128) std::byte memory[];
-  __shared__ int2 tile_warps[kMostFewRowsTiles];  // the first and last warp that work on a tile
+  __shared__ int2 tile_warps[kMaxFewRowsTiles];  // the first and last warp that work on a tile
   __shared__ uint32_t exponents[kFewRows];
   constexpr bool kConverts = kSm75 && Format::kType == DType::kBF16;
-  // Gate and up hold the next kernel back until routing is over, so down may read its job at once.
-  if (product.part.place_rows != nullptr) AwaitEarlierKernels();
+  // An expert's gate and up matmul lets the next kernel start only once routing is done, so that
+  // the down matmul may read its job without waiting.
+  if (matmul.expert.place_rows != nullptr) AwaitEarlierKernels();
   LetNextKernelStart();
-  const FewRowsShare share(product);
-  if (share.rows <= 0) {
+  const FewRowsWork work(matmul);
+  if (work.rows <= 0) {
     AwaitEarlierKernels();
     return;
   }
-  const StripRun run = share.WarpRun();
+  const StripRun run = work.WarpRun();
   std::conditional_t<kSm75, RegisterStripQueue<Format>, AsyncStripQueue<Format, kFewRowsStages>>
-      queue(product, run, memory);
-  if (static_cast<int>(threadIdx.x) < share.tiles)
-    tile_warps[threadIdx.x] = share.WarpsOn(threadIdx.x);
-  PrefetchBias(product.op, product.matrix, share.first_tile, share.tiles);
+      queue(matmul, run, memory);
+  if (static_cast<int>(threadIdx.x) < work.tiles)
+    tile_warps[threadIdx.x] = work.WarpsOn(threadIdx.x);
+  PrefetchBias(matmul.op, matmul.matrix, work.first_tile, work.tiles);
   if (kConverts && threadIdx.x < kFewRows) exponents[threadIdx.x] = 0;
 
-  const HeldInputs inputs = {memory + product.memory.inputs_offset, product.memory.input_row_bytes,
-                             share.first_strip * Format::kInputs,
-                             share.depth * Format::kInputs / 8};
-  if (product.norm.rows > 0) {
-    NormaliseInputs<Format::kType>(product.norm, inputs);
+  const HeldInputs inputs = {memory + matmul.memory.inputs_offset, matmul.memory.input_row_bytes,
+                             work.first_strip * Format::kInputs, work.depth * Format::kInputs / 8};
+  if (matmul.norm.rows > 0) {
+    NormaliseInputs<Format::kType>(matmul.norm, inputs);
   } else {
     AwaitEarlierKernels();
-    CopyInputs(product, share, inputs);
+    CopyInputs(matmul, work, inputs);
   }
   __syncthreads();
-  if constexpr (kConverts) ScaleIntoHalves(inputs, share.rows, exponents);
+  if constexpr (kConverts) ScaleIntoHalves(inputs, work.rows, exponents);
 
   // Rows past the end repeat the last one.
   const uint32_t lane_inputs = SharedAddress(inputs.memory) +
-                               min(Lane() % 8, share.rows - 1) * inputs.row_bytes + Lane() / 8 * 16;
-  auto* warp_sums = reinterpret_cast<float*>(memory + product.memory.sums_offset);
+                               min(Lane() % 8, work.rows - 1) * inputs.row_bytes + Lane() / 8 * 16;
+  auto* warp_sums = reinterpret_cast<float*>(memory + matmul.memory.sums_offset);
   // Later warps have later tiles, so tile + warp numbers the sums without a clash.
-  int slot = run.tile - share.first_tile + Warp();
-  int strip = run.strip - share.first_strip;
+  int slot = run.tile - work.first_tile + Warp();
+  int strip = run.strip - work.first_strip;
   for (int left = run.count; left > 0; ++slot, strip = 0) {
     float sums[1][2][4] = {};
-    const int end = min(share.depth, strip + left);
+    const int end = min(work.depth, strip + left);
     left -= end - strip;
 #pragma unroll 1
     for (; strip < end; ++strip) {
       const uint32_t strip_inputs[1] = {lane_inputs + strip * Format::kInputs * 2};
-      MultiplyStrip<Format, kSm75>(product, queue.Front(), strip_inputs, sums);
+      MultiplyStrip<Format, kSm75>(matmul, queue.Front(), strip_inputs, sums);
       queue.Pop();
     }
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const int row = Lane() % 4 * 2 + i % 2;
-      if (row >= share.rows) continue;
+      if (row >= work.rows) continue;
       const float factor = kConverts ? 1.0F / (FactorIntoHalf(exponents[row]) * kWeightGain) : 1.0F;
-      warp_sums[(slot * share.rows + row) * kFewRowsSumFloats + i / 2 * 8 + Lane() / 4] =
+      warp_sums[(slot * work.rows + row) * kFewRowsSumFloats + i / 2 * 8 + Lane() / 4] =
           sums[0][i / 4][i % 4] * factor;
     }
   }
   __syncthreads();
-  FinishFewRows(product, share, warp_sums, tile_warps);
+  FinishFewRows(matmul, work, warp_sums, tile_warps);
 }
 
 auto FewRowsKernelFor(const LaunchContext& context, const TiledMatrix& matrix) {
@@ -211,19 +210,19 @@ auto FewRowsKernelFor(const LaunchContext& context, const TiledMatrix& matrix) {
 
 }  // namespace
 
-cudaError_t PreloadFewRowsProducts(const LaunchContext& context) {
+cudaError_t PreloadFewRowsMatMuls(const LaunchContext& context) {
   return ForEachEncoding([&](const TiledMatrix& matrix) {
     return Preload(context, FewRowsKernelFor(context, matrix));
   });
 }
 
-cudaError_t RunFewRowsProduct(const LaunchContext& context, FewRowsProduct product) {
-  const FewRowsTiling& tiling = product.tiling;
-  product.memory = LayOutFewRows(context, product.matrix, tiling, product.op.rows);
-  const Grid grid = {dim3(CeilDiv(product.tiles, tiling.block_tiles),
-                          tiling.SplitsOf(product.matrix), std::max(product.jobs.count, 1)),
-                     tiling.warps * kWarpSize, product.memory.bytes};
-  return Launch(context, FewRowsKernelFor(context, product.matrix), grid, product);
+cudaError_t RunFewRowsMatMul(const LaunchContext& context, FewRowsMatMul matmul) {
+  const FewRowsTiling& tiling = matmul.tiling;
+  matmul.memory = LayOutFewRows(context, matmul.matrix, tiling, matmul.op.rows);
+  const Grid grid = {dim3(CeilDiv(matmul.tiles, tiling.block_tiles), tiling.SplitsOf(matmul.matrix),
+                          std::max(matmul.jobs.count, 1)),
+                     tiling.warps * kWarpSize, matmul.memory.bytes};
+  return Launch(context, FewRowsKernelFor(context, matmul.matrix), grid, matmul);
 }
 
 }  // namespace spillway::cuda

@@ -1,13 +1,13 @@
-#include "tests/tools/benchmarks/product_variants.h"
+#include "tests/tools/benchmarks/matmul_variants.h"
 
 #include <fmt/core.h>
 
 #include <bit>
 #include <set>
 
-#include "kernels/cuda/matmul/few_rows/few_rows_product.h"
-#include "kernels/cuda/matmul/hopper/sm90_product.h"
-#include "kernels/cuda/matmul/tiled/tiled_product.h"
+#include "kernels/cuda/matmul/few_rows/few_rows_matmul.h"
+#include "kernels/cuda/matmul/hopper/sm90_matmul.h"
+#include "kernels/cuda/matmul/tiled/tiled_matmul.h"
 
 namespace spillway::cuda {
 namespace {
@@ -18,7 +18,7 @@ struct VariantList {
         {fmt::format("tiled {} {} {} {} {}", tiling.output_warps, tiling.input_warps, tiling.splits,
                      tiling.stages, tiling.block_rows),
          [&context = context, tiling](const TiledMatrix& weights, const MatMulOp& op) {
-           return RunTiledProduct(context, {{op, weights, context.counters}, tiling});
+           return RunTiledMatMul(context, {{op, weights, context.counters}, tiling});
          }});
   }
 
@@ -26,7 +26,7 @@ struct VariantList {
     variants.push_back(
         {fmt::format("few {} {} {}", tiling.warps, tiling.block_tiles, tiling.depth),
          [&context = context, tiling](const TiledMatrix& weights, const MatMulOp& op) {
-           return RunFewRowsProduct(context, {{op, weights, context.counters}, tiling});
+           return RunFewRowsMatMul(context, {{op, weights, context.counters}, tiling});
          }});
   }
 
@@ -35,7 +35,7 @@ struct VariantList {
         {fmt::format("sm90 {} {} {} {}", tiling.block_rows, tiling.groups, tiling.splits,
                      tiling.input_stages),
          [&context = context, tiling](const TiledMatrix& weights, const MatMulOp& op) {
-           return RunSm90Product(context, {op, weights, context.counters}, tiling);
+           return RunSm90MatMul(context, {op, weights, context.counters}, tiling);
          }});
   }
 
@@ -64,9 +64,9 @@ struct VariantList {
     std::set<int> tile_counts;
     for (const int blocks : {1, 2, 3, 6})
       tile_counts.insert(
-          std::min(kMostFewRowsTiles, CeilDiv(matrix.tiles(), blocks * context.multiprocessors)));
+          std::min(kMaxFewRowsTiles, CeilDiv(matrix.tiles(), blocks * context.multiprocessors)));
     for (const int block_tiles : tile_counts) {
-      for (const int warps : {4, kMostFewRowsWarps}) {
+      for (const int warps : {4, kMaxFewRowsWarps}) {
         for (const int splits : {1, 2, 4}) {
           const FewRowsTiling tiling = {warps, block_tiles,
                                         CeilDiv(matrix.strips_per_tile(), splits)};
@@ -81,9 +81,10 @@ struct VariantList {
   }
 
   void AddSm90(int block_rows) {
-    for (int groups = 1; groups <= MostSm90Groups(block_rows); ++groups) {
-      const int blocks = CeilDiv(matrix.tiles(), groups * kGroupWarps) * CeilDiv(rows, block_rows);
-      for (const int splits : {1, 2, 3, 4, 6, 7, kMostSm90Splits}) {
+    for (int groups = 1; groups <= MaxSm90Groups(block_rows); ++groups) {
+      const int blocks =
+          CeilDiv(matrix.tiles(), groups * kWarpgroupWarps) * CeilDiv(rows, block_rows);
+      for (const int splits : {1, 2, 3, 4, 6, 7, kMaxSm90Splits}) {
         for (const int input_stages : {2, 3, 4, 6}) {
           const Sm90Tiling tiling = {block_rows, groups, splits, input_stages};
           if (Sensible(blocks, splits, matrix.inputs / kSm90StageInputs) &&
@@ -98,13 +99,13 @@ struct VariantList {
   const LaunchContext& context;
   const TiledMatrix& matrix;
   int rows;
-  std::vector<ProductVariant> variants;
+  std::vector<MatMulVariant> variants;
 };
 
 }  // namespace
 
-std::vector<ProductVariant> ProductVariants(const LaunchContext& context, const TiledMatrix& matrix,
-                                            int rows) {
+std::vector<MatMulVariant> MatMulVariants(const LaunchContext& context, const TiledMatrix& matrix,
+                                          int rows) {
   VariantList list = {context, matrix, rows};
   list.Add(ChooseTiling(context, matrix, rows));
   if (rows <= kFewRows && context.cores != Cores::kPortable) list.AddFewRows();

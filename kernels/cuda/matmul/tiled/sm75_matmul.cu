@@ -1,4 +1,4 @@
-// The product on tensor cores that have only float16. Bfloat16 inputs are scaled row by row into
+// The matmul on tensor cores that have only float16. Bfloat16 inputs are scaled row by row into
 // its range, and bfloat16 weights by a constant.
 
 #include "kernels/cuda/matmul/strips.cuh"
@@ -12,18 +12,18 @@ class HalfArithmetic {
  public:
   static constexpr int kBlocksPerMultiprocessor = kRowTiles < 8 ? 2 : 1;
 
-  __device__ HalfArithmetic(const Product& product, const Share& share)
-      : product_(product), share_(share), converts_(product.matrix.dtype == DType::kBF16) {}
+  __device__ HalfArithmetic(const TiledMatMul& matmul, const BlockWork& work)
+      : matmul_(matmul), work_(work), converts_(matmul.matrix.dtype == DType::kBF16) {}
 
   // Finds, for each row, the power of two that brings this block's inputs just below 2^15.
   __device__ void Begin(const uint16_t* const* input_rows) const {
     if (!converts_) return;
-    const int step_inputs = product_.tiling.input_warps * 512 / kBits;
-    const bool whole_row = share_.gather != nullptr;
-    const int first = whole_row ? 0 : share_.first_step * step_inputs;
-    const int end = whole_row ? product_.matrix.inputs
-                              : min(product_.matrix.inputs, share_.end_step * step_inputs);
-    for (int row = Warp(); row < share_.rows; row += WarpCount()) {
+    const int step_inputs = matmul_.tiling.input_warps * 512 / kBits;
+    const bool whole_row = work_.gather != nullptr;
+    const int first = whole_row ? 0 : work_.first_step * step_inputs;
+    const int end = whole_row ? matmul_.matrix.inputs
+                              : min(matmul_.matrix.inputs, work_.end_step * step_inputs);
+    for (int row = Warp(); row < work_.rows; row += WarpCount()) {
       uint32_t largest = 0;
 #pragma unroll 4
       for (int input = first + 8 * Lane(); input < end; input += 8 * kWarpSize) {
@@ -41,12 +41,12 @@ class HalfArithmetic {
   }
 
   __device__ void MultiplyStrip(const std::byte* strip, const std::byte* inputs) {
-    LaneCodes<kBits> codes(strip, product_.matrix.encoding.bits);
+    LaneCodes<kBits> codes(strip, matmul_.matrix.encoding.bits);
     if (kBits == 16 && converts_) {
 #pragma unroll
       for (uint32_t& word : codes.words) word = ToHalves(word, kWeightGain);
     }
-    const LaneScales scales(strip + product_.code_bytes, product_.matrix.encoding);
+    const LaneScales scales(strip + matmul_.code_bytes, matmul_.matrix.encoding);
     const auto set_at = [&](int step) {
       return converts_ ? ToHalves(scales.At(step), kWeightGain) : scales.At(step);
     };
@@ -63,21 +63,21 @@ class HalfArithmetic {
       }
 #pragma unroll
       for (int i = 0; i < kRowTiles; ++i) {
-        const int row = min(8 * i + Lane() % 8, share_.rows - 1);
+        const int row = min(8 * i + Lane() % 8, work_.rows - 1);
         uint32_t values[4];
-        LoadBlocks(values, SharedAddress(inputs) + row * product_.input_row_bytes +
-                               step * kStepInputs * 2 + Lane() / 8 * 16);
+        LoadMatrices(values, SharedAddress(inputs) + row * matmul_.input_row_bytes +
+                                 step * kStepInputs * 2 + Lane() / 8 * 16);
 #pragma unroll
         for (int part = 0; part < 4; ++part) {
-          MultiplyTilesSm75(sums_[i][part % 2], weights[part / 2].fragments[part % 2],
-                            values[part / 2 * 2], values[part / 2 * 2 + 1]);
+          MmaSm75(sums_[i][part % 2], weights[part / 2].fragments[part % 2], values[part / 2 * 2],
+                  values[part / 2 * 2 + 1]);
         }
       }
     }
   }
 
   __device__ void StoreSums(std::byte* memory) const {
-    StoreTileSums(product_, share_, sums_, memory, [&](int row) {
+    StoreTileSums(matmul_, work_, sums_, memory, [&](int row) {
       return converts_ ? 1.0F / (RowFactors()[row] * kWeightGain) : 1.0F;
     });
   }
@@ -88,8 +88,8 @@ class HalfArithmetic {
     return factors;
   }
 
-  const Product& product_;
-  const Share& share_;
+  const TiledMatMul& matmul_;
+  const BlockWork& work_;
   bool converts_;
   float sums_[kRowTiles][2][4] = {};
 };
@@ -99,11 +99,11 @@ using HalfMultiplier = SingleStageMultiplier<kBits, HalfArithmetic<kBits, kRowTi
 
 }  // namespace
 
-ProductKernel Sm75Kernel(const TiledMatrix& matrix, int block_rows) {
-  return WithFieldBits(matrix, [&]<int kBits>() -> ProductKernel {
-    if (block_rows <= 8) return TiledProductKernel<HalfMultiplier<kBits, 1>>;
-    if (block_rows <= 32) return TiledProductKernel<HalfMultiplier<kBits, 4>>;
-    return TiledProductKernel<HalfMultiplier<kBits, 8>>;
+MatMulKernel Sm75Kernel(const TiledMatrix& matrix, int block_rows) {
+  return WithFieldBits(matrix, [&]<int kBits>() -> MatMulKernel {
+    if (block_rows <= 8) return TiledMatMulKernel<HalfMultiplier<kBits, 1>>;
+    if (block_rows <= 32) return TiledMatMulKernel<HalfMultiplier<kBits, 4>>;
+    return TiledMatMulKernel<HalfMultiplier<kBits, 8>>;
   });
 }
 

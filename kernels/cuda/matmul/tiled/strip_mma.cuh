@@ -7,16 +7,16 @@
 namespace spillway::cuda {
 
 // sums[tile of 8 rows][half of the outputs] += strip * inputs. `inputs` has this lane's address for
-// LoadBlocks in each tile of rows. With kSm75, they are float16 whatever the format.
+// LoadMatrices in each tile of rows. With kSm75, they are float16 whatever the format.
 template <typename Format, bool kSm75, int kRowTiles>
 __device__ void MultiplyStrip(const Operands& operands, const std::byte* strip,
                               const uint32_t (&inputs)[kRowTiles], float (&sums)[kRowTiles][2][4]) {
   constexpr DType kType = kSm75 ? DType::kF16 : Format::kType;
   const auto multiply = [](float(&target)[4], const uint32_t(&left)[4], const uint32_t* right) {
     if constexpr (kSm75) {
-      MultiplyTilesSm75(target, left, right[0], right[1]);
+      MmaSm75(target, left, right[0], right[1]);
     } else {
-      MultiplyTiles<kType>(target, left, right[0], right[1]);
+      Mma<kType>(target, left, right[0], right[1]);
     }
   };
   // Two steps. `also` gets the inputs of each.
@@ -26,7 +26,7 @@ __device__ void MultiplyStrip(const Operands& operands, const std::byte* strip,
 #pragma unroll
     for (int tile = 0; tile < kRowTiles; ++tile) {
       uint32_t values[4];
-      LoadBlocks(values, inputs[tile] + step * kStepInputs * 2);
+      LoadMatrices(values, inputs[tile] + step * kStepInputs * 2);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         multiply(target[tile][0], weights[i].fragments[0], values + 2 * i);
@@ -37,21 +37,21 @@ __device__ void MultiplyStrip(const Operands& operands, const std::byte* strip,
   };
 
   if constexpr (kCanScaleLate<Format> && kRowTiles == 1) {
-    using Reader = BareStripReader<Format, kType>;
+    using Reader = UnscaledStripReader<Format, kType>;
     constexpr int kSetSteps = Format::kSetInputs / kStepInputs;
     const Reader reader(operands, strip);
     const uint32_t ones[4] = {Reader::kOnes, Reader::kOnes, Reader::kOnes, Reader::kOnes};
 #pragma unroll
     for (int first = 0; first < Format::kSteps; first += kSetSteps) {
-      float bare[kRowTiles][2][4] = {};
+      float unscaled[kRowTiles][2][4] = {};
       float totals[4] = {};
 #pragma unroll
       for (int step = first; step < first + kSetSteps; step += 2) {
-        multiply_chunk(reader, step, bare,
+        multiply_chunk(reader, step, unscaled,
                        [&](const uint32_t* values) { multiply(totals, ones, values); });
       }
       const LateScales scales = reader.ScalesAt(first);
-      scales.AddTo(sums[0], bare[0], totals);
+      scales.AddTo(sums[0], unscaled[0], totals);
     }
   } else {
     StripReader<Format, kType> reader(operands, strip);

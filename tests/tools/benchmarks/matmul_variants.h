@@ -9,15 +9,15 @@
 
 namespace spillway::cuda {
 
-using ProductRunner = std::function<cudaError_t(const TiledMatrix&, const MatMulOp&)>;
+using MatMulRunner = std::function<cudaError_t(const TiledMatrix&, const MatMulOp&)>;
 
-struct ProductVariant {
+struct MatMulVariant {
   std::string name;  // the kernel, then its tiling's fields
-  ProductRunner run;
+  MatMulRunner run;
 };
 
 // Every sensible kernel and tiling. The context must outlive them.
-std::vector<ProductVariant> ProductVariants(const LaunchContext& context, const TiledMatrix& matrix,
-                                            int rows);
+std::vector<MatMulVariant> MatMulVariants(const LaunchContext& context, const TiledMatrix& matrix,
+                                          int rows);
 
 }  // namespace spillway::cuda

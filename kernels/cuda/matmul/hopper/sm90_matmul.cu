@@ -5,28 +5,29 @@
 #include "kernels/cuda/driver.h"
 #include "kernels/cuda/matmul/epilogue.cuh"
 #include "kernels/cuda/matmul/few_rows/strip_queue.cuh"
-#include "kernels/cuda/matmul/hopper/sm90_product.h"
+#include "kernels/cuda/matmul/hopper/sm90_matmul.h"
 #include "kernels/cuda/primitives/hopper.cuh"
 #include "kernels/cuda/primitives/launch.cuh"
 
 namespace spillway::cuda {
 namespace {
 
-constexpr int kBoxInputs = 64;  // the widest that can be swizzled
+constexpr int kBoxInputs = 64;  // the widest TMA box that can be swizzled
 
-// The block's inputs, a stage at a time. Whichever warp leaves a stage last refills it.
+// A ring of stages that TMA fills with the block's inputs. The last warp to finish a stage refills
+// it.
 template <int kRows>
 class InputRing {
  public:
   static constexpr int kBoxBytes = kRows * kBoxInputs * 2;
   static constexpr int kStageBytes = 2 * kBoxBytes;
 
-  // The block must meet at a barrier before anything else.
+  // The block must call __syncthreads before any other member.
   __device__ InputRing(const CUtensorMap& map, uint32_t memory, int stages, int first, int end)
       : map_(map), memory_(memory), stages_(stages), front_(first), end_(end) {
     if (static_cast<int>(threadIdx.x) >= stages) return;
-    Leavers()[threadIdx.x] = 0;
-    InitCopyBarrier(Barrier(threadIdx.x));
+    FinishedWarps()[threadIdx.x] = 0;
+    MbarrierInit(Barrier(threadIdx.x));
     PrefetchTensorMap(&map);
   }
 
@@ -36,8 +37,8 @@ class InputRing {
   }
 
   __device__ uint64_t AwaitFront() const {
-    AwaitBytes(Barrier(stage_), parity_);
-    return DescribeRows(memory_ + stage_ * kStageBytes);
+    MbarrierWait(Barrier(stage_), parity_);
+    return WgmmaDescriptor(memory_ + stage_ * kStageBytes);
   }
 
   // What to add to AwaitFront's result for the stage's inputs from `input` on.
@@ -46,39 +47,39 @@ class InputRing {
   }
 
   __device__ void Pop() {
-    earlier_leavers_ = 0;
+    finished_before_ = 0;
     if (Lane() == 0 && front_ + stages_ < end_)
-      earlier_leavers_ = atomicInc(Leavers() + stage_, WarpCount() - 1);
+      finished_before_ = atomicInc(FinishedWarps() + stage_, WarpCount() - 1);
     ++front_;
     if (++stage_ < stages_) return;
     stage_ = 0;
     parity_ ^= 1;
   }
 
-  // Follows each Pop, a little later, so that no one waits for the count.
+  // Follows each Pop, a little later, so that the warp does not wait for Pop's atomic.
   __device__ void Refill() const {
-    if (earlier_leavers_ == WarpCount() - 1)
+    if (finished_before_ == WarpCount() - 1)
       Fetch(front_ - 1 + stages_, stage_ == 0 ? stages_ - 1 : stage_ - 1);
     __syncwarp();
   }
 
  private:
   __device__ static uint32_t Barrier(int stage) {
-    __shared__ uint64_t barriers[kMostSm90InputStages];
+    __shared__ uint64_t barriers[kMaxSm90InputStages];
     return SharedAddress(barriers + stage);
   }
 
-  __device__ static unsigned* Leavers() {
-    __shared__ unsigned counts[kMostSm90InputStages];
+  __device__ static unsigned* FinishedWarps() {
+    __shared__ unsigned counts[kMaxSm90InputStages];
     return counts;
   }
 
   __device__ void Fetch(int index, int stage) const {
     if (index >= end_) return;
-    AnnounceBytes(Barrier(stage), kStageBytes);
+    MbarrierExpectBytes(Barrier(stage), kStageBytes);
 #pragma unroll
     for (int box = 0; box < 2; ++box) {
-      CopyBox(memory_ + stage * kStageBytes + box * kBoxBytes, &map_,
+      TmaLoad(memory_ + stage * kStageBytes + box * kBoxBytes, &map_,
               index * kSm90StageInputs + box * kBoxInputs, blockIdx.y * kRows, Barrier(stage));
     }
   }
@@ -90,16 +91,16 @@ class InputRing {
   int end_;
   int stage_ = 0;
   uint32_t parity_ = 0;
-  int earlier_leavers_ = 0;
+  int finished_before_ = 0;
 };
 
-// Each two steps are decoded while the two before them are multiplied. No product outlasts the
-// stage, since the assembler would then run them all one by one.
+// Each two steps are decoded while the two before them are multiplied. No wgmma is left in flight
+// at the end of the stage, since ptxas would then serialize them all.
 template <typename Format, int kRows>
 __device__ void MultiplyStage(const Operands& operands,
                               AsyncStripQueue<Format, Sm90WeightStages(kRows)>& weights,
                               InputRing<kRows>& inputs, float (&sums)[2][kRows / 2]) {
-  uint64_t described = 0;
+  uint64_t descriptor = 0;
 #pragma unroll
   for (int first = 0; first < kSm90StageInputs; first += Format::kInputs) {
     StripReader<Format> reader(operands, weights.Front());
@@ -107,22 +108,22 @@ __device__ void MultiplyStage(const Operands& operands,
     for (int step = 0; step < Format::kSteps; step += 2) {
       WeightStep decoded[2] = {reader.Decode(step), reader.Decode(step + 1)};
 #pragma unroll
-      for (int i = 0; i < 4; ++i) Pin(decoded[i / 2].fragments[i % 2]);
+      for (int i = 0; i < 4; ++i) FenceRegisters(decoded[i / 2].fragments[i % 2]);
       const int input = first + step * kStepInputs;
-      if (input == 0) described = inputs.AwaitFront();
-      BeginGroupProducts();
+      if (input == 0) descriptor = inputs.AwaitFront();
+      WgmmaFence();
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        StartGroupProduct<Format::kType>(sums[i % 2], decoded[i / 2].fragments[i % 2],
-                                         described + inputs.Offset(input + i / 2 * kStepInputs));
+        Wgmma<Format::kType>(sums[i % 2], decoded[i / 2].fragments[i % 2],
+                             descriptor + inputs.Offset(input + i / 2 * kStepInputs));
       }
-      CommitGroupProducts();
+      WgmmaCommit();
       if (input == 0) inputs.Refill();
       if (step + 2 == Format::kSteps) weights.Pop();
-      if (input + 2 * kStepInputs < kSm90StageInputs) AwaitGroupProducts<1>();
+      if (input + 2 * kStepInputs < kSm90StageInputs) WgmmaWait<1>();
     }
   }
-  AwaitGroupProducts<0>();
+  WgmmaWait<0>();
 }
 
 // The blocks of a cluster have left their sums in shared memory. Each finishes a share of them.
@@ -144,9 +145,9 @@ __device__ void MultiplyStage(const Operands& operands,
     const float4* own = own_sums + row * (quads + 1);
     float4 total = *own;
     if (splits > 1) {
-      float4 parts[kMostSm90Splits];
+      float4 parts[kMaxSm90Splits];
 #pragma unroll
-      for (int i = 0; i < kMostSm90Splits; ++i)
+      for (int i = 0; i < kMaxSm90Splits; ++i)
         parts[i] = i < splits ? LoadFromBlock(SharedAddress(own), i) : float4{};
       total = {};
 #pragma unroll
@@ -157,15 +158,15 @@ __device__ void MultiplyStage(const Operands& operands,
   if (splits == 1) return;
   // Shared memory must outlast its readers.
   __syncwarp();
-  MeetCluster();
+  SyncClusterRelaxed();
 }
 
 template <typename Format, int kRows>
 __global__ void __launch_bounds__(kRows <= 32 ? 512
-                                              : MostSm90Groups(kRows) * kGroupWarps * kWarpSize,
+                                              : MaxSm90Groups(kRows) * kWarpgroupWarps * kWarpSize,
                                   1)
-    Sm90Kernel(SPILLWAY_IN_PLACE CUtensorMap input_map, SPILLWAY_IN_PLACE Operands operands,
-               Sm90Tiling tiling) {
+    Sm90Kernel(SPILLWAY_GRID_CONSTANT CUtensorMap input_map,
+               SPILLWAY_GRID_CONSTANT Operands operands, Sm90Tiling tiling) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(128) std::byte unaligned[];
   constexpr int kStageStrips = kSm90StageInputs / Format::kInputs;
@@ -174,7 +175,7 @@ __global__ void __launch_bounds__(kRows <= 32 ? 512
   const int all_stages = operands.strips_per_tile / kStageStrips;
   const int first = all_stages * blockIdx.x / gridDim.x;
   const int end = all_stages * (blockIdx.x + 1) / gridDim.x;
-  // A warp past the last tile repeats it, since all four of a group must take part.
+  // A warp past the last tile repeats it, since all four of a warpgroup must take part.
   const StripRun run = {
       .matrix = operands.matrix.strips,
       .tile = min(static_cast<int>(blockIdx.z) * WarpCount() + Warp(), operands.matrix.tiles() - 1),
@@ -190,15 +191,15 @@ __global__ void __launch_bounds__(kRows <= 32 ? 512
   inputs.Start();
 
   float sums[2][kRows / 2] = {};
-  Pin(sums[0]);
-  Pin(sums[1]);
+  FenceRegisters(sums[0]);
+  FenceRegisters(sums[1]);
 #pragma unroll 1
   for (int stage = first; stage < end; ++stage) {
     MultiplyStage<Format>(operands, weights, inputs, sums);
     inputs.Pop();
   }
-  Pin(sums[0]);
-  Pin(sums[1]);
+  FenceRegisters(sums[0]);
+  FenceRegisters(sums[1]);
 
   __syncthreads();
   const int row_floats = WarpCount() * kTileOutputs + 4;
@@ -222,7 +223,7 @@ auto Sm90KernelFor(const TiledMatrix& matrix, int block_rows) {
   });
 }
 
-bool DescribeInputs(const Operands& operands, int block_rows, CUtensorMap& map) {
+bool EncodeInputTensorMap(const Operands& operands, int block_rows, CUtensorMap& map) {
   static const auto encode =
       FindInDriver<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   const MatMulOp& op = operands.op;
@@ -239,7 +240,7 @@ bool DescribeInputs(const Operands& operands, int block_rows, CUtensorMap& map) 
 
 }  // namespace
 
-cudaError_t PreloadSm90Products(const LaunchContext& context) {
+cudaError_t PreloadSm90MatMuls(const LaunchContext& context) {
   LaunchContext roomy = context;
   roomy.shared_bytes_limit = kSm90SharedBytes + 1024;
   return ForEachEncoding([&](const TiledMatrix& matrix) {
@@ -248,16 +249,16 @@ cudaError_t PreloadSm90Products(const LaunchContext& context) {
   });
 }
 
-cudaError_t RunSm90Product(const LaunchContext& context, const Operands& operands,
-                           const Sm90Tiling& tiling) {
+cudaError_t RunSm90MatMul(const LaunchContext& context, const Operands& operands,
+                          const Sm90Tiling& tiling) {
   CUtensorMap input_map;
-  if (!DescribeInputs(operands, tiling.block_rows, input_map)) return cudaErrorInvalidValue;
-  const int warps = tiling.groups * kGroupWarps;
+  if (!EncodeInputTensorMap(operands, tiling.block_rows, input_map)) return cudaErrorInvalidValue;
+  const int warps = tiling.groups * kWarpgroupWarps;
   Grid grid = {dim3(tiling.splits, CeilDiv(operands.op.rows, tiling.block_rows),
                     CeilDiv(operands.matrix.tiles(), warps)),
                warps * kWarpSize, Sm90SharedBytes(operands.matrix, tiling), tiling.splits};
-  // Blocks that start early go wherever there is room. Taking over half of it keeps two wide ones
-  // from sharing a multiprocessor while another has none.
+  // Blocks that are launched early land wherever there is room. Taking over half of the shared
+  // memory keeps two wide ones from sharing a multiprocessor while another has none.
   if (tiling.groups > 1 &&
       std::cmp_less_equal(grid.blocks.x * grid.blocks.y * grid.blocks.z, context.multiprocessors))
     grid.shared_bytes = std::max(grid.shared_bytes, context.multiprocessor_shared_bytes / 2);

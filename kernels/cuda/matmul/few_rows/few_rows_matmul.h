@@ -1,7 +1,7 @@
 #pragma once
 
-// The product for up to eight rows, where only the weights' bytes and latency count. A block holds
-// all of its inputs, and each of its warps streams an equal run of the block's strips.
+// The GEMV-like matmul for up to eight rows, which is bound by memory bandwidth and latency. A
+// block holds all of its inputs, and each of its warps streams an equal run of the block's strips.
 
 #include <optional>
 
@@ -11,14 +11,14 @@
 namespace spillway::cuda {
 
 inline constexpr int kFewRows = 8;
-inline constexpr int kMostFewRowsWarps = 8;
-inline constexpr int kMostFewRowsTiles = 64;  // of a block
+inline constexpr int kMaxFewRowsWarps = 8;
+inline constexpr int kMaxFewRowsTiles = 64;  // of a block
 // More strips in flight only delay the loads that a step waits for.
 inline constexpr int kFewRowsStages = 2;
 inline constexpr int kFewRowsSumFloats = kTileOutputs + 4;  // padded across the banks
 
 struct FewRowsTiling {
-  // Blocks that share the inputs of the same tiles.
+  // Split-K: the number of blocks that divide the inputs of the same tiles.
   [[nodiscard]] int SplitsOf(const TiledMatrix& matrix) const {
     return CeilDiv(matrix.strips_per_tile(), depth);
   }
@@ -38,19 +38,19 @@ struct FewRowsMemory {
 FewRowsMemory LayOutFewRows(const LaunchContext& context, const TiledMatrix& matrix,
                             const FewRowsTiling& tiling, int rows);
 
-// Empty where the product needs another kernel. `jobs` is 0 for one matrix.
+// Empty where the matmul needs another kernel. `jobs` is 0 for one matrix.
 std::optional<FewRowsTiling> ChooseFewRowsTiling(const LaunchContext& context,
                                                  const TiledMatrix& matrix, int rows, int jobs = 0);
 
-struct FewRowsProduct : Operands {
+struct FewRowsMatMul : Operands {
   FewRowsTiling tiling;
-  NormOp norm;  // if it has rows, every block works out its inputs with this
-  RecordPart part;
+  NormOp norm;  // if it has rows, every block computes its inputs with this fused norm
+  ExpertOperand expert;
   JobList jobs;
   FewRowsMemory memory;
 };
 
-cudaError_t PreloadFewRowsProducts(const LaunchContext& context);
-cudaError_t RunFewRowsProduct(const LaunchContext& context, FewRowsProduct product);
+cudaError_t PreloadFewRowsMatMuls(const LaunchContext& context);
+cudaError_t RunFewRowsMatMul(const LaunchContext& context, FewRowsMatMul matmul);
 
 }  // namespace spillway::cuda

@@ -1,4 +1,4 @@
-// The solver's product in plain float32, for cards without cuBLAS and for small diagonal blocks.
+// The solver's GEMM in plain float32, for cards without cuBLAS and for small diagonal blocks.
 
 #include "kernels/cuda/primitives/launch.cuh"
 #include "kernels/cuda/primitives/numbers.cuh"
@@ -7,10 +7,10 @@
 namespace spillway::cuda {
 namespace {
 
-// A block computes a square tile, and each of its threads kShare rows of kShare columns.
+// A block computes a square tile, and each of its threads kThreadSide rows of kThreadSide columns.
 constexpr int kSide = 128;
-constexpr int kShare = 8;
-constexpr int kThreadsAcross = kSide / kShare;
+constexpr int kThreadSide = 8;
+constexpr int kThreadsAcross = kSide / kThreadSide;
 constexpr int kThreads = kThreadsAcross * kThreadsAcross;
 constexpr int kDepth = 16;
 constexpr int kRowsAtOnce = kThreads / kSide;
@@ -45,7 +45,7 @@ struct Fetched {
 // The grid is [diagonal block][down][across].
 template <DType kType>
 __global__ void __launch_bounds__(kThreads, 2)
-    SolverProductKernel(const GemmOp whole, int down, int across) {
+    SolverGemmKernel(const GemmOp whole, int down, int across) {
   AwaitEarlierKernels();
   const int tile = static_cast<int>(blockIdx.x);
   const GemmOp op = whole.Block(tile / across / down);
@@ -56,9 +56,9 @@ __global__ void __launch_bounds__(kThreads, 2)
   __shared__ __align__(16) Stage left;
   __shared__ __align__(16) Stage right;
   // A thread's columns lie kThreadsAcross apart, so that neighbours touch neighbouring memory.
-  const int own_row = static_cast<int>(threadIdx.x) / kThreadsAcross * kShare;
+  const int own_row = static_cast<int>(threadIdx.x) / kThreadsAcross * kThreadSide;
   const int own_column = static_cast<int>(threadIdx.x) % kThreadsAcross;
-  float sums[kShare][kShare] = {};
+  float sums[kThreadSide][kThreadSide] = {};
   Fetched<kType> next_left;
   Fetched<kType> next_right;
   next_left.Fetch(op.left, {op.depth, op.rows}, 0, first_row);
@@ -72,19 +72,19 @@ __global__ void __launch_bounds__(kThreads, 2)
 #pragma unroll 4
     for (int k = 0; k < kDepth; ++k) {
 #pragma unroll
-      for (int j = 0; j < kShare; ++j) {
+      for (int j = 0; j < kThreadSide; ++j) {
         const float value = right[k][own_column + j * kThreadsAcross];
 #pragma unroll
-        for (int i = 0; i < kShare; ++i) sums[i][j] += left[k][own_row + i] * value;
+        for (int i = 0; i < kThreadSide; ++i) sums[i][j] += left[k][own_row + i] * value;
       }
     }
     __syncthreads();
   }
 
 #pragma unroll
-  for (int i = 0; i < kShare; ++i) {
+  for (int i = 0; i < kThreadSide; ++i) {
 #pragma unroll
-    for (int j = 0; j < kShare; ++j) {
+    for (int j = 0; j < kThreadSide; ++j) {
       const int row = first_row + own_row + i;
       const int column = first_column + own_column + j * kThreadsAcross;
       if (row >= op.rows || column >= op.columns) continue;
@@ -95,18 +95,17 @@ __global__ void __launch_bounds__(kThreads, 2)
 }
 
 auto KernelFor(DType dtype) {
-  if (dtype == DType::kF32) return SolverProductKernel<DType::kF32>;
-  return dtype == DType::kF16 ? SolverProductKernel<DType::kF16>
-                              : SolverProductKernel<DType::kBF16>;
+  if (dtype == DType::kF32) return SolverGemmKernel<DType::kF32>;
+  return dtype == DType::kF16 ? SolverGemmKernel<DType::kF16> : SolverGemmKernel<DType::kBF16>;
 }
 
 }  // namespace
 
-cudaError_t PreloadSolverProduct(const LaunchContext& context) {
+cudaError_t PreloadSolverGemm(const LaunchContext& context) {
   return Preload(context, KernelFor(DType::kF32), KernelFor(DType::kF16), KernelFor(DType::kBF16));
 }
 
-cudaError_t RunSolverProduct(const LaunchContext& context, const GemmOp& op) {
+cudaError_t RunSolverGemm(const LaunchContext& context, const GemmOp& op) {
   const int down = CeilDiv(op.Block(0).rows, kSide);
   const int across = CeilDiv(op.columns, kSide);
   return Launch(context, KernelFor(op.left.dtype), {dim3(op.blocks() * down * across), kThreads},

@@ -1,32 +1,32 @@
 #pragma once
 
-#include "kernels/cuda/matmul/few_rows/few_rows_product.h"
+#include "kernels/cuda/matmul/few_rows/few_rows_matmul.h"
 #include "kernels/cuda/matmul/few_rows/strip_queue.cuh"
 
 namespace spillway::cuda {
 
-// The part of a product with few rows that falls to this block: `depth` strips of each of `tiles`
-// tiles. Counted tile by tile, they are dealt to the warps in runs of `warp_strips`.
-struct FewRowsShare {
-  __device__ explicit FewRowsShare(const FewRowsProduct& product)
-      : matrix(product.matrix.strips), gather(product.matrix.gather), rows(product.op.rows) {
-    if (product.jobs.count > 0) FindJob(product.jobs, product.part);
-    first_tile = product.tiling.block_tiles * blockIdx.x;
-    tiles = min(product.tiling.block_tiles, product.tiles - first_tile);
-    first_strip = product.tiling.depth * blockIdx.y;
-    depth = min(product.tiling.depth, product.strips_per_tile - first_strip);
+// This block's part of a matmul with few rows: `depth` strips of each of `tiles` tiles. Counted
+// tile by tile, they are dealt to the warps in runs of `warp_strips`.
+struct FewRowsWork {
+  __device__ explicit FewRowsWork(const FewRowsMatMul& matmul)
+      : matrix(matmul.matrix.strips), gather(matmul.matrix.gather), rows(matmul.op.rows) {
+    if (matmul.jobs.count > 0) FindJob(matmul.jobs, matmul.expert);
+    first_tile = matmul.tiling.block_tiles * blockIdx.x;
+    tiles = min(matmul.tiling.block_tiles, matmul.tiles - first_tile);
+    first_strip = matmul.tiling.depth * blockIdx.y;
+    depth = min(matmul.tiling.depth, matmul.strips_per_tile - first_strip);
     warp_strips = (tiles * depth + WarpCount() - 1) >> (__ffs(WarpCount()) - 1);
   }
 
-  __device__ void FindJob(const JobList& jobs, const RecordPart& part) {
+  __device__ void FindJob(const JobList& jobs, const ExpertOperand& expert) {
     const ExpertJob job =
         jobs.routed != nullptr ? jobs.routed[blockIdx.z] : jobs.listed[blockIdx.z];
-    matrix = job.record + part.matrix_offset;
-    if (part.order_offset != 0)
-      gather = reinterpret_cast<const int32_t*>(job.record + part.order_offset);
+    matrix = job.record + expert.matrix_offset;
+    if (expert.order_offset != 0)
+      gather = reinterpret_cast<const int32_t*>(job.record + expert.order_offset);
     rows = job.rows;
     first_place = job.first_place;
-    first_row = job.slice * part.choices + first_place;
+    first_row = job.slice * expert.choices + first_place;
   }
 
   __device__ StripRun WarpRun() const {
@@ -40,7 +40,7 @@ struct FewRowsShare {
             .count = min(warp_strips, tiles * depth - start)};
   }
 
-  // The first and the last, for the block's tile number `tile`.
+  // The first and the last warp that work on the block's tile number `tile`.
   __device__ int2 WarpsOn(int tile) const {
     return {tile * depth / warp_strips, ((tile + 1) * depth - 1) / warp_strips};
   }
