@@ -92,7 +92,7 @@ absl::StatusOr<SamplingSettings> ResolveSampling(const SamplingOptions& asked,
     settings.temperature = 0;
     settings.top_p = 1;
   }
-  // A finite bias, since a format may allow no other token.
+  // The bias is finite, since a grammar may allow no other token.
   for (const int32_t id : defaults.suppress_tokens) settings.logit_bias[id] = -100;
   for (const auto& [id, bias] : asked.logit_bias) {
     SPILLWAY_RETURN_IF_ERROR(CheckTokenId(id, model.vocab_size, "logit_bias"));
@@ -102,10 +102,10 @@ absl::StatusOr<SamplingSettings> ResolveSampling(const SamplingOptions& asked,
 }
 
 int ResolveMaxTokens(const StoppingOptions& stopping, const GenerationDefaults& defaults) {
-  int64_t unasked = stopping.fallback_max_tokens.value_or(kLargestInt);
-  if (defaults.max_new_tokens) unasked = *defaults.max_new_tokens;
-  unasked = std::max(unasked, stopping.min_tokens.value_or(0));
-  return static_cast<int>(std::min(stopping.max_tokens.value_or(unasked), kLargestInt));
+  int64_t fallback = stopping.fallback_max_tokens.value_or(kLargestInt);
+  if (defaults.max_new_tokens) fallback = *defaults.max_new_tokens;
+  fallback = std::max(fallback, stopping.min_tokens.value_or(0));
+  return static_cast<int>(std::min(stopping.max_tokens.value_or(fallback), kLargestInt));
 }
 
 TokenIds ResolveStopTokens(const StoppingOptions& stopping, const ServedModel& model) {

@@ -12,12 +12,13 @@ namespace spillway {
 
 absl::Status CheckTokenIds(std::span<const int32_t> ids, int vocab_size, std::string_view param);
 
-// Checks all of a request but its prompts, and fills its gaps from the model's defaults.
+// Validates everything in a request but its prompts, and fills unset fields from the model's
+// defaults.
 absl::StatusOr<TokenRequest> ResolveSettings(const GenerationRequest& request,
                                              const ServedModel& model);
 
-// Fills in what the model suggests for `stop` and `min_tokens`, which the batcher and the choices'
-// writers must see alike.
+// Fills in the model's defaults for `stop` and `min_tokens`. It changes the request itself, because
+// the batcher and the choice writers must see the same values.
 void AddDefaultStops(const GenerationDefaults& defaults, GenerationRequest& request);
 
 }  // namespace spillway

@@ -23,7 +23,7 @@ bool EqualInConstantTime(std::string_view guess, std::string_view key) {
   return difference == 0;
 }
 
-// Without the spaces and the quotes that people put around a value.
+// Strips the spaces and quotes that people put around a value.
 std::string BareValue(const std::string& text) {
   const std::string value(absl::StripAsciiWhitespace(text));
   const bool quoted =

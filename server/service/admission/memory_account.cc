@@ -14,7 +14,8 @@ namespace {
 
 // Even a fast client needs a moment for a large body or reply.
 constexpr std::chrono::seconds kClientGrace(1);
-// Below this, a request does not wait for the evicted to leave, and what it frees is soon reused.
+// A smaller request does not wait for evicted ones to end, and the memory that it frees is soon
+// reused.
 constexpr size_t kLargeRequestBytes = kMiB;
 
 absl::Status MemoryIsFull() {
@@ -49,9 +50,10 @@ absl::Status MemoryAccount::Charge(Ticket& ticket, size_t bytes, bool force) {
           "the system has too little memory left for this request; send less, or try again later");
     }
     SPILLWAY_RETURN_IF_ERROR(MakeRoom(ticket, bytes - before));
-    // The evicted have yet to leave, so this one has to come again.
-    if (bytes > kLargeRequestBytes && used_ + bytes - before > limit_ + limit_ / 4)
+    // The evicted requests have not ended yet, so this one has to be retried.
+    if (bytes > kLargeRequestBytes && used_ + bytes - before > limit_ + limit_ / 4) {
       return MemoryIsFull();
+    }
   }
 
   const size_t change = bytes - before;  // may wrap, as may the sums that it goes into
@@ -69,27 +71,27 @@ absl::Status MemoryAccount::Charge(Ticket& ticket, size_t bytes, bool force) {
 }
 
 absl::Status MemoryAccount::MakeRoom(const Ticket& requester, size_t growth) {
-  size_t staying = used_ - evicted_bytes_ + growth;
-  if (staying <= limit_) return absl::OkStatus();
+  size_t remaining = used_ - evicted_bytes_ + growth;
+  if (remaining <= limit_) return absl::OkStatus();
 
   std::vector<Ticket*> victims;
   const auto choose = [&](Ticket* victim) {
     victims.push_back(victim);
     shares_.Add(victim->party(), -static_cast<int64_t>(victim->charged_));
-    staying -= victim->charged_;
+    remaining -= victim->charged_;
   };
   for (Ticket* slow : SlowHolders(requester)) {
-    if (staying > limit_) choose(slow);
+    if (remaining > limit_) choose(slow);
   }
-  while (staying > limit_) {
-    const auto richer =
+  while (remaining > limit_) {
+    const auto larger =
         shares_.WhoYields(requester.party(), static_cast<int64_t>(growth), /*times=*/2);
-    if (!richer) break;
-    choose(holders_.at(richer->request));
+    if (!larger) break;
+    choose(holders_.at(larger->request));
   }
 
-  // Nobody is evicted in vain.
-  const bool enough = staying <= limit_;
+  // Nothing is evicted unless that frees enough.
+  const bool enough = remaining <= limit_;
   for (Ticket* victim : victims) {
     if (enough) {
       victim->evicted_ = true;
@@ -102,15 +104,17 @@ absl::Status MemoryAccount::MakeRoom(const Ticket& requester, size_t growth) {
   return enough ? absl::OkStatus() : MemoryIsFull();
 }
 
-// A client's slowness does not give a richer one the right to its memory.
+// Returns the requests that have waited too long for their clients, slowest first. A client that
+// holds more memory may not evict the slow requests of one that holds less.
 std::vector<Ticket*> MemoryAccount::SlowHolders(const Ticket& requester) const {
   const Ticket::Clock::time_point overdue = Ticket::Clock::now() - kClientGrace;
   std::vector<std::pair<Ticket::Clock::time_point, Ticket*>> slow;
   for (const auto& [request, holder] : holders_) {
     const Ticket::Clock::time_point since = holder->waiting_since_;
-    const bool poorer_client = holder->party().client != requester.party().client &&
-                               shares_.HoldsMore(requester.party(), holder->party());
-    if (since < overdue && holder != &requester && !poorer_client) slow.emplace_back(since, holder);
+    const bool smaller_client = holder->party().client != requester.party().client &&
+                                shares_.HoldsMore(requester.party(), holder->party());
+    if (since < overdue && holder != &requester && !smaller_client)
+      slow.emplace_back(since, holder);
   }
   std::ranges::sort(slow);
   std::vector<Ticket*> tickets;

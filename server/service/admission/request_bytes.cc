@@ -30,7 +30,7 @@ size_t EntriesOf(const ReplyChoice& piece) {
 }
 
 size_t BytesKeptOf(const ReplyChoice& piece, bool stream) {
-  // The batcher keeps each token, with room to grow, and some of them again for the penalties.
+  // The batcher keeps each token, with spare capacity, and some of them again for the penalties.
   const size_t in_batcher = piece.generated_tokens * 3 * sizeof(int32_t);
   if (stream) return in_batcher;
   // An echo's scores were counted with its choice, and only move here.

@@ -10,7 +10,7 @@
 namespace spillway {
 namespace {
 
-// What any request takes beside that which it asks for.
+// Every request is charged this much besides what it holds.
 constexpr size_t kRequestOverheadBytes = 16 * kKiB;
 // Smaller changes, such as each token of a stream, need not go to the account.
 constexpr size_t kChargeGranule = 8 * kKiB;

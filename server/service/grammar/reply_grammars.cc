@@ -8,7 +8,7 @@
 namespace spillway {
 namespace {
 
-absl::Status AsFaultOf(std::string_view param, absl::Status status) {
+absl::Status BlameField(std::string_view param, absl::Status status) {
   return absl::IsInvalidArgument(status) ? BadField(param, "{}", MessageOf(status)) : status;
 }
 
@@ -28,7 +28,7 @@ AnswerKind AnswerKindOf(AnswerFormat::Kind kind) {
   return AnswerKind::kText;
 }
 
-// Leaves the tools out unless something asks that calls be enforced.
+// Adds no tools unless the request needs its calls to be enforced.
 void AddCallableTools(const Conversation& conversation, GrammarSpec& spec) {
   const ToolChoice& choice = conversation.tool_choice;
   if (choice.mode == ToolChoice::Mode::kNone || spec.syntax.tools.style == ToolStyle::kNone) return;
@@ -63,65 +63,65 @@ absl::StatusOr<bool> ReplyGrammars::AddPrompt(const Prompt& prompt, const TokenI
   const AnswerFormat& format = request.format;
   format_param_ = GrammarParam(format);
   GrammarSpec spec{.answer = {AnswerKindOf(format.kind), format.source, format.choices}};
-  SPILLWAY_RETURN_IF_ERROR(AsFaultOf(format_param_, CheckSize(spec.answer)));
+  SPILLWAY_RETURN_IF_ERROR(BlameField(format_param_, CheckSize(spec.answer)));
   const auto* conversation = std::get_if<Conversation>(&prompt);
   const bool is_reply = conversation != nullptr && conversation->add_generation_prompt;
   if (is_reply) {
     spec.syntax = model.chat_template->reply_syntax();
     AddCallableTools(*conversation, spec);
-    SPILLWAY_RETURN_IF_ERROR(AsFaultOf("tools", CheckSize(spec.tools)));
+    SPILLWAY_RETURN_IF_ERROR(BlameField("tools", CheckSize(spec.tools)));
   }
   if (spec.tools.empty() && spec.answer.kind == AnswerKind::kText) return false;
 
   const Tokenizer& tokenizer = *model.tokenizer;
   spec.phase = PhaseAfterPrompt(spec.syntax.reasoning, tokenizer, ids);
-  const auto unseen = [&](int32_t id) {
+  const auto is_hidden = [&](int32_t id) {
     return request.output.skip_special_tokens && tokenizer.IsSpecial(id);
   };
   spec.drops_leading_space =
-      tokenizer.strips_leading_space() && (is_reply || std::ranges::all_of(ids, unseen));
-  // The prompts of a batch nearly always share theirs.
+      tokenizer.strips_leading_space() && (is_reply || std::ranges::all_of(ids, is_hidden));
+  // The prompts of one request nearly always have the same grammar.
   if (std::string key = KeyOf(spec); key != last_key_) {
     last_key_ = std::move(key);
     bytes_ += 2 * last_key_.size();
-    wanted_.push_back({.spec = std::move(spec)});
+    pending_.push_back({.spec = std::move(spec)});
   }
   return true;
 }
 
-void ReplyGrammars::AddChoice(std::weak_ptr<ChoiceGuide> guide) {
-  wanted_.back().guides.push_back(std::move(guide));
+void ReplyGrammars::AddChoice(std::weak_ptr<ChoiceConstraint> constraint) {
+  pending_.back().constraints.push_back(std::move(constraint));
 }
 
-void ReplyGrammars::Wanted::Start(const std::shared_ptr<const Grammar>& grammar) const {
-  for (const auto& weak : guides) {
-    if (const auto guide = weak.lock()) guide->Start(grammar);
+void ReplyGrammars::Pending::Start(const std::shared_ptr<const Grammar>& grammar) const {
+  for (const auto& weak : constraints) {
+    if (const auto constraint = weak.lock()) constraint->Start(grammar);
   }
 }
 
-bool ReplyGrammars::StartKept(GrammarCompiler& compiler) {
-  for (; !wanted_.empty(); wanted_.pop_back()) {
-    const auto grammar = compiler.Find(wanted_.back().spec);
+bool ReplyGrammars::StartCached(GrammarCompiler& compiler) {
+  for (; !pending_.empty(); pending_.pop_back()) {
+    const auto grammar = compiler.Find(pending_.back().spec);
     if (!grammar) return false;
-    wanted_.back().Start(grammar);
+    pending_.back().Start(grammar);
   }
   return true;
 }
 
 absl::Status ReplyGrammars::CompileAndStart(GrammarCompiler& compiler, std::stop_token stop) {
-  for (; !wanted_.empty(); wanted_.pop_back()) {
-    const Wanted& wanted = wanted_.back();
-    const GrammarSpec& spec = wanted.spec;
+  for (; !pending_.empty(); pending_.pop_back()) {
+    const Pending& pending = pending_.back();
+    const GrammarSpec& spec = pending.spec;
     const bool has_answer = spec.answer.kind != AnswerKind::kText;
-    // Alone first, so that an error names the right field.
+    // The answer is compiled alone first, so that an error names the right field.
     if (has_answer && !spec.tools.empty()) {
       SPILLWAY_RETURN_IF_ERROR(
-          AsFaultOf(format_param_, compiler.Compile({.answer = spec.answer}, stop).status()));
+          BlameField(format_param_, compiler.Compile({.answer = spec.answer}, stop).status()));
     }
     const auto grammar = compiler.Compile(spec, stop);
     SPILLWAY_RETURN_IF_ERROR(
-        AsFaultOf(spec.tools.empty() ? format_param_ : "tools", grammar.status()));
-    wanted.Start(*grammar);
+        BlameField(spec.tools.empty() ? format_param_ : "tools", grammar.status()));
+    pending.Start(*grammar);
   }
   return absl::OkStatus();
 }

@@ -7,40 +7,42 @@
 #include <vector>
 
 #include "engine/text/grammar/grammar_compiler.h"
-#include "server/service/grammar/choice_guide.h"
+#include "server/service/grammar/choice_constraint.h"
 #include "server/service/request.h"
 #include "server/service/served_model.h"
 
 namespace spillway {
 
-// The field that errors in following a request's grammars name.
+// Returns the request field to name in an error from the request's grammars.
 std::string GrammarParam(const AnswerFormat& format);
 
-// The grammars that a request's choices wait for.
+// The grammars that a request's choices are waiting for. An intake thread fills it, and then one
+// compile thread at a time may use it.
 class ReplyGrammars {
  public:
-  // Says whether the replies to this prompt, which is checked and encoded as `ids`, need one.
+  // Returns whether replies to this prompt need a grammar. The prompt has been validated and
+  // encoded as `ids`.
   absl::StatusOr<bool> AddPrompt(const Prompt& prompt, const TokenIds& ids,
                                  const GenerationRequest& request, const ServedModel& model);
-  // For the prompt last added.
-  void AddChoice(std::weak_ptr<ChoiceGuide> guide);
+  // Adds a choice of the prompt that was added last.
+  void AddChoice(std::weak_ptr<ChoiceConstraint> constraint);
 
-  // Starts the guides whose grammars are at hand. True if that was all of them.
-  bool StartKept(GrammarCompiler& compiler);
-  // Starts the rest, which may take seconds. After an error it can be called again.
+  // Starts the constraints whose grammars are cached. Returns true if that was all of them.
+  bool StartCached(GrammarCompiler& compiler);
+  // Compiles and starts the rest, which may take seconds. It can be called again after an error.
   absl::Status CompileAndStart(GrammarCompiler& compiler, std::stop_token stop);
 
   [[nodiscard]] size_t bytes() const { return bytes_; }
 
  private:
-  struct Wanted {
+  struct Pending {
     GrammarSpec spec;
-    std::vector<std::weak_ptr<ChoiceGuide>> guides;
+    std::vector<std::weak_ptr<ChoiceConstraint>> constraints;
 
     void Start(const std::shared_ptr<const Grammar>& grammar) const;
   };
 
-  std::vector<Wanted> wanted_;
+  std::vector<Pending> pending_;
   std::string format_param_;
   std::string last_key_;
   size_t bytes_ = 0;

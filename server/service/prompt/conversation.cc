@@ -6,8 +6,7 @@
 
 #include "engine/text/grammar/work_budget.h"
 #include "server/service/errors.h"
-#include "server/service/prompt/offered_tools.h"
-#include "server/service/prompt/template_messages.h"
+#include "server/service/prompt/template_input.h"
 #include "server/service/prompt/template_traits.h"
 #include "server/service/request_limits.h"
 
@@ -18,7 +17,7 @@ absl::StatusOr<TemplateJson> KwargsForTemplate(const std::string& text,
                                                const TemplateTraits& traits) {
   absl::StatusOr<TemplateJson> kwargs = TemplateJsonReader(kMaxTemplateJsonValues).ReadObject(text);
   if (!kwargs.ok()) return BadField("chat_template_kwargs", "{}", MessageOf(kwargs.status()));
-  // Most templates that can think have a switch for it, and know of no effort.
+  // Most templates with reasoning have only a switch for it, and no levels of effort.
   const auto effort = kwargs->find("reasoning_effort");
   if (effort != kwargs->end() && effort->is_string()) {
     const std::string asked = *effort;
@@ -61,7 +60,7 @@ absl::StatusOr<TracedText> RenderConversation(const Conversation& conversation,
   absl::StatusOr<TracedText> text = Interruptible(render);
   if (!absl::IsInvalidArgument(text.status())) return text;
 
-  // The template may have a rule about order that no probe met.
+  // The template may have a rule about the order of messages that no probe found.
   SPILLWAY_ASSIGN_OR_RETURN(const TemplateJson ordered, adapted(workarounds.With(kStrictOrder)));
   input.messages = &ordered;
   if (ordered != messages) {

@@ -35,7 +35,8 @@ absl::Status CheckTextLength(const Prompt& prompt, size_t bytes, const ServedMod
 absl::StatusOr<TokenIds> EncodePrompt(const Prompt& prompt, std::optional<bool> add_special_tokens,
                                       const ServedModel& model, bool must_fit) {
   if (const auto* ids = std::get_if<TokenIds>(&prompt)) return *ids;
-  // A client that is a little over can trim its history by the exact count.
+  // Counting goes on a little past the context, so that a client can trim its history by the exact
+  // excess.
   constexpr size_t kCountedExcess = 8192;
   const size_t most_ids = must_fit ? model.max_context + kCountedExcess : SIZE_MAX;
   absl::StatusOr<TokenIds> ids;
@@ -59,7 +60,7 @@ absl::StatusOr<TokenIds> EncodePrompt(const Prompt& prompt, std::optional<bool> 
   return ids;
 }
 
-// One choice is bounded by the context, and is always served.
+// A single choice is bounded by the context, so it is always accepted.
 absl::Status CheckEchoSize(const GenerationRequest& request, const std::vector<TokenIds>& prompts) {
   if (!request.output.echo || std::ssize(prompts) * request.n == 1) return absl::OkStatus();
   int64_t tokens = 0;

@@ -8,10 +8,10 @@
 
 namespace spillway {
 
-// Of any length.
+// Accepts a prompt of any length.
 absl::StatusOr<TokenIds> TokenizePrompt(const TokenizeRequest& request, const ServedModel& model);
 
-// One for each prompt, none of them empty or longer than the context.
+// Encodes each prompt, and refuses one that is empty or longer than the context.
 absl::StatusOr<std::vector<TokenIds>> EncodePrompts(const GenerationRequest& request,
                                                     const ServedModel& model);
 

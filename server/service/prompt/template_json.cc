@@ -11,7 +11,7 @@
 namespace spillway {
 namespace {
 
-// Handles the parser's events.
+// Builds a value from the SAX parser's events.
 class OrderedBuilder {
  public:
   OrderedBuilder(size_t& values, size_t max_values) : values_(values), max_values_(max_values) {}
@@ -87,8 +87,8 @@ class OrderedBuilder {
 absl::StatusOr<TemplateJson> TemplateJsonReader::ReadObject(std::string_view text) {
   if (text.empty()) return TemplateJson::object();
   OrderedBuilder builder(values_, max_values_);
-  std::string mended;
-  const bool parsed = TemplateJson::sax_parse(ReplaceLoneSurrogates(text, mended), &builder);
+  std::string valid_text;
+  const bool parsed = TemplateJson::sax_parse(ReplaceLoneSurrogates(text, valid_text), &builder);
   if (values_ > max_values_) {
     return absl::OutOfRangeError(
         fmt::format("takes the request past the limit of {} JSON values; send less", max_values_));

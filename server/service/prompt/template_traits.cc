@@ -41,20 +41,21 @@ std::vector<std::string_view> FindKnownEfforts(
     known.push_back(level);
     knows_fallback = knows_fallback || is_fallback;
   }
-  // A default that has no name may be nearer than any level that has one.
+  // If no level gives the template's default, that default may be nearer than any known level.
   if (!knows_fallback) known.clear();
   return known;
 }
 
-// A probe is a conversation written as a letter for each message: System, Developer, User,
-// Assistant, an assistant's Call or Broken call, Tool and Function. A small letter is a message
-// that need not show: an empty one, or a call.
+// A probe is a conversation written as one letter for each message: System, Developer, User,
+// Assistant, an assistant's Call or Broken call, Tool and Function. A lower-case letter is a
+// message that need not appear in the output: an empty one, or a call.
 class TemplateProber {
  public:
   TemplateProber(const ChatTemplate& chat_template, bool with_tools)
       : template_(chat_template), tools_(TemplateJson::parse(with_tools ? kTools : "null")) {}
 
-  // Digits, since templates may change the case of letters.
+  // Returns the text of a probe's message. It is all digits, since templates may change the case of
+  // letters.
   static std::string MarkOf(size_t index) { return fmt::format("7391402{}", index); }
 
   [[nodiscard]] absl::StatusOr<std::string> Render(std::string_view probe, Workarounds workarounds,
@@ -65,8 +66,8 @@ class TemplateProber {
     return template_.Render({.messages = &messages, .tools = &tools_, .kwargs = kwargs});
   }
 
-  // A developer's message must also stay in its place and leave the prompt's start alone, or it
-  // would spoil the cached prefix.
+  // Says whether every message appears in the output. A developer message must also stay in its
+  // place and leave the start of the prompt alone, or it would invalidate the cached prefix.
   [[nodiscard]] bool Shows(std::string_view probe, Workarounds workarounds) const {
     const absl::StatusOr<std::string> text = Render(probe, workarounds);
     if (!text.ok()) return false;
@@ -124,7 +125,7 @@ struct WorkaroundTrial {
   std::vector<std::string_view> probes;
 };
 
-// A workaround is taken if it makes a probe show that did not. Later ones build on earlier ones.
+// A workaround is adopted if it makes a failing probe pass. Later trials build on earlier ones.
 Workarounds FindWorkarounds(const TemplateProber& prober) {
   using enum Workaround;
   const WorkaroundTrial trials[] = {
@@ -169,13 +170,13 @@ Workarounds FindWorkarounds(const TemplateProber& prober) {
   return taken;
 }
 
-// As <tool_call> is, and as words and runs of white space are not.
+// True for <tool_call>, and false for words and runs of white space.
 bool LooksLikeMarkup(std::string_view token) {
-  const auto is_sign = [](char byte) {
+  const auto is_punctuation = [](char byte) {
     return !absl::ascii_isalnum(byte) && !absl::ascii_isspace(byte);
   };
-  return std::ranges::any_of(token, absl::ascii_isalpha) && is_sign(token.front()) &&
-         is_sign(token.back());
+  return std::ranges::any_of(token, absl::ascii_isalpha) && is_punctuation(token.front()) &&
+         is_punctuation(token.back());
 }
 
 // `written` is all that the template is known to write.

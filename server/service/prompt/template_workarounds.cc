@@ -48,7 +48,7 @@ void WriteCallsAsText(TemplateJson& message, const ToolSyntax& tools) {
   message.erase("tool_calls");
 }
 
-// Collects messages in an order that the template takes.
+// Collects messages into an order that the template accepts.
 class TurnOrder {
  public:
   explicit TurnOrder(Workarounds workarounds) : workarounds_(workarounds) {}
@@ -91,7 +91,7 @@ class TurnOrder {
     return is_refused ? "user" : "tool";
   }
 
-  // The workaround that applies to a system or developer message at this place.
+  // Returns the workaround that applies to a system or developer message at this position.
   [[nodiscard]] Workaround InstructionAsUser(bool developer) const {
     using enum Workaround;
     if (last_speaker_.empty()) return kLeadingSystemAsUser;
@@ -103,7 +103,7 @@ class TurnOrder {
     return developer ? kDeveloperAfterToolAsUser : kSystemAfterToolAsUser;
   }
 
-  // For a message with the role of the last.
+  // Says whether a message that has the same role as the previous one is merged into it.
   [[nodiscard]] bool Merges(const TemplateJson& message) const {
     const std::string& role = RoleOfEntry(message);
     if (role == "system")
@@ -114,7 +114,7 @@ class TurnOrder {
            !message.contains("tool_calls") && !turns_.back().contains("tool_calls");
   }
 
-  // Null if the one role may follow the other.
+  // Returns the role of an empty message that has to go between these two, or null.
   [[nodiscard]] const char* RoleBetween(const std::string& last, const std::string& role) const {
     using enum Workaround;
     if (role == "user" && last == "tool" && workarounds_.Has(kAddAssistantAfterTool))

@@ -36,7 +36,8 @@ bool IsMarkerToken(const ReplyRules* rules, int32_t id) {
   return rules != nullptr && std::ranges::count(rules->marker_tokens, id) > 0;
 }
 
-// The stop strings that do, or do not, spell a special token other than the parser's markers.
+// Selects the stop strings that contain a special token, or those that do not. The parser's markers
+// do not count as special.
 std::vector<std::string> SelectStops(std::vector<std::string> stops, bool with_special,
                                      const Tokenizer& tokenizer, const ReplyRules* rules) {
   std::erase_if(stops, [&](const std::string& stop) {
@@ -99,7 +100,8 @@ void ChoiceWriter::Write(Delivery delivery, std::vector<ReplyChoice>& pieces) {
 
 ReplyChoice ChoiceWriter::EchoPrompt(Echo echo) {
   ReplyChoice piece{.index = index_};
-  // Never flushed: a character that the prompt leaves unfinished comes out with the completion.
+  // This decoder is never flushed, since a character that the prompt leaves unfinished comes out
+  // with the completion.
   Detokenizer decoder(*tokenizer_, {}, /*skip_special_tokens=*/false);
   for (size_t i = 0; i < echo.ids.size(); ++i) {
     ReplyToken& token = piece.tokens.emplace_back();
@@ -117,7 +119,7 @@ ReplyChoice ChoiceWriter::EchoPrompt(Echo echo) {
     piece.text += text;
   }
   if (echo.text) {
-    // The tokenizer may have normalized it.
+    // The client's own text is echoed, since the tokenizer may have normalized it.
     piece.text = *std::move(echo.text);
     text_offset_ = CountCodePoints(piece.text);
     for (ReplyToken& token : piece.tokens) {
@@ -148,7 +150,8 @@ ReplyChoice ChoiceWriter::WriteToken(OutputToken token, bool is_stop_token) {
     WriteText(special_stop_matcher_.Push(text, armed), piece);
   }
   if (is_dropped) return piece;
-  // Reasoning comes first, so this also counts the tokens of an opening marker that was in doubt.
+  // Reasoning comes first, so this also counts the tokens of an opening marker that the parser held
+  // back.
   if (parser_ && parser_->was_reasoning()) reasoning_tokens_ = generated_tokens_;
   if (!piece.reasoning.empty()) sent_reasoning_tokens_ = generated_tokens_;
   return piece;

@@ -58,8 +58,8 @@ class ChoiceWriter {
   Detokenizer detokenizer_;
   std::shared_ptr<const ReplyRules> rules_;
   std::optional<ReplyParser> parser_;  // if there are rules
-  // For the stop strings with a special token. It comes before the parser, which sees no such
-  // token.
+  // Matches the stop strings that contain a special token. It runs before the parser, which never
+  // sees such tokens.
   StopMatcher special_stop_matcher_;
   StopMatcher stop_matcher_;  // sees neither reasoning nor calls
   int64_t text_offset_ = 0;
@@ -68,8 +68,8 @@ class ChoiceWriter {
   int sent_reasoning_tokens_ = 0;  // those that the parser has not held back
   int calls_ = 0;
   int whole_calls_ = 0;
-  bool has_all_calls_ = false;          // that the request allows
-  bool stops_after_reasoning_ = false;  // a stop string is its closing marker
+  bool has_all_calls_ = false;          // no further call is allowed
+  bool stops_after_reasoning_ = false;  // a stop string equals the reasoning's closing marker
   bool stopped_after_reasoning_ = false;
   bool finished_ = false;
 };

@@ -8,14 +8,15 @@
 
 namespace spillway {
 
-// How the replies to one prompt are read. Its choices share them.
+// How the replies to one prompt are parsed. All of its choices share the rules.
 struct ReplyRules {
   ReplyForm form;
-  TokenIds marker_tokens;  // read even where special tokens are skipped
+  TokenIds marker_tokens;  // decoded even if special tokens are skipped
   bool parallel_calls = true;
 };
 
-// The prompt has been checked, and encoded as `ids`. Null if all of a reply is content.
+// The prompt must have been validated and encoded as `ids`. Returns null if replies need no
+// parsing.
 std::shared_ptr<const ReplyRules> MakeReplyRules(const Prompt& prompt, const TokenIds& ids,
                                                  const AnswerFormat& format,
                                                  const ServedModel& model);

@@ -51,9 +51,9 @@ std::string StopMatcher::Feed(std::string_view text, bool hidden, bool armed) {
       return last;
     }
   }
-  size_t doubtful = 0;
-  for (const Search& search : searches_) doubtful = std::max(doubtful, search.matched);
-  return Release(held_.size() - doubtful);
+  size_t partial_match = 0;
+  for (const Search& search : searches_) partial_match = std::max(partial_match, search.matched);
+  return Release(held_.size() - partial_match);
 }
 
 std::string StopMatcher::Release(size_t count) {

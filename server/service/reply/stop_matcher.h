@@ -17,7 +17,7 @@ class StopMatcher {
 
   // Returns the text that is now safe to send. Unless `armed`, matches that end here are ignored.
   std::string Push(std::string_view text, bool armed = true);
-  // The same for text that counts towards a match, but is passed on only in a match that is kept.
+  // Like Push, but the text is only matched. It is passed on only as part of a match that is kept.
   std::string PushHidden(std::string_view text, bool armed = true);
   // Ends the text, and returns what was held back. No match spans this point.
   std::string Flush();

@@ -38,7 +38,7 @@ std::string JsonLogLine(LogLevel level, std::string_view event, std::string_view
   for (const auto& field : fields) {
     std::visit([&](const auto& value) { line[field.first] = value; }, field.second);
   }
-  // Plain ASCII, since some readers also end a line at U+2028.
+  // The line is plain ASCII, since some readers also end a line at U+2028.
   return line.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace);
 }
 

@@ -3,6 +3,7 @@
 #include <prometheus/counter.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
+#include <prometheus/metric_family.h>
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
@@ -46,7 +47,7 @@ std::string LabelText(const std::string& bytes) {
   return Json::parse(Json(bytes).dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
-// For totals that the batcher keeps. A counter ignores a negative increment.
+// Sets a counter to a total that the batcher keeps. A counter ignores a negative increment.
 void RaiseTo(Counter& counter, auto total) {
   counter.Increment(static_cast<double>(total) - counter.Value());
 }
@@ -98,7 +99,7 @@ struct Metrics::Series {
   prometheus::Registry registry;
   std::mutex render_mutex;  // RaiseTo reads and then adds
   bool by_key = false;
-  std::map<std::string, std::shared_ptr<TokenCounts>> key_counts;  // under that lock
+  std::map<std::string, std::shared_ptr<TokenCounts>> key_counts;  // guarded by render_mutex
 
   Gauge& ready = Gauges("spillway_ready", "1 while requests are being served.").Add({});
   Family<Gauge>& models = Gauges("spillway_model_info", "The model and its device, as labels.");
@@ -244,6 +245,21 @@ std::string Metrics::Render(bool ready, const BatcherStats& stats, size_t reques
   RaiseTo(series.growths.Add({{"pool", "scratch"}}), stats.memory.scratch_growths);
   series.SetExperts(stats.experts);
   return prometheus::TextSerializer().Serialize(series.registry.Collect());
+}
+
+std::string RenderVllmMetrics(const std::string& model_name, const BatcherStats& stats) {
+  const auto gauge = [&](const char* name, const char* help, double value) {
+    prometheus::ClientMetric sample;
+    sample.label = {{"model_name", model_name}};
+    sample.gauge.value = value;
+    return prometheus::MetricFamily{name, help, prometheus::MetricType::Gauge, {sample}};
+  };
+  return prometheus::TextSerializer().Serialize(
+      {gauge("vllm:num_requests_running", "Sequences in the batch.", stats.running),
+       gauge("vllm:num_requests_waiting", "Sequences queued, preempted or paused.", stats.waiting),
+       gauge("vllm:kv_cache_usage_perc",
+             "The share in use of the KV cache that the budget allows, from 0 to 1.",
+             stats.cache_usage)});
 }
 
 }  // namespace spillway

@@ -22,7 +22,7 @@ class Metrics {
   void CountRequest(const absl::Status& end);
   void CountNonFinite();
   void CountRefusedKey();
-  // Where the batcher should count this key's tokens. Null unless they are counted by key.
+  // Returns the counters to which the batcher adds this key's tokens, or null without `by_key`.
   std::shared_ptr<TokenCounts> CountsOfKey(const std::string& name);
   void ObserveQueueTime(BatchClock::duration time);
   void ObserveFirstToken(BatchClock::duration time);
@@ -34,5 +34,8 @@ class Metrics {
   struct Series;
   std::unique_ptr<Series> series_;
 };
+
+// Renders the gauges by which Kubernetes' inference gateway picks a replica, under vLLM's names.
+std::string RenderVllmMetrics(const std::string& model_name, const BatcherStats& stats);
 
 }  // namespace spillway

@@ -11,8 +11,7 @@
 
 namespace spillway {
 
-WorkerPool::WorkerPool(const Options& options)
-    : threads_for_a_client_(options.threads_for_a_client) {
+WorkerPool::WorkerPool(const Options& options) : threads_per_client_(options.threads_per_client) {
   for (int i = 0; i < options.threads; ++i) {
     threads_.emplace_back([this, niceness = options.niceness] {
       // On Linux this applies to the calling thread alone.
@@ -30,29 +29,29 @@ WorkerPool::~WorkerPool() {
 }
 
 void WorkerPool::Post(Task task) {
-  const uint64_t number = task.ticket->party().client;
+  const uint64_t id = task.ticket->party().client;
   const std::scoped_lock lock(mutex_);
-  std::list<uint64_t> place = {number};  // allocated first, so that a failure changes nothing
-  Client& client = clients_[number];
+  std::list<uint64_t> entry = {id};  // allocated first, so that a failure changes nothing
+  Client& client = clients_[id];
   client.waiting.push_back(std::move(task));
-  if (client.waiting.size() == 1) line_.splice(line_.end(), place);
+  if (client.waiting.size() == 1) queue_.splice(queue_.end(), entry);
   posted_.notify_one();  // under the lock: once the task has run, the pool may be destroyed
 }
 
-std::vector<WorkerPool::Task> WorkerPool::TakeUnwanted() {
-  std::vector<Task> unwanted;
+std::vector<WorkerPool::Task> WorkerPool::TakeCancelled() {
+  std::vector<Task> cancelled;
   const std::scoped_lock lock(mutex_);
-  line_.remove_if([&](uint64_t number) {
-    Client& client = clients_.at(number);
+  queue_.remove_if([&](uint64_t id) {
+    Client& client = clients_.at(id);
     const auto ended = std::ranges::stable_partition(
         client.waiting, [](const Task& task) { return task.ticket->status().ok(); });
-    std::ranges::move(ended, std::back_inserter(unwanted));
+    std::ranges::move(ended, std::back_inserter(cancelled));
     client.waiting.erase(ended.begin(), ended.end());
     if (!client.waiting.empty()) return false;
-    if (client.running == 0) clients_.erase(number);
+    if (client.running == 0) clients_.erase(id);
     return true;
   });
-  return unwanted;
+  return cancelled;
 }
 
 void WorkerPool::Work() {
@@ -65,20 +64,20 @@ void WorkerPool::Work() {
       posted_.wait(lock);
       continue;
     }
-    const uint64_t number = task.ticket->party().client;
+    const uint64_t id = task.ticket->party().client;
     lock.unlock();
     CatchExceptions(task.run).IgnoreError();
     task = {};
     lock.lock();
-    Client& client = clients_.at(number);
-    if (--client.running == 0 && client.waiting.empty()) clients_.erase(number);
+    Client& client = clients_.at(id);
+    if (--client.running == 0 && client.waiting.empty()) clients_.erase(id);
   }
 }
 
 WorkerPool::Task WorkerPool::TakeNextLocked() {
   const auto turn = std::ranges::find_if(
-      line_, [&](uint64_t number) { return clients_.at(number).running < threads_for_a_client_; });
-  if (turn == line_.end()) return {};
+      queue_, [&](uint64_t id) { return clients_.at(id).running < threads_per_client_; });
+  if (turn == queue_.end()) return {};
   Client& client = clients_.at(*turn);
   auto next = client.waiting.begin();
   if (std::exchange(client.smallest_next, !client.smallest_next) && next->size > 0) {
@@ -88,9 +87,9 @@ WorkerPool::Task WorkerPool::TakeNextLocked() {
   client.waiting.erase(next);
   ++client.running;
   if (client.waiting.empty()) {
-    line_.erase(turn);
+    queue_.erase(turn);
   } else {
-    line_.splice(line_.end(), line_, turn);
+    queue_.splice(queue_.end(), queue_, turn);
   }
   return task;
 }

@@ -15,9 +15,9 @@
 
 namespace spillway {
 
-// Runs requests' tasks. Clients take turns, and of one client's tasks the oldest and the smallest
-// go next alternately. Its threads sleep when idle, so they leave the cores to the engine. An
-// exception ends only its task. All calls are safe on any thread.
+// Runs requests' tasks. Clients take turns, and each client alternates between its oldest task and
+// its smallest. Idle threads sleep, so they leave the cores to the engine. An exception ends only
+// its task. Any thread may use the pool.
 class WorkerPool {
  public:
   struct Task {
@@ -29,7 +29,7 @@ class WorkerPool {
   struct Options {
     const char* name = "";  // shows in top and in debuggers
     int threads = 1;
-    int threads_for_a_client = threads;
+    int threads_per_client = threads;
     int niceness = 0;  // added to the process's
   };
 
@@ -38,7 +38,7 @@ class WorkerPool {
 
   void Post(Task task);
   // Removes the waiting tasks whose tickets have ended.
-  std::vector<Task> TakeUnwanted();
+  std::vector<Task> TakeCancelled();
 
  private:
   struct Client {
@@ -48,14 +48,15 @@ class WorkerPool {
   };
 
   void Work();
-  // Of the first client in line that may have another thread. Its ticket is null if there is none.
+  // Takes a task of the first queued client that may use another thread. Its ticket is null if
+  // there is none.
   Task TakeNextLocked();
 
-  const int threads_for_a_client_;
+  const int threads_per_client_;
   std::mutex mutex_;
   std::condition_variable posted_;
   std::map<uint64_t, Client> clients_;  // those with a task waiting or running
-  std::list<uint64_t> line_;            // those with one waiting
+  std::list<uint64_t> queue_;           // those with a task waiting
   bool stopping_ = false;
   std::vector<std::jthread> threads_;
 };

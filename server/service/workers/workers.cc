@@ -6,34 +6,34 @@
 
 namespace spillway {
 
-Effort EffortOfBytes(size_t bytes) {
-  if (bytes <= 128 * kKiB) return Effort::kLight;
-  return bytes <= 2 * kMiB ? Effort::kMedium : Effort::kHeavy;
+TaskCost CostOfBytes(size_t bytes) {
+  if (bytes <= 128 * kKiB) return TaskCost::kLight;
+  return bytes <= 2 * kMiB ? TaskCost::kMedium : TaskCost::kHeavy;
 }
 
-Effort EffortOfTime(std::chrono::nanoseconds time) {
-  if (time <= TimeFor(Effort::kLight)) return Effort::kLight;
-  return time <= TimeFor(Effort::kMedium) ? Effort::kMedium : Effort::kHeavy;
+TaskCost CostOfTime(std::chrono::nanoseconds time) {
+  if (time <= TimeLimitOf(TaskCost::kLight)) return TaskCost::kLight;
+  return time <= TimeLimitOf(TaskCost::kMedium) ? TaskCost::kMedium : TaskCost::kHeavy;
 }
 
-std::chrono::nanoseconds TimeFor(Effort effort) {
-  if (effort == Effort::kLight) return std::chrono::milliseconds(100);
-  if (effort == Effort::kMedium) return std::chrono::seconds(1);
+std::chrono::nanoseconds TimeLimitOf(TaskCost cost) {
+  if (cost == TaskCost::kLight) return std::chrono::milliseconds(100);
+  if (cost == TaskCost::kMedium) return std::chrono::seconds(1);
   return std::chrono::nanoseconds::max();
 }
 
-void Workers::Post(Kind kind, Effort effort, WorkerPool::Task task) {
-  PoolFor(kind, effort).Post(std::move(task));
+void Workers::Post(Kind kind, TaskCost cost, WorkerPool::Task task) {
+  PoolFor(kind, cost).Post(std::move(task));
 }
 
-void Workers::HurryUnwanted() {
+void Workers::ExpediteCancelled() {
   for (WorkerPool* pool : {&compiles_, &medium_, &heavy_}) {
-    for (WorkerPool::Task& task : pool->TakeUnwanted()) intake_.Post(std::move(task));
+    for (WorkerPool::Task& task : pool->TakeCancelled()) intake_.Post(std::move(task));
   }
 }
 
-WorkerPool& Workers::PoolFor(Kind kind, Effort effort) {
-  if (effort != Effort::kLight) return effort == Effort::kMedium ? medium_ : heavy_;
+WorkerPool& Workers::PoolFor(Kind kind, TaskCost cost) {
+  if (cost != TaskCost::kLight) return cost == TaskCost::kMedium ? medium_ : heavy_;
   switch (kind) {
     case Kind::kIntake:
       return intake_;

@@ -50,7 +50,7 @@ TEST(ServiceLifetime, ALostDeviceFailsEvenAStreamThatIsNotBeingRead) {
   EXPECT_EQ(rig.service.health(), rig.batcher.engine_failure());
 }
 
-TEST(ServiceLifetime, AStuckStepFailsItsRequestsAndHoldsUpNoStop) {
+TEST(ServiceLifetime, AStuckStepFailsItsRequestsAndDoesNotDelayStop) {
   Rig rig(Bytes("a"), {.batcher = {.step_timeout = std::chrono::milliseconds(50)}});
   rig.engine.frozen = true;
   const absl::Status status = rig.Run(Ask("x", 2)).status;
@@ -118,8 +118,8 @@ TEST(ServiceLifetime, NothingButTokensWaitsForTheEngine) {
   const auto generation = Open(rig.service, Ask("x", 1), inbox);
   for (int i = 0; i < 2; ++i) {
     generation->Next();
-    const Update sign_of_life = inbox.Wait();
-    EXPECT_TRUE(sign_of_life.choices.empty() && !sign_of_life.end);
+    const Update keep_alive = inbox.Wait();
+    EXPECT_TRUE(keep_alive.choices.empty() && !keep_alive.end);
   }
   EXPECT_TRUE(rig.service.health().ok());
   EXPECT_EQ(rig.Metric("spillway_ready"), 1);

@@ -33,7 +33,7 @@ class ScriptedEngine final : public Engine {
   void Release(int slot) override { drawn_.at(slot) = 0; }
   void Trim() override {}
 
-  // Read it only once a request has ended.
+  // Call it only after a request has ended.
   [[nodiscard]] SampleRow last_sampling() const { return last_sampling_; }
 
   std::atomic<bool> frozen = false;  // no step finishes while it is set
@@ -63,7 +63,7 @@ struct RigOptions {
   BatcherOptions batcher;
 };
 
-// What a request came to, with its pieces joined.
+// The result of a request, with its pieces joined.
 struct Outcome {
   absl::Status status;
   std::vector<ReplyChoice> pieces;

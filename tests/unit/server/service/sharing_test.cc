@@ -37,7 +37,7 @@ TEST_F(AccountTest, ARequestThatCouldNeverFitIsNotToldToRetry) {
   EXPECT_TRUE(absl::IsInvalidArgument(Open()->Hold(kBody, kLimit + kMiB)));
 }
 
-TEST_F(AccountTest, AMuchLargerRequestGivesWayButAnEqualOneDoesNot) {
+TEST_F(AccountTest, AMuchLargerRequestIsEvictedButAnEqualOneIsNot) {
   const auto large = Holding(60 * kMiB);
   EXPECT_TRUE(absl::IsResourceExhausted(Open()->Hold(kBody, 40 * kMiB)));
   EXPECT_FALSE(large->evicted());
@@ -46,7 +46,7 @@ TEST_F(AccountTest, AMuchLargerRequestGivesWayButAnEqualOneDoesNot) {
   EXPECT_FALSE(large->HoldMore(kBody, kMiB).ok());
 }
 
-TEST_F(AccountTest, AClientWithManySmallRequestsGivesWayToAnother) {
+TEST_F(AccountTest, AClientWithManySmallRequestsLosesOneToAnotherClient) {
   std::deque<std::shared_ptr<Ticket>> many;
   for (int i = 0; i < 62; ++i) many.push_back(Holding(kMiB, /*client=*/1));
   EXPECT_FALSE(Open(1)->Hold(kBody, 4 * kMiB).ok());
@@ -55,7 +55,7 @@ TEST_F(AccountTest, AClientWithManySmallRequestsGivesWayToAnother) {
   EXPECT_FALSE(many.front()->evicted());
 }
 
-TEST_F(AccountTest, WhoeverHasWaitedLongestForItsClientGoesFirst) {
+TEST_F(AccountTest, TheRequestThatHasWaitedLongestForItsClientIsEvictedFirst) {
   const auto busy = Holding(40 * kMiB);
   const auto slow = Holding(10 * kMiB);
   const auto slowest = Holding(10 * kMiB);
@@ -99,13 +99,13 @@ TEST_F(AccountTest, StaysWithinItsLimitWhateverIsAsked) {
       const bool granted = ticket->Hold(use, bytes).ok();
       ASSERT_EQ(ticket->held(use), granted ? bytes : before);
 
-      size_t staying = 0;
+      size_t remaining = 0;
       for (const auto& other : tickets) {
         if (other && !other->evicted()) {
-          staying += other->held(kBody) + other->held(Ticket::Use::kReading);
+          remaining += other->held(kBody) + other->held(Ticket::Use::kReading);
         }
       }
-      ASSERT_LE(staying, std::min(kLimit, account_->used()));
+      ASSERT_LE(remaining, std::min(kLimit, account_->used()));
       ASSERT_LE(account_->used(), kLimit + kLimit / 4 + tickets.size() * kMiB);
     }
     tickets.clear();
@@ -135,7 +135,7 @@ TEST_F(PoolTest, ClientsTakeTurnsAndASmallTaskPassesItsClientsLargeOnes) {
   EXPECT_EQ(order, "A2sBC");
 }
 
-TEST_F(PoolTest, AClientLeavesAThreadAndItsUnwantedTasksLeaveTheLine) {
+TEST_F(PoolTest, AClientCannotTakeEveryThreadAndItsCancelledTasksAreRemoved) {
   std::atomic<int> begun = 0;
   std::atomic<bool> released = false;
   const auto block = [&] {
@@ -143,12 +143,12 @@ TEST_F(PoolTest, AClientLeavesAThreadAndItsUnwantedTasksLeaveTheLine) {
     WaitFor([&] { return released.load(); });
   };
   {
-    WorkerPool pool({.name = "test", .threads = 2, .threads_for_a_client = 1});
+    WorkerPool pool({.name = "test", .threads = 2, .threads_per_client = 1});
     const auto leaving = Open(1);
     for (const auto& ticket : {Open(1), leaving, Open(1)}) pool.Post({ticket, block});
     WaitFor([&] { return begun == 1; });
     leaving->Cancel();
-    EXPECT_EQ(pool.TakeUnwanted().size(), 1);
+    EXPECT_EQ(pool.TakeCancelled().size(), 1);
     pool.Post({Open(2), [&] { released = true; }});
   }
   EXPECT_EQ(begun, 2);

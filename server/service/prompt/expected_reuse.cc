@@ -1,4 +1,4 @@
-#include "server/service/prompt/prompt_boundaries.h"
+#include "server/service/prompt/expected_reuse.h"
 
 #include <algorithm>
 #include <string>
@@ -9,14 +9,15 @@
 namespace spillway {
 namespace {
 
-// Templates rewrite earlier turns as they please, so the way to learn what another conversation
-// shares with this one is to write it out.
-class SharedStarts {
+// Counts the leading tokens that another conversation would share with this prompt. Templates can
+// rewrite earlier turns in any way, so the other conversation has to be rendered.
+class CommonPrefix {
  public:
-  SharedStarts(std::string_view text, std::span<const int32_t> ids, const ServedModel& model)
+  CommonPrefix(std::string_view text, std::span<const int32_t> ids, const ServedModel& model)
       : text_(text), ids_(ids), model_(model) {}
 
-  // For a conversation that shares much. Counting back from the end spares tokenizing it.
+  // Counts back from the prompt's end, which avoids tokenizing a conversation that shares most of
+  // it.
   [[nodiscard]] int CountFromEnd(const Conversation& other) const {
     const absl::StatusOr<TracedText> other_text = RenderConversation(other, model_);
     if (!other_text.ok()) return 0;
@@ -57,7 +58,7 @@ ExpectedReuse ExpectReuse(const Prompt& prompt, std::span<const int32_t> ids,
   if (conversation == nullptr) return reuse;
   const absl::StatusOr<TracedText> text = RenderConversation(*conversation, model);
   if (!text.ok()) return reuse;
-  const SharedStarts shared(text->str(), ids, model);
+  const CommonPrefix shared(text->str(), ids, model);
   const ChatMessage question = {.role = "user", .content = "?"};
 
   Conversation other = *conversation;

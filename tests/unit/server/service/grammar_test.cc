@@ -5,7 +5,7 @@
 #include <memory>
 #include <stop_token>
 
-#include "server/service/grammar/mask_lane.h"
+#include "server/service/grammar/mask_queue.h"
 #include "tests/unit/server/service/rig.h"
 
 namespace spillway {
@@ -17,8 +17,8 @@ GenerationRequest AskToMatch(std::string pattern) {
   return request;
 }
 
-// It keeps a compile thread busy for seconds, and is then refused.
-GenerationRequest AskTooMuch() {
+// This request keeps a compile thread busy for seconds, and is then refused.
+GenerationRequest AskForHugeSchema() {
   std::string schema = R"({"type": "integer", "anyOf": [false)";
   for (int factor = 100; factor <= 1024; ++factor) {
     schema += fmt::format(R"(, {{"multipleOf": {}}})", factor);
@@ -28,7 +28,7 @@ GenerationRequest AskTooMuch() {
   return request;
 }
 
-TEST(Guided, TheGrammarsEndStopsAModelThatWouldGoOn) {
+TEST(ServiceGrammar, TheGrammarsEndStopsAModelThatWouldGoOn) {
   Rig rig(Bytes("ab"));
   GenerationRequest request = AskToMatch("(ab){2}a");
   request.stopping.ignore_eos = true;
@@ -39,13 +39,13 @@ TEST(Guided, TheGrammarsEndStopsAModelThatWouldGoOn) {
   WaitFor([&] { return rig.batcher.stats().running + rig.batcher.stats().waiting == 0; });
 }
 
-TEST(Guided, SlowCompilesHoldUpNeitherOthersNorTheirOwnEnd) {
+TEST(ServiceGrammar, SlowCompilesDelayNeitherOtherRequestsNorCancellation) {
   std::array<Inbox, 8> inboxes;
   Rig rig(Bytes("ab"));
   std::vector<std::shared_ptr<Generation>> slow;
   for (Inbox& inbox : inboxes) {
     slow.push_back(
-        rig.service.Generate(rig.service.AdmitUnchecked(), AskTooMuch, inbox.listener()));
+        rig.service.Generate(rig.service.AdmitUnchecked(), AskForHugeSchema, inbox.listener()));
     slow.back()->Next();
   }
   EXPECT_EQ(rig.Run(Ask(std::string("x"), 4)).whole.text, "abab");
@@ -57,20 +57,20 @@ TEST(Guided, SlowCompilesHoldUpNeitherOthersNorTheirOwnEnd) {
   EXPECT_TRUE(absl::IsUnavailable(inboxes.front().Wait().end.value()));
 }
 
-TEST(MaskLane, ABusyLaneLeavesThreadsForOthers) {
+TEST(MaskQueue, ABusyQueueLeavesThreadsForOthers) {
   std::atomic<int> begun = 0;
   std::atomic<bool> other_ran = false;
   {
     Workers workers;
     const auto ticket = std::make_shared<Ticket>(std::make_shared<MemoryAccount>(1), 0, "");
-    const auto busy = std::make_shared<MaskLane>(workers, ticket);
+    const auto busy = std::make_shared<MaskQueue>(workers, ticket);
     for (int i = 0; i < 100; ++i) {
       busy->Post([&, closed = busy->closed()] {
         ++begun;
         WaitFor([&] { return closed.stop_requested(); });
       });
     }
-    std::make_shared<MaskLane>(workers, ticket)->Post([&] { other_ran = true; });
+    std::make_shared<MaskQueue>(workers, ticket)->Post([&] { other_ran = true; });
     WaitFor([&] { return other_ran && begun >= 2; });
     busy->Close();
   }

@@ -1,4 +1,4 @@
-#include "server/service/grammar/mask_lane.h"
+#include "server/service/grammar/mask_queue.h"
 
 #include <utility>
 
@@ -7,31 +7,31 @@
 namespace spillway {
 namespace {
 
-constexpr int kThreadsForALane = 2;
+constexpr int kMaxThreadsPerQueue = 2;
 
 }  // namespace
 
-void MaskLane::Post(std::function<void()> task) {
+void MaskQueue::Post(std::function<void()> task) {
   const std::scoped_lock lock(mutex_);
   if (closing_.stop_requested()) return;
   tasks_.push_back(std::move(task));
-  if (turns_ == kThreadsForALane) return;
-  ++turns_;
-  AskForTurnLocked();
+  if (runs_ == kMaxThreadsPerQueue) return;
+  ++runs_;
+  PostRunLocked();
 }
 
-void MaskLane::Close() {
+void MaskQueue::Close() {
   const std::scoped_lock lock(mutex_);
   closing_.request_stop();
   tasks_.clear();
 }
 
-void MaskLane::AskForTurnLocked() {
-  workers_.Post(Workers::Kind::kMask, effort_,
-                {ticket_, [self = shared_from_this()] { self->TakeTurn(); }});
+void MaskQueue::PostRunLocked() {
+  workers_.Post(Workers::Kind::kMask, cost_,
+                {ticket_, [self = shared_from_this()] { self->RunOne(); }});
 }
 
-void MaskLane::TakeTurn() {
+void MaskQueue::RunOne() {
   std::unique_lock lock(mutex_);
   if (!tasks_.empty()) {
     const std::function<void()> task = std::move(tasks_.front());
@@ -39,14 +39,14 @@ void MaskLane::TakeTurn() {
     lock.unlock();
     const std::chrono::nanoseconds before = ThreadTime();
     task();
-    const Effort effort = EffortOfTime(ThreadTime() - before);
+    const TaskCost cost = CostOfTime(ThreadTime() - before);
     lock.lock();
-    effort_ = effort;
+    cost_ = cost;
   }
   if (tasks_.empty()) {
-    --turns_;
+    --runs_;
   } else {
-    AskForTurnLocked();
+    PostRunLocked();
   }
 }
 

@@ -11,12 +11,12 @@
 
 namespace spillway {
 
-// One request's share of the threads that make masks. However many choices it has and however slow
-// its grammar is, it leaves threads for the others. All calls are safe on any thread.
-class MaskLane : public std::enable_shared_from_this<MaskLane> {
+// Queues one request's mask tasks, and runs only a few at a time. However many choices the request
+// has and however slow its grammar is, it leaves threads for other requests. Any thread may use it.
+class MaskQueue : public std::enable_shared_from_this<MaskQueue> {
  public:
   // The workers must last until Close.
-  MaskLane(Workers& workers, std::shared_ptr<const Ticket> ticket)
+  MaskQueue(Workers& workers, std::shared_ptr<const Ticket> ticket)
       : workers_(workers), ticket_(std::move(ticket)) {}
 
   // The task must not throw.
@@ -26,16 +26,16 @@ class MaskLane : public std::enable_shared_from_this<MaskLane> {
   [[nodiscard]] std::stop_token closed() const { return closing_.get_token(); }
 
  private:
-  void AskForTurnLocked();
-  void TakeTurn();
+  void PostRunLocked();
+  void RunOne();
 
   Workers& workers_;
   const std::shared_ptr<const Ticket> ticket_;
   std::stop_source closing_;
   std::mutex mutex_;
   std::deque<std::function<void()>> tasks_;
-  int turns_ = 0;                   // running, or waiting for a thread
-  Effort effort_ = Effort::kLight;  // of the last task, which the next is likely to match
+  int runs_ = 0;                      // posted to the workers and not yet finished
+  TaskCost cost_ = TaskCost::kLight;  // of the last task, which the next is likely to match
 };
 
 }  // namespace spillway
