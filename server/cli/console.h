@@ -9,13 +9,13 @@
 
 namespace spillway {
 
-// Writes at once. False if nobody is reading any more, which unlike fmt::print throws nothing.
+// Writes and flushes. Returns false if nobody is reading any more, where fmt::print would throw.
 inline bool WriteNow(std::FILE* stream, std::string_view text) {
   return std::fwrite(text.data(), 1, text.size(), stream) == text.size() &&
          std::fflush(stream) == 0;
 }
 
-// One line on stderr, which leaves stdout to a command's results.
+// Writes one line to stderr, which leaves stdout to a command's results.
 inline void TellUser(const std::string& line) { Log(LogLevel::kInfo, "notice", line); }
 
 inline void TellWarning(const std::string& line) { Log(LogLevel::kWarning, "warning", line); }

@@ -20,7 +20,7 @@ absl::StatusOr<DeviceChoice> ParseDeviceChoice(std::string_view text);
 
 // A positive size such as "512KiB", "1.5GiB", "8GB" (powers of 1000), "8G" (of 1024) or "4096".
 absl::StatusOr<size_t> ParseByteSize(std::string_view text);
-// The same, or "0" with any unit.
+// Like ParseByteSize, but also accepts "0" with any unit.
 absl::StatusOr<size_t> ParseByteSizeOrZero(std::string_view text);
 
 // "max-batch" gives "SPILLWAY_MAX_BATCH".

@@ -11,7 +11,7 @@ namespace {
 constexpr int kExitFailure = 1;
 constexpr int kExitUsage = 2;
 
-absl::Status Attempt(const spillway::Command& command) {
+absl::Status RunCatching(const spillway::Command& command) {
   try {
     return command();
   } catch (const std::bad_alloc&) {
@@ -30,7 +30,7 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
 
   const auto command = spillway::ParseCommandLine(argc, argv);
-  const absl::Status status = command.ok() ? Attempt(*command) : command.status();
+  const absl::Status status = command.ok() ? RunCatching(*command) : command.status();
   if (!status.ok()) spillway::TellFailure(status);
   spillway::FlushLog();
   if (status.ok()) return 0;

@@ -6,8 +6,8 @@
 
 namespace spillway {
 
-// Shows on stderr how far long work has come, and the time left in its stage: as a bar on a
-// terminal, and elsewhere as a line at each stage's start and then now and again.
+// Shows the progress of long work on stderr, with the time left in its stage. A terminal gets a
+// bar. Anything else gets a line at the start of each stage, and then one every 15 seconds.
 class ProgressBar {
  public:
   ProgressBar() = default;
@@ -17,7 +17,7 @@ class ProgressBar {
 
   // `done` rises from 0 to 1 in each stage.
   void Show(std::string_view stage, double done, const std::string& detail);
-  // Makes way for other output.
+  // Erases the bar, so that other output can be written.
   void Clear();
 
  private:

@@ -13,7 +13,7 @@ std::atomic<bool> termination_requested = false;
 std::atomic<bool> stop_repeated = false;
 std::atomic<bool> hung_up = false;
 
-void NoteStopSignal(int signal) {
+void OnStopSignal(int signal) {
   if (termination_requested || interrupt_requested) stop_repeated = true;
   if (signal == SIGTERM) {
     termination_requested = true;
@@ -32,8 +32,8 @@ void Catch(int signal, void (*handler)(int)) {
 }  // namespace
 
 void CatchStopSignals() {
-  Catch(SIGINT, NoteStopSignal);
-  Catch(SIGTERM, NoteStopSignal);
+  Catch(SIGINT, OnStopSignal);
+  Catch(SIGTERM, OnStopSignal);
 }
 
 void CatchHangUp() {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/checkpoint/mapped_file.h"
+#include "engine/checkpoint/missing_metadata.h"
 
 namespace spillway {
 namespace {
@@ -37,9 +38,7 @@ absl::StatusOr<ModelSettings> ReadModelSettings(const std::filesystem::path& fol
       {"config.json", "quantize_config.json", "quant_config.json", "quantization_config.json"},
       folder, base);
   if (!IsListed(config_folder / "config.json")) {
-    return absl::NotFoundError(
-        fmt::format("{} has no config.json; name the model that this one was made from with --base",
-                    config_folder.string()));
+    return MissingMetadata(config_folder, "config.json");
   }
   SPILLWAY_ASSIGN_OR_RETURN(const ConfigFile config,
                             ConfigFile::Read(config_folder / "config.json"));

@@ -1,6 +1,7 @@
 #include "engine/text/tokenizer/tokenizer_source.h"
 
 #include "engine/checkpoint/mapped_file.h"
+#include "engine/checkpoint/missing_metadata.h"
 #include "engine/text/text_file.h"
 #include "engine/text/tokenizer/bpe/bpe_model.h"
 #include "engine/text/tokenizer/bpe/merges_file.h"
@@ -31,10 +32,7 @@ absl::StatusOr<TokenizerSource> ReadTokenizerSource(const std::filesystem::path&
   }
   const bool has_pieces = IsListed(folder / "tokenizer.model");
   if (!has_pieces && !IsListed(folder / "vocab.json")) {
-    return absl::NotFoundError(
-        fmt::format("{} has no tokenizer.json, tokenizer.model or vocab.json; name the model that "
-                    "this one was made from with --base",
-                    folder.string()));
+    return MissingMetadata(folder, "tokenizer.json, tokenizer.model or vocab.json");
   }
   SPILLWAY_RETURN_IF_ERROR(DeclareListedTokens(folder, config));
   return has_pieces ? ReadPieceSource(folder / "tokenizer.model", std::move(config))

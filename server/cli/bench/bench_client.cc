@@ -6,54 +6,48 @@
 #include <utility>
 
 #include "server/cli/bench/completion_stream.h"
-#include "server/cli/curl_remedy.h"
+#include "server/cli/curl_request.h"
 
 namespace spillway {
 namespace {
 
 // Requests to one URL that are under way together.
-class Volley {
+class RequestBatch {
  public:
-  Volley(std::string url, const std::string& api_key, std::string authority_file,
-         const BenchClient::Receiver& receive)
-      : url_(std::move(url)), authority_file_(std::move(authority_file)), receive_(receive) {
+  RequestBatch(std::string url, const std::string& api_key, std::string ca_file,
+               const BenchClient::Receiver& receive)
+      : url_(std::move(url)), ca_file_(std::move(ca_file)), receive_(receive) {
     headers_ = curl_slist_append(headers_, "Content-Type: application/json");
     headers_ = curl_slist_append(headers_, "Expect:");  // saves a round trip before a large body
     if (!api_key.empty()) {
       headers_ = curl_slist_append(headers_, ("Authorization: Bearer " + api_key).c_str());
     }
   }
-  Volley(const Volley&) = delete;
-  Volley& operator=(const Volley&) = delete;
+  RequestBatch(const RequestBatch&) = delete;
+  RequestBatch& operator=(const RequestBatch&) = delete;
 
-  ~Volley() {
-    for (const Call& call : calls_) {
-      curl_multi_remove_handle(multi_, call.handle);
-      curl_easy_cleanup(call.handle);
-    }
+  ~RequestBatch() {
+    for (const Call& call : calls_) curl_multi_remove_handle(multi_, call.request.get());
+    calls_.clear();
     curl_multi_cleanup(multi_);
     curl_slist_free_all(headers_);
   }
 
-  // A GET if `body` is null. The body must outlive the volley.
+  // Adds a POST, or a GET if `body` is null. The body must outlive the batch.
   void Add(const char* body) {
-    CURL* handle = curl_easy_init();
-    SPILLWAY_CHECK(handle != nullptr);
-    Call* call = &calls_.emplace_back(Call{this, handle, static_cast<int>(calls_.size())});
-    curl_easy_setopt(handle, CURLOPT_URL, url_.c_str());
-    curl_easy_setopt(handle, CURLOPT_PROXY, "");
-    curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
+    Call* call = &calls_.emplace_back(
+        Call{this, NewCurlRequest(url_, ca_file_), static_cast<int>(calls_.size())});
+    CURL* handle = call->request.get();
     curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, 10L);
     curl_easy_setopt(handle, CURLOPT_HTTPHEADER, headers_);
-    curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, &Volley::OnBytes);
+    curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, &RequestBatch::OnBytes);
     curl_easy_setopt(handle, CURLOPT_WRITEDATA, call);
     curl_easy_setopt(handle, CURLOPT_PRIVATE, call);
-    if (!authority_file_.empty()) curl_easy_setopt(handle, CURLOPT_CAINFO, authority_file_.c_str());
     if (body != nullptr) curl_easy_setopt(handle, CURLOPT_POSTFIELDS, body);
     curl_multi_add_handle(multi_, handle);
   }
 
-  absl::Status Run(const BenchClient::Latecomer* late = nullptr) {
+  absl::Status Run(const BenchClient::DelayedRequest* late = nullptr) {
     while (true) {
       int running = 0;
       const CURLMcode code = curl_multi_perform(multi_, &running);
@@ -74,8 +68,8 @@ class Volley {
 
  private:
   struct Call {
-    Volley* volley;
-    CURL* handle;
+    RequestBatch* batch;
+    CurlRequest request;
     int index;
     std::string refusal;  // the body of a reply other than 200
   };
@@ -88,20 +82,18 @@ class Volley {
 
   static size_t OnBytes(char* data, size_t /*one*/, size_t size, void* context) {
     Call& call = *static_cast<Call*>(context);
-    Volley& volley = *call.volley;
-    if (HttpStatusOf(call.handle) != 200) {
+    RequestBatch& batch = *call.batch;
+    if (HttpStatusOf(call.request.get()) != 200) {
       call.refusal.append(data, size);
-    } else if (!volley.dropped_) {
-      volley.dropped_ = !volley.receive_(call.index, {data, size});
+    } else if (!batch.dropped_) {
+      batch.dropped_ = !batch.receive_(call.index, {data, size});
     }
     return size;
   }
 
   [[nodiscard]] absl::Status CheckEnded(const CURLMsg& ended) const {
     if (ended.data.result != CURLE_OK) {
-      return absl::UnavailableError(
-          fmt::format("no answer from {} ({}); {}", url_, curl_easy_strerror(ended.data.result),
-                      RemedyFor(ended.data.result, "start `spillway serve`, or correct --url")));
+      return NoAnswerFrom(url_, ended.data.result, "start `spillway serve`, or correct --url");
     }
     const long status = HttpStatusOf(ended.easy_handle);
     if (status == 200) return absl::OkStatus();
@@ -112,7 +104,7 @@ class Volley {
   }
 
   std::string url_;
-  std::string authority_file_;
+  std::string ca_file_;
   const BenchClient::Receiver& receive_;
   CURLM* multi_ = curl_multi_init();
   curl_slist* headers_ = nullptr;
@@ -122,10 +114,8 @@ class Volley {
 
 }  // namespace
 
-BenchClient::BenchClient(std::string url, std::string api_key, std::string authority_file)
-    : url_(std::move(url)),
-      api_key_(std::move(api_key)),
-      authority_file_(std::move(authority_file)) {
+BenchClient::BenchClient(std::string url, std::string api_key, std::string ca_file)
+    : url_(std::move(url)), api_key_(std::move(api_key)), ca_file_(std::move(ca_file)) {
   curl_global_init(CURL_GLOBAL_DEFAULT);
   while (url_.ends_with('/')) url_.pop_back();
   // OpenAI's clients take the base URL with this suffix, so people paste it.
@@ -139,17 +129,17 @@ absl::StatusOr<std::string> BenchClient::Get(const std::string& path) const {
     body += bytes;
     return true;
   };
-  Volley volley(url_ + path, api_key_, authority_file_, append);
-  volley.Add(nullptr);
-  SPILLWAY_RETURN_IF_ERROR(volley.Run());
+  RequestBatch batch(url_ + path, api_key_, ca_file_, append);
+  batch.Add(nullptr);
+  SPILLWAY_RETURN_IF_ERROR(batch.Run());
   return body;
 }
 
 absl::Status BenchClient::PostAll(const std::string& path, const std::vector<std::string>& bodies,
-                                  const Receiver& receive, const Latecomer* late) const {
-  Volley volley(url_ + path, api_key_, authority_file_, receive);
-  for (const std::string& body : bodies) volley.Add(body.c_str());
-  return volley.Run(late);
+                                  const Receiver& receive, const DelayedRequest* late) const {
+  RequestBatch batch(url_ + path, api_key_, ca_file_, receive);
+  for (const std::string& body : bodies) batch.Add(body.c_str());
+  return batch.Run(late);
 }
 
 }  // namespace spillway

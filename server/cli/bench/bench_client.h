@@ -16,24 +16,24 @@ class BenchClient {
   using Receiver = std::function<bool(int request, std::string_view bytes)>;
 
   // A request that is sent once `is_due` has said so. Its number follows those of the others.
-  struct Latecomer {
+  struct DelayedRequest {
     std::string body;
     std::function<bool()> is_due;
   };
 
-  // Without an authority's file, https trusts what the system does.
-  BenchClient(std::string url, std::string api_key, std::string authority_file = "");
+  // If `ca_file` is empty, https trusts what the system does.
+  BenchClient(std::string url, std::string api_key, std::string ca_file = "");
 
-  // An error from either is a failed connection or a status other than 200.
+  // Both fail if a connection fails or a status is not 200.
   [[nodiscard]] absl::StatusOr<std::string> Get(const std::string& path) const;
-  // Sends all at once, and returns when all have ended.
+  // Sends all the requests at once, and returns when all have ended.
   absl::Status PostAll(const std::string& path, const std::vector<std::string>& bodies,
-                       const Receiver& receive, const Latecomer* late = nullptr) const;
+                       const Receiver& receive, const DelayedRequest* late = nullptr) const;
 
  private:
   std::string url_;
   std::string api_key_;
-  std::string authority_file_;
+  std::string ca_file_;
 };
 
 }  // namespace spillway

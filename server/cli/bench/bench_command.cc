@@ -7,7 +7,6 @@
 
 #include "base/core_count.h"
 #include "base/sizes.h"
-#include "kernels/cpu/cpu_device.h"
 #include "server/cli/bench/bench_report.h"
 #include "server/cli/bench/workloads.h"
 #include "server/cli/console.h"
@@ -114,7 +113,8 @@ class BenchRunner {
     return absl::OkStatus();
   }
 
-  // They take a few steps, of `step` seconds, to leave the batch; slow steps need fewer.
+  // Dropped streams take a few steps, of `step` seconds each, to leave the batch. If steps are
+  // slow, fewer are needed.
   void AllowForDroppedStreams(double step) {
     time_to_drain_ = std::chrono::duration<double>(0.02 + std::min(4 * step, 0.2 + 1.5 * step));
   }
@@ -127,9 +127,8 @@ class BenchRunner {
 }  // namespace
 
 absl::Status RunBench(const BenchFlags& flags) {
-  SPILLWAY_ASSIGN_OR_RETURN(
-      Workloads workloads,
-      Workloads::Connect(BenchClient(flags.url, flags.api_key, flags.tls_authority_file)));
+  SPILLWAY_ASSIGN_OR_RETURN(Workloads workloads, Workloads::Connect(BenchClient(
+                                                     flags.url, flags.api_key, flags.tls_ca_file)));
   SPILLWAY_ASSIGN_OR_RETURN(std::vector<BenchRow> rows,
                             flags.only == "prefix" ? MeasurePrefix(workloads, flags)
                                                    : PlanBenchRows(flags, workloads.context()));

@@ -10,7 +10,7 @@ namespace spillway {
 struct BenchFlags {
   std::string url = "http://127.0.0.1:8000";
   std::string api_key;
-  std::string tls_authority_file;
+  std::string tls_ca_file;
   std::string only;  // "decode", "prefill", "mixed", "prefix", or empty for the first two
   std::vector<int> concurrency = {1, 16, 64};
   int prompt_tokens = 512;

@@ -6,16 +6,16 @@
 namespace spillway {
 
 struct BenchRow {
-  std::string
-      workload;  // "decode", "prefill", "mixed", or the prefix workload's "cold" or "cached"
+  std::string workload;  // "decode", "prefill", "mixed", or "cold" or "cached" for a prefix
   int concurrency = 1;
   int prompt_tokens = 0;
   std::vector<double> rates;            // tokens a second, one for each run
-  std::vector<double> largest_gaps_ms;  // the same, in the mixed workload
-  std::vector<int> cached_tokens;       // the same, in the prefix workload
+  std::vector<double> largest_gaps_ms;  // one for each run of the mixed workload
+  std::vector<int> cached_tokens;       // one for each run of the prefix workload
 
   [[nodiscard]] double MedianRate() const;
-  // Between one stream's tokens, until the first token of a prompt, or the median largest gap.
+  // For decode, the time between one stream's tokens. For mixed, the median of the largest gaps.
+  // Otherwise, the time to the first token.
   [[nodiscard]] double LatencyMs() const;
 };
 

@@ -1,7 +1,9 @@
 #include "server/cli/bench/completion_stream.h"
 
 #include <charconv>
-#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "server/cli/curl_request.h"
 
 namespace spillway {
 namespace {
@@ -47,10 +49,7 @@ absl::Status CompletionStream::ReadEvent(std::string_view data) {
 
 std::string ServerMessage(std::string_view body) {
   constexpr size_t kExcerptBytes = 200;
-  auto reply = nlohmann::json::parse(body, nullptr, false);
-  if (reply.is_object() && reply["error"].is_object() && reply["error"]["message"].is_string()) {
-    return reply["error"]["message"].get<std::string>();
-  }
+  if (std::optional<std::string> message = ErrorFieldOf(body, "message")) return *message;
   body = body.substr(0, kExcerptBytes);
   return std::string(body.substr(0, body.find_first_of("\r\n")));
 }

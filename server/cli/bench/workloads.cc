@@ -8,27 +8,31 @@
 
 #include "base/sizes.h"
 #include "server/cli/bench/completion_stream.h"
-#include "server/cli/bench/decode_window.h"
-#include "server/cli/bench/gap_watch.h"
+#include "server/cli/bench/stream_timing.h"
 
 namespace spillway {
 namespace {
 
 constexpr const char* kCompletionsPath = "/v1/completions";
-// For a server that does not state its vocabulary: any has this many tokens.
+// Assumed if the server does not state its vocabulary size, since every model has this many tokens.
 constexpr int kSmallestVocabulary = 256;
-// The first stream must outlast the other prompts, even if only this much of them is read for each
-// of its tokens, as when a server shares its time evenly between the two.
+// The first stream must outlast the other streams' prefill, even if the server reads only this many
+// prompt tokens for each token that it generates, as when it splits its time evenly.
 constexpr int kSlowestPrefillStep = 4;
-constexpr int kSurplusTokens = 16'384;
 
 double SecondsSince(std::chrono::steady_clock::time_point start) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-// What the first stream may generate before all of them have been timed for `tokens`.
+// Returns how many tokens the first stream may generate before every stream has been timed for
+// `tokens`.
 int64_t TokensNeeded(int streams, int prompt_tokens, int tokens) {
   return 2 * int64_t{tokens} + int64_t{streams - 1} * CeilDiv(prompt_tokens, kSlowestPrefillStep);
+}
+
+// Streams are dropped once they have been measured, so they ask for far more than is needed.
+int MaxTokens(int64_t needed, int room) {
+  return static_cast<int>(std::min<int64_t>(needed + 16'384, room));
 }
 
 absl::Status CheckWhole(const CompletionStream& stream, int max_tokens) {
@@ -55,12 +59,9 @@ absl::StatusOr<Workloads> Workloads::Connect(BenchClient client) {
 }
 
 absl::StatusOr<double> Workloads::Decode(int streams, int prompt_tokens, int tokens) {
-  // The streams are dropped once the window has closed, so they ask for far more than it needs.
   const int64_t needed = TokensNeeded(streams, prompt_tokens, tokens);
-  const int max_tokens =
-      static_cast<int>(std::min<int64_t>(needed + kSurplusTokens, context_ - prompt_tokens));
-  std::vector<std::string> requests(streams);
-  for (std::string& request : requests) request = RandomRequest(prompt_tokens, max_tokens);
+  const int max_tokens = MaxTokens(needed, context_ - prompt_tokens);
+  const std::vector<std::string> requests = RandomRequests(streams, prompt_tokens, max_tokens);
 
   std::vector<CompletionStream> replies(streams);
   DecodeWindow window(streams, tokens, needed);
@@ -71,7 +72,7 @@ absl::StatusOr<double> Workloads::Decode(int streams, int prompt_tokens, int tok
     status = reply.Feed(bytes);
     if (status.ok() && reply.done()) status = CheckWhole(reply, max_tokens);
     window.Record(index, reply.tokens(), SecondsSince(start));
-    return status.ok() && !reply.done() && !window.settled();
+    return status.ok() && !reply.done() && !window.finished();
   };
   SPILLWAY_RETURN_IF_ERROR(client_.PostAll(kCompletionsPath, requests, receive));
   SPILLWAY_RETURN_IF_ERROR(status);
@@ -112,35 +113,34 @@ absl::StatusOr<MixedResult> Workloads::Mixed(int streams, int prompt_tokens,
                                              int long_prompt_tokens) {
   constexpr int kTokensBeforeArrival = 8;
   const int64_t needed = TokensNeeded(streams, prompt_tokens, kTokensBeforeArrival);
-  const int max_tokens =
-      static_cast<int>(std::min<int64_t>(needed + kSurplusTokens, context_ - prompt_tokens));
-  std::vector<std::string> requests(streams);
-  for (std::string& request : requests) request = RandomRequest(prompt_tokens, max_tokens);
+  const int max_tokens = MaxTokens(needed, context_ - prompt_tokens);
+  const std::vector<std::string> requests = RandomRequests(streams, prompt_tokens, max_tokens);
 
   std::vector<CompletionStream> replies(streams + 1);
   DecodeWindow lead_in(streams, kTokensBeforeArrival, needed);
-  GapWatch watch(streams);
+  TokenGapMeter watch(streams);
   absl::Status status;
   const auto start = std::chrono::steady_clock::now();
   const auto is_due = [&] {
-    if (lead_in.settled()) watch.NoteArrival(SecondsSince(start));
-    return lead_in.settled();
+    if (lead_in.finished()) watch.RecordArrival(SecondsSince(start));
+    return lead_in.finished();
   };
   const auto receive = [&](int index, std::string_view bytes) {
     const double now = SecondsSince(start);
     CompletionStream& reply = replies[index];
     status = reply.Feed(bytes);
     if (index == streams) {
-      if (reply.tokens() > 0) watch.NoteAnswer(now);
+      if (reply.tokens() > 0) watch.RecordAnswer(now);
       return status.ok();
     }
     if (status.ok() && reply.done()) status = CheckWhole(reply, max_tokens);
     lead_in.Record(index, reply.tokens(), now);
-    if (status.ok() && lead_in.settled()) status = lead_in.TokensPerSecond().status();
+    if (status.ok() && lead_in.finished()) status = lead_in.TokensPerSecond().status();
     watch.Record(index, reply.tokens(), now);
     return status.ok() && !reply.done() && !watch.finished();
   };
-  const BenchClient::Latecomer long_prompt{RandomRequest(long_prompt_tokens, 1), is_due};
+  const BenchClient::DelayedRequest long_prompt{Request(RandomTokens(long_prompt_tokens), 1),
+                                                is_due};
   SPILLWAY_RETURN_IF_ERROR(client_.PostAll(kCompletionsPath, requests, receive, &long_prompt));
   SPILLWAY_RETURN_IF_ERROR(status);
   if (!watch.finished()) {
@@ -155,6 +155,12 @@ std::vector<int> Workloads::RandomTokens(int count, std::vector<int> after) {
   std::uniform_int_distribution<int> any_token(0, vocab_size_ - 1);
   for (int i = 0; i < count; ++i) after.push_back(any_token(random_));
   return after;
+}
+
+std::vector<std::string> Workloads::RandomRequests(int count, int prompt_tokens, int max_tokens) {
+  std::vector<std::string> requests(count);
+  for (std::string& request : requests) request = Request(RandomTokens(prompt_tokens), max_tokens);
+  return requests;
 }
 
 // Every sampling setting is given, so that the model's own defaults cannot change the work.

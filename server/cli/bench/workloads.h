@@ -33,7 +33,7 @@ class Workloads {
   [[nodiscard]] const std::string& model() const { return model_; }
   [[nodiscard]] int context() const { return context_; }
 
-  // Both are in tokens a second. The prompt and tokens + 1 must fit the context.
+  // Both return tokens a second. The prompt and `tokens` + 1 more must fit the context.
   absl::StatusOr<double> Decode(int streams, int prompt_tokens, int tokens);
   absl::StatusOr<double> Prefill(int prompt_tokens);
   // A long prompt arrives while the streams decode.
@@ -47,9 +47,7 @@ class Workloads {
   absl::StatusOr<FirstToken> TimeFirstToken(const std::vector<int>& prompt);
   std::vector<int> RandomTokens(int count, std::vector<int> after = {});
   [[nodiscard]] std::string Request(const std::vector<int>& prompt, int max_tokens) const;
-  std::string RandomRequest(int prompt_tokens, int max_tokens) {
-    return Request(RandomTokens(prompt_tokens), max_tokens);
-  }
+  std::vector<std::string> RandomRequests(int count, int prompt_tokens, int max_tokens);
 
   BenchClient client_;
   std::string model_;

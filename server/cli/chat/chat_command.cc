@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "server/batcher/batcher.h"
-#include "server/cli/chat/chat_history.h"
 #include "server/cli/chat/line_reader.h"
 #include "server/cli/console.h"
 #include "server/cli/signals.h"
@@ -18,7 +17,7 @@ namespace {
 
 // A base model seldom stops by itself.
 constexpr int kContinuationTokens = 128;
-// Old turns give way to leave the reply this much room, or a quarter of the context if less.
+// Old turns are dropped to leave the reply this much room, or a quarter of the context if less.
 constexpr int kReplyRoomTokens = 1024;
 
 class TerminalChat {
@@ -54,11 +53,11 @@ class TerminalChat {
     Conversation conversation = history_;
     conversation.messages.push_back({"user", question});
     const int room = std::min(flags_.max_tokens.value_or(kReplyRoomTokens), model_.max_context / 4);
-    SPILLWAY_ASSIGN_OR_RETURN(const int forgotten,
-                              ForgetOldTurns(conversation, model_.max_context - room,
-                                             [this](const auto& turns) { return Count(turns); }));
+    SPILLWAY_ASSIGN_OR_RETURN(const int dropped,
+                              DropOldTurns(conversation, model_.max_context - room,
+                                           [this](const auto& turns) { return Count(turns); }));
     SPILLWAY_ASSIGN_OR_RETURN(std::string answer, Reply(conversation));
-    if (forgotten > 0) TellUser("(the context was full, so the oldest turns were dropped)");
+    if (dropped > 0) TellUser("(the context was full, so the oldest turns were dropped)");
     conversation.messages.push_back({"assistant", std::move(answer)});
     history_ = std::move(conversation);
     return absl::OkStatus();
@@ -70,8 +69,8 @@ class TerminalChat {
     return tokens.size();
   }
 
-  // Prints the reply as it comes, with its reasoning on stderr. One that the user cuts short still
-  // counts.
+  // Prints the reply as it arrives, with its reasoning on stderr. A reply that the user interrupts
+  // is still returned.
   absl::StatusOr<std::string> Reply(Prompt prompt) {
     GenerationRequest request{.stream = true};
     request.prompts.push_back(std::move(prompt));
@@ -108,6 +107,20 @@ class TerminalChat {
 
 }  // namespace
 
+absl::StatusOr<int> DropOldTurns(Conversation& conversation, size_t budget,
+                                 const TokenCounter& count_tokens) {
+  std::vector<ChatMessage>& messages = conversation.messages;
+  const int first = !messages.empty() && messages.front().role == "system" ? 1 : 0;
+  int dropped = 0;
+  // A question goes with its answer, because templates insist that the roles alternate.
+  for (; std::ssize(messages) > first + 2; ++dropped) {
+    SPILLWAY_ASSIGN_OR_RETURN(const size_t tokens, count_tokens(conversation));
+    if (tokens <= budget) break;
+    messages.erase(messages.begin() + first, messages.begin() + first + 2);
+  }
+  return dropped;
+}
+
 absl::Status RunChat(const ChatFlags& flags) {
   CatchStopSignals();
   absl::StatusOr<LoadedModel> loaded = LoadModel(flags.model, 1);
@@ -121,11 +134,11 @@ absl::Status RunChat(const ChatFlags& flags) {
   if (!chat_status.ok()) TellUser("Each line is continued as raw text: " + MessageOf(chat_status));
 
   // Output may wait on a pager for any length of time.
-  constexpr std::chrono::hours kPatience(24 * 365);
-  Batcher batcher(*loaded->engine, {.stall_timeout = kPatience});
+  constexpr std::chrono::hours kNoStallTimeout(24 * 365);
+  Batcher batcher(*loaded->engine, {.stall_timeout = kNoStallTimeout});
   // Empty updates let Ctrl-C act before the first token.
   Service service(
-      {.stall_timeout = kPatience, .keep_alive_interval = std::chrono::milliseconds(100)});
+      {.stall_timeout = kNoStallTimeout, .keep_alive_interval = std::chrono::milliseconds(100)});
   service.Start(std::move(loaded->served), batcher);
   SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel());
   absl::Status outcome = TerminalChat(service, *model, flags).Run();

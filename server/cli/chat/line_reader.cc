@@ -8,8 +8,8 @@
 
 namespace spillway {
 
-std::optional<std::string> LineReader::Next(const std::function<bool()>& give_up) {
-  while (!give_up()) {
+std::optional<std::string> LineReader::Next(const std::function<bool()>& cancelled) {
+  while (!cancelled()) {
     if (const size_t end = buffer_.find('\n'); end != std::string::npos) {
       std::string line = buffer_.substr(0, end);
       buffer_.erase(0, end + 1);
@@ -23,9 +23,9 @@ std::optional<std::string> LineReader::Next(const std::function<bool()>& give_up
 }
 
 void LineReader::ReadSome() {
-  constexpr int kPatienceMs = 100;
+  constexpr int kPollMs = 100;
   pollfd input{.fd = descriptor_, .events = POLLIN};
-  if (poll(&input, 1, kPatienceMs) <= 0) return;
+  if (poll(&input, 1, kPollMs) <= 0) return;
   std::array<char, 1 << 16> bytes{};
   const ssize_t count = read(descriptor_, bytes.data(), bytes.size());
   if (count > 0) {

@@ -6,13 +6,13 @@
 
 namespace spillway {
 
-// Reads lines from a file descriptor, and unlike std::getline can give up while it waits.
+// Reads lines from a file descriptor. Unlike std::getline, it can be cancelled while it waits.
 class LineReader {
  public:
   explicit LineReader(int descriptor) : descriptor_(descriptor) {}
 
-  // The next line without its ending. Nothing at the end of the input, or once `give_up` says so.
-  std::optional<std::string> Next(const std::function<bool()>& give_up);
+  // Returns the next line without its ending, or nothing at the end of the input or once cancelled.
+  std::optional<std::string> Next(const std::function<bool()>& cancelled);
 
  private:
   void ReadSome();

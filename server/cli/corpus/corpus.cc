@@ -18,30 +18,30 @@ namespace spillway {
 namespace {
 
 constexpr size_t kCheckedCorpusBytes = 64 * kMiB;
-constexpr size_t kMostPipedBytes = 256 * kMiB;
+constexpr size_t kMaxPipedBytes = 256 * kMiB;
 
 absl::StatusOr<std::string> ReadPipe(const std::string& path) {
   std::ifstream pipe(path, std::ios::binary);
   std::string bytes;
   std::string block(kMiB, '\0');
-  while (pipe && bytes.size() <= kMostPipedBytes) {
+  while (pipe && bytes.size() <= kMaxPipedBytes) {
     pipe.read(block.data(), std::ssize(block));
     bytes.append(block, 0, pipe.gcount());
   }
   if (pipe.eof()) return bytes;
   if (!pipe) return InvalidArgument("cannot be read; check its permissions");
-  return InvalidArgument("gives more than {}; save it as a file", FormatBytes(kMostPipedBytes));
+  return InvalidArgument("gives more than {}; save it as a file", FormatBytes(kMaxPipedBytes));
 }
 
-// A discarded value if it is not JSON.
+// Returns a discarded value if the line is not JSON.
 OrderedJson ParseRecord(std::string_view line) {
   if (!CheckJsonBounds(line, kMaxJsonValues).ok()) return OrderedJson::value_t::discarded;
-  std::string mended;
-  return OrderedJson::parse(ReplaceLoneSurrogates(line, mended), nullptr,
+  std::string valid_text;
+  return OrderedJson::parse(ReplaceLoneSurrogates(line, valid_text), nullptr,
                             /*allow_exceptions=*/false);
 }
 
-// A name without a telling end, such as a pipe's, leaves it to the first line.
+// If the extension does not say whether the file is JSONL, as with a pipe, the first line decides.
 bool HasRecordLines(const std::filesystem::path& path, std::string_view bytes) {
   const std::string extension = absl::AsciiStrToLower(path.extension().string());
   if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return true;
@@ -65,12 +65,12 @@ absl::StatusOr<Corpus> Corpus::Open(const std::string& path, const std::string& 
   std::error_code error;
   const std::filesystem::file_status kind = std::filesystem::status(path, error);
   if (kind.type() == std::filesystem::file_type::not_found) {
-    return corpus.Fault("does not exist; check the path");
+    return corpus.Error("does not exist; check the path");
   }
-  if (is_directory(kind)) return corpus.Fault("is a folder; name a text or JSONL file");
+  if (is_directory(kind)) return corpus.Error("is a folder; name a text or JSONL file");
   if (is_fifo(kind) || is_character_file(kind)) {
     absl::StatusOr<std::string> piped = ReadPipe(path);
-    if (!piped.ok()) return corpus.Fault(MessageOf(piped.status()));
+    if (!piped.ok()) return corpus.Error(MessageOf(piped.status()));
     const auto held = std::make_shared<std::string>(*std::move(piped));
     corpus.bytes_ = *held;
     corpus.storage_ = held;
@@ -98,7 +98,7 @@ absl::Status Corpus::CheckStart() const {
     const std::string_view line = start.substr(0, std::min(start.find('\n'), start.size() - 1) + 1);
     start.remove_prefix(line.size());
     if (!IsValidUtf8(line)) {
-      return Fault(fmt::format("line {} is not valid UTF-8; convert the file to it", LineOf(line)));
+      return Error(fmt::format("line {} is not valid UTF-8; convert the file to it", LineOf(line)));
     }
     if (!in_lines_) {
       has_text = has_text || !IsBlank(line);
@@ -108,7 +108,7 @@ absl::Status Corpus::CheckStart() const {
     const auto* text = std::get_if<std::string>(&document);
     has_text = has_text || text == nullptr || !IsBlank(*text);
   }
-  if (whole && !has_text) return Fault("has no text; give a file with some");
+  if (whole && !has_text) return Error("has no text; give a file with some");
   return absl::OkStatus();
 }
 
@@ -125,7 +125,7 @@ absl::StatusOr<Document> Corpus::Read(std::string_view record) const {
   const OrderedJson json = ParseRecord(record);
   if (json.is_string()) return Document(json.get<std::string>());
   if (!json.is_object()) {
-    return FaultIn(record,
+    return ErrorIn(record,
                    "is not a JSON object or string; put one on each line, or name plain text .txt");
   }
   absl::Status status;
@@ -138,28 +138,28 @@ absl::StatusOr<Document> Corpus::Read(std::string_view record) const {
     chat.add_generation_prompt = false;
     document = std::move(chat);
   } else {
-    return FaultIn(record, R"(has neither "text" nor "messages"; give it one of them)");
+    return ErrorIn(record, R"(has neither "text" nor "messages"; give it one of them)");
   }
-  if (!status.ok()) return FaultIn(record, "is not usable: " + MessageOf(status));
+  if (!status.ok()) return ErrorIn(record, "is not usable: " + MessageOf(status));
   return document;
 }
 
 absl::Status Corpus::CheckNotBinary(std::string_view part) const {
   if (part.find('\0') == std::string_view::npos) return absl::OkStatus();
-  return Fault("holds binary data; give plain text or JSONL, uncompressed and in UTF-8");
+  return Error("holds binary data; give plain text or JSONL, uncompressed and in UTF-8");
 }
 
 absl::Status Corpus::CheckUnchanged() const {
   return file_ == nullptr ? absl::OkStatus() : file_->CheckUnchanged();
 }
 
-absl::Status Corpus::Fault(std::string_view problem) const {
+absl::Status Corpus::Error(std::string_view problem) const {
   SPILLWAY_RETURN_IF_ERROR(CheckUnchanged());
   return InvalidArgument("{} {}", name_, problem);
 }
 
-absl::Status Corpus::FaultIn(std::string_view part, std::string_view problem) const {
-  return in_lines_ ? Fault(fmt::format("line {} {}", LineOf(part), problem)) : Fault(problem);
+absl::Status Corpus::ErrorIn(std::string_view part, std::string_view problem) const {
+  return in_lines_ ? Error(fmt::format("line {} {}", LineOf(part), problem)) : Error(problem);
 }
 
 size_t Corpus::LineOf(std::string_view part) const {

@@ -11,18 +11,19 @@
 
 namespace spillway {
 
-// Plain text lies in the corpus, a JSONL line's text is a copy, and a chat awaits a template.
+// Plain text is a view into the corpus, a JSONL line's text is a copy, and a conversation has yet
+// to be rendered.
 using Document = std::variant<std::string_view, std::string, Conversation>;
 
 // A file of text for a model to read. Plain text is one record, and JSONL has one a line.
 class Corpus {
  public:
-  // `flag` named the file, and starts every error. Opening checks the first 64 MiB, so that it is
-  // quick at any size; the rest is checked where it is read.
+  // `flag` is the flag that named the file, and starts every error. Only the first 64 MiB are
+  // checked here, so opening is quick at any size. The rest is checked when it is read.
   static absl::StatusOr<Corpus> Open(const std::string& path, const std::string& flag);
 
   [[nodiscard]] size_t size() const { return bytes_.size(); }
-  // The record that holds this byte, with its line's end.
+  // Returns the record that holds this byte, including its line ending.
   [[nodiscard]] std::string_view RecordAt(size_t offset) const;
   [[nodiscard]] size_t OffsetOf(std::string_view part) const { return part.data() - bytes_.data(); }
   // A blank line reads as empty text.
@@ -32,9 +33,9 @@ class Corpus {
   [[nodiscard]] absl::Status CheckUnchanged() const;
 
   // `problem` continues a sentence that starts with the file's name.
-  [[nodiscard]] absl::Status Fault(std::string_view problem) const;
-  // The same after the number of the line where `part` starts, if lines are records.
-  [[nodiscard]] absl::Status FaultIn(std::string_view part, std::string_view problem) const;
+  [[nodiscard]] absl::Status Error(std::string_view problem) const;
+  // Like Error, but if the records are lines, it also gives the line on which `part` starts.
+  [[nodiscard]] absl::Status ErrorIn(std::string_view part, std::string_view problem) const;
 
  private:
   [[nodiscard]] absl::Status CheckStart() const;

@@ -8,28 +8,28 @@
 
 namespace spillway {
 
-// What the tokenizer puts before a prompt: BOS, or nothing.
-absl::StatusOr<TokenIds> PromptOpening(const Tokenizer& tokenizer);
+// Returns what the tokenizer puts before a prompt: BOS, or nothing.
+absl::StatusOr<TokenIds> PromptPrefix(const Tokenizer& tokenizer);
 
-// Tokenizes stretches of a corpus, and little more of it than is asked for. Each text starts with
-// `opening`. Where that is empty, an end token parts one text from the next.
+// Tokenizes byte ranges of a corpus, reading little more than is asked for. Each document starts
+// with `prefix`. If that is empty, documents are separated by the end token.
 class TokenReader {
  public:
-  TokenReader(const Corpus& corpus, const ServedModel& model, TokenIds opening)
-      : corpus_(corpus), model_(model), opening_(std::move(opening)) {}
+  TokenReader(const Corpus& corpus, const ServedModel& model, TokenIds prefix)
+      : corpus_(corpus), model_(model), prefix_(std::move(prefix)) {}
 
-  // Up to `most` tokens from between two offsets. A record belongs to the stretch where it starts,
-  // unless it is longer than a stretch: then each has its share of the text.
+  // Returns up to `most` tokens from between two offsets. A record belongs to the range in which it
+  // starts, unless it is longer than a range, in which case each range gets its share of the text.
   absl::StatusOr<TokenIds> Read(size_t begin, size_t end, size_t most);
 
  private:
   absl::Status Load(std::string_view record);
-  [[nodiscard]] size_t PlaceInText(size_t offset) const;
+  [[nodiscard]] size_t OffsetInText(size_t offset) const;
   absl::Status Append(std::string_view text, size_t most, TokenIds& tokens) const;
 
   const Corpus& corpus_;
   const ServedModel& model_;
-  TokenIds opening_;
+  TokenIds prefix_;
 
   // The record read last.
   std::string_view record_;

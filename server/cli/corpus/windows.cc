@@ -9,43 +9,44 @@
 namespace spillway {
 namespace {
 
-// With this many bytes for each token wanted, every window's stretch of the file can fill it.
+// With this many bytes for each token wanted, each window can be filled from its own range of the
+// file.
 constexpr size_t kBytesWorthSampling = 16;
 
-void CutIntoWindows(std::span<const int32_t> tokens, const TokenIds& opening, size_t length,
+void CutIntoWindows(std::span<const int32_t> tokens, const TokenIds& prefix, size_t length,
                     TokenWindows& windows) {
   while (!tokens.empty()) {
-    if (std::ranges::equal(tokens.first(std::min(tokens.size(), opening.size())), opening)) {
-      tokens = tokens.subspan(opening.size());
+    if (std::ranges::equal(tokens.first(std::min(tokens.size(), prefix.size())), prefix)) {
+      tokens = tokens.subspan(prefix.size());
     }
-    const size_t taken = std::min(tokens.size(), length - opening.size());
-    TokenIds window = opening;
+    const size_t taken = std::min(tokens.size(), length - prefix.size());
+    TokenIds window = prefix;
     window.insert(window.end(), tokens.begin(), tokens.begin() + static_cast<ptrdiff_t>(taken));
     tokens = tokens.subspan(taken);
     if (taken > 0 && window.size() > 1) windows.push_back(std::move(window));
   }
 }
 
-// Up to `most` windows from the start of each of `stretches` equal parts of the corpus.
+// Up to `most` windows from the start of each of `ranges` equal parts of the corpus.
 absl::StatusOr<TokenWindows> ReadWindows(const Corpus& corpus, const ServedModel& model,
-                                         size_t length, size_t stretches, size_t most) {
-  SPILLWAY_ASSIGN_OR_RETURN(const TokenIds opening, PromptOpening(*model.tokenizer));
-  if (opening.size() >= length) {
+                                         size_t length, size_t ranges, size_t most) {
+  SPILLWAY_ASSIGN_OR_RETURN(const TokenIds prefix, PromptPrefix(*model.tokenizer));
+  if (prefix.size() >= length) {
     return InvalidArgument("this model's prompts open with {} tokens; raise --window-tokens",
-                           opening.size());
+                           prefix.size());
   }
-  TokenReader reader(corpus, model, opening);
+  TokenReader reader(corpus, model, prefix);
   TokenWindows windows;
-  for (size_t index = 0; index < stretches; ++index) {
+  for (size_t index = 0; index < ranges; ++index) {
     SPILLWAY_ASSIGN_OR_RETURN(const TokenIds tokens,
-                              reader.Read(corpus.size() * index / stretches,
-                                          corpus.size() * (index + 1) / stretches, most * length));
+                              reader.Read(corpus.size() * index / ranges,
+                                          corpus.size() * (index + 1) / ranges, most * length));
     const size_t limit = windows.size() + most;
-    CutIntoWindows(tokens, opening, length, windows);
+    CutIntoWindows(tokens, prefix, length, windows);
     windows.resize(std::min(windows.size(), limit));
   }
   SPILLWAY_RETURN_IF_ERROR(corpus.CheckUnchanged());
-  if (windows.empty()) return corpus.Fault("has fewer than two tokens; give more text");
+  if (windows.empty()) return corpus.Error("has fewer than two tokens; give more text");
   return windows;
 }
 
@@ -54,7 +55,7 @@ absl::Status CheckVocabulary(const TokenWindows& windows, const Corpus& corpus,
   for (const TokenIds& window : windows) {
     const int32_t highest = std::ranges::max(window);
     if (highest < vocab_size) continue;
-    return corpus.Fault(
+    return corpus.Error(
         fmt::format("has the token {} (id {}), but the model has only {} tokens; take it out, or "
                     "use the model's own tokenizer",
                     Printable(tokenizer.TokenText(highest)), highest, vocab_size));

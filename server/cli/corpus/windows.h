@@ -1,7 +1,8 @@
 #pragma once
 
-// Cuts a corpus into windows of tokens. Each starts as the model's prompts do, short documents
-// share one, and no two overlap. There is at least one, and each has two tokens or more.
+// Cuts a corpus into windows of tokens. Each window starts as the model's prompts do, short
+// documents share a window, and windows never overlap. There is at least one window, and each has
+// at least two tokens.
 
 #include <optional>
 
@@ -13,7 +14,7 @@ namespace spillway {
 
 inline constexpr int kDefaultWindowTokens = 2048;
 
-// Settles --window-tokens.
+// Checks --window-tokens against the context, or returns its default.
 absl::StatusOr<int> ChooseWindowTokens(std::optional<int> given, int context);
 
 struct WindowRequest {
@@ -22,10 +23,10 @@ struct WindowRequest {
   int vocab_size = 0;  // the model's, which may be less than its tokenizer's
 };
 
-// One after another, from the start.
+// Returns consecutive windows from the start of the corpus.
 absl::StatusOr<TokenWindows> LeadingWindows(const Corpus& corpus, const ServedModel& model,
                                             const WindowRequest& request);
-// Evenly spaced over the whole corpus, and the same every time.
+// Returns windows that are evenly spaced over the whole corpus, and the same on every run.
 absl::StatusOr<TokenWindows> SpreadWindows(const Corpus& corpus, const ServedModel& model,
                                            const WindowRequest& request);
 

@@ -2,19 +2,17 @@
 
 #include <curl/curl.h>
 
-#include <memory>
-#include <nlohmann/json.hpp>
 #include <string_view>
 
 #include "server/cli/console.h"
-#include "server/cli/curl_remedy.h"
+#include "server/cli/curl_request.h"
 #include "server/cli/serve/serve_command.h"
 
 namespace spillway {
 namespace {
 
 constexpr long kProbeSeconds = 4;
-constexpr size_t kMostProbeBytes = 4096;
+constexpr size_t kMaxProbeBytes = 4096;
 
 std::string ProbeUrl(const HealthFlags& flags, const std::string& scheme) {
   std::string url =
@@ -27,7 +25,7 @@ std::string ProbeUrl(const HealthFlags& flags, const std::string& scheme) {
 
 size_t KeepProbeReply(char* data, size_t /*one*/, size_t size, void* context) {
   std::string& body = *static_cast<std::string*>(context);
-  if (body.size() < kMostProbeBytes) body.append(data, size);
+  if (body.size() < kMaxProbeBytes) body.append(data, size);
   return size;
 }
 
@@ -35,29 +33,15 @@ struct ProbeReply {
   std::string url;
   long status = 0;
   std::string body;
-
-  // A member of our own error object, or nothing.
-  [[nodiscard]] std::string ErrorMember(const std::string& name) const {
-    const auto reply = nlohmann::json::parse(body, nullptr, /*allow_exceptions=*/false);
-    const nlohmann::json::json_pointer member("/error/" + name);
-    if (!reply.contains(member) || !reply[member].is_string()) return "";
-    return reply[member].get<std::string>();
-  }
 };
 
 absl::StatusOr<ProbeReply> Probe(const HealthFlags& flags, const std::string& scheme) {
   ProbeReply reply{.url = ProbeUrl(flags, scheme)};
-  const std::unique_ptr<CURL, void (*)(CURL*)> probe(curl_easy_init(), curl_easy_cleanup);
-  SPILLWAY_CHECK(probe != nullptr);
-  curl_easy_setopt(probe.get(), CURLOPT_URL, reply.url.c_str());
-  curl_easy_setopt(probe.get(), CURLOPT_PROXY, "");
-  curl_easy_setopt(probe.get(), CURLOPT_NOSIGNAL, 1L);
+  const CurlRequest probe = NewCurlRequest(reply.url, flags.tls_ca_file);
   curl_easy_setopt(probe.get(), CURLOPT_TIMEOUT, kProbeSeconds);
   curl_easy_setopt(probe.get(), CURLOPT_WRITEFUNCTION, KeepProbeReply);
   curl_easy_setopt(probe.get(), CURLOPT_WRITEDATA, &reply.body);
-  if (!flags.tls_authority_file.empty()) {
-    curl_easy_setopt(probe.get(), CURLOPT_CAINFO, flags.tls_authority_file.c_str());
-  } else if (flags.url.empty()) {
+  if (flags.tls_ca_file.empty() && flags.url.empty()) {
     // A certificate seldom names the address that its server listens on, and a probe holds no
     // secret. Kubernetes' probes do the same.
     curl_easy_setopt(probe.get(), CURLOPT_SSL_VERIFYPEER, 0L);
@@ -66,8 +50,7 @@ absl::StatusOr<ProbeReply> Probe(const HealthFlags& flags, const std::string& sc
   if (const CURLcode error = curl_easy_perform(probe.get()); error != CURLE_OK) {
     const char* remedy = flags.url.empty() ? "start the server, or check --http-port"
                                            : "start the server, or check --url";
-    return absl::UnavailableError(fmt::format("no answer from {} ({}); {}", reply.url,
-                                              curl_easy_strerror(error), RemedyFor(error, remedy)));
+    return NoAnswerFrom(reply.url, error, remedy);
   }
   curl_easy_getinfo(probe.get(), CURLINFO_RESPONSE_CODE, &reply.status);
   return reply;
@@ -77,12 +60,12 @@ absl::StatusOr<ProbeReply> Probe(const HealthFlags& flags, const std::string& sc
 
 absl::Status RunHealth(const HealthFlags& flags) {
   SPILLWAY_ASSIGN_OR_RETURN(ProbeReply reply, Probe(flags, "http://"));
-  // So a container's health check need not know whether its server has TLS.
-  if (flags.url.empty() && reply.ErrorMember("code") == "tls_required") {
+  // Retrying with TLS means that a container's health check need not know whether TLS is on.
+  if (flags.url.empty() && ErrorFieldOf(reply.body, "code") == "tls_required") {
     SPILLWAY_ASSIGN_OR_RETURN(reply, Probe(flags, "https://"));
   }
   if (reply.status != 200) {
-    const std::string reason = reply.ErrorMember("message");
+    const std::string reason = ErrorFieldOf(reply.body, "message").value_or("");
     return absl::UnavailableError(fmt::format("{} answered {}{}{}", reply.url, reply.status,
                                               reason.empty() ? "" : ": ", reason));
   }

@@ -7,10 +7,10 @@
 namespace spillway {
 
 struct HealthFlags {
-  std::string url;  // if empty, the host and the port make it
+  std::string url;  // if empty, it is built from the host and the port
   std::string host = "127.0.0.1";
   int http_port = 8000;
-  std::string tls_authority_file;
+  std::string tls_ca_file;
   bool live = false;
 };
 

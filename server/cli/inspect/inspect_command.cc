@@ -31,7 +31,7 @@ absl::StatusOr<DeviceInfo> EstimateChosenDevice(const ModelFlags& flags) {
 
 absl::Status Plan(const ModelFlags& flags, const OpenedModel& stored, const OpenedModel& model,
                   DeviceInfo device, Inspection& found) {
-  // A larger budget asks about another machine.
+  // A budget above the device's memory is taken as a question about another machine.
   if (flags.memory_budget && *flags.memory_budget > device.usable_memory) {
     if (device.total_memory > 0) {
       found.warnings.push_back(fmt::format("the budget is more than the {} that {} has to spare",
@@ -56,7 +56,7 @@ absl::Status Inspect(const ModelFlags& flags, Inspection& found) {
   SPILLWAY_ASSIGN_OR_RETURN(const ModelPaths paths, FetchModelFiles(flags, StopRequested));
   auto text = std::async([&] { return LoadModelText(flags, paths, {}); });
   SPILLWAY_ASSIGN_OR_RETURN(const OpenedModel stored, OpenStoredModel(flags, paths));
-  found.name = OwnName(flags, paths);
+  found.name = ModelName(flags, paths);
   found.model = stored;
   found.warnings = stored.warnings;
   SPILLWAY_ASSIGN_OR_RETURN(const OpenedModel model, ApplyQuantizeFlag(flags, stored));

@@ -8,7 +8,7 @@
 
 namespace spillway {
 
-// What `inspect` found. A fault leaves out the parts that depend on it.
+// What `inspect` found. After an error, the parts that depend on the failed step are unset.
 struct Inspection {
   struct Text {
     int tokens = 0;

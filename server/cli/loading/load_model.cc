@@ -1,5 +1,7 @@
 #include "server/cli/loading/load_model.h"
 
+#include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <filesystem>
@@ -11,8 +13,8 @@
 #include "absl/strings/str_replace.h"
 #include "base/sizes.h"
 #include "engine/runtime/load_engine.h"
+#include "server/batcher/ticker.h"
 #include "server/cli/console.h"
-#include "server/cli/loading/load_progress.h"
 #include "server/cli/loading/memory_estimate.h"
 #include "server/cli/loading/model_files.h"
 #include "server/cli/signals.h"
@@ -20,11 +22,11 @@
 namespace spillway {
 namespace {
 
-// Work beside the main line of start-up, whose failure makes the rest pointless.
+// Runs part of start-up on another thread. The rest polls failed(), so that it can stop early.
 template <typename T>
-class SideTask {
+class BackgroundTask {
  public:
-  explicit SideTask(std::function<absl::StatusOr<T>()> work)
+  explicit BackgroundTask(std::function<absl::StatusOr<T>()> work)
       : result_(std::async(std::launch::async, [this, work = std::move(work)] {
           absl::StatusOr<T> result = work();
           failed_ = !result.ok();
@@ -39,11 +41,47 @@ class SideTask {
   std::future<absl::StatusOr<T>> result_;
 };
 
-// Lets a load be given up between layers and between experts, and reports its progress.
-class AbandonableSource : public ModelSource {
+// Logs how far a load has come every five seconds, so a quick load logs nothing. Any thread may
+// count.
+class LoadProgress {
  public:
-  AbandonableSource(const ModelSource& source, std::function<bool()> abandoned)
-      : source_(source), abandoned_(std::move(abandoned)), progress_(source.spec()) {}
+  explicit LoadProgress(const ModelSpec& spec)
+      : layers_(std::ssize(spec.layers)),
+        experts_(std::ranges::count_if(spec.layers, &LayerSpec::has_experts) * spec.experts.count) {
+  }
+
+  void CountLayer() { ++layers_read_; }
+  void CountExpert() { ++experts_read_; }
+
+ private:
+  void Report() const {
+    const int64_t seconds = (std::chrono::steady_clock::now() - began_) / std::chrono::seconds(1);
+    const int64_t layers = std::min(layers_read_.load(), layers_);
+    const int64_t experts = std::min(experts_read_.load(), experts_);
+    std::string message =
+        fmt::format("loading for {} s: {} of {} layers", seconds, layers, layers_);
+    LogFields fields = {{"layers", layers}, {"total_layers", layers_}};
+    // Experts that are already in the expert file on disk are never read from the model.
+    if (experts > 0) {
+      message += fmt::format(", {} of {} experts", experts, experts_);
+      fields.insert(fields.end(), {{"experts", experts}, {"total_experts", experts_}});
+    }
+    Log(LogLevel::kInfo, "loading", message, fields);
+  }
+
+  const int64_t layers_;
+  const int64_t experts_;
+  const std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+  std::atomic<int64_t> layers_read_ = 0;
+  std::atomic<int64_t> experts_read_ = 0;
+  Ticker ticker_{std::chrono::seconds(5), [this] { Report(); }};
+};
+
+// Lets a load be cancelled between layers and between experts, and reports its progress.
+class CancellableSource : public ModelSource {
+ public:
+  CancellableSource(const ModelSource& source, std::function<bool()> cancelled)
+      : source_(source), cancelled_(std::move(cancelled)), progress_(source.spec()) {}
 
   [[nodiscard]] const ModelSpec& spec() const override { return source_.spec(); }
   [[nodiscard]] size_t EstimateBytes() const override { return source_.EstimateBytes(); }
@@ -51,7 +89,7 @@ class AbandonableSource : public ModelSource {
     return source_.ReadOuter();
   }
   [[nodiscard]] absl::StatusOr<LayerWeights> ReadLayer(int index) const override {
-    SPILLWAY_RETURN_IF_ERROR(CheckWanted());
+    SPILLWAY_RETURN_IF_ERROR(CheckNotCancelled());
     progress_.CountLayer();
     return source_.ReadLayer(index);
   }
@@ -59,7 +97,7 @@ class AbandonableSource : public ModelSource {
     return source_.EncodingOfExperts(layer);
   }
   [[nodiscard]] absl::StatusOr<ExpertWeights> ReadExpert(int layer, int expert) const override {
-    SPILLWAY_RETURN_IF_ERROR(CheckWanted());
+    SPILLWAY_RETURN_IF_ERROR(CheckNotCancelled());
     progress_.CountExpert();
     return source_.ReadExpert(layer, expert);
   }
@@ -67,17 +105,17 @@ class AbandonableSource : public ModelSource {
   [[nodiscard]] OpenFiles files() const override { return source_.files(); }
 
  private:
-  [[nodiscard]] absl::Status CheckWanted() const {
-    if (abandoned_()) return absl::CancelledError("stopped while loading the model");
+  [[nodiscard]] absl::Status CheckNotCancelled() const {
+    if (cancelled_()) return absl::CancelledError("stopped while loading the model");
     return absl::OkStatus();
   }
 
   const ModelSource& source_;
-  std::function<bool()> abandoned_;
+  std::function<bool()> cancelled_;
   mutable LoadProgress progress_;
 };
 
-// Empty for a user without a home.
+// Returns an empty path for a user without a home folder.
 std::filesystem::path DefaultExpertFolder() {
   for (const auto& [variable, rest] : {std::pair("XDG_CACHE_HOME", "spillway/experts"),
                                        std::pair("HOME", ".cache/spillway/experts")}) {
@@ -124,14 +162,41 @@ std::string SummarizeLoad(const LoadedModel& loaded, const OpenedModel& opened,
       shortfall, flags.kv_format == KvFormat::kInt8 ? ", in an 8-bit cache" : "");
 }
 
-absl::StatusOr<LoadedModel> LoadNamedModel(const ModelFlags& flags, int max_sequences) {
-  SideTask<ChosenDevice> device([&] { return OpenChosenDevice(flags.device); });
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Engine>> PutOnDevice(const ModelToLoad& model, Device& device,
+                                                    int max_sequences,
+                                                    std::function<bool()> cancelled) {
+  const auto& [flags, paths, stored, opened] = model;
+  const DeviceInfo& info = device.info();
+  for (const std::string& warning : opened.warnings) TellWarning(warning);
+  if (auto warning = WarnOfDenseExpertsOnDisk(opened, info, flags)) TellWarning(*warning);
+
+  const CancellableSource source(*opened.source, std::move(cancelled));
+  const int threads = LoaderThreads(flags);
+  absl::StatusOr<std::unique_ptr<Engine>> engine =
+      LoadEngine(source, device,
+                 {.memory_budget = flags.memory_budget,
+                  .max_context = flags.max_context,
+                  .prefix_cache_bytes = flags.prefix_cache_bytes,
+                  .kv_format = flags.kv_format,
+                  .max_sequences = max_sequences,
+                  .loader_threads = threads,
+                  .experts = CompleteExpertOptions(flags.experts, ModelName(flags, paths), threads),
+                  .shrinking_command = CommandThatFits(stored, info, flags)});
+  SPILLWAY_RETURN_IF_ERROR(CheckUnchanged(source.files()));
+  return engine;
+}
+
+absl::StatusOr<LoadedModel> LoadModel(const ModelFlags& given, int max_sequences) {
+  const ModelFlags flags = WithDefaultModel(given);
+  BackgroundTask<ChosenDevice> device([&] { return OpenChosenDevice(flags.device); });
   const auto paths = FetchModelFiles(flags, [&] { return StopRequested() || device.failed(); });
   if (device.failed()) return device.Finish().status();
   SPILLWAY_RETURN_IF_ERROR(paths.status());
   SPILLWAY_ASSIGN_OR_RETURN(const OpenedModel stored, OpenStoredModel(flags, *paths));
   SPILLWAY_ASSIGN_OR_RETURN(const OpenedModel opened, ApplyQuantizeFlag(flags, stored));
-  SideTask<ServedModel> text([&] { return LoadModelText(flags, *paths, opened.generation); });
+  BackgroundTask<ServedModel> text([&] { return LoadModelText(flags, *paths, opened.generation); });
 
   SPILLWAY_ASSIGN_OR_RETURN(ChosenDevice chosen, device.Finish());
   if (!chosen.warning.empty()) TellWarning(chosen.warning);
@@ -144,36 +209,6 @@ absl::StatusOr<LoadedModel> LoadNamedModel(const ModelFlags& flags, int max_sequ
   LoadedModel loaded{std::move(chosen.device), *std::move(engine), std::move(served)};
   loaded.summary = SummarizeLoad(loaded, opened, flags);
   return loaded;
-}
-
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Engine>> PutOnDevice(const ModelToLoad& model, Device& device,
-                                                    int max_sequences,
-                                                    std::function<bool()> abandoned) {
-  const auto& [flags, paths, stored, opened] = model;
-  const DeviceInfo& info = device.info();
-  for (const std::string& warning : opened.warnings) TellWarning(warning);
-  if (auto warning = WarnOfDenseExpertsOnDisk(opened, info, flags)) TellWarning(*warning);
-
-  const AbandonableSource source(*opened.source, std::move(abandoned));
-  const int threads = LoaderThreads(flags);
-  absl::StatusOr<std::unique_ptr<Engine>> engine =
-      LoadEngine(source, device,
-                 {.memory_budget = flags.memory_budget,
-                  .max_context = flags.max_context,
-                  .prefix_cache_bytes = flags.prefix_cache_bytes,
-                  .kv_format = flags.kv_format,
-                  .max_sequences = max_sequences,
-                  .loader_threads = threads,
-                  .experts = CompleteExpertOptions(flags.experts, OwnName(flags, paths), threads),
-                  .shrinking_command = CommandThatFits(stored, info, flags)});
-  SPILLWAY_RETURN_IF_ERROR(CheckUnchanged(source.files()));
-  return engine;
-}
-
-absl::StatusOr<LoadedModel> LoadModel(const ModelFlags& flags, int max_sequences) {
-  return LoadNamedModel(WithDefaultModel(flags), max_sequences);
 }
 
 void ExitWithoutUnloading() {

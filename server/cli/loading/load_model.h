@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -11,14 +12,14 @@ namespace spillway {
 
 struct LoadedModel {
   std::unique_ptr<Device> device;
-  std::unique_ptr<Engine> engine;  // after the device, so that it goes first
+  std::unique_ptr<Engine> engine;  // declared after the device, so that it is destroyed first
   ServedModel served;
   std::string summary;  // a few lines on what was loaded and where it lies
 };
 
 // Downloads the model if need be, and puts it on the device. Progress and warnings go to stderr.
 // Ends as Cancelled soon after a stop signal. The model's files are closed when it returns.
-absl::StatusOr<LoadedModel> LoadModel(const ModelFlags& flags, int max_sequences);
+absl::StatusOr<LoadedModel> LoadModel(const ModelFlags& given, int max_sequences);
 
 struct ModelToLoad {
   ModelFlags flags;
@@ -30,7 +31,7 @@ struct ModelToLoad {
 // The last stage of LoadModel, for a command that has opened the model and the device itself.
 absl::StatusOr<std::unique_ptr<Engine>> PutOnDevice(const ModelToLoad& model, Device& device,
                                                     int max_sequences,
-                                                    std::function<bool()> abandoned);
+                                                    std::function<bool()> cancelled);
 
 // Ends the process with status 1 and runs no destructor, since a failed engine's may hang.
 [[noreturn]] void ExitWithoutUnloading();

@@ -1,23 +1,44 @@
 #include "server/cli/loading/model_files.h"
 
+#include <chrono>
+#include <string>
 #include <utility>
 
+#include "engine/checkpoint/missing_metadata.h"
 #include "engine/hub/hub.h"
 #include "engine/models/config/model_settings.h"
 #include "engine/quantize/quantize_head.h"
 #include "engine/quantize/quantize_on_load.h"
 #include "engine/runtime/load_engine.h"
-#include "server/cli/loading/download_log.h"
+#include "server/service/telemetry/log.h"
 
 namespace spillway {
 namespace {
 
-// Completes an error whose remedy ends by naming --base.
+// Returns options that report a download in the log's format.
+HubOptions HubOptionsForLog() {
+  if (!LogIsJson()) return HubOptionsForConsole();
+  using Clock = std::chrono::steady_clock;
+  HubOptions options;
+  options.on_notice = [](const std::string& line) { Log(LogLevel::kInfo, "notice", line); };
+  options.on_progress = [file = std::string(),
+                         due = Clock::time_point()](const DownloadProgress& progress) mutable {
+    if (progress.file == file && progress.done < progress.total && Clock::now() < due) return;
+    file = progress.file;
+    due = Clock::now() + std::chrono::seconds(5);
+    Log(LogLevel::kInfo, "downloading", "downloading " + file,
+        {{"file", file},
+         {"bytes", static_cast<int64_t>(progress.done)},
+         {"total_bytes", static_cast<int64_t>(progress.total)}});
+  };
+  return options;
+}
+
+// If --base would fix the error, this adds the user's command with that flag.
 absl::Status WithBaseCommand(const absl::Status& status, const ModelFlags& flags) {
-  const std::string message = MessageOf(status);
-  if (!message.ends_with(" --base")) return status;
+  if (!NeedsBaseModel(status)) return status;
   return {status.code(),
-          fmt::format("{}: {}", message,
+          fmt::format("{}: {}", MessageOf(status),
                       CommandWith(flags.command_line, "--base", "FOLDER_OR_HUB_ID"))};
 }
 
@@ -28,7 +49,7 @@ absl::StatusOr<std::filesystem::path> FetchBase(const std::string& base, HubOpti
   return absl::Status(path.status().code(), "--base: " + MessageOf(path.status()));
 }
 
-// Every refusal that needs no weights, so that none follows a long download.
+// Runs every check that needs no weights, so that none of them fails after a long download.
 absl::Status CheckWithoutWeights(const ModelFlags& flags, const ModelPaths& paths,
                                  uint64_t weight_bytes) {
   const absl::StatusOr<ModelSettings> settings = ReadModelSettings(paths.model, paths.base);
@@ -45,11 +66,11 @@ absl::Status CheckWithoutWeights(const ModelFlags& flags, const ModelPaths& path
 }  // namespace
 
 absl::StatusOr<ModelPaths> FetchModelFiles(const ModelFlags& flags,
-                                           std::function<bool()> abandoned) {
+                                           std::function<bool()> cancelled) {
   HubOptions hub = HubOptionsForLog();
-  hub.cancelled = std::move(abandoned);
+  hub.cancelled = std::move(cancelled);
   ModelPaths paths;
-  // The base is small, so a slip in its name shows before a long download.
+  // The base's files are small, so fetching them first reveals a typo before a long download.
   if (!flags.base.empty()) {
     SPILLWAY_ASSIGN_OR_RETURN(paths.base, FetchBase(flags.base, hub));
   }
@@ -63,7 +84,7 @@ absl::StatusOr<ModelPaths> FetchModelFiles(const ModelFlags& flags,
 absl::StatusOr<OpenedModel> OpenStoredModel(const ModelFlags& flags, const ModelPaths& paths) {
   absl::StatusOr<OpenedModel> model = OpenModel(paths.model, paths.base);
   if (!model.ok()) return WithBaseCommand(model.status(), flags);
-  // So small a model rambles at temperature 1, and its files name no other.
+  // The default model rambles at temperature 1, and its files set no other temperature.
   if (flags.model == kDefaultModel && !model->generation.temperature) {
     model->generation.temperature = kDefaultModelTemperature;
   }
@@ -82,7 +103,7 @@ absl::StatusOr<ServedModel> LoadModelText(const ModelFlags& flags, const ModelPa
   ServedModelOptions options{
       .folder = FolderOfModel(paths.model),
       .base = paths.base,
-      .name = flags.served_name.empty() ? OwnName(flags, paths) : flags.served_name,
+      .name = flags.served_name.empty() ? ModelName(flags, paths) : flags.served_name,
       .name_required = !flags.served_name.empty(),
       .defaults = defaults};
   if (!flags.chat_template.empty()) options.chat_template_file = flags.chat_template;
@@ -91,7 +112,16 @@ absl::StatusOr<ServedModel> LoadModelText(const ModelFlags& flags, const ModelPa
   return served;
 }
 
-std::string OwnName(const ModelFlags& flags, const ModelPaths& paths) {
+bool SameTokenizer(const Tokenizer& one, const Tokenizer& other) {
+  if (one.vocab_size() != other.vocab_size()) return false;
+  for (int32_t id = 0; id < one.vocab_size(); ++id) {
+    if (one.TokenBytes(id) != other.TokenBytes(id)) return false;
+  }
+  constexpr std::string_view kSample = "It's 12,345 km:\n\tif (x)  return \"café 水 🌊\";\n";
+  return one.Encode(kSample, true) == other.Encode(kSample, true);
+}
+
+std::string ModelName(const ModelFlags& flags, const ModelPaths& paths) {
   std::error_code error;
   if (!std::filesystem::exists(flags.model, error)) return flags.model;
   return (std::filesystem::absolute(FolderOfModel(paths.model), error) / "")

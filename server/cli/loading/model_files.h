@@ -1,6 +1,6 @@
 #pragma once
 
-// From the flags to a model's files, for every command that takes --model.
+// Finds and opens a model's files, for every command that takes --model.
 
 #include <functional>
 
@@ -15,20 +15,23 @@ struct ModelPaths {
   std::filesystem::path base;  // a folder, or empty
 };
 
-// Downloads what the cache lacks, until `abandoned` says to stop.
+// Downloads what the cache lacks, until `cancelled` says to stop.
 absl::StatusOr<ModelPaths> FetchModelFiles(const ModelFlags& flags,
-                                           std::function<bool()> abandoned);
+                                           std::function<bool()> cancelled);
 
-// The model as it is stored, but for --head-bits.
+// Opens the model as it is stored, except that --head-bits is applied.
 absl::StatusOr<OpenedModel> OpenStoredModel(const ModelFlags& flags, const ModelPaths& paths);
-// The model as --quantize makes it.
+// Returns the model as --quantize changes it.
 absl::StatusOr<OpenedModel> ApplyQuantizeFlag(const ModelFlags& flags, const OpenedModel& stored);
 
-// The tokenizer and the template, each from --base if the model has none.
+// Loads the tokenizer and the chat template, each from --base if the model has none.
 absl::StatusOr<ServedModel> LoadModelText(const ModelFlags& flags, const ModelPaths& paths,
                                           const GenerationDefaults& defaults);
 
-// A local model goes by its folder's name, so that clients do not learn the server's paths.
-std::string OwnName(const ModelFlags& flags, const ModelPaths& paths);
+// Checks that every id means the same to both, and that they encode a varied sample alike.
+bool SameTokenizer(const Tokenizer& one, const Tokenizer& other);
+
+// A local model is named after its folder, so that clients do not learn the server's paths.
+std::string ModelName(const ModelFlags& flags, const ModelPaths& paths);
 
 }  // namespace spillway

@@ -5,7 +5,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "base/core_count.h"
-#include "kernels/cpu/cpu_device.h"
 
 namespace spillway {
 

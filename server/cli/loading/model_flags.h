@@ -27,7 +27,7 @@ struct ModelFlags {
   KvFormat kv_format = KvFormat::kF16;
   bool eight_bit_head = false;
   ExpertOptions experts;  // loading supplies the threads, the name and a missing folder
-  std::vector<std::string> command_line;  // as typed, for remedies to repeat
+  std::vector<std::string> command_line;  // as typed, so that errors can suggest a fixed one
 };
 
 ModelFlags WithDefaultModel(ModelFlags flags);

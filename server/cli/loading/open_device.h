@@ -17,13 +17,13 @@ struct DeviceFlags {
 
 struct ChosenDevice {
   std::unique_ptr<Device> device;
-  std::string warning;  // why a GPU that is present was passed over, if one was
+  std::string warning;  // says why a GPU that is present was not used
 };
 
-// Nothing stands for the best that the processor has.
+// Returns nothing if the processor's best instruction set should be used.
 std::optional<InstructionSet> InstructionSetOf(const DeviceFlags& flags);
 
-// A GPU's tier counts as asking for a GPU, so it never falls back to the CPU.
+// Naming a GPU's kernel tier counts as asking for a GPU, so it never falls back to the CPU.
 absl::StatusOr<ChosenDevice> OpenChosenDevice(const DeviceFlags& flags);
 
 }  // namespace spillway

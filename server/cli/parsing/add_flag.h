@@ -11,7 +11,7 @@
 
 namespace spillway {
 
-inline constexpr int kMostTokens = 1 << 24;
+inline constexpr int kMaxFlagTokens = 1 << 24;
 
 // Adds a flag whose text `parse` checks and `store` keeps. Every flag with a value to check comes
 // through here, so that all refusals read alike.

@@ -17,15 +17,16 @@ absl::StatusOr<std::vector<int>> ParseConcurrencies(const std::string& text) {
 void AddBenchFlags(CLI::App& command, BenchFlags& flags) {
   AddText(command, "--url", "URL", flags.url, fmt::format("The server (default: {})", flags.url));
   AddText(command, "--api-key", "KEY", flags.api_key, "The server's key");
-  AddAuthorityFlag(command, flags.tls_authority_file);
+  AddTlsCaFlag(command, flags.tls_ca_file);
   AddChoice(command, "--only", flags.only, {"decode", "prefill", "mixed", "prefix"},
             "Run one workload");
   AddParsed(command, "--concurrency", "N,...", "Streams decoding at once (default: 1,16,64)",
             ParseConcurrencies, Into(flags.concurrency));
-  AddCount(command, "--prompt-tokens", flags.prompt_tokens, 1, kMostTokens, "Each stream's prompt");
-  AddCount(command, "--decode-tokens", flags.decode_tokens, 1, kMostTokens,
+  AddCount(command, "--prompt-tokens", flags.prompt_tokens, 1, kMaxFlagTokens,
+           "Each stream's prompt");
+  AddCount(command, "--decode-tokens", flags.decode_tokens, 1, kMaxFlagTokens,
            "Tokens timed in each stream");
-  AddCount(command, "--prefill-tokens", flags.prefill_tokens, 1, kMostTokens,
+  AddCount(command, "--prefill-tokens", flags.prefill_tokens, 1, kMaxFlagTokens,
            "The long prompt of the other workloads");
   AddCount(command, "--runs", flags.runs, 1, 1000, "Runs to take the median of");
   AddChoice(command, "--warm-up", flags.warm_up, {"full", "short", "none"},

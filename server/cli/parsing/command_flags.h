@@ -1,6 +1,6 @@
 #pragma once
 
-// Each function declares flags, which parsing then stores in its last arguments.
+// Each function declares flags. Parsing then stores their values in its last arguments.
 
 #include <CLI/CLI.hpp>
 #include <string>
@@ -18,7 +18,7 @@ namespace spillway {
 void AddBaseFlag(CLI::App& command, std::string& base);
 void AddDeviceFlags(CLI::App& command, DeviceFlags& flags);
 void AddModelFlags(CLI::App& command, ModelFlags& flags, const std::string& names = "--model");
-void AddAuthorityFlag(CLI::App& command, std::string& file);
+void AddTlsCaFlag(CLI::App& command, std::string& file);
 
 void AddServeFlags(CLI::App& command, ServeFlags& flags);
 void AddHealthFlags(CLI::App& command, HealthFlags& flags);
@@ -26,7 +26,7 @@ void AddChatFlags(CLI::App& command, ChatFlags& flags);
 void AddQuantizeFlags(CLI::App& command, QuantizeFlags& flags);
 void AddPerplexityFlags(CLI::App& command, PerplexityFlags& flags);
 void AddBenchFlags(CLI::App& command, BenchFlags& flags);
-// These exclude all the flags that `bench` has so far.
+// These flags cannot be combined with any that were added to `bench` before them.
 void AddWriteModelFlags(CLI::App& bench, RandomModelOptions& model, std::string& folder);
 
 }  // namespace spillway

@@ -10,8 +10,7 @@
 #include "server/cli/inspect/inspect_command.h"
 #include "server/cli/parsing/add_flag.h"
 #include "server/cli/parsing/command_flags.h"
-#include "server/cli/parsing/stray_variables.h"
-#include "server/cli/parsing/stray_words.h"
+#include "server/cli/parsing/unknown_arguments.h"
 #include "server/cli/pull/pull_command.h"
 #include "server/service/errors.h"
 
@@ -77,7 +76,7 @@ absl::Status ReadFlagVariables(CLI::App& command) {
   return absl::OkStatus();
 }
 
-// Works from the bare text, so that a refusal of any other flag comes in this format too.
+// Reads the flag's raw text, so that an error in any other flag is logged in this format too.
 void ChooseLogFormat(const CLI::App& serve) {
   if (!serve.parsed()) return;
   const CLI::results_t& given = serve.get_option("--log-format")->results();
@@ -144,7 +143,7 @@ absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv) {
   } catch (const CLI::CallForVersion& version) {
     return CommandPrinting(std::string(version.what()) + "\n");
   } catch (const CLI::ExtrasError&) {
-    parsed = RefuseStrayWords(app.remaining(/*recurse=*/true), argv[1]);
+    parsed = RefuseUnknownArguments(app.remaining(/*recurse=*/true), argv[1]);
   } catch (const CLI::ValidationError& error) {
     parsed = InvalidArgument("{}", error.what());
   } catch (const CLI::ParseError& error) {
@@ -153,7 +152,7 @@ absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv) {
   ChooseLogFormat(*app.get_subcommand("serve"));
   for (const CLI::App* command : app.get_subcommands()) {
     for (const CLI::Option* option : command->get_options()) {
-      SPILLWAY_RETURN_IF_ERROR(CheckTookNoKey(option->get_name(), option->results()));
+      SPILLWAY_RETURN_IF_ERROR(CheckNoKeyAsValue(option->get_name(), option->results()));
     }
   }
   SPILLWAY_RETURN_IF_ERROR(parsed);
@@ -163,7 +162,7 @@ absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv) {
         "or see --help");
   }
   CLI::App& command = *app.get_subcommands().front();
-  for (const std::string& warning : WarnOfStrayVariables(environ, KnownVariables(app, command))) {
+  for (const std::string& warning : WarnOfUnknownVariables(environ, KnownVariables(app, command))) {
     TellWarning(warning);
   }
   SPILLWAY_RETURN_IF_ERROR(ReadFlagVariables(command));

@@ -84,7 +84,7 @@ void AddModelFlags(CLI::App& command, ModelFlags& flags, const std::string& name
   AddChoice(command, "--kernel-tier", flags.device.kernel_tier,
             {"auto", "sm90", "sm80", "sm75", "portable"}, "Force a set of kernels");
   AddParsed(command, "--max-context", "N", "The longest sequence, in tokens (default: the model's)",
-            Between(2, kMostTokens), Into(flags.max_context));
+            Between(2, kMaxFlagTokens), Into(flags.max_context));
   AddExpertFlags(command, flags.experts);
 }
 

@@ -18,7 +18,7 @@ absl::StatusOr<int> ParseBits(const std::string& text) {
 
 absl::StatusOr<int> ParseGroupSize(const std::string& text) {
   if (text == "-1") return kOneGroup;
-  if (const absl::StatusOr<int> size = Between(1, kMostTokens)(text); size.ok()) return *size;
+  if (const absl::StatusOr<int> size = Between(1, kMaxFlagTokens)(text); size.ok()) return *size;
   return InvalidArgument("'{}' is not valid; give a size such as 64 or 128, or -1 for one group",
                          text);
 }
@@ -27,7 +27,7 @@ void AddWindowFlag(CLI::App& command, std::optional<int>& tokens) {
   AddParsed(command, "--window-tokens", "N",
             fmt::format("The length of a window (default: {}, or the model's context if less)",
                         kDefaultWindowTokens),
-            Between(2, kMostTokens), Into(tokens));
+            Between(2, kMaxFlagTokens), Into(tokens));
 }
 
 }  // namespace
@@ -76,7 +76,7 @@ void AddPerplexityFlags(CLI::App& command, PerplexityFlags& flags) {
           "A model to compare with, such as the dense original");
   AddWindowFlag(command, flags.window_tokens);
   AddParsed(command, "--windows", "N", "Score only this many, from the start (default: all)",
-            Between(1, kMostTokens), Into(flags.windows));
+            Between(1, kMaxFlagTokens), Into(flags.windows));
   command.add_flag("--json", flags.json, "Print JSON instead of text");
   AddModelFlags(command, flags.model);
 }

@@ -49,7 +49,7 @@ void AddServeFlags(CLI::App& command, ServeFlags& flags) {
                    "Add the gauges that the Kubernetes inference gateway reads");
 }
 
-void AddAuthorityFlag(CLI::App& command, std::string& file) {
+void AddTlsCaFlag(CLI::App& command, std::string& file) {
   AddText(command, "--tls-ca", "FILE", file,
           "The PEM certificates to trust for an https URL (default: the system's)");
 }
@@ -59,7 +59,7 @@ void AddHealthFlags(CLI::App& command, HealthFlags& flags) {
           fmt::format("The address that the server listens on (default: {})", flags.host));
   AddCount(command, "--http-port", flags.http_port, 1, 65535, "Its HTTP port");
   AddText(command, "--url", "URL", flags.url, "The server, in place of those two");
-  AddAuthorityFlag(command, flags.tls_authority_file);
+  AddTlsCaFlag(command, flags.tls_ca_file);
   command.add_flag("--live", flags.live, "Ask only whether it is alive");
 }
 
@@ -68,7 +68,7 @@ void AddChatFlags(CLI::App& command, ChatFlags& flags) {
   AddText(command, "--system", "TEXT", flags.system, "A system message");
   AddParsed(command, "--temperature", "T", "0 is greedy (default: the model's)", Between(0.0, 2.0),
             Into(flags.temperature));
-  AddParsed(command, "--max-tokens", "N", "The longest reply", Between(1, kMostTokens),
+  AddParsed(command, "--max-tokens", "N", "The longest reply", Between(1, kMaxFlagTokens),
             Into(flags.max_tokens));
 }
 

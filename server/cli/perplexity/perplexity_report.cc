@@ -11,7 +11,7 @@ namespace {
 
 struct Measured {
   double value = 0;
-  double error = 0;  // standard
+  double error = 0;  // the standard error
 };
 
 Measured MeanOverTokens(const std::vector<float>& values) {
@@ -34,7 +34,7 @@ struct Comparison {
         divergence(MeanOverTokens(scores.divergences)),
         same_top(static_cast<double>(scores.same_top_tokens) /
                  static_cast<double>(scores.losses.size())) {
-    // Token by token, since most of the text's variation is common to both.
+    // The losses are compared token by token, since most of the text's variation is common to both.
     std::vector<float> values(scores.losses.size());
     std::ranges::transform(scores.losses, scores.reference_losses, values.begin(), std::minus());
     ratio = PerplexityOf(values);

@@ -3,31 +3,68 @@
 #include <chrono>
 
 #include "engine/checkpoint/examples.h"
+#include "engine/checkpoint/weights_names.h"
 #include "engine/quantize/quantize_model.h"
 #include "server/cli/console.h"
 #include "server/cli/loading/model_files.h"
 #include "server/cli/progress_bar.h"
 #include "server/cli/quantize/quantize_summary.h"
-#include "server/cli/quantize/written_text.h"
 #include "server/cli/signals.h"
 
 namespace spillway {
 namespace {
 
-// About the inputs of a 7B model's widest matrix, whose Hessian fewer tokens cannot fill.
+bool SameTemplate(const absl::StatusOr<ChatTemplate>& one,
+                  const absl::StatusOr<ChatTemplate>& other) {
+  if (!one.ok() || !other.ok()) return one.ok() == other.ok();
+  return one->source() == other->source() &&
+         one->source(/*with_tools=*/true) == other->source(/*with_tools=*/true);
+}
+
+absl::Status CopyDiffers(std::string_view part) {
+  return absl::InternalError(fmt::format(
+      "the result's {} would not be the source's, so it was not kept; gather the source's files "
+      "in one folder and try again",
+      part));
+}
+
+// Loads the new folder's tokenizer, template and generation defaults as a server would, and checks
+// that they equal the source's. `source_text` was loaded from `source`.
+absl::Status CheckWrittenText(const std::filesystem::path& folder, const ModelPaths& source,
+                              const ServedModel& source_text) {
+  SPILLWAY_ASSIGN_OR_RETURN(const OpenedModel original, OpenModel(source.model, source.base));
+  SPILLWAY_ASSIGN_OR_RETURN(const OpenedModel written,
+                            OpenModel(folder, folder / kUnverifiedFolder));
+  if (written.generation != original.generation) {
+    return CopyDiffers("generation defaults");
+  }
+  const absl::StatusOr<ServedModel> text =
+      LoadServedModel({.folder = folder, .defaults = written.generation});
+  if (!text.ok() || !SameTokenizer(*text->tokenizer, *source_text.tokenizer) ||
+      text->tokenizer->special_tokens() != source_text.tokenizer->special_tokens()) {
+    return CopyDiffers("tokenizer");
+  }
+  if (!SameTemplate(text->chat_template, source_text.chat_template)) {
+    return CopyDiffers("chat template");
+  }
+  return absl::OkStatus();
+}
+
+// A 7B model's widest matrix has about this many inputs, so fewer tokens leave its Hessian
+// singular.
 constexpr size_t kFewCalibrationTokens = 16384;
 
-// The best that the other flags allow, by the measurements in docs/quantizing.md.
-Method UsualMethod(const QuantizeFlags& flags) {
+// Picks the most accurate method that the other flags allow.
+Method DefaultMethod(const QuantizeFlags& flags) {
   if (flags.calibration.empty()) return Method::kHqq;
   return flags.options.act_order || flags.damping || flags.symmetric ? Method::kGptq : Method::kAwq;
 }
 
-absl::StatusOr<QuantizeOptions> SettleOptions(const QuantizeFlags& flags) {
+absl::StatusOr<QuantizeOptions> ResolveOptions(const QuantizeFlags& flags) {
   if (flags.model.model.empty()) return InvalidArgument("no model given; name one with --model");
   if (flags.out.empty()) return InvalidArgument("no folder to write; name one with --out");
   QuantizeOptions options = flags.options;
-  options.method = flags.method.value_or(UsualMethod(flags));
+  options.method = flags.method.value_or(DefaultMethod(flags));
   options.damping = flags.damping.value_or(options.damping);
   if (flags.symmetric && flags.asymmetric) {
     return InvalidArgument("--symmetric and --asymmetric are both set; drop one");
@@ -95,8 +132,8 @@ absl::Status Quantize(const QuantizeFlags& flags, const QuantizeOptions& options
   if (spec.experts.count == 0 && (options.expert_bits || options.expert_group_size)) {
     TellWarning("the model has no experts, so their settings have no effect");
   }
-  TellUser(fmt::format("Quantizing {} ({}) on {}", OwnName(flags.model, paths), model.Description(),
-                       chosen.device->info().name));
+  TellUser(fmt::format("Quantizing {} ({}) on {}", ModelName(flags.model, paths),
+                       model.Description(), chosen.device->info().name));
 
   ProgressBar bar;
   const QuantizeWatcher watcher = {.progress = std::bind_front(&ProgressBar::Show, &bar),
@@ -126,7 +163,7 @@ absl::Status Quantize(const QuantizeFlags& flags, const QuantizeOptions& options
 }  // namespace
 
 absl::Status RunQuantize(const QuantizeFlags& flags) {
-  SPILLWAY_ASSIGN_OR_RETURN(const QuantizeOptions options, SettleOptions(flags));
+  SPILLWAY_ASSIGN_OR_RETURN(const QuantizeOptions options, ResolveOptions(flags));
   std::vector<std::filesystem::path> texts;
   if (!flags.calibration.empty()) texts.emplace_back(flags.calibration);
   SPILLWAY_RETURN_IF_ERROR(CheckTarget(options.target, texts));

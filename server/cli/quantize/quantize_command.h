@@ -16,7 +16,7 @@ struct QuantizeFlags {
   std::optional<double> damping;
   bool symmetric = false;
   bool asymmetric = false;
-  QuantizeOptions options;  // the command fills in those above, and the threads
+  QuantizeOptions options;  // the command adds the flags above, and the threads
   std::string calibration;
   int calibration_windows = 128;
   std::optional<int> window_tokens;

@@ -10,7 +10,7 @@ namespace spillway {
 struct QuantizeRun {
   std::string folder;
   std::chrono::duration<double> time{};
-  bool needs_base = false;  // it has no tokenizer
+  bool needs_base = false;  // the result has no tokenizer
 };
 
 // A table of sizes and errors by role, then what the user should know and do next.

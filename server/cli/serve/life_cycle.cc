@@ -1,8 +1,11 @@
 #include "server/cli/serve/life_cycle.h"
 
 #include <algorithm>
+#include <chrono>
+#include <cstdlib>
 #include <functional>
 #include <thread>
+#include <utility>
 
 #include "server/cli/console.h"
 #include "server/cli/signals.h"
@@ -13,6 +16,10 @@ namespace {
 
 using LifeClock = std::chrono::steady_clock;
 
+constexpr std::chrono::milliseconds kGuardTick(100);
+// With the default drain, this stays within a supervisor's grace period of 45 s.
+constexpr std::chrono::seconds kExitTimeout(8);
+constexpr std::chrono::seconds kForcedExitTimeout(1);
 // Lets probes and a last scrape see a failure before the ports close.
 constexpr std::chrono::seconds kLingerAfterFailure(10);
 // A client that has just had a reply may be sending its next request on the same connection.
@@ -56,6 +63,15 @@ void DrainRequests(const RunningServer& server, const DrainOptions& options) {
 }
 
 }  // namespace
+
+ExitGuard::ExitGuard(std::function<bool()> leaving, int exit_status)
+    : ticker_(kGuardTick, [leaving = std::move(leaving), exit_status, ticks = 0]() mutable {
+        if (!leaving()) return;
+        if (++ticks * kGuardTick < (StopRepeated() ? kForcedExitTimeout : kExitTimeout)) return;
+        Log(LogLevel::kWarning, "exit", "leaving without waiting for the work under way");
+        FlushLog();
+        std::_Exit(exit_status);
+      }) {}
 
 absl::Status ServeUntilStopped(const RunningServer& server, const DrainOptions& drain) {
   const auto failed = [&] { return !server.batcher.engine_failure().ok(); };

@@ -1,15 +1,17 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 
 #include "server/batcher/batcher.h"
+#include "server/batcher/ticker.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/http_server.h"
 #include "server/service/service.h"
 
 namespace spillway {
 
-// Both count from SIGTERM.
+// Both times are measured from SIGTERM.
 struct DrainOptions {
   // New connections are served for this long, while load balancers notice.
   std::chrono::milliseconds delay = std::chrono::seconds(3);
@@ -28,5 +30,16 @@ struct RunningServer {
 // Returns when it is time to stop: after SIGTERM and the drain, at SIGINT, or a little after the
 // engine has failed. The result is that failure, which has been logged.
 absl::Status ServeUntilStopped(const RunningServer& server, const DrainOptions& drain);
+
+// Keeps work that cannot be interrupted, such as a step or a read, from delaying an exit. Once
+// `leaving` returns true, the guard must be destroyed within 8 seconds, or within one after a
+// second stop signal. Otherwise it ends the process with `exit_status`.
+class ExitGuard {
+ public:
+  ExitGuard(std::function<bool()> leaving, int exit_status);
+
+ private:
+  Ticker ticker_;
+};
 
 }  // namespace spillway

@@ -8,8 +8,7 @@
 #include "server/batcher/batcher.h"
 #include "server/batcher/ticker.h"
 #include "server/cli/console.h"
-#include "server/cli/serve/exit_guard.h"
-#include "server/cli/serve/key_flags.h"
+#include "server/cli/serve/life_cycle.h"
 #include "server/cli/signals.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/connection/tls.h"
@@ -18,6 +17,39 @@
 
 namespace spillway {
 namespace {
+
+absl::StatusOr<std::vector<ApiKey>> ReadNamedKeys(const ServeFlags& flags) {
+  SPILLWAY_ASSIGN_OR_RETURN(std::vector<ApiKey> keys, ReadApiKeyFile(flags.api_key_file));
+  // This key goes first, so that the file's name wins if the file has the same key.
+  if (!flags.api_key.empty()) keys.insert(keys.begin(), {"default", flags.api_key});
+  return keys;
+}
+
+// Returns the keys of --api-key and --api-key-file together, or nothing if no key is required.
+absl::StatusOr<std::optional<std::vector<ApiKey>>> KeysAtStart(const ServeFlags& flags) {
+  if (flags.api_key_file.empty()) {
+    if (flags.api_key.empty()) return std::nullopt;
+    return std::vector<ApiKey>{{.key = flags.api_key}};
+  }
+  SPILLWAY_ASSIGN_OR_RETURN(std::vector<ApiKey> keys, ReadNamedKeys(flags));
+  if (keys.empty()) {
+    return InvalidArgument("{} holds no key; write a name:key on each line", flags.api_key_file);
+  }
+  return keys;
+}
+
+// Reads the key file again, and logs the outcome. If the file is invalid, the keys do not change.
+void ReloadKeys(const ServeFlags& flags, Service& service) {
+  absl::StatusOr<std::vector<ApiKey>> keys = ReadNamedKeys(flags);
+  if (!keys.ok()) {
+    Log(LogLevel::kError, "keys", "the earlier API keys stay, since " + MessageOf(keys.status()));
+    return;
+  }
+  const int64_t count = std::ssize(*keys);
+  service.ReplaceApiKeys(*std::move(keys));
+  Log(count > 0 ? LogLevel::kInfo : LogLevel::kWarning, "keys",
+      fmt::format("read the API keys again, and now accept {} of them", count), {{"keys", count}});
+}
 
 std::string ExampleRequest(const std::string& url, bool chats, bool needs_key) {
   return fmt::format(
@@ -71,7 +103,7 @@ absl::Status RunServe(const ServeFlags& flags) {
   SPILLWAY_ASSIGN_OR_RETURN(const auto api_keys, KeysAtStart(flags));
   const auto began = std::chrono::steady_clock::now();
   CatchStopSignals();
-  // Declared first, so that it also covers the destructors of all below.
+  // The guard is declared first, so that it also covers the destructors of everything below.
   std::optional<ExitGuard> guard(std::in_place, StopRequested, EXIT_SUCCESS);
 
   // The ports come first: a taken one fails at once, and probes are answered during a long load.

@@ -29,8 +29,7 @@ struct ServeFlags {
   DrainOptions drain;
 };
 
-// Serves until a stop signal and its drain, which is success. If the engine fails, it ends the
-// process.
+// Serves until a stop signal, drains, and returns OK. If the engine fails, it ends the process.
 absl::Status RunServe(const ServeFlags& flags);
 
 // The "host:port" at which a client on this machine reaches a server bound to `host`.

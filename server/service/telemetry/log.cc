@@ -47,7 +47,7 @@ class BackgroundLog {
   BackgroundLog() { logger_->set_pattern("%v"); }
 
   void Write(const std::string& line) {
-    if (queue_->queue_size() < kMostQueuedLines / 2) ReportLosses();
+    if (queue_->queue_size() < kMaxQueuedLines / 2) ReportLosses();
     logger_->info("{}", line);
   }
 
@@ -61,7 +61,7 @@ class BackgroundLog {
   }
 
  private:
-  static constexpr size_t kMostQueuedLines = 4096;
+  static constexpr size_t kMaxQueuedLines = 4096;
 
   void ReportLosses() {
     const auto total = static_cast<int64_t>(queue_->overrun_counter());
@@ -73,7 +73,7 @@ class BackgroundLog {
   }
 
   std::shared_ptr<spdlog::details::thread_pool> queue_ =
-      std::make_shared<spdlog::details::thread_pool>(kMostQueuedLines, 1);
+      std::make_shared<spdlog::details::thread_pool>(kMaxQueuedLines, 1);
   std::shared_ptr<spdlog::async_logger> logger_ = std::make_shared<spdlog::async_logger>(
       "json", std::make_shared<spdlog::sinks::stderr_sink_mt>(), queue_,
       spdlog::async_overflow_policy::overrun_oldest);

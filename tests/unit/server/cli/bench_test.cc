@@ -2,8 +2,7 @@
 
 #include "server/cli/bench/bench_report.h"
 #include "server/cli/bench/completion_stream.h"
-#include "server/cli/bench/decode_window.h"
-#include "server/cli/bench/gap_watch.h"
+#include "server/cli/bench/stream_timing.h"
 
 namespace spillway {
 namespace {
@@ -28,7 +27,7 @@ TEST(DecodeWindow, CountsChunksOfSeveralTokens) {
   window.Record(0, 0, 0.5);
   window.Record(0, 3, 1);
   window.Record(0, 12, 2);
-  EXPECT_FALSE(window.settled());
+  EXPECT_FALSE(window.finished());
   window.Record(0, 19, 3);
   EXPECT_EQ(window.TokensPerSecond().value(), 8);
 }
@@ -39,7 +38,7 @@ TEST(DecodeWindow, WaitsForAStreamThatIsReadLate) {
   window.Record(0, 501, 0.2);
   window.Record(1, 1, 1);
   window.Record(1, 11, 1.5);
-  EXPECT_FALSE(window.settled());
+  EXPECT_FALSE(window.finished());
   window.Record(0, 521, 2);
   window.Record(1, 21, 2);
   EXPECT_EQ(window.TokensPerSecond().value(), 40);
@@ -50,22 +49,22 @@ TEST(DecodeWindow, GivesUpOnAStreamThatIsQueuedOrPreempted) {
     DecodeWindow window(2, 10, 100);
     window.Record(0, tokens_before_its_pause, 0);
     for (int count = 1; count <= 101; ++count) window.Record(1, count, count);
-    EXPECT_TRUE(window.settled());
+    EXPECT_TRUE(window.finished());
     EXPECT_FALSE(window.TokensPerSecond().ok());
   }
 }
 
-TEST(GapWatch, CountsWholeTheWaitsThatOverlapThePrompt) {
+TEST(TokenGapMeter, CountsWholeTheWaitsThatOverlapThePrompt) {
   for (const auto& [first, last, largest] : {std::tuple(22, 32, 12), std::tuple(21, 45, 15)}) {
-    GapWatch watch(2);
+    TokenGapMeter watch(2);
     watch.Record(0, 1, -100);
     watch.Record(0, 2, 10);
     watch.Record(1, 1, 19);
-    watch.NoteArrival(20);
+    watch.RecordArrival(20);
     watch.Record(0, 3, first);
     watch.Record(1, 2, 25);
     watch.Record(0, 4, 30);
-    watch.NoteAnswer(31);
+    watch.RecordAnswer(31);
     watch.Record(1, 3, 31);
     watch.Record(0, 4, 31.5);  // part of an event
     EXPECT_FALSE(watch.finished());
@@ -95,12 +94,12 @@ TEST(CompletionStream, CountsTokensWhereverTheBytesAreCut) {
 }
 
 TEST(CompletionStream, ReportsErrorsAndUncountedChunks) {
-  const auto complaint = [](const std::string& data) {
+  const auto error_of = [](const std::string& data) {
     return MessageOf(CompletionStream().Feed("data: " + data + "\n"));
   };
-  EXPECT_THAT(complaint(R"({"error":{"message":"no memory"}})"), testing::EndsWith(": no memory"));
-  EXPECT_THAT(complaint("<html>"), testing::HasSubstr("<html>"));
-  EXPECT_THAT(complaint(R"({"usage":null})"), testing::HasSubstr("continuous_usage_stats"));
+  EXPECT_THAT(error_of(R"({"error":{"message":"no memory"}})"), testing::EndsWith(": no memory"));
+  EXPECT_THAT(error_of("<html>"), testing::HasSubstr("<html>"));
+  EXPECT_THAT(error_of(R"({"usage":null})"), testing::HasSubstr("continuous_usage_stats"));
 }
 
 TEST(BenchRow, GivesTheMedianAndItsLatency) {

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "server/cli/chat/chat_history.h"
+#include "server/cli/chat/chat_command.h"
 #include "server/cli/chat/line_reader.h"
 
 namespace spillway {
@@ -19,11 +19,11 @@ std::string JoinContents(const Conversation& conversation) {
 std::string KeptWithin(size_t budget, const std::vector<ChatMessage>& messages) {
   Conversation conversation{messages};
   const auto count = [](const Conversation& turns) { return JoinContents(turns).size(); };
-  EXPECT_TRUE(ForgetOldTurns(conversation, budget, count).ok());
+  EXPECT_TRUE(DropOldTurns(conversation, budget, count).ok());
   return JoinContents(conversation);
 }
 
-TEST(ForgetOldTurns, DropsWholeExchangesFromTheOldest) {
+TEST(DropOldTurns, DropsWholeExchangesFromTheOldest) {
   std::vector<ChatMessage> messages = {
       {"user", "a"}, {"assistant", "A"}, {"user", "b"}, {"assistant", "B"}, {"user", "c"}};
   EXPECT_EQ(KeptWithin(5, messages), "aAbBc");
@@ -34,7 +34,7 @@ TEST(ForgetOldTurns, DropsWholeExchangesFromTheOldest) {
   EXPECT_EQ(KeptWithin(0, messages), "Sc");
 }
 
-TEST(LineReader, KeepsAPartialLineWhenItGivesUp) {
+TEST(LineReader, KeepsAPartialLineWhenCancelled) {
   std::array<int, 2> ends{};
   ASSERT_EQ(pipe(ends.data()), 0);
   const auto send = [&](std::string_view text) {

@@ -99,34 +99,34 @@ TEST(Windows, AreSpreadEvenlyOverALargeFileWithDocumentsOfAnyLength) {
 }
 
 TEST(Corpus, NamesWhatIsWrongAndWhere) {
-  const auto complaint = [](const std::string& extension, const std::string& content) {
+  const auto error_of = [](const std::string& extension, const std::string& content) {
     return MessageOf(CorpusOf(extension, content).status());
   };
-  EXPECT_THAT(complaint(".txt", ""), HasSubstr("has no text"));
-  EXPECT_THAT(complaint(".txt", " \n\t"), HasSubstr("has no text"));
-  EXPECT_THAT(complaint(".jsonl", "{\"text\": \"\"}\n\" \""), HasSubstr("has no text"));
-  EXPECT_THAT(complaint(".txt", std::string("a\0b", 3)), HasSubstr("binary"));
-  EXPECT_THAT(complaint(".txt", "a\nb\ncaf\xE9"), HasSubstr("line 3 is not valid UTF-8"));
-  EXPECT_THAT(complaint(".jsonl", "\"a\"\n\n{\"text\": "), HasSubstr("line 3 is not a JSON"));
-  EXPECT_THAT(complaint(".jsonl", std::string(100'000, '[')), HasSubstr("line 1 is not a JSON"));
-  EXPECT_THAT(complaint(".jsonl", "\"a\"\n{\"body\": \"b\"}"), HasSubstr("line 2 has neither"));
-  EXPECT_THAT(complaint(".jsonl", "{\"text\": 7}"), HasSubstr("line 1 is not usable: text"));
-  EXPECT_EQ(complaint(".txt", "{\"body\": \"b\"} is how it starts"), "");
+  EXPECT_THAT(error_of(".txt", ""), HasSubstr("has no text"));
+  EXPECT_THAT(error_of(".txt", " \n\t"), HasSubstr("has no text"));
+  EXPECT_THAT(error_of(".jsonl", "{\"text\": \"\"}\n\" \""), HasSubstr("has no text"));
+  EXPECT_THAT(error_of(".txt", std::string("a\0b", 3)), HasSubstr("binary"));
+  EXPECT_THAT(error_of(".txt", "a\nb\ncaf\xE9"), HasSubstr("line 3 is not valid UTF-8"));
+  EXPECT_THAT(error_of(".jsonl", "\"a\"\n\n{\"text\": "), HasSubstr("line 3 is not a JSON"));
+  EXPECT_THAT(error_of(".jsonl", std::string(100'000, '[')), HasSubstr("line 1 is not a JSON"));
+  EXPECT_THAT(error_of(".jsonl", "\"a\"\n{\"body\": \"b\"}"), HasSubstr("line 2 has neither"));
+  EXPECT_THAT(error_of(".jsonl", "{\"text\": 7}"), HasSubstr("line 1 is not usable: text"));
+  EXPECT_EQ(error_of(".txt", "{\"body\": \"b\"} is how it starts"), "");
 }
 
 TEST(Windows, RefuseWhatTheModelCannotRead) {
   ServedModel model = ByteModel(false);
-  const auto complaint = [&](const std::string& content) {
+  const auto error_of = [&](const std::string& content) {
     return MessageOf(LeadingWindows(*CorpusOf(".jsonl", content), model, {9, 9, 257}).status());
   };
-  EXPECT_THAT(complaint(R"("a")"), HasSubstr("fewer than two tokens"));
-  EXPECT_THAT(complaint(R"("a<|im_end|>")"), HasSubstr("'<|im_end|>' (id 257)"));
+  EXPECT_THAT(error_of(R"("a")"), HasSubstr("fewer than two tokens"));
+  EXPECT_THAT(error_of(R"("a<|im_end|>")"), HasSubstr("'<|im_end|>' (id 257)"));
   const std::string chat =
       "\"a\"\n"
       R"({"messages": [{"role": "bot", "content": "b"}]})";
-  EXPECT_THAT(complaint(chat), HasSubstr("line 2 is not usable: messages[0].role"));
+  EXPECT_THAT(error_of(chat), HasSubstr("line 2 is not usable: messages[0].role"));
   model.chat_template = absl::NotFoundError("");
-  EXPECT_THAT(complaint(chat), HasSubstr("no chat template"));
+  EXPECT_THAT(error_of(chat), HasSubstr("no chat template"));
 }
 
 }  // namespace

@@ -1,15 +1,15 @@
-#include "server/cli/bench/decode_window.h"
+#include "server/cli/bench/stream_timing.h"
 
 namespace spillway {
 namespace {
 
-// A very small model makes hundreds of tokens while a request is merely on its way.
-constexpr double kLeastPatienceSeconds = 2;
+// A very small model generates hundreds of tokens while another request is still being sent.
+constexpr double kMinWaitSeconds = 2;
 
 }  // namespace
 
 void DecodeWindow::Record(int stream, int count, double seconds) {
-  if (settled() || count <= counts_[stream]) return;
+  if (finished() || count <= counts_[stream]) return;
   const bool starts = counts_[stream] == 0;
   counts_[stream] = count;
   if (starts) {
@@ -21,7 +21,7 @@ void DecodeWindow::Record(int stream, int count, double seconds) {
     closed_ = true;
     closed_at_ = seconds;
   } else {
-    given_up_ = count > most_tokens_ && seconds - latest_start_ > kLeastPatienceSeconds;
+    given_up_ = count > most_tokens_ && seconds - latest_start_ > kMinWaitSeconds;
   }
 }
 
