@@ -1,18 +1,16 @@
 #pragma once
 
-#include <atomic>
+#include <algorithm>
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <span>
-#include <string>
-#include <string_view>
+#include <utility>
 #include <vector>
 
+#include "base/sizes.h"
 #include "engine/kv/block_pool.h"
-#include "engine/kv/prefix_tree.h"
-#include "engine/kv/snapshot_list.h"
-#include "kernels/api/delta_net_op.h"
+#include "kernels/api/device.h"
+#include "kernels/api/kv_format.h"
 
 namespace spillway {
 
@@ -28,123 +26,127 @@ struct KvShape {
   [[nodiscard]] size_t layer_bytes() const {
     return size_t{2} * heads.kv_heads * KvBlockBytes(format, heads.head_dim);
   }
-  // Without attention a page holds nothing. It is charged for its tokens, so that memory can still
-  // be counted in pages, and the tree of prefixes stays bounded.
+  // Without attention layers a page holds nothing. It is still charged for its token ids, so that
+  // memory can be counted in pages and the prefix tree stays bounded.
   [[nodiscard]] size_t page_bytes() const {
     return layers > 0 ? layers * layer_bytes() : kPageTokens * sizeof(int32_t);
   }
   [[nodiscard]] size_t state_bytes() const { return state_layers * state_layer_bytes; }
 };
 
-// Which pages and which state each slot's sequence holds, and what is kept as prefixes for later
-// sequences. Used by the engine's thread only, but for the counts that say otherwise.
-//
-// With recurrent layers a prefix is of use only up to a snapshot of the state. So snapshots are
-// what is used and dropped, and an idle page lasts only while there is a snapshot after it.
-class KvCache {
+// A pool of KV pages, and for each slot the block table that lists its pages in order.
+class PagedKv {
  public:
-  // Tries to make room for a state and a page without dropping anything. It may compact.
-  using SeekRoom = std::function<void()>;
+  PagedKv(Region& region, size_t page_bytes, int slots)
+      : pool_(region, page_bytes), tables_(slots) {}
 
-  // `state_region` is needed only if the shape has recurrent layers.
-  KvCache(Region& region, const KvShape& shape, int slots, Region* state_region = nullptr);
+  [[nodiscard]] BlockPool& pool() { return pool_; }
+  [[nodiscard]] const BlockPool& pool() const { return pool_; }
+  [[nodiscard]] int slots() const { return static_cast<int>(tables_.size()); }
+  // The prefix cache edits a table to put shared pages into it.
+  [[nodiscard]] std::vector<int32_t>& table(int slot) { return tables_[slot]; }
+  [[nodiscard]] std::span<const int32_t> table(int slot) const { return tables_[slot]; }
 
-  // `index` counts the layers of that kind alone.
-  [[nodiscard]] KvLayer layer(int index) const {
-    return {pages_.at(0) + index * shape_.layer_bytes(), shape_.page_bytes(), shape_.format};
+  [[nodiscard]] size_t Missing(int slot, int tokens) const {
+    const size_t needed = CeilDiv(tokens, kPageTokens);
+    return needed - std::min(needed, tables_[slot].size());
   }
-  [[nodiscard]] StateLayer state_layer(int index) const {
-    return {states_->at(0) + index * shape_.state_layer_bytes, shape_.state_bytes()};
+  void Extend(int slot, int tokens) {
+    while (Missing(slot, tokens) > 0) tables_[slot].push_back(pool_.Allocate());
   }
-  [[nodiscard]] const KvShape& shape() const { return shape_; }
-  [[nodiscard]] bool has_states() const { return states_.has_value(); }
-  [[nodiscard]] std::span<const int32_t> pages(int slot) const { return tables_[slot].pages; }
-  [[nodiscard]] int32_t state(int slot) const { return tables_[slot].state; }
-  [[nodiscard]] size_t used_pages() const { return pages_.used(); }
-  // What slots hold, and what is only kept as prefixes. Safe on any thread.
-  [[nodiscard]] size_t live_pages() const { return live_pages_; }
-  [[nodiscard]] size_t idle_pages() const { return idle_pages_; }
-  [[nodiscard]] size_t live_states() const { return live_states_; }
-  [[nodiscard]] size_t snapshots() const { return snapshot_count_; }
-  [[nodiscard]] size_t idle_bytes() const {
-    return idle_pages() * shape_.page_bytes() + snapshots() * shape_.state_bytes();
+  // Empties the slot's table. Its first `shared` pages belong to the prefix cache, and stay.
+  void Release(int slot, size_t shared) {
+    for (const int32_t page : std::span(tables_[slot]).subspan(shared)) pool_.Free(page);
+    tables_[slot].clear();
   }
-
-  // What the slot lacks to hold `tokens` tokens.
-  [[nodiscard]] size_t MissingPages(int slot, int tokens) const;
-  [[nodiscard]] size_t MissingStates(int slot) const {
-    return has_states() && state(slot) == kNoBlock ? 1 : 0;
-  }
-  // Makes room for this many more. Without states, that is at the cost of idle pages if need be.
-  // False if there is none.
-  [[nodiscard]] bool Reserve(size_t pages, size_t states = 0);
-  // Takes the pages and the state for which Reserve made room.
-  void Extend(int slot, int tokens);
-  // Checks that the slot's state stands at `from`, and notes that it will stand at `to`.
-  void MoveState(int slot, int from, int to);
-  void Release(int slot);
-
-  // Engine describes these. Recall is for a cache without states, and Resume takes its place.
-  void Remember(int slot, std::span<const int32_t> tokens);
-  [[nodiscard]] int Recall(int slot, std::span<const int32_t> tokens, std::string_view scope);
-  [[nodiscard]] int Resume(int slot, std::span<const int32_t> tokens, std::string_view scope,
-                           Device& device, const SeekRoom& seek_room);
-  [[nodiscard]] int SharedTokens(std::span<const int32_t> tokens, std::string_view scope) const;
-  [[nodiscard]] int KnownTokens(std::span<const int32_t> tokens, std::string_view scope) const;
-  void KeepState(int slot, std::span<const int32_t> tokens, Device& device,
-                 const SeekRoom& seek_room);
-  void LeaveState(int slot, std::span<const int32_t> tokens);
-  void RenewState(std::span<const int32_t> tokens, std::string_view scope);
-
-  // Sets how much idle pages and snapshots may take.
-  void LimitPrefixes(size_t bytes) { most_idle_bytes_ = bytes; }
-  // Frees up to this many idle pages, the least recently used first. Not for a cache with states.
-  void DropPrefixes(size_t pages);
-  // Drops the least recently used snapshot, and the pages that only it made usable.
-  void DropSnapshot() { Drop(snapshots_.begin()); }
-  // Drops snapshots until `states` more can be had, but leaves the `kept` that were used last.
-  void ReuseSnapshots(size_t states, size_t kept);
-
-  // Moves pages and states into the holes below them, waits for the device, and gives back all
-  // memory but room for the spare ones.
-  absl::Status Compact(Device& device, size_t spare_pages, size_t spare_states = 0);
 
  private:
-  struct Table {
-    [[nodiscard]] PrefixTree::Node* last_node() const {
-      return nodes.empty() ? nullptr : nodes.back();
-    }
+  BlockPool pool_;
+  std::vector<std::vector<int32_t>> tables_;
+};
 
-    std::string scope;  // of the prefixes that it reads and leaves
-    std::vector<int32_t> pages;
-    std::vector<PrefixTree::Node*> nodes;  // of the first pages; the others are the slot's alone
-    int32_t state = kNoBlock;
-    int state_position = 0;
+// A pool of recurrent states, and for each slot its state and how many tokens that has taken.
+class RecurrentStates {
+ public:
+  RecurrentStates(Region& region, size_t state_bytes, int slots)
+      : pool_(region, state_bytes), slots_(slots) {}
+
+  [[nodiscard]] BlockPool& pool() { return pool_; }
+  [[nodiscard]] const BlockPool& pool() const { return pool_; }
+  [[nodiscard]] int32_t block(int slot) const { return slots_[slot].block; }
+  [[nodiscard]] int position(int slot) const { return slots_[slot].position; }
+
+  void Attach(int slot, int32_t block, int position) { slots_[slot] = {block, position}; }
+  // Takes the slot's state away, and returns its block, which the caller then owns.
+  int32_t Detach(int slot) { return std::exchange(slots_[slot], {}).block; }
+  // A state cannot go back, so each step must start exactly where the last one ended.
+  void Advance(int slot, int from, int to) {
+    SPILLWAY_CHECK(slots_[slot].position == from);
+    slots_[slot].position = to;
+  }
+  void MoveDown(Device& device) {
+    for (Slot& slot : slots_) pool_.MoveDown(slot.block, device);
+  }
+
+ private:
+  struct Slot {
+    int32_t block = kNoBlock;
+    int position = 0;
   };
 
-  // The snapshot after the longest start of `tokens`, or null.
-  [[nodiscard]] const SnapshotList::Place* FindSnapshot(std::span<const int32_t> tokens,
-                                                        std::string_view scope) const;
-  // Remembers the tokens. Empty if they need no snapshot; otherwise it lacks only its blocks.
-  std::optional<Snapshot> BeginSnapshot(int slot, std::span<const int32_t> tokens);
-  void Add(Snapshot snapshot);
-  void Drop(SnapshotList::Place place);
-  // Frees the node and those before it, as far as no slot and no snapshot needs them.
-  void Prune(PrefixTree::Node* node);
-  void EnforceLimit();
-  void PublishCounts();
+  BlockPool pool_;
+  std::vector<Slot> slots_;
+};
 
+// What a forward pass reads and writes for each slot: its KV pages and, if the model has recurrent
+// layers, its state. Only the engine's thread may use it.
+class KvCache {
+ public:
+  // `state_region` is needed only if the shape has recurrent layers.
+  KvCache(Region& region, const KvShape& shape, int slots, Region* state_region = nullptr)
+      : shape_(shape), paged_(region, shape.page_bytes(), slots) {
+    if (shape.state_bytes() == 0) return;
+    SPILLWAY_CHECK(state_region != nullptr);
+    states_.emplace(*state_region, shape.state_bytes(), slots);
+  }
+
+  [[nodiscard]] const KvShape& shape() const { return shape_; }
+  [[nodiscard]] PagedKv& paged() { return paged_; }
+  // Returns null if the model has no recurrent layers.
+  [[nodiscard]] RecurrentStates* states() { return states_ ? &*states_ : nullptr; }
+
+  // `index` counts only the layers of that kind.
+  [[nodiscard]] KvLayer layer(int index) const {
+    return {paged_.pool().at(0) + index * shape_.layer_bytes(), shape_.page_bytes(), shape_.format};
+  }
+  [[nodiscard]] StateLayer state_layer(int index) const {
+    return {states_->pool().at(0) + index * shape_.state_layer_bytes, shape_.state_bytes()};
+  }
+  [[nodiscard]] std::span<const int32_t> pages(int slot) const { return paged_.table(slot); }
+  [[nodiscard]] int32_t state(int slot) const { return states_ ? states_->block(slot) : kNoBlock; }
+
+  // These count what the slot lacks to hold `tokens` tokens.
+  [[nodiscard]] size_t MissingPages(int slot, int tokens) const {
+    return paged_.Missing(slot, tokens);
+  }
+  [[nodiscard]] size_t MissingStates(int slot) const {
+    return states_ && state(slot) == kNoBlock ? 1 : 0;
+  }
+  // Grows the pools to hold this many more. Returns false if there is no room.
+  [[nodiscard]] bool Reserve(size_t pages, size_t states) {
+    return paged_.pool().Reserve(pages) && (!states_ || states_->pool().Reserve(states));
+  }
+  // Allocates the pages and the state for which Reserve made room.
+  void Extend(int slot, int tokens) {
+    paged_.Extend(slot, tokens);
+    if (MissingStates(slot) == 0) return;
+    states_->Attach(slot, states_->pool().Allocate(), states_->position(slot));
+  }
+
+ private:
   KvShape shape_;
-  BlockPool pages_;
-  std::optional<BlockPool> states_;
-  std::vector<Table> tables_;
-  PrefixTree prefixes_;
-  SnapshotList snapshots_;
-  size_t most_idle_bytes_ = 0;
-  std::atomic<size_t> live_pages_ = 0;
-  std::atomic<size_t> idle_pages_ = 0;
-  std::atomic<size_t> live_states_ = 0;
-  std::atomic<size_t> snapshot_count_ = 0;
+  PagedKv paged_;
+  std::optional<RecurrentStates> states_;
 };
 
 }  // namespace spillway

@@ -9,7 +9,8 @@ namespace spillway {
 
 enum class Pool : uint8_t { kWeights, kKv, kScratch, kExperts, kStates };
 
-// The one account of memory on the compute device. One thread changes it; any may read it.
+// Counts the device memory that each pool holds against one limit. Only one thread may change it,
+// but any may read it.
 class Budget {
  public:
   explicit Budget(size_t limit) : limit_(limit) {}
@@ -27,7 +28,7 @@ class Budget {
     held_[static_cast<size_t>(pool)] += bytes;
     return true;
   }
-  void GiveBack(Pool pool, size_t bytes) { held_[static_cast<size_t>(pool)] -= bytes; }
+  void Release(Pool pool, size_t bytes) { held_[static_cast<size_t>(pool)] -= bytes; }
 
  private:
   size_t limit_;

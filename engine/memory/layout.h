@@ -6,7 +6,7 @@
 
 namespace spillway {
 
-// An array's place in a block whose address is not known yet.
+// The offset of an array in a block whose address is not known yet.
 template <typename T>
 struct Placed {
   size_t offset = 0;
@@ -14,7 +14,7 @@ struct Placed {
   [[nodiscard]] T* In(std::byte* block) const { return reinterpret_cast<T*>(block + offset); }
 };
 
-// Lays arrays end to end, so that a step knows its needs before it has any memory.
+// Lays arrays end to end, so that a step knows its size before it has any memory.
 class Layout {
  public:
   explicit Layout(size_t start = 0) : size_(start) {}

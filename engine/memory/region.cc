@@ -6,6 +6,12 @@
 
 namespace spillway {
 
+absl::StatusOr<std::unique_ptr<Region>> Region::Create(Device& device, size_t extent,
+                                                       Budget& budget, Pool pool) {
+  SPILLWAY_ASSIGN_OR_RETURN(auto range, device.ReserveAddresses(RoundUp(budget.limit(), extent)));
+  return std::make_unique<Region>(std::move(range), extent, budget, pool);
+}
+
 bool Region::GrowTo(size_t bytes) {
   if (bytes <= size_) return true;
   const size_t old_size = size_;
@@ -13,7 +19,7 @@ bool Region::GrowTo(size_t bytes) {
   if (!budget_.Take(pool_, new_size - old_size)) return false;
   while (size_ < new_size && range_->Map(size_, extent_)) size_ += extent_;
   if (size_ < new_size) {
-    budget_.GiveBack(pool_, new_size - size_);
+    budget_.Release(pool_, new_size - size_);
     ShrinkTo(old_size);
     return false;
   }
@@ -25,7 +31,7 @@ void Region::ShrinkTo(size_t bytes) {
   while (size_ > RoundUp(bytes, extent_)) {
     size_ -= extent_;
     range_->Unmap(size_, extent_);
-    budget_.GiveBack(pool_, extent_);
+    budget_.Release(pool_, extent_);
   }
 }
 

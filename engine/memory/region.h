@@ -12,17 +12,18 @@ namespace spillway {
 // copies nothing, and recorded graphs stay valid.
 class Region {
  public:
-  // `range` must be as long as the budget's limit. `extent` is a multiple of the device's granule.
+  // `extent` is a multiple of the device's granule. `range` must be as long as the budget's limit.
+  static absl::StatusOr<std::unique_ptr<Region>> Create(Device& device, size_t extent,
+                                                        Budget& budget, Pool pool);
   Region(std::unique_ptr<AddressRange> range, size_t extent, Budget& budget, Pool pool)
       : range_(std::move(range)), extent_(extent), budget_(budget), pool_(pool) {}
-  ~Region() { budget_.GiveBack(pool_, size_); }
+  ~Region() { budget_.Release(pool_, size_); }
 
   [[nodiscard]] std::byte* base() const { return range_->base(); }
   [[nodiscard]] size_t size() const { return size_; }
-  // Safe on any thread.
-  [[nodiscard]] uint64_t growths() const { return growths_; }
+  [[nodiscard]] uint64_t growths() const { return growths_; }  // safe on any thread
 
-  // False, with the size unchanged, if the budget or the device has no room.
+  // Returns false, with the size unchanged, if the budget or the device has no room.
   [[nodiscard]] bool GrowTo(size_t bytes);
   // Keeps the extents that cover `bytes`. No queued work may use the others.
   void ShrinkTo(size_t bytes);

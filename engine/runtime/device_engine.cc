@@ -10,19 +10,26 @@
 namespace spillway {
 namespace {
 
-constexpr size_t kLeastStagingBytes = 256 * kKiB;
+constexpr size_t kMinStagingBytes = 256 * kKiB;
 // A step with fewer rows is over in seconds on any card.
 constexpr int kRowsOfLongStep = 512;
 constexpr int kLayersBetweenMilestones = 4;
-// Where a state stands while only some of its layers have taken a step.
+// The position of a state while only some of its layers have taken a step.
 constexpr int kBetweenPositions = -1;
 
 int LengthAfter(const SequenceStep& step) {
   return step.first_position + static_cast<int>(step.tokens.size());
 }
 
-// Unless told otherwise, the cache leaves most of the memory to those who could use it instead:
-// offloaded experts, and the other programs on a host.
+void AdvanceStates(RecurrentStates& states, const StepPlan& plan, bool finishes) {
+  for (const SequenceStep& step : plan.sequences) {
+    states.Advance(step.slot, plan.first_layer == 0 ? step.first_position : kBetweenPositions,
+                   finishes ? LengthAfter(step) : kBetweenPositions);
+  }
+}
+
+// By default the prefix cache takes less where something else could use the memory: offloaded
+// experts, or the other programs on a host.
 size_t PrefixCacheBytes(const EngineOptions& options, const DeviceInfo& device, bool offloaded,
                         size_t growable) {
   const bool contested = offloaded || (!device.has_own_memory() && !options.memory_budget);
@@ -54,11 +61,10 @@ absl::Status DeviceEngine::Start(const ModelSource& model, const EngineOptions& 
                                               std::min(beside_experts / 32, 128 * kMiB));
   const CacheRoom room =
       RoomForCache(spec_, options.kv_format, plan, *planner_, context, growable, extent);
-  if (room.pages == 0)
-    return absl::OutOfRangeError(FormatBytes(weights_.bytes + room.least_growable));
-  most_pages_ = room.pages;
+  if (room.pages == 0) return DoesNotFit({weights_.bytes + room.least_growable}, info, options);
+  max_pages_ = room.pages;
   limits_ = LimitsOf(spec_, info, plan.offloaded,
-                     static_cast<int>(std::min<size_t>(context, most_pages_ * kPageTokens)),
+                     static_cast<int>(std::min<size_t>(context, max_pages_ * kPageTokens)),
                      options.max_sequences);
 
   const std::vector<int32_t> tokens(options.max_sequences);
@@ -71,13 +77,11 @@ absl::Status DeviceEngine::Start(const ModelSource& model, const EngineOptions& 
   SPILLWAY_ASSIGN_OR_RETURN(experts_, LoadExperts(model, plan, device_, budget_, extent,
                                                   options.experts, options.loader_threads));
   const KvShape shape = KvShapeOf(spec_, options.kv_format);
-  SPILLWAY_ASSIGN_OR_RETURN(
-      memory_, StepMemory::Create(device_, budget_, extent, shape, options.max_sequences,
-                                  experts_.cache.get()));
+  const size_t prefix_bytes = PrefixCacheBytes(options, info, plan.offloaded, beside_experts);
+  memory_ = std::make_unique<StepMemory>(device_, budget_, extent, experts_.cache.get());
+  SPILLWAY_RETURN_IF_ERROR(memory_->Init(shape, options.max_sequences, prefix_bytes));
   limits_.state_tokens =
       static_cast<int64_t>(CeilDiv(shape.state_bytes(), shape.page_bytes())) * kPageTokens;
-  const size_t prefix_bytes = PrefixCacheBytes(options, info, plan.offloaded, beside_experts);
-  memory_->cache().LimitPrefixes(prefix_bytes);
   if (prefix_bytes > shape.state_bytes()) limits_.prefix_page_tokens = kPageTokens;
   return absl::OkStatus();
 }
@@ -87,11 +91,10 @@ ExpertStats DeviceEngine::expert_stats() const {
 }
 
 int64_t DeviceEngine::spare_tokens() const {
-  const KvCache& cache = memory_->cache();
-  // The most pages are those that fit beside one state.
-  const int64_t pages =
-      static_cast<int64_t>(most_pages_) - static_cast<int64_t>(cache.live_pages());
-  const int64_t states = 1 - static_cast<int64_t>(cache.live_states());
+  const CacheCounts counts = memory_->prefixes().counts();
+  // max_pages_ counts the pages that fit beside one state.
+  const int64_t pages = static_cast<int64_t>(max_pages_) - static_cast<int64_t>(counts.live_pages);
+  const int64_t states = 1 - static_cast<int64_t>(counts.live_states);
   return std::max<int64_t>(pages * kPageTokens + states * limits_.state_tokens, 0);
 }
 
@@ -99,28 +102,28 @@ bool DeviceEngine::Submit(const StepPlan& plan) {
   SPILLWAY_CHECK(!plan.sequences.empty() && submitted_ - collected_ < flights_.size());
   const int end_layer = plan.end_layer == 0 ? limits_.layers : plan.end_layer;
   const bool finishes = end_layer == limits_.layers;
-  const bool in_parts = plan.first_layer > 0 || !finishes;
+  const bool split = plan.first_layer > 0 || !finishes;
   const StepShape shape = ShapeOf(plan);
   const InputLayout inputs = LayOutInputs(shape);
-  const ScratchPlan scratch_plan = planner_->Plan(shape, !in_parts);
+  const ScratchPlan scratch_plan = planner_->Plan(shape, !split);
   KvCache& cache = memory_->cache();
-  const size_t residual_bytes = in_parts ? sizeof(float) * shape.rows * spec_.hidden_size : 0;
-  // A step under way keeps its residual until another is sure to replace it.
-  StepNeeds needs = {.scratch_bytes = std::max(scratch_plan.bytes, parted_.scratch_bytes),
-                     .parted_bytes = std::max(residual_bytes, parted_.residual_bytes)};
+  const size_t residual_bytes = split ? sizeof(float) * shape.rows * spec_.hidden_size : 0;
+  // An unfinished split step keeps its residual until another is sure to replace it.
+  StepNeeds needs = {.scratch_bytes = std::max(scratch_plan.bytes, split_.scratch_bytes),
+                     .residual_bytes = std::max(residual_bytes, split_.residual_bytes)};
   for (const SequenceStep& step : plan.sequences) {
     needs.missing_pages += cache.MissingPages(step.slot, LengthAfter(step));
     needs.missing_states += cache.MissingStates(step.slot);
   }
-  Flight& flight = flights_[submitted_ % flights_.size()];
+  StepInFlight& flight = flights_[submitted_ % flights_.size()];
   Layout staging(inputs.bytes);
   flight.results = staging.Add<SampleResult>(shape.logit_rows);
-  if (!GrowStaging(flight, staging.size()) || !memory_->Find(needs, collected_ == submitted_))
+  if (!GrowStaging(flight, staging.size()) || !memory_->Reserve(needs, collected_ == submitted_))
     return false;
   if (experts_.cache && !experts_.cache->Prepare(shape.rows)) return false;
 
-  if (in_parts) NoteParts(plan, !finishes, residual_bytes, scratch_plan.bytes);
-  if (cache.has_states()) MoveStates(plan, finishes);
+  if (split) TrackSplitStep(plan, !finishes, residual_bytes, scratch_plan.bytes);
+  if (RecurrentStates* states = cache.states()) AdvanceStates(*states, plan, finishes);
   flight.result_counts.clear();
   for (const SequenceStep& step : plan.sequences) {
     cache.Extend(step.slot, LengthAfter(step));
@@ -130,12 +133,12 @@ bool DeviceEngine::Submit(const StepPlan& plan) {
   WriteInputs(plan, shape, cache, flight.staging.get());
   device_.CopyIn(scratch_plan.inputs.In(scratch), flight.staging.get(), inputs.bytes);
   float* residual =
-      in_parts ? reinterpret_cast<float*>(memory_->parted()) : scratch_plan.residual.In(scratch);
+      split ? reinterpret_cast<float*>(memory_->residual()) : scratch_plan.residual.In(scratch);
   const ForwardPass pass = {
       device_,      spec_,   weights_, experts_,           cache,      shape, inputs,
       scratch_plan, scratch, residual, slot_tokens_.get(), plan.logits};
   const auto queue = [&] { flight.queued = pass.Queue(plan.first_layer, end_layer); };
-  if (shape.is_decode() && !in_parts && !experts_.cache && plan.logits == nullptr) {
+  if (shape.is_decode() && !split && !experts_.cache && plan.logits == nullptr) {
     graphs_.Run(shape.rows, queue);
   } else if (shape.rows >= kRowsOfLongStep) {
     flight.queued = QueueWithMilestones(pass, plan.first_layer, end_layer, flight);
@@ -152,7 +155,7 @@ bool DeviceEngine::Submit(const StepPlan& plan) {
 }
 
 absl::Status DeviceEngine::QueueWithMilestones(const ForwardPass& pass, int first_layer,
-                                               int end_layer, Flight& flight) {
+                                               int end_layer, StepInFlight& flight) {
   for (int layer = first_layer; layer < end_layer; layer += kLayersBetweenMilestones) {
     if (layer > first_layer) flight.milestones.push_back(device_.InsertFence());
     SPILLWAY_RETURN_IF_ERROR(
@@ -163,7 +166,7 @@ absl::Status DeviceEngine::QueueWithMilestones(const ForwardPass& pass, int firs
 
 absl::StatusOr<StepResult> DeviceEngine::Collect() {
   SPILLWAY_CHECK(collected_ < submitted_);
-  Flight& flight = flights_[collected_++ % flights_.size()];
+  StepInFlight& flight = flights_[collected_++ % flights_.size()];
   SPILLWAY_RETURN_IF_ERROR(flight.queued);
   for (const std::unique_ptr<Fence>& milestone : std::exchange(flight.milestones, {})) {
     SPILLWAY_RETURN_IF_ERROR(milestone->Wait());
@@ -185,68 +188,34 @@ std::span<uint32_t> DeviceEngine::mask(int slot) {
   return {reinterpret_cast<uint32_t*>(masks_.get()) + slot * words, words};
 }
 
-void DeviceEngine::Remember(int slot, std::span<const int32_t> tokens) {
-  memory_->cache().Remember(slot, tokens);
-}
-
-int DeviceEngine::Recall(int slot, std::span<const int32_t> tokens, std::string_view scope) {
-  KvCache& cache = memory_->cache();
-  if (!cache.has_states()) return cache.Recall(slot, tokens, scope);
-  return cache.Resume(slot, tokens, scope, device_, [this] { memory_->SeekRoomForCopy(); });
-}
-
-int DeviceEngine::SharedTokens(std::span<const int32_t> tokens, std::string_view scope) const {
-  return memory_->cache().SharedTokens(tokens, scope);
-}
-
-void DeviceEngine::KeepState(int slot, std::span<const int32_t> tokens) {
-  memory_->cache().KeepState(slot, tokens, device_, [this] { memory_->SeekRoomForCopy(); });
-}
-
-void DeviceEngine::LeaveState(int slot, std::span<const int32_t> tokens) {
-  memory_->cache().LeaveState(slot, tokens);
-}
-
-void DeviceEngine::RenewState(std::span<const int32_t> tokens, std::string_view scope) {
-  memory_->cache().RenewState(tokens, scope);
-}
-
-int DeviceEngine::KnownTokens(std::span<const int32_t> tokens, std::string_view scope) const {
-  return memory_->cache().KnownTokens(tokens, scope);
+PrefixCache* DeviceEngine::prefix_cache() {
+  return limits_.prefix_page_tokens > 0 ? &memory_->prefixes() : nullptr;
 }
 
 void DeviceEngine::Release(int slot) {
-  memory_->cache().Release(slot);
-  if (std::ranges::count(parted_.slots, slot) > 0) parted_ = {};
+  memory_->prefixes().Release(slot);
+  if (std::ranges::count(split_.slots, slot) > 0) split_ = {};
 }
 
 void DeviceEngine::Trim() {
   SPILLWAY_CHECK(collected_ == submitted_);
-  memory_->Trim(parted_.residual_bytes);
+  memory_->Trim(split_.residual_bytes);
 }
 
-void DeviceEngine::NoteParts(const StepPlan& plan, bool unfinished, size_t residual_bytes,
-                             size_t scratch_bytes) {
-  SPILLWAY_CHECK(plan.first_layer == 0 || parted_.residual_bytes == residual_bytes);
-  parted_ = {.residual_bytes = unfinished ? residual_bytes : 0};
-  // With states it could not start again, so the steps between its parts must leave it room.
-  if (unfinished && limits_.has_states()) parted_.scratch_bytes = scratch_bytes;
+void DeviceEngine::TrackSplitStep(const StepPlan& plan, bool unfinished, size_t residual_bytes,
+                                  size_t scratch_bytes) {
+  SPILLWAY_CHECK(plan.first_layer == 0 || split_.residual_bytes == residual_bytes);
+  split_ = {.residual_bytes = unfinished ? residual_bytes : 0};
+  // With recurrent states it cannot restart, so the steps between its parts must leave it room.
+  if (unfinished && limits_.has_states()) split_.scratch_bytes = scratch_bytes;
   for (const SequenceStep& step : plan.sequences) {
-    if (unfinished) parted_.slots.push_back(step.slot);
+    if (unfinished) split_.slots.push_back(step.slot);
   }
 }
 
-void DeviceEngine::MoveStates(const StepPlan& plan, bool finishes) {
-  for (const SequenceStep& step : plan.sequences) {
-    memory_->cache().MoveState(step.slot,
-                               plan.first_layer == 0 ? step.first_position : kBetweenPositions,
-                               finishes ? LengthAfter(step) : kBetweenPositions);
-  }
-}
-
-bool DeviceEngine::GrowStaging(Flight& flight, size_t bytes) {
+bool DeviceEngine::GrowStaging(StepInFlight& flight, size_t bytes) {
   if (bytes <= flight.staging_bytes) return true;
-  const size_t rounded = std::bit_ceil(std::max(bytes, kLeastStagingBytes));
+  const size_t rounded = std::bit_ceil(std::max(bytes, kMinStagingBytes));
   absl::StatusOr<Buffer> staging = device_.AllocateStaging(rounded);
   if (!staging.ok()) return false;
   flight.staging = *std::move(staging);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <vector>
 
 #include "engine/experts/expert_store.h"
 #include "engine/runtime/engine.h"
@@ -19,8 +20,8 @@ class DeviceEngine final : public Engine {
   DeviceEngine(Device& device, ModelSpec spec, DeviceWeights weights, size_t budget);
   ~DeviceEngine() override;
 
-  // Loads the experts, if there are any. If the budget leaves no room for a sequence, the error is
-  // OutOfRange, and its message is the size that would.
+  // Loads the experts, if there are any. Fails with DoesNotFit if the budget leaves no room for a
+  // sequence.
   absl::Status Start(const ModelSource& model, const EngineOptions& options);
 
   [[nodiscard]] const EngineLimits& limits() const override { return limits_; }
@@ -31,43 +32,33 @@ class DeviceEngine final : public Engine {
   bool Submit(const StepPlan& plan) override;
   absl::StatusOr<StepResult> Collect() override;
   [[nodiscard]] std::span<uint32_t> mask(int slot) override;
-  void Remember(int slot, std::span<const int32_t> tokens) override;
-  [[nodiscard]] int Recall(int slot, std::span<const int32_t> tokens,
-                           std::string_view scope) override;
-  [[nodiscard]] int SharedTokens(std::span<const int32_t> tokens,
-                                 std::string_view scope) const override;
-  void KeepState(int slot, std::span<const int32_t> tokens) override;
-  void LeaveState(int slot, std::span<const int32_t> tokens) override;
-  void RenewState(std::span<const int32_t> tokens, std::string_view scope) override;
-  [[nodiscard]] int KnownTokens(std::span<const int32_t> tokens,
-                                std::string_view scope) const override;
+  [[nodiscard]] PrefixCache* prefix_cache() override;
   void Release(int slot) override;
   void Trim() override;
 
  private:
-  struct Flight {
+  struct StepInFlight {
     Buffer staging;  // the step's inputs, then its results
     size_t staging_bytes = 0;
     Placed<SampleResult> results;
     std::vector<int> result_counts;
     absl::Status queued;
-    std::vector<std::unique_ptr<Fence>> milestones;  // of a long step, for the watchdog
+    std::vector<std::unique_ptr<Fence>> milestones;  // in a long step, to show progress
     std::unique_ptr<Fence> done;
   };
 
-  // The step that is running in parts, if `slots` is not empty.
-  struct PartedStep {
+  // The step that is split into parts, if `slots` is not empty.
+  struct SplitStep {
     std::vector<int> slots;
     size_t residual_bytes = 0;
     size_t scratch_bytes = 0;  // what it keeps between its parts
   };
 
   absl::Status QueueWithMilestones(const ForwardPass& pass, int first_layer, int end_layer,
-                                   Flight& flight);
-  bool GrowStaging(Flight& flight, size_t bytes);
-  void NoteParts(const StepPlan& plan, bool unfinished, size_t residual_bytes,
-                 size_t scratch_bytes);
-  void MoveStates(const StepPlan& plan, bool finishes);
+                                   StepInFlight& flight);
+  bool GrowStaging(StepInFlight& flight, size_t bytes);
+  void TrackSplitStep(const StepPlan& plan, bool unfinished, size_t residual_bytes,
+                      size_t scratch_bytes);
 
   Device& device_;
   ModelSpec spec_;
@@ -77,14 +68,14 @@ class DeviceEngine final : public Engine {
   std::unique_ptr<ScratchPlanner> planner_;
   std::unique_ptr<StepMemory> memory_;
   EngineLimits limits_;
-  size_t most_pages_ = 0;
+  size_t max_pages_ = 0;
   DeviceVector<int32_t> slot_tokens_;
   Buffer masks_;  // one for each slot
   GraphCache graphs_;
-  std::array<Flight, 2> flights_;
+  std::array<StepInFlight, 2> flights_;
   uint64_t submitted_ = 0;
   uint64_t collected_ = 0;
-  PartedStep parted_;
+  SplitStep split_;
 };
 
 }  // namespace spillway

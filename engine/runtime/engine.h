@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <span>
 #include <string>
-#include <string_view>
 
 #include "base/status.h"
 #include "engine/experts/expert_stats.h"
+#include "engine/kv/prefix_cache.h"
 #include "engine/runtime/step.h"
 
 namespace spillway {
@@ -24,16 +24,16 @@ struct EngineLimits {
   int max_mixed_step_tokens = 0;
   int max_steps_in_flight = 1;
 
-  // Where experts are offloaded, a step costs much the same for few prompt tokens as for many.
-  // So beside decoding sequences, more than max_mixed_step_tokens should run as a step of their
-  // own, in parts of this many layers. It is 0 where steps cannot be parted.
+  // With offloaded experts, a step costs much the same for few prompt tokens as for many. So
+  // beside decoding sequences, more than max_mixed_step_tokens should run as a step of their own,
+  // split into parts of this many layers. It is 0 if steps cannot be split.
   int layers_per_part = 0;
   int layers = 0;
 
   int prefix_page_tokens = 0;  // prefixes are cached in units of this many; 0 if they are not
 
   // What each sequence's recurrent state takes from spare_tokens(). It is 0 for a model without
-  // one. A state cannot go back, so a slot must then continue exactly where it stands.
+  // one. A state cannot go back, so a slot must then continue exactly where its last step ended.
   int64_t state_tokens = 0;
   [[nodiscard]] bool has_states() const { return state_tokens > 0; }
 };
@@ -58,10 +58,10 @@ class Engine {
   [[nodiscard]] virtual const EngineLimits& limits() const = 0;
   [[nodiscard]] virtual MemoryUsage memory() const = 0;
   [[nodiscard]] virtual ExpertStats expert_stats() const = 0;
-  // Where the experts lie, for people. Empty without any.
+  // Tells people where the experts are kept. It is empty for a model without any.
   [[nodiscard]] virtual std::string DescribeExperts() const = 0;
 
-  // About how many more tokens the cache could take. A guide for admission, not a promise.
+  // Estimates how many more tokens the cache could take. It is for admission, and no promise.
   [[nodiscard]] virtual int64_t spare_tokens() const = 0;
 
   // Finds the memory that the plan needs and queues it. Returns false, with nothing queued and no
@@ -71,50 +71,19 @@ class Engine {
   [[nodiscard]] virtual bool Submit(const StepPlan& plan) = 0;
 
   // Waits for the oldest step in flight. After an error (a lost device, a failed read of
-  // experts or a stuck worker) the engine is of no more use, and destroying it may hang.
+  // experts or a stuck worker) the engine is unusable, and destroying it may hang.
   virtual absl::StatusOr<StepResult> Collect() = 0;
 
-  // Where SampleRow::mask should point for the slot's draws. Any thread may write there.
+  // The buffer for SampleRow::mask in the slot's draws. Any thread may write to it.
   [[nodiscard]] virtual std::span<uint32_t> mask(int slot) = 0;
 
-  // The prefix cache, if the limits say that there is one. Its pages count as spare until a slot
-  // uses them, and give way to anything that Submit needs.
-  //
-  // Offers the start of a slot's sequence to later ones. Whole steps must have been given these
-  // tokens, and none may be given them again.
-  virtual void Remember(int /*slot*/, std::span<const int32_t> /*tokens*/) {}
-  // Starts an empty slot with the longest cached prefix of `tokens`, and returns its length. It
-  // sees only what was cached in this scope, and the slot's own prefixes will go there too.
-  [[nodiscard]] virtual int Recall(int /*slot*/, std::span<const int32_t> /*tokens*/,
-                                   std::string_view /*scope*/) {
-    return 0;
-  }
-  // How much of that other slots use now, and so would take nothing from spare_tokens().
-  [[nodiscard]] virtual int SharedTokens(std::span<const int32_t> /*tokens*/,
-                                         std::string_view /*scope*/) const {
-    return 0;
-  }
-
-  // With states, a prefix can be recalled only up to a snapshot of the state. Snapshots are kept if
-  // there is room. In the first two calls, `tokens` are all that the slot has been given.
-  //
-  // Copies the slot's state, which must stand at the end of a page.
-  virtual void KeepState(int /*slot*/, std::span<const int32_t> /*tokens*/) {}
-  // Releases the slot, whose state becomes a snapshot without being copied.
-  virtual void LeaveState(int slot, std::span<const int32_t> /*tokens*/) { Release(slot); }
-  // Counts the snapshot that Recall would find as just used.
-  virtual void RenewState(std::span<const int32_t> /*tokens*/, std::string_view /*scope*/) {}
-  // How far `tokens` agree with any cached sequence, with a snapshot or without.
-  [[nodiscard]] virtual int KnownTokens(std::span<const int32_t> /*tokens*/,
-                                        std::string_view /*scope*/) const {
-    return 0;
-  }
+  // Returns null if no prefixes are cached, in which case prefix_page_tokens is 0.
+  [[nodiscard]] virtual PrefixCache* prefix_cache() { return nullptr; }
 
   // Frees the slot's cache. A step in flight may still name the slot, and the next may reuse it.
   virtual void Release(int slot) = 0;
 
-  // Gives back the memory that neither a sequence nor the prefix cache holds. No step may be in
-  // flight.
+  // Unmaps the memory that neither a sequence nor the prefix cache holds. No step may be in flight.
   virtual void Trim() = 0;
 };
 

@@ -9,8 +9,8 @@
 
 namespace spillway {
 
-// The decode graphs of the batch sizes used last. Recording one takes about as long as a step,
-// so sizes are recorded as they come and no batch is padded.
+// Keeps the decode graphs of the most recently used batch sizes. Recording one takes about as long
+// as a step, so each size is recorded when it first occurs and no batch is padded.
 class GraphCache {
  public:
   explicit GraphCache(Device& device) : device_(device) {}

@@ -29,18 +29,20 @@ absl::Status CheckEngineOptions(const ModelSpec& spec, const DeviceInfo& device,
   return absl::OkStatus();
 }
 
-absl::Status DoesNotFit(const std::string& need, const DeviceInfo& device,
-                        const EngineOptions& options) {
+absl::Status DoesNotFit(MemoryNeed need, const DeviceInfo& device, const EngineOptions& options) {
+  const std::string amount = fmt::format(
+      "{}{}{}", need.kind == MemoryNeed::Kind::kExact ? "" : "about ", FormatBytes(need.bytes),
+      need.kind == MemoryNeed::Kind::kEstimateOfWeights ? " for its weights alone" : "");
   const std::string shrink = options.shrinking_command.empty()
                                  ? "use a smaller model, or fewer bits from spillway quantize"
                                  : "quantize it with: " + options.shrinking_command;
   if (options.memory_budget && *options.memory_budget < device.usable_memory) {
     return absl::ResourceExhaustedError(
-        fmt::format("the model {}, but --memory-budget is {}; raise it, or {}", need,
+        fmt::format("the model needs {}, but --memory-budget is {}; raise it, or {}", amount,
                     FormatBytes(*options.memory_budget), shrink));
   }
   return absl::ResourceExhaustedError(
-      fmt::format("the model {}, but {} has {} to spare; free some memory, {}or {}", need,
+      fmt::format("the model needs {}, but {} has {} to spare; free some memory, {}or {}", amount,
                   device.name, FormatBytes(device.usable_memory),
                   device.has_own_memory() ? "use --device cpu, " : "", shrink));
 }
@@ -51,24 +53,20 @@ absl::StatusOr<std::unique_ptr<Engine>> LoadEngine(const ModelSource& model, Dev
   SPILLWAY_RETURN_IF_ERROR(CheckEngineOptions(model.spec(), info, options));
   const size_t budget = options.memory_budget.value_or(info.usable_memory);
 
-  // Loading gives the exact need, so the estimate only spares a load that has no chance.
-  const size_t estimate = model.EstimateBytes();
-  const std::string rough_need =
-      fmt::format("needs about {} for its weights alone", FormatBytes(estimate));
-  const bool hopeless = estimate / 10 * 9 > budget;
-  if (hopeless && estimate > info.usable_memory / 10 * 9)
-    return DoesNotFit(rough_need, info, options);
+  // Loading gives the exact need, so the estimate only saves a load that has no chance.
+  const MemoryNeed estimate = {model.EstimateBytes(), MemoryNeed::Kind::kEstimateOfWeights};
+  if (estimate.bytes / 10 * 9 > budget && estimate.bytes > info.usable_memory / 10 * 9) {
+    return DoesNotFit(estimate, info, options);
+  }
 
   absl::StatusOr<DeviceWeights> weights =
       UploadWeights(model, device, options.kv_format, options.loader_threads);
   if (absl::IsResourceExhausted(weights.status())) {
-    return DoesNotFit(rough_need, info, {.shrinking_command = options.shrinking_command});
+    return DoesNotFit(estimate, info, {.shrinking_command = options.shrinking_command});
   }
   SPILLWAY_RETURN_IF_ERROR(weights.status());
   auto engine = std::make_unique<DeviceEngine>(device, model.spec(), *std::move(weights), budget);
-  const absl::Status started = engine->Start(model, options);
-  if (absl::IsOutOfRange(started)) return DoesNotFit("needs " + MessageOf(started), info, options);
-  SPILLWAY_RETURN_IF_ERROR(started);
+  SPILLWAY_RETURN_IF_ERROR(engine->Start(model, options));
   return engine;
 }
 

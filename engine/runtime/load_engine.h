@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -19,18 +20,25 @@ struct EngineOptions {
   int max_sequences = 256;
   int loader_threads = 1;
   ExpertOptions experts;
-  std::string shrinking_command;  // to offer if the model does not fit; may be empty
+  std::string shrinking_command;  // suggested if the model does not fit; may be empty
 };
 
-// Puts the model on the device, which must outlive the engine. `model` may go afterwards.
+// Puts the model on the device, which must outlive the engine. `model` may be freed afterwards.
 // A model that cannot fit is ResourceExhausted, with the budget that it needs.
 absl::StatusOr<std::unique_ptr<Engine>> LoadEngine(const ModelSource& model, Device& device,
                                                    const EngineOptions& options);
 
-// The refusals of LoadEngine, for whoever plans without loading. `need` completes "the model ...".
+// How much memory a model needs, and how well that is known.
+struct MemoryNeed {
+  enum class Kind : uint8_t { kExact, kEstimate, kEstimateOfWeights };
+
+  size_t bytes = 0;
+  Kind kind = Kind::kExact;
+};
+
+// These give the errors of LoadEngine, also to callers that plan without loading.
 absl::Status CheckEngineOptions(const ModelSpec& spec, const DeviceInfo& device,
                                 const EngineOptions& options);
-absl::Status DoesNotFit(const std::string& need, const DeviceInfo& device,
-                        const EngineOptions& options);
+absl::Status DoesNotFit(MemoryNeed need, const DeviceInfo& device, const EngineOptions& options);
 
 }  // namespace spillway

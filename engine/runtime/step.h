@@ -17,15 +17,14 @@ struct SequenceStep {
   // The sequence's identity in the engine, below EngineLimits::max_sequences. Its cache lasts
   // until the slot is released.
   int slot = 0;
-  // Tokens already given to the engine. After a late mask it goes back, and later ones are
-  // forgotten. It may not where the engine has states.
+  // How many tokens the engine already has. After a late mask it goes back, and the later tokens
+  // are forgotten. It may not go back if the model has recurrent states.
   int first_position = 0;
   std::span<const int32_t> tokens;  // not empty; kTokenInFlight may only stand alone
 
-  // Prompt scoring: entry i is the token that follows tokens[i]. It may be shorter than `tokens`.
+  // To score a prompt, entry i is the token after tokens[i]. It may be shorter than `tokens`.
   std::span<const int32_t> scored_tokens;
-  // Draw a token after the last of `tokens`.
-  bool samples = false;
+  bool samples = false;  // whether to draw a token after the last of `tokens`
   // The engine sets forced_token, slot, count_slot_token and the range of adjustments.
   // top_logprobs applies to scored tokens too.
   SampleRow sampling;
@@ -36,29 +35,28 @@ struct SequenceStep {
 struct StepPlan {
   std::vector<SequenceStep> sequences;
 
-  // Where EngineLimits::layers_per_part allows it, a step may run in parts, with whole steps of
-  // other slots between them. Each part is a submission of the same sequences, for the layers from
-  // where the last part ended; only the final one has results. Of `end_layer`, 0 means all.
-  // One step at a time can be in parts. Releasing any of its slots, or starting another step in
-  // parts, abandons it; its other sequences may then be submitted again from the same positions.
-  // Where the engine has states, some layers of theirs have moved on, so they must be released.
-  // kTokenInFlight may not appear in it.
+  // If EngineLimits::layers_per_part allows it, a step may be split by layers into parts, with
+  // whole steps of other slots between them. Each part submits the same sequences for the layers
+  // from where the last part ended, and only the final one has results. An `end_layer` of 0 means
+  // all layers. A split step may not hold kTokenInFlight.
+  //
+  // Only one step can be split at a time. Releasing any of its slots, or starting another split
+  // step, abandons it. Its other sequences may then be submitted again from the same positions,
+  // unless they have recurrent states: some layers of those have advanced, so release the slots.
   int first_layer = 0;
   int end_layer = 0;
 
-  // If set, host memory that has taken the raw logits once the step is collected: a row of
-  // vocab_size for each of its results, in their order.
+  // If set, the raw logits are in this host memory once the step is collected: a row of
+  // vocab_size for each of the step's results, in their order.
   float* logits = nullptr;
 };
 
 struct SequenceResult {
-  // One for each scored token, then one for the drawn token.
-  std::vector<SampleResult> tokens;
+  std::vector<SampleResult> tokens;  // one for each scored token, then one for the drawn token
 };
 
-// In the plan's order.
 struct StepResult {
-  std::vector<SequenceResult> sequences;
+  std::vector<SequenceResult> sequences;  // in the plan's order
 };
 
 }  // namespace spillway

@@ -4,6 +4,7 @@
 
 #include "engine/experts/cache/expert_cache.h"
 #include "engine/kv/kv_cache.h"
+#include "engine/kv/snapshot_cache.h"
 #include "engine/runtime/engine.h"
 
 namespace spillway {
@@ -12,44 +13,42 @@ struct StepNeeds {
   size_t missing_pages = 0;
   size_t missing_states = 0;
   size_t scratch_bytes = 0;
-  size_t parted_bytes = 0;  // the residual of a step that runs in parts
+  size_t residual_bytes = 0;  // what a split step carries from one part to the next
 };
 
-// The pools that grow inside the budget, and the order in which they give way to one another.
+// The pools that grow inside the budget, and the order in which memory is taken from them.
 class StepMemory {
  public:
   // `device`, `budget` and `experts` (which may be null) must outlive it.
-  static absl::StatusOr<std::unique_ptr<StepMemory>> Create(Device& device, Budget& budget,
-                                                            size_t extent, const KvShape& shape,
-                                                            int slots, ExpertCache* experts);
   StepMemory(Device& device, Budget& budget, size_t extent, ExpertCache* experts)
       : device_(device), budget_(budget), extent_(extent), experts_(experts) {}
+  // Reserves the pools' addresses. It must succeed before any other call.
+  absl::Status Init(const KvShape& shape, int slots, size_t prefix_cache_bytes);
 
   [[nodiscard]] KvCache& cache() { return *cache_; }
-  [[nodiscard]] const KvCache& cache() const { return *cache_; }
+  [[nodiscard]] RadixCache& prefixes() { return *prefixes_; }
   [[nodiscard]] std::byte* scratch() const { return scratch_->base(); }
-  [[nodiscard]] std::byte* parted() const { return parted_->base(); }
-  // Safe on any thread.
-  [[nodiscard]] MemoryUsage usage() const;
+  [[nodiscard]] std::byte* residual() const { return residual_->base(); }
+  [[nodiscard]] MemoryUsage usage() const;  // safe on any thread
 
-  // Unless `idle`, which means that no step is in flight, nothing can be taken from another pool.
-  [[nodiscard]] bool Find(const StepNeeds& needs, bool idle);
-  // Tries to make room for a copy of a state and of a page, where that is better than dropping a
-  // snapshot. Steps may be in flight, and it may wait for them.
-  void SeekRoomForCopy();
-  // Gives back all but the cache's pages and states, its prefixes and `parted_bytes`. No step may
-  // be in flight.
-  void Trim(size_t parted_bytes);
+  // Makes room for a step, or returns false. Memory can be taken from another pool only if `idle`,
+  // which means that no step is in flight.
+  [[nodiscard]] bool Reserve(const StepNeeds& needs, bool idle);
+  // Unmaps all but the pages and states in use or cached, and `residual_bytes`. No step may be in
+  // flight.
+  void Trim(size_t residual_bytes);
 
  private:
-  absl::StatusOr<std::unique_ptr<Region>> NewRegion(Pool pool);
+  // Tries to make room for a copy of a state and of a page, where that is better than evicting a
+  // snapshot. Steps may be in flight, and it may wait for them.
+  void MakeRoomForCopy();
   [[nodiscard]] bool Grow(const StepNeeds& needs);
   [[nodiscard]] size_t Shortfall(const StepNeeds& needs) const;
   [[nodiscard]] bool CompactAndGrow(const StepNeeds& needs);
-  [[nodiscard]] bool GiveUpPages(const StepNeeds& needs);
-  [[nodiscard]] bool GiveUpSnapshots(const StepNeeds& needs, size_t kept);
+  [[nodiscard]] bool EvictPages(const StepNeeds& needs);
+  [[nodiscard]] bool EvictSnapshots(const StepNeeds& needs, size_t kept);
   [[nodiscard]] bool EvictExperts(const StepNeeds& needs);
-  [[nodiscard]] size_t snapshots_before_experts() const;
+  [[nodiscard]] size_t protected_snapshots() const;
   void ShrinkScratch(const StepNeeds& needs);
   void ReturnIdleScratch(const StepNeeds& needs);
   void RefillExperts();
@@ -61,10 +60,12 @@ class StepMemory {
   std::unique_ptr<Region> kv_;
   std::unique_ptr<Region> states_;  // null without recurrent layers
   std::unique_ptr<Region> scratch_;
-  std::unique_ptr<Region> parted_;
+  std::unique_ptr<Region> residual_;
   std::unique_ptr<KvCache> cache_;
+  std::unique_ptr<RadixCache> prefixes_;
+  SnapshotCache* snapshots_ = nullptr;  // the same object, if the model has recurrent layers
   int steps_with_idle_scratch_ = 0;
-  bool refill_owed_ = false;  // pools have shrunk since the experts were last offered what is spare
+  bool refill_due_ = false;  // pools have shrunk since the experts were last offered spare memory
 };
 
 }  // namespace spillway

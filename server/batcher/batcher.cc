@@ -18,7 +18,7 @@ class Batcher::EngineThread {
   EngineThread(Engine& engine, const BatcherOptions& options)
       : engine_(engine),
         scheduler_(engine, options, BatchClock::now,
-                   [this](const Sequence& ended) { CountOpen(ended.party(), -1); }),
+                   [this](const Sequence& ended) { CountOpen(ended.owner(), -1); }),
         capacity_(static_cast<uint64_t>(scheduler_.slot_count()) + std::max(options.max_queue, 0)),
         overflow_(std::max(options.max_queue, 0) / 8),
         watchdog_(options.step_timeout,
@@ -27,19 +27,19 @@ class Batcher::EngineThread {
 
   [[nodiscard]] const EngineLimits& limits() const { return engine_.limits(); }
 
-  [[nodiscard]] absl::Status CheckRoom(Party party, size_t sequences) const {
+  [[nodiscard]] absl::Status CheckRoom(Owner owner, size_t sequences) const {
     if (sequences > capacity_) {
       return InvalidArgument("{} prompts are more than the {} that the queue holds; send fewer",
                              sequences, capacity_);
     }
     const uint64_t open = OpenRequests() + sequences;
-    if (open <= capacity_ || open <= capacity_ + OverflowFor(party, sequences))
+    if (open <= capacity_ || open <= capacity_ + OverflowFor(owner, sequences))
       return absl::OkStatus();
     return absl::ResourceExhaustedError("the queue is full; retry later");
   }
 
-  void WakeOnMasks(TokenGuide& guide) {
-    guide.WakeOnMask([this] {
+  void WakeOnMasks(TokenConstraint& constraint) {
+    constraint.WakeOnMask([this] {
       {
         const std::lock_guard lock(mutex_);
         mask_came_ = true;
@@ -52,8 +52,8 @@ class Batcher::EngineThread {
     {
       const std::lock_guard lock(mutex_);
       if (!health_.ok()) return health_;
-      SPILLWAY_RETURN_IF_ERROR(CheckRoom(sequences.front()->party(), sequences.size()));
-      CountOpen(sequences.front()->party(), std::ssize(sequences));
+      SPILLWAY_RETURN_IF_ERROR(CheckRoom(sequences.front()->owner(), sequences.size()));
+      CountOpen(sequences.front()->owner(), std::ssize(sequences));
       accepted_ += sequences.size();
       for (auto& sequence : sequences) arrivals_.push_back(std::move(sequence));
     }
@@ -104,18 +104,18 @@ class Batcher::EngineThread {
     return accepted_ - ended;
   }
 
-  void CountOpen(Party party, int64_t sequences) {
+  void CountOpen(Owner owner, int64_t sequences) {
     const std::lock_guard lock(shares_mutex_);
-    open_.Add(party, sequences);
+    open_.Add(owner, sequences);
   }
 
   // Without this, one client could fill the queue and have all others refused. Half of it is kept
   // from the client that did.
-  [[nodiscard]] uint64_t OverflowFor(Party party, size_t sequences) const {
+  [[nodiscard]] uint64_t OverflowFor(Owner owner, size_t sequences) const {
     const std::lock_guard lock(shares_mutex_);
-    const auto richer = open_.WhoYields(party, static_cast<int64_t>(sequences), /*times=*/2);
+    const auto richer = open_.FindVictim(owner, static_cast<int64_t>(sequences), /*times=*/2);
     if (!richer) return 0;
-    return richer->client == party.client ? overflow_ / 2 : overflow_;
+    return richer->client == owner.client ? overflow_ / 2 : overflow_;
   }
 
   void Close(absl::Status cause) {
@@ -216,14 +216,14 @@ absl::Status Batcher::Submit(std::vector<Submission> submissions) {
   // Enqueue decides. This look spares a refused request the cost of its sequences.
   SPILLWAY_RETURN_IF_ERROR(health());
   SPILLWAY_RETURN_IF_ERROR(
-      thread_->CheckRoom(submissions.front().request.party, submissions.size()));
+      thread_->CheckRoom(submissions.front().request.owner, submissions.size()));
 
   std::vector<std::unique_ptr<Sequence>> sequences;
   for (Submission& submission : submissions) {
-    if (submission.guide) thread_->WakeOnMasks(*submission.guide);
+    if (submission.constraint) thread_->WakeOnMasks(*submission.constraint);
     sequences.push_back(std::make_unique<Sequence>(std::move(submission.request),
                                                    std::move(submission.outbox), limits(),
-                                                   std::move(submission.guide)));
+                                                   std::move(submission.constraint)));
   }
   return thread_->Enqueue(std::move(sequences));
 }

@@ -15,9 +15,9 @@ struct BatcherOptions {
   std::chrono::milliseconds memory_timeout = std::chrono::seconds(5);
   // A step that makes no progress for this long is taken to be stuck, which fails the engine.
   std::chrono::milliseconds step_timeout = std::chrono::minutes(5);
-  // With recurrent states, a step waits this long for the mask of a guide that has been prompt.
-  std::chrono::milliseconds mask_patience{1};
-  // Spare memory goes back this long after the last request ends.
+  // With recurrent states, a step waits this long for the mask of a constraint that keeps up.
+  std::chrono::milliseconds mask_timeout{1};
+  // Spare memory is unmapped this long after the last request ends.
   std::chrono::milliseconds trim_delay = std::chrono::seconds(3);
 };
 

@@ -18,19 +18,19 @@ int64_t FairShare::Ranking::Of(uint64_t number) const {
   return found == amounts_.end() ? 0 : found->second;
 }
 
-void FairShare::Add(Party party, int64_t amount) {
-  clients_.Add(party.client, amount);
-  Ranking& requests = requests_[party.client];
-  requests.Add(party.request, amount);
-  if (requests.empty()) requests_.erase(party.client);
+void FairShare::Add(Owner owner, int64_t amount) {
+  clients_.Add(owner.client, amount);
+  Ranking& requests = requests_[owner.client];
+  requests.Add(owner.request, amount);
+  if (requests.empty()) requests_.erase(owner.client);
 }
 
-int64_t FairShare::HeldByRequest(Party party) const {
-  const auto found = requests_.find(party.client);
-  return found == requests_.end() ? 0 : found->second.Of(party.request);
+int64_t FairShare::HeldByRequest(Owner owner) const {
+  const auto found = requests_.find(owner.client);
+  return found == requests_.end() ? 0 : found->second.Of(owner.request);
 }
 
-bool FairShare::HoldsMore(Party holder, Party asker, int64_t amount, int times) const {
+bool FairShare::HoldsMore(Owner holder, Owner asker, int64_t amount, int times) const {
   if (holder == asker) return false;
   if (holder.client != asker.client) {
     return clients_.Of(holder.client) > times * (clients_.Of(asker.client) + amount);
@@ -38,12 +38,12 @@ bool FairShare::HoldsMore(Party holder, Party asker, int64_t amount, int times) 
   return HeldByRequest(holder) > times * (HeldByRequest(asker) + amount);
 }
 
-std::optional<Party> FairShare::WhoYields(Party asker, int64_t amount, int times) const {
+std::optional<Owner> FairShare::FindVictim(Owner asker, int64_t amount, int times) const {
   if (clients_.empty()) return std::nullopt;
   for (const uint64_t client : {clients_.largest(), asker.client}) {
     const auto requests = requests_.find(client);
     if (requests == requests_.end()) continue;
-    const Party largest = {client, requests->second.largest()};
+    const Owner largest = {client, requests->second.largest()};
     if (HoldsMore(largest, asker, amount, times)) return largest;
   }
   return std::nullopt;

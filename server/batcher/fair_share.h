@@ -9,31 +9,31 @@
 
 namespace spillway {
 
-// On whose behalf something is held. Later requests have higher numbers.
-struct Party {
+// The client and request on whose behalf something is held. Later requests have higher numbers.
+struct Owner {
   uint64_t client = 0;
   uint64_t request = 0;
 
-  auto operator<=>(const Party&) const = default;
+  auto operator<=>(const Owner&) const = default;
 };
 
-// Who holds how much of something scarce, and who has to give way. Clients have equal claims, and
-// so do the requests of one client, since many people may stand behind one address.
+// Tracks how much of a scarce resource each owner holds, to choose who loses some. Clients have
+// equal claims, and so do the requests of one client, since many people may share one address.
 class FairShare {
  public:
-  // A negative amount gives back.
-  void Add(Party party, int64_t amount);
+  // A negative amount releases.
+  void Add(Owner owner, int64_t amount);
 
-  [[nodiscard]] int64_t HeldByRequest(Party party) const;
+  [[nodiscard]] int64_t HeldByRequest(Owner owner) const;
 
-  // Whether `holder` has more than `times` what `asker` would have with `amount` more.
-  [[nodiscard]] bool HoldsMore(Party holder, Party asker, int64_t amount = 0, int times = 1) const;
-  // A request that holds more in that sense, and so should give way: the largest one of the richest
-  // client, or else of the asker's own. Of equals it is the latest.
-  [[nodiscard]] std::optional<Party> WhoYields(Party asker, int64_t amount, int times = 1) const;
+  // Tells whether `holder` has more than `times` what `asker` would have with `amount` more.
+  [[nodiscard]] bool HoldsMore(Owner holder, Owner asker, int64_t amount = 0, int times = 1) const;
+  // Finds a request that holds more in that sense: the largest of the client that holds most, or
+  // else of the asker's own client. Of equally large ones, it takes the latest.
+  [[nodiscard]] std::optional<Owner> FindVictim(Owner asker, int64_t amount, int times = 1) const;
 
  private:
-  // Amounts by number, which also knows the largest.
+  // The amounts of clients or requests by their number, also sorted by size.
   class Ranking {
    public:
     void Add(uint64_t number, int64_t amount);

@@ -25,7 +25,7 @@ struct OutputToken {
 enum class EndReason : uint8_t {
   kStopToken,  // which is the last token delivered
   kLength,     // max_tokens, or the context is full
-  // With the rest comes an error, whose code is given here.
+  // The other reasons come with an error, whose code is given here.
   kCancelled,    // Cancelled
   kStalled,      // DeadlineExceeded: the outbox stayed full for too long
   kNonFinite,    // Internal: the logits held a NaN or an infinity
@@ -42,7 +42,7 @@ struct Ending {
 struct Delivery {
   std::optional<BatchClock::time_point> started;  // when it left the queue; given once
   int cached_tokens = 0;  // of the prompt, from the prefix cache; given with `started`
-  // For prompt tokens 1 and up. Given once and whole, no later than the first token.
+  // The scores of prompt tokens 1 and up come once and whole, no later than the first token.
   std::vector<OutputToken> prompt_scores;
   std::vector<OutputToken> tokens;
   std::optional<Ending> ending;  // given once to every accepted request; nothing follows it
@@ -61,15 +61,15 @@ class Outbox {
   // reader. Steps already in flight may add two tokens beyond `capacity`.
   explicit Outbox(std::function<void()> wake, int capacity = kDefaultCapacity);
 
-  // For the reader. Take never waits, and may find nothing.
+  // The reader calls these two. Take never waits, and may find nothing.
   Delivery Take();
   // Work stops by the next step. The ending still arrives.
   void Cancel() { cancelled_.store(true, std::memory_order_relaxed); }
 
-  // For the batcher.
+  // The batcher calls the rest.
   [[nodiscard]] bool cancelled() const { return cancelled_.load(std::memory_order_relaxed); }
   [[nodiscard]] bool full() const { return unread_.load(std::memory_order_relaxed) >= capacity_; }
-  // These two wake nobody: the next Post does.
+  // These two do not wake the reader; the next Post does.
   void PostStart(BatchClock::time_point time, int cached_tokens);
   void PostPromptScores(std::vector<OutputToken> scores);
   // With the last token, pass its ending too, so that the reader gets both at once.

@@ -34,11 +34,11 @@ float UniformDraw(uint64_t seed, int output_index) {
 }
 
 Sequence::Sequence(TokenRequest request, std::shared_ptr<Outbox> outbox, const EngineLimits& limits,
-                   std::shared_ptr<TokenGuide> guide)
+                   std::shared_ptr<TokenConstraint> constraint)
     : request_(Normalized(std::move(request), limits.vocab_size)),
       outbox_(std::move(outbox)),
       adjustments_(request_),
-      guidance_(std::move(guide), request_.min_tokens, /*always_waits=*/limits.has_states()),
+      guidance_(std::move(constraint), request_.min_tokens, /*always_waits=*/limits.has_states()),
       tokens_(std::move(request_.prompt)),
       prompt_size_(size()),
       limit_(prompt_size_ + std::min(request_.max_tokens, limits.max_context - prompt_size_)),
@@ -136,7 +136,7 @@ Sequence::Progress Sequence::AppendDraw(const SampleResult& result, BatchClock::
   } else if (complete()) {
     progress.ending = Ending{EndReason::kLength};
   } else {
-    guidance_.Tell(token, now);
+    guidance_.AcceptToken(token, now);
   }
   return progress;
 }

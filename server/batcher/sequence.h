@@ -33,14 +33,14 @@ class Sequence {
 
   // The request must have passed CheckTokenRequest.
   Sequence(TokenRequest request, std::shared_ptr<Outbox> outbox, const EngineLimits& limits,
-           std::shared_ptr<TokenGuide> guide = nullptr);
+           std::shared_ptr<TokenConstraint> constraint = nullptr);
 
   [[nodiscard]] Outbox& outbox() const { return *outbox_; }
   [[nodiscard]] Guidance& guidance() { return guidance_; }
   [[nodiscard]] int prompt_size() const { return prompt_size_; }
   [[nodiscard]] const ExpectedReuse& reuse() const { return request_.reuse; }
   [[nodiscard]] const std::string& prefix_scope() const { return request_.prefix_scope; }
-  [[nodiscard]] Party party() const { return request_.party; }
+  [[nodiscard]] Owner owner() const { return request_.owner; }
   [[nodiscard]] TokenCounts* counts() const { return request_.counts.get(); }
   [[nodiscard]] int cached_tokens() const { return fed_; }
   // With those of a parted step that is under way.

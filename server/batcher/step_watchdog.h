@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/progress.h"
-#include "server/batcher/ticker.h"
+#include "base/ticker.h"
 
 namespace spillway {
 

@@ -23,14 +23,14 @@ struct SamplingSettings {
   float presence_penalty = 0;
   float frequency_penalty = 0;
   std::map<int32_t, float> logit_bias;  // minus infinity bans a token
-  // Equal seeds draw equal random numbers, whatever else runs. Pick one at random if none is given.
+  // Equal seeds draw equal random numbers, whatever else runs. Callers pick a random default.
   uint64_t seed = 0;
 };
 
 // What later prompts are likely to start with. A model with recurrent layers can be resumed only
 // where a snapshot was taken, so it has to be told.
 struct ExpectedReuse {
-  std::vector<int> boundaries;  // the prompt's first so many tokens, for each of these
+  std::vector<int> boundaries;  // lengths of prefixes of the prompt
   bool output = true;           // the whole prompt, and the output after it
 };
 
@@ -49,21 +49,21 @@ struct TokenRequest {
   int max_tokens = std::numeric_limits<int>::max();
   int min_tokens = 0;                // stop tokens are banned until this many are generated
   std::vector<int32_t> stop_tokens;  // end-of-sequence tokens too; unknown ids are ignored
-  // Alternatives to report with each token, kMaxTopLogprobs at most. Negative skips all
-  // log-probabilities, which is faster.
+  // How many alternatives to report with each token, kMaxTopLogprobs at most. A negative number
+  // skips all log-probabilities, which is faster.
   int top_logprobs = -1;
   bool score_prompt = false;  // implies a top_logprobs of at least 0
   ExpectedReuse reuse;
   std::string prefix_scope;  // it shares cached prefixes only with sequences of the same one
-  Party party;               // whose share of the slots and the queue it takes
+  Owner owner;               // whose share of the slots and the queue it takes
   std::shared_ptr<TokenCounts> counts;  // if set, its tokens are also counted there
 };
 
-// Refuses what the engine could not run: an empty prompt, one that leaves no room for the output's
+// Rejects what the engine could not run: an empty prompt, one that leaves no room for the output's
 // first token, a token outside the vocabulary, a setting out of range.
 absl::Status CheckTokenRequest(const TokenRequest& request, const EngineLimits& limits);
 
-// About the host memory that the batcher needs for the request, with a full outbox.
+// Estimates the host memory that the batcher needs for the request, with a full outbox.
 size_t HostBytesOf(const TokenRequest& request, const EngineLimits& limits);
 
 }  // namespace spillway

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <vector>
 
-#include "server/batcher/ticker.h"
+#include "base/ticker.h"
 #include "server/grpc/method.h"
 
 namespace spillway {

@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "server/batcher/ticker.h"
+#include "base/ticker.h"
 #include "server/grpc/call.h"
 #include "server/grpc/method.h"
 

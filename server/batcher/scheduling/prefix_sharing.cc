@@ -16,7 +16,7 @@ constexpr size_t kMostTimesLonger = 2;
 void PrefixSharing::Recall(Sequence& sequence) {
   if (page_tokens_ > 0)
     sequence.Skip(
-        engine_.Recall(sequence.slot, sequence.shareable_tokens(), sequence.prefix_scope()));
+        cache_->MatchPrefix(sequence.slot, sequence.shareable_tokens(), sequence.prefix_scope()));
   if (snapshots_) PlanSnapshots(sequence);
 }
 
@@ -27,9 +27,9 @@ void PrefixSharing::PlanSnapshots(Sequence& sequence) {
   for (const int boundary : wanted) {
     // A long run of tool calls only ever hits its latest snapshot, and must not lose these.
     if (boundary > 0 && boundary < recalled)
-      engine_.RenewState(tokens.first(boundary), sequence.prefix_scope());
+      cache_->TouchSnapshot(tokens.first(boundary), sequence.prefix_scope());
   }
-  wanted.push_back(engine_.KnownTokens(tokens, sequence.prefix_scope()));
+  wanted.push_back(cache_->CommonPrefixLength(tokens, sequence.prefix_scope()));
   wanted.push_back(sequence.prompt_size() - 1);
   // Of two that are close together the earlier is taken, since it serves for both.
   std::ranges::sort(wanted);
@@ -42,11 +42,11 @@ void PrefixSharing::PlanSnapshots(Sequence& sequence) {
 void PrefixSharing::Remember(Sequence& sequence) {
   if (page_tokens_ == 0) return;
   const std::span<const int32_t> tokens = sequence.shareable_tokens();
-  engine_.Remember(sequence.slot,
-                   tokens.first(std::min<size_t>(tokens.size(), sequence.cached_tokens())));
+  cache_->InsertPrefix(sequence.slot,
+                       tokens.first(std::min<size_t>(tokens.size(), sequence.cached_tokens())));
   if (sequence.cached_tokens() != sequence.marks.next()) return;
   sequence.marks.PassNext();
-  engine_.KeepState(sequence.slot, sequence.fed_tokens());
+  cache_->CopyToSnapshot(sequence.slot, sequence.fed_tokens());
 }
 
 void PrefixSharing::Release(Sequence& sequence, bool preempted) {
@@ -57,15 +57,14 @@ void PrefixSharing::Release(Sequence& sequence, bool preempted) {
       preempted || sequence.reuse().output || sequence.cached_tokens() < sequence.prompt_size();
   if (snapshots_ && may_return && !fed.empty() &&
       sequence.marks.WorthKeeping(sequence.cached_tokens())) {
-    engine_.LeaveState(sequence.slot, fed);
-  } else {
-    engine_.Release(sequence.slot);
+    cache_->MoveToSnapshot(sequence.slot, fed);
   }
+  engine_.Release(sequence.slot);
 }
 
 int PrefixSharing::SharedTokens(const Sequence& sequence) const {
   return page_tokens_ > 0
-             ? engine_.SharedTokens(sequence.shareable_tokens(), sequence.prefix_scope())
+             ? cache_->SharedTokens(sequence.shareable_tokens(), sequence.prefix_scope())
              : 0;
 }
 

@@ -18,7 +18,8 @@ class PrefixSharing {
  public:
   PrefixSharing(Engine& engine, bool enabled)
       : engine_(engine),
-        page_tokens_(enabled ? engine.limits().prefix_page_tokens : 0),
+        cache_(enabled ? engine.prefix_cache() : nullptr),
+        page_tokens_(cache_ != nullptr ? engine.limits().prefix_page_tokens : 0),
         snapshots_(page_tokens_ > 0 && engine.limits().has_states()) {}
 
   // For a sequence that has just got its slot.
@@ -42,6 +43,7 @@ class PrefixSharing {
   static bool AskForSnapshot(Sequence& reader, std::span<const int32_t> wanted);
 
   Engine& engine_;
+  PrefixCache* cache_;  // null if it is off
   int page_tokens_;
   bool snapshots_;
   std::vector<Sequence*> readers_;  // of their prompts

@@ -97,10 +97,10 @@ void Scheduler::Sweep() {
     }
   }
   if (!chooser_.parted().under_way() || chooser_.parted().deserted()) FreeSlotsOfEnded();
-  std::optional<Party> served;
+  std::optional<Owner> served;
   std::erase_if(sequences_, [&](const auto& sequence) {
     const bool over = sequence->ended && sequence->slot < 0 && !sequence->in_flight();
-    if (over && sequence->started) served = sequence->party();
+    if (over && sequence->started) served = sequence->owner();
     return over;
   });
   if (served) SendToBackIfServed(*served);
@@ -112,7 +112,7 @@ BatchClock::duration Scheduler::PatienceForMasks() {
   const auto now = clock_();
   for (const auto& sequence : sequences_) {
     if (!sequence->runnable()) continue;
-    longest = std::max(longest, sequence->guidance().Patience(now, options_.mask_patience));
+    longest = std::max(longest, sequence->guidance().Patience(now, options_.mask_timeout));
   }
   return longest;
 }
@@ -171,7 +171,7 @@ bool Scheduler::MakeRoom() {
   crowded_ = true;
   if (slots_held() == 1) return false;
   Sequence* youngest = YoungestOf(std::nullopt);
-  const std::optional<Party> richer = held_slots_.WhoYields(youngest->party(), 0);
+  const std::optional<Owner> richer = held_slots_.FindVictim(youngest->owner(), 0);
   Preempt(richer ? *YoungestOf(richer) : *youngest);
   return true;
 }

@@ -62,10 +62,10 @@ class Scheduler {
   absl::Status Admit();
   void AdmitInOrder();
   absl::Status AdmitUnderShare();
-  [[nodiscard]] bool RicherCouldFree(Party asker, int64_t tokens) const;
-  void SendToBackIfServed(Party party);
+  [[nodiscard]] bool RicherCouldFree(Owner asker, int64_t tokens) const;
+  void SendToBackIfServed(Owner owner);
   absl::StatusOr<bool> TakeRoomFromRicher(Sequence& sequence);
-  [[nodiscard]] Sequence* YoungestOf(std::optional<Party> party) const;
+  [[nodiscard]] Sequence* YoungestOf(std::optional<Owner> owner) const;
   [[nodiscard]] int64_t UnclaimedTokens() const;
   [[nodiscard]] bool Fits(const Sequence& sequence, int64_t unclaimed) const;
   void GiveSlot(Sequence& sequence);

@@ -35,7 +35,7 @@ void Scheduler::AdmitInOrder() {
   for (const auto& sequence : sequences_) {
     prefixes_.NoteAdmitted(*sequence);
     if (!sequence->wants_slot()) continue;
-    if (owed != sequences_.end() && held_slots_.HoldsMore(sequence->party(), (*owed)->party()))
+    if (owed != sequences_.end() && held_slots_.HoldsMore(sequence->owner(), (*owed)->owner()))
       continue;
     if (prefixes_.ShouldWait(*sequence)) continue;
     // Looking a prefix up takes too long to do for a whole queue in every turn.
@@ -63,20 +63,20 @@ void Scheduler::AdmitInOrder() {
 absl::Status Scheduler::AdmitUnderShare() {
   prefixes_.BeginRound();
   for (const auto& sequence : sequences_) prefixes_.NoteAdmitted(*sequence);
-  std::optional<Party> first_in_line;
+  std::optional<Owner> first_in_line;
   int64_t hopeless = std::numeric_limits<int64_t>::max();  // tokens for which no room can be made
   for (const auto& sequence : sequences_) {
     if (!sequence->wants_slot()) continue;
-    const Party party = sequence->party();
-    if (!first_in_line) first_in_line = party;
-    // A party that is running does not hold up a poorer one for which there is room.
+    const Owner owner = sequence->owner();
+    if (!first_in_line) first_in_line = owner;
+    // A owner that is running does not hold up a poorer one for which there is room.
     const bool passes =
-        !sequence->started && !free_slots_.empty() && held_slots_.HoldsMore(*first_in_line, party);
-    if (!passes && !sequence->owed_room && !held_slots_.WhoYields(party, 1)) continue;
+        !sequence->started && !free_slots_.empty() && held_slots_.HoldsMore(*first_in_line, owner);
+    if (!passes && !sequence->owed_room && !held_slots_.FindVictim(owner, 1)) continue;
     const int64_t tokens = sequence->TokensToCome(kLookaheadTokens);
     if (tokens >= hopeless || prefixes_.ShouldWait(*sequence)) continue;
     const int64_t shortfall = tokens - UnclaimedTokens() - prefixes_.SharedTokens(*sequence);
-    if (!RicherCouldFree(party, shortfall)) {
+    if (!RicherCouldFree(owner, shortfall)) {
       hopeless = tokens;
       continue;
     }
@@ -90,14 +90,14 @@ absl::Status Scheduler::AdmitUnderShare() {
 }
 
 // So that nobody is preempted in vain. Pages that sequences share make it too hopeful.
-bool Scheduler::RicherCouldFree(Party asker, int64_t tokens) const {
+bool Scheduler::RicherCouldFree(Owner asker, int64_t tokens) const {
   if (tokens <= 0) return true;
-  std::map<Party, std::vector<const Sequence*>> running;
+  std::map<Owner, std::vector<const Sequence*>> running;
   for (const auto& sequence : sequences_) {
-    if (sequence->slot >= 0) running[sequence->party()].push_back(sequence.get());
+    if (sequence->slot >= 0) running[sequence->owner()].push_back(sequence.get());
   }
   for (FairShare left = held_slots_; tokens > 0;) {
-    const std::optional<Party> richer = left.WhoYields(asker, 1);
+    const std::optional<Owner> richer = left.FindVictim(asker, 1);
     if (!richer) return false;
     const Sequence* victim = running[*richer].back();
     running[*richer].pop_back();
@@ -108,16 +108,16 @@ bool Scheduler::RicherCouldFree(Party asker, int64_t tokens) const {
 }
 
 // Where a request's share is a single slot, its choices take turns with the other requests.
-void Scheduler::SendToBackIfServed(Party party) {
-  if (held_slots_.HeldByRequest(party) > 0 || std::ssize(sequences_) == slots_held()) return;
+void Scheduler::SendToBackIfServed(Owner owner) {
+  if (held_slots_.HeldByRequest(owner) > 0 || std::ssize(sequences_) == slots_held()) return;
   std::ranges::stable_partition(sequences_, [&](const auto& sequence) {
-    return sequence->started || sequence->party() != party;
+    return sequence->started || sequence->owner() != owner;
   });
 }
 
 absl::StatusOr<bool> Scheduler::TakeRoomFromRicher(Sequence& sequence) {
   while (!Fits(sequence, UnclaimedTokens() + prefixes_.SharedTokens(sequence))) {
-    const std::optional<Party> richer = held_slots_.WhoYields(sequence.party(), 1);
+    const std::optional<Owner> richer = held_slots_.FindVictim(sequence.owner(), 1);
     Sequence* victim = richer ? YoungestOf(richer) : nullptr;
     // Preempting a member of the parted step would throw away the other members' layers.
     if (victim == nullptr || victim->in_parts) return false;
@@ -132,17 +132,17 @@ absl::StatusOr<bool> Scheduler::TakeRoomFromRicher(Sequence& sequence) {
   return true;
 }
 
-// Of the sequences with a slot: the party's, or without one anybody's.
-Sequence* Scheduler::YoungestOf(std::optional<Party> party) const {
+// Of the sequences with a slot: the owner's, or without one anybody's.
+Sequence* Scheduler::YoungestOf(std::optional<Owner> owner) const {
   const auto found =
       std::find_if(sequences_.rbegin(), sequences_.rend(), [&](const auto& sequence) {
-        return sequence->slot >= 0 && sequence->party() == party.value_or(sequence->party());
+        return sequence->slot >= 0 && sequence->owner() == owner.value_or(sequence->owner());
       });
   return found->get();
 }
 
 void Scheduler::GiveSlot(Sequence& sequence) {
-  held_slots_.Add(sequence.party(), 1);
+  held_slots_.Add(sequence.owner(), 1);
   sequence.owed_room = false;
   sequence.slot = free_slots_.back();
   free_slots_.pop_back();
@@ -196,7 +196,7 @@ void Scheduler::FreeSlot(Sequence& sequence, bool preempted) {
   sequence.guidance().UseMask({});
   prefixes_.Release(sequence, preempted);
   free_slots_.push_back(std::exchange(sequence.slot, -1));
-  held_slots_.Add(sequence.party(), -1);
+  held_slots_.Add(sequence.owner(), -1);
   max_prompt_tokens_ = kUnlimitedTokens;
 }
 

@@ -46,7 +46,7 @@ absl::Status Plan(const ModelFlags& flags, const OpenedModel& stored, const Open
     found.warnings.push_back(*std::move(warning));
   }
   if (memory.fits()) return absl::OkStatus();
-  return DoesNotFit("needs about " + FormatBytes(memory.least_budget), device,
+  return DoesNotFit({memory.least_budget, MemoryNeed::Kind::kEstimate}, device,
                     {.memory_budget = flags.memory_budget,
                      .shrinking_command = CommandThatFits(stored, device, flags)});
 }

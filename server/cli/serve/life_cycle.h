@@ -3,8 +3,8 @@
 #include <chrono>
 #include <functional>
 
+#include "base/ticker.h"
 #include "server/batcher/batcher.h"
-#include "server/batcher/ticker.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/http_server.h"
 #include "server/service/service.h"

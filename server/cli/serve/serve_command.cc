@@ -5,8 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include "base/ticker.h"
 #include "server/batcher/batcher.h"
-#include "server/batcher/ticker.h"
 #include "server/cli/console.h"
 #include "server/cli/serve/life_cycle.h"
 #include "server/cli/signals.h"

@@ -60,9 +60,9 @@ absl::Status MemoryAccount::Charge(Ticket& ticket, size_t bytes, bool force) {
   if (ticket.evicted_) {
     evicted_bytes_ += change;
   } else {
-    shares_.Add(ticket.party(), static_cast<int64_t>(change));
-    if (before == 0) holders_[ticket.party().request] = &ticket;
-    if (bytes == 0) holders_.erase(ticket.party().request);
+    shares_.Add(ticket.owner(), static_cast<int64_t>(change));
+    if (before == 0) holders_[ticket.owner().request] = &ticket;
+    if (bytes == 0) holders_.erase(ticket.owner().request);
   }
   used_ += change;
   if (before > std::max(bytes, kLargeRequestBytes)) released_ += before - bytes;
@@ -77,7 +77,7 @@ absl::Status MemoryAccount::MakeRoom(const Ticket& requester, size_t growth) {
   std::vector<Ticket*> victims;
   const auto choose = [&](Ticket* victim) {
     victims.push_back(victim);
-    shares_.Add(victim->party(), -static_cast<int64_t>(victim->charged_));
+    shares_.Add(victim->owner(), -static_cast<int64_t>(victim->charged_));
     remaining -= victim->charged_;
   };
   for (Ticket* slow : SlowHolders(requester)) {
@@ -85,7 +85,7 @@ absl::Status MemoryAccount::MakeRoom(const Ticket& requester, size_t growth) {
   }
   while (remaining > limit_) {
     const auto larger =
-        shares_.WhoYields(requester.party(), static_cast<int64_t>(growth), /*times=*/2);
+        shares_.FindVictim(requester.owner(), static_cast<int64_t>(growth), /*times=*/2);
     if (!larger) break;
     choose(holders_.at(larger->request));
   }
@@ -96,9 +96,9 @@ absl::Status MemoryAccount::MakeRoom(const Ticket& requester, size_t growth) {
     if (enough) {
       victim->evicted_ = true;
       evicted_bytes_ += victim->charged_;
-      holders_.erase(victim->party().request);
+      holders_.erase(victim->owner().request);
     } else {
-      shares_.Add(victim->party(), static_cast<int64_t>(victim->charged_));
+      shares_.Add(victim->owner(), static_cast<int64_t>(victim->charged_));
     }
   }
   return enough ? absl::OkStatus() : MemoryIsFull();
@@ -111,8 +111,8 @@ std::vector<Ticket*> MemoryAccount::SlowHolders(const Ticket& requester) const {
   std::vector<std::pair<Ticket::Clock::time_point, Ticket*>> slow;
   for (const auto& [request, holder] : holders_) {
     const Ticket::Clock::time_point since = holder->waiting_since_;
-    const bool smaller_client = holder->party().client != requester.party().client &&
-                                shares_.HoldsMore(requester.party(), holder->party());
+    const bool smaller_client = holder->owner().client != requester.owner().client &&
+                                shares_.HoldsMore(requester.owner(), holder->owner());
     if (since < overdue && holder != &requester && !smaller_client)
       slow.emplace_back(since, holder);
   }

@@ -21,7 +21,7 @@ std::atomic<uint64_t> tickets_issued = 0;
 
 Ticket::Ticket(std::shared_ptr<MemoryAccount> account, uint64_t client, std::string key_name)
     : account_(std::move(account)),
-      party_{client, ++tickets_issued},
+      owner_{client, ++tickets_issued},
       key_name_(std::move(key_name)) {}
 
 Ticket::~Ticket() {

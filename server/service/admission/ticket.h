@@ -35,7 +35,7 @@ class Ticket {
   Ticket& operator=(const Ticket&) = delete;
   ~Ticket();
 
-  [[nodiscard]] Party party() const { return party_; }
+  [[nodiscard]] Owner owner() const { return owner_; }
   [[nodiscard]] const std::string& key_name() const { return key_name_; }
 
   // Call these before allocating. If one fails, nothing has changed, and the request should end
@@ -73,7 +73,7 @@ class Ticket {
   absl::Status SetLocked(Use use, size_t bytes, bool force);
 
   const std::shared_ptr<MemoryAccount> account_;
-  const Party party_;
+  const Owner owner_;
   const std::string key_name_;
   std::atomic<Clock::time_point> waiting_since_ = Clock::time_point::max();
   std::atomic<size_t> inflation_ = 1;

@@ -16,7 +16,7 @@ absl::StatusOr<PreparedRequest> PrepareRequest(const GenerationRequest& request,
   Ticket& ticket = *open.ticket();
   ReplyCollector& reply = open.reply();
   SPILLWAY_ASSIGN_OR_RETURN(TokenRequest settings, ResolveSettings(request, model));
-  settings.party = ticket.party();
+  settings.owner = ticket.owner();
   settings.prefix_scope = ticket.key_name() + '\n' + request.cache_salt;  // no name has a newline
   settings.counts = metrics.CountsOfKey(ticket.key_name());
   std::vector<TokenIds> prompts;
@@ -53,7 +53,7 @@ absl::StatusOr<PreparedRequest> PrepareRequest(const GenerationRequest& request,
         constraint = open.MakeConstraint(settings.stop_tokens, GrammarParam(request.format));
         prepared.grammars.AddChoice(constraint);
         prepared.ended = constraint->request_ended();
-        submission.guide = constraint->MakeTokenGuide();
+        submission.constraint = constraint->MakeTokenConstraint();
       }
       const int index = static_cast<int>(prepared.submissions.size());
       reply.AddChoice({.outbox = submission.outbox,

@@ -11,7 +11,7 @@ namespace spillway {
 ChoiceConstraint::ChoiceConstraint(std::shared_ptr<const ConstraintContext> context)
     : context_(std::move(context)) {}
 
-std::shared_ptr<TokenGuide> ChoiceConstraint::MakeTokenGuide() {
+std::shared_ptr<TokenConstraint> ChoiceConstraint::MakeTokenConstraint() {
   const auto on_token = [queue = context_->queue, weak = weak_from_this()](int32_t token) {
     queue->Post([weak, token] {
       const auto self = weak.lock();
@@ -20,8 +20,8 @@ std::shared_ptr<TokenGuide> ChoiceConstraint::MakeTokenGuide() {
       if (!status.ok()) self->context_->report(std::move(status));
     });
   };
-  token_guide_ = std::make_shared<TokenGuide>(on_token);
-  return token_guide_;
+  token_constraint_ = std::make_shared<TokenConstraint>(on_token);
+  return token_constraint_;
 }
 
 void ChoiceConstraint::Start(std::shared_ptr<const Grammar> grammar) {
@@ -60,7 +60,7 @@ absl::Status ChoiceConstraint::PublishMask(NextTokens next) {
   for (const int32_t token : context_->stop_tokens) SetAllowed(next.mask, token, false);
   if (std::ranges::any_of(next.mask, [](uint32_t word) { return word != 0; })) {
     for (const int32_t token : context_->stop_tokens) SetAllowed(next.mask, token, next.complete);
-    token_guide_->Allow(next.mask);
+    token_constraint_->SetMask(next.mask);
   } else if (next.complete) {
     final_length_ = length_;
     context_->report(absl::OkStatus());

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "engine/text/grammar/grammar_cursor.h"
-#include "server/batcher/token_guide.h"
+#include "server/batcher/token_constraint.h"
 #include "server/service/grammar/mask_queue.h"
 #include "server/service/request.h"
 
@@ -32,7 +32,7 @@ class ChoiceConstraint : public std::enable_shared_from_this<ChoiceConstraint> {
   explicit ChoiceConstraint(std::shared_ptr<const ConstraintContext> context);
 
   // Call it once, for the batcher. The result does not keep this alive.
-  std::shared_ptr<TokenGuide> MakeTokenGuide();
+  std::shared_ptr<TokenConstraint> MakeTokenConstraint();
   // Publishes the first mask.
   void Start(std::shared_ptr<const Grammar> grammar);
   // Says whether the grammar allows nothing after this many tokens. No mask is published then, so
@@ -50,7 +50,7 @@ class ChoiceConstraint : public std::enable_shared_from_this<ChoiceConstraint> {
   absl::Status PublishMask(NextTokens next);
 
   const std::shared_ptr<const ConstraintContext> context_;
-  std::shared_ptr<TokenGuide> token_guide_;
+  std::shared_ptr<TokenConstraint> token_constraint_;
   // A token is sampled only after its mask was published, so no two threads touch these at once.
   std::optional<GrammarCursor> cursor_;
   int length_ = 0;

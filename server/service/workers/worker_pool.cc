@@ -29,7 +29,7 @@ WorkerPool::~WorkerPool() {
 }
 
 void WorkerPool::Post(Task task) {
-  const uint64_t id = task.ticket->party().client;
+  const uint64_t id = task.ticket->owner().client;
   const std::scoped_lock lock(mutex_);
   std::list<uint64_t> entry = {id};  // allocated first, so that a failure changes nothing
   Client& client = clients_[id];
@@ -64,7 +64,7 @@ void WorkerPool::Work() {
       posted_.wait(lock);
       continue;
     }
-    const uint64_t id = task.ticket->party().client;
+    const uint64_t id = task.ticket->owner().client;
     lock.unlock();
     CatchExceptions(task.run).IgnoreError();
     task = {};

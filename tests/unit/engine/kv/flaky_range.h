@@ -39,8 +39,8 @@ class FlakyRange final : public AddressRange {
   std::mt19937 random_;
 };
 
-// Stands for what a model would write in a page or a state after these tokens.
-inline uint64_t MarkOf(std::span<const int32_t> tokens) {
+// A checksum that stands for what a model would write in a page or a state after these tokens.
+inline uint64_t ChecksumOf(std::span<const int32_t> tokens) {
   uint64_t hash = 1;
   for (const int32_t token : tokens) hash = (hash + token + 1) * 0x9e3779b97f4a7c15 >> 1;
   return hash;

@@ -176,7 +176,7 @@ TEST_P(EngineTest, AnyBatchingAgreesWithThePlainDecoder) {
   }
 }
 
-TEST_P(EngineTest, ExpertsAgreeWithThePlainDecoderWhereverTheyLie) {
+TEST_P(EngineTest, ExpertsAgreeWithThePlainDecoderWhereverTheyAreKept) {
   const ToyModel model({.name = "experts", .experts = 6});
   const size_t record = Load(model, 64 * kMiB).value()->memory().experts / 12;
   for (const auto& [name, options] : std::vector<std::pair<std::string, ExpertOptions>>{
@@ -197,7 +197,7 @@ TEST_P(EngineTest, ExpertsAgreeWithThePlainDecoderWhereverTheyLie) {
   }
 }
 
-TEST_P(EngineTest, AStepInPartsIsNotDisturbedByStepsBetweenThem) {
+TEST_P(EngineTest, ASplitStepIsNotDisturbedByStepsBetweenItsParts) {
   const ToyModel model({.name = "experts", .experts = 6});
   const auto engine = Load(model, 64 * kMiB, {.cache_bytes = 128 * kKiB}).value();
   std::vector<int32_t> tokens(40);
@@ -207,7 +207,7 @@ TEST_P(EngineTest, AStepInPartsIsNotDisturbedByStepsBetweenThem) {
   ASSERT_TRUE(Feed(*engine, 0, 0, 50));
   ASSERT_TRUE(engine->Submit(plan) && engine->Collect().ok());
   engine->Release(0);
-  engine->Trim();  // moves the parted step's pages
+  engine->Trim();  // moves the split step's pages
   ASSERT_TRUE(Feed(*engine, 2, 0, 64));
   plan.first_layer = 1;
   plan.end_layer = 2;
@@ -235,7 +235,7 @@ TEST_P(EngineTest, BuffersStartEmptyAndReturnToEmpty) {
   EXPECT_EQ(engine->spare_tokens(), spare);
 }
 
-TEST_P(EngineTest, ARecalledPrefixGivesTheSameScoresAfterItsPagesHaveMoved) {
+TEST_P(EngineTest, AMatchedPrefixGivesTheSameScoresAfterItsPagesHaveMoved) {
   const ToyModel model({});
   const auto engine = Load(model, 64 * kMiB).value();
   std::vector<int32_t> tokens(45);
@@ -244,7 +244,7 @@ TEST_P(EngineTest, ARecalledPrefixGivesTheSameScoresAfterItsPagesHaveMoved) {
   const int64_t spare = engine->spare_tokens();
   ASSERT_TRUE(Feed(*engine, 0, 0, 50));
   ASSERT_TRUE(engine->Submit({{{.slot = 1, .tokens = all.first(40)}}}) && engine->Collect().ok());
-  engine->Remember(1, all.first(40));
+  engine->prefix_cache()->InsertPrefix(1, all.first(40));
   engine->Release(0);
   engine->Release(1);
   engine->Trim();
@@ -252,7 +252,7 @@ TEST_P(EngineTest, ARecalledPrefixGivesTheSameScoresAfterItsPagesHaveMoved) {
   EXPECT_GT(engine->memory().prefix, 0U);
   EXPECT_EQ(engine->spare_tokens(), spare);
 
-  ASSERT_EQ(engine->Recall(2, all, ""), 32);
+  ASSERT_EQ(engine->prefix_cache()->MatchPrefix(2, all, ""), 32);
   ASSERT_TRUE(engine->Submit({{{.slot = 2,
                                 .first_position = 32,
                                 .tokens = all.subspan(32),
@@ -265,7 +265,7 @@ TEST_P(EngineTest, ARecalledPrefixGivesTheSameScoresAfterItsPagesHaveMoved) {
   }
 }
 
-TEST_P(EngineTest, TheLeastBudgetHoldsItsLongestSequenceAndNoMore) {
+TEST_P(EngineTest, TheSmallestBudgetHoldsItsLongestSequenceAndNoMore) {
   const ToyModel model({});
   size_t budget = 0;
   absl::StatusOr<std::unique_ptr<Engine>> loaded;
@@ -278,7 +278,7 @@ TEST_P(EngineTest, TheLeastBudgetHoldsItsLongestSequenceAndNoMore) {
   const EngineLimits limits = engine.limits();
   ASSERT_LT(limits.max_context, model.spec().max_context);
   ASSERT_TRUE(Feed(engine, 1, 0, limits.min_step_tokens));
-  engine.Remember(1, std::vector<int32_t>(limits.min_step_tokens, 1));
+  engine.prefix_cache()->InsertPrefix(1, std::vector<int32_t>(limits.min_step_tokens, 1));
   engine.Release(1);
   for (int position = 0; position < limits.max_context; position += limits.min_step_tokens) {
     ASSERT_TRUE(Feed(engine, 0, position, limits.min_step_tokens)) << position;
@@ -290,7 +290,7 @@ TEST_P(EngineTest, TheLeastBudgetHoldsItsLongestSequenceAndNoMore) {
   EXPECT_TRUE(Feed(engine, 1, 0, limits.min_step_tokens));
 }
 
-TEST_P(EngineTest, TheBudgetQuotedInARefusalIsEnough) {
+TEST_P(EngineTest, TheBudgetQuotedInTheErrorIsEnough) {
   const ToyModel model({});
   const std::string message = MessageOf(Load(model, kKiB).status());
   const std::string lead = "the model needs ";

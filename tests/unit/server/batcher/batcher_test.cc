@@ -109,7 +109,7 @@ TEST(Batcher, AQueueThatOneClientHasFilledStillTakesAnother) {
   std::deque<WokenClient> clients;
   const auto submit = [&](uint64_t sender) {
     WokenClient& client = clients.emplace_back(MakeRequest(5, 5));
-    client.request.party = {sender, clients.size()};
+    client.request.owner = {sender, clients.size()};
     absl::Status status = batcher.Submit(client.request, client.outbox);
     if (!status.ok()) clients.pop_back();
     return status;
@@ -132,12 +132,13 @@ TEST(Batcher, FollowsGuidesThatAnswerOnOtherThreads) {
     for (int round = 0; round < 20; ++round) {
       WokenClient client(MakeRequest(40 + thread % 2, 30, round));
       const auto heard = std::make_shared<std::atomic<int>>(0);
-      const auto guide = std::make_shared<TokenGuide>([heard](int32_t) { ++*heard; });
+      const auto constraint = std::make_shared<TokenConstraint>([heard](int32_t) { ++*heard; });
       client.grammar.emplace();
-      ASSERT_TRUE(batcher.Submit({{client.request, client.outbox, guide}}).ok());
+      ASSERT_TRUE(batcher.Submit({{client.request, client.outbox, constraint}}).ok());
       std::vector<int32_t> output;
       while (!client.ending) {
-        if (guide->masks_given() == std::ssize(output)) guide->Allow({{FakeMask(output)}});
+        if (constraint->masks_given() == std::ssize(output))
+          constraint->SetMask({{FakeMask(output)}});
         client.bell->WaitAndReset();
         client.Read();
         if (client.tokens.size() > output.size()) output.push_back(client.tokens.back().token);

@@ -56,9 +56,9 @@ TEST(Fairness, ALongPromptThatNeedsAllTheMemoryIsNotPassedForever) {
   harness.Finish();
 }
 
-TokenRequest RequestOf(Party party, int prompt_size, int max_tokens, uint64_t seed) {
+TokenRequest RequestOf(Owner owner, int prompt_size, int max_tokens, uint64_t seed) {
   TokenRequest request = MakeRequest(prompt_size, max_tokens, seed);
-  request.party = party;
+  request.owner = owner;
   return request;
 }
 

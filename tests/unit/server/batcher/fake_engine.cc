@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <set>
 
 namespace spillway {
 namespace {
@@ -54,6 +55,14 @@ SampleResult FakeDraw(std::span<const int32_t> history, const SampleRow& row,
   return FakeScore(history, static_cast<int32_t>(best - logits.begin()));
 }
 
+FakeEngine::FakeEngine(const EngineLimits& limits)
+    : limits_(limits),
+      slots_(limits.max_sequences),
+      masks_(limits.max_sequences),
+      prefixes_(limits, slots_, [this](const std::function<void()>& check) {
+        flights_.empty() ? check() : flights_.back().push_back([check](StepResult&) { check(); });
+      }) {}
+
 bool FakeEngine::Submit(const StepPlan& plan) {
   EXPECT_LT(in_flight(), limits_.max_steps_in_flight);
   EXPECT_FALSE(plan.sequences.empty());
@@ -77,8 +86,13 @@ bool FakeEngine::Submit(const StepPlan& plan) {
   steps.push_back(summary);
   std::vector<Work>& flight = flights_.emplace_back();
   if (summary.part) {
-    if (plan.first_layer == 0 && in_parts()) AbandonParts();
-    parted_ = last ? std::vector<Share>() : SharesOf(plan);
+    if (plan.first_layer == 0 && has_split_step()) ++abandoned;
+    for (const SequenceStep& step : plan.sequences) {
+      bool& partial = slots_.at(step.slot).partial_state;
+      EXPECT_FALSE(partial && plan.first_layer == 0);
+      partial = limits_.has_states() && !last;
+    }
+    split_ = last ? std::vector<Inputs>() : InputsOf(plan);
     next_layer_ = plan.end_layer;
   }
   if (!last) return true;
@@ -86,128 +100,64 @@ bool FakeEngine::Submit(const StepPlan& plan) {
   return true;
 }
 
-std::vector<FakeEngine::Share> FakeEngine::SharesOf(const StepPlan& plan) {
-  std::vector<Share> shares;
-  shares.reserve(plan.sequences.size());
+std::vector<FakeEngine::Inputs> FakeEngine::InputsOf(const StepPlan& plan) {
+  std::vector<Inputs> all;
+  all.reserve(plan.sequences.size());
   for (const SequenceStep& step : plan.sequences) {
-    shares.push_back({step.slot,
-                      step.first_position,
-                      {step.tokens.begin(), step.tokens.end()},
-                      {step.scored_tokens.begin(), step.scored_tokens.end()},
-                      step.samples});
+    all.push_back({step.slot,
+                   step.first_position,
+                   {step.tokens.begin(), step.tokens.end()},
+                   {step.scored_tokens.begin(), step.scored_tokens.end()},
+                   step.samples});
   }
-  return shares;
+  return all;
 }
 
 void FakeEngine::CheckLayers(const StepPlan& plan, bool part) const {
   for (const SequenceStep& step : plan.sequences) {
-    EXPECT_TRUE(part ? step.tokens.front() != kTokenInFlight : !IsInParts(step.slot));
+    EXPECT_TRUE(part ? step.tokens.front() != kTokenInFlight : !InSplitStep(step.slot));
   }
   if (!part) return;
   EXPECT_EQ(plan.end_layer, std::min(plan.first_layer + limits_.layers_per_part, limits_.layers));
   if (plan.first_layer == 0) return;
   EXPECT_EQ(plan.first_layer, next_layer_);
-  EXPECT_TRUE(SharesOf(plan) == parted_);
+  EXPECT_TRUE(InputsOf(plan) == split_);
 }
 
-// A part continues or replaces the step in parts, so only a whole step needs room beside it.
+// A part continues or replaces the split step, so only a whole step needs room beside it.
 bool FakeEngine::HasRoom(const Step& step, const StepPlan& plan) const {
   const auto scratch = [this](int tokens) { return std::max(0, tokens - limits_.min_step_tokens); };
-  const int beside = step.part ? -parted_tokens() : scratch(parted_tokens());
+  const int beside = step.part ? -split_tokens() : scratch(split_tokens());
   const int64_t states = std::ranges::count_if(
       plan.sequences, [this](const SequenceStep& member) { return !HoldsState(member.slot); });
   return cached() + beside + step.tokens + scratch(step.tokens) + states * limits_.state_tokens <=
          capacity;
 }
 
-void FakeEngine::AbandonParts() {
-  for (const Share& share : parted_) slots_[share.slot].spoiled = limits_.has_states();
-  parted_.clear();
-  ++abandoned;
+bool FakeEngine::InSplitStep(int slot) const {
+  return std::ranges::any_of(split_, [slot](const Inputs& inputs) { return inputs.slot == slot; });
 }
 
-bool FakeEngine::IsInParts(int slot) const {
-  return std::ranges::any_of(parted_, [slot](const Share& share) { return share.slot == slot; });
-}
-
-int FakeEngine::parted_tokens() const {
+int FakeEngine::split_tokens() const {
   size_t tokens = 0;
-  for (const Share& share : parted_) tokens += share.tokens.size();
+  for (const Inputs& inputs : split_) tokens += inputs.tokens.size();
   return static_cast<int>(tokens);
 }
 
 void FakeEngine::Release(int slot) {
-  if (IsInParts(slot)) AbandonParts();
-  if (limits_.prefix_page_tokens > 0) prefixes_.Hold(slots_.at(slot).shared, 0, -1);
+  if (InSplitStep(slot)) {
+    split_.clear();
+    ++abandoned;
+  }
+  prefixes_.Release(slot);
   slots_.at(slot) = {};
 }
 
-void FakeEngine::Remember(int slot, std::span<const int32_t> tokens) {
-  Slot& owner = slots_.at(slot);
-  EXPECT_LE(std::ssize(tokens), owner.length);
-  tokens = tokens.first(tokens.size() - tokens.size() % limits_.prefix_page_tokens);
-  if (tokens.size() <= owner.shared.size()) return;
-  prefixes_.Hold(tokens, static_cast<int>(owner.shared.size()), 1);
-  owner.shared.assign(tokens.begin(), tokens.end());
-  ExpectHistory(owner, tokens);
-}
-
-void FakeEngine::ExpectHistory(const Slot& slot, std::span<const int32_t> start) {
-  const auto check = [offered = std::vector(start.begin(), start.end()),
-                      history = slot.history](const StepResult&) {
-    EXPECT_TRUE(std::ranges::mismatch(offered, history->tokens).in1 == offered.end());
-  };
-  flights_.empty() ? check({}) : flights_.back().push_back(check);
-}
-
-int FakeEngine::Recall(int slot, std::span<const int32_t> tokens, std::string_view /*scope*/) {
-  Slot& owner = slots_.at(slot);
-  EXPECT_EQ(owner.length, 0);
-  const bool forgot = forgets && forgets();
-  tokens =
-      Resumable(tokens.first(forgot && limits_.has_states() ? tokens.size() / 2 : tokens.size()));
-  const int shared = prefixes_.Match(tokens, /*held_only=*/forgot && !limits_.has_states());
-  owner.length = limits_.has_states() ? static_cast<int>(tokens.size()) : shared;
-  owner.shared.assign(tokens.begin(), tokens.begin() + shared);
-  owner.history->tokens.assign(tokens.begin(), tokens.begin() + owner.length);
-  prefixes_.Hold(owner.shared, 0, 1);
-  return owner.length;
-}
-
-std::span<const int32_t> FakeEngine::Resumable(std::span<const int32_t> tokens) const {
-  if (!limits_.has_states()) return tokens;
-  size_t longest = 0;
-  for (const std::vector<int32_t>& snapshot : snapshots_) {
-    if (std::ranges::mismatch(snapshot, tokens).in1 == snapshot.end())
-      longest = std::max(longest, snapshot.size());
-  }
-  return tokens.first(longest);
-}
-
-void FakeEngine::TakeSnapshot(int slot, std::span<const int32_t> tokens) {
-  const Slot& owner = slots_.at(slot);
-  EXPECT_TRUE(limits_.has_states() && !owner.spoiled && !IsInParts(slot));
-  EXPECT_EQ(std::ssize(tokens), owner.length);
-  Remember(slot, tokens);
-  ExpectHistory(owner, tokens);
-  snapshots_.emplace(tokens.begin(), tokens.end());
-}
-
-void FakeEngine::KeepState(int slot, std::span<const int32_t> tokens) {
-  EXPECT_EQ(tokens.size() % limits_.prefix_page_tokens, 0);
-  TakeSnapshot(slot, tokens);
-}
-
-void FakeEngine::LeaveState(int slot, std::span<const int32_t> tokens) {
-  TakeSnapshot(slot, tokens);
-  Release(slot);
-}
-
 FakeEngine::Work FakeEngine::Accept(const SequenceStep& step) {
-  Slot& slot = slots_.at(step.slot);
+  FakeSlot& slot = slots_.at(step.slot);
   EXPECT_LE(step.first_position, slot.length);
   EXPECT_GE(step.first_position, slot.masked ? std::ssize(slot.shared) : slot.length);
-  EXPECT_FALSE(slot.spoiled);
+  EXPECT_FALSE(slot.partial_state);
   EXPECT_FALSE(step.tokens.empty());
   EXPECT_LE(step.scored_tokens.size(), step.tokens.size());
   EXPECT_TRUE(step.scored_tokens.empty() || slot.shared.empty());
@@ -219,35 +169,36 @@ FakeEngine::Work FakeEngine::Accept(const SequenceStep& step) {
   EXPECT_LT(slot.length, limits_.max_context);
   slot.latest_step = steps.size();
   slot.masked = step.sampling.mask != nullptr && !limits_.has_states();
-  return [share = SharesOf({{step}}).front(), sampling = step.sampling, history = slot.history,
+  return [inputs = InputsOf({{step}}).front(), sampling = step.sampling, history = slot.history,
           adjustments =
               std::vector(step.adjustments.begin(), step.adjustments.end())](StepResult& result) {
-    result.sequences.push_back(Run(share, sampling, adjustments, *history));
+    result.sequences.push_back(Run(inputs, sampling, adjustments, *history));
   };
 }
 
-SequenceResult FakeEngine::Run(const Share& share, const SampleRow& sampling,
-                               std::vector<TokenAdjustment> adjustments, History& history) {
+SequenceResult FakeEngine::Run(const Inputs& inputs, const SampleRow& sampling,
+                               std::vector<TokenAdjustment> adjustments,
+                               FakeSlot::History& history) {
   std::set<int32_t> adjusted;
   for (const TokenAdjustment& entry : adjustments) EXPECT_TRUE(adjusted.insert(entry.token).second);
 
   SequenceResult result;
-  history.tokens.resize(share.first_position);
-  for (size_t i = 0; i < share.tokens.size(); ++i) {
-    int32_t token = share.tokens[i];
+  history.tokens.resize(inputs.first_position);
+  for (size_t i = 0; i < inputs.tokens.size(); ++i) {
+    int32_t token = inputs.tokens[i];
     if (token == kTokenInFlight) {
       token = history.drawn.value();
       if (!adjusted.contains(token)) adjustments.push_back({.token = token});
       for (TokenAdjustment& entry : adjustments) entry.times_generated += entry.token == token;
     }
     history.tokens.push_back(token);
-    if (i < share.scored_tokens.size()) {
-      result.tokens.push_back(FakeScore(history.tokens, share.scored_tokens[i]));
+    if (i < inputs.scored_tokens.size()) {
+      result.tokens.push_back(FakeScore(history.tokens, inputs.scored_tokens[i]));
     }
   }
 
   history.drawn.reset();
-  if (share.samples) {
+  if (inputs.samples) {
     result.tokens.push_back(MaskIsLate(sampling) ? SampleResult{.finite = 1, .mask_was_late = 1}
                                                  : FakeDraw(history.tokens, sampling, adjustments));
     history.drawn = result.tokens.back().chosen.token;
@@ -266,7 +217,7 @@ absl::StatusOr<StepResult> FakeEngine::Collect() {
 
 void FakeEngine::Trim() {
   EXPECT_EQ(in_flight(), 0);
-  EXPECT_FALSE(in_parts());
+  EXPECT_FALSE(has_split_step());
   ++trims;
 }
 
@@ -276,7 +227,7 @@ int FakeEngine::cached() const {
     tokens += slots_[slot].length - slots_[slot].shared.size();
     if (HoldsState(slot)) tokens += limits_.state_tokens;
   }
-  return static_cast<int>(tokens) + prefixes_.held_tokens() + parted_tokens();
+  return static_cast<int>(tokens) + prefixes_.held_tokens() + split_tokens();
 }
 
 }  // namespace spillway

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "server/batcher/token_guide.h"
+#include "server/batcher/token_constraint.h"
 
 namespace spillway {
 
@@ -16,17 +16,17 @@ inline uint32_t FakeMask(std::span<const int32_t> output) {
   return static_cast<uint32_t>(hash >> 40) | 1U << (4 + output.size() % 8);  // no stop token
 }
 
-// Answers a guide with those masks, when the test lets it.
+// Answers a constraint with those masks, when the test lets it.
 struct FakeGrammar {
   void Answer() {
-    if (guide->masks_given() > std::ssize(*heard)) return;
+    if (constraint->masks_given() > std::ssize(*heard)) return;
     const uint32_t mask = FakeMask(*heard);
-    guide->Allow({&mask, 1});
+    constraint->SetMask({&mask, 1});
   }
 
   std::shared_ptr<std::vector<int32_t>> heard = std::make_shared<std::vector<int32_t>>();
-  std::shared_ptr<TokenGuide> guide =
-      std::make_shared<TokenGuide>([tokens = heard](int32_t token) { tokens->push_back(token); });
+  std::shared_ptr<TokenConstraint> constraint = std::make_shared<TokenConstraint>(
+      [tokens = heard](int32_t token) { tokens->push_back(token); });
   bool answering = true;
 };
 

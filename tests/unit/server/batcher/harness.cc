@@ -19,7 +19,8 @@ bool Holds(std::span<const int32_t> tokens, int32_t token) {
   return std::find(tokens.begin(), tokens.end(), token) != tokens.end();
 }
 
-SampleResult DrawAlone(const TokenRequest& request, std::span<const int32_t> history, bool guided) {
+SampleResult DrawAlone(const TokenRequest& request, std::span<const int32_t> history,
+                       bool constrained) {
   const SamplingSettings& settings = request.sampling;
   const std::span<const int32_t> output = history.subspan(request.prompt.size());
   const int index = static_cast<int>(output.size());
@@ -38,11 +39,11 @@ SampleResult DrawAlone(const TokenRequest& request, std::span<const int32_t> his
                    .presence_penalty = settings.presence_penalty,
                    .frequency_penalty = settings.frequency_penalty,
                    .uniform = UniformDraw(settings.seed, index),
-                   .mask = guided ? mask.data() : nullptr},
+                   .mask = constrained ? mask.data() : nullptr},
                   adjustments);
 }
 
-SoloRun RunAlone(const TokenRequest& request, int max_context, bool guided) {
+SoloRun RunAlone(const TokenRequest& request, int max_context, bool constrained) {
   SoloRun run;
   std::vector<int32_t> history = request.prompt;
   for (size_t i = 1; request.score_prompt && i < history.size(); ++i) {
@@ -51,7 +52,7 @@ SoloRun RunAlone(const TokenRequest& request, int max_context, bool guided) {
   }
   while (run.reason == EndReason::kLength && std::ssize(run.tokens) < request.max_tokens &&
          std::ssize(history) < max_context) {
-    const SampleResult draw = DrawAlone(request, history, guided);
+    const SampleResult draw = DrawAlone(request, history, constrained);
     if (draw.finite == 0) return {run.prompt_scores, run.tokens, EndReason::kNonFinite};
     run.tokens.push_back(draw);
     history.push_back(draw.chosen.token);
@@ -120,12 +121,12 @@ void Client::ExpectFaithful(int max_context) const {
   }
 }
 
-Client& Harness::Add(const TokenRequest& request, bool guided) {
+Client& Harness::Add(const TokenRequest& request, bool constrained) {
   EXPECT_TRUE(CheckTokenRequest(request, engine.limits()).ok());
   const auto outbox = std::make_shared<Outbox>(nullptr, kOutboxCapacity);
   Client& client = clients.emplace_back(Client{request, outbox});
-  const auto guide = guided ? client.grammar.emplace().guide : nullptr;
-  scheduler.Add(std::make_unique<Sequence>(request, outbox, engine.limits(), guide));
+  const auto constraint = constrained ? client.grammar.emplace().constraint : nullptr;
+  scheduler.Add(std::make_unique<Sequence>(request, outbox, engine.limits(), constraint));
   return client;
 }
 
@@ -151,7 +152,8 @@ void Harness::Finish() {
   for (Client& client : clients) {
     client.Read();
     client.ExpectFaithful(engine.limits().max_context);
-    EXPECT_TRUE(!client.grammar || client.grammar->heard.use_count() == 1) << "the guide is open";
+    EXPECT_TRUE(!client.grammar || client.grammar->heard.use_count() == 1)
+        << "the constraint is open";
     generated += client.tokens.size();
   }
   EXPECT_EQ(scheduler.counters().generated_tokens, generated);

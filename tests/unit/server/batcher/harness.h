@@ -44,7 +44,7 @@ class Harness {
                    const BatcherOptions& options = {})
       : engine(limits), scheduler(engine, options, [this] { return now; }) {}
 
-  Client& Add(const TokenRequest& request, bool guided = false);
+  Client& Add(const TokenRequest& request, bool constrained = false);
   // In each turn the scheduler advances once, and then the clients read and answer guides.
   void Run(int turns);
   void Run(BatchClock::duration time) { Run(static_cast<int>(time / kTurn)); }

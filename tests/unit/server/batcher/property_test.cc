@@ -63,8 +63,8 @@ TokenRequest RandomRequest(Dice& dice) {
 // Under every third seed, several clients and requests compete for their shares.
 TokenRequest OfAnyParty(TokenRequest request, Dice& dice, int seed) {
   if (seed % 3 != 0) return request;
-  request.party.client = dice.Between(0, 2);
-  request.party.request = dice.Between(0, 2);
+  request.owner.client = dice.Between(0, 2);
+  request.owner.request = dice.Between(0, 2);
   return request;
 }
 
@@ -142,13 +142,13 @@ TEST_P(Property, SharedPrefixesAndLateMasksChangeNoAnswer) {
     LimitCapacity(harness.engine, dice, 400);
     harness.engine.optimism = dice.Between(-30, 300);
     harness.engine.refuses = [&] { return seed % 2 == 1 && dice.OneIn(6); };
-    harness.engine.forgets = [&] { return dice.OneIn(4); };
+    harness.engine.prefixes().evicts = [&] { return dice.OneIn(4); };
     harness.Add(RandomRequest(dice));
     for (int turn = 0; turn < 300; ++turn) {
       Client& client = harness.clients[dice.Between(0, std::ssize(harness.clients) - 1)];
       for (int copies = dice.OneIn(12) ? dice.Between(1, 3) : 0; copies > 0; --copies) {
         const TokenRequest request = OfAnyParty(RelatedRequest(dice, client), dice, seed);
-        harness.Add(request, /*guided=*/dice.OneIn(2));
+        harness.Add(request, /*constrained=*/dice.OneIn(2));
       }
       if (dice.OneIn(40)) client.outbox->Cancel();
       client.reading = !dice.OneIn(4);
@@ -187,7 +187,7 @@ TEST_P(Property, TheOldestRequestAdvancesUnderOverload) {
     Harness harness(RandomLimits(dice, GetParam()));
     LimitCapacity(harness.engine, dice, 300);
     harness.engine.refuses = [&] {
-      return harness.engine.in_parts() && seed % 2 == 1 && dice.OneIn(4);
+      return harness.engine.has_split_step() && seed % 2 == 1 && dice.OneIn(4);
     };
     size_t oldest = 0;
     int turns_since_progress = 0;

@@ -75,7 +75,7 @@ TEST(Snapshots, NoneIsKeptOfAnAnswerThatWillNotReturn) {
   TokenRequest request = MakeRequest(50, 40);
   request.reuse.output = false;
   CachedTokensAlone(harness, request);
-  EXPECT_EQ(harness.engine.snapshots(), 1);
+  EXPECT_EQ(harness.engine.prefixes().snapshots(), 1);
 }
 
 TEST(Snapshots, AdmissionLeavesRoomForEachState) {

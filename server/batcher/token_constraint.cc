@@ -1,4 +1,4 @@
-#include "server/batcher/token_guide.h"
+#include "server/batcher/token_constraint.h"
 
 #include <algorithm>
 #include <utility>
@@ -7,7 +7,7 @@
 
 namespace spillway {
 
-void TokenGuide::Allow(std::span<const uint32_t> mask) {
+void TokenConstraint::SetMask(std::span<const uint32_t> mask) {
   const std::scoped_lock lock(mutex_);
   mask_.assign(mask.begin(), mask.end());
   // The count comes last, since the batcher takes it to mean that the mask is in place.
@@ -16,24 +16,24 @@ void TokenGuide::Allow(std::span<const uint32_t> mask) {
   if (wake_) wake_();
 }
 
-void TokenGuide::WakeOnMask(std::function<void()> wake) {
+void TokenConstraint::WakeOnMask(std::function<void()> wake) {
   const std::scoped_lock lock(mutex_);
   wake_ = std::move(wake);
 }
 
-void TokenGuide::WriteTo(std::span<uint32_t> target) {
+void TokenConstraint::WriteTo(std::span<uint32_t> target) {
   const std::scoped_lock lock(mutex_);
   target_ = target;
   WriteLocked(masks_given_);
 }
 
-void TokenGuide::Close() {
+void TokenConstraint::Close() {
   WriteTo({});
   WakeOnMask(nullptr);
   on_token_ = nullptr;
 }
 
-void TokenGuide::WriteLocked(int stamp) {
+void TokenConstraint::WriteLocked(int stamp) {
   if (target_.empty()) return;
   const std::span<uint32_t> words = target_.subspan(1);
   if (mask_.empty()) {

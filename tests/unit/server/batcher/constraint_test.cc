@@ -9,7 +9,7 @@ namespace {
 
 TEST(Guides, MasksThatComeWithinAStepCostNothing) {
   Harness harness;
-  harness.Add(MakeRequest(10, 50), /*guided=*/true);
+  harness.Add(MakeRequest(10, 50), /*constrained=*/true);
   harness.Finish();
   EXPECT_EQ(harness.scheduler.counters().late_masks, 0);
   EXPECT_EQ(harness.engine.steps.size(), 50);
@@ -18,19 +18,19 @@ TEST(Guides, MasksThatComeWithinAStepCostNothing) {
 
 TEST(Guides, ASilentGuideHoldsUpOnlyItsOwnSequence) {
   Harness harness;
-  Client& guided = harness.Add(MakeRequest(10, 50), /*guided=*/true);
+  Client& constrained = harness.Add(MakeRequest(10, 50), /*constrained=*/true);
   const Client& plain = harness.Add(MakeRequest(10, 50, 1));
   harness.Run(10);
-  guided.grammar.value().answering = false;
+  constrained.grammar.value().answering = false;
   const size_t before = plain.tokens.size();
   harness.Run(30);
   EXPECT_EQ(plain.tokens.size(), before + 30);
-  EXPECT_LE(guided.tokens.size(), 10);
+  EXPECT_LE(constrained.tokens.size(), 10);
   EXPECT_EQ(harness.scheduler.counters().late_masks, 1);
   EXPECT_EQ(harness.engine.steps.back().sequences, 1);
-  guided.grammar.value().answering = true;
+  constrained.grammar.value().answering = true;
   harness.Finish();
-  EXPECT_EQ(guided.tokens.size(), 50);
+  EXPECT_EQ(constrained.tokens.size(), 50);
 }
 
 EngineLimits RecurrentLimits() {
@@ -41,7 +41,7 @@ EngineLimits RecurrentLimits() {
 
 TEST(Guides, WithStatesAGuidedSequenceIsInEveryStep) {
   Harness harness(RecurrentLimits());
-  harness.Add(MakeRequest(4, 50), /*guided=*/true).grammar.value().Answer();
+  harness.Add(MakeRequest(4, 50), /*constrained=*/true).grammar.value().Answer();
   harness.Add(MakeRequest(4, 50, 1));
   harness.Finish();
   EXPECT_EQ(harness.engine.steps.size(), 50);
@@ -49,14 +49,14 @@ TEST(Guides, WithStatesAGuidedSequenceIsInEveryStep) {
 
 TEST(Guides, WithStatesASilentGuideIsWaitedForOnce) {
   Harness harness(RecurrentLimits());
-  Client& guided = harness.Add(MakeRequest(10, 50), /*guided=*/true);
+  Client& constrained = harness.Add(MakeRequest(10, 50), /*constrained=*/true);
   const Client& plain = harness.Add(MakeRequest(10, 50, 1));
   harness.Run(10);
-  guided.grammar.value().answering = false;
+  constrained.grammar.value().answering = false;
   const size_t before = plain.tokens.size();
   harness.Run(30);
   EXPECT_GE(plain.tokens.size(), before + 26);
-  guided.grammar.value().answering = true;
+  constrained.grammar.value().answering = true;
   harness.Finish();
 }
 
@@ -64,26 +64,26 @@ TEST(Guides, AMaskIsInPlaceOnceItIsCounted) {
   constexpr int kMasks = 200;
   const std::vector<uint32_t> mask(1 << 16, 1);
   std::vector<uint32_t> target(mask.size() + 1);
-  TokenGuide guide([](int32_t) {});
-  guide.WriteTo(target);
+  TokenConstraint constraint([](int32_t) {});
+  constraint.WriteTo(target);
   const std::jthread worker([&] {
-    for (int i = 0; i < kMasks; ++i) guide.Allow(mask);
+    for (int i = 0; i < kMasks; ++i) constraint.SetMask(mask);
   });
   for (int counted = 0; counted < kMasks;) {
-    counted = guide.masks_given();
+    counted = constraint.masks_given();
     ASSERT_GE(std::atomic_ref(target.front()).load(), counted);
   }
 }
 
 TEST(Guides, ASequenceThatWaitsForItsMaskCanBeCancelled) {
   Harness harness;
-  Client& guided = harness.Add(MakeRequest(10, 50), /*guided=*/true);
-  guided.grammar.value().answering = false;
+  Client& constrained = harness.Add(MakeRequest(10, 50), /*constrained=*/true);
+  constrained.grammar.value().answering = false;
   harness.Run(5);
   EXPECT_TRUE(harness.engine.steps.empty());
-  guided.outbox->Cancel();
+  constrained.outbox->Cancel();
   harness.Finish();
-  EXPECT_EQ(guided.reason(), EndReason::kCancelled);
+  EXPECT_EQ(constrained.reason(), EndReason::kCancelled);
 }
 
 }  // namespace

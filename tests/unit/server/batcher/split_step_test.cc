@@ -65,7 +65,7 @@ TEST(Parts, APromptLosesItsRecurrentStateToThemOnlyOnce) {
   const Client& lengthy = harness.Add(MakeRequest(1500, 1));
   // No step in parts gets through once the prompt is half read.
   harness.engine.refuses = [&] {
-    return harness.engine.in_parts() && harness.engine.cached() > 750;
+    return harness.engine.has_split_step() && harness.engine.cached() > 750;
   };
   harness.Run(400);
   EXPECT_EQ(lengthy.reason(), EndReason::kLength);

@@ -1,10 +1,11 @@
+#include "engine/kv/radix_cache.h"
+
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <random>
 #include <set>
 
-#include "engine/kv/kv_cache.h"
 #include "kernels/reference/reference_device.h"
 #include "tests/unit/engine/kv/flaky_range.h"
 
@@ -43,70 +44,82 @@ TEST(RegionTest, TheBudgetMatchesWhatIsMappedThroughAnyFailure) {
   EXPECT_GT(std::ranges::min(outcomes), 100);
 }
 
-TEST(KvCacheTest, PagesKeepTheirContentsThroughGrowthReleaseAndCompaction) {
+// A cache over memory that sometimes fails to map. Its pages straddle extents.
+struct FlakyCache {
+  static constexpr KvShape kShape = {.layers = 3, .heads = {1, 1, 2}};
+
+  FlakyCache(size_t extents, int slots, size_t max_evictable_pages)
+      : budget(extents * kExtent),
+        region(std::make_unique<FlakyRange>(budget.limit(), 5), kExtent, budget, Pool::kKv),
+        kv(region, kShape, slots),
+        cache(kv, *device, max_evictable_pages * kShape.page_bytes()) {}
+
+  std::unique_ptr<Device> device = OpenReferenceDevice();
+  Budget budget;
+  Region region;
+  KvCache kv;
+  RadixCache cache;
+};
+
+TEST(RadixCacheTest, PagesKeepTheirContentsThroughGrowthReleaseAndCompaction) {
   constexpr int kSlots = 6;
-  const KvShape shape = {.layers = 3, .heads = {1, 1, 2}};  // pages straddle extents
-  const std::unique_ptr<Device> device = OpenReferenceDevice();
-  Budget budget(20 * kExtent);
-  Region region(std::make_unique<FlakyRange>(budget.limit(), 5), kExtent, budget, Pool::kKv);
-  KvCache cache(region, shape, kSlots);
+  FlakyCache flaky(20, kSlots, 0);
+  KvCache& kv = flaky.kv;
+  RadixCache& cache = flaky.cache;
   const auto bytes_of = [&](int32_t page) {
-    return std::span(region.base() + page * shape.page_bytes(), shape.page_bytes());
+    return std::span(kv.paged().pool().at(page), kv.shape().page_bytes());
   };
-  std::vector<std::vector<std::byte>> marks(kSlots);
+  std::vector<std::vector<std::byte>> fills(kSlots);
   std::mt19937 random(2);
   for (int turn = 0; turn < 3000; ++turn) {
     const int slot = static_cast<int>(random() % kSlots);
     const int tokens = static_cast<int>(random() % (20 * size_t{kPageTokens}));
     if (random() % 4 == 0) {
       cache.Release(slot);
-      marks[slot].clear();
+      fills[slot].clear();
     } else if (random() % 5 == 0) {
-      ASSERT_TRUE(cache.Compact(*device, 0).ok());
-      ASSERT_LT(region.size(), cache.used_pages() * shape.page_bytes() + kExtent);
-    } else if (cache.Reserve(cache.MissingPages(slot, tokens))) {
-      cache.Extend(slot, tokens);
-      ASSERT_GE(std::ssize(cache.pages(slot)) * kPageTokens, tokens);
-      for (const int32_t page : cache.pages(slot).subspan(marks[slot].size())) {
+      ASSERT_TRUE(cache.Compact().ok());
+      ASSERT_LT(flaky.region.size(), kv.paged().pool().used() * kv.shape().page_bytes() + kExtent);
+    } else if (cache.Reserve(kv.MissingPages(slot, tokens), 0)) {
+      kv.Extend(slot, tokens);
+      ASSERT_GE(std::ssize(kv.pages(slot)) * kPageTokens, tokens);
+      for (const int32_t page : kv.pages(slot).subspan(fills[slot].size())) {
         std::ranges::fill(bytes_of(page),
-                          marks[slot].emplace_back(static_cast<std::byte>(random() % 255)));
+                          fills[slot].emplace_back(static_cast<std::byte>(random() % 255)));
       }
     }
     size_t pages = 0;
     for (int owner = 0; owner < kSlots; ++owner) {
-      ASSERT_EQ(cache.pages(owner).size(), marks[owner].size());
-      for (size_t i = 0; i < marks[owner].size(); ++i, ++pages) {
-        const std::span<std::byte> bytes = bytes_of(cache.pages(owner)[i]);
-        ASSERT_EQ(bytes.front(), marks[owner][i]);
-        ASSERT_EQ(bytes.back(), marks[owner][i]);
+      ASSERT_EQ(kv.pages(owner).size(), fills[owner].size());
+      for (size_t i = 0; i < fills[owner].size(); ++i, ++pages) {
+        const std::span<std::byte> bytes = bytes_of(kv.pages(owner)[i]);
+        ASSERT_EQ(bytes.front(), fills[owner][i]);
+        ASSERT_EQ(bytes.back(), fills[owner][i]);
       }
     }
-    ASSERT_EQ(cache.used_pages(), pages);
+    ASSERT_EQ(kv.paged().pool().used(), pages);
   }
 }
 
-TEST(KvCacheTest, ARecalledPageIsAlwaysThatOfItsPrefix) {
+TEST(RadixCacheTest, AMatchedPageIsAlwaysThatOfItsPrefix) {
   constexpr int kSlots = 5;
-  constexpr size_t kMostIdlePages = 25;
-  const KvShape shape = {.layers = 3, .heads = {1, 1, 2}};
-  const std::unique_ptr<Device> device = OpenReferenceDevice();
-  Budget budget(16 * kExtent);
-  Region region(std::make_unique<FlakyRange>(budget.limit(), 5), kExtent, budget, Pool::kKv);
-  KvCache cache(region, shape, kSlots);
-  cache.LimitPrefixes(kMostIdlePages * shape.page_bytes());
-  const auto mark_in = [&](int32_t page) -> uint64_t& {
-    return *reinterpret_cast<uint64_t*>(region.base() + page * shape.page_bytes());
+  constexpr size_t kMaxEvictablePages = 25;
+  FlakyCache flaky(16, kSlots, kMaxEvictablePages);
+  KvCache& kv = flaky.kv;
+  RadixCache& cache = flaky.cache;
+  const auto checksum_in = [&](int32_t page) -> uint64_t& {
+    return *reinterpret_cast<uint64_t*>(kv.paged().pool().at(page));
   };
   std::vector<std::vector<int32_t>> sequences(kSlots);
   const auto up_to_page = [&](int slot, size_t page) {
     return std::span(sequences[slot]).first((page + 1) * kPageTokens);
   };
   std::mt19937 random(3);
-  int recalled = 0;
+  int matched = 0;
   for (int turn = 0; turn < 6000; ++turn) {
     const int slot = static_cast<int>(random() % kSlots);
     std::vector<int32_t>& tokens = sequences[slot];
-    const size_t held = cache.pages(slot).size();
+    const size_t held = kv.pages(slot).size();
     if (random() % 4 == 0) {
       cache.Release(slot);
       // Pages differ in their last token only, and there are few kinds.
@@ -114,51 +127,51 @@ TEST(KvCacheTest, ARecalledPageIsAlwaysThatOfItsPrefix) {
       for (size_t i = kPageTokens - 1; i < tokens.size(); i += kPageTokens)
         tokens[i] = random() % 4 / 3;
       const int shared = cache.SharedTokens(tokens, "");
-      const size_t live = cache.live_pages();
-      const int found = random() % 4 == 0 ? shared : cache.Recall(slot, tokens, "");
-      ASSERT_EQ((cache.live_pages() - live) * kPageTokens, found - shared);
-      recalled += found - shared;
+      const size_t live = cache.counts().live_pages;
+      const int found = random() % 4 == 0 ? shared : cache.MatchPrefix(slot, tokens, "");
+      ASSERT_EQ((cache.counts().live_pages - live) * kPageTokens, found - shared);
+      matched += found - shared;
     } else if (random() % 8 == 0) {
-      cache.DropPrefixes(random() % 3);
-      ASSERT_TRUE(cache.Compact(*device, 0).ok());
+      cache.Evict(random() % 3);
+      ASSERT_TRUE(cache.Compact().ok());
     } else if (random() % 2 == 0) {
-      cache.Remember(slot, std::span(tokens).first(random() % (held * kPageTokens + 1)));
+      cache.InsertPrefix(slot, std::span(tokens).first(random() % (held * kPageTokens + 1)));
     } else if (const size_t more = std::min<size_t>(3, tokens.size() / kPageTokens - held);
-               cache.Reserve(more)) {
-      cache.Extend(slot, static_cast<int>(held + more) * kPageTokens);
+               cache.Reserve(more, 0)) {
+      kv.Extend(slot, static_cast<int>(held + more) * kPageTokens);
       for (size_t i = held; i < held + more; ++i)
-        mark_in(cache.pages(slot)[i]) = MarkOf(up_to_page(slot, i));
+        checksum_in(kv.pages(slot)[i]) = ChecksumOf(up_to_page(slot, i));
     } else {
-      ASSERT_EQ(cache.idle_pages(), 0U);
+      ASSERT_EQ(cache.counts().evictable_pages, 0U);
     }
     std::set<int32_t> live;
     for (int owner = 0; owner < kSlots; ++owner) {
-      for (size_t i = 0; const int32_t page : cache.pages(owner)) {
-        ASSERT_EQ(mark_in(page), MarkOf(up_to_page(owner, i++)));
+      for (size_t i = 0; const int32_t page : kv.pages(owner)) {
+        ASSERT_EQ(checksum_in(page), ChecksumOf(up_to_page(owner, i++)));
         live.insert(page);
       }
     }
-    ASSERT_EQ(cache.live_pages(), live.size());
-    ASSERT_EQ(cache.used_pages(), live.size() + cache.idle_pages());
-    ASSERT_LE(cache.idle_pages(), kMostIdlePages);
+    ASSERT_EQ(cache.counts().live_pages, live.size());
+    ASSERT_EQ(kv.paged().pool().used(), live.size() + cache.counts().evictable_pages);
+    ASSERT_LE(cache.counts().evictable_pages, kMaxEvictablePages);
   }
-  EXPECT_GT(recalled, 5000);
+  EXPECT_GT(matched, 5000);
 }
 
-TEST(KvCacheTest, PrefixesGoLeastRecentlyUsedFirstAndFromTheirEnd) {
+TEST(RadixCacheTest, PrefixesAreEvictedLeastRecentlyUsedFirstAndFromTheirEnd) {
   const KvShape shape = {.layers = 1, .heads = {1, 1, 2}};
   Budget budget(1 << 20);
   const std::unique_ptr<Device> device = OpenReferenceDevice();
   Region region(device->ReserveAddresses(budget.limit()).value(), device->info().granule, budget,
                 Pool::kKv);
-  KvCache cache(region, shape, 1);
-  cache.LimitPrefixes(7 * shape.page_bytes());
+  KvCache kv(region, shape, 1);
+  RadixCache cache(kv, *device, 7 * shape.page_bytes());
   const auto use = [&](int32_t token) {
     const std::vector<int32_t> tokens(size_t{3} * kPageTokens, token);
-    const int found = cache.Recall(0, tokens, "") / kPageTokens;
-    EXPECT_TRUE(cache.Reserve(3));
-    cache.Extend(0, 3 * kPageTokens);
-    cache.Remember(0, tokens);
+    const int found = cache.MatchPrefix(0, tokens, "") / kPageTokens;
+    EXPECT_TRUE(cache.Reserve(3, 0));
+    kv.Extend(0, 3 * kPageTokens);
+    cache.InsertPrefix(0, tokens);
     cache.Release(0);
     return found;
   };
