@@ -132,12 +132,23 @@ std::error_code ReadFile(const std::filesystem::path& path, size_t max_bytes,
 }
 
 std::error_code WriteNewFile(const std::filesystem::path& path, std::string_view content) {
+  return WriteNewFile(
+      path, [&](const File& file) { return file.Write(0, content.data(), content.size()); });
+}
+
+std::error_code WriteNewFile(const std::filesystem::path& path,
+                             absl::FunctionRef<std::error_code(const File&)> write) {
   File file;
   if (const std::error_code error = file.Open(path, O_WRONLY | O_CREAT | O_EXCL)) return error;
-  std::error_code error = file.Write(0, content.data(), content.size());
+  std::error_code error = write(file);
   if (!error) error = file.Close();
   if (error) unlink(path.c_str());
   return error;
+}
+
+bool EntryExists(const std::filesystem::path& path) {
+  std::error_code error;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, error));
 }
 
 std::vector<std::filesystem::path> ListFolder(const std::filesystem::path& folder) {

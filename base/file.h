@@ -15,6 +15,8 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
+
 namespace spillway {
 
 inline constexpr std::errc kEndOfFile = std::errc::no_message_available;
@@ -86,6 +88,12 @@ class File {
 // Fails if the file exists. A failed write leaves no file behind.
 [[nodiscard]] std::error_code WriteNewFile(const std::filesystem::path& path,
                                            std::string_view content);
+// The same for content that is not all in memory.
+[[nodiscard]] std::error_code WriteNewFile(const std::filesystem::path& path,
+                                           absl::FunctionRef<std::error_code(const File&)> write);
+
+// Also true for a dangling link, which stands for a file that went missing.
+bool EntryExists(const std::filesystem::path& path);
 
 // In no particular order. Empty for anything but a folder that can be listed.
 std::vector<std::filesystem::path> ListFolder(const std::filesystem::path& folder);

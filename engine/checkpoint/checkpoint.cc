@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <future>
 
-#include "engine/checkpoint/examples.h"
+#include "base/message_text.h"
 #include "engine/checkpoint/safetensors/safetensors.h"
 #include "engine/checkpoint/torch/torch_file.h"
 #include "engine/checkpoint/weights_files.h"

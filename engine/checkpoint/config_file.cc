@@ -5,9 +5,10 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "engine/checkpoint/examples.h"
+#include "base/file.h"
+#include "base/message_text.h"
+#include "engine/checkpoint/io/watched_file.h"
 #include "engine/checkpoint/lenient_json.h"
-#include "engine/checkpoint/mapped_file.h"
 
 namespace spillway {
 
@@ -23,7 +24,7 @@ absl::StatusOr<ConfigFile> ConfigFile::Read(const std::filesystem::path& path) {
 }
 
 absl::StatusOr<ConfigFile> ConfigFile::ReadIfPresent(const std::filesystem::path& path) {
-  return IsListed(path) ? Read(path) : Parse(path, "{}");
+  return EntryExists(path) ? Read(path) : Parse(path, "{}");
 }
 
 absl::StatusOr<ConfigFile> ConfigFile::Parse(const std::filesystem::path& path,

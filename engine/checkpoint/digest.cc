@@ -7,7 +7,7 @@
 namespace spillway {
 namespace {
 
-absl::Status DigestFile(const OpenFile& file, Digest& digest) {
+absl::Status DigestFile(const WatchedFile& file, Digest& digest) {
   constexpr size_t kSamples = 8;
   constexpr size_t kSampleBytes = 1024;
   digest.AddBytes(file.stamp());

@@ -10,14 +10,25 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/checkpoint/buffer_pool.h"
-#include "engine/checkpoint/open_file.h"
-#include "engine/checkpoint/torch/strided_view.h"
+#include "engine/checkpoint/io/buffer_pool.h"
+#include "engine/checkpoint/io/watched_file.h"
 #include "kernels/api/dtype.h"
 
 namespace spillway {
 
 using TensorShape = std::vector<int64_t>;
+
+// Elements that do not lie in row-major order. No size is 0.
+struct StridedView {
+  std::vector<int64_t> shape;
+  std::vector<int64_t> strides;  // in elements
+  size_t first = 0;              // how many elements to skip, in row-major order
+
+  // From the element at the origin to the last one, inclusive.
+  [[nodiscard]] size_t SpannedElements() const;
+  // Copies `count` elements into row-major order.
+  void Gather(const std::byte* origin, size_t element_bytes, size_t count, std::byte* target) const;
+};
 
 // A tensor inside a mapped file. Copies share the data. Every method gives row-major order.
 struct Tensor {
@@ -25,7 +36,7 @@ struct Tensor {
   TensorShape shape;
   std::shared_ptr<const std::byte> data;  // may be unaligned or strided; see CopiedInto
   size_t bytes = 0;
-  std::shared_ptr<const OpenFile> file;
+  std::shared_ptr<const WatchedFile> file;
   size_t file_offset = 0;
   bool mapped = false;                         // `data` points into the mapping of `file`
   std::shared_ptr<const StridedView> strided;  // null if `data` is row-major
@@ -51,7 +62,7 @@ struct Tensor {
 using TensorMap = std::map<std::string, Tensor, std::less<>>;
 
 // Those that hold the tensors, in the order of their first tensors.
-OpenFiles FilesOf(const TensorMap& tensors);
+WatchedFiles FilesOf(const TensorMap& tensors);
 // The bytes of one element, or nothing for a type that is unknown or narrower than a byte.
 std::optional<size_t> ElementBytes(std::string_view type);
 

@@ -1,6 +1,6 @@
 #include "engine/checkpoint/tensor_lookup.h"
 
-#include "engine/checkpoint/examples.h"
+#include "base/message_text.h"
 
 namespace spillway {
 

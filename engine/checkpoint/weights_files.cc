@@ -6,9 +6,9 @@
 #include <set>
 #include <string>
 
+#include "base/file.h"
+#include "base/message_text.h"
 #include "engine/checkpoint/config_file.h"
-#include "engine/checkpoint/examples.h"
-#include "engine/checkpoint/mapped_file.h"
 #include "engine/checkpoint/weights_names.h"
 
 namespace spillway {
@@ -142,7 +142,7 @@ absl::StatusOr<std::vector<WeightsFile>> ListBestCopy(const fs::path& folder) {
                              folder.string(), entries.size(), ListExamples(entries));
     }
     SPILLWAY_ASSIGN_OR_RETURN(std::vector<WeightsFile> files, ListCopy(folder / entries.front()));
-    if (std::ranges::any_of(files, IsListed, &WeightsFile::path)) return files;
+    if (std::ranges::any_of(files, EntryExists, &WeightsFile::path)) return files;
     if (absent.empty()) absent = std::move(files);
   }
   if (absent.empty()) return NoWeights(folder, names);
@@ -152,7 +152,7 @@ absl::StatusOr<std::vector<WeightsFile>> ListBestCopy(const fs::path& folder) {
 }  // namespace
 
 bool HoldsAdapter(const fs::path& folder) {
-  return IsListed(folder / kAdapterConfigName) &&
+  return EntryExists(folder / kAdapterConfigName) &&
          std::ranges::any_of(
              FileNamesIn(folder).value_or(std::set<std::string>()),
              [](const std::string& name) { return name.starts_with(kAdapterWeightsStart); });

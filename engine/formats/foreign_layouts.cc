@@ -37,8 +37,8 @@ std::optional<std::string> NameForeignLayout(const ImportSite& site) {
     return "FP8, FP4 or INT8 with weight_scale";
   }
   if (weight != nullptr && weight->FloatType()) return std::nullopt;
-  if (!site.config.foreign_layout.empty() && !site.members.empty()) {
-    return site.config.foreign_layout;
+  if (!site.config.unsupported_layout.empty() && !site.members.empty()) {
+    return site.config.unsupported_layout;
   }
   const Tensor* packed = site.Peek("qweight");
   if (packed == nullptr) return std::nullopt;

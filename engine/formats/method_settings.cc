@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "engine/checkpoint/examples.h"
+#include "base/message_text.h"
 
 namespace spillway {
 namespace {
@@ -79,14 +79,14 @@ void ReadHqqSettings(const ConfigFile& settings, QuantizationConfig& config) {
 // AutoRound only chooses the codes, and stores them as GPTQ or AWQ does.
 void ReadAutoRoundSettings(const ConfigFile& settings, QuantizationConfig& config) {
   if (const std::string setting = ForeignAutoRoundSetting(settings); !setting.empty()) {
-    config.foreign_layout = "auto-round with " + setting;
+    config.unsupported_layout = "auto-round with " + setting;
     return;
   }
   // Older releases name a kernel instead, and leave it to the tensors.
   const std::string packing = settings.LowerCase("packing_format").value_or("");
   const bool as_awq = packing.ends_with("awq");
   config.method = as_awq ? "awq" : (packing.empty() ? "" : "gptq");
-  config.implies_zeros = !as_awq && !packing.empty();
+  config.zeros_are_stated = !as_awq && !packing.empty();
   if (packing == "auto_round" || packing.ends_with("gptqmodel")) config.zeros = GptqZeros::kPlain;
   config.bits = settings.Int("bits", 1, 16);
   config.group_size = settings.Int("group_size", -1, kLargestGroup);
@@ -96,7 +96,7 @@ void ReadAutoRoundSettings(const ConfigFile& settings, QuantizationConfig& confi
 
 void ReadCompressedTensorsSettings(const ConfigFile& settings, QuantizationConfig& config) {
   if (const std::string setting = ForeignCompressedSetting(settings); !setting.empty()) {
-    config.foreign_layout = "compressed-tensors with " + setting;
+    config.unsupported_layout = "compressed-tensors with " + setting;
     return;
   }
   const ConfigFile schemes = settings.Section("config_groups");

@@ -111,8 +111,8 @@ bool IsSymmetricThroughout(const SettingSources& sources) {
 }
 
 void ReadGptqOrAwqSettings(const SettingSources& sources, QuantizationConfig& config) {
-  config.foreign_layout = FindForeignLayout(sources, config.method);
-  if (!config.foreign_layout.empty()) return;
+  config.unsupported_layout = FindForeignLayout(sources, config.method);
+  if (!config.unsupported_layout.empty()) return;
   config.bits = FindSetting(sources, {"bits", "w_bit", "wbits"}).Int(1);
   config.group_size = FindSetting(sources, {"group_size", "q_group_size", "groupsize"}).Int(-1);
   config.scattered_groups =
@@ -120,8 +120,8 @@ void ReadGptqOrAwqSettings(const SettingSources& sources, QuantizationConfig& co
   config.varies_by_layer =
       !FindSetting(sources, {"dynamic"}).source.Section("dynamic").Keys().empty();
   config.symmetric = IsSymmetricThroughout(sources);
-  config.implies_zeros = config.claims_quantization() ||
-                         !FindSetting(sources, {"checkpoint_format", "format"}).Name().empty();
+  config.zeros_are_stated = config.claims_quantization() ||
+                            !FindSetting(sources, {"checkpoint_format", "format"}).Name().empty();
   ReadZeroRule(sources, config);
 }
 
@@ -159,7 +159,7 @@ absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem:
     ReadAutoRoundSettings(method.source, config);
   } else if (config.method.empty() && model_config.Has("quantization") &&
              !model_config.IsString("quantization")) {
-    config.foreign_layout = "MLX";
+    config.unsupported_layout = "MLX";
   } else {
     ReadGptqOrAwqSettings(sources, config);
   }

@@ -26,12 +26,12 @@ struct QuantizationConfig {
   bool symmetric = false;   // in every layer, each zero point is 2^(bits - 1)
   bool asymmetric = false;  // every layer needs stored zero points
   GptqZeros zeros = GptqZeros::kFieldMinusOne;
-  bool implies_zeros = false;         // or else there are no settings, and `zeros` is only a guess
+  bool zeros_are_stated = false;      // or else there are no settings, and `zeros` is only a guess
   bool fieldwise_3bit_zeros = false;  // from GPTQModel 7, 3 bits are exempt from kWordMinusOnes
   // Before GPTQModel 7.3.2, `dynamic` did not change the width that v1's shift assumed.
   bool zeros_follow_global_bits = false;
   // If not empty, the setting that puts the quantized layers in a layout with no importer.
-  std::string foreign_layout;
+  std::string unsupported_layout;
 
   [[nodiscard]] bool claims_quantization() const { return bits || !method.empty(); }
   // Every setting that can change what the tensors decode to.

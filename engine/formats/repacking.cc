@@ -1,6 +1,6 @@
 #include "engine/formats/repacking.h"
 
-#include "kernels/api/matrix.h"
+#include "base/status.h"
 
 namespace spillway {
 
@@ -21,6 +21,20 @@ std::vector<float> ByGroup(const std::vector<float>& by_output, size_t outputs, 
   TransposeRows({by_output.data(), outputs, groups, by_output.size() / outputs}, by_group.data(),
                 outputs);
   return by_group;
+}
+
+std::vector<int32_t> GroupOfEachInput(int inputs, int group_size,
+                                      std::span<const int32_t> input_order) {
+  std::vector<int32_t> groups(inputs);
+  for (int place = 0; place < inputs; ++place) {
+    groups[input_order.empty() ? place : input_order[place]] = place / group_size;
+  }
+  return groups;
+}
+
+std::vector<int32_t> GroupOfEachInput(const QuantizedMatrix& matrix) {
+  SPILLWAY_CHECK(matrix.axis == GroupAxis::kInputs);
+  return GroupOfEachInput(matrix.inputs, matrix.group_size, matrix.input_order);
 }
 
 }  // namespace spillway

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <cstring>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "engine/checkpoint/tensor.h"
+#include "kernels/api/matrix.h"
 
 namespace spillway {
 
@@ -53,5 +55,10 @@ inline uint32_t FieldOfStream(const uint32_t* words, size_t stride, int bits, si
   if (shift + bits > 32) field |= words[(word + 1) * stride] << (32 - shift);
   return field & ((1U << bits) - 1);
 }
+
+// The group that each input belongs to. `input_order` is as in QuantizedMatrix.
+std::vector<int32_t> GroupOfEachInput(int inputs, int group_size,
+                                      std::span<const int32_t> input_order);
+std::vector<int32_t> GroupOfEachInput(const QuantizedMatrix& matrix);
 
 }  // namespace spillway

@@ -98,7 +98,7 @@ class CheckpointSource final : public ModelSource {
   [[nodiscard]] const ModelSpec& spec() const override { return spec_; }
   [[nodiscard]] size_t EstimateBytes() const override { return stored_.device_bytes; }
   [[nodiscard]] std::string Fingerprint() const override { return fingerprint_; }
-  [[nodiscard]] OpenFiles files() const override { return checkpoint_->files; }
+  [[nodiscard]] WatchedFiles files() const override { return checkpoint_->files; }
 
   [[nodiscard]] absl::StatusOr<OuterWeights> ReadOuter() const override {
     OuterWeights outer{.final_norm = ReadNorm(stored_.final_norm)};

@@ -13,7 +13,7 @@ struct StoredCheckpoint {
   StoredModel model;
   TensorMap tensors;                 // without ignorable ones
   std::vector<std::string> foreign;  // those of them that are no part of the model
-  OpenFiles files;
+  WatchedFiles files;
 };
 
 // What `stored` lacks stays empty.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engine/checkpoint/examples.h"
+#include "base/message_text.h"
 #include "kernels/api/tiled_matrix.h"
 
 namespace spillway {

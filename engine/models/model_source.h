@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "engine/checkpoint/open_file.h"
+#include "engine/checkpoint/io/watched_file.h"
 #include "engine/models/model_spec.h"
 #include "kernels/api/matrix.h"
 
@@ -101,7 +101,7 @@ class ModelSource {
   // Changes whenever the weights that this source hands out may have.
   [[nodiscard]] virtual std::string Fingerprint() const = 0;
   // Where the weights lie. What was read counts only if they pass CheckUnchanged afterwards.
-  [[nodiscard]] virtual OpenFiles files() const { return {}; }
+  [[nodiscard]] virtual WatchedFiles files() const { return {}; }
 };
 
 }  // namespace spillway

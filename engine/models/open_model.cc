@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "base/file.h"
+#include "base/message_text.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/checkpoint/digest.h"
-#include "engine/checkpoint/examples.h"
-#include "engine/checkpoint/mapped_file.h"
+#include "engine/checkpoint/io/watched_file.h"
 #include "engine/checkpoint/weights_files.h"
 #include "engine/checkpoint/weights_names.h"
 #include "engine/formats/gptq/gptq_zero_rule.h"
@@ -26,7 +27,7 @@ absl::StatusOr<std::filesystem::path> FindModelFolder(const std::filesystem::pat
     return absl::NotFoundError(fmt::format("{} does not exist; check the path", path.string()));
   }
   const std::filesystem::path unverified = FolderOfModel(path) / kUnverifiedFolder;
-  if (IsListed(unverified) && base != unverified) {
+  if (EntryExists(unverified) && base != unverified) {
     return InvalidArgument(
         "{} is the work of a spillway quantize that has not finished; run that again",
         path.string());
@@ -94,7 +95,7 @@ absl::StatusOr<StoredModel> FindWeights(ModelSettings& settings, TensorLookup& l
   SPILLWAY_ASSIGN_OR_RETURN(const GptqZeros rule,
                             DetectGptqZeros(SampleOfGptqMatrices(stored), quantization, lookup));
   if (rule == quantization.zeros) return stored;
-  if (quantization.implies_zeros) {
+  if (quantization.zeros_are_stated) {
     settings.warnings.push_back(
         fmt::format("the config implies {}, but the zero points are {}; going by the weights",
                     NameOf(quantization.zeros), NameOf(rule)));
@@ -147,7 +148,7 @@ absl::StatusOr<OpenedModel> OpenModel(const std::filesystem::path& path,
 
   TensorLookup lookup(tensors);
   absl::StatusOr<StoredModel> found = FindWeights(*settings, lookup);
-  OpenFiles files = FilesOf(tensors);
+  WatchedFiles files = FilesOf(tensors);
   SPILLWAY_RETURN_IF_ERROR(CheckUnchanged(files));
   model.generation = settings->generation;
   model.warnings = settings->warnings;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "engine/checkpoint/examples.h"
+#include "base/message_text.h"
 #include "engine/checkpoint/weights_names.h"
 
 namespace spillway {

@@ -1,13 +1,12 @@
 #include "engine/quantize/quantize_head.h"
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <thread>
 #include <utility>
 
+#include "base/parallel_for.h"
 #include "base/sizes.h"
 
 namespace spillway {
@@ -21,7 +20,7 @@ constexpr int kHeadBandOutputs = 32;
 
 // Returns the scale, which is not finite if a weight is not.
 float RoundGroup(const float* weights, uint8_t* codes) {
-  // Magnitudes sort like their bits, and NaN above them all.
+  // Non-negative floats sort like their bits, and NaN sorts above them all.
   int32_t largest = 0;
 #pragma omp simd reduction(max : largest)
   for (int i = 0; i < kHeadGroupInputs; ++i) {
@@ -37,7 +36,7 @@ float RoundGroup(const float* weights, uint8_t* codes) {
   return scale;
 }
 
-// One thread's buffers. Rows are padded with zeros to whole groups.
+// Rounds bands of outputs in buffers of its own. Rows are padded with zeros to whole groups.
 class BandRounder {
  public:
   BandRounder(const DenseMatrix& source, QuantizedMatrix& result, uint32_t* words)
@@ -108,9 +107,9 @@ class EightBitHeadSource final : public ModelSource {
   [[nodiscard]] absl::StatusOr<ExpertWeights> ReadExpert(int layer, int expert) const override {
     return stored_->ReadExpert(layer, expert);
   }
-  // It names files of packed experts, which are as good with either head.
+  // The fingerprint names the expert file on disk, which does not depend on the head.
   [[nodiscard]] std::string Fingerprint() const override { return stored_->Fingerprint(); }
-  [[nodiscard]] OpenFiles files() const override { return stored_->files(); }
+  [[nodiscard]] WatchedFiles files() const override { return stored_->files(); }
 
  private:
   std::shared_ptr<const ModelSource> stored_;
@@ -132,22 +131,18 @@ absl::StatusOr<QuantizedMatrix> RoundToEightBits(const DenseMatrix& matrix, int 
   result.zeros.assign(result.scales.size(), kHeadZeroCode);
 
   const size_t bands = CeilDiv(matrix.outputs, kHeadBandOutputs);
-  // Allocated here, where running out of memory can be reported.
-  std::vector rounders(std::min<size_t>(threads, bands), BandRounder(matrix, result, words.get()));
-  std::atomic<bool> finite = true;
-  {
-    std::vector<std::jthread> workers;
-    workers.reserve(rounders.size());
-    for (size_t part = 0; part < rounders.size(); ++part) {
-      workers.emplace_back([&, part] {
-        const size_t end = bands * (part + 1) / rounders.size();
-        for (size_t band = bands * part / rounders.size(); band < end; ++band) {
-          if (!rounders[part].Round(band * kHeadBandOutputs)) finite = false;
-        }
-      });
+  const size_t parts = std::min<size_t>(threads, bands);
+  // Each thread takes one contiguous run of bands, so that threads rarely share a cache line.
+  const auto round_part = [&](size_t part, int /*thread*/) {
+    BandRounder rounder(matrix, result, words.get());
+    for (size_t band = bands * part / parts; band < bands * (part + 1) / parts; ++band) {
+      if (!rounder.Round(band * kHeadBandOutputs)) {
+        return InvalidArgument("a weight is infinite or not a number");
+      }
     }
-  }
-  if (!finite) return InvalidArgument("a weight is infinite or not a number");
+    return absl::OkStatus();
+  };
+  SPILLWAY_RETURN_IF_ERROR(ParallelFor(parts, threads, round_part));
   return result;
 }
 

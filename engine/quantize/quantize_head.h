@@ -8,8 +8,9 @@ namespace spillway {
 // weights that are not finite.
 absl::StatusOr<QuantizedMatrix> RoundToEightBits(const DenseMatrix& matrix, int threads);
 
-// Returns the model with a source that rounds its head so. A tied head becomes a copy beside the
-// embedding, which stays dense. A head that is stored quantized is kept, with a warning.
+// Returns the model with a source that rounds its head to 8 bits as it is read. A tied head becomes
+// a copy beside the embedding, which stays dense. A head that is stored quantized is kept, with a
+// warning.
 OpenedModel WithEightBitHead(OpenedModel model, int threads);
 
 }  // namespace spillway

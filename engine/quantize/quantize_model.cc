@@ -4,10 +4,11 @@
 
 #include "engine/checkpoint/weights_names.h"
 #include "engine/models/expert_encoding.h"
+#include "engine/quantize/output/folder/staged_folder.h"
 #include "engine/quantize/pipeline/calibrated_layers.h"
-#include "engine/quantize/pipeline/device_trial.h"
 #include "engine/quantize/pipeline/host_weights.h"
-#include "engine/quantize/pipeline/verification.h"
+#include "engine/quantize/verify/device_check.h"
+#include "engine/quantize/verify/verification.h"
 
 namespace spillway {
 namespace {
@@ -18,34 +19,34 @@ class QuantizeJob {
               const QuantizeWatcher& watcher)
       : source_(source),
         spec_(source.architecture.spec),
-        parts_(SortSource(source)),
+        parts_(ClassifySource(source)),
         device_(device),
         options_(options),
         watcher_(watcher) {}
 
   absl::StatusOr<QuantizeReport> Run(const SourceFolders& folders, const TokenWindows& windows) {
     SPILLWAY_ASSIGN_OR_RETURN(plan_, PlanQuantizing(parts_, SourceType(), options_));
-    SPILLWAY_RETURN_IF_ERROR(WithRemedy(TryQuantizing(device_, plan_.format)));
+    SPILLWAY_RETURN_IF_ERROR(WithRemedy(CheckDeviceQuantizes(device_, plan_.format)));
     std::vector sources = {folders.model};
     if (!folders.base.empty()) sources.push_back(folders.base);
     SPILLWAY_ASSIGN_OR_RETURN(const auto staged,
-                              StageFolder(options_.target, plan_.bytes, sources));
+                              StagedFolder::Create(options_.target, plan_.bytes, sources));
     for (const std::string& warning : plan_.warnings) Warn(warning);
     SPILLWAY_ASSIGN_OR_RETURN(pool_, ThreadPool::Start(options_.threads));
-    SPILLWAY_ASSIGN_OR_RETURN(const auto recorder_pool, ThreadPool::Start(options_.threads));
+    SPILLWAY_ASSIGN_OR_RETURN(const auto results_pool, ThreadPool::Start(options_.threads));
 
-    const auto writer = MakeCheckpointWriter(staged->path(), plan_.format, options_.shard_bytes);
-    Recorder recorder(source_, plan_, *writer, *recorder_pool);
-    SPILLWAY_RETURN_IF_ERROR(WithRemedy(WriteMatrices(windows, recorder)));
-    SPILLWAY_RETURN_IF_ERROR(WriteTheRest(recorder));
-    for (const std::string& module : parts_.dense_modules) writer->NoteDense(module);
-    SPILLWAY_ASSIGN_OR_RETURN(report_.written_bytes, writer->Finish(folders));
-    SPILLWAY_RETURN_IF_ERROR(WithRemedy(Verify(staged->path(), recorder.manifest())));
+    CheckpointWriter writer(staged->path(), plan_.format, options_.shard_bytes);
+    ResultWriter results(source_, plan_, writer, *results_pool);
+    SPILLWAY_RETURN_IF_ERROR(WithRemedy(WriteMatrices(windows, results)));
+    SPILLWAY_RETURN_IF_ERROR(WriteOtherTensors(results));
+    for (const std::string& module : parts_.dense_modules) writer.NoteDense(module);
+    SPILLWAY_ASSIGN_OR_RETURN(report_.written_bytes, writer.Finish(folders));
+    SPILLWAY_RETURN_IF_ERROR(WithRemedy(Verify(staged->path(), results.manifest())));
     SPILLWAY_RETURN_IF_ERROR(CheckUnchanged(source_.files));
     SPILLWAY_RETURN_IF_ERROR(staged->Commit());
 
     report_.format = plan_.format;
-    report_.roles = recorder.roles();
+    report_.roles = results.roles();
     report_.source_bytes = parts_.bytes;
     return report_;
   }
@@ -71,9 +72,9 @@ class QuantizeJob {
     return {watcher_, name, plan_.layer_weights, static_cast<int>(spec_.layers.size())};
   }
 
-  absl::Status WriteMatrices(const TokenWindows& windows, Recorder& recorder) {
+  absl::Status WriteMatrices(const TokenWindows& windows, ResultWriter& results) {
     StageProgress progress = StartStage("Quantizing");
-    MatrixQuantizer quantizer = {device_, plan_, *pool_, recorder, progress};
+    MatrixQuantizer quantizer = {device_, plan_, *pool_, results, progress};
     Calibration calibration(spec_, device_, *pool_, progress);
     CalibratedLayers calibrated(spec_, calibration, quantizer);
     const bool calibrates = NeedsCalibration(options_.method);
@@ -100,19 +101,19 @@ class QuantizeJob {
     return progress.Report();
   }
 
-  absl::Status WriteTheRest(Recorder& recorder) const {
+  absl::Status WriteOtherTensors(ResultWriter& results) const {
     const std::string& activation = source_.architecture.names.scaled_activation;
     if (plan_.format.layout == OutputLayout::kAwqGemm && !activation.empty()) {
       const Tensor ones = TensorOf(std::vector<float>(spec_.ffn_size, 1), {spec_.ffn_size},
                                    plan_.format.model_type);
       for (const StoredLayer& layer : parts_.layers) {
-        SPILLWAY_RETURN_IF_ERROR(recorder.AddTensor(layer.prefix + activation + ".scales", ones));
+        SPILLWAY_RETURN_IF_ERROR(results.AddTensor(layer.prefix + activation + ".scales", ones));
       }
     }
     for (const auto& [name, tensor] : parts_.copied) {
-      SPILLWAY_RETURN_IF_ERROR(recorder.AddTensor(name, tensor));
+      SPILLWAY_RETURN_IF_ERROR(results.AddTensor(name, tensor));
     }
-    return recorder.Wait();
+    return results.Wait();
   }
 
   absl::Status Verify(const std::filesystem::path& folder, const Manifest& manifest) {

@@ -2,10 +2,10 @@
 
 #include <utility>
 
-#include "engine/checkpoint/examples.h"
+#include "base/message_text.h"
 #include "engine/formats/stored_matrix.h"
 #include "engine/models/expert_encoding.h"
-#include "engine/quantize/methods/hqq.h"
+#include "engine/quantize/methods/methods.h"
 
 namespace spillway {
 namespace {
@@ -54,12 +54,12 @@ class QuantizingSource final : public ModelSource {
   [[nodiscard]] std::string Fingerprint() const override {
     return fmt::format("{}-hqq{}g{}", dense_->Fingerprint(), request_.bits, request_.group_size);
   }
-  [[nodiscard]] OpenFiles files() const override { return dense_->files(); }
+  [[nodiscard]] WatchedFiles files() const override { return dense_->files(); }
 
  private:
   absl::Status Quantize(const std::vector<Matrix*>& matrices, int layer) const {
     for (Matrix* matrix : matrices) {
-      auto quantized = QuantizeHqq(*matrix, request_.bits, request_.group_size);
+      auto quantized = QuantizeHqqOnCpu(*matrix, request_.bits, request_.group_size);
       if (!quantized.ok()) {
         return InvalidArgument("cannot quantize layer {}: {}; download the model again", layer,
                                MessageOf(quantized.status()));

@@ -6,7 +6,7 @@
 
 #include "base/sizes.h"
 #include "engine/quantize/methods/precision.h"
-#include "engine/quantize/output/folder/staged_folder.h"
+#include "engine/quantize/output/folder/target_folder.h"
 
 namespace spillway {
 
@@ -26,7 +26,7 @@ struct QuantizeOptions {
   int threads = 1;  // for the work that stays on the host
 };
 
-// Runs of tokens, none empty or longer than the model's context.
+// Token sequences. None is empty or longer than the model's context.
 using TokenWindows = std::vector<std::vector<int32_t>>;
 
 constexpr bool NeedsCalibration(Method method) {

@@ -7,9 +7,9 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "engine/checkpoint/examples.h"
+#include "base/message_text.h"
+#include "engine/checkpoint/io/watched_file.h"
 #include "engine/checkpoint/lenient_json.h"
-#include "engine/checkpoint/mapped_file.h"
 
 namespace spillway {
 namespace {

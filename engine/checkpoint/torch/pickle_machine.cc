@@ -3,7 +3,7 @@
 #include <array>
 #include <utility>
 
-#include "engine/checkpoint/examples.h"
+#include "base/message_text.h"
 #include "engine/checkpoint/torch/byte_cursor.h"
 
 namespace spillway {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/checkpoint/examples.h"
-#include "engine/checkpoint/mapped_file.h"
-#include "engine/checkpoint/torch/pickle.h"
+#include "base/message_text.h"
+#include "engine/checkpoint/io/watched_file.h"
 #include "engine/checkpoint/torch/pickle_machine.h"
+#include "engine/checkpoint/torch/state_dict.h"
 #include "engine/checkpoint/torch/zip_directory.h"
 
 namespace spillway {

@@ -24,19 +24,6 @@ struct GroupSample {
   [[nodiscard]] double MeanWeight(GptqZeros rule) const { return mean_code - Zero(rule); }
 };
 
-// The groups of the first `inputs`.
-absl::StatusOr<std::vector<int>> GroupsOfFirstInputs(const GptqTensors& stored, int inputs,
-                                                     BufferPool* pool) {
-  SPILLWAY_ASSIGN_OR_RETURN(const Grouping grouping, stored.grouping.Read(pool));
-  std::vector<int> groups(stored.slot.inputs);
-  for (int place = 0; place < stored.slot.inputs; ++place) {
-    groups[grouping.input_order.empty() ? place : grouping.input_order[place]] =
-        place / grouping.size;
-  }
-  groups.resize(inputs);
-  return groups;
-}
-
 // Takes the first inputs, whose codes lie together in the file, and the first outputs.
 absl::Status SampleGroups(const GptqTensors& stored, QuantizationConfig config,
                           std::vector<GroupSample>& samples) {
@@ -46,8 +33,10 @@ absl::Status SampleGroups(const GptqTensors& stored, QuantizationConfig config,
   const int outputs = std::min(all_outputs, 512);
   const int inputs = std::min(stored.slot.inputs, kSampledWeights / outputs);
   const auto pool = std::make_shared<BufferPool>();
-  SPILLWAY_ASSIGN_OR_RETURN(const std::vector<int> group_of,
-                            GroupsOfFirstInputs(stored, inputs, pool.get()));
+  SPILLWAY_ASSIGN_OR_RETURN(const Grouping grouping, stored.grouping.Read(pool.get()));
+  std::vector<int32_t> group_of =
+      GroupOfEachInput(stored.slot.inputs, grouping.size, grouping.input_order);
+  group_of.resize(inputs);
   const int groups = std::ranges::max(group_of) + 1;
   const auto& [all_codes, all_zeros, scales] = stored.packed;
   SPILLWAY_ASSIGN_OR_RETURN(
@@ -131,20 +120,20 @@ absl::StatusOr<GptqZeros> DetectGptqZeros(std::span<const MatrixSlot> matrices,
   if (samples.empty() || IsSymmetricUnder(config.zeros, samples)) return config.zeros;
   for (const GptqZeros rule : kZeroRules) {
     // Ternary weights have one zero point too, which is not the grid's middle.
-    const bool label_fits = config.implies_zeros && CentresBetter(config.zeros, rule, samples);
+    const bool label_fits = config.zeros_are_stated && CentresBetter(config.zeros, rule, samples);
     if (IsSymmetricUnder(rule, samples) && !label_fits) return rule;
   }
   // A step of 8 bits is so fine that real weights may be off centre by a good part of one. So
   // those count only where there is nothing else to go by.
   const auto is_fine = [](const GroupSample& sample) { return sample.bits == 8; };
-  if (config.implies_zeros || !std::ranges::all_of(samples, is_fine)) {
+  if (config.zeros_are_stated || !std::ranges::all_of(samples, is_fine)) {
     std::erase_if(samples, is_fine);
   }
   GptqZeros best = config.zeros;
   for (const GptqZeros rule : kZeroRules) {
     if (CentresBetter(rule, best, samples)) best = rule;
   }
-  if (config.implies_zeros || best == GptqZeros::kPlain ||
+  if (config.zeros_are_stated || best == GptqZeros::kPlain ||
       CentresBetter(best, GptqZeros::kPlain, samples)) {
     return best;
   }

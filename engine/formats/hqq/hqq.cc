@@ -8,7 +8,7 @@
 #include <bit>
 #include <cmath>
 
-#include "engine/checkpoint/examples.h"
+#include "base/message_text.h"
 #include "engine/formats/hqq/hqq_codes.h"
 #include "engine/formats/hqq/hqq_groups.h"
 #include "engine/formats/importers.h"

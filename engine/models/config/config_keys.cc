@@ -1,6 +1,6 @@
 #include "engine/models/config/config_keys.h"
 
-#include "engine/checkpoint/examples.h"
+#include "base/message_text.h"
 
 namespace spillway {
 

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "engine/checkpoint/examples.h"
+#include "base/message_text.h"
 #include "engine/models/config/config_keys.h"
 
 namespace spillway {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/checkpoint/mapped_file.h"
+#include "base/file.h"
 #include "engine/checkpoint/missing_metadata.h"
 
 namespace spillway {
@@ -12,7 +12,7 @@ namespace {
 std::filesystem::path FolderWith(std::initializer_list<const char*> names,
                                  const std::filesystem::path& own,
                                  const std::filesystem::path& base) {
-  const auto is_own = [&](const char* name) { return IsListed(own / name); };
+  const auto is_own = [&](const char* name) { return EntryExists(own / name); };
   return base.empty() || std::ranges::any_of(names, is_own) ? own : base;
 }
 
@@ -37,7 +37,7 @@ absl::StatusOr<ModelSettings> ReadModelSettings(const std::filesystem::path& fol
   const auto quantization_folder = FolderWith(
       {"config.json", "quantize_config.json", "quant_config.json", "quantization_config.json"},
       folder, base);
-  if (!IsListed(config_folder / "config.json")) {
+  if (!EntryExists(config_folder / "config.json")) {
     return MissingMetadata(config_folder, "config.json");
   }
   SPILLWAY_ASSIGN_OR_RETURN(const ConfigFile config,
@@ -56,8 +56,8 @@ absl::StatusOr<ModelSettings> ReadModelSettings(const std::filesystem::path& fol
 absl::Status CheckLayoutIsSupported(const std::string& model, const ModelSpec& spec,
                                     const QuantizationConfig& quantization, uint64_t weight_bytes) {
   const bool may_be_dense = static_cast<double>(weight_bytes) >= LeastDenseBytes(spec);
-  if (quantization.foreign_layout.empty() || may_be_dense) return absl::OkStatus();
-  return UnsupportedLayout(model, quantization.foreign_layout);
+  if (quantization.unsupported_layout.empty() || may_be_dense) return absl::OkStatus();
+  return UnsupportedLayout(model, quantization.unsupported_layout);
 }
 
 absl::Status CheckConfigIsSupported(const std::filesystem::path& folder, uint64_t weight_bytes) {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "engine/checkpoint/examples.h"
+#include "base/message_text.h"
 
 namespace spillway {
 namespace {

@@ -13,7 +13,7 @@ constexpr double kLeastRaisedDamping = 1e-4;
 // A pivot this far below its diagonal entry is float32's rounding noise.
 constexpr double kLeastPivotShare = 1e-6;
 
-std::vector<int32_t> ByFallingSquares(const std::vector<float>& squares) {
+std::vector<int32_t> OrderByDescendingSquares(const std::vector<float>& squares) {
   std::vector<int32_t> order(squares.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](int32_t input) { return squares[input]; });
@@ -48,17 +48,17 @@ absl::StatusOr<ErrorFeedback> FactorHessian(Device& device, const InputStatistic
                                             const GptqSettings& settings) {
   const int size = static_cast<int>(sums.squares.size());
   ErrorFeedback feedback = {.damping = settings.damping};
-  if (settings.act_order) feedback.input_order = ByFallingSquares(sums.squares);
+  if (settings.act_order) feedback.input_order = OrderByDescendingSquares(sums.squares);
   int32_t* order = nullptr;
   float* factors = nullptr;
   float* ridge = nullptr;
   float* pivots = nullptr;
   SPILLWAY_ASSIGN_OR_RETURN(
       feedback.memory,
-      AllocateForSolver(device,
-                        {Allotment(feedback.matrix, size, PaddedColumns(size)),
-                         Allotment(order, feedback.input_order.size()), Allotment(factors, size),
-                         Allotment(ridge, size), Allotment(pivots, size)}));
+      AllocateForSolver(device, {SolverAllocation(feedback.matrix, size, PaddedColumns(size)),
+                                 SolverAllocation(order, feedback.input_order.size()),
+                                 SolverAllocation(factors, size), SolverAllocation(ridge, size),
+                                 SolverAllocation(pivots, size)}));
   // The Hessian is scaled to a mean diagonal of 1.
   const double mean = std::accumulate(sums.squares.begin(), sums.squares.end(), 0.0) / size;
   const double unit = mean > 0 ? mean : 1;
@@ -85,7 +85,7 @@ absl::StatusOr<ErrorFeedback> FactorHessian(Device& device, const InputStatistic
     int sound = 0;
     while (sound < size && std::pow(roots[sound], 2) > kLeastPivotShare * diagonal(sound)) ++sound;
     if (sound == size) return feedback;
-    // No row's entries sum to this much, so a finite Hessian would have been positive definite.
+    // No row sums to this much, so a finite Hessian would be positive definite with this damping.
     if (!(feedback.damping < 2.0 * size)) {
       return InvalidArgument("its inputs on the calibration text are too large to work with");
     }

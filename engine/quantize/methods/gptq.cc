@@ -8,13 +8,14 @@
 namespace spillway {
 namespace {
 
-// Levels are fitted for a stretch of inputs at a time, once all before it are rounded: a block's
-// worth of whole groups, or one larger group. GPTQ's authors do the same.
-int StretchFor(int group_size) { return std::max(1, kSolverBlock / group_size) * group_size; }
+// Scales and zeros are fitted for a span of inputs at a time, once all earlier inputs are rounded.
+// A span is a solver block's worth of whole groups, or one larger group, as in GPTQ's reference
+// code.
+int FitSpanFor(int group_size) { return std::max(1, kSolverBlock / group_size) * group_size; }
 
-// Rows for a copy of any stretch but the first.
+// The rows needed to copy any span but the first.
 int TrialRows(int inputs, int group_size) {
-  return std::clamp(inputs - StretchFor(group_size), 0, StretchFor(group_size));
+  return std::clamp(inputs - FitSpanFor(group_size), 0, FitSpanFor(group_size));
 }
 
 class GptqPass {
@@ -36,9 +37,9 @@ class GptqPass {
 
   void Queue() {
     CopyRows(weights_, values_, groups_.rows);
-    const int stretch = StretchFor(groups_.size);
-    for (int first = 0; first < groups_.rows; first += stretch) {
-      const int end = std::min(groups_.rows, first + stretch);
+    const int span = FitSpanFor(groups_.size);
+    for (int first = 0; first < groups_.rows; first += span) {
+      const int end = std::min(groups_.rows, first + span);
       const int group = first / groups_.size;
       solver_.Run(FitOp{{end - first, groups_.columns, groups_.size},
                         first == 0 ? values_ : UpdatedWeights(first, end),
@@ -48,8 +49,8 @@ class GptqPass {
   }
 
  private:
-  // The weights that would best make up for the errors so far, if they needed no rounding. The
-  // running values are not those yet: they lack the feedback from the stretch's own rows.
+  // Returns the unrounded weights that best compensate for the errors so far. `values_` differs
+  // from them, since it lacks the feedback from the span's own rows.
   Plane UpdatedWeights(int first, int end) {
     CopyRows(trial_values_, values_.From(first), end - first);
     for (int row = first; row < end; row += kSolverBlock) {

@@ -1,4 +1,3 @@
-#include "engine/quantize/methods/hqq.h"
 
 #include <numeric>
 #include <utility>
@@ -10,7 +9,7 @@
 namespace spillway {
 namespace {
 
-// With groups that end where an output does.
+// Here no group continues from one output to the next.
 absl::StatusOr<QuantizedMatrix> RunHqq(Device& device, const Unquantized& source) {
   return QuantizeInSlabs(device, source, {}, [&](const WeightSlab& slab) {
     device.solver()->Run(HqqFitOp{slab.groups, slab.weights, slab.levels});
@@ -18,7 +17,7 @@ absl::StatusOr<QuantizedMatrix> RunHqq(Device& device, const Unquantized& source
   });
 }
 
-// `flat` has an output for each group.
+// Restores the shape of a matrix that was quantized with one HQQ group in each output.
 QuantizedMatrix Unflattened(const QuantizedMatrix& flat, int outputs, int inputs) {
   QuantizedMatrix result = {.outputs = outputs,
                             .inputs = inputs,
@@ -87,8 +86,8 @@ absl::StatusOr<Quantized> QuantizeByHqq(Device& device, const Unquantized& sourc
   return Quantized{Unflattened(groups, dense.outputs, dense.inputs)};
 }
 
-absl::StatusOr<QuantizedMatrix> QuantizeHqq(const Matrix& matrix, int bits, int group_size) {
-  // Loading has threads of its own, and each needs a queue.
+absl::StatusOr<QuantizedMatrix> QuantizeHqqOnCpu(const Matrix& matrix, int bits, int group_size) {
+  // Several loader threads call this at once, and each needs a device queue of its own.
   thread_local const auto device = OpenCpuDevice({.threads = 1});
   SPILLWAY_RETURN_IF_ERROR(device.status());
   return RunHqq(**device, {AsDense(matrix), {bits, group_size}, {.scale_type = DType::kF32}});

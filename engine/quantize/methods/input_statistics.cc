@@ -14,8 +14,8 @@ absl::StatusOr<InputStatistics> InputStatistics::Create(Device& device, int widt
   created.width_ = width;
   const int rows = width + 2;
   const int stride = PaddedColumns(width);
-  SPILLWAY_ASSIGN_OR_RETURN(created.memory_,
-                            AllocateForSolver(device, {Allotment(created.sums_, rows, stride)}));
+  SPILLWAY_ASSIGN_OR_RETURN(
+      created.memory_, AllocateForSolver(device, {SolverAllocation(created.sums_, rows, stride)}));
   device.solver()->Run(ClearOp{{rows, stride}, created.sums_});
   return created;
 }

@@ -9,7 +9,7 @@
 
 namespace spillway {
 
-// What calibration has seen of one input: the sums of x x^T and of |x|, kept on the device.
+// Calibration statistics of one input x: the sums of x x^T and of |x|, kept on the device.
 class InputStatistics {
  public:
   struct Sums {
@@ -20,9 +20,9 @@ class InputStatistics {
 
   static absl::StatusOr<InputStatistics> Create(Device& device, int width);
 
-  // Queued. `input` is device memory of any type, with a stride of width().
+  // Queues the update. `input` is device memory of any type, with a stride of width().
   void Add(const Rows& input, int rows);
-  // As if every input so far had been divided by these.
+  // Updates the sums as if every input so far had been divided by `divisors`.
   absl::Status DivideInputs(std::span<const float> divisors);
 
   // Waits for the queue. Fails if an input was not finite.

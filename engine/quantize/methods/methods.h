@@ -26,12 +26,19 @@ struct Quantized {
   std::optional<double> output_error;
 };
 
-// To the nearest level of a grid that spans each group.
+// Rounds each weight to the nearest level of a grid that spans its group.
 absl::StatusOr<Quantized> QuantizeByRounding(Device& device, const Unquantized& source);
 
-// As in HQQ's files, groups run on from one output to the next, so their size must divide the
-// number of weights. The result has groups of gcd(inputs, group size), some with equal grids.
+// Half-quadratic quantization (Badri and Shaji, 2023). It needs no calibration: each group's scale
+// spans its range, and its real-valued zero is tuned against an error measure that tolerates
+// outliers. As in HQQ's files, groups continue from one output to the next, so their size must
+// divide the number of weights. The result has groups of gcd(inputs, group size), some with equal
+// grids.
 absl::StatusOr<Quantized> QuantizeByHqq(Device& device, const Unquantized& source);
+
+// The same method on the calling thread, for quantizing a model as it loads. Groups end where an
+// output does, and scales stay float32. Fails only for weights that are not finite.
+absl::StatusOr<QuantizedMatrix> QuantizeHqqOnCpu(const Matrix& matrix, int bits, int group_size);
 
 struct GptqSettings {
   bool act_order = false;
@@ -43,14 +50,14 @@ struct GptqResult {
   double damping = 0;  // more than was asked for, if the Hessian needed it
 };
 
-// The readers of one input share its factorization, and so its order.
+// `readers` are the matrices that read one input. They share its Hessian, and so its act-order.
 absl::StatusOr<GptqResult> QuantizeByGptq(Device& device, std::span<const Unquantized> readers,
                                           const InputStatistics& inputs,
                                           const GptqSettings& settings);
 
-// AWQ's factor for each input channel: the readers' columns are to be multiplied by it, and the
-// input divided. `ties` is empty, or numbers the channels so that equal numbers get equal factors.
-// Factors lie between 1/32 and 32. Of large readers, only a sample of the outputs is read.
+// Returns AWQ's factor for each input channel: the readers' columns are to be multiplied by it, and
+// the input divided. `ties` is empty, or numbers the channels so that equal numbers get equal
+// factors. Factors lie between 1/32 and 32. Only a sample of a large matrix's outputs is read.
 absl::StatusOr<std::vector<float>> SearchAwqScales(Device& device,
                                                    std::span<const Unquantized> readers,
                                                    const InputStatistics& inputs,

@@ -64,9 +64,10 @@ absl::StatusOr<Quantized> WithOutputError(Device& device, const DenseMatrix& den
   Plane energies;
   SPILLWAY_ASSIGN_OR_RETURN(
       const Buffer memory,
-      AllocateForSolver(
-          device, {Allotment(uploaded, 2 * samples, inputs), Allotment(vectors, inputs, columns),
-                   Allotment(scratch, inputs, columns), Allotment(energies, 1, columns)}));
+      AllocateForSolver(device, {SolverAllocation(uploaded, 2 * samples, inputs),
+                                 SolverAllocation(vectors, inputs, columns),
+                                 SolverAllocation(scratch, inputs, columns),
+                                 SolverAllocation(energies, 1, columns)}));
   QueueUpload(device, uploaded.data, rows);
   device.solver()->Run(TransposeOp{.extent = {inputs, columns},
                                    .outputs = 2 * samples,

@@ -15,8 +15,9 @@ void QueueEnergies(Solver& solver, Plane hessian, RowGroups groups, Plane vector
 absl::StatusOr<Quantized> WithOutputError(Device& device, const DenseMatrix& dense,
                                           QuantizedMatrix quantized, Plane hessian);
 
-// The index of one of `samples` that lie evenly among `count` things. Each is placed at random
-// within its share, or they might all be the same channel of different heads.
+// Picks sample number `sample` of `samples` that are spread evenly over `count` items. Each lies at
+// random within its share, since evenly spaced ones might all be the same channel of different
+// heads.
 int64_t SampledIndex(int sample, int samples, int64_t count);
 
 }  // namespace spillway

@@ -17,7 +17,7 @@ struct Precision {
   bool operator==(const Precision&) const = default;
 };
 
-// What a file's layout can hold. Codes are chosen for scales and zeros as they will be stored.
+// The scales and zeros that an output layout can store. Codes are chosen for the stored values.
 struct GridRules {
   DType scale_type = DType::kF16;  // also that of HQQ's zeros; other methods have whole ones
   bool symmetric = false;          // every zero is 2^(bits - 1)

@@ -1,7 +1,7 @@
 #pragma once
 
-// What all methods share: a matrix goes to the device a slab of outputs at a time, which bounds
-// the memory, and comes back packed.
+// All methods send a matrix to the device a slab of outputs at a time, which bounds the memory, and
+// get it back packed.
 
 #include <vector>
 
@@ -18,7 +18,7 @@ struct WeightSlab {
   GroupLevels levels;  // and fills these in
   Plane spare;
 
-  // The next `rows` of the spare ones.
+  // Takes the next `rows` rows of `spare`.
   Plane Take(int rows) {
     const Plane taken = spare;
     spare = spare.From(rows);
@@ -33,7 +33,7 @@ struct SlabNeeds {
   std::vector<int32_t> input_order;  // of the slab's rows; empty for the original one
 };
 
-// No more than the inputs.
+// The group size, limited to the number of inputs.
 int GroupSizeOf(const Unquantized& source);
 LevelRules LevelRulesOf(const Unquantized& source);
 
@@ -41,7 +41,7 @@ absl::StatusOr<QuantizedMatrix> QuantizeInSlabs(Device& device, const Unquantize
                                                 const SlabNeeds& needs,
                                                 absl::FunctionRef<void(WeightSlab)> queue_method);
 
-// NaN stands for a weight that is not finite.
+// Fails if a scale overflows `scale_type`, or is NaN, which marks a weight that is not finite.
 absl::Status CheckScales(std::span<const float> scales, DType scale_type);
 
 }  // namespace spillway

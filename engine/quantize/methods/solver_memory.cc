@@ -3,19 +3,20 @@
 namespace spillway {
 
 absl::StatusOr<Buffer> AllocateForSolver(Device& device,
-                                         std::initializer_list<Allotment> allotments) {
+                                         std::initializer_list<SolverAllocation> allocations) {
   if (device.solver() == nullptr) {
     return absl::FailedPreconditionError(
         fmt::format("{} cannot quantize; give --device cpu", device.info().name));
   }
   constexpr size_t kAlignment = 256;
   size_t bytes = 0;
-  for (const Allotment& allotment : allotments) bytes += RoundUp(allotment.bytes(), kAlignment);
+  for (const SolverAllocation& allocation : allocations)
+    bytes += RoundUp(allocation.bytes(), kAlignment);
   SPILLWAY_ASSIGN_OR_RETURN(Buffer memory, device.AllocateBytes(bytes));
   std::byte* next = memory.get();
-  for (const Allotment& allotment : allotments) {
-    allotment.Assign(allotment.bytes() == 0 ? nullptr : next);
-    next += RoundUp(allotment.bytes(), kAlignment);
+  for (const SolverAllocation& allocation : allocations) {
+    allocation.Assign(allocation.bytes() == 0 ? nullptr : next);
+    next += RoundUp(allocation.bytes(), kAlignment);
   }
   return memory;
 }

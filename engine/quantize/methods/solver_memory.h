@@ -8,17 +8,18 @@
 
 namespace spillway {
 
-// Says how much device memory a pointer or a plane is to get.
-class Allotment {
+// A request for device memory, whose address is to be stored in a pointer or a plane.
+class SolverAllocation {
  public:
   template <typename T>
-  Allotment(T*& pointer, size_t count)
+  SolverAllocation(T*& pointer, size_t count)
       : bytes_(count * sizeof(T)),
         target_(static_cast<void*>(&pointer)),
         assign_([](void* target, void* memory) {
           *static_cast<T**>(target) = static_cast<T*>(memory);
         }) {}
-  Allotment(Plane& plane, size_t rows, int stride) : Allotment(plane.data, rows * stride) {
+  SolverAllocation(Plane& plane, size_t rows, int stride)
+      : SolverAllocation(plane.data, rows * stride) {
     plane.stride = stride;
   }
 
@@ -31,12 +32,12 @@ class Allotment {
   void (*assign_)(void* target, void* memory);
 };
 
-// One allocation for all, since each stalls a GPU. An empty allotment gets null. Also fails if the
-// device has no solver.
+// Serves all requests from one allocation, since each allocation stalls a GPU. An empty request
+// gets null. Also fails if the device has no solver.
 absl::StatusOr<Buffer> AllocateForSolver(Device& device,
-                                         std::initializer_list<Allotment> allotments);
+                                         std::initializer_list<SolverAllocation> allocations);
 
-// Queued.
+// Queues the copy, so `values` must live until the next wait.
 template <typename T>
 void QueueUpload(Device& device, T* target, const std::vector<T>& values) {
   if (!values.empty()) device.CopyIn(target, values.data(), values.size() * sizeof(T));

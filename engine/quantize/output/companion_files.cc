@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "engine/checkpoint/mapped_file.h"
-#include "engine/quantize/output/descriptor.h"
+#include "base/file.h"
+#include "engine/checkpoint/io/watched_file.h"
 #include "engine/quantize/output/output_file.h"
 #include "engine/text/text_file.h"
 
@@ -17,31 +17,27 @@ namespace fs = std::filesystem;
 
 using NamePatterns = std::initializer_list<const char*>;
 
-// Follows links, of which the hub's cache is made.
+// Follows links, since the files in the Hugging Face cache are links.
 std::vector<fs::path> FilesNamed(const fs::path& folder, NamePatterns patterns) {
-  std::vector<fs::path> files;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
+  std::vector<fs::path> files = ListFolder(folder);
+  std::erase_if(files, [&](const fs::path& file) {
     const auto matches = [&](const char* pattern) {
-      return fnmatch(pattern, entry->path().filename().c_str(), FNM_CASEFOLD) == 0;
+      return fnmatch(pattern, file.filename().c_str(), FNM_CASEFOLD) == 0;
     };
     std::error_code dangling;
-    if (std::ranges::any_of(patterns, matches) && entry->is_regular_file(dangling)) {
-      files.push_back(entry->path());
-    }
-  }
+    return std::ranges::none_of(patterns, matches) || !fs::is_regular_file(file, dangling);
+  });
   return files;
 }
 
-// As new files, since the source's may be read-only. One that is there already stays.
+// Writes new files, so as not to copy read-only modes. A file that is already in `folder` stays.
 absl::Status CopyFilesNamed(const fs::path& source, NamePatterns patterns, const fs::path& folder) {
   for (const fs::path& path : FilesNamed(source, patterns)) {
-    if (IsListed(folder / path.filename())) continue;
+    if (EntryExists(folder / path.filename())) continue;
     std::error_code error;
     fs::create_directory(folder, error);
     if (error) return CannotWrite(folder, error);
-    SPILLWAY_ASSIGN_OR_RETURN(const auto file, OpenFile::Open(path));
+    SPILLWAY_ASSIGN_OR_RETURN(const auto file, WatchedFile::Open(path));
     std::string content(file->size(), '\0');
     SPILLWAY_RETURN_IF_ERROR(file->Read(0, content.size(), content.data()));
     SPILLWAY_RETURN_IF_ERROR(WriteTextFile(folder / path.filename(), content));
@@ -49,7 +45,7 @@ absl::Status CopyFilesNamed(const fs::path& source, NamePatterns patterns, const
   return absl::OkStatus();
 }
 
-// Null if there is none.
+// Returns JSON null if there is no template.
 nlohmann::json TemplateInTokenizerConfig(const fs::path& folder) {
   const absl::StatusOr<nlohmann::json> config = ReadJsonSettings(folder / "tokenizer_config.json");
   return config.ok() ? SettingOf(*config, "chat_template") : nlohmann::json();
@@ -66,7 +62,7 @@ absl::Status CopyChatTemplates(const SourceFolders& source, const fs::path& toke
       CopyFilesNamed(origin / kMoreTemplates, {"*.jinja"}, folder / kMoreTemplates));
   if (origin == tokenizer_folder || !FilesNamed(origin, names).empty()) return absl::OkStatus();
 
-  // The template is in a tokenizer_config.json that stays behind.
+  // The template is in a tokenizer_config.json that is not copied, so it gets a file of its own.
   const nlohmann::json setting = TemplateInTokenizerConfig(origin);
   if (setting.is_null()) return absl::OkStatus();
   if (setting.is_string()) {

@@ -2,9 +2,16 @@
 
 #include <filesystem>
 
-#include "engine/quantize/output/checkpoint_writer.h"
+#include "base/status.h"
 
 namespace spillway {
+
+// The folders from which the config, tokenizer and template come. `base` may be empty, and
+// supplies only what `model` lacks.
+struct SourceFolders {
+  std::filesystem::path model;
+  std::filesystem::path base;
+};
 
 inline constexpr const char* kMoreTemplates = "additional_chat_templates";
 

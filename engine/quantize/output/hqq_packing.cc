@@ -11,7 +11,7 @@
 namespace spillway {
 namespace {
 
-// The weights as one flat run, cut into groups, which are overlaid in slabs.
+// HQQ treats the weights as one flat array, cut into groups, which are overlaid in slabs.
 struct HqqShape {
   HqqShape(int outputs, int inputs, Precision precision)
       : packing{precision.bits, precision.bits},
@@ -57,7 +57,7 @@ void TransposeWords(const StridedRows& source, uint32_t* __restrict target, size
                 target + whole_rows, target_stride);
 }
 
-// A byte for each code of a bit stream, eight to a word. Reads up to a word past the stream's end.
+// Expands each code of a bit stream to a byte. Reads up to a word past the stream's end.
 void WidenCodes(const void* stream, size_t bits, std::span<uint64_t> words) {
   for (size_t i = 0; i < words.size(); ++i) {
     std::memcpy(&words[i], static_cast<const std::byte*>(stream) + i * bits, sizeof(uint64_t));
@@ -79,7 +79,7 @@ void OverlayCodes(const uint8_t* __restrict codes, size_t count, int shift,
   for (size_t i = 0; i < count; ++i) packed[i] |= uint32_t{codes[i]} << shift;
 }
 
-// Eight at a time, since no code is shifted out of its byte.
+// This handles eight bytes at a time, since no code is shifted out of its byte.
 void OverlayCodes(const uint8_t* __restrict codes, size_t count, int shift,
                   uint8_t* __restrict packed) {
   for (size_t i = 0; i + 8 <= count; i += 8) {
@@ -93,7 +93,7 @@ void OverlayCodes(const uint8_t* __restrict codes, size_t count, int shift,
   for (size_t i = count - count % 8; i < count; ++i) packed[i] |= codes[i] << shift;
 }
 
-// `count` codes from flat index `first`. They may lie in several slabs.
+// Packs `count` codes, from flat index `first` on. They may lie in several slabs.
 template <typename Element>
 void PlaceCodes(const uint8_t* codes, size_t first, size_t count, const HqqShape& shape,
                 Element* packed) {
@@ -108,7 +108,7 @@ void PlaceCodes(const uint8_t* codes, size_t first, size_t count, const HqqShape
   }
 }
 
-// In tiles that fit the cache, and are read and written in long runs.
+// Works in tiles that fit the cache, and that are read and written in long runs.
 template <typename Element>
 Tensor PackSlabs(const QuantizedMatrix& matrix, const HqqShape& shape, const char* type,
                  BufferPool* pool) {
@@ -140,7 +140,7 @@ Tensor PackSlabs(const QuantizedMatrix& matrix, const HqqShape& shape, const cha
   return TensorOver(type, {shape.slab_groups, shape.group_size}, packed);
 }
 
-// From a value for each canonical group to one for each of HQQ's, which may span several.
+// Converts a value for each canonical group to one for each HQQ group, which may span several.
 Tensor PerHqqGroup(const std::vector<float>& values, const QuantizedMatrix& matrix,
                    const HqqShape& shape, DType type) {
   const size_t groups = matrix.groups();

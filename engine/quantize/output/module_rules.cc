@@ -48,7 +48,8 @@ PathEnd WithinExpert(const PathParts& parts) {
   return number == end.end() - 1 ? end : PathEnd(number + 1, end.end());
 }
 
-// Collects, for each module, the first of its short names that lies within none of `others`.
+// Collects, for each module, the first of its short names that is no substring of a module of the
+// other kind, dense or packed.
 class ShortNames {
  public:
   ShortNames(const WrittenModules& modules, bool dense) {
@@ -83,7 +84,8 @@ class ShortNames {
   std::vector<std::string> names_;
 };
 
-// From the widest to the whole name. Servers fuse a layer's experts into one module, "experts".
+// Returns patterns from the most general to the whole name. Servers fuse a layer's experts into one
+// module, "experts".
 std::vector<PathParts> CandidatePatterns(const PathParts& parts) {
   const PathEnd end = WithinLayer(parts);
   PathParts general(end.begin(), end.end());

@@ -1,7 +1,8 @@
 #pragma once
 
-// Short ways to tell other programs which modules are dense, or differ from the rest. They match
-// names in different ways, and some rename the start of a path, so rules name a path's end.
+// Compact config entries that tell other programs which modules are dense, or differ from the rest.
+// Those programs match names in different ways, and some rename the start of a path, so the entries
+// name a path's end.
 
 #include <optional>
 #include <string>
@@ -20,7 +21,8 @@ using WrittenModules = std::vector<WrittenModule>;
 
 // Entries that, as substrings or as suffixes, match every dense module and no packed one.
 std::vector<std::string> NamesOfDenseModules(const WrittenModules& modules);
-// The reverse. Empty if every module in the layers is packed, as readers then assume.
+// The same for the packed modules. Empty if every module in the layers is packed, which readers
+// then assume.
 std::vector<std::string> NamesOfPackedModules(const WrittenModules& modules);
 
 // Regular expressions, in place of names, for the modules that are not at the usual precision.

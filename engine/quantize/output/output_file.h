@@ -1,35 +1,20 @@
 #pragma once
 
-#include <cstdio>
 #include <filesystem>
-#include <memory>
 #include <string_view>
+#include <system_error>
 
 #include "base/status.h"
 
 namespace spillway {
 
-// Writes a new file from start to end; one that exists already is a failure. After a failure,
-// appending does nothing. For one thread.
-class OutputFile {
- public:
-  explicit OutputFile(std::filesystem::path path);
+// The message for a failed write under --out, with the remedy that suits the error.
+absl::Status CannotWrite(const std::filesystem::path& path, std::error_code error);
 
-  void Append(const void* data, size_t bytes);
-  [[nodiscard]] bool ok() const { return error_ == 0; }
-  // Reports the first failure, and removes what a failed write left.
-  absl::Status Finish() &&;
+// The message for a failed WriteNewFile. It names no flag, since `bench` writes models too.
+absl::Status CannotCreate(const std::filesystem::path& path, std::error_code error);
 
- private:
-  struct Closer {
-    void operator()(std::FILE* file) const { std::fclose(file); }
-  };
-
-  std::filesystem::path path_;
-  std::unique_ptr<std::FILE, Closer> file_;
-  int error_ = 0;
-};
-
+// Fails if the file exists. A failed write leaves no file behind.
 absl::Status WriteTextFile(const std::filesystem::path& path, std::string_view text);
 
 }  // namespace spillway

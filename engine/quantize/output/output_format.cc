@@ -9,7 +9,7 @@ namespace spillway {
 namespace {
 
 std::optional<Precision> FitHqqPrecision(int outputs, int inputs, Precision wanted) {
-  constexpr int64_t kGroupUnit = 8;  // the package's settings take only multiples
+  constexpr int64_t kGroupUnit = 8;  // the hqq package takes only multiples of this
   const int64_t weights = int64_t{outputs} * inputs;
   // Groups are overlaid in slabs, which are padded only at 3 bits.
   const int64_t slabs = wanted.bits == 3 ? 1 : 8 / wanted.bits;

@@ -31,11 +31,11 @@ GridRules RulesOf(const OutputFormat& format);
 
 // The precision at which other programs can read such a matrix in this layout. It is `wanted`,
 // except that HQQ takes the nearest smaller group where that one does not divide the weights.
-// Nothing means that the matrix is too narrow or too odd, and stays dense.
+// Nothing means that the matrix is too narrow or too odd, and in_place dense.
 std::optional<Precision> FitPrecision(OutputLayout layout, int outputs, int inputs,
                                       Precision wanted);
 
-// Of all of a packed matrix's tensors.
+// The total size of a packed matrix's tensors.
 size_t PackedBytes(const OutputFormat& format, int outputs, int inputs, Precision precision);
 
 }  // namespace spillway

@@ -10,7 +10,7 @@
 namespace spillway {
 namespace {
 
-// One bit stream, lowest bit first, of each zero point less `offset`.
+// Packs each zero point minus `offset` into one bit stream, lowest bit first.
 std::vector<uint32_t> PackZeroStream(const QuantizedMatrix& matrix, int offset) {
   const auto bits = static_cast<unsigned>(matrix.bits);
   std::vector<uint32_t> words(matrix.zeros.size() * bits / 32);
@@ -30,15 +30,6 @@ std::vector<uint32_t> PackZeroStream(const QuantizedMatrix& matrix, int offset) 
   }
   SPILLWAY_CHECK(all_fields >> bits == 0);
   return words;
-}
-
-std::vector<int32_t> GroupOfEachInput(const QuantizedMatrix& matrix) {
-  std::vector<int32_t> groups(matrix.inputs);
-  for (int place = 0; place < matrix.inputs; ++place) {
-    groups[matrix.input_order.empty() ? place : matrix.input_order[place]] =
-        place / matrix.group_size;
-  }
-  return groups;
 }
 
 std::vector<NamedTensor> PackGptqMatrix(const QuantizedMatrix& matrix, int zero_offset) {
@@ -121,10 +112,11 @@ Tensor TensorOver(std::string type, TensorShape shape, std::shared_ptr<const voi
 }
 
 Tensor RoundedTensor(DType dtype, TensorShape shape, std::span<const float> values) {
-  SPILLWAY_CHECK(dtype != DType::kF32);
-  const std::shared_ptr<uint16_t> rounded = AllocateShared<uint16_t>(values.size());
-  FromFloats(values.data(), values.size(), dtype, rounded.get());
-  return TensorOver(dtype == DType::kF16 ? "F16" : "BF16", std::move(shape), rounded);
+  const auto words =
+      AllocateShared<uint32_t>(CeilDiv(values.size() * SizeOf(dtype), sizeof(uint32_t)));
+  FromFloats(values.data(), values.size(), dtype, words.get());
+  const char* type = dtype == DType::kF32 ? "F32" : (dtype == DType::kF16 ? "F16" : "BF16");
+  return TensorOver(type, std::move(shape), words);
 }
 
 }  // namespace spillway

@@ -20,7 +20,7 @@ struct NamedTensor {
   Tensor tensor;
 };
 
-// Names are relative to the module. A pool spares the page faults of fresh memory.
+// Names are relative to the module. Buffers from `pool` avoid the page faults of fresh memory.
 std::vector<NamedTensor> PackMatrix(const QuantizedMatrix& matrix, Precision precision,
                                     const OutputFormat& format, BufferPool* pool = nullptr);
 

@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/file.h"
 #include "base/sizes.h"
 #include "engine/quantize/output/output_file.h"
 
 namespace spillway {
 namespace {
 
-constexpr size_t kWriteBytes = 512 * kKiB;  // stays in the cache from filling to writing
+constexpr size_t kWriteBytes = 512 * kKiB;  // in_place in the cache from filling to writing
 
 size_t ElementBytesOf(const TensorToWrite& tensor) {
   const std::optional<size_t> bytes = ElementBytes(tensor.type);
@@ -32,6 +33,29 @@ std::string SafetensorsHeader(const std::vector<TensorToWrite>& tensors) {
   return text;
 }
 
+std::error_code WriteHeaderAndData(const File& file, const std::vector<TensorToWrite>& tensors) {
+  std::error_code error;
+  size_t end = 0;
+  const auto append = [&](const void* data, size_t bytes) {
+    if (!error) error = file.Write(end, data, bytes);
+    end += bytes;
+  };
+  const std::string header = SafetensorsHeader(tensors);
+  const uint64_t header_bytes = header.size();
+  append(&header_bytes, sizeof(header_bytes));
+  append(header.data(), header.size());
+  std::vector<std::byte> buffer(kWriteBytes);
+  for (const TensorToWrite& tensor : tensors) {
+    const size_t bytes = tensor.bytes();
+    for (size_t offset = 0; offset < bytes && !error; offset += kWriteBytes) {
+      const std::span piece(buffer.data(), std::min(kWriteBytes, bytes - offset));
+      tensor.fill(offset, piece);
+      append(piece.data(), piece.size());
+    }
+  }
+  return error;
+}
+
 }  // namespace
 
 size_t TensorToWrite::bytes() const {
@@ -48,21 +72,9 @@ absl::Status WriteSafetensors(const std::filesystem::path& path,
     const size_t right_width = ElementBytesOf(right);
     return left_width != right_width ? left_width > right_width : left.name < right.name;
   });
-  const std::string header = SafetensorsHeader(tensors);
-  const uint64_t header_bytes = header.size();
-  OutputFile file(path);
-  file.Append(&header_bytes, sizeof(header_bytes));
-  file.Append(header.data(), header.size());
-  std::vector<std::byte> buffer(kWriteBytes);
-  for (const TensorToWrite& tensor : tensors) {
-    const size_t bytes = tensor.bytes();
-    for (size_t offset = 0; offset < bytes && file.ok(); offset += kWriteBytes) {
-      const std::span piece(buffer.data(), std::min(kWriteBytes, bytes - offset));
-      tensor.fill(offset, piece);
-      file.Append(piece.data(), piece.size());
-    }
-  }
-  return std::move(file).Finish();
+  const std::error_code error =
+      WriteNewFile(path, [&](const File& file) { return WriteHeaderAndData(file, tensors); });
+  return error ? CannotCreate(path, error) : absl::OkStatus();
 }
 
 }  // namespace spillway

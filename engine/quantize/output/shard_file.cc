@@ -1,11 +1,10 @@
 #include "engine/quantize/output/shard_file.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/sizes.h"
+#include "engine/quantize/output/output_file.h"
 
 namespace spillway {
 namespace {
@@ -15,8 +14,8 @@ constexpr size_t kShardPiece = 4 * kMiB;
 constexpr size_t kLargestOddBytes = 16 * kMiB;
 constexpr size_t kLargestShardHeader = 32 * kMiB;  // readers stop at 100 MB
 constexpr size_t kEmptyShardBound = 2 * kShardAlignment;
-// The header's room is at most this share of a full shard, and is cut to size in one that holds
-// under a quarter as much.
+// The room reserved for the header is at most one byte for this many of a full shard. If a shard
+// ends up with under a quarter of that much data, the spare room is removed.
 constexpr size_t kDataPerHeaderByte = 1024;
 
 size_t BoundOnBytesOf(std::span<const NamedTensor> tensors) {
@@ -39,11 +38,9 @@ std::string JsonQuoted(const std::string& text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-ShardFile::ShardFile(std::filesystem::path path, size_t most_bytes)
-    : path_(std::move(path)),
-      most_bytes_(most_bytes),
-      file_(open(path_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666)),
-      error_(file_.is_open() ? std::error_code() : LastSystemError()),
+ShardFile::ShardFile(const std::filesystem::path& path, size_t most_bytes)
+    : most_bytes_(most_bytes),
+      error_(file_.Open(path, O_RDWR | O_CREAT | O_EXCL)),
       header_(R"({"__metadata__":{"format":"pt"})"),  // transformers insists on it
       data_start_(RoundUp(std::min(most_bytes / kDataPerHeaderByte, kMiB), kShardAlignment)),
       size_bound_(kEmptyShardBound) {}
@@ -61,7 +58,8 @@ absl::Status ShardFile::Add(std::span<const NamedTensor> tensors) {
       Append(named);
       continue;
     }
-    // A copy, since the caller's memory may be lent, or be part of something much larger.
+    // The data is copied, since the caller's memory may be borrowed, or be part of something much
+    // larger.
     const Tensor& tensor = named.tensor;
     SPILLWAY_ASSIGN_OR_RETURN(const Tensor rows, tensor.CopiedInto(nullptr));
     const auto copy =
@@ -86,14 +84,13 @@ absl::StatusOr<size_t> ShardFile::Finish() && {
   WriteAt(0, &header_bytes, sizeof(header_bytes));
   WriteAt(sizeof(header_bytes), header_.data(), header_bytes);
   const size_t size = data_start_ + data_bytes_;
-  if (!error_ && (ftruncate(file_.get(), static_cast<off_t>(size)) != 0 || !file_.Close())) {
-    error_ = LastSystemError();
-  }
+  if (!error_) error_ = file_.Resize(size);
+  if (!error_) error_ = file_.Close();
   SPILLWAY_RETURN_IF_ERROR(status());
   return size;
 }
 
-// In pieces, so that no more than one is ever gathered, or mapped from the source.
+// Writes in pieces, so that only one piece at a time is gathered or mapped from the source.
 void ShardFile::Append(const NamedTensor& named) {
   const Tensor& tensor = named.tensor;
   const size_t width = WidthOfElements(named);
@@ -109,15 +106,7 @@ void ShardFile::Append(const NamedTensor& named) {
 }
 
 void ShardFile::WriteAt(size_t offset, const void* data, size_t bytes) {
-  for (size_t done = 0; done < bytes && !error_;) {
-    const ssize_t written = pwrite(file_.get(), static_cast<const std::byte*>(data) + done,
-                                   bytes - done, static_cast<off_t>(offset + done));
-    if (written >= 0) {
-      done += written;
-    } else if (errno != EINTR) {
-      error_ = LastSystemError();
-    }
-  }
+  if (!error_) error_ = file_.Write(offset, data, bytes);
 }
 
 void ShardFile::MoveDataTo(size_t start) {
@@ -125,18 +114,15 @@ void ShardFile::MoveDataTo(size_t start) {
   for (size_t done = 0; done < data_bytes_ && !error_; done += buffer.size()) {
     const size_t bytes = std::min(buffer.size(), data_bytes_ - done);
     const size_t first = start < data_start_ ? done : data_bytes_ - done - bytes;
-    errno = EIO;  // for a short read
-    if (pread(file_.get(), buffer.data(), bytes, static_cast<off_t>(data_start_ + first)) !=
-        static_cast<ssize_t>(bytes)) {
-      error_ = LastSystemError();
-    }
+    error_ = file_.Read(data_start_ + first, buffer.data(), bytes);
+    if (error_ == kEndOfFile) error_ = std::make_error_code(std::errc::io_error);
     WriteAt(start + first, buffer.data(), bytes);
   }
   data_start_ = start;
 }
 
 absl::Status ShardFile::status() const {
-  return error_ ? CannotWrite(path_, error_) : absl::OkStatus();
+  return error_ ? CannotWrite(file_.path(), error_) : absl::OkStatus();
 }
 
 }  // namespace spillway

@@ -5,17 +5,17 @@
 #include <string>
 #include <vector>
 
-#include "engine/quantize/output/descriptor.h"
+#include "base/file.h"
 #include "engine/quantize/output/packing.h"
 
 namespace spillway {
 
-// A new safetensors file that takes tensors as they come. It has no valid header until it is
-// finished. After a failure, adding does nothing. For one thread.
+// A new safetensors file to which tensors are appended. It has no valid header until it is
+// finished. After a failure, adding does nothing. Not thread-safe.
 class ShardFile {
  public:
   // `most_bytes` only guides how much room is left for the header.
-  ShardFile(std::filesystem::path path, size_t most_bytes);
+  ShardFile(const std::filesystem::path& path, size_t most_bytes);
 
   // Whether the file would stay within `most_bytes` with these tensors. An empty one takes any.
   [[nodiscard]] bool HasRoomFor(std::span<const NamedTensor> tensors) const;
@@ -29,9 +29,8 @@ class ShardFile {
   void MoveDataTo(size_t start);
   [[nodiscard]] absl::Status status() const;
 
-  std::filesystem::path path_;
   size_t most_bytes_;
-  Descriptor file_;
+  File file_;
   std::error_code error_;
   std::string header_;  // without its closing brace
   size_t data_start_;
@@ -42,7 +41,7 @@ class ShardFile {
   size_t odd_bytes_ = 0;
 };
 
-// With its quotes. Bytes that are not UTF-8 are replaced.
+// Returns `text` as a JSON string. Bytes that are not UTF-8 are replaced.
 std::string JsonQuoted(const std::string& text);
 
 }  // namespace spillway

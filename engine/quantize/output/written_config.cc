@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/file.h"
+#include "engine/checkpoint/io/watched_file.h"
 #include "engine/checkpoint/lenient_json.h"
-#include "engine/checkpoint/mapped_file.h"
 #include "engine/checkpoint/weights_names.h"
 #include "engine/quantize/output/output_file.h"
 #include "engine/quantize/output/packing.h"
@@ -12,16 +13,16 @@
 namespace spillway {
 namespace {
 
-using KeptOrderJson = nlohmann::ordered_json;
+using ConfigJson = nlohmann::ordered_json;
 
 constexpr const char* kHeadModule = "lm_head";
 
-KeptOrderJson GptqSettingsJson(const OutputFormat& format, WrittenModules modules) {
+ConfigJson GptqSettingsJson(const OutputFormat& format, WrittenModules modules) {
   const auto head = std::ranges::find(modules, kHeadModule, &WrittenModule::name);
   const bool packed_head = head != modules.end() && head->precision;
   if (head != modules.end() && !packed_head) modules.erase(head);  // it has a key of its own
 
-  KeptOrderJson settings;
+  ConfigJson settings;
   settings["quant_method"] = "gptq";
   settings["checkpoint_format"] = format.layout == OutputLayout::kGptq ? "gptq" : "gptq_v2";
   settings["bits"] = format.layers.bits;
@@ -30,7 +31,7 @@ KeptOrderJson GptqSettingsJson(const OutputFormat& format, WrittenModules module
   settings["sym"] = format.symmetric;
   settings["lm_head"] = packed_head;
   settings["pack_dtype"] = "int32";
-  // transformers refuses any other, even just to load.
+  // transformers refuses a value outside this range, even when it only loads the model.
   if (format.method == Method::kGptq && format.damping > 0 && format.damping < 1) {
     settings["damp_percent"] = format.damping;
   }
@@ -39,8 +40,8 @@ KeptOrderJson GptqSettingsJson(const OutputFormat& format, WrittenModules module
     settings["modules_in_block_to_quantize"].push_back(names);
   }
   for (const auto& [pattern, precision] : PatternsOfUnusualModules(modules, format.layers)) {
-    KeptOrderJson& rule = settings["dynamic"][(precision ? "+:" : "-:") + pattern];
-    rule = KeptOrderJson::object();
+    ConfigJson& rule = settings["dynamic"][(precision ? "+:" : "-:") + pattern];
+    rule = ConfigJson::object();
     if (!precision) continue;
     rule["bits"] = precision->bits;
     rule["group_size"] = precision->group_size;
@@ -58,8 +59,8 @@ std::vector<std::string> DenseNamesWithHead(WrittenModules modules) {
   return NamesOfDenseModules(modules);
 }
 
-KeptOrderJson AwqSettingsJson(const OutputFormat& format, const WrittenModules& modules) {
-  KeptOrderJson settings;
+ConfigJson AwqSettingsJson(const OutputFormat& format, const WrittenModules& modules) {
+  ConfigJson settings;
   settings["quant_method"] = "awq";
   settings["version"] = "gemm";
   settings["bits"] = format.layers.bits;
@@ -69,8 +70,8 @@ KeptOrderJson AwqSettingsJson(const OutputFormat& format, const WrittenModules& 
   return settings;
 }
 
-KeptOrderJson HqqLayerJson(Precision precision) {
-  KeptOrderJson weights;
+ConfigJson HqqLayerJson(Precision precision) {
+  ConfigJson weights;
   weights["nbits"] = precision.bits;
   weights["channel_wise"] = true;
   weights["group_size"] = nullptr;
@@ -79,7 +80,7 @@ KeptOrderJson HqqLayerJson(Precision precision) {
   weights["round_zero"] = precision.bits == 4;
   weights["axis"] = 1;
   weights["view_as_float"] = false;
-  KeptOrderJson layer;
+  ConfigJson layer;
   layer["weight_quant_params"] = std::move(weights);
   layer["scale_quant_params"] = nullptr;
   layer["zero_quant_params"] = nullptr;
@@ -87,8 +88,8 @@ KeptOrderJson HqqLayerJson(Precision precision) {
   return layer;
 }
 
-KeptOrderJson HqqSettingsJson(const OutputFormat& format, const WrittenModules& modules) {
-  KeptOrderJson settings;
+ConfigJson HqqSettingsJson(const OutputFormat& format, const WrittenModules& modules) {
+  ConfigJson settings;
   settings["quant_method"] = "hqq";
   const auto is_usual = [&](const WrittenModule& module) {
     return module.precision.value_or(format.layers) == format.layers;
@@ -104,8 +105,8 @@ KeptOrderJson HqqSettingsJson(const OutputFormat& format, const WrittenModules& 
   return settings;
 }
 
-// Also in the configs of its parts, such as text_config, where readers look too.
-void ReplaceOldSettings(KeptOrderJson& config, const char* dtype) {
+// Also descends into nested configs such as text_config, where readers look too.
+void ReplaceOldSettings(ConfigJson& config, const char* dtype) {
   config.erase("quantization_config");
   config.erase("compression_config");
   for (const auto& entry : config.items()) {
@@ -116,34 +117,32 @@ void ReplaceOldSettings(KeptOrderJson& config, const char* dtype) {
   }
 }
 
-absl::StatusOr<KeptOrderJson> ReadSourceConfig(const SourceFolders& source) {
-  const bool is_own = source.base.empty() || IsListed(source.model / "config.json");
+absl::StatusOr<ConfigJson> ReadSourceConfig(const SourceFolders& source) {
+  const bool is_own = source.base.empty() || EntryExists(source.model / "config.json");
   const std::filesystem::path path = (is_own ? source.model : source.base) / "config.json";
   SPILLWAY_ASSIGN_OR_RETURN(const MappedFile file, MapFile(path));
-  KeptOrderJson config =
-      KeptOrderJson::parse(ToStrictJson(file.text()).value_or(""), nullptr, false);
+  ConfigJson config = ConfigJson::parse(ToStrictJson(file.text()).value_or(""), nullptr, false);
   if (!config.is_object()) {
     return InvalidArgument("{} is not a JSON object; correct it or download it again",
                            path.string());
   }
-  return absl::StatusOr<KeptOrderJson>(absl::in_place, std::move(config));
+  return absl::StatusOr<ConfigJson>(absl::in_place, std::move(config));
 }
 
-absl::Status WriteJsonFile(const std::filesystem::path& path, const KeptOrderJson& json) {
-  return WriteTextFile(path,
-                       json.dump(2, ' ', false, KeptOrderJson::error_handler_t::replace) + "\n");
+absl::Status WriteJsonFile(const std::filesystem::path& path, const ConfigJson& json) {
+  return WriteTextFile(path, json.dump(2, ' ', false, ConfigJson::error_handler_t::replace) + "\n");
 }
 
 }  // namespace
 
 absl::Status WriteConfigs(const std::filesystem::path& folder, const SourceFolders& source,
                           const OutputFormat& format, const WrittenModules& modules) {
-  SPILLWAY_ASSIGN_OR_RETURN(KeptOrderJson config, ReadSourceConfig(source));
+  SPILLWAY_ASSIGN_OR_RETURN(ConfigJson config, ReadSourceConfig(source));
   const char* dtype = TorchNameOf(format.model_type);
   ReplaceOldSettings(config, dtype);
   if (!config.contains("dtype")) config["torch_dtype"] = dtype;  // which every version reads
 
-  KeptOrderJson& settings = config["quantization_config"];
+  ConfigJson& settings = config["quantization_config"];
   if (format.layout == OutputLayout::kHqq) {
     settings = HqqSettingsJson(format, modules);
   } else if (format.layout == OutputLayout::kAwqGemm) {

@@ -2,8 +2,9 @@
 
 #include <filesystem>
 
-#include "engine/quantize/output/checkpoint_writer.h"
+#include "engine/quantize/output/companion_files.h"
 #include "engine/quantize/output/module_rules.h"
+#include "engine/quantize/output/output_format.h"
 
 namespace spillway {
 

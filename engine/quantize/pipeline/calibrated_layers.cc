@@ -5,42 +5,42 @@
 namespace spillway {
 namespace {
 
-// AWQ's factors for a norm that all experts read are chosen for about this many of their weights.
+// All experts read one norm. AWQ searches its factors on a sample of about this many weights.
 constexpr size_t kSampledExpertWeights = size_t{1} << 27;
 constexpr size_t kMostSampledExperts = 16;
 
-// With fewer, a Hessian knows so few directions that fitting to it harms all the others.
+// With fewer tokens, the Hessian has so low a rank that fitting to it harms all other inputs.
 size_t LeastExpertTokens(const ModelSpec& spec) {
   return std::max(32, std::max(spec.hidden_size, spec.experts.width) / 8);
 }
 
-absl::Status RecordNorm(const StoredNorm& norm, Recorder& recorder) {
-  SPILLWAY_RETURN_IF_ERROR(recorder.AddTensor(norm.module + ".weight", norm.weight.value()));
-  return norm.bias ? recorder.AddTensor(norm.module + ".bias", *norm.bias) : absl::OkStatus();
+absl::Status WriteNorm(const StoredNorm& norm, ResultWriter& results) {
+  SPILLWAY_RETURN_IF_ERROR(results.AddTensor(norm.module + ".weight", norm.weight.value()));
+  return norm.bias ? results.AddTensor(norm.module + ".bias", *norm.bias) : absl::OkStatus();
 }
 
 }  // namespace
 
 absl::Status CalibratedLayers::Quantize(int index, StoredLayer layer) {
   calibration_.StartLayer(index);
-  if (spec_.parallel_blocks) calibration_.StartSideBySide();
+  if (spec_.parallel_blocks) calibration_.StartParallelBlocks();
   SPILLWAY_RETURN_IF_ERROR(QuantizeMixer(layer));
   if (layer.router) {
-    if (!spec_.parallel_blocks) calibration_.StartSideBySide();
+    if (!spec_.parallel_blocks) calibration_.StartParallelBlocks();
     SPILLWAY_RETURN_IF_ERROR(QuantizeExperts(layer));
   } else {
     const bool owns_norm = layer.ffn_norm.module != layer.mixer.norm.module;
     SPILLWAY_RETURN_IF_ERROR(
         QuantizeFeedForward(WithFeedForwardOnly(layer), calibration_.all_tokens(), owns_norm));
   }
-  calibration_.EndSideBySide();
+  calibration_.EndParallelBlocks();
   return absl::OkStatus();
 }
 
 absl::Status CalibratedLayers::QuantizeMixer(StoredLayer& layer) {
   const TokenList& tokens = calibration_.all_tokens();
   const StoredBlock block = MixerOf(layer, spec_);
-  SPILLWAY_ASSIGN_OR_RETURN(BlockStatistics seen,
+  SPILLWAY_ASSIGN_OR_RETURN(BlockStatistics statistics,
                             calibration_.Observe(BlockKind::kMixer, WithMixerOnly(layer), tokens));
   if (scales_) {
     const bool shares_norm = layer.ffn_norm.module == layer.mixer.norm.module;
@@ -48,10 +48,10 @@ absl::Status CalibratedLayers::QuantizeMixer(StoredLayer& layer) {
     if (shares_norm) {
       std::ranges::copy(FeedForwardOf(layer, spec_).readers, std::back_inserter(readers));
     }
-    SPILLWAY_RETURN_IF_ERROR(ScaleNorm(*block.norm, readers, seen.input).status());
+    SPILLWAY_RETURN_IF_ERROR(ScaleNorm(*block.norm, readers, statistics.input).status());
     if (shares_norm) layer.ffn_norm = layer.mixer.norm;
   }
-  SPILLWAY_RETURN_IF_ERROR(QuantizeBlock(block, std::move(seen)));
+  SPILLWAY_RETURN_IF_ERROR(QuantizeBlock(block, std::move(statistics)));
   return calibration_.Apply(BlockKind::kMixer, WithMixerOnly(layer), tokens);
 }
 
@@ -62,12 +62,12 @@ absl::Status CalibratedLayers::QuantizeFeedForward(StoredLayer block, const Toke
     ++rounded_experts_;
     SPILLWAY_RETURN_IF_ERROR(quantizer_.Quantize(LinearsOf(block), nullptr));
   } else {
-    SPILLWAY_ASSIGN_OR_RETURN(BlockStatistics seen,
+    SPILLWAY_ASSIGN_OR_RETURN(BlockStatistics statistics,
                               calibration_.Observe(BlockKind::kFeedForward, block, tokens));
     if (scales_ && owns_norm) {
-      SPILLWAY_RETURN_IF_ERROR(ScaleNorm(*parts.norm, parts.readers, seen.input).status());
+      SPILLWAY_RETURN_IF_ERROR(ScaleNorm(*parts.norm, parts.readers, statistics.input).status());
     }
-    SPILLWAY_RETURN_IF_ERROR(QuantizeBlock(parts, std::move(seen)));
+    SPILLWAY_RETURN_IF_ERROR(QuantizeBlock(parts, std::move(statistics)));
   }
   return calibration_.Apply(BlockKind::kFeedForward, block, tokens);
 }
@@ -91,8 +91,9 @@ absl::Status CalibratedLayers::QuantizeExperts(StoredLayer& layer) {
 
 absl::Status CalibratedLayers::ScaleExpertsNorm(StoredLayer& layer) {
   const StoredLayer router = {.ffn_norm = layer.ffn_norm, .router = layer.router};
-  SPILLWAY_ASSIGN_OR_RETURN(BlockStatistics seen, calibration_.Observe(BlockKind::kRouter, router,
-                                                                       calibration_.all_tokens()));
+  SPILLWAY_ASSIGN_OR_RETURN(
+      BlockStatistics statistics,
+      calibration_.Observe(BlockKind::kRouter, router, calibration_.all_tokens()));
   std::vector<StoredLinear*> readers;
   for (auto* linear : {&layer.gate, &layer.up, &layer.router, &layer.shared_expert_gate}) {
     if (*linear) readers.push_back(&**linear);
@@ -105,7 +106,7 @@ absl::Status CalibratedLayers::ScaleExpertsNorm(StoredLayer& layer) {
     std::ranges::copy(FeedForwardOf(sample[i], spec_).readers, std::back_inserter(readers));
   }
   SPILLWAY_ASSIGN_OR_RETURN(const std::vector<float> factors,
-                            ScaleNorm(layer.ffn_norm, readers, seen.input));
+                            ScaleNorm(layer.ffn_norm, readers, statistics.input));
   for (StoredExpert& expert : layer.experts) {
     scaler_.ScaleInputs(expert.gate, factors);
     scaler_.ScaleInputs(expert.up, factors);
@@ -116,22 +117,22 @@ absl::Status CalibratedLayers::ScaleExpertsNorm(StoredLayer& layer) {
 absl::StatusOr<std::vector<float>> CalibratedLayers::ScaleNorm(
     StoredNorm& norm, std::span<StoredLinear* const> readers, InputStatistics& inputs) {
   absl::StatusOr<std::vector<float>> factors = scaler_.ScaleNorm(norm, readers, inputs);
-  SPILLWAY_RETURN_IF_ERROR(BlameModule(factors.status(), "what reads " + norm.module));
+  SPILLWAY_RETURN_IF_ERROR(WithModuleName(factors.status(), "what reads " + norm.module));
   for (StoredLinear* reader : readers) scaler_.ScaleInputs(reader->matrix, *factors);
-  SPILLWAY_RETURN_IF_ERROR(RecordNorm(norm, quantizer_.recorder));
+  SPILLWAY_RETURN_IF_ERROR(WriteNorm(norm, quantizer_.results));
   return factors;
 }
 
-absl::Status CalibratedLayers::QuantizeBlock(const StoredBlock& block, BlockStatistics seen) {
-  InputStatistics& inner = seen.inner.value();
+absl::Status CalibratedLayers::QuantizeBlock(const StoredBlock& block, BlockStatistics statistics) {
+  InputStatistics& inner = statistics.inner.value();
   if (scales_) {
     SPILLWAY_RETURN_IF_ERROR(
-        BlameModule(scaler_.ScaleInner(block, inner), block.writer->matrix.module));
+        WithModuleName(scaler_.ScaleInner(block, inner), block.writer->matrix.module));
     if (block.feeding_norm != nullptr) {
-      SPILLWAY_RETURN_IF_ERROR(RecordNorm(*block.feeding_norm, quantizer_.recorder));
+      SPILLWAY_RETURN_IF_ERROR(WriteNorm(*block.feeding_norm, quantizer_.results));
     }
   }
-  SPILLWAY_RETURN_IF_ERROR(quantizer_.Quantize(block.readers, &seen.input, block.scorers));
+  SPILLWAY_RETURN_IF_ERROR(quantizer_.Quantize(block.readers, &statistics.input, block.scorers));
   return quantizer_.Quantize({&block.writer, 1}, &inner);
 }
 

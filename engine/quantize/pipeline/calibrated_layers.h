@@ -6,8 +6,9 @@
 
 namespace spillway {
 
-// Takes layers through GPTQ or AWQ in order, a block at a time. Each block is observed as it is,
-// quantized, and then applied, so that the next sees the errors that it will see when served.
+// Quantizes layers in order by GPTQ or AWQ, a block at a time. Each block is first run to gather
+// statistics, then quantized and run again, so that the next block sees the errors that it will see
+// when served.
 class CalibratedLayers {
  public:
   CalibratedLayers(const ModelSpec& spec, Calibration& calibration, MatrixQuantizer& quantizer)
@@ -23,14 +24,14 @@ class CalibratedLayers {
 
  private:
   absl::Status QuantizeMixer(StoredLayer& layer);
-  // With `owns_norm`, nothing else reads the norm, and nothing has scaled it.
+  // `owns_norm` says that no other block reads the norm, so AWQ may still scale it.
   absl::Status QuantizeFeedForward(StoredLayer block, const TokenList& tokens, bool owns_norm);
   absl::Status QuantizeExperts(StoredLayer& layer);
   absl::Status ScaleExpertsNorm(StoredLayer& layer);
   absl::StatusOr<std::vector<float>> ScaleNorm(StoredNorm& norm,
                                                std::span<StoredLinear* const> readers,
                                                InputStatistics& inputs);
-  absl::Status QuantizeBlock(const StoredBlock& block, BlockStatistics seen);
+  absl::Status QuantizeBlock(const StoredBlock& block, BlockStatistics statistics);
 
   const ModelSpec& spec_;
   Calibration& calibration_;

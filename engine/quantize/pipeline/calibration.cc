@@ -35,22 +35,23 @@ absl::Status Calibration::Embed(const StoredModel& model, const TokenWindows& wi
 
 absl::StatusOr<BlockStatistics> Calibration::Observe(BlockKind kind, const StoredLayer& block,
                                                      const TokenList& tokens) {
-  BlockStatistics seen;
-  SPILLWAY_ASSIGN_OR_RETURN(seen.input, InputStatistics::Create(device_, spec_.hidden_size));
+  BlockStatistics statistics;
+  SPILLWAY_ASSIGN_OR_RETURN(statistics.input, InputStatistics::Create(device_, spec_.hidden_size));
   StoredLayer observed = block;
   if (auto& writer = kind == BlockKind::kMixer ? observed.mixer.output : observed.down) {
-    SPILLWAY_ASSIGN_OR_RETURN(seen.inner, InputStatistics::Create(device_, writer->matrix.inputs));
-    // A quantized matrix may be handed its inputs in an order of its own.
+    SPILLWAY_ASSIGN_OR_RETURN(statistics.inner,
+                              InputStatistics::Create(device_, writer->matrix.inputs));
+    // The device may reorder a quantized matrix's inputs, and the statistics need the true order.
     if (!writer->matrix.format.dense()) {
       SPILLWAY_ASSIGN_OR_RETURN(DenseMatrix dense, ReadDense(writer->matrix, pool_));
-      Replace(writer->matrix, std::move(dense));
+      ReplaceMatrix(writer->matrix, std::move(dense));
     }
   }
   const BlockObserver observer = {
-      .input = [&](const Rows& values, int rows) { seen.input.Add(values, rows); },
-      .inner = [&](const Rows& values, int rows) { seen.inner.value().Add(values, rows); }};
+      .input = [&](const Rows& values, int rows) { statistics.input.Add(values, rows); },
+      .inner = [&](const Rows& values, int rows) { statistics.inner.value().Add(values, rows); }};
   SPILLWAY_RETURN_IF_ERROR(Run(kind, observed, tokens, &observer, nullptr));
-  return seen;
+  return statistics;
 }
 
 absl::Status Calibration::Apply(BlockKind kind, const StoredLayer& block, const TokenList& tokens) {
@@ -94,7 +95,7 @@ absl::StatusOr<TokenList> Calibration::RouteToShared(const StoredLayer& layer) {
 }
 
 absl::Status Calibration::Run(BlockKind kind, const StoredLayer& block, const TokenList& tokens,
-                              const BlockObserver* observer, const OutputTaker& take) {
+                              const BlockObserver* observer, const OutputCallback& take) {
   if (tokens.empty()) return absl::OkStatus();
   {
     SPILLWAY_ASSIGN_OR_RETURN(const LayerWeights weights, ReadStoredLayer(block, spec_));

@@ -6,7 +6,7 @@
 
 #include "base/thread_pool.h"
 #include "engine/quantize/methods/input_statistics.h"
-#include "engine/quantize/pipeline/progress.h"
+#include "engine/quantize/pipeline/stage_progress.h"
 #include "engine/runtime/block_runner.h"
 
 namespace spillway {
@@ -23,8 +23,8 @@ struct BlockStatistics {
   std::optional<InputStatistics> inner;  // a router has none
 };
 
-// The residual of every calibration token, in host memory, on its way through the model. Blocks
-// are given as layers that hold nothing else.
+// Holds the residual of every calibration token in host memory, and advances it through the model.
+// A block is passed as a layer that has only that block's weights.
 class Calibration {
  public:
   // The references must outlive it.
@@ -36,25 +36,26 @@ class Calibration {
   void StartLayer(int index) { layer_ = index; }
   [[nodiscard]] const TokenList& all_tokens() const { return all_tokens_; }
 
-  // Between these, blocks read the residual as it was before any of them added to it.
-  void StartSideBySide() { frozen_ = residual_; }
-  void EndSideBySide() { frozen_.clear(); }
+  // Between these calls, every block reads the residual as it was before any of them added to it.
+  void StartParallelBlocks() { frozen_ = residual_; }
+  void EndParallelBlocks() { frozen_.clear(); }
 
-  // A mixer takes all_tokens().
+  // Observe gathers a block's input statistics, and Apply adds its output to the residual. For a
+  // mixer, `tokens` must be all_tokens().
   absl::StatusOr<BlockStatistics> Observe(BlockKind kind, const StoredLayer& block,
                                           const TokenList& tokens);
   absl::Status Apply(BlockKind kind, const StoredLayer& block, const TokenList& tokens);
 
-  // The tokens of each routed expert, and those of the shared one.
+  // These return the tokens of each routed expert, and those of the shared expert.
   absl::StatusOr<std::vector<TokenList>> Route(const StoredLayer& layer);
   absl::StatusOr<TokenList> RouteToShared(const StoredLayer& layer);
 
  private:
-  using OutputTaker = std::function<void(const WeightedToken& token, const float* output)>;
+  using OutputCallback = std::function<void(const WeightedToken& token, const float* output)>;
 
   // With an observer, `take` is not called. Otherwise it runs on several threads.
   absl::Status Run(BlockKind kind, const StoredLayer& block, const TokenList& tokens,
-                   const BlockObserver* observer, const OutputTaker& take);
+                   const BlockObserver* observer, const OutputCallback& take);
 
   const ModelSpec& spec_;
   Device& device_;

@@ -13,7 +13,7 @@ std::vector<float> Quotients(const Tensor& tensor, std::span<const float> diviso
   return values;
 }
 
-// The stored quotients are rounded, so `factors` become what the norm was truly divided by.
+// The stored quotients are rounded, so `factors` is updated to what the norm was really divided by.
 void DivideNorm(StoredNorm& norm, std::vector<float>& factors, DType dtype) {
   const Tensor old = norm.weight.value();
   const std::vector<float> before = old.Floats();
@@ -86,7 +86,8 @@ absl::StatusOr<std::vector<float>> ChannelScaler::Search(std::span<StoredLinear*
   return SearchAwqScales(device, packed, inputs, ties);
 }
 
-// Lazily, since the experts of one layer may not fit in memory together.
+// The matrix is scaled when it is read, since the experts of one layer may not fit in memory
+// together.
 void ChannelScaler::Scale(StoredMatrix& matrix, std::vector<float> by_output,
                           std::vector<float> by_input) const {
   matrix.read = [before = matrix, by_output = std::move(by_output), by_input = std::move(by_input),

@@ -1,7 +1,7 @@
 #pragma once
 
-// AWQ multiplies a matrix's input channels by factors, and divides what makes those inputs by the
-// same. The model computes what it did, but its weights round better.
+// AWQ multiplies a matrix's input channels by factors, and divides whatever produces those inputs
+// by the same factors. The model's function is unchanged, but its weights round better.
 
 #include <span>
 #include <vector>
@@ -19,10 +19,11 @@ struct ChannelScaler {
   [[nodiscard]] absl::StatusOr<std::vector<float>> ScaleNorm(StoredNorm& norm,
                                                              std::span<StoredLinear* const> readers,
                                                              InputStatistics& inputs) const;
-  // Takes effect whenever the matrix is read.
+  // Multiplies the matrix's input channels by `factors` whenever it is read.
   void ScaleInputs(StoredMatrix& matrix, const std::vector<float>& factors) const;
 
-  // All of it for the input of the block's writer, if that has a feeder or a feeding norm.
+  // Finds and applies factors for the input of the block's output matrix, if a matrix or a norm
+  // produces that input.
   [[nodiscard]] absl::Status ScaleInner(const StoredBlock& block, InputStatistics& inner) const;
 
   Device& device;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/sizes.h"
+#include "engine/quantize/output/packing.h"
 
 namespace spillway {
 namespace {
@@ -29,7 +29,7 @@ absl::StatusOr<DenseMatrix> ReadDense(const StoredMatrix& stored, ThreadPool& po
   return DecodedToFloats(matrix, pool, [](int, std::span<float>) {});
 }
 
-void Replace(StoredMatrix& stored, Matrix matrix) {
+void ReplaceMatrix(StoredMatrix& stored, Matrix matrix) {
   stored.read = [held = std::make_shared<const Matrix>(std::move(matrix))] {
     return absl::StatusOr<Matrix>(*held);
   };
@@ -47,13 +47,7 @@ DenseMatrix Scaled(const DenseMatrix& matrix, std::span<const float> by_output,
 Tensor TensorOf(std::span<const float> values, TensorShape shape, DType dtype) {
   const auto overflows = [](float value) { return std::abs(value) > kMaxHalf; };
   if (dtype == DType::kF16 && std::ranges::any_of(values, overflows)) dtype = DType::kF32;
-  const size_t bytes = values.size() * SizeOf(dtype);
-  const auto words = AllocateShared<uint32_t>(CeilDiv(bytes, sizeof(uint32_t)));
-  FromFloats(values.data(), values.size(), dtype, words.get());
-  return {.type = dtype == DType::kF32 ? "F32" : (dtype == DType::kF16 ? "F16" : "BF16"),
-          .shape = std::move(shape),
-          .data = {words, reinterpret_cast<const std::byte*>(words.get())},
-          .bytes = bytes};
+  return RoundedTensor(dtype, std::move(shape), values);
 }
 
 Tensor TensorOf(const DenseMatrix& matrix, bool transposed, DType dtype) {
@@ -62,9 +56,10 @@ Tensor TensorOf(const DenseMatrix& matrix, bool transposed, DType dtype) {
   std::vector<float> values(outputs * inputs);
   ToFloats(matrix.dtype, matrix.values.get(), values.size(), values.data());
   if (!transposed) return TensorOf(values, {matrix.outputs, matrix.inputs}, dtype);
-  std::vector<float> turned(values.size());
-  for (size_t i = 0; i < values.size(); ++i) turned[i % inputs * outputs + i / inputs] = values[i];
-  return TensorOf(turned, {matrix.inputs, matrix.outputs}, dtype);
+  std::vector<float> by_input(values.size());
+  for (size_t i = 0; i < values.size(); ++i)
+    by_input[i % inputs * outputs + i / inputs] = values[i];
+  return TensorOf(by_input, {matrix.inputs, matrix.outputs}, dtype);
 }
 
 }  // namespace spillway

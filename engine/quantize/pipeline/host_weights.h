@@ -12,14 +12,14 @@ namespace spillway {
 // Reads the matrix, as float32 if it is quantized.
 absl::StatusOr<DenseMatrix> ReadDense(const StoredMatrix& stored, ThreadPool& pool);
 
-// From now on, reading `stored` gives this.
-void Replace(StoredMatrix& stored, Matrix matrix);
+// Makes later reads of `stored` return `matrix`.
+void ReplaceMatrix(StoredMatrix& stored, Matrix matrix);
 
 // W[n][k] * by_output[n] * by_input[k] in float32. An empty list stands for ones.
 DenseMatrix Scaled(const DenseMatrix& matrix, std::span<const float> by_output,
                    std::span<const float> by_input, ThreadPool& pool);
 
-// Of `dtype`, or of float32 if a value would overflow that.
+// These return a tensor of `dtype`, or of float32 if a value would overflow `dtype`.
 Tensor TensorOf(std::span<const float> values, TensorShape shape, DType dtype);
 Tensor TensorOf(const DenseMatrix& matrix, bool transposed, DType dtype);
 

@@ -15,7 +15,7 @@ absl::Status MatrixQuantizer::Quantize(std::span<StoredLinear* const> linears,
     SPILLWAY_ASSIGN_OR_RETURN(DenseMatrix matrix, ReadDense(linear->matrix, pool));
     const std::optional<Precision> precision = plan.PrecisionOf(*linear);
     if (!precision) {
-      SPILLWAY_RETURN_IF_ERROR(recorder.AddDense(*linear, matrix));
+      SPILLWAY_RETURN_IF_ERROR(results.AddDense(*linear, matrix));
       progress.Count(linear->matrix);
       continue;
     }
@@ -30,8 +30,8 @@ absl::Status MatrixQuantizer::Quantize(std::span<StoredLinear* const> linears,
         plan.format.method == Method::kHqq ? QuantizeByHqq(device, original)
         : inputs == nullptr                ? QuantizeByRounding(device, original)
                                            : QuantizeByAwq(device, original, *inputs, clip);
-    SPILLWAY_RETURN_IF_ERROR(BlameModule(result.status(), linear->matrix.module));
-    SPILLWAY_RETURN_IF_ERROR(Keep(*linear, original, *std::move(result)));
+    SPILLWAY_RETURN_IF_ERROR(WithModuleName(result.status(), linear->matrix.module));
+    SPILLWAY_RETURN_IF_ERROR(Commit(*linear, original, *std::move(result)));
   }
   return together.empty() ? absl::OkStatus() : QuantizeTogether(together, originals, *inputs);
 }
@@ -45,23 +45,23 @@ absl::Status MatrixQuantizer::QuantizeTogether(std::span<StoredLinear* const> li
   for (const StoredLinear* linear : linears) {
     modules += (modules.empty() ? "" : " or ") + linear->matrix.module;
   }
-  SPILLWAY_RETURN_IF_ERROR(BlameModule(result.status(), modules));
+  SPILLWAY_RETURN_IF_ERROR(WithModuleName(result.status(), modules));
   damped_hessians += result->damping > plan.format.damping ? 1 : 0;
   for (size_t i = 0; i < linears.size(); ++i) {
-    SPILLWAY_RETURN_IF_ERROR(Keep(*linears[i], originals[i], std::move(result->matrices[i])));
+    SPILLWAY_RETURN_IF_ERROR(Commit(*linears[i], originals[i], std::move(result->matrices[i])));
   }
   return absl::OkStatus();
 }
 
-absl::Status MatrixQuantizer::Keep(StoredLinear& linear, const Unquantized& original,
-                                   Quantized result) {
-  Replace(linear.matrix, result.matrix);
-  SPILLWAY_RETURN_IF_ERROR(recorder.AddPacked(linear, original, std::move(result)));
+absl::Status MatrixQuantizer::Commit(StoredLinear& linear, const Unquantized& original,
+                                     Quantized result) {
+  ReplaceMatrix(linear.matrix, result.matrix);
+  SPILLWAY_RETURN_IF_ERROR(results.AddPacked(linear, original, std::move(result)));
   progress.Count(linear.matrix);
   return progress.Report();
 }
 
-absl::Status BlameModule(const absl::Status& status, const std::string& module) {
+absl::Status WithModuleName(const absl::Status& status, const std::string& module) {
   if (!absl::IsInvalidArgument(status)) return status;
   return InvalidArgument("cannot quantize {}: {}; the model is damaged, so get or save it again",
                          module, MessageOf(status));

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "engine/checkpoint/examples.h"
+#include "base/message_text.h"
 
 namespace spillway {
 namespace {
@@ -51,7 +51,7 @@ OutputFormat ChooseFormat(const CommonWidths& widths, const QuantizeOptions& opt
     const bool fits = options.bits == 4 && format.experts == format.layers && whole_groups;
     format.layout = fits ? OutputLayout::kAwqGemm : OutputLayout::kGptqV2;
   } else {
-    // The first version cannot store a zero point of 0, which costs much where there are few.
+    // GPTQ v1 cannot store a zero point of 0, which costs much accuracy below 4 bits.
     const bool coarse = std::min(format.layers.bits, format.experts.bits) < 4;
     format.symmetric = options.symmetric.value_or(!coarse);
     format.layout = coarse && !format.symmetric ? OutputLayout::kGptqV2 : OutputLayout::kGptq;
@@ -74,7 +74,7 @@ absl::StatusOr<QuantizePlan> PlanQuantizing(const SourceParts& source, DType sou
   plan.format.model_type = plan.narrows_floats ? DType::kF16 : source_type;
   const char* layout = NameOf(plan.format.layout);
   bool packs_any = false;
-  std::vector<std::string> misfits;
+  std::vector<std::string> unpackable;
   const auto count = [&](const StoredLinear& linear) {
     const StoredMatrix& matrix = linear.matrix;
     const size_t weights = static_cast<size_t>(matrix.outputs) * matrix.inputs;
@@ -84,7 +84,8 @@ absl::StatusOr<QuantizePlan> PlanQuantizing(const SourceParts& source, DType sou
                             : weights * SizeOf(plan.format.model_type);
     packs_any |= precision.has_value();
     if (precision || linear.use == MatrixUse::kSensitive) return;
-    misfits.push_back(fmt::format("{} is {} by {}", matrix.module, matrix.outputs, matrix.inputs));
+    unpackable.push_back(
+        fmt::format("{} is {} by {}", matrix.module, matrix.outputs, matrix.inputs));
   };
   for (const StoredLayer& layer : source.layers) ForEachLinear(layer, count);
   if (source.quantized_head) count(*source.quantized_head);
@@ -96,12 +97,12 @@ absl::StatusOr<QuantizePlan> PlanQuantizing(const SourceParts& source, DType sou
       options.method == Method::kHqq ? "try --group-size 8" : "--method hqq takes more shapes";
   if (!packs_any) {
     return InvalidArgument("the {} layout can hold none of this model's matrices ({}); {}", layout,
-                           misfits.at(0), remedy);
+                           unpackable.at(0), remedy);
   }
-  if (!misfits.empty()) {
+  if (!unpackable.empty()) {
     plan.warnings.push_back(
         fmt::format("the {} layout cannot hold {} of the matrices, which stay dense ({}); {}",
-                    layout, misfits.size(), misfits[0], remedy));
+                    layout, unpackable.size(), unpackable[0], remedy));
   }
   if (options.method == Method::kAwq && options.bits == 4 &&
       plan.format.layout != OutputLayout::kAwqGemm) {

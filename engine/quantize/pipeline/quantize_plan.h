@@ -10,7 +10,7 @@
 
 namespace spillway {
 
-// All that is decided before any weight is read.
+// Everything that is decided before any weight is read.
 struct QuantizePlan {
   OutputFormat format;
   bool narrows_floats = false;  // the source is float32, and the result float16
@@ -18,7 +18,7 @@ struct QuantizePlan {
   size_t layer_weights = 0;
   std::vector<std::string> warnings;
 
-  // Nothing if the matrix stays dense.
+  // Returns nothing if the matrix stays dense.
   [[nodiscard]] std::optional<Precision> PrecisionOf(const StoredLinear& linear) const;
 };
 

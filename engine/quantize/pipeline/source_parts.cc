@@ -40,8 +40,8 @@ void SplitFusedQkv(StoredLayer& layer, const Architecture& architecture) {
   add("value", names.value, keys);
 }
 
-// The widest modules that hold nothing but foreign tensors.
-std::set<std::string> ForeignModules(const StoredCheckpoint& checkpoint) {
+// Returns the outermost modules that hold only tensors outside the text model.
+std::set<std::string> UnusedModules(const StoredCheckpoint& checkpoint) {
   const std::set<std::string> foreign(checkpoint.foreign.begin(), checkpoint.foreign.end());
   std::set<std::string> modules;
   for (const std::string& name : foreign) {
@@ -59,9 +59,9 @@ std::set<std::string> ForeignModules(const StoredCheckpoint& checkpoint) {
   return modules;
 }
 
-void SortForeign(const StoredCheckpoint& checkpoint, SourceParts& parts) {
+void ClassifyUnusedModules(const StoredCheckpoint& checkpoint, SourceParts& parts) {
   const bool quantized = !std::ranges::all_of(checkpoint.model.formats, &MatrixFormat::dense);
-  for (const std::string& module : ForeignModules(checkpoint)) {
+  for (const std::string& module : UnusedModules(checkpoint)) {
     bool has_matrix = false;
     bool has_codes = false;
     for (const auto& [name, tensor] : TensorsUnder(checkpoint.tensors, module + ".")) {
@@ -79,7 +79,7 @@ void SortForeign(const StoredCheckpoint& checkpoint, SourceParts& parts) {
 
 }  // namespace
 
-SourceParts SortSource(const StoredCheckpoint& checkpoint) {
+SourceParts ClassifySource(const StoredCheckpoint& checkpoint) {
   const StoredModel& model = checkpoint.model;
   SourceParts parts = {.layers = model.layers, .copied = checkpoint.tensors};
   for (const auto& [name, tensor] : checkpoint.tensors) parts.bytes += tensor.bytes;
@@ -87,13 +87,13 @@ SourceParts SortSource(const StoredCheckpoint& checkpoint) {
     for (const StoredLinear* linear : LinearsOf(layer)) {
       EraseModule(parts.copied, linear->matrix.module);
     }
-    // This takes fused experts too.
+    // This also erases fused experts.
     if (!layer.experts.empty()) {
       EraseModule(parts.copied, ParentOf(ParentOf(layer.experts[0].up.module)));
     }
     SplitFusedQkv(layer, checkpoint.architecture);
   }
-  // They are part of the matrices as these are read.
+  // The importer has already folded these scales into the matrices.
   std::erase_if(parts.copied,
                 [](const auto& entry) { return entry.first.ends_with(".act.scales"); });
   if (model.head && !model.head->matrix.format.dense()) {
@@ -102,7 +102,7 @@ SourceParts SortSource(const StoredCheckpoint& checkpoint) {
   } else {
     parts.dense_modules.push_back(checkpoint.architecture.names.head);
   }
-  SortForeign(checkpoint, parts);
+  ClassifyUnusedModules(checkpoint, parts);
   return parts;
 }
 
@@ -112,7 +112,7 @@ size_t SourceBytes(const StoredCheckpoint& checkpoint, const StoredLinear& linea
   for (const auto& [name, tensor] : TensorsUnder(checkpoint.tensors, matrix.module + ".")) {
     bytes += tensor.bytes;
   }
-  // A part of a fused tensor has none of its own.
+  // A matrix that is a slice of a fused tensor has no tensors of its own.
   return bytes > 0 ? bytes : matrix.format.DeviceBytes(matrix.outputs, matrix.inputs);
 }
 

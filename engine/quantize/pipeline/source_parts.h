@@ -7,18 +7,18 @@
 
 namespace spillway {
 
-// A checkpoint, sorted by what quantizing does with each part.
+// The parts of a checkpoint, classified by what quantizing does with each.
 struct SourceParts {
-  // Their matrices are rewritten. Those that a producer fused are apart again.
+  // Their matrices are rewritten. Matrices that the checkpoint's producer fused are split again.
   std::vector<StoredLayer> layers;
   std::optional<StoredLinear> quantized_head;  // it is written dense
   TensorMap copied;                            // norms, embeddings, a vision tower
   std::vector<std::string> dense_modules;      // the linear ones among the copied
-  std::vector<std::string> left_out;           // foreign modules in the source's own packing
+  std::vector<std::string> left_out;           // quantized modules outside the text model
   size_t bytes = 0;
 };
 
-SourceParts SortSource(const StoredCheckpoint& checkpoint);
+SourceParts ClassifySource(const StoredCheckpoint& checkpoint);
 
 // The size of the tensors that hold a matrix and its bias in the source.
 size_t SourceBytes(const StoredCheckpoint& checkpoint, const StoredLinear& linear);

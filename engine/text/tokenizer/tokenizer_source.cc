@@ -1,6 +1,6 @@
 #include "engine/text/tokenizer/tokenizer_source.h"
 
-#include "engine/checkpoint/mapped_file.h"
+#include "base/file.h"
 #include "engine/checkpoint/missing_metadata.h"
 #include "engine/text/text_file.h"
 #include "engine/text/tokenizer/bpe/bpe_model.h"
@@ -24,14 +24,14 @@ absl::StatusOr<TokenizerSource> ParseTokenizerJson(std::string_view text, nlohma
 
 absl::StatusOr<TokenizerSource> ReadTokenizerSource(const std::filesystem::path& folder) {
   SPILLWAY_ASSIGN_OR_RETURN(nlohmann::json config, ReadTokenizerConfig(folder));
-  if (IsListed(folder / "tokenizer.json")) {
+  if (EntryExists(folder / "tokenizer.json")) {
     SPILLWAY_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(folder / "tokenizer.json"));
     SPILLWAY_ASSIGN_OR_RETURN(TokenizerSource source, ParseTokenizerJson(text, std::move(config)));
     UseQwen35PatternIfDue(folder, source.config, source.components);
     return source;
   }
-  const bool has_pieces = IsListed(folder / "tokenizer.model");
-  if (!has_pieces && !IsListed(folder / "vocab.json")) {
+  const bool has_pieces = EntryExists(folder / "tokenizer.model");
+  if (!has_pieces && !EntryExists(folder / "vocab.json")) {
     return MissingMetadata(folder, "tokenizer.json, tokenizer.model or vocab.json");
   }
   SPILLWAY_RETURN_IF_ERROR(DeclareListedTokens(folder, config));

@@ -7,7 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "base/sizes.h"
-#include "engine/checkpoint/mapped_file.h"
+#include "engine/checkpoint/io/watched_file.h"
 #include "engine/text/json_surrogates.h"
 #include "engine/text/utf8.h"
 #include "server/api/openai/read_conversation.h"

@@ -6,7 +6,7 @@
 #include <variant>
 
 #include "base/status.h"
-#include "engine/checkpoint/open_file.h"
+#include "engine/checkpoint/io/watched_file.h"
 #include "server/service/request.h"
 
 namespace spillway {
@@ -42,7 +42,7 @@ class Corpus {
   [[nodiscard]] size_t LineOf(std::string_view part) const;
 
   std::shared_ptr<const void> storage_;
-  std::shared_ptr<const OpenFile> file_;  // null for a pipe
+  std::shared_ptr<const WatchedFile> file_;  // null for a pipe
   std::string_view bytes_;
   std::string name_;  // "--text wiki.txt"
   bool in_lines_ = false;

@@ -102,7 +102,7 @@ class CancellableSource : public ModelSource {
     return source_.ReadExpert(layer, expert);
   }
   [[nodiscard]] std::string Fingerprint() const override { return source_.Fingerprint(); }
-  [[nodiscard]] OpenFiles files() const override { return source_.files(); }
+  [[nodiscard]] WatchedFiles files() const override { return source_.files(); }
 
  private:
   [[nodiscard]] absl::Status CheckNotCancelled() const {

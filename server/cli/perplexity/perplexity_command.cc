@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/sizes.h"
-#include "engine/quantize/measure/score_windows.h"
+#include "engine/quantize/perplexity/score_windows.h"
 #include "server/cli/console.h"
 #include "server/cli/corpus/windows.h"
 #include "server/cli/loading/load_model.h"

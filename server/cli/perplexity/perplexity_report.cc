@@ -4,7 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "engine/checkpoint/examples.h"
+#include "base/message_text.h"
 
 namespace spillway {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/quantize/measure/score_windows.h"
+#include "engine/quantize/perplexity/score_windows.h"
 
 namespace spillway {
 

@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "engine/checkpoint/examples.h"
+#include "base/message_text.h"
 #include "engine/checkpoint/weights_names.h"
 #include "engine/quantize/quantize_model.h"
 #include "server/cli/console.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/checkpoint/examples.h"
+#include "base/message_text.h"
 #include "engine/quantize/quantize_options.h"
 #include "server/cli/loading/model_flags.h"
 #include "server/cli/progress_bar.h"

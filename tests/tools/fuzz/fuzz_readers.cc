@@ -5,7 +5,7 @@
 #include <span>
 
 #include "engine/checkpoint/safetensors/safetensors.h"
-#include "engine/checkpoint/torch/pickle.h"
+#include "engine/checkpoint/torch/state_dict.h"
 #include "engine/checkpoint/torch/torch_file.h"
 #include "engine/checkpoint/weights_files.h"
 #include "engine/formats/quantization_config.h"

@@ -133,6 +133,24 @@ ToyModel ToyModel::Mixtral() {
   return model;
 }
 
+ToyModel ToyModel::FusedMixtral() {
+  ToyModel toy = Mixtral();
+  RawTensor gate_up{"F32", {kExperts, 2 * kExpertWidth, kHidden}};
+  RawTensor down{"F32", {kExperts, kHidden, kExpertWidth}};
+  for (int expert = 0; expert < kExperts; ++expert) {
+    const std::string module = fmt::format("model.layers.1.block_sparse_moe.experts.{}.", expert);
+    gate_up.bytes += toy.tensors[module + "w1.weight"].bytes;
+    gate_up.bytes += toy.tensors[module + "w3.weight"].bytes;
+    down.bytes += toy.tensors[module + "w2.weight"].bytes;
+  }
+  toy.tensors["model.layers.1.mlp.experts.gate_up_proj"] = gate_up;
+  toy.tensors["model.layers.1.mlp.experts.down_proj"] = down;
+  toy.tensors["model.layers.1.mlp.gate.weight"] =
+      toy.tensors["model.layers.1.block_sparse_moe.gate.weight"];
+  toy.Drop("model.layers.1.block_sparse_moe.");
+  return toy;
+}
+
 ToyModel ToyModel::Qwen2Moe() {
   ToyModel model = Llama();
   model.config["model_type"] = R"("qwen2_moe")";

@@ -14,7 +14,7 @@
 
 namespace spillway {
 
-// A fresh folder that goes with the object.
+// A new temporary folder, which the destructor removes.
 class TempFolder {
  public:
   TempFolder();
@@ -61,14 +61,15 @@ struct ToyModel {
 
   static ToyModel Llama();
   static ToyModel Mixtral();
-  static ToyModel Qwen2Moe();  // layer 0 is dense
+  static ToyModel FusedMixtral();  // layer 1 has fused experts, as transformers 5 saves them
+  static ToyModel Qwen2Moe();      // layer 0 is dense
   static ToyModel Gpt2(const std::string& prefix);
 
   JsonMembers config;
   RawTensors tensors;
   std::map<std::string, std::string> other_files;
 
-  // Removes the tensors whose names start so.
+  // Removes the tensors whose names start with `prefix`.
   void Drop(const std::string& prefix);
   void WriteTo(const TempFolder& folder) const;
   [[nodiscard]] absl::StatusOr<OpenedModel> Open() const;

@@ -3,8 +3,13 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <string_view>
+#include <system_error>
+#include <vector>
 
 #include "base/status.h"
+#include "engine/quantize/output/folder/target_folder.h"
+#include "engine/quantize/output/folder/work_folder.h"
 
 namespace spillway {
 
@@ -12,27 +17,29 @@ namespace spillway {
 // left is removed by the next that stages a target in the same folder.
 class StagedFolder {
  public:
-  virtual ~StagedFolder() = default;
+  // Refuses what CheckTarget refuses, and a disk without room for `bytes`.
+  static absl::StatusOr<std::unique_ptr<StagedFolder>> Create(
+      const OutputTarget& target, size_t bytes, std::span<const std::filesystem::path> sources);
 
-  [[nodiscard]] virtual const std::filesystem::path& path() const = 0;
-  // Puts the files on the disk, moves config.json out of kUnverifiedFolder, and renames the
-  // folder. Where a model is replaced, only its files go, and the new ones move in beside the rest.
-  // If the target was taken meanwhile, the error says where the result is instead.
-  virtual absl::Status Commit() = 0;
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+  // Syncs the files, moves config.json out of kUnverifiedFolder, and renames the folder. If a model
+  // is replaced, only its files are removed, and the new ones move in beside the rest. If something
+  // else took the target meanwhile, the error says where the result is instead.
+  absl::Status Commit();
+
+ private:
+  StagedFolder() = default;
+
+  std::error_code Publish(const TargetFolder& now);
+  std::error_code MoveContentsIn();
+  absl::Status KeepAside(std::string_view problem);
+
+  OutputTarget target_;
+  TargetFolder found_;
+  std::vector<std::filesystem::path> sources_;
+  std::unique_ptr<WorkFolder> work_;
+  std::filesystem::path path_;
 };
-
-struct OutputTarget {
-  std::filesystem::path folder;
-  bool overwrite = false;
-};
-
-// Refuses a target that is in the way, that cannot be written, or that holds any of `sources`.
-// Makes nothing.
-absl::Status CheckTarget(const OutputTarget& target,
-                         std::span<const std::filesystem::path> sources = {});
-
-// The same, and refuses a disk without room for `bytes`.
-absl::StatusOr<std::unique_ptr<StagedFolder>> StageFolder(
-    const OutputTarget& target, size_t bytes, std::span<const std::filesystem::path> sources);
 
 }  // namespace spillway

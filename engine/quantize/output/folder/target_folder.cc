@@ -2,21 +2,23 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 
+#include "base/file.h"
 #include "engine/checkpoint/config_file.h"
-#include "engine/checkpoint/mapped_file.h"
 #include "engine/checkpoint/weights_files.h"
 #include "engine/checkpoint/weights_names.h"
 #include "engine/quantize/output/folder/work_folder.h"
+#include "engine/quantize/output/output_file.h"
 
 namespace spillway {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Also follows a link to what is not there yet.
+// Also follows a link whose target does not exist yet.
 absl::StatusOr<fs::path> ResolveTarget(const fs::path& given) {
   constexpr int kMostLinks = 40;
   std::error_code error;
@@ -49,12 +51,12 @@ bool MayWriteIn(const fs::path& folder) {
   return faccessat(AT_FDCWD, folder.c_str(), W_OK | X_OK, AT_EACCESS) == 0;
 }
 
-// One that a kill left half replaced counts too.
+// A model that a killed process left half replaced counts too.
 bool LooksLikeModelFolder(const fs::path& folder) {
-  if (IsListed(folder / kUnverifiedFolder)) return true;
+  if (EntryExists(folder / kUnverifiedFolder)) return true;
   const absl::StatusOr<ConfigFile> config = ConfigFile::Read(folder / "config.json");
   return config.ok() && (config->Has("model_type") || config->Has("architectures")) &&
-         std::ranges::any_of(EntriesOfFolder(folder), [](const fs::path& entry) {
+         std::ranges::any_of(ListFolder(folder), [](const fs::path& entry) {
            return NamesModelWeights(entry.filename().native());
          });
 }
@@ -65,7 +67,7 @@ bool HoldsSource(const fs::path& folder, const fs::path& source) {
     std::error_code error;
     return !fs::is_directory(path, error) && FolderHolds(folder, path);
   };
-  return FolderHolds(folder, source) || std::ranges::any_of(EntriesOfFolder(source), is_inside);
+  return FolderHolds(folder, source) || std::ranges::any_of(ListFolder(source), is_inside);
 }
 
 absl::Status CheckReplaceable(const fs::path& folder, const OutputTarget& target,
@@ -104,18 +106,18 @@ absl::StatusOr<TargetFolder> ExamineTarget(const OutputTarget& target,
   if (!MayWriteIn(nearest)) return CannotWrite(nearest, LastSystemError());
   if (nearest != found.path) return found;
 
-  // One that cannot be listed would pass for empty.
+  // A folder that cannot be listed would seem empty.
   if (access(nearest.c_str(), R_OK) != 0) return CannotWrite(nearest, LastSystemError());
   found.inode = info.st_ino;
   found.occupied = !ContentsOfTarget(found.path).empty();
   if (found.occupied) SPILLWAY_RETURN_IF_ERROR(CheckReplaceable(found.path, target, sources));
-  found.stays = IsMountPoint(found.path) || FolderHolds(found.path, ".") ||
-                !MayWriteIn(found.path.parent_path());
+  found.in_place = IsMountPoint(found.path) || FolderHolds(found.path, ".") ||
+                   !MayWriteIn(found.path.parent_path());
   return found;
 }
 
 std::vector<fs::path> ContentsOfTarget(const fs::path& folder) {
-  std::vector<fs::path> entries = EntriesOfFolder(folder);
+  std::vector<fs::path> entries = ListFolder(folder);
   std::erase_if(entries, [](const fs::path& entry) {
     return IsWorkFolder(entry) || entry.filename() == "lost+found";
   });

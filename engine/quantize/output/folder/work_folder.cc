@@ -1,12 +1,12 @@
 #include "engine/quantize/output/folder/work_folder.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <string_view>
+
+#include "engine/quantize/output/output_file.h"
 
 namespace spillway {
 namespace {
@@ -16,15 +16,9 @@ namespace fs = std::filesystem;
 constexpr std::string_view kWorkPrefix = ".spillway-partial-";
 constexpr std::string_view kWorkTag = "XXXXXX";
 
-// A file, since NFS keeps a lock on a folder to the host that took it.
-Descriptor OpenWorkLock(const fs::path& folder) {
-  return Descriptor(
-      open((folder / "lock").c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
-}
-
-bool IsStillLinked(const Descriptor& file) {
-  struct stat info = {};
-  return fstat(file.get(), &info) == 0 && info.st_nlink > 0;
+// The lock is on a file, since NFS shows a lock on a folder only to the host that took it.
+std::error_code OpenWorkLock(const fs::path& folder, File& lock) {
+  return lock.Open(folder / "lock", O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
 }
 
 }  // namespace
@@ -37,19 +31,19 @@ absl::StatusOr<std::unique_ptr<WorkFolder>> WorkFolder::Make(const fs::path& par
     work->made_parents_.push_back(above);
   }
   fs::create_directories(parent, error);
-  // Until it is locked, another process may take the folder for abandoned.
+  // Until the folder is locked, another process may think it abandoned and remove it.
   for (int attempt = 0; attempt < kAttempts && (attempt > 0 || !error); ++attempt) {
     std::string name = parent / fmt::format("{}{}", kWorkPrefix, kWorkTag);
     if (mkdtemp(name.data()) == nullptr) return CannotWrite(parent, LastSystemError());
-    Descriptor lock = OpenWorkLock(name);
-    // Where there are no locks, nobody gets one to remove the folder either.
-    if (lock.is_open() && (flock(lock.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
-        IsStillLinked(lock)) {
+    File lock;
+    error = OpenWorkLock(name, lock);
+    if (!error) error = lock.TryLock();
+    // If the file system has no locks, no other process can get one to remove the folder either.
+    if (lock.IsAtItsPath() && error != kLockedElsewhere) {
       work->path_ = name;
       work->lock_ = std::move(lock);
       return work;
     }
-    error = LastSystemError();
     rmdir(name.c_str());
   }
   return CannotWrite(parent, error);
@@ -74,12 +68,12 @@ bool IsWorkFolder(const fs::path& path) {
 }
 
 void RemoveAbandonedWork(const fs::path& parent, std::span<const fs::path> sources) {
-  for (const fs::path& entry : EntriesOfFolder(parent)) {
+  for (const fs::path& entry : ListFolder(parent)) {
     const auto is_inside = [&](const fs::path& source) { return FolderHolds(entry, source); };
     if (!IsWorkFolder(entry) || std::ranges::any_of(sources, is_inside)) continue;
-    const Descriptor lock = OpenWorkLock(entry);
+    File lock;
     std::error_code ignored;
-    if (lock.is_open() && flock(lock.get(), LOCK_EX | LOCK_NB) == 0) fs::remove_all(entry, ignored);
+    if (!OpenWorkLock(entry, lock) && !lock.TryLock()) fs::remove_all(entry, ignored);
   }
 }
 
@@ -96,16 +90,6 @@ bool FolderHolds(const fs::path& folder, const fs::path& path) {
 bool IsRealFolder(const fs::path& path) {
   std::error_code error;
   return fs::is_directory(fs::symlink_status(path, error));
-}
-
-std::vector<fs::path> EntriesOfFolder(const fs::path& folder) {
-  std::vector<fs::path> entries;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    entries.push_back(entry->path());
-  }
-  return entries;
 }
 
 }  // namespace spillway

@@ -3,16 +3,18 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
-#include "engine/quantize/output/descriptor.h"
+#include "base/file.h"
+#include "base/status.h"
 
 namespace spillway {
 
-// A hidden folder that is locked while its process lives, and goes with the object.
+// A hidden folder that is locked while its process lives, and is removed by the destructor.
 class WorkFolder {
  public:
-  // Also makes `parent` and those above it, which go too if they are then empty.
+  // Also creates `parent` and its ancestors. The destructor removes those too if they are empty.
   static absl::StatusOr<std::unique_ptr<WorkFolder>> Make(const std::filesystem::path& parent);
 
   WorkFolder() = default;
@@ -21,27 +23,25 @@ class WorkFolder {
   WorkFolder& operator=(const WorkFolder&) = delete;
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-  // What makes its name unique.
+  // The random part of the folder's name.
   [[nodiscard]] std::string tag() const;
 
  private:
   std::filesystem::path path_;
-  Descriptor lock_;
+  File lock_;
   std::vector<std::filesystem::path> made_parents_;  // the deepest first
 };
 
 bool IsWorkFolder(const std::filesystem::path& path);
 
-// Removes those whose processes have died, unless they hold any of `sources`.
+// Removes the work folders whose processes have died, unless they hold any of `sources`.
 void RemoveAbandonedWork(const std::filesystem::path& parent,
                          std::span<const std::filesystem::path> sources);
 
 // Whether `folder` is or holds what `path` leads to.
 bool FolderHolds(const std::filesystem::path& folder, const std::filesystem::path& path);
 
-// Not a link to one.
+// False for a link to a folder.
 bool IsRealFolder(const std::filesystem::path& path);
-// Empty for anything but a folder that can be listed.
-std::vector<std::filesystem::path> EntriesOfFolder(const std::filesystem::path& folder);
 
 }  // namespace spillway

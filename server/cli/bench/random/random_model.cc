@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "base/message_text.h"
 #include "base/sizes.h"
-#include "engine/checkpoint/examples.h"
 #include "engine/quantize/output/output_file.h"
 #include "server/cli/bench/random/random_config.h"
 #include "server/cli/bench/random/random_weights.h"

@@ -12,7 +12,7 @@ using Doubles = std::vector<std::vector<double>>;
 // [outputs][inputs]
 Doubles ValuesOf(const Matrix& matrix);
 
-// Bell-shaped, with a few large ones.
+// Normally distributed weights, with a few outliers.
 DenseMatrix RandomWeights(Random& random, int outputs, int inputs, DType dtype = DType::kF32);
 
 // Inputs as a model has them: correlated, and with a few channels far larger than the rest.

@@ -54,7 +54,7 @@ QuantizedMatrix BlankMatrix(int outputs, int inputs, int bits, int group_size, b
 // Packs every matrix in the layers that the layout can hold, except routers.
 absl::Status Rewrite(const TempFolder& source, const TempFolder& target, const OutputFormat& format,
                      size_t shard_bytes = 1 << 20) {
-  const auto writer = MakeCheckpointWriter(target.path(), format, shard_bytes);
+  CheckpointWriter writer(target.path(), format, shard_bytes);
   const TensorMap tensors = ReadCheckpoint(source.path()).value();
   for (const auto& [name, tensor] : tensors) {
     const std::string module = name.substr(0, name.rfind('.'));
@@ -68,17 +68,17 @@ absl::Status Rewrite(const TempFolder& source, const TempFolder& target, const O
           FitPrecision(format.layout, outputs, inputs, routed ? format.experts : format.layers);
     }
     if (!precision) {
-      if (linear) writer->NoteDense(module);
-      SPILLWAY_RETURN_IF_ERROR(writer->AddTensor(name, tensor));
+      if (linear) writer.NoteDense(module);
+      SPILLWAY_RETURN_IF_ERROR(writer.AddTensor(name, tensor));
       continue;
     }
     int size = GroupSpan(*precision, inputs);
     size = format.layout == OutputLayout::kHqq ? std::gcd(size, inputs) : std::min(size, inputs);
-    SPILLWAY_RETURN_IF_ERROR(writer->AddPacked(
+    SPILLWAY_RETURN_IF_ERROR(writer.AddPacked(
         module, BlankMatrix(outputs, inputs, precision->bits, size, format.act_order), *precision,
         nullptr));
   }
-  return writer->Finish({source.path()}).status();
+  return writer.Finish({source.path()}).status();
 }
 
 TEST(CheckpointWriter, KeepsAnyTensorsWholeAndAlignedInShardsOfAnySize) {
@@ -88,20 +88,20 @@ TEST(CheckpointWriter, KeepsAnyTensorsWholeAndAlignedInShardsOfAnySize) {
   // The header's room is too small, too large and about right.
   for (const size_t shard_bytes : {1, 3000, 40000, 6 << 20, 1 << 30}) {
     const TempFolder target;
-    const auto writer = MakeCheckpointWriter(target.path(), {}, shard_bytes);
+    CheckpointWriter writer(target.path(), {}, shard_bytes);
     TensorMap given;
     for (int i = 0; i < 150; ++i) {
       const std::array types = {"U8", "F16", "I32", "I64"};
       const int count = i == 70 ? 5 << 18 : Between(random, 0, 9) * (i % 3 == 0 ? 64 : 1);
       const std::string name = fmt::format("tensor \"{}\"", i);
       given[name] = RandomTensor(random, types[i % 4], count);
-      ASSERT_TRUE(writer->AddTensor(name, given[name]).ok());
+      ASSERT_TRUE(writer.AddTensor(name, given[name]).ok());
     }
-    size_t file_bytes = writer->Finish({source.path()}).value();
+    size_t file_bytes = writer.Finish({source.path()}).value();
 
     const TensorMap read = ReadCheckpoint(target.path()).value();
     ASSERT_EQ(read.size(), given.size());
-    std::map<const OpenFile*, int> tensors_in;
+    std::map<const WatchedFile*, int> tensors_in;
     for (const auto& [name, tensor] : read) {
       EXPECT_EQ(tensor.type, given[name].type);
       EXPECT_EQ(tensor.shape, given[name].shape);
@@ -123,17 +123,17 @@ TEST(CheckpointWriter, GathersAStridedTensorAndRefusesARepeatedName) {
   const TempFolder source;
   source.Write("config.json", "{}");
   const TempFolder target;
-  const auto writer = MakeCheckpointWriter(target.path(), {}, 1 << 30);
+  CheckpointWriter writer(target.path(), {}, 1 << 30);
   for (const int64_t rows : {3, 1200}) {  // kept for the end, and written in two pieces
     std::vector<int32_t> values(rows * 1000);
     std::iota(values.begin(), values.end(), 0);
     Tensor transposed = TensorHolding("I32", {rows, 1000}, std::move(values));
     transposed.strided = std::make_shared<StridedView>(StridedView{{rows, 1000}, {1, rows}});
-    ASSERT_TRUE(writer->AddTensor(std::to_string(rows), transposed).ok());
+    ASSERT_TRUE(writer.AddTensor(std::to_string(rows), transposed).ok());
   }
-  EXPECT_THAT(MessageOf(writer->AddTensor("3", TensorHolding("I32", {}, std::vector{1}))),
+  EXPECT_THAT(MessageOf(writer.AddTensor("3", TensorHolding("I32", {}, std::vector{1}))),
               HasSubstr("two tensors named 3"));
-  ASSERT_EQ(Complaint(writer->Finish({source.path()})), "OK");
+  ASSERT_EQ(Complaint(writer.Finish({source.path()})), "OK");
   const TensorMap read = ReadCheckpoint(target.path()).value();
   for (const auto& [name, tensor] : read) {
     const auto words = tensor.Words();
@@ -168,7 +168,7 @@ TEST(CheckpointWriter, WritesConfigsThatAgreeWithTheTensors) {
       EXPECT_THAT(opened->warnings, IsEmpty());
       for (const MatrixGroup& group : opened->matrices) EXPECT_EQ(group.claim, "") << group.role;
 
-      std::map<std::string, const OpenFile*> shard_of;
+      std::map<std::string, const WatchedFile*> shard_of;
       const TensorMap tensors = ReadCheckpoint(target.path()).value();
       for (const auto& [name, tensor] : tensors) {
         const auto module = shard_of.emplace(name.substr(0, name.rfind('.')), tensor.file.get());
@@ -212,9 +212,9 @@ TEST(CheckpointWriter, TakesFromTheBaseOnlyWhatTheModelLacks) {
   base.Write("tokenizer_config.json", R"({"chat_template": "{{ messages }}"})");
 
   const TempFolder target;
-  const auto writer = MakeCheckpointWriter(target.path(), {.layout = OutputLayout::kHqq}, 1000);
-  ASSERT_TRUE(writer->AddTensor("x", TensorHolding("I32", {}, std::vector{1})).ok());
-  ASSERT_EQ(Complaint(writer->Finish({model.path(), base.path()})), "OK");
+  CheckpointWriter writer(target.path(), {.layout = OutputLayout::kHqq}, 1000);
+  ASSERT_TRUE(writer.AddTensor("x", TensorHolding("I32", {}, std::vector{1})).ok());
+  ASSERT_EQ(Complaint(writer.Finish({model.path(), base.path()})), "OK");
   EXPECT_THAT(FilesUnder(target),
               testing::UnorderedElementsAre(HeldConfig(), "model.safetensors", "tokenizer.model",
                                             "generation_config.json", "preprocessor_config.json",

@@ -1,10 +1,8 @@
-#include "engine/quantize/methods/hqq.h"
-
 #include <cmath>
 #include <limits>
 #include <random>
 
-#include "engine/quantize/quantize_on_load.h"
+#include "engine/quantize/methods/methods.h"
 #include "tests/unit/support/checkpoint_fixtures.h"
 
 namespace spillway {
@@ -68,7 +66,7 @@ TEST(Hqq, MatchesThePlainMethodAndBeatsRounding) {
         plain += PlainHqqError({&weights[first], 64}, bits, 20);
         rounded += PlainHqqError({&weights[first], 64}, bits, 1);
       }
-      const auto quantized = QuantizeHqq(DenseFrom(weights, 640), bits, 64);
+      const auto quantized = QuantizeHqqOnCpu(DenseFrom(weights, 640), bits, 64);
       const double error = AbsoluteError(weights, Decoded(quantized.value()));
       EXPECT_NEAR(error / plain, 1, 0.001) << bits << " bits, scale " << scale;
       EXPECT_LT(error / rounded, 0.99) << bits << " bits, scale " << scale;
@@ -83,7 +81,8 @@ TEST(Hqq, IsNoWorseThanRoundingInAnyGroupOfAnyShape) {
     const int inputs = 1 + static_cast<int>(random() % 200);
     const int group_size = 1 + static_cast<int>(random() % 100);
     const std::vector<float> weights = HeavyTailed(random, 3 * inputs, 0.05F);
-    const auto decoded = Decoded(QuantizeHqq(DenseFrom(weights, inputs), bits, group_size).value());
+    const auto decoded =
+        Decoded(QuantizeHqqOnCpu(DenseFrom(weights, inputs), bits, group_size).value());
     for (int first = 0; first < 3 * inputs;) {
       const size_t count = std::min(group_size, inputs - first % inputs);
       const std::span group(&weights[first], count);
@@ -97,48 +96,13 @@ TEST(Hqq, IsNoWorseThanRoundingInAnyGroupOfAnyShape) {
 
 TEST(Hqq, KeepsConstantGroupsAndRefusesNonFiniteWeights) {
   for (const float value : {0.0F, 0.375F, -3.0F, 1e-42F}) {
-    const auto quantized = QuantizeHqq(DenseFrom(std::vector(64, value), 64), 4, 64);
+    const auto quantized = QuantizeHqqOnCpu(DenseFrom(std::vector(64, value), 64), 4, 64);
     EXPECT_THAT(Decoded(quantized.value()), testing::Each(testing::FloatNear(value, 1e-6F)));
   }
   for (const float value : {std::nanf(""), -std::numeric_limits<float>::infinity()}) {
     std::vector<float> weights(64, 1);
     weights[9] = value;
-    EXPECT_THAT(Complaint(QuantizeHqq(DenseFrom(weights, 64), 4, 64)), HasSubstr("infinite"));
-  }
-}
-
-TEST(QuantizeOnLoad, ParsesTheFlag) {
-  EXPECT_EQ(ParseQuantizeRequest("hqq").value().bits, 4);
-  EXPECT_EQ(ParseQuantizeRequest("hqq:8").value().bits, 8);
-  for (const char* text : {"", "gptq", "hqq:", "hqq:1", "hqq:9", "hqq:4x"}) {
-    EXPECT_THAT(Complaint(ParseQuantizeRequest(text)), HasSubstr("2 to 8 bits"));
-  }
-}
-
-TEST(QuantizeOnLoad, QuantizesTheLayersOnly) {
-  for (const ToyModel& toy : {ToyModel::Llama(), ToyModel::Gpt2("")}) {
-    const OpenedModel dense = toy.Open().value();
-    OpenedModel model = QuantizeOnLoad(toy.Open().value(), {.bits = 3}).value();
-    EXPECT_EQ(model.weights_format, "HQQ 3-bit group 64, quantized from dense float32");
-    const LayerWeights layer = model.source->ReadLayer(1).value();
-    std::vector linears = {layer.mixer.inputs[0],
-                           layer.mixer.inputs[1],
-                           layer.mixer.inputs[2],
-                           layer.mixer.output,
-                           layer.up,
-                           layer.down};
-    if (layer.gate) linears.push_back(*layer.gate);
-    size_t saved = 0;
-    for (const LinearWeights& linear : linears) {
-      const auto& matrix = std::get<QuantizedMatrix>(linear.matrix);
-      EXPECT_EQ(matrix.bits, 3);
-      saved += matrix.outputs * matrix.inputs * (16 - 3) / 8 - 4 * matrix.scales.size();
-    }
-    EXPECT_EQ(model.source->EstimateBytes(), dense.source->EstimateBytes() - 2 * saved);
-    EXPECT_EQ(layer.up.bias, dense.source->ReadLayer(1).value().up.bias);
-    const OuterWeights outer = model.source->ReadOuter().value();
-    EXPECT_TRUE(!outer.head || std::holds_alternative<DenseMatrix>(outer.head->matrix));
-    EXPECT_THAT(Complaint(QuantizeOnLoad(std::move(model), {})), HasSubstr("already quantized"));
+    EXPECT_THAT(Complaint(QuantizeHqqOnCpu(DenseFrom(weights, 64), 4, 64)), HasSubstr("infinite"));
   }
 }
 

@@ -22,7 +22,7 @@ QuantizedMatrix Canonical(const PlainQuantized& plain) {
   return std::get<QuantizedMatrix>(Import(raw, plain, settings).value());
 }
 
-// Also checks that their size was foreseen.
+// Also checks that PackedBytes predicted the size of the tensors.
 RawTensors Written(const QuantizedMatrix& matrix, Precision precision, const OutputFormat& format) {
   RawTensors raw;
   size_t bytes = 0;

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "engine/quantize/methods/hqq.h"
+#include "engine/quantize/methods/methods.h"
 #include "tests/unit/engine/quantize/calibration_case.h"
 #include "tests/unit/support/device_test.h"
 
@@ -15,7 +15,7 @@ bool IsStorableIn(DType dtype, float value) {
   return read == value;
 }
 
-// The first outputs are the kinds of group that quantizers stumble over.
+// The first outputs hold the edge cases that quantizers tend to get wrong.
 DenseMatrix AwkwardWeights(Random& random, int outputs, int inputs, DType dtype) {
   std::vector<float> values = random.Normals(static_cast<size_t>(outputs) * inputs, 0.05F);
   for (int k = 0; k < inputs; ++k) {
@@ -88,8 +88,8 @@ TEST_P(RoundingTest, JoinsSlabsOfOutputs) {
   ExpectNearestLevels(source, QuantizeByRounding(device(), source).value().matrix);
 }
 
-// tests/loading holds QuantizeHqq against a float64 transcription.
-TEST_P(RoundingTest, HqqErrsAsItDoesAtLoadAndLessThanRounding) {
+// hqq_test.cc compares QuantizeHqqOnCpu with a float64 implementation.
+TEST_P(RoundingTest, HqqHasTheSameErrorAsAtLoadAndBeatsRounding) {
   Random random(10);
   for (const int bits : {2, 3, 4, 8}) {
     for (const float deviation : {0.02F, 0.3F * static_cast<float>(1 << bits)}) {
@@ -100,7 +100,7 @@ TEST_P(RoundingTest, HqqErrsAsItDoesAtLoadAndLessThanRounding) {
       };
       const Unquantized source = {dense, {bits, 64}, {DType::kF32}};
       const double error = error_of(QuantizeByHqq(device(), source).value().matrix);
-      EXPECT_NEAR(error / error_of(QuantizeHqq(dense, bits, 64).value()), 1, 1e-3);
+      EXPECT_NEAR(error / error_of(QuantizeHqqOnCpu(dense, bits, 64).value()), 1, 1e-3);
       EXPECT_LT(error / error_of(QuantizeByRounding(device(), source).value().matrix), 0.99);
     }
   }

@@ -39,9 +39,9 @@ class Staging : public testing::Test {
     root_.Write(name + "/pytorch_model.bin", "old");
   }
 
-  // As the writer leaves it.
+  // Lays the files out as CheckpointWriter leaves them.
   static std::unique_ptr<StagedFolder> Filled(const OutputTarget& target) {
-    std::unique_ptr<StagedFolder> staged = StageFolder(target, 1000, {}).value();
+    std::unique_ptr<StagedFolder> staged = StagedFolder::Create(target, 1000, {}).value();
     fs::create_directory(staged->path() / kUnverifiedFolder);
     std::ofstream(staged->path() / kUnverifiedFolder / "config.json") << R"({"model_type": "new"})";
     std::ofstream(staged->path() / "model.safetensors") << "new";
@@ -54,7 +54,7 @@ class Staging : public testing::Test {
   }
 
   [[nodiscard]] std::string Refusal(const fs::path& target, const fs::path& source = {}) const {
-    return Complaint(StageFolder({target, true}, 0, {&source, 1}));
+    return Complaint(StagedFolder::Create({target, true}, 0, {&source, 1}));
   }
 
   const fs::path working_directory_ = fs::current_path();
@@ -94,7 +94,8 @@ TEST_F(Staging, FillsTheWorkingDirectoryInPlace) {
 TEST_F(Staging, LeavesNothingWithoutACommit) {
   EXPECT_TRUE(CheckTarget({At("a/b/c")}).ok());
   Filled({At("a/b/c")}).reset();
-  EXPECT_THAT(Complaint(StageFolder({At("a/b")}, size_t{1} << 62, {})), HasSubstr("free some"));
+  EXPECT_THAT(Complaint(StagedFolder::Create({At("a/b")}, size_t{1} << 62, {})),
+              HasSubstr("free some"));
   EXPECT_THAT(NamesAt(""), IsEmpty());
 }
 
@@ -157,7 +158,7 @@ TEST_F(Staging, KeepsBothIfTheTargetAppearsMeanwhile) {
   }
 }
 
-TEST_F(Staging, RemovesWhatTheDeadLeftAndSparesTheLiving) {
+TEST_F(Staging, RemovesWorkFoldersOfDeadProcessesOnly) {
   const auto living = Filled({At("out")});
   const pid_t child = fork();
   if (child == 0) {

@@ -23,7 +23,8 @@ class VerificationTest : public testing::TestWithParam<std::pair<Method, const c
       std::fstream(entry.path(), std::ios::in | std::ios::out | std::ios::binary)
           .seekp(static_cast<std::streamoff>(tensor.file_offset + middle))
           .put(static_cast<char>(tensor.data.get()[middle] ^ std::byte{1}));
-      // A failing disk leaves no sign of a write. The new mode explains the one time that remains.
+      // A failing disk does not update the modification time, so it is put back. The new mode makes
+      // the changed ctime look harmless.
       std::filesystem::last_write_time(entry.path(), written);
       std::filesystem::permissions(entry.path(), std::filesystem::perms::owner_read);
     }

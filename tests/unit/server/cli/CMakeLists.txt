@@ -1,1 +1,1 @@
-spillway_test(USES server_cli)
+spillway_test(USES checkpoint_fixtures server_cli)

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "base/thread_pool.h"
+#include "engine/models/checkpoint_source.h"
+#include "engine/quantize/pipeline/stage_progress.h"
+#include "engine/quantize/verify/manifest.h"
+
+namespace spillway {
+
+// Checks a reopened result against the manifest. Packed matrices must have the right bits and
+// exactly the weights that were chosen, the device must multiply by them correctly, and all other
+// tensors must be unchanged. Any difference is DataLoss.
+absl::Status VerifyWritten(const StoredCheckpoint& written, const Manifest& manifest,
+                           Device& device, ThreadPool& pool, StageProgress& progress);
+
+}  // namespace spillway
