@@ -45,7 +45,7 @@ absl::StatusOr<GenerationRequest> GenerationExchange::Read(GenerationApi api, st
 void GenerationExchange::Write(const Update& update) {
   record_->Observe(update);
   if (!last_sent_ && update.end && !update.end->ok()) {
-    responder_->Send(ErrorResponse(format_ ? format_->Reword(*update.end) : *update.end));
+    responder_->Send(ErrorResponse(format_ ? format_->RenameErrorField(*update.end) : *update.end));
   } else if (stream_) {
     WriteEvents(update);
   } else {

@@ -6,6 +6,8 @@
 #include "server/api/exchange.h"
 #include "server/api/json_text.h"
 #include "server/api/openai/logprobs_format.h"
+#include "server/api/openai/read_tools.h"
+#include "server/service/errors.h"
 #include "server/service/random_ids.h"
 
 namespace spillway {
@@ -98,13 +100,14 @@ std::string CompletionFormat::Events(const Update& update) {
   return events + Event("[DONE]");
 }
 
-absl::Status CompletionFormat::Reword(const absl::Status& error) const {
+absl::Status CompletionFormat::RenameErrorField(const absl::Status& error) const {
   if (!style_.legacy_functions) return error;
-  if (const std::optional<size_t> tool = ToolIndexOf(error)) {
-    return RenameField(error, fmt::format("tools[{}].function", *tool),
-                       fmt::format("functions[{}]", *tool));
-  }
-  return RenameField(RenameField(error, "tools", "functions"), "tool_choice", "function_call");
+  const FieldPath path = FieldPathOf(error);
+  if (path.field == "tool_choice") return RenameField(error, "function_call");
+  if (path.field != "tools") return error;
+  if (!path.index) return RenameField(error, "functions");
+  if (path.member.empty()) return error;
+  return RenameField(error, fmt::format("functions[{}]{}", *path.index, FlatToolMember(path)));
 }
 
 std::string CompletionFormat::MessageMembers(const ReplyChoice& choice) const {

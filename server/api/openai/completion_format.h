@@ -28,7 +28,7 @@ class CompletionFormat final : public ReplyFormat {
   std::string Whole(const Update& update) override;
   // An event for each token.
   std::string Events(const Update& update) override;
-  [[nodiscard]] absl::Status Reword(const absl::Status& error) const override;
+  [[nodiscard]] absl::Status RenameErrorField(const absl::Status& error) const override;
 
  private:
   [[nodiscard]] std::string MessageMembers(const ReplyChoice& choice) const;

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "absl/strings/strip.h"
 #include "server/service/errors.h"
 #include "server/service/request_limits.h"
 
@@ -112,6 +113,10 @@ std::string ReadArguments(const Fields& call) {
   const OrderedJson* arguments = call.Find("arguments");
   if (arguments != nullptr && arguments->is_object()) return arguments->dump();
   return call.Text("arguments").value_or("");
+}
+
+std::string FlatToolMember(const FieldPath& path) {
+  return std::string(absl::StripPrefix(path.member, "function"));
 }
 
 }  // namespace spillway

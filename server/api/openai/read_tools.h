@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "server/api/fields.h"
+#include "server/service/errors.h"
 #include "server/service/request.h"
 
 namespace spillway {
@@ -29,5 +30,9 @@ bool UsesLegacyFunctions(const Fields& fields);
 
 // A past call's `arguments`, which some clients send as an object.
 std::string ReadArguments(const Fields& call);
+
+// The end of a tool's path in an API that does not nest its fields under "function": ".name" for
+// tools[2].function.name.
+std::string FlatToolMember(const FieldPath& path);
 
 }  // namespace spillway

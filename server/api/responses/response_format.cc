@@ -6,6 +6,7 @@
 #include "server/api/exchange.h"
 #include "server/api/json_text.h"
 #include "server/api/openai/logprobs_format.h"
+#include "server/api/openai/read_tools.h"
 #include "server/service/errors.h"
 #include "server/service/random_ids.h"
 
@@ -61,21 +62,21 @@ std::string ResponseFormat::Events(const Update& update) {
   return events_.Take();
 }
 
-absl::Status ResponseFormat::Reword(const absl::Status& error) const {
+absl::Status ResponseFormat::RenameErrorField(const absl::Status& error) const {
   const std::vector<ClientTool>& tools = style_.catalog.tools();
-  if (const auto tool = ToolIndexOf(error); tool && *tool < tools.size()) {
-    const std::string entry = fmt::format("tools[{}]", *tool);
-    return RenameField(RenameField(error, entry + ".function", entry), entry, tools[*tool].path);
+  const FieldPath path = FieldPathOf(error);
+  if (path.field == "tools" && path.index && *path.index < tools.size()) {
+    return RenameField(error, tools[*path.index].path + FlatToolMember(path));
   }
-  absl::Status reworded = error;
-  if (style_.asks_truncation && ErrorCodeOf(error) == "context_length_exceeded") {
-    reworded = InvalidArgument("{} (truncation: auto is not supported)", MessageOf(error));
-    reworded = WithErrorCode(WithParam(reworded, ParamOf(error)), ErrorCodeOf(error));
+  if (path.field == "max_tokens") return RenameField(error, "max_output_tokens");
+  if (path.field != "messages") return error;
+  // Messages are not numbered as input items are, so the whole field is named.
+  const std::string code = ErrorCodeOf(error);
+  if (!style_.asks_truncation || code != "context_length_exceeded") {
+    return RenameField(error, "input");
   }
-  // Messages are not numbered as items are, so the whole field is named.
-  const std::string param = ParamOf(error);
-  if (param.starts_with("messages")) return RenameField(reworded, param, "input");
-  return RenameField(reworded, "max_tokens", "max_output_tokens");
+  absl::Status noted = InvalidArgument("{} (truncation: auto is not supported)", MessageOf(error));
+  return WithErrorCode(WithParam(std::move(noted), "input"), code);
 }
 
 void ResponseFormat::Absorb(const Update& update) {

@@ -25,7 +25,7 @@ class ResponseFormat final : public ReplyFormat {
 
   std::string Whole(const Update& update) override;
   std::string Events(const Update& update) override;
-  [[nodiscard]] absl::Status Reword(const absl::Status& error) const override;
+  [[nodiscard]] absl::Status RenameErrorField(const absl::Status& error) const override;
 
  private:
   void Absorb(const Update& update);

@@ -18,13 +18,13 @@ namespace {
 absl::Status CheckOfferedTool(const Tool& tool, size_t index) {
   if (tool.name.empty() || tool.name.size() > kMaxToolNameBytes ||
       tool.name.find_first_not_of(kToolNameBytes) != std::string::npos) {
-    return BadField(fmt::format("tools[{}].function.name", index),
+    return BadField(FieldPath{"tools", index, "function.name"},
                     "is {}; use 1 to {} letters, digits and characters from _-.:/",
                     Printable(tool.name), kMaxToolNameBytes);
   }
   const size_t bytes = tool.parameters.size() + (tool.description ? tool.description->size() : 0);
   if (bytes > kMaxToolBytes) {
-    return BadField(fmt::format("tools[{}]", index),
+    return BadField(FieldPath{"tools", index},
                     "has {} bytes, and the limit is {}; shorten its description or parameters",
                     bytes, kMaxToolBytes);
   }
@@ -40,7 +40,7 @@ absl::Status CheckOfferedTools(const std::vector<Tool>& tools, const ToolChoice&
   for (size_t i = 0; i < tools.size(); ++i) {
     SPILLWAY_RETURN_IF_ERROR(CheckOfferedTool(tools[i], i));
     if (!names.insert(tools[i].name).second) {
-      return BadField(fmt::format("tools[{}].function.name", i),
+      return BadField(FieldPath{"tools", i, "function.name"},
                       "repeats {}; give each tool a name of its own", Printable(tools[i].name));
     }
   }
@@ -68,7 +68,7 @@ absl::Status CheckMessages(const std::vector<ChatMessage>& messages) {
   size_t calls = 0;
   for (size_t i = 0; i < messages.size(); ++i) {
     if (std::ranges::find(kRoles, messages[i].role) == kRoles.end()) {
-      return BadField(fmt::format("messages[{}].role", i),
+      return BadField(FieldPath{"messages", i, "role"},
                       "is {}; use system, developer, user, assistant or tool",
                       Printable(messages[i].role));
     }
@@ -179,7 +179,7 @@ absl::StatusOr<TemplateJson> ToolsForTemplate(const Conversation& conversation, 
   for (const Tool& tool : conversation.tools) {
     absl::StatusOr<TemplateJson> parameters = reader.ReadObject(tool.parameters);
     if (!parameters.ok()) {
-      return BadField(fmt::format("tools[{}].function.parameters", entries.size()), "{}",
+      return BadField(FieldPath{"tools", entries.size(), "function.parameters"}, "{}",
                       MessageOf(parameters.status()));
     }
     TemplateJson& entry = entries.emplace_back();
@@ -201,7 +201,7 @@ absl::StatusOr<TemplateJson> MessagesForTemplate(const std::vector<ChatMessage>&
   for (const ChatMessage& message : messages) {
     absl::StatusOr<TemplateJson> entry = MessageForTemplate(message, syntax, reader);
     if (!entry.ok()) {
-      return BadField(fmt::format("messages[{}].tool_calls", entries.size()), "{}",
+      return BadField(FieldPath{"messages", entries.size(), "tool_calls"}, "{}",
                       MessageOf(entry.status()));
     }
     entries.push_back(*std::move(entry));
