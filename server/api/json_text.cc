@@ -11,4 +11,13 @@ std::string Quote(std::string_view text) {
                                 OrderedJson::error_handler_t::replace);
 }
 
+std::string QuoteOrNull(const std::optional<std::string>& text) {
+  return text ? Quote(*text) : "null";
+}
+
+const char* BoolOrNull(std::optional<bool> flag) {
+  if (!flag) return "null";
+  return *flag ? "true" : "false";
+}
+
 }  // namespace spillway

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <charconv>
+#include <iterator>
 #include <nlohmann/json.hpp>
 
 #include "kernels/api/sample_op.h"
+#include "server/api/read_answer_format.h"
 
 namespace spillway {
 namespace {
@@ -13,12 +15,12 @@ std::map<int64_t, double> ReadLogitBias(const Fields& fields) {
   std::map<int64_t, double> biases;
   if (!fields.Object("logit_bias")) return biases;
   for (const auto& [key, bias] :
-       fields.Find("logit_bias")->get_ref<const OrderedJson::object_t&>()) {
+       fields.Value("logit_bias").get_ref<const OrderedJson::object_t&>()) {
     int64_t id = 0;
     const char* end = key.data() + key.size();
     const std::from_chars_result parsed = std::from_chars(key.data(), end, id);
     if (parsed.ec != std::errc() || parsed.ptr != end || !bias.is_number()) {
-      fields.Fail("logit_bias", "must map token ids to numbers");
+      fields.Reject("logit_bias", "must map token ids to numbers");
       break;
     }
     biases[id] = bias.get<double>();
@@ -26,12 +28,12 @@ std::map<int64_t, double> ReadLogitBias(const Fields& fields) {
   return biases;
 }
 
-// A setting's usual name, unless the request has only the other.
+// Returns a setting's usual name, unless the request has only the other one.
 const char* NameInUse(const Fields& fields, const char* usual, const char* other) {
-  return fields.Find(usual) == nullptr && fields.Find(other) != nullptr ? other : usual;
+  return !fields.Has(usual) && fields.Has(other) ? other : usual;
 }
 
-// Seeds come signed and unsigned, and all 64 bits count.
+// Clients send both signed and unsigned seeds, and all 64 bits count.
 std::optional<int64_t> ReadSeed(const Fields& fields) {
   const char* key = NameInUse(fields, "seed", "sampling_seed");
   const OrderedJson* seed = fields.Find(key);
@@ -40,16 +42,8 @@ std::optional<int64_t> ReadSeed(const Fields& fields) {
 }
 
 std::vector<std::string> ReadStopStrings(const Fields& fields) {
-  const OrderedJson* stop = fields.Find("stop");
-  std::vector<std::string> strings = fields.Texts("stop_sequences");
-  if (stop == nullptr) return strings;
-  // A lone string iterates as a list of one.
-  const auto is_string = [](const OrderedJson& item) { return item.is_string(); };
-  if (stop->is_object() || !std::all_of(stop->begin(), stop->end(), is_string)) {
-    fields.Fail("stop", "must be a string or an array of strings");
-    return strings;
-  }
-  for (const OrderedJson& item : *stop) strings.push_back(item.get<std::string>());
+  std::vector<std::string> strings = fields.Strings("stop_sequences");
+  std::ranges::move(fields.StringOrStrings("stop"), std::back_inserter(strings));
   return strings;
 }
 
@@ -59,11 +53,9 @@ void RefusePenaltyWindow(const Fields& fields, const SamplingOptions& sampling) 
                          sampling.presence_penalty.value_or(0) != 0 ||
                          sampling.frequency_penalty.value_or(0) != 0;
   if (penalizes && fields.Integer("repeat_last_n").value_or(-1) != -1) {
-    fields.Fail("repeat_last_n", "is not supported, as penalties cover all tokens; leave it out");
+    fields.Reject("repeat_last_n", "is not supported, as penalties cover all tokens; leave it out");
   }
 }
-
-}  // namespace
 
 SamplingOptions ReadSampling(const Fields& fields) {
   SamplingOptions sampling{.temperature = fields.Number("temperature"),
@@ -76,7 +68,7 @@ SamplingOptions ReadSampling(const Fields& fields) {
                            .frequency_penalty = fields.Number("frequency_penalty"),
                            .seed = ReadSeed(fields),
                            .logit_bias = ReadLogitBias(fields)};
-  // As in TGI, whose clients send false by default, a temperature asks for sampling all the same.
+  // TGI's clients send do_sample: false by default. As in TGI, a temperature overrides it.
   if (!fields.Bool("do_sample").value_or(true) && !sampling.temperature) sampling.temperature = 0;
   RefusePenaltyWindow(fields, sampling);
   return sampling;
@@ -93,7 +85,7 @@ StoppingOptions ReadStopping(const Fields& fields, std::optional<int64_t> fallba
   // The last one counts, since a client library may fill in max_tokens by itself.
   for (const char* key : {"max_new_tokens", "max_completion_tokens", "max_output_tokens"}) {
     const std::optional<int64_t> limit = fields.Integer(key);
-    if (limit && *limit < 0) fields.Fail(key, "must be at least 0");
+    if (limit && *limit < 0) fields.Reject(key, "must be at least 0");
     if (limit) stopping.max_tokens = limit;
   }
   for (const char* key : {"num_predict", "n_predict"}) {
@@ -104,19 +96,25 @@ StoppingOptions ReadStopping(const Fields& fields, std::optional<int64_t> fallba
   return stopping;
 }
 
-int64_t ReadChoiceCount(const Fields& fields) {
-  return fields.Integer(NameInUse(fields, "n", "n_cmpl")).value_or(1);
-}
+}  // namespace
 
-bool ReadKeepsStop(const Fields& fields) {
-  return fields.Bool(NameInUse(fields, "include_stop_str_in_output", "no_stop_trim"))
-      .value_or(false);
+GenerationRequest ReadSettings(const Fields& fields, std::optional<int64_t> fallback_max_tokens) {
+  const char* keeps_stop = NameInUse(fields, "include_stop_str_in_output", "no_stop_trim");
+  return {.model = fields.String("model").value_or(""),
+          .n = fields.Integer(NameInUse(fields, "n", "n_cmpl")).value_or(1),
+          .sampling = ReadSampling(fields),
+          .stopping = ReadStopping(fields, fallback_max_tokens),
+          .output = {.skip_special_tokens = fields.Bool("skip_special_tokens").value_or(true),
+                     .include_stop_str_in_output = fields.Bool(keeps_stop).value_or(false)},
+          .format = ReadAnswerFormat(fields),
+          .cache_salt = fields.String("cache_salt").value_or(""),
+          .stream = fields.Bool("stream").value_or(false)};
 }
 
 int64_t ReadTopLogprobs(const Fields& fields) {
   const int64_t top = fields.Integer("top_logprobs").value_or(0);
   if (top < 0 || top > kMaxTopLogprobs) {
-    fields.Fail("top_logprobs", fmt::format("must be from 0 to {}", kMaxTopLogprobs));
+    fields.Reject("top_logprobs", fmt::format("must be from 0 to {}", kMaxTopLogprobs));
   }
   return top;
 }

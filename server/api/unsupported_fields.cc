@@ -4,7 +4,6 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "server/api/foreign_settings.h"
 #include "server/service/errors.h"
 
 namespace spillway {
@@ -21,29 +20,28 @@ constexpr auto kRunnerOptions =
 
 // The native APIs of Ollama, TGI and SGLang keep their settings in an object.
 void RefuseNestedSettings(const Fields& fields, const char* key) {
-  const OrderedJson* settings = fields.Find(key);
-  if (settings == nullptr || !settings->is_object()) return;
-  for (const auto& [name, value] : settings->get_ref<const OrderedJson::object_t&>()) {
+  if (!fields.IsObject(key)) return;
+  for (const auto& [name, value] : fields.Value(key).get_ref<const OrderedJson::object_t&>()) {
     if (value.is_null() || std::ranges::count(kRunnerOptions, name) > 0) continue;
-    fields.Fail(key, fmt::format("holds {}, which is not read there; send it beside model",
-                                 Printable(name)));
+    fields.Reject(key, fmt::format("holds {}, which is not read there; send it beside model",
+                                   Printable(name)));
     return;
   }
 }
 
-// Reasoning and calls always come apart from the content.
+// This server always separates reasoning and tool calls from the content.
 void RefuseOtherReplyLayouts(const Fields& fields) {
   for (const char* key : {"separate_reasoning", "include_reasoning", "parse_tool_calls"}) {
-    if (!fields.Bool(key).value_or(true)) fields.Fail(key, "cannot be false here; leave it out");
+    if (!fields.Bool(key).value_or(true)) fields.Reject(key, "cannot be false here; leave it out");
   }
-  const std::string format = fields.Text("reasoning_format").value_or("auto");
+  const std::string format = fields.String("reasoning_format").value_or("auto");
   if (format != "auto" && format != "deepseek") fields.Refuse({"reasoning_format"});
 }
 
 void RefuseForeignSettings(const Fields& fields) {
   for (const char* key : {"grammar", "ebnf"}) {
     if (!fields.AsksFor(key)) continue;
-    fields.Fail(key, "is not supported by this server; use json_schema, regex or guided_choice");
+    fields.Reject(key, "is not supported by this server; use json_schema, regex or guided_choice");
   }
   for (const char* key : kForeignSettings) fields.Refuse({key});
   for (const ForeignNumber& number : kForeignNumbers) {
@@ -67,29 +65,18 @@ void RefuseUnsupportedFields(const Fields& fields) {
       std::max<int64_t>(fields.Integer("n").value_or(1), 1)) {
     fields.Refuse({"best_of"});
   }
-  const OrderedJson* modalities = fields.Find("modalities");
+  const OrderedJson& modalities = fields.Value("modalities");
   const auto is_text = [](const OrderedJson& modality) { return IsWord(modality, "text"); };
-  if (modalities != nullptr && !std::all_of(modalities->begin(), modalities->end(), is_text)) {
-    fields.Refuse({"modalities"});
-  }
+  if (!std::all_of(modalities.begin(), modalities.end(), is_text)) fields.Refuse({"modalities"});
   RefuseForeignSettings(fields);
 }
 
 void RefuseToolFields(const Fields& fields) {
   for (const char* key : {"tools", "functions", "tool_choice", "function_call"}) {
     if (!fields.AsksFor(key)) continue;
-    if (IsWord(*fields.Find(key), "none") || IsWord(*fields.Find(key), "auto")) continue;
-    fields.Fail(key, "is not supported with a plain prompt; send messages as a chat");
+    if (IsWord(fields.Value(key), "none") || IsWord(fields.Value(key), "auto")) continue;
+    fields.Reject(key, "is not supported with a plain prompt; send messages as a chat");
   }
-}
-
-void RefuseStatefulFields(const Fields& fields) {
-  for (const char* key : {"previous_response_id", "conversation", "prompt"}) {
-    if (!fields.AsksFor(key)) continue;
-    fields.Fail(key, "is not supported, as this server stores nothing; send all items in input");
-  }
-  fields.Refuse({"background", "background_options", "context_management"});
-  fields.Section("prompt_cache_options").Refuse({"prewarm"});
 }
 
 }  // namespace spillway

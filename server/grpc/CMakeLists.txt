@@ -3,5 +3,4 @@ find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
 
 spillway_layer(USES server_api)
 target_link_libraries(server_grpc PRIVATE spillway_proto ${GRPC_REFLECTION})
-target_link_libraries(server_grpc PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(server_grpc PRIVATE SPILLWAY_VERSION="${PROJECT_VERSION}")

@@ -15,7 +15,7 @@ Call::Call(OpenCalls& calls, const GrpcMethod& method, grpc::CallbackServerConte
     : calls_(calls),
       method_(method),
       context_(context),
-      errors_end_call_(!takes_many() || MetadataOf(context, "triton_grpc_error") == "true"),
+      errors_end_call_(!is_request_stream() || MetadataOf(context, "triton_grpc_error") == "true"),
       record_(std::make_shared<RequestRecord>("grpc", MetadataOf(context, kRequestIdKey))) {
   const std::string_view path = method.path;
   record_->route = path.substr(path.rfind('/') + 1);
@@ -35,7 +35,8 @@ absl::StatusOr<std::shared_ptr<Ticket>> Call::AdmitIncoming() const {
   if (is_probe()) return service().AdmitUnchecked();
   SPILLWAY_ASSIGN_OR_RETURN(std::shared_ptr<Ticket> ticket, Admit());
   SPILLWAY_RETURN_IF_ERROR(ticket->Hold(Ticket::Use::kBody, incoming_.Length()));
-  // Between text's few times and deflate's best, so that neither lands far from its proper threads.
+  // The true ratio is unknown, and decides which workers read the message. 64 lies between that of
+  // ordinary text and deflate's best.
   if (IsCompressedMessage(incoming_)) ticket->SetInflation(64);
   return ticket;
 }
@@ -46,65 +47,66 @@ void Call::Begin(absl::Status admission) {
                  : Admit().status();
   if (!is_probe()) admission.Update(access);
   Lock lock(mutex_);
-  keyless_ = !access.ok();
+  unauthenticated_ = !access.ok();
   if (!admission.ok()) StopReadingLocked(admission);
-  Pump(std::move(lock));
+  RunActions(std::move(lock));
 }
 
 void Call::StopReading(const absl::Status& status) {
   Lock lock(mutex_);
   StopReadingLocked(status);
-  Pump(std::move(lock));
+  RunActions(std::move(lock));
 }
 
 void Call::Fail(const absl::Status& error) {
   Lock lock(mutex_);
   FailLocked(error);
-  Pump(std::move(lock));
+  RunActions(std::move(lock));
 }
 
-void Call::Tick(int64_t patience) {
+void Call::Tick(int64_t timeout_ticks) {
   Lock lock(mutex_);
-  const bool awaits_request = !takes_many() && !closed_;
-  if (awaits_request && keyless_) patience = kKeylessRequestTimeout / kCallTick;
-  // A client that is reading takes the error of its evicted request within a tick or two.
+  const bool awaits_request = !is_request_stream() && !closed_;
+  if (awaits_request && unauthenticated_)
+    timeout_ticks = kUnauthenticatedRequestTimeout / kCallTick;
+  // A client that is reading receives the error of its evicted request within two ticks.
   const auto evicted = [](const Outgoing& outgoing) {
     return outgoing.exchange->ticket()->evicted();
   };
-  if (std::ranges::any_of(outbox_, evicted)) patience = 2;
-  if (!(writing_ || awaits_request) || ++ticks_waited_ <= patience) return;
+  if (std::ranges::any_of(outbox_, evicted)) timeout_ticks = 2;
+  if (!(writing_ || awaits_request) || ++ticks_waited_ <= timeout_ticks) return;
   if (writing_) {
     cancel_due_ = true;
-  } else if (keyless_) {
+  } else if (unauthenticated_) {
     StopReadingLocked(absl::DeadlineExceededError(
         fmt::format("without the API key, a request must arrive within {} ms; send it sooner",
-                    kKeylessRequestTimeout.count())));
+                    kUnauthenticatedRequestTimeout.count())));
   } else {
     StopReadingLocked(absl::DeadlineExceededError(
         "the request did not arrive within the server's --stall-timeout; send it sooner"));
   }
-  Pump(std::move(lock));
+  RunActions(std::move(lock));
 }
 
 void Call::Write(Outgoing outgoing) {
   Lock lock(mutex_);
-  if (broken_) return;
+  if (disconnected_) return;
   const size_t bytes = outgoing.bytes.Length();
   outbox_.push_back(std::move(outgoing));
   unsent_bytes_ += bytes;
-  Pump(std::move(lock));
+  RunActions(std::move(lock));
 }
 
 void Call::SendHeaders() {
   Lock lock(mutex_);
   headers_due_ = true;
-  Pump(std::move(lock));
+  RunActions(std::move(lock));
 }
 
 void Call::CancelIfWriting() {
   Lock lock(mutex_);
   if (writing_) cancel_due_ = true;
-  Pump(std::move(lock));
+  RunActions(std::move(lock));
 }
 
 void Call::CancelWithCall(const Exchange* exchange, const std::shared_ptr<Generation>& source) {
@@ -113,16 +115,16 @@ void Call::CancelWithCall(const Exchange* exchange, const std::shared_ptr<Genera
   if (failed_) source->Cancel();
 }
 
-void Call::OnMessageDropped() {
+void Call::OnMessageFreed() {
   Lock lock(mutex_);
   decoding_ = false;
-  Pump(std::move(lock));
+  RunActions(std::move(lock));
 }
 
 void Call::OnExchangeClosed(const Exchange* exchange) {
   Lock lock(mutex_);
   exchanges_.erase(exchange);
-  Pump(std::move(lock));
+  RunActions(std::move(lock));
 }
 
 void Call::OnReadDone(bool ok) {
@@ -130,12 +132,12 @@ void Call::OnReadDone(bool ok) {
   Lock lock(mutex_);
   reading_ = false;
   if (!ok) {
-    StopReadingLocked(takes_many() ? absl::OkStatus()
-                                   : InvalidArgument("the call has no request; send one"));
+    StopReadingLocked(is_request_stream() ? absl::OkStatus()
+                                          : InvalidArgument("the call has no request; send one"));
   } else if (!closed_) {
     exchange = OpenExchangeLocked();
   }
-  Pump(std::move(lock));
+  RunActions(std::move(lock));
   if (!exchange) return;
   if (const absl::Status failure = CatchExceptions([&] { method_.answer(exchange); });
       !failure.ok()) {
@@ -151,17 +153,17 @@ std::shared_ptr<Exchange> Call::OpenExchangeLocked() {
     return nullptr;
   }
   std::shared_ptr<RequestRecord> record = record_;
-  if (takes_many()) {
+  if (is_request_stream()) {
     record = std::make_shared<RequestRecord>("grpc", record_->id());
     record->route = record_->route;
   }
   record->key_name = (*ticket)->key_name();
-  auto exchange =
-      std::make_shared<Exchange>(shared_from_this(), incoming_, *std::move(ticket),
-                                 std::move(record), takes_many() ? service().HoldDrain() : nullptr);
+  auto exchange = std::make_shared<Exchange>(shared_from_this(), incoming_, *std::move(ticket),
+                                             std::move(record),
+                                             is_request_stream() ? service().HoldDrain() : nullptr);
   exchanges_[exchange.get()] = nullptr;
   decoding_ = served_ = true;
-  closed_ = !takes_many();
+  closed_ = !is_request_stream();
   return exchange;
 }
 
@@ -169,30 +171,31 @@ void Call::OnWriteDone(bool ok) {
   std::list<Outgoing> done;  // outlives the lock, which an exchange's destructor takes
   Lock lock(mutex_);
   writing_ = false;
-  if (!ok) BreakLocked();
+  if (!ok) DisconnectLocked();
   done.splice(done.end(), outbox_, outbox_.begin(),
-              broken_ ? outbox_.end() : std::next(outbox_.begin()));
+              disconnected_ ? outbox_.end() : std::next(outbox_.begin()));
   for (const Outgoing& outgoing : done) unsent_bytes_ -= outgoing.bytes.Length();
-  Pump(std::move(lock));
+  RunActions(std::move(lock));
   done.front().exchange->OnWritten(ok, done.front().last);
 }
 
 void Call::OnCancel() {
   Lock lock(mutex_);
-  BreakLocked();
-  Pump(std::move(lock));
+  DisconnectLocked();
+  RunActions(std::move(lock));
 }
 
 void Call::OnDone() {
-  // A stream's requests have lines of their own.
-  if (takes_many() && (served_ || status_.ok())) record_->logged = false;
-  // A read fails alike for a cancelled call and for one without a request. Only now is it clear.
-  const bool left_early = broken_ && absl::IsInvalidArgument(status_);
+  // Each request of a stream has a log line of its own.
+  if (is_request_stream() && (served_ || status_.ok())) record_->logged = false;
+  // A read fails in the same way for a cancelled call and for one without a request, so the two
+  // can be told apart only here.
+  const bool left_early = disconnected_ && absl::IsInvalidArgument(status_);
   if (!served_) record_->code = left_early ? absl::StatusCode::kCancelled : status_.code();
-  record_->delivered = !broken_;
+  record_->delivered = !disconnected_;
   record_.reset();
   hold_.reset();
-  calls_.Forget(*this);
+  calls_.Remove(*this);
 }
 
 void Call::StopReadingLocked(const absl::Status& status) {
@@ -208,8 +211,8 @@ void Call::FailLocked(const absl::Status& error) {
   }
 }
 
-void Call::BreakLocked() {
-  broken_ = true;
+void Call::DisconnectLocked() {
+  disconnected_ = true;
   FailLocked(absl::CancelledError("the call was cancelled"));
 }
 
@@ -218,37 +221,37 @@ bool Call::HasRoomLocked() const {
          unsent_bytes_ < kMaxUnsentBytesInStream;
 }
 
-Call::Act Call::NextActLocked() {
-  if (finished_) return Act::kNone;
-  if (std::exchange(cancel_due_, false)) return Act::kCancel;
+Call::Action Call::NextActionLocked() {
+  if (finished_) return Action::kNone;
+  if (std::exchange(cancel_due_, false)) return Action::kCancel;
   if (!writing_ && !outbox_.empty()) {
     writing_ = headers_sent_ = true;
     ticks_waited_ = 0;
-    return Act::kWrite;
+    return Action::kWrite;
   }
-  if (headers_due_ && !std::exchange(headers_sent_, true)) return Act::kSendHeaders;
+  if (headers_due_ && !std::exchange(headers_sent_, true)) return Action::kSendHeaders;
   if (!closed_ && !reading_ && HasRoomLocked()) {
     reading_ = true;
-    return Act::kRead;
+    return Action::kRead;
   }
   finished_ = closed_ && exchanges_.empty();
-  return finished_ ? Act::kFinish : Act::kNone;
+  return finished_ ? Action::kFinish : Action::kNone;
 }
 
 // gRPC is called without the lock, since it may run a reaction on the same thread.
-void Call::Pump(Lock lock) {
-  if (std::exchange(pumping_, true)) return;
-  for (Act act = NextActLocked(); act != Act::kNone; act = NextActLocked()) {
-    const grpc::ByteBuffer* outgoing = act == Act::kWrite ? &outbox_.front().bytes : nullptr;
+void Call::RunActions(Lock lock) {
+  if (std::exchange(running_actions_, true)) return;
+  for (Action action = NextActionLocked(); action != Action::kNone; action = NextActionLocked()) {
+    const grpc::ByteBuffer* outgoing = action == Action::kWrite ? &outbox_.front().bytes : nullptr;
     lock.unlock();
-    if (act == Act::kCancel) context_.TryCancel();
-    if (act == Act::kSendHeaders) StartSendInitialMetadata();
-    if (act == Act::kWrite) StartWrite(outgoing);
-    if (act == Act::kRead) StartRead(&incoming_);
-    if (act == Act::kFinish) Finish(ReportStatus(status_, context_));
+    if (action == Action::kCancel) context_.TryCancel();
+    if (action == Action::kSendHeaders) StartSendInitialMetadata();
+    if (action == Action::kWrite) StartWrite(outgoing);
+    if (action == Action::kRead) StartRead(&incoming_);
+    if (action == Action::kFinish) Finish(ToGrpcStatus(status_, context_));
     lock.lock();
   }
-  pumping_ = false;
+  running_actions_ = false;
 }
 
 }  // namespace spillway

@@ -34,7 +34,7 @@ std::string AddressOf(const grpc::CallbackServerContext& context) {
       {{"ipv4:", ""}, {"ipv6:", ""}, {"%5B", ""}, {"%5D", ""}, {"::ffff:", ""}});
 }
 
-std::string WireMessageOf(const absl::Status& status) {
+std::string GrpcErrorMessage(const absl::Status& status) {
   constexpr size_t kLongestMessage = 2000;
   std::string text;
   AppendLossyUtf8(MessageOf(status).substr(0, kLongestMessage), text);
@@ -43,12 +43,12 @@ std::string WireMessageOf(const absl::Status& status) {
   return text;
 }
 
-grpc::Status ReportStatus(const absl::Status& status, grpc::CallbackServerContext& context) {
+grpc::Status ToGrpcStatus(const absl::Status& status, grpc::CallbackServerContext& context) {
   if (status.ok()) return grpc::Status::OK;
   AddTrailer("x-error-param", ParamOf(status), context);
   AddTrailer("x-error-code", ErrorCodeOf(status), context);
   // Abseil's codes are gRPC's.
-  return {static_cast<grpc::StatusCode>(status.code()), WireMessageOf(status)};
+  return {static_cast<grpc::StatusCode>(status.code()), GrpcErrorMessage(status)};
 }
 
 }  // namespace spillway

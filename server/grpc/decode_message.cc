@@ -31,9 +31,9 @@ absl::Status MalformedMessage(const google::protobuf::Descriptor& type) {
                          std::string(type.full_name()));
 }
 
-// gRPC keeps the message's flag to itself, but the openings of gzip and zlib are no plain
-// message's: as tags, 0x1f has a type that does not exist, and 0x78 is field 15, which no request
-// may use.
+// gRPC does not expose a message's compression flag, but no plain message starts like gzip or zlib.
+// As tags, 0x1f has a wire type that does not exist, and 0x78 is field 15, which no request may
+// use.
 bool IsCompressed(std::string_view bytes) {
   const auto byte = [&](size_t i) { return static_cast<unsigned char>(bytes[i]); };
   if (bytes.size() < 2) return false;
@@ -121,8 +121,9 @@ absl::Status DecodeMessage(const grpc::ByteBuffer& wire, size_t max_bytes, Ticke
   constexpr size_t kFieldBytes = 256;  // as a message, and again in the request
   const size_t needed = bytes.size() * kReadingBytesPerTextByte + fields * kFieldBytes;
   // A probe has to be answered, however full the account is.
-  if (max_bytes > kMaxProbeBytes)
+  if (max_bytes > kMaxProbeBytes) {
     SPILLWAY_RETURN_IF_ERROR(ticket.Hold(Ticket::Use::kReading, needed));
+  }
   const bool parsed = message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
   return parsed ? absl::OkStatus() : MalformedMessage(type);
 }

@@ -32,8 +32,8 @@ Exchange::Exchange(std::shared_ptr<Call> call, grpc::ByteBuffer& message,
 }
 
 Exchange::~Exchange() {
-  DropMessage();
-  record_.reset();  // its line is written before a drain can end
+  FreeMessage();
+  record_.reset();  // its log line is written before a drain can end
   call_->OnExchangeClosed(this);
 }
 
@@ -46,14 +46,14 @@ absl::Status Exchange::Decode(google::protobuf::Message& request) {
   absl::Status status = DecodeMessage(message_, max_bytes, *ticket_, request);
   // A stream's client could not tell which of its requests went unread, so the stream ends.
   if (absl::IsResourceExhausted(status)) call_->StopReading(status);
-  DropMessage();
+  FreeMessage();
   return status;
 }
 
-void Exchange::DropMessage() {
+void Exchange::FreeMessage() {
   if (std::exchange(decoded_, true)) return;
   message_.Clear();
-  call_->OnMessageDropped();
+  call_->OnMessageFreed();
 }
 
 void Exchange::Generate(RequestReader read, Listener listener) {
@@ -64,7 +64,8 @@ void Exchange::Generate(RequestReader read, Listener listener) {
   Attach(service().Generate(ticket_, std::move(read), std::move(observe)));
 }
 
-// Only a last update can come before the first Next, and what answers that leaves `source_` alone.
+// `source_` needs no lock: only a last update can come before the first Next, and handling it does
+// not use `source_`.
 void Exchange::Attach(std::shared_ptr<Generation> source) {
   source_ = std::move(source);
   call_->CancelWithCall(this, source_);
@@ -80,7 +81,7 @@ void Exchange::Write(const google::protobuf::Message& response, bool last) {
 
 void Exchange::Send(const google::protobuf::Message& response) { Write(response, /*last=*/false); }
 
-void Exchange::SendNothing() {
+void Exchange::SkipUpdate() {
   call_->SendHeaders();
   source_->Next();
 }

@@ -33,22 +33,22 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   absl::Status Decode(google::protobuf::Message& request);
   // Starts a generation, and attaches it.
   void Generate(RequestReader read, Listener listener);
-  // `source` is asked for its first update now, and for another whenever a response has left. It
+  // `source` is asked for its first update now, and for another whenever a response is written. It
   // is cancelled with the call.
   void Attach(std::shared_ptr<Generation> source);
 
-  // Each answers one update of the source.
+  // Call one of these three for each update of the source.
   void Send(const google::protobuf::Message& response);
-  void SendNothing();
+  void SkipUpdate();
   void SendLast(const google::protobuf::Message& response);
   // An error becomes the status of a call that has this one request, or whose errors end it.
   void End(const absl::Status& status);
 
-  // From the call, when a response has left or never will.
+  // The call reports that a response was written, or never will be.
   void OnWritten(bool ok, bool last);
 
  private:
-  void DropMessage();
+  void FreeMessage();
   void Write(const google::protobuf::Message& response, bool last);
 
   std::shared_ptr<Call> call_;

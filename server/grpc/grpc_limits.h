@@ -16,10 +16,10 @@ inline constexpr int kMaxGrpcMetadataBytes = 32 << 10;
 // A parsed field can take a hundred times the space that it has on the wire.
 inline constexpr size_t kMaxProtoFields = size_t{1} << 20;
 inline constexpr size_t kMaxProbeBytes = size_t{64} << 10;
-// The least that the library may hold of messages on their way, which only it can see.
-inline constexpr size_t kLeastGrpcBufferBytes = size_t{128} << 20;
+// The smallest quota for gRPC's own buffers, which hold messages until they are complete.
+inline constexpr size_t kMinGrpcBufferBytes = size_t{128} << 20;
 
-// Beyond either, a stream's further requests stay unread.
+// Beyond either of these limits, a stream's further requests stay unread.
 inline constexpr size_t kMaxRequestsInStream = 256;
 inline constexpr size_t kMaxUnsentBytesInStream = size_t{16} << 20;
 
@@ -30,7 +30,7 @@ inline constexpr size_t kMaxKserveSettingsBytes = size_t{1} << 20;
 inline constexpr std::chrono::milliseconds kCallTick(100);
 // gRPC takes in a whole message before it looks at the size, so only time can bound what a caller
 // without the key makes it hold. A real probe's request comes with its headers.
-inline constexpr std::chrono::milliseconds kKeylessRequestTimeout(200);
+inline constexpr std::chrono::milliseconds kUnauthenticatedRequestTimeout(200);
 
 inline constexpr std::chrono::seconds kGrpcHandshakeTimeout(20);
 inline constexpr std::chrono::seconds kGrpcIdleTimeout(300);

@@ -14,12 +14,12 @@
 #include <future>
 #include <utility>
 
-#include "server/grpc/connection_gate.h"
+#include "server/grpc/connection_acceptor.h"
 #include "server/grpc/grpc_limits.h"
 #include "server/grpc/health_service.h"
-#include "server/grpc/kserve/kserve_service.h"
+#include "server/grpc/kserve/service.h"
 #include "server/grpc/library_logs.h"
-#include "server/grpc/native/inference_service.h"
+#include "server/grpc/native/service.h"
 #include "server/grpc/open_calls.h"
 #include "server/service/listening_socket.h"
 #include "server/service/request_limits.h"
@@ -46,7 +46,7 @@ void SetTransportLimits(grpc::ServerBuilder& builder, size_t max_request_bytes) 
   set_time(GRPC_ARG_KEEPALIVE_TIME_MS, kGrpcPingInterval);
   set_time(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kGrpcPingTimeout);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  // By default clients that send their own would be cut off.
+  // By default, gRPC disconnects clients that send frequent pings.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   // Clients wait in silence at this limit, so it leaves room for probes and for refusals.
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, static_cast<int>(2 * kMaxGrpcCalls));
@@ -54,7 +54,7 @@ void SetTransportLimits(grpc::ServerBuilder& builder, size_t max_request_bytes) 
   builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);  // see DecodeMessage
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
   grpc::ResourceQuota quota;
-  quota.Resize(std::max(max_request_bytes / 2, kLeastGrpcBufferBytes));
+  quota.Resize(std::max(max_request_bytes / 2, kMinGrpcBufferBytes));
   builder.SetResourceQuota(quota.SetMaxThreads(kMaxReflectionThreads));
 }
 
@@ -64,7 +64,7 @@ struct GrpcServer::Parts {
   Parts(Service& service, const GrpcOptions& options)
       : calls(service, options.stall_timeout),
         health(service),
-        services{calls.Serve(InferenceMethods(service)), calls.Serve(KserveMethods(service)),
+        services{calls.Serve(NativeMethods(service)), calls.Serve(KserveMethods(service)),
                  calls.Serve(health.Methods())} {}
 
   OpenCalls calls;
@@ -73,7 +73,7 @@ struct GrpcServer::Parts {
   int port = 0;
   std::unique_ptr<grpc::Server> server;
   std::unique_ptr<GrpcAcceptor> acceptor;
-  std::optional<ConnectionGate> gate;
+  std::optional<ConnectionAcceptor> listener;
   std::future<void> shutdown;
 };
 
@@ -96,13 +96,13 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Service& service,
     close(listener.descriptor);
     return absl::InternalError("cannot start gRPC; set GRPC_VERBOSITY=error to see why");
   }
-  const auto hand_over = [acceptor = parts->acceptor.get(), listener](int connection) {
+  const auto on_accept = [acceptor = parts->acceptor.get(), listener](int connection) {
     GrpcAcceptor::NewConnectionParameters parameters;
     parameters.listener_fd = listener.descriptor;
     parameters.fd = connection;
     acceptor->HandleNewConnection(&parameters);
   };
-  parts->gate.emplace(listener.descriptor, kMaxGrpcConnections, hand_over);
+  parts->listener.emplace(listener.descriptor, kMaxGrpcConnections, on_accept);
   return std::unique_ptr<GrpcServer>(new GrpcServer(std::move(parts)));
 }
 
@@ -114,7 +114,7 @@ int GrpcServer::port() const { return parts_->port; }
 
 void GrpcServer::StopAdmitting() {
   if (parts_->shutdown.valid()) return;
-  parts_->gate.reset();
+  parts_->listener.reset();
   parts_->health.EndWatches();
   parts_->calls.CloseStreams();
   // Shutdown blocks, and a deadline given to it could not be brought forward.

@@ -14,7 +14,7 @@ struct GrpcOptions {
   std::string host = "127.0.0.1";
   int port = 8001;  // 0 takes any free port
   std::optional<TlsIdentity> tls;
-  // For a request's message to arrive, and for each reply to be taken.
+  // The time allowed for a request's message to arrive, and for the client to read each response.
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(60);
 };
 

@@ -36,13 +36,13 @@ struct HealthService::Watcher final : Generation {
   std::atomic<bool> wanted = false;
   std::atomic<bool> cancelled = false;
   bool known_service = false;
-  std::optional<HealthResponse::ServingStatus> told;
+  std::optional<HealthResponse::ServingStatus> last_sent;
 };
 
 HealthService::HealthService(const Service& service)
     : service_(service), ticker_(kHealthPollInterval, [this] {
         const std::scoped_lock lock(mutex_);
-        CatchExceptions([this] { TellWatchersLocked(); }).IgnoreError();
+        CatchExceptions([this] { NotifyWatchersLocked(); }).IgnoreError();
       }) {}
 
 std::vector<GrpcMethod> HealthService::Methods() {
@@ -63,7 +63,7 @@ std::vector<GrpcMethod> HealthService::Methods() {
 void HealthService::EndWatches() {
   const std::scoped_lock lock(mutex_);
   ending_ = true;
-  TellWatchersLocked();
+  NotifyWatchersLocked();
 }
 
 absl::Status HealthService::Watch(const std::shared_ptr<Exchange>& exchange) {
@@ -78,19 +78,19 @@ absl::Status HealthService::Watch(const std::shared_ptr<Exchange>& exchange) {
         "the server has its limit of {} health watchers; call Check", kMaxHealthWatchers));
   }
   watchers_.emplace_back(exchange, watcher);
-  TellWatchersLocked();
+  NotifyWatchersLocked();
   return absl::OkStatus();
 }
 
-void HealthService::TellWatchersLocked() {
+void HealthService::NotifyWatchersLocked() {
   std::erase_if(watchers_, [](const auto& entry) { return entry.second->cancelled.load(); });
   if (watchers_.empty()) return;
   const HealthResponse::ServingStatus now = ServingStatusOf(service_);
   for (const auto& [exchange, watcher] : watchers_) {
     HealthResponse response;
     response.set_status(watcher->known_service ? now : HealthResponse::SERVICE_UNKNOWN);
-    if (watcher->told != response.status() && (watcher->wanted.exchange(false) || ending_)) {
-      watcher->told = response.status();
+    if (watcher->last_sent != response.status() && (watcher->wanted.exchange(false) || ending_)) {
+      watcher->last_sent = response.status();
       exchange->Send(response);
     }
     if (ending_) exchange->End(WatchEnded());

@@ -16,14 +16,14 @@ class HealthService {
   explicit HealthService(const Service& service);
 
   std::vector<GrpcMethod> Methods();
-  // Ends each Watch, once it has told the status as it is now.
+  // Sends each watcher the current status, and ends its call.
   void EndWatches();
 
  private:
   struct Watcher;
 
   absl::Status Watch(const std::shared_ptr<Exchange>& exchange);
-  void TellWatchersLocked();
+  void NotifyWatchersLocked();
 
   const Service& service_;
   std::mutex mutex_;

@@ -20,19 +20,19 @@ namespace spillway {
 namespace {
 
 void LogLibraryText(gpr_log_func_args* line) {
-  const bool grave = line->severity == GPR_LOG_SEVERITY_ERROR;
-  Log(grave ? LogLevel::kWarning : LogLevel::kInfo, "grpc", line->message);
+  const bool is_error = line->severity == GPR_LOG_SEVERITY_ERROR;
+  Log(is_error ? LogLevel::kWarning : LogLevel::kInfo, "grpc", line->message);
 }
 
 void LogLibraryPlaceOnce(gpr_log_func_args* line) {
-  struct Told {
+  struct Logged {
     std::mutex mutex;
     std::set<std::string> places;
   };
-  static Told& told = *new Told;  // gRPC's threads can outlive main
+  static Logged& logged = *new Logged;  // gRPC's threads can outlive main
   const std::string place = fmt::format("{}:{}", line->file, line->line);
-  const std::scoped_lock lock(told.mutex);
-  if (!told.places.insert(place).second) return;
+  const std::scoped_lock lock(logged.mutex);
+  if (!logged.places.insert(place).second) return;
   Log(LogLevel::kWarning, "grpc",
       fmt::format("gRPC met a fault at {}; set GRPC_VERBOSITY=error to log each one's text",
                   place));

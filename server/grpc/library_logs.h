@@ -2,8 +2,8 @@
 
 namespace spillway {
 
-// What gRPC and Protobuf would print can quote a client's bytes, as often as the client likes. So
-// the server's log gets only where gRPC complained, once, unless GRPC_VERBOSITY asks for the text.
+// gRPC's and Protobuf's log messages can quote a client's bytes, as often as the client likes. So
+// only each message's source location is logged, once, unless GRPC_VERBOSITY asks for the text.
 void CaptureLibraryLogs();
 
 }  // namespace spillway

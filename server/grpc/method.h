@@ -14,7 +14,7 @@ struct GrpcMethod {
   enum class Kind : uint8_t {
     kProbe,  // needs no key, is not logged, and does not hold up a drain
     kOneRequest,
-    kManyRequests,
+    kRequestStream,
   };
 
   const char* path;  // "/package.Service/Method"
@@ -25,10 +25,10 @@ struct GrpcMethod {
 
 // Fills in the one response to a request, or fails.
 template <typename Request, typename Response>
-using Responder = std::function<absl::Status(const Request&, Response&)>;
+using UnaryHandler = std::function<absl::Status(const Request&, Response&)>;
 
 template <typename Request, typename Response>
-void RespondOnce(Exchange& exchange, const Responder<Request, Response>& respond) {
+void HandleUnary(Exchange& exchange, const UnaryHandler<Request, Response>& respond) {
   exchange.End(CatchExceptions([&] {
     Request request;
     Response response;
@@ -40,23 +40,23 @@ void RespondOnce(Exchange& exchange, const Responder<Request, Response>& respond
   }));
 }
 
-// Its small request is answered on the spot, however busy the workers are.
+// A probe's request is small, so it is answered on gRPC's thread, however busy the workers are.
 template <typename Request, typename Response>
-GrpcMethod ProbeMethod(const char* path, Responder<Request, Response> respond) {
+GrpcMethod ProbeMethod(const char* path, UnaryHandler<Request, Response> respond) {
   return {path, GrpcMethod::Kind::kProbe,
           [respond = std::move(respond)](const std::shared_ptr<Exchange>& exchange) {
-            RespondOnce(*exchange, respond);
+            HandleUnary(*exchange, respond);
           }};
 }
 
-// For a method whose work grows with its request, and so draws on the request's ticket.
+// Runs on a worker, and gets the ticket so that it can charge for work that grows with the request.
 template <typename Request, typename Response>
 GrpcMethod MeteredMethod(const char* path,
                          std::function<absl::Status(const Request&, Ticket&, Response&)> respond) {
   return {path, GrpcMethod::Kind::kOneRequest,
           [respond = std::move(respond)](const std::shared_ptr<Exchange>& exchange) {
             exchange->service().Offload(exchange->ticket(), [exchange, respond] {
-              RespondOnce<Request, Response>(
+              HandleUnary<Request, Response>(
                   *exchange, [&](const Request& request, Response& response) {
                     return respond(request, *exchange->ticket(), response);
                   });
@@ -65,7 +65,7 @@ GrpcMethod MeteredMethod(const char* path,
 }
 
 template <typename Request, typename Response>
-GrpcMethod OffloadedMethod(const char* path, Responder<Request, Response> respond) {
+GrpcMethod OffloadedMethod(const char* path, UnaryHandler<Request, Response> respond) {
   return MeteredMethod<Request, Response>(
       path,
       [respond = std::move(respond)](const Request& request, Ticket& /*ticket*/,

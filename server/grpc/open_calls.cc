@@ -42,9 +42,9 @@ class OpenCalls::MethodTable final : public grpc::Service {
 
 OpenCalls::OpenCalls(Service& service, std::chrono::milliseconds stall_timeout)
     : service_(service),
-      ticker_(kCallTick, [this, patience = (stall_timeout + kStallMargin) / kCallTick] {
+      ticker_(kCallTick, [this, timeout_ticks = (stall_timeout + kStallMargin) / kCallTick] {
         CatchExceptions([&] {
-          for (const std::shared_ptr<Call>& call : Snapshot()) call->Tick(patience);
+          for (const std::shared_ptr<Call>& call : Snapshot()) call->Tick(timeout_ticks);
         }).IgnoreError();
       }) {}
 
@@ -56,10 +56,11 @@ Call* OpenCalls::Open(const GrpcMethod& method, grpc::CallbackServerContext& con
   const auto call = std::make_shared<Call>(*this, method, context);
   std::unique_lock lock(calls_mutex_);
   calls_[call.get()] = call;
-  const size_t alike = call->is_probe() ? ++probes_ : calls_.size() - probes_;
-  absl::Status admission = call->takes_many() && streams_closed_ ? StreamClosed() : absl::Status();
+  const size_t count = call->is_probe() ? ++probes_ : calls_.size() - probes_;
+  absl::Status admission =
+      call->is_request_stream() && streams_closed_ ? StreamClosed() : absl::Status();
   lock.unlock();
-  if (alike > kMaxGrpcCalls) {
+  if (count > kMaxGrpcCalls) {
     admission = absl::ResourceExhaustedError(
         fmt::format("the server has its limit of {} open calls; try again later", kMaxGrpcCalls));
   }
@@ -67,7 +68,7 @@ Call* OpenCalls::Open(const GrpcMethod& method, grpc::CallbackServerContext& con
   return call.get();
 }
 
-void OpenCalls::Forget(const Call& call) {
+void OpenCalls::Remove(const Call& call) {
   const std::scoped_lock lock(calls_mutex_);
   if (call.is_probe()) --probes_;
   calls_.erase(&call);
@@ -79,7 +80,7 @@ void OpenCalls::CloseStreams() {
     streams_closed_ = true;
   }
   for (const std::shared_ptr<Call>& call : Snapshot()) {
-    if (call->takes_many()) call->StopReading(StreamClosed());
+    if (call->is_request_stream()) call->StopReading(StreamClosed());
   }
 }
 

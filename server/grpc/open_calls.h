@@ -21,13 +21,13 @@ class OpenCalls {
   OpenCalls(Service& service, std::chrono::milliseconds stall_timeout);
 
   [[nodiscard]] Service& service() const { return service_; }
-  // A service to register with gRPC, whose calls come here. The methods' paths give its name.
+  // Makes a service to register with gRPC, whose calls come here. The methods' paths give its name.
   std::unique_ptr<grpc::Service> Serve(std::vector<GrpcMethod> methods);
   // Ends each stream of requests once those that it has accepted are answered.
   void CloseStreams();
 
-  // For calls.
-  void Forget(const Call& call);
+  // A call removes itself when it is done.
+  void Remove(const Call& call);
 
  private:
   class MethodTable;

@@ -43,9 +43,9 @@ bool AllowsOrigin(std::span<const std::string> allowed, std::string_view origin)
       allowed, [&](const std::string& entry) { return entry == "*" || entry == origin; });
 }
 
-// A stranger can point a name of their own at this server, so that Origin and Host agree. Hence
-// only names that nobody else can hold count. The port is Host's behind a tunnel or a container's
-// mapping.
+// With DNS rebinding, a stranger's name points at this server and Origin agrees with Host. So only
+// names that nobody else can hold count. Behind a tunnel or a container's port mapping, the port is
+// the one in Host.
 bool IsOwnOrigin(std::string_view origin, std::string_view host, const OwnAddress& own) {
   const bool encrypted = origin.starts_with("https://");
   if (!encrypted && !origin.starts_with("http://")) return false;
@@ -64,7 +64,7 @@ bool IsOwnOrigin(std::string_view origin, std::string_view host, const OwnAddres
 std::string CorsHeaders(std::span<const std::string> allowed, std::string_view origin) {
   if (allowed.empty()) return "";
   if (!AllowsOrigin(allowed, origin)) return "Vary: Origin\r\n";
-  // The client's text is repeated only where it equals ours.
+  // The client's origin is echoed only if it equals an allowed one.
   return fmt::format(
       "Vary: Origin\r\nAccess-Control-Allow-Origin: {}\r\n"
       "Access-Control-Expose-Headers: X-Request-Id, Retry-After\r\n",

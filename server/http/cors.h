@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "base/status.h"
-#include "server/api/exchange.h"
+#include "server/http/messages.h"
 
 namespace spillway {
 
-// Origins such as "https://example.com:3000", or "*", with commas between.
+// Parses comma-separated origins such as "https://example.com:3000" or "*".
 absl::StatusOr<std::vector<std::string>> ParseOrigins(std::string_view text);
 
 bool AllowsOrigin(std::span<const std::string> allowed, std::string_view origin);

@@ -8,9 +8,9 @@
 #include <boost/asio/steady_timer.hpp>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "server/http/connection/connection.h"
-#include "server/http/connection/connection_table.h"
 #include "server/service/catch_exceptions.h"
 #include "server/service/listening_socket.h"
 
@@ -22,10 +22,13 @@ constexpr std::chrono::seconds kStopGrace(1);
 // A connection that has only just opened, or had a reply, is likely to bring a request.
 constexpr std::chrono::seconds kIdleGrace(1);
 
+// Connections over the limit stay open just long enough for a probe or a refusal.
+constexpr size_t kMaxOverLimit = 256;
+
 // The usual soft limit, 1,024, is fewer than the streams that one server can carry. Returns how
-// many connections fit beside the surplus ones and the rest of the process.
+// many connections fit beside those over the limit and the rest of the process.
 size_t RaiseOpenFileLimit() {
-  constexpr rlim_t kOtherFiles = ConnectionTable::kMaxSurplus + 128;
+  constexpr rlim_t kOtherFiles = kMaxOverLimit + 128;
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return SIZE_MAX;
   const rlimit raised{.rlim_cur = limit.rlim_max, .rlim_max = limit.rlim_max};
@@ -34,6 +37,46 @@ size_t RaiseOpenFileLimit() {
 }
 
 }  // namespace
+
+// A port's connections, for the I/O thread. It does not keep them alive.
+class ConnectionTable {
+ public:
+  bool HasRoom(size_t max_connections) {
+    if (admitted_.size() >= max_connections) EraseExpired(admitted_);
+    return admitted_.size() < max_connections;
+  }
+
+  // A new connection over the limit may displace the oldest such one, so that silent clients cannot
+  // keep a probe out.
+  void Add(const std::shared_ptr<Connection>& connection, bool over_limit) {
+    (over_limit ? over_limit_ : admitted_).push_back(connection);
+    if (over_limit_.size() > kMaxOverLimit) EraseExpired(over_limit_);
+    if (over_limit_.size() <= kMaxOverLimit) return;
+    if (const std::shared_ptr<Connection> oldest = over_limit_.front().lock()) oldest->Close();
+    over_limit_.erase(over_limit_.begin());
+  }
+
+  std::vector<std::shared_ptr<Connection>> All() {
+    std::vector<std::shared_ptr<Connection>> all;
+    for (List* list : {&admitted_, &over_limit_}) {
+      EraseExpired(*list);
+      for (const std::weak_ptr<Connection>& entry : *list) {
+        if (auto connection = entry.lock()) all.push_back(std::move(connection));
+      }
+    }
+    return all;
+  }
+
+ private:
+  using List = std::vector<std::weak_ptr<Connection>>;
+
+  static void EraseExpired(List& list) {
+    std::erase_if(list, [](const auto& connection) { return connection.expired(); });
+  }
+
+  List admitted_;
+  List over_limit_;
+};
 
 // Accepts connections and enforces their deadlines. One sweep over all of them is cheaper than a
 // timer that each would reset with every token.
@@ -79,10 +122,11 @@ class HttpServer::Loop {
   }
 
   void Admit(Connection::Socket socket) {
-    const Connection::Standing standing{
-        .late = !admitting_, .surplus = !connections_.HasRoom(port_.options.max_connections)};
-    const auto connection = std::make_shared<Connection>(std::move(socket), port_, standing);
-    connections_.Add(connection, standing.surplus);
+    const Connection::Restrictions restrictions{
+        .during_drain = !admitting_,
+        .over_limit = !connections_.HasRoom(port_.options.max_connections)};
+    const auto connection = std::make_shared<Connection>(std::move(socket), port_, restrictions);
+    connections_.Add(connection, restrictions.over_limit);
     connection->Start();
   }
 
@@ -90,11 +134,12 @@ class HttpServer::Loop {
     const Connection::Clock::time_point now = Connection::Clock::now();
     const std::vector<std::shared_ptr<Connection>> open = connections_.All();
     for (const std::shared_ptr<Connection>& connection : open) {
-      connection->CloseIfLeftUnread();
+      connection->CloseIfClientGone();
       connection->CloseIfEvicted();
       connection->CloseIfOverdue(now);
       if (!admitting_) connection->CloseIfIdleSince(now - kIdleGrace);
-      if (stop_deadline_) now > *stop_deadline_ ? connection->Close() : connection->Retire();
+      if (stop_deadline_)
+        now > *stop_deadline_ ? connection->Close() : connection->CloseAfterReply();
     }
     if (stop_deadline_ && open.empty()) return;
     if (!stop_deadline_ && !accepting_) Accept();

@@ -1,11 +1,26 @@
 #pragma once
 
+#include <chrono>
+#include <cstddef>
 #include <memory>
+#include <optional>
+#include <string>
+#include <vector>
 
-#include "server/http/http_options.h"
+#include "server/service/listening_socket.h"
 #include "server/service/service.h"
 
 namespace spillway {
+
+struct HttpOptions {
+  std::string host = "127.0.0.1";
+  int port = 8000;  // 0 takes any free port
+  size_t max_connections = 8192;
+  // The time allowed for a request's head, and the longest pause in a body or a reply.
+  std::chrono::milliseconds idle_timeout = std::chrono::seconds(75);
+  std::optional<TlsIdentity> tls;
+  std::vector<std::string> cors_origins;  // whose pages may call; "*" stands for all
+};
 
 // Serves the HTTP API on a thread of its own.
 class HttpServer {
@@ -16,7 +31,7 @@ class HttpServer {
 
   [[nodiscard]] int port() const;
   [[nodiscard]] bool loopback_only() const;
-  // For a service that is draining. Later connections get answers to probes only. Earlier ones are
+  // Call this when the service drains. Later connections are served only probes. Earlier ones are
   // closed once idle, and a request that comes before then is still served.
   void StopAdmitting();
   // Gives replies under way a second to finish, closes every connection and joins the thread.

@@ -5,10 +5,11 @@
 #include <charconv>
 #include <utility>
 
-#include "server/api/json_text.h"
-#include "server/api/openai/read_request.h"
+#include "server/api/openai/completions.h"
+#include "server/api/openai/model_queries.h"
+#include "server/api/responses/responses.h"
 #include "server/http/cors.h"
-#include "server/http/generation_exchange.h"
+#include "server/http/generation_handler.h"
 #include "server/service/admission/json_bounds.h"
 #include "server/service/catch_exceptions.h"
 #include "server/service/errors.h"
@@ -34,16 +35,9 @@ Answer AnswerMetrics(const Service& service, const HttpRequest& /*request*/) {
                       .content_type = "text/plain; version=0.0.4; charset=utf-8"};
 }
 
-std::string ModelObject(const ServedModel& model) {
-  return fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"spillway",)"
-                     R"("max_model_len":{},"vocab_size":{}}})",
-                     Quote(model.name), model.created, model.max_context, model.vocab_size);
-}
-
 Answer AnswerModels(const Service& service, const HttpRequest& /*request*/) {
   SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel());
-  return HttpResponse{.body =
-                          fmt::format(R"({{"object":"list","data":[{}]}})", ModelObject(*model))};
+  return HttpResponse{.body = WriteModelList(*model)};
 }
 
 std::string PercentDecode(std::string_view text) {
@@ -65,38 +59,36 @@ std::string PercentDecode(std::string_view text) {
 Answer AnswerModel(const Service& service, const HttpRequest& request) {
   const std::string name = PercentDecode(request.path.substr(kModelPathPrefix.size()));
   SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel(name));
-  return HttpResponse{.body = ModelObject(*model)};
+  return HttpResponse{.body = WriteModel(*model)};
 }
 
 Answer AnswerTokenize(const Service& service, const HttpRequest& request) {
   SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel());
   SPILLWAY_ASSIGN_OR_RETURN(const TokenizeRequest asked, ReadTokenizeRequest(request.body));
   SPILLWAY_ASSIGN_OR_RETURN(const TokenIds ids, service.Tokenize(asked, **request.ticket));
-  return HttpResponse{
-      .body = fmt::format(R"({{"count":{},"max_model_len":{},"tokens":[{}]}})", ids.size(),
-                          model->max_context,
-                          JoinJson(ids, [](int32_t id) { return std::to_string(id); }))};
+  return HttpResponse{.body = WriteTokenized(ids, *model)};
 }
 
 Answer AnswerDetokenize(const Service& service, const HttpRequest& request) {
   SPILLWAY_ASSIGN_OR_RETURN(const DetokenizeRequest asked, ReadDetokenizeRequest(request.body));
   SPILLWAY_ASSIGN_OR_RETURN(const std::string text, service.Detokenize(asked, **request.ticket));
-  return HttpResponse{.body = fmt::format(R"({{"prompt":{}}})", Quote(text))};
+  return HttpResponse{.body = WriteDetokenized(text)};
 }
 
 // A GET is answered on the I/O thread, so that no backlog of work can delay it.
 struct Endpoint {
   std::string_view method;
   std::string_view path;  // a prefix, if it ends in a slash
-  Answer (*answer)(const Service&, const HttpRequest&) = nullptr;  // without one, it generates
-  GenerationApi api = GenerationApi::kCompletions;
-  bool is_probe = false;  // needs no key, is answered to the last, and is not logged
+  // It writes the route's errors. If there is no `answer`, the route generates in this dialect.
+  const Dialect* dialect = &kCompletionsDialect;
+  Answer (*answer)(const Service&, const HttpRequest&) = nullptr;
+  bool is_probe = false;  // needs no key, is answered during a drain, and is not logged
 };
 
-constexpr std::array<Endpoint, 10> kEndpoints = {{
-    {.method = "POST", .path = "/v1/completions"},
-    {.method = "POST", .path = "/v1/chat/completions", .api = GenerationApi::kChat},
-    {.method = "POST", .path = "/v1/responses", .api = GenerationApi::kResponses},
+constexpr auto kEndpoints = std::to_array<Endpoint>({
+    {.method = "POST", .path = "/v1/completions", .dialect = &kCompletionsDialect},
+    {.method = "POST", .path = "/v1/chat/completions", .dialect = &kChatDialect},
+    {.method = "POST", .path = "/v1/responses", .dialect = &kResponsesDialect},
     {.method = "POST", .path = "/tokenize", .answer = AnswerTokenize},
     {.method = "POST", .path = "/detokenize", .answer = AnswerDetokenize},
     {.method = "GET", .path = "/v1/models", .answer = AnswerModels},
@@ -104,7 +96,7 @@ constexpr std::array<Endpoint, 10> kEndpoints = {{
     {.method = "GET", .path = "/health", .answer = AnswerHealth, .is_probe = true},
     {.method = "GET", .path = "/health/live", .answer = AnswerLive, .is_probe = true},
     {.method = "GET", .path = "/metrics", .answer = AnswerMetrics, .is_probe = true},
-}};
+});
 
 const Endpoint* FindEndpoint(std::string_view path) {
   const auto* found = std::ranges::find_if(kEndpoints, [&](const Endpoint& endpoint) {
@@ -113,35 +105,36 @@ const Endpoint* FindEndpoint(std::string_view path) {
   return found == kEndpoints.end() ? nullptr : found;
 }
 
+absl::Status UnknownRoute(std::string_view path) {
+  if (path.starts_with("/v1/responses/")) {
+    return absl::NotFoundError(
+        "this server stores no responses; keep the reply to POST /v1/responses");
+  }
+  return absl::NotFoundError(fmt::format(
+      "there is no route {}; OpenAI clients need a base URL that ends in /v1", Printable(path)));
+}
+
 std::optional<HttpResponse> Refusal(const Service& service, const HttpRequest& request,
                                     const Endpoint* endpoint) {
-  if (endpoint == nullptr && request.path.starts_with("/v1/responses/")) {
-    return ErrorResponse(absl::NotFoundError(
-        "this server stores no responses; keep the reply to POST /v1/responses"));
-  }
-  if (endpoint == nullptr) {
-    return ErrorResponse(absl::NotFoundError(
-        fmt::format("there is no route {}; OpenAI clients need a base URL that ends in /v1",
-                    Printable(request.path))));
-  }
+  const Dialect& dialect = DialectOf(request.path);
+  if (endpoint == nullptr) return ErrorResponse(dialect, {UnknownRoute(request.path)});
   if (request.method != endpoint->method) {
-    HttpResponse response =
-        ErrorResponse(InvalidArgument("{} is not allowed here; use {}", Printable(request.method),
-                                      endpoint->method),
-                      405);
+    const absl::Status error = InvalidArgument("{} is not allowed here; use {}",
+                                               Printable(request.method), endpoint->method);
+    HttpResponse response = ErrorResponse(dialect, {error, 405});
     response.extra_headers = fmt::format("Allow: {}\r\n", endpoint->method);
     return response;
   }
   if (endpoint->is_probe) return std::nullopt;
   absl::Status admission = request.ticket.status();
-  if (request.late) admission.Update(service.health());
-  if (!admission.ok()) return ErrorResponse(admission);
+  if (request.during_drain) admission.Update(service.health());
+  if (!admission.ok()) return ErrorResponse(dialect, {admission});
   return std::nullopt;
 }
 
-void Respond(Responder& responder, const std::function<Answer()>& work) {
+void Respond(const Dialect& dialect, ResponseSink& sink, const std::function<Answer()>& work) {
   Answer answer = CatchExceptions(work);
-  responder.Send(answer.ok() ? *std::move(answer) : ErrorResponse(answer.status()));
+  sink.Send(answer.ok() ? *std::move(answer) : ErrorResponse(dialect, {answer.status()}));
 }
 
 }  // namespace
@@ -151,8 +144,13 @@ bool IsProbePath(std::string_view path) {
   return endpoint != nullptr && endpoint->is_probe;
 }
 
+const Dialect& DialectOf(std::string_view path) {
+  const Endpoint* endpoint = FindEndpoint(path);
+  return endpoint != nullptr ? *endpoint->dialect : kCompletionsDialect;
+}
+
 std::shared_ptr<Generation> Route(Service& service, HttpRequest request,
-                                  std::shared_ptr<Responder> responder,
+                                  std::shared_ptr<ResponseSink> sink,
                                   const std::shared_ptr<RequestRecord>& record) {
   const Endpoint* found = FindEndpoint(request.path);
   if (found != nullptr) {
@@ -162,18 +160,18 @@ std::shared_ptr<Generation> Route(Service& service, HttpRequest request,
   // Browsers send no key with a preflight.
   if (auto answer = request.preflight ? PreflightResponse(*request.preflight)
                                       : Refusal(service, request, found)) {
-    responder->Send(*std::move(answer));
+    sink->Send(*std::move(answer));
     return nullptr;
   }
 
   if (found->method == "GET") {
-    Respond(*responder, [&] { return found->answer(service, request); });
+    Respond(*found->dialect, *sink, [&] { return found->answer(service, request); });
     return nullptr;
   }
   const std::shared_ptr<Ticket> ticket = *request.ticket;
   if (found->answer != nullptr) {
-    service.Offload(ticket, [&service, found, ticket, request = std::move(request), responder] {
-      Respond(*responder, [&]() -> Answer {
+    service.Offload(ticket, [&service, found, ticket, request = std::move(request), sink] {
+      Respond(*found->dialect, *sink, [&]() -> Answer {
         SPILLWAY_RETURN_IF_ERROR(ticket->status());
         SPILLWAY_RETURN_IF_ERROR(
             ticket->Hold(Ticket::Use::kReading, BytesToReadJson(request.body)));
@@ -182,14 +180,15 @@ std::shared_ptr<Generation> Route(Service& service, HttpRequest request,
     });
     return nullptr;
   }
-  auto exchange = std::make_shared<GenerationExchange>(std::move(responder), record, ticket);
-  auto read = [&service, exchange, found,
+  auto handler =
+      std::make_shared<GenerationHandler>(*found->dialect, std::move(sink), record, ticket);
+  auto read = [&service, handler,
                request = std::move(request)]() -> absl::StatusOr<GenerationRequest> {
     SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* model, service.FindModel());
-    return exchange->Read(found->api, request.body, *model);
+    return handler->Read(request.body, *model);
   };
   return service.Generate(ticket, std::move(read),
-                          [exchange](const Update& update) { exchange->Write(update); });
+                          [handler](const Update& update) { handler->Write(update); });
 }
 
 }  // namespace spillway

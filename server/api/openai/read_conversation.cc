@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <utility>
 
 #include "server/api/openai/read_tools.h"
-#include "server/api/read_template_kwargs.h"
 #include "server/service/errors.h"
 
 namespace spillway {
@@ -17,37 +17,36 @@ constexpr std::array<std::string_view, 6> kTextPartTypes = {
 
 // Qwen's own examples give such parts no type.
 void RefuseUntypedMedia(const Fields& part) {
-  if (part.Find("type") != nullptr) return;
+  if (part.Has("type")) return;
   for (const char* media : {"image", "image_url", "video", "video_url", "audio", "audio_url"}) {
-    if (part.Find(media) != nullptr) part.Fail(media, "is given, but this server takes text only");
+    if (part.Has(media)) part.Reject(media, "is given, but this server takes text only");
   }
 }
 
 PastToolCall ReadPastCall(const Fields& function, std::string id) {
   return {.id = std::move(id),
-          .name = function.RequiredText("name"),
+          .name = function.RequiredString("name"),
           .arguments = ReadArguments(function)};
 }
 
 ChatMessage ReadMessage(const Fields& fields) {
-  ChatMessage message{.role = fields.RequiredText("role")};
+  ChatMessage message{.role = fields.RequiredString("role")};
   const bool may_be_empty = message.role == "assistant" || message.role == "function";
   AppendContent(fields, "content", /*required=*/!may_be_empty, message);
-  if (message.content.empty()) message.content = fields.Text("refusal").value_or("");
+  if (message.content.empty()) message.content = fields.String("refusal").value_or("");
   for (const char* media : {"audio", "images", "videos"}) {
-    if (fields.AsksFor(media)) fields.Fail(media, "is given, but this server takes text only");
+    if (fields.AsksFor(media)) fields.Reject(media, "is given, but this server takes text only");
   }
-  message.name = fields.Text("name").value_or("");
-  message.reasoning_content = fields.Text("reasoning_content").value_or("");
+  message.name = fields.String("name").value_or("");
+  message.reasoning_content = fields.String("reasoning_content").value_or("");
   // Some clients keep an object under this name.
-  const OrderedJson* reasoning = fields.Find("reasoning");
-  if (message.reasoning_content.empty() && reasoning != nullptr && reasoning->is_string()) {
-    message.reasoning_content = reasoning->get<std::string>();
+  if (message.reasoning_content.empty() && fields.IsString("reasoning")) {
+    message.reasoning_content = fields.RequiredString("reasoning");
   }
-  message.tool_call_id = fields.Text("tool_call_id").value_or("");
+  message.tool_call_id = fields.String("tool_call_id").value_or("");
   for (const Fields& call : fields.Objects("tool_calls")) {
     message.tool_calls.push_back(
-        ReadPastCall(call.RequiredObject("function"), call.Text("id").value_or("")));
+        ReadPastCall(call.RequiredObject("function"), call.String("id").value_or("")));
   }
   return message;
 }
@@ -70,29 +69,53 @@ std::vector<ChatMessage> ReadMessages(const Fields& fields) {
   return messages;
 }
 
+// Returns nothing if the field is a plain switch.
+std::optional<Fields> SettingsUnder(const Fields& fields, const char* key) {
+  return fields.IsBool(key) ? std::nullopt : fields.Object(key);
+}
+
+std::optional<std::string> ReadEffort(const Fields& fields) {
+  if (const std::optional<Fields> reasoning = SettingsUnder(fields, "reasoning")) {
+    if (auto effort = reasoning->String("effort")) return effort;
+  }
+  // Ollama's `think` is either a level or a switch.
+  return fields.String(fields.IsString("think") ? "think" : "reasoning_effort");
+}
+
+std::optional<bool> ReadThinkingSwitch(const Fields& fields) {
+  for (const char* key : {"reasoning", "thinking"}) {
+    const std::optional<Fields> settings = SettingsUnder(fields, key);
+    if (!settings && fields.Has(key)) return fields.Bool(key);
+    if (!settings) continue;
+    if (const auto enabled = settings->Bool("enabled")) return enabled;
+    if (const auto type = settings->String("type")) return type != "disabled";
+  }
+  const bool has_think_switch = fields.Has("think") && !fields.IsString("think");
+  return fields.Bool(has_think_switch ? "think" : "enable_thinking");
+}
+
 }  // namespace
 
 void AppendContent(const Fields& holder, const char* key, bool required, ChatMessage& message) {
-  const OrderedJson* content = holder.Find(key);
-  if (content == nullptr && !required) return;
+  if (!holder.Has(key) && !required) return;
   std::string& text = message.content;
-  if (content == nullptr || !content->is_array()) {
-    text += holder.RequiredText(key);
+  if (!holder.IsArray(key)) {
+    text += holder.RequiredString(key);
     return;
   }
   const size_t start = text.size();
   for (const Fields& part : holder.Objects(key)) {
     RefuseUntypedMedia(part);
-    const std::string type = part.RequiredText("type");
+    const std::string type = part.RequiredString("type");
     if (std::ranges::find(kTextPartTypes, type) == kTextPartTypes.end()) {
-      part.Fail("type", fmt::format("is {}, but this server takes text only", Printable(type)));
+      part.Reject("type", fmt::format("is {}, but this server takes text only", Printable(type)));
       break;
     }
     if (text.size() > start) {
       message.part_breaks.push_back(text.size());
       text += '\n';
     }
-    text += part.RequiredText(type == "refusal" ? "refusal" : "text");
+    text += part.RequiredString(type == "refusal" ? "refusal" : "text");
   }
 }
 
@@ -102,8 +125,23 @@ std::string ReadContent(const Fields& holder, const char* key, bool required) {
   return std::move(message.content);
 }
 
+std::string ReadTemplateKwargs(const Fields& fields) {
+  OrderedJson kwargs = OrderedJson::object();
+  if (fields.Object("chat_template_kwargs")) kwargs = fields.Value("chat_template_kwargs");
+  auto& members = kwargs.get_ref<OrderedJson::object_t&>();
+  if (const std::optional<std::string> effort = ReadEffort(fields)) {
+    std::erase_if(members, [](const auto& member) { return member.first == "reasoning_effort"; });
+    members.emplace("reasoning_effort", *effort);
+  }
+  const std::optional<bool> thinks = ReadThinkingSwitch(fields);
+  if (thinks && members.Find("enable_thinking") == nullptr) {
+    members.emplace("enable_thinking", *thinks);
+  }
+  return kwargs.dump();
+}
+
 Conversation ReadConversation(const Fields& fields) {
-  if (fields.Find("messages") == nullptr) fields.Fail("messages", "is missing; send at least one");
+  fields.Require("messages", "at least one");
   Conversation conversation{
       .messages = ReadMessages(fields),
       .template_kwargs = ReadTemplateKwargs(fields),

@@ -14,20 +14,20 @@ namespace {
 using ChoiceMode = ToolChoice::Mode;
 
 bool IsFunctionTool(const Fields& tool) {
-  return tool.Text("type").value_or("function") == "function";
+  return tool.String("type").value_or("function") == "function";
 }
 
 std::vector<std::string> NamesOfFunction(const Fields& reference) {
   if (!IsFunctionTool(reference)) return {};
-  return {DetailsOf(reference, "function").RequiredText("name")};
+  return {DetailsOf(reference, "function").RequiredString("name")};
 }
 
 ChoiceMode ReadChoiceMode(const Fields& fields, const char* key) {
-  const std::string mode = fields.Text(key).value_or("auto");
+  const std::string mode = fields.String(key).value_or("auto");
   if (mode == "none") return ChoiceMode::kNone;
   if (mode == "required") return ChoiceMode::kRequired;
   if (mode != "auto") {
-    fields.Fail(key, fmt::format("is {}; use auto, none or required", Printable(mode)));
+    fields.Reject(key, fmt::format("is {}; use auto, none or required", Printable(mode)));
   }
   return ChoiceMode::kAuto;
 }
@@ -37,7 +37,7 @@ ToolChoice ReadAllowedTools(const Fields& allowed, const NamesOfTools& names_of)
   std::set<std::string> seen;
   const std::vector<Fields> tools = allowed.Objects("tools");
   if (tools.size() > kMaxTools) {
-    allowed.Fail("tools", fmt::format("has more than {} entries; list fewer", kMaxTools));
+    allowed.Reject("tools", fmt::format("has more than {} entries; list fewer", kMaxTools));
     return choice;
   }
   for (const Fields& tool : tools) {
@@ -47,20 +47,21 @@ ToolChoice ReadAllowedTools(const Fields& allowed, const NamesOfTools& names_of)
   }
   if (!choice.names.empty()) return choice;
   if (choice.mode == ChoiceMode::kRequired) {
-    allowed.Fail("tools", "lists no function, but a call is required; list at least one");
+    allowed.Reject("tools", "lists no function, but a call is required; list at least one");
   }
   return {.mode = ChoiceMode::kNone};
 }
 
 ToolChoice ReadChoiceObject(const Fields& choice, const NamesOfTools& names_of) {
-  const std::string type = choice.Text("type").value_or("function");
-  if (type == "allowed_tools")
+  const std::string type = choice.String("type").value_or("function");
+  if (type == "allowed_tools") {
     return ReadAllowedTools(DetailsOf(choice, "allowed_tools"), names_of);
+  }
   std::vector<std::string> names = names_of(choice);
   if (names.empty()) {
-    choice.Fail("type", fmt::format("is {}, but no such tool can be called here; use function or "
-                                    "allowed_tools",
-                                    Printable(type)));
+    choice.Reject("type", fmt::format("is {}, but no such tool can be called here; use function or "
+                                      "allowed_tools",
+                                      Printable(type)));
   }
   return {.mode = ChoiceMode::kRequired, .names = std::move(names), .parallel = false};
 }
@@ -72,17 +73,15 @@ Fields DetailsOf(const Fields& entry, const char* type) {
 }
 
 Tool ReadFunction(const Fields& function) {
-  return {.name = function.RequiredText("name"),
-          .description = function.Text("description"),
+  return {.name = function.RequiredString("name"),
+          .description = function.String("description"),
           .parameters = function.ObjectText("parameters").value_or(""),
           .strict = function.Bool("strict")};
 }
 
 ToolChoice ReadToolChoice(const Fields& fields, const char* key, const NamesOfTools& names_of) {
-  const OrderedJson* value = fields.Find(key);
-  ToolChoice choice = value != nullptr && value->is_object()
-                          ? ReadChoiceObject(fields.Section(key), names_of)
-                          : ToolChoice{.mode = ReadChoiceMode(fields, key)};
+  ToolChoice choice = fields.IsObject(key) ? ReadChoiceObject(fields.Section(key), names_of)
+                                           : ToolChoice{.mode = ReadChoiceMode(fields, key)};
   if (!fields.Bool("parallel_tool_calls").value_or(true)) choice.parallel = false;
   return choice;
 }
@@ -92,15 +91,15 @@ bool UsesLegacyFunctions(const Fields& fields) { return fields.AsksFor("function
 void ReadChatTools(const Fields& fields, Conversation& conversation) {
   const bool legacy = UsesLegacyFunctions(fields);
   if (legacy && fields.AsksFor("tools")) {
-    fields.Fail("functions", "cannot be given with tools; send them all as tools");
+    fields.Reject("functions", "cannot be given with tools; send them all as tools");
   }
   for (const Fields& function : fields.Objects("functions")) {
     conversation.tools.push_back(ReadFunction(function));
   }
   for (const Fields& tool : fields.Objects("tools")) {
     if (!IsFunctionTool(tool)) {
-      tool.Fail("type", fmt::format("is {}, but this server calls functions only; leave it out",
-                                    Printable(tool.Text("type").value_or(""))));
+      tool.Reject("type", fmt::format("is {}, but this server calls functions only; leave it out",
+                                      Printable(tool.String("type").value_or(""))));
     }
     conversation.tools.push_back(ReadFunction(tool.RequiredObject("function")));
   }
@@ -110,9 +109,8 @@ void ReadChatTools(const Fields& fields, Conversation& conversation) {
 }
 
 std::string ReadArguments(const Fields& call) {
-  const OrderedJson* arguments = call.Find("arguments");
-  if (arguments != nullptr && arguments->is_object()) return arguments->dump();
-  return call.Text("arguments").value_or("");
+  if (call.IsObject("arguments")) return call.Value("arguments").dump();
+  return call.String("arguments").value_or("");
 }
 
 std::string FlatToolMember(const FieldPath& path) {

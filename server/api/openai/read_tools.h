@@ -14,7 +14,7 @@ namespace spillway {
 // "function", and also takes the older `functions` and `function_call`.
 void ReadChatTools(const Fields& fields, Conversation& conversation);
 
-// What the Responses API shares with chat. Each takes an entry in either API's shape.
+// The Responses API shares the functions below, which take an entry in either API's shape.
 
 // The part of a tool, or of a reference to one, that holds the fields of its type.
 Fields DetailsOf(const Fields& entry, const char* type);

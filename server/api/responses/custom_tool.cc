@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "engine/text/json_surrogates.h"
 #include "server/api/json_text.h"
 #include "server/service/admission/json_bounds.h"
 #include "server/service/errors.h"
@@ -11,19 +10,15 @@
 namespace spillway {
 namespace {
 
-// A discarded value if no ending makes JSON of it.
-OrderedJson ParseCutArguments(const std::string& arguments) {
+// Tries the endings that could complete the JSON, and returns a discarded value if none does.
+OrderedJson ParseTruncatedArguments(const std::string& arguments) {
   constexpr size_t kLongestCutEscape = 5;  // \u00e
   if (!CheckJsonBounds(arguments, kMaxJsonValues).ok()) return OrderedJson::value_t::discarded;
-  const auto parse = [](const std::string& text) {
-    std::string mended;
-    return OrderedJson::parse(ReplaceLoneSurrogates(text, mended), nullptr,
-                              /*allow_exceptions=*/false);
-  };
-  OrderedJson parsed = parse(arguments);
-  if (parsed.is_discarded()) parsed = parse(arguments + '}');
+  OrderedJson parsed = ParseOrDiscard(arguments);
+  if (parsed.is_discarded()) parsed = ParseOrDiscard(arguments + '}');
   for (size_t cut = 0; parsed.is_discarded() && cut <= kLongestCutEscape; ++cut) {
-    if (cut < arguments.size()) parsed = parse(arguments.substr(0, arguments.size() - cut) + "\"}");
+    if (cut < arguments.size())
+      parsed = ParseOrDiscard(arguments.substr(0, arguments.size() - cut) + "\"}");
   }
   return parsed;
 }
@@ -31,17 +26,17 @@ OrderedJson ParseCutArguments(const std::string& arguments) {
 }  // namespace
 
 Tool ReadCustomTool(const Fields& tool) {
-  Tool function{.name = tool.RequiredText("name")};
+  Tool function{.name = tool.RequiredString("name")};
   // A description may tell the model to use no JSON, as that of Codex's apply_patch does.
-  std::string description = tool.Text("description").value_or("");
+  std::string description = tool.String("description").value_or("");
   description += description.empty() ? "" : "\n\n";
   description += "Call this like any function, with the whole raw text as the argument `input`.";
   std::string pattern;
   const Fields format = tool.Section("format");
-  const std::string type = format.Text("type").value_or("text");
+  const std::string type = format.String("type").value_or("text");
   if (type == "grammar") {
-    const std::string syntax = format.RequiredText("syntax");
-    const std::string definition = format.RequiredText("definition");
+    const std::string syntax = format.RequiredString("syntax");
+    const std::string definition = format.RequiredString("definition");
     if (syntax == "regex") {
       description += " That text must match this regular expression:\n" + definition;
       pattern = R"(,"pattern":)" + Quote("^(?:" + definition + ")$");
@@ -49,10 +44,10 @@ Tool ReadCustomTool(const Fields& tool) {
     } else if (syntax == "lark") {
       description += " That text must follow this Lark grammar:\n" + definition;
     } else {
-      format.Fail("syntax", fmt::format("is {}; use lark or regex", Printable(syntax)));
+      format.Reject("syntax", fmt::format("is {}; use lark or regex", Printable(syntax)));
     }
   } else if (type != "text") {
-    format.Fail("type", fmt::format("is {}; use text or grammar", Printable(type)));
+    format.Reject("type", fmt::format("is {}; use text or grammar", Printable(type)));
   }
   function.description = std::move(description);
   function.parameters =
@@ -67,7 +62,7 @@ std::string ArgumentsOfCustomInput(std::string_view input) {
 }
 
 std::string CustomInputOfArguments(const std::string& arguments) {
-  const OrderedJson parsed = ParseCutArguments(arguments);
+  const OrderedJson parsed = ParseTruncatedArguments(arguments);
   // Either the model wrote bad JSON, or it was stopped before the text began.
   if (!parsed.is_object()) return arguments.ends_with('}') ? arguments : "";
   const auto& members = parsed.get_ref<const OrderedJson::object_t&>();

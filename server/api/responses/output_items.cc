@@ -1,14 +1,41 @@
 #include "server/api/responses/output_items.h"
 
+#include "base/status.h"
+#include "engine/text/reply/calls/json_text.h"
 #include "server/api/json_text.h"
-#include "server/api/responses/call_item.h"
 #include "server/api/responses/custom_tool.h"
 #include "server/service/random_ids.h"
 
 namespace spillway {
+namespace {
 
-void EventLog::Add(std::string_view type, std::string_view members) {
-  if (!wanted_) return;
+// Writes the members of a call's item, other than its id and status, in the form of the tool's
+// type. Returns nothing if that form needs complete arguments and these are not.
+std::optional<std::string> CallItemMembers(const ClientTool& tool, const std::string& call_id,
+                                           const std::string& arguments) {
+  if (const BuiltinTool* builtin = tool.builtin) {
+    const bool is_json = IsJson(arguments);
+    if (!is_json && builtin->strict) return std::nullopt;
+    std::string value = is_json ? arguments : Quote(arguments);
+    // An event's data is one line. In JSON, these are only white space.
+    std::erase_if(value, [](char byte) { return byte == '\n' || byte == '\r'; });
+    return fmt::format(R"("type":"{}_call","call_id":{},"{}":{}{})", builtin->type, Quote(call_id),
+                       builtin->member, value,
+                       tool.name == "tool_search" ? R"(,"execution":"client")" : "");
+  }
+  std::string members = fmt::format(R"("call_id":{},"name":{})", Quote(call_id), Quote(tool.name));
+  if (!tool.name_space.empty()) members += R"(,"namespace":)" + Quote(tool.name_space);
+  if (tool.custom) {
+    return fmt::format(R"("type":"custom_tool_call",{},"input":{})", members,
+                       Quote(CustomInputOfArguments(arguments)));
+  }
+  return fmt::format(R"("type":"function_call",{},"arguments":{})", members, Quote(arguments));
+}
+
+}  // namespace
+
+void EventWriter::Add(std::string_view type, std::string_view members) {
+  if (!enabled_) return;
   text_ += fmt::format("event: {0}\ndata: {{\"type\":\"{0}\",\"sequence_number\":{1},{2}}}\n\n",
                        type, sequence_number_++, members);
 }
@@ -17,15 +44,15 @@ void OutputItems::AddReasoning(const std::string& text) {
   if (!IsOpen(Kind::kReasoning)) Open(Kind::kReasoning);
   open_->text += text;
   events_.Add("response.reasoning_text.delta",
-              fmt::format(R"({},"delta":{})", Place(), Quote(text)));
+              fmt::format(R"({},"delta":{})", PositionMembers(), Quote(text)));
 }
 
 void OutputItems::AddText(const std::string& text, const std::string& logprobs) {
   if (!IsOpen(Kind::kMessage)) Open(Kind::kMessage);
   open_->text += text;
   AppendJson(open_->logprobs, logprobs);
-  events_.Add("response.output_text.delta",
-              fmt::format(R"({},"delta":{},"logprobs":[{}])", Place(), Quote(text), logprobs));
+  events_.Add("response.output_text.delta", fmt::format(R"({},"delta":{},"logprobs":[{}])",
+                                                        PositionMembers(), Quote(text), logprobs));
 }
 
 void OutputItems::AddCall(const ReplyToolCall& piece) {
@@ -34,12 +61,12 @@ void OutputItems::AddCall(const ReplyToolCall& piece) {
   open_->text += piece.arguments;
   if (open_->tool.custom || open_->tool.builtin != nullptr) return;
   events_.Add("response.function_call_arguments.delta",
-              fmt::format(R"({},"delta":{})", Place(), Quote(piece.arguments)));
+              fmt::format(R"({},"delta":{})", PositionMembers(), Quote(piece.arguments)));
 }
 
-void OutputItems::Finish(bool cut_short) {
-  if (!answered_ && !cut_short) Open(Kind::kMessage);
-  Close(cut_short ? "incomplete" : "completed");
+void OutputItems::Finish(bool truncated) {
+  if (!answered_ && !truncated) Open(Kind::kMessage);
+  Close(truncated ? "incomplete" : "completed");
 }
 
 std::string OutputItems::Json() const {
@@ -58,14 +85,15 @@ void OutputItems::Open(Kind kind, const ReplyToolCall& call) {
     SPILLWAY_CHECK(tool != nullptr);
     open_->tool = *tool;
     if (tool->custom) open_->id = "ctc_" + NewReplyId();
-    if (tool->builtin == nullptr) Announce();
+    if (tool->builtin == nullptr) EmitItemAdded();
     return;
   }
-  Announce();
-  events_.Add("response.content_part.added", fmt::format(R"({},"part":{})", Place(), PartJson()));
+  EmitItemAdded();
+  events_.Add("response.content_part.added",
+              fmt::format(R"({},"part":{})", PositionMembers(), PartJson()));
 }
 
-void OutputItems::Announce() {
+void OutputItems::EmitItemAdded() {
   events_.Add("response.output_item.added",
               fmt::format(R"("output_index":{},"item":{})", closed_count_,
                           ItemJson("in_progress", /*with_part=*/false)));
@@ -78,30 +106,32 @@ bool OutputItems::CanShowItem() const {
 
 void OutputItems::CloseCall() {
   if (open_->tool.builtin != nullptr) {
-    Announce();
+    EmitItemAdded();
   } else if (open_->tool.custom) {
     // Which argument is the input is known only once all are there.
     const std::string input = Quote(CustomInputOfArguments(open_->text));
     events_.Add("response.custom_tool_call_input.delta",
-                fmt::format(R"({},"delta":{})", Place(), input));
+                fmt::format(R"({},"delta":{})", PositionMembers(), input));
     events_.Add("response.custom_tool_call_input.done",
-                fmt::format(R"({},"input":{})", Place(), input));
+                fmt::format(R"({},"input":{})", PositionMembers(), input));
   } else {
     events_.Add("response.function_call_arguments.done",
-                fmt::format(R"({},"name":{},"arguments":{})", Place(), Quote(open_->tool.name),
-                            Quote(open_->text)));
+                fmt::format(R"({},"name":{},"arguments":{})", PositionMembers(),
+                            Quote(open_->tool.name), Quote(open_->text)));
   }
 }
 
 void OutputItems::CloseText() {
   const std::string text = Quote(open_->text);
   if (IsOpen(Kind::kReasoning)) {
-    events_.Add("response.reasoning_text.done", fmt::format(R"({},"text":{})", Place(), text));
+    events_.Add("response.reasoning_text.done",
+                fmt::format(R"({},"text":{})", PositionMembers(), text));
   } else {
-    events_.Add("response.output_text.done",
-                fmt::format(R"({},"text":{},"logprobs":[{}])", Place(), text, open_->logprobs));
+    events_.Add("response.output_text.done", fmt::format(R"({},"text":{},"logprobs":[{}])",
+                                                         PositionMembers(), text, open_->logprobs));
   }
-  events_.Add("response.content_part.done", fmt::format(R"({},"part":{})", Place(), PartJson()));
+  events_.Add("response.content_part.done",
+              fmt::format(R"({},"part":{})", PositionMembers(), PartJson()));
 }
 
 void OutputItems::Close(const char* status) {
@@ -119,7 +149,7 @@ void OutputItems::Close(const char* status) {
   open_.reset();
 }
 
-std::string OutputItems::Place() const {
+std::string OutputItems::PositionMembers() const {
   return fmt::format(R"("item_id":"{}","output_index":{}{})", open_->id, closed_count_,
                      IsOpen(Kind::kCall) ? "" : R"(,"content_index":0)");
 }

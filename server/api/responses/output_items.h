@@ -11,33 +11,34 @@
 
 namespace spillway {
 
-// Numbers and frames a response's events. Unless `wanted`, it drops them.
-class EventLog {
+// Numbers and frames a response's events. It is disabled for an unstreamed reply.
+class EventWriter {
  public:
-  explicit EventLog(bool wanted) : wanted_(wanted) {}
+  explicit EventWriter(bool enabled) : enabled_(enabled) {}
 
   void Add(std::string_view type, std::string_view members);
   std::string Take() { return std::exchange(text_, {}); }
 
  private:
-  bool wanted_;
+  bool enabled_;
   int64_t sequence_number_ = 0;
   std::string text_;
 };
 
-// Builds a response's `output` from the pieces of an answer, and logs the events that tell a stream
-// the same. One item is open at a time, and a piece of another kind completes it.
+// Builds a response's `output` from the pieces of an answer, and writes the matching stream
+// events. One item is open at a time, and a piece of another kind completes it.
 class OutputItems {
  public:
   // Both must outlive it.
-  OutputItems(EventLog& events, const ToolCatalog& catalog) : events_(events), catalog_(catalog) {}
+  OutputItems(EventWriter& events, const ToolCatalog& catalog)
+      : events_(events), catalog_(catalog) {}
 
   void AddReasoning(const std::string& text);
   // `logprobs` are JSON objects with commas between.
   void AddText(const std::string& text, const std::string& logprobs);
   void AddCall(const ReplyToolCall& piece);
   // Closes the open item. A finished answer has a message or a call, even if it said nothing.
-  void Finish(bool cut_short);
+  void Finish(bool truncated);
 
   // The items as a JSON array. One that is still open counts as incomplete.
   [[nodiscard]] std::string Json() const;
@@ -55,18 +56,18 @@ class OutputItems {
   };
 
   void Open(Kind kind, const ReplyToolCall& call = {});
-  void Announce();
+  void EmitItemAdded();
   void Close(const char* status);
   void CloseCall();
   void CloseText();
   // False for a built-in tool's call until its arguments are whole, as its item holds them as JSON.
   [[nodiscard]] bool CanShowItem() const;
   [[nodiscard]] bool IsOpen(Kind kind) const { return open_ && open_->kind == kind; }
-  [[nodiscard]] std::string Place() const;
+  [[nodiscard]] std::string PositionMembers() const;
   [[nodiscard]] std::string PartJson() const;
   [[nodiscard]] std::string ItemJson(const char* status, bool with_part) const;
 
-  EventLog& events_;
+  EventWriter& events_;
   const ToolCatalog& catalog_;
   std::optional<Item> open_;
   std::string closed_;  // JSON objects with commas between

@@ -14,7 +14,7 @@ namespace {
 
 std::string TextOrJson(const Fields& item, const char* key) {
   const OrderedJson* value = item.Find(key);
-  return value == nullptr || value->is_string() ? item.RequiredText(key) : value->dump();
+  return value == nullptr || value->is_string() ? item.RequiredString(key) : value->dump();
 }
 
 // Tools that an item brings are read with the others. A search that a provider ran in an earlier
@@ -22,7 +22,7 @@ std::string TextOrJson(const Fields& item, const char* key) {
 bool AddsNoMessage(const Fields& item, const std::string& type) {
   if (type == "additional_tools" || type == "web_search_call") return true;
   return (type == "tool_search_call" || type == "tool_search_output") &&
-         (item.Text("execution") == "server" || item.Find("call_id") == nullptr);
+         (item.String("execution") == "server" || !item.Has("call_id"));
 }
 
 // The API lists a turn's reasoning, text and calls as separate items, where a template expects one
@@ -33,9 +33,9 @@ class InputItems {
       : messages_(messages), catalog_(catalog) {}
 
   void Read(const Fields& item) {
-    const bool is_reference = item.Find("role") == nullptr && item.Find("id") != nullptr;
+    const bool is_reference = !item.Has("role") && item.Has("id");
     const std::string type =
-        item.Text("type").value_or(is_reference ? "item_reference" : "message");
+        item.String("type").value_or(is_reference ? "item_reference" : "message");
     if (type == "message") {
       ReadMessage(item);
     } else if (type == "reasoning") {
@@ -44,7 +44,7 @@ class InputItems {
     } else if (type == "function_call") {
       AddCall(item, CalledName(item), ReadArguments(item));
     } else if (type == "custom_tool_call") {
-      AddCall(item, CalledName(item), ArgumentsOfCustomInput(item.RequiredText("input")));
+      AddCall(item, CalledName(item), ArgumentsOfCustomInput(item.RequiredString("input")));
     } else if (type == "function_call_output" || type == "custom_tool_call_output") {
       AppendContent(item, "output", true, BeginResult(item, "call_id"));
     } else if (AddsNoMessage(item, type)) {
@@ -54,19 +54,19 @@ class InputItems {
     } else if (BuiltinToolOfOutput(type) != nullptr) {
       ReadBuiltinResult(item, type);
     } else {
-      item.Fail("type",
-                fmt::format("is {}, but this server stores nothing and takes text only; send "
-                            "messages, reasoning, and the calls and outputs of your own tools",
-                            Printable(type)));
+      item.Reject("type",
+                  fmt::format("is {}, but this server stores nothing and takes text only; send "
+                              "messages, reasoning, and the calls and outputs of your own tools",
+                              Printable(type)));
     }
   }
 
  private:
   void ReadMessage(const Fields& item) {
-    const std::string role = item.RequiredText("role");
+    const std::string role = item.RequiredString("role");
     if (role != "user" && role != "assistant" && role != "system" && role != "developer") {
-      item.Fail("role",
-                fmt::format("is {}; use user, assistant, system or developer", Printable(role)));
+      item.Reject("role",
+                  fmt::format("is {}; use user, assistant, system or developer", Printable(role)));
     }
     const bool follows_calls = role == "assistant" && InTurn() && reasoning_.empty() &&
                                !messages_.back().tool_calls.empty();
@@ -74,32 +74,33 @@ class InputItems {
   }
 
   [[nodiscard]] std::string CalledName(const Fields& item) const {
-    return catalog_.FunctionName(item.Text("namespace").value_or(""), item.RequiredText("name"));
+    return catalog_.FunctionName(item.String("namespace").value_or(""),
+                                 item.RequiredString("name"));
   }
 
   void AddCall(const Fields& item, std::string name, std::string arguments) {
     ChatMessage& turn = InTurn() ? messages_.back() : Begin("assistant");
     turn.reasoning_content += std::exchange(reasoning_, {});
-    turn.tool_calls.push_back({.id = item.RequiredText("call_id"),
+    turn.tool_calls.push_back({.id = item.RequiredString("call_id"),
                                .name = std::move(name),
                                .arguments = std::move(arguments)});
   }
 
   ChatMessage& BeginResult(const Fields& item, const char* id_key) {
     ChatMessage& result = Begin("tool");
-    result.tool_call_id = item.RequiredText(id_key);
+    result.tool_call_id = item.RequiredString(id_key);
     return result;
   }
 
   void ReadBuiltinResult(const Fields& item, const std::string& type) {
-    // This one item has the call's id as its own.
-    const bool lacks_call_id = type == "local_shell_call_output" && item.Find("call_id") == nullptr;
+    // This type of item may give the call's id in `id`.
+    const bool lacks_call_id = type == "local_shell_call_output" && !item.Has("call_id");
     std::string& text = BeginResult(item, lacks_call_id ? "id" : "call_id").content;
     if (type == "tool_search_output") {
       text = NamesOfFoundTools(item);
     } else if (type == "apply_patch_call_output") {
-      text = item.RequiredText("status");
-      if (item.AsksFor("output")) text += ": " + item.RequiredText("output");
+      text = item.RequiredString("status");
+      if (item.AsksFor("output")) text += ": " + item.RequiredString("output");
     } else {
       text = TextOrJson(item, "output");
     }
@@ -109,11 +110,11 @@ class InputItems {
   [[nodiscard]] std::string NamesOfFoundTools(const Fields& item) const {
     std::string names;
     for (const Fields& found : item.Objects("tools")) {
-      const std::string name = found.Text("name").value_or("");
-      if (found.Text("type") != "namespace") names += '\n' + name;
+      const std::string name = found.String("name").value_or("");
+      if (found.String("type") != "namespace") names += '\n' + name;
       if (name.size() > kMaxToolNameBytes) continue;
       for (const Fields& tool : found.Objects("tools")) {
-        names += '\n' + catalog_.FunctionName(name, tool.Text("name").value_or(""));
+        names += '\n' + catalog_.FunctionName(name, tool.String("name").value_or(""));
       }
     }
     return names.empty() ? "No tools were found." : "These tools can be called:" + names;
@@ -141,18 +142,19 @@ class InputItems {
 std::vector<ChatMessage> ReadInput(const Fields& fields, const ToolCatalog& catalog) {
   std::vector<ChatMessage> messages;
   // As a developer message, it joins any system message of the input.
-  if (std::string instructions = fields.Text("instructions").value_or(""); !instructions.empty()) {
+  if (std::string instructions = fields.String("instructions").value_or("");
+      !instructions.empty()) {
     messages.push_back({.role = "developer", .content = std::move(instructions)});
   }
-  const OrderedJson* input = fields.Find("input");
-  if (input != nullptr && input->is_string()) {
-    messages.push_back({.role = "user", .content = input->get<std::string>()});
+  if (fields.IsString("input")) {
+    messages.push_back({.role = "user", .content = fields.RequiredString("input")});
   } else {
     InputItems items(messages, catalog);
     for (const Fields& item : fields.Objects("input")) items.Read(item);
   }
-  if (messages.empty())
-    fields.Fail("input", "holds no message; send a string or an array of items");
+  if (messages.empty()) {
+    fields.Reject("input", "holds no message; send a string or an array of items");
+  }
   return messages;
 }
 

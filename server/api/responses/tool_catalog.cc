@@ -28,7 +28,7 @@ ToolCatalog::ToolCatalog(std::vector<ClientTool> tools)
   // Tools outside any namespace go first, so that they keep their own names.
   for (const bool nested : {false, true}) {
     for (size_t i = 0; i < tools_.size(); ++i) {
-      if (tools_[i].name_space.empty() != nested) Name(i);
+      if (tools_[i].name_space.empty() != nested) AssignName(i);
     }
   }
   std::multimap<std::string, size_t> spellings;
@@ -40,7 +40,7 @@ ToolCatalog::ToolCatalog(std::vector<ClientTool> tools)
   }
 }
 
-void ToolCatalog::Name(size_t index) {
+void ToolCatalog::AssignName(size_t index) {
   const ClientTool& tool = tools_[index];
   std::string& name = names_[index];
   const auto [first, is_new] = by_client_name_.try_emplace({tool.name_space, tool.name}, index);

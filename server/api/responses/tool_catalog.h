@@ -28,17 +28,17 @@ class ToolCatalog {
 
   [[nodiscard]] const std::vector<ClientTool>& tools() const { return tools_; }
   [[nodiscard]] const std::string& FunctionName(size_t index) const { return names_[index]; }
-  // What else a model may well call that tool, if that could mean no other.
+  // Other names that a model is likely to use for that tool, and that fit no other tool.
   [[nodiscard]] std::vector<std::string> Aliases(size_t index) const;
 
-  // Also for a tool that is not in the catalog, since a past call may be of one.
+  // Also names a tool that is not in the catalog, since a past call may refer to one.
   [[nodiscard]] std::string FunctionName(const std::string& name_space,
                                          const std::string& name) const;
-  // By a function's name or alias. Null if there is none.
+  // Looks up a function's name or alias, and returns null if there is none.
   [[nodiscard]] const ClientTool* Find(const std::string& function_name) const;
 
  private:
-  void Name(size_t index);
+  void AssignName(size_t index);
 
   std::vector<ClientTool> tools_;
   std::vector<std::string> names_;

@@ -4,15 +4,14 @@
 #include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "absl/strings/ascii.h"
 #include "base/sizes.h"
 #include "engine/checkpoint/io/watched_file.h"
-#include "engine/text/json_surrogates.h"
 #include "engine/text/utf8.h"
+#include "server/api/fields.h"
 #include "server/api/openai/read_conversation.h"
-#include "server/service/admission/json_bounds.h"
-#include "server/service/request_limits.h"
 
 namespace spillway {
 namespace {
@@ -33,24 +32,15 @@ absl::StatusOr<std::string> ReadPipe(const std::string& path) {
   return InvalidArgument("gives more than {}; save it as a file", FormatBytes(kMaxPipedBytes));
 }
 
-// Returns a discarded value if the line is not JSON.
-OrderedJson ParseRecord(std::string_view line) {
-  if (!CheckJsonBounds(line, kMaxJsonValues).ok()) return OrderedJson::value_t::discarded;
-  std::string valid_text;
-  return OrderedJson::parse(ReplaceLoneSurrogates(line, valid_text), nullptr,
-                            /*allow_exceptions=*/false);
-}
-
 // If the extension does not say whether the file is JSONL, as with a pipe, the first line decides.
 bool HasRecordLines(const std::filesystem::path& path, std::string_view bytes) {
   const std::string extension = absl::AsciiStrToLower(path.extension().string());
   if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return true;
   bytes.remove_prefix(std::min(bytes.size(), bytes.find_first_not_of(" \t\r\n")));
   if (!bytes.starts_with('{')) return false;
-  const OrderedJson first = ParseRecord(bytes.substr(0, bytes.find('\n')));
-  if (!first.is_object()) return false;
-  const auto& members = first.get_ref<const OrderedJson::object_t&>();
-  return members.Find("text") != nullptr || members.Find("messages") != nullptr;
+  const OrderedJson first = ParseOrDiscard(bytes.substr(0, bytes.find('\n')));
+  const Fields fields(first);
+  return fields.Has("text") || fields.Has("messages");
 }
 
 }  // namespace
@@ -122,25 +112,25 @@ std::string_view Corpus::RecordAt(size_t offset) const {
 absl::StatusOr<Document> Corpus::Read(std::string_view record) const {
   if (!in_lines_) return Document(record);
   if (IsBlank(record)) return Document(std::string());
-  const OrderedJson json = ParseRecord(record);
+  const OrderedJson json = ParseOrDiscard(record);
   if (json.is_string()) return Document(json.get<std::string>());
   if (!json.is_object()) {
     return ErrorIn(record,
                    "is not a JSON object or string; put one on each line, or name plain text .txt");
   }
-  absl::Status status;
-  const Fields fields(json, status);
+  std::optional<Fields::Fault> fault;
+  const Fields fields(json, &fault);
   Document document;
-  if (fields.Find("text") != nullptr) {
-    document = fields.RequiredText("text");
-  } else if (fields.Find("messages") != nullptr) {
+  if (fields.Has("text")) {
+    document = fields.RequiredString("text");
+  } else if (fields.Has("messages")) {
     Conversation chat = ReadConversation(fields);
     chat.add_generation_prompt = false;
     document = std::move(chat);
   } else {
     return ErrorIn(record, R"(has neither "text" nor "messages"; give it one of them)");
   }
-  if (!status.ok()) return ErrorIn(record, "is not usable: " + MessageOf(status));
+  if (fault) return ErrorIn(record, "is not usable: " + MessageOf(Fields::ToStatus(fault)));
   return document;
 }
 

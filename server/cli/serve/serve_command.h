@@ -7,7 +7,7 @@
 #include "server/batcher/batcher_options.h"
 #include "server/cli/loading/load_model.h"
 #include "server/cli/serve/life_cycle.h"
-#include "server/http/http_options.h"
+#include "server/http/http_server.h"
 
 namespace spillway {
 

@@ -9,43 +9,40 @@
 #include <memory>
 #include <string>
 
-#include "server/api/exchange.h"
-#include "server/http/connection/pace.h"
+#include "server/http/connection/admission.h"
 #include "server/http/connection/request_parser.h"
+#include "server/http/connection/transfer_deadline.h"
 #include "server/http/connection/wire_buffer.h"
-#include "server/http/http_port.h"
-#include "server/http/request_admission.h"
+#include "server/http/messages.h"
 #include "server/service/service.h"
 #include "server/service/telemetry/request_record.h"
 
 namespace spillway {
 
 // One client's connection, which carries one request at a time. It keeps reading while it answers,
-// because that is how a client's leaving shows.
-//
-// Apart from Responder's, its methods belong to the I/O thread. It is owned by its pending
-// operations and by whoever is still to answer, and keeps the I/O loop running until they let go.
-class Connection final : public Responder, public std::enable_shared_from_this<Connection> {
+// because a failed read is how it learns that the client has gone.
+// Only the methods of ResponseSink may be called outside the I/O thread. Pending operations and
+// handlers share ownership of it, and it keeps the I/O loop running until it is destroyed.
+class Connection final : public ResponseSink, public std::enable_shared_from_this<Connection> {
  public:
   using Clock = std::chrono::steady_clock;
   using Executor = boost::asio::io_context::executor_type;
   using Socket = boost::asio::basic_stream_socket<boost::asio::ip::tcp, Executor>;
 
-  // With either of these, it gets no answers but those to probes.
-  struct Standing {
-    bool late = false;     // it came after a drain had stopped admitting
-    bool surplus = false;  // it came when the port had all the connections that it may
+  // If either is set, the connection is served only probes.
+  struct Restrictions {
+    bool during_drain = false;  // it opened after the server stopped admitting
+    bool over_limit = false;    // it opened when the port had max_connections
   };
 
-  Connection(Socket socket, const HttpPort& port, Standing standing);
+  Connection(Socket socket, const HttpPort& port, Restrictions restrictions);
 
   void Start();
-  // Closes once no reply is under way.
-  void Retire();
+  void CloseAfterReply();
   void Close();
   void CloseIfOverdue(Clock::time_point now);
-  // While later requests fill their buffer, no read is under way to show that the client has gone.
-  void CloseIfLeftUnread();
+  // Polls for a hang-up while reading is paused because pipelined requests fill the buffer.
+  void CloseIfClientGone();
   // Closes if no byte of a request has come since then.
   void CloseIfIdleSince(Clock::time_point time);
   // Frees what the connection holds for a request that the memory account has evicted.
@@ -60,7 +57,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
     kAnswering,
     kStreaming,  // the head of an event stream has been queued
     kFinishing,  // the whole reply has been queued
-    kDraining,   // closing with input unread would reset the connection and lose the reply
+    kLingering,  // closing with input unread would reset the connection and lose the reply
     kClosed,
   };
 
@@ -68,27 +65,27 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void OnRead(size_t size);
   void Parse();
   void Dispatch();
-  // Answers whatever the client may be sending, and then closes.
-  void Refuse(const HttpResponse& response);
+  // Sends the error without waiting for the rest of the request, and then closes.
+  void Refuse(const HttpError& error);
   void BeginRequest();
   void EndRequest();
   void QueueResponse(const HttpResponse& response);
   void QueueEvents(const std::string& events, bool last);
   void FinishReply();
   void Write();
-  // Tells the ticket what waits for the client to read, and since when.
-  void NoteUnsent();
+  // Tells the ticket how many bytes the client has not read, and since when.
+  void ChargeUnsent();
   void OnWritten(size_t size);
   void OnAllWritten();
-  // Settles the status and whether the connection lives on. Returns the headers of every reply.
+  // Records the status, decides on keep-alive, and returns the headers that every reply has.
   std::string BeginReply(int status);
 
   boost::asio::executor_work_guard<Executor> work_;
   Socket socket_;
   const HttpPort& port_;
-  const Standing standing_;
+  const Restrictions restrictions_;
   const Clock::duration timeout_;
-  Pace pace_{timeout_};
+  TransferDeadline deadline_{timeout_};
   Phase phase_ = Phase::kReceiving;
 
   std::array<char, 16 << 10> read_buffer_{};
@@ -108,7 +105,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   std::shared_ptr<Generation> generation_;
   // From a request's head until its reply has been written.
   std::shared_ptr<RequestRecord> record_;
-  TicketOrRefusal ticket_;
+  TicketOrError ticket_;
   DrainHold hold_;
 };
 

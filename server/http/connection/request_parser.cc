@@ -25,17 +25,16 @@ struct GrowingBody : http::string_body {
   };
 };
 
-HttpResponse ParseFailure(const boost::beast::error_code& error) {
+HttpError ParseFailure(const boost::beast::error_code& error) {
   if (error == http::error::body_limit) {
-    return ErrorResponse(
-        InvalidArgument("the body is larger than {} MiB; send less", kMaxRequestBytes >> 20), 413);
+    return {InvalidArgument("the body is larger than {} MiB; send less", kMaxRequestBytes >> 20),
+            413};
   }
   if (error == http::error::header_limit) {
-    return ErrorResponse(
-        InvalidArgument("the headers are larger than {} KiB; send less", kMaxHeadBytes >> 10), 431);
+    return {InvalidArgument("the headers are larger than {} KiB; send less", kMaxHeadBytes >> 10),
+            431};
   }
-  return ErrorResponse(
-      InvalidArgument("malformed request ({}); send HTTP/1.1 without TLS", error.message()));
+  return {InvalidArgument("malformed request ({}); send HTTP/1.1 without TLS", error.message())};
 }
 
 }  // namespace
@@ -53,7 +52,7 @@ RequestParser::RequestParser() : state_(std::make_unique<State>()) {}
 
 RequestParser::~RequestParser() = default;
 
-std::optional<HttpResponse> RequestParser::Consume(std::string& input) {
+std::optional<HttpError> RequestParser::Consume(std::string& input) {
   size_t used = 0;
   boost::beast::error_code error;
   while (!error && used < input.size() && !done()) {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "server/api/exchange.h"
+#include "server/http/messages.h"
 
 namespace spillway {
 
@@ -15,27 +15,27 @@ class RequestParser {
   RequestParser();
   ~RequestParser();
 
-  // Takes what it can from the front of `input`. Returns the answer to a request that is malformed
-  // or too large, after which the connection is of no more use.
-  std::optional<HttpResponse> Consume(std::string& input);
+  // Takes what it can from the front of `input`. Returns an error for a request that is malformed
+  // or too large, after which the connection must be closed.
+  std::optional<HttpError> Consume(std::string& input);
 
   [[nodiscard]] bool has_begun() const;
   [[nodiscard]] bool has_head() const;
   [[nodiscard]] bool done() const;
+  [[nodiscard]] std::string path() const;  // empty until the request line is parsed
 
   // These need the head.
   [[nodiscard]] bool expects_continue() const;
   [[nodiscard]] bool keep_alive() const;
   [[nodiscard]] bool accepts_chunks() const;
-  [[nodiscard]] std::string path() const;
   [[nodiscard]] std::string Header(const char* name) const;  // empty if there is none
   [[nodiscard]] bool is_post() const;
   [[nodiscard]] bool is_options() const;
   [[nodiscard]] size_t body_bytes() const;  // so far
 
-  // Once done. It leaves the parser ready for the next request.
+  // Returns a request that is done, and leaves the parser ready for the next one.
   HttpRequest Take();
-  // Frees what has come of a request.
+  // Frees what has arrived of a request.
   void Reset();
 
  private:

@@ -129,7 +129,7 @@ bool TlsSession::Receive(std::string_view bytes, std::string& plain, std::string
 }
 
 bool TlsSession::Send(std::string_view plain, std::string& wire) {
-  // A record at a time, since OpenSSL's buffer never shrinks.
+  // This writes one record at a time, since OpenSSL's buffer never shrinks.
   for (size_t size = 0; !plain.empty(); plain.remove_prefix(size)) {
     if (SSL_write_ex(ssl_.get(), plain.data(), std::min(plain.size(), kTlsRecordBytes), &size) !=
         1) {

@@ -27,7 +27,7 @@ class TlsSession {
  public:
   explicit TlsSession(const TlsContext& context);
 
-  // Appends to `plain` what the bytes so far complete.
+  // Appends the text of each complete record to `plain`.
   bool Receive(std::string_view bytes, std::string& plain, std::string& wire);
   bool Send(std::string_view plain, std::string& wire);
   void SendClose(std::string& wire);

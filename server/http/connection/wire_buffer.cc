@@ -12,9 +12,9 @@ WireBuffer::Received WireBuffer::Receive(std::string_view bytes, std::string& in
     tls_.emplace(context);
   }
   if (held_bytes() == 0) held_since_ = Clock::now();
-  if (tls_) return tls_->Receive(bytes, input, queued_) ? Received::kFine : Received::kOver;
+  if (tls_) return tls_->Receive(bytes, input, queued_) ? Received::kOk : Received::kClosed;
   input += bytes;
-  return Received::kFine;
+  return Received::kOk;
 }
 
 void WireBuffer::Queue(std::string_view text) {

@@ -10,15 +10,15 @@
 
 namespace spillway {
 
-// Stands between a connection's HTTP and its socket: it holds what is still to be sent, and
+// The buffer between a connection's HTTP and its socket. It holds what is still to be sent, and
 // encrypts and decrypts if the port has TLS.
 class WireBuffer {
  public:
   using Clock = std::chrono::steady_clock;
   enum class Received : uint8_t {
-    kFine,
-    kOver,    // the client ended its TLS session, or broke it
-    kNotTls,  // it never began one; what is queued from now on goes as it is
+    kOk,
+    kClosed,  // the client ended its TLS session, or broke it
+    kNotTls,  // the client began no handshake, so further output is sent in plain text
   };
 
   explicit WireBuffer(const TlsContext& tls) : context_(tls) {}
@@ -35,13 +35,13 @@ class WireBuffer {
   void Sent(size_t size);
 
   [[nodiscard]] size_t held_bytes() const { return sending_.size() + queued_.size(); }
-  // Since when some have been held without a break.
+  // The time when the buffer last went from empty to holding bytes.
   [[nodiscard]] Clock::time_point held_since() const { return held_since_; }
 
  private:
   TlsContext context_;  // until the first bytes come, so that a silent client costs no session
   std::optional<TlsSession> tls_;
-  std::string queued_;  // gathers while the other is sent
+  std::string queued_;  // collects output while sending_ is written
   std::string sending_;
   size_t sent_ = 0;
   Clock::time_point held_since_;

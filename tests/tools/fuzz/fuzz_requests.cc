@@ -3,15 +3,17 @@
 
 #include <nlohmann/json.hpp>
 
-#include "server/api/openai/read_request.h"
+#include "server/api/openai/completions.h"
+#include "server/api/openai/model_queries.h"
 #include "server/http/connection/request_parser.h"
-#include "server/http/generation_exchange.h"
+#include "server/http/generation_handler.h"
+#include "server/http/routes.h"
 #include "tests/unit/support/toy_tokenizers.h"
 
 namespace spillway {
 namespace {
 
-class CheckingResponder final : public Responder {
+class CheckingSink final : public ResponseSink {
  public:
   void Send(HttpResponse response) override {
     SPILLWAY_CHECK(!ended && nlohmann::json::accept(response.body));
@@ -50,30 +52,30 @@ std::vector<ReplyChoice> AnswerFrom(std::string_view input) {
           {.finish = static_cast<FinishReason>(input.size() % 3)}};
 }
 
-void FuzzGeneration(GenerationApi api, std::string_view input) {
-  const auto responder = std::make_shared<CheckingResponder>();
-  GenerationExchange exchange(
-      responder, std::make_shared<RequestRecord>("http", input),
+void FuzzGeneration(const Dialect& dialect, std::string_view input) {
+  const auto sink = std::make_shared<CheckingSink>();
+  GenerationHandler handler(
+      dialect, sink, std::make_shared<RequestRecord>("http", input),
       std::make_shared<Ticket>(std::make_shared<MemoryAccount>(size_t{1} << 30), 0, ""));
-  const absl::StatusOr<GenerationRequest> request = exchange.Read(api, input, ToyModel());
+  const absl::StatusOr<GenerationRequest> request = handler.Read(input, ToyModel());
   if (!request.ok()) {
-    exchange.Write({.end = request.status()});
-    SPILLWAY_CHECK(responder->status == 400);
+    handler.Write({.end = request.status()});
+    SPILLWAY_CHECK(sink->status == 400);
   } else if (request->stream) {
-    exchange.Write({});
-    for (const ReplyChoice& piece : AnswerFrom(input)) exchange.Write({.choices = {piece}});
-    exchange.Write({.end = input.size() % 5 == 0 ? absl::InternalError("lost") : absl::OkStatus()});
+    handler.Write({});
+    for (const ReplyChoice& piece : AnswerFrom(input)) handler.Write({.choices = {piece}});
+    handler.Write({.end = input.size() % 5 == 0 ? absl::InternalError("lost") : absl::OkStatus()});
   } else {
     ReplyChoice whole;
     for (const ReplyChoice& piece : AnswerFrom(input)) AppendPiece(piece, whole);
-    exchange.Write({.choices = {whole}, .end = absl::OkStatus()});
+    handler.Write({.choices = {whole}, .end = absl::OkStatus()});
   }
-  SPILLWAY_CHECK(responder->ended);
+  SPILLWAY_CHECK(sink->ended);
 }
 
 void CheckRefusal(const absl::Status& status) {
   if (status.ok()) return;
-  const HttpResponse response = ErrorResponse(status);
+  const HttpResponse response = ErrorResponse(kChatDialect, {status});
   SPILLWAY_CHECK(response.status == 400 && nlohmann::json::accept(response.body));
 }
 
@@ -83,8 +85,9 @@ void FuzzConnection(std::string_view input) {
   std::string unread;
   for (size_t at = 0; at < input.size(); at += kReadBytes) {
     unread += input.substr(at, kReadBytes);
-    if (const std::optional<HttpResponse> refusal = parser.Consume(unread)) {
-      SPILLWAY_CHECK(refusal->status / 100 == 4 && nlohmann::json::accept(refusal->body));
+    if (const std::optional<HttpError> refusal = parser.Consume(unread)) {
+      const HttpResponse response = ErrorResponse(DialectOf(parser.path()), *refusal);
+      SPILLWAY_CHECK(response.status / 100 == 4 && nlohmann::json::accept(response.body));
       return;
     }
     if (parser.done()) SPILLWAY_CHECK(parser.Take().body.size() < input.size());
@@ -95,11 +98,9 @@ void FuzzConnection(std::string_view input) {
 }  // namespace spillway
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using spillway::GenerationApi;
   const std::string_view input(reinterpret_cast<const char*>(data), size);
-  for (const GenerationApi api :
-       {GenerationApi::kCompletions, GenerationApi::kChat, GenerationApi::kResponses}) {
-    spillway::FuzzGeneration(api, input);
+  for (const char* path : {"/v1/completions", "/v1/chat/completions", "/v1/responses"}) {
+    spillway::FuzzGeneration(spillway::DialectOf(path), input);
   }
   spillway::CheckRefusal(spillway::ReadTokenizeRequest(input).status());
   spillway::CheckRefusal(spillway::ReadDetokenizeRequest(input).status());

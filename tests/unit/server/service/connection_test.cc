@@ -7,7 +7,7 @@
 
 #include <array>
 
-#include "server/http/connection/pace.h"
+#include "server/http/connection/transfer_deadline.h"
 #include "server/http/cors.h"
 #include "server/http/http_server.h"
 #include "tests/unit/server/service/rig.h"
@@ -70,13 +70,13 @@ TEST(HttpConnection, AClientThatGoesQuietIsDropped) {
   }
 }
 
-TEST(Pace, AllowsASteadyTransferButNeitherAPauseNorATrickle) {
+TEST(TransferDeadline, AllowsASteadyTransferButNeitherAPauseNorATrickle) {
   using std::chrono::seconds;
-  const Pace::Clock::time_point start;
-  Pace steady(seconds(10), start);
-  Pace trickle(seconds(10), start);
+  const TransferDeadline::Clock::time_point start;
+  TransferDeadline steady(seconds(10), start);
+  TransferDeadline trickle(seconds(10), start);
   for (int second = 1; second <= 100; ++second) {
-    steady.Advance(2 * Pace::kLeastBytesPerSecond, start + seconds(second));
+    steady.Advance(2 * TransferDeadline::kMinBytesPerSecond, start + seconds(second));
     trickle.Advance(1, start + seconds(second));
     EXPECT_FALSE(steady.Overdue(start + seconds(second + 1)));
     EXPECT_EQ(trickle.Overdue(start + seconds(second)), second > 10);
@@ -86,7 +86,7 @@ TEST(Pace, AllowsASteadyTransferButNeitherAPauseNorATrickle) {
 
 constexpr std::string_view kHeldBytes = "spillway_queue_bytes";
 
-TEST(HttpConnection, OnlyWhatHasArrivedOfABodyCountsAndSlowOnesGiveWay) {
+TEST(HttpConnection, OnlyWhatHasArrivedOfABodyCountsAndSlowOnesAreEvicted) {
   Rig rig(Bytes("a"), {.service = {.max_request_bytes = 4 << 20}});
   const auto server = HttpServer::Start(rig.service, {.port = 0}).value();
   const std::string large = PostCompletion(R"({"prompt":"x"})" + std::string(600 << 10, ' '));

@@ -1,0 +1,53 @@
+#include "server/http/connection/admission.h"
+
+#include "server/http/routes.h"
+#include "server/service/errors.h"
+
+namespace spillway {
+namespace {
+
+// A body up to this size is read even without a ticket, so that a refusal keeps the connection
+// open.
+constexpr size_t kMaxUnauthorizedBytes = 64 << 10;
+
+// Any web page can make a browser send a POST. A page cannot know the API key, so a server that has
+// one needs no check.
+absl::Status CheckOrigin(const RequestParser& request, const HttpPort& port,
+                         const OwnAddress& own) {
+  const std::string origin = request.Header("Origin");
+  if (origin.empty() || port.service.options().api_keys ||
+      AllowsOrigin(port.options.cors_origins, origin) ||
+      IsOwnOrigin(origin, request.Header("Host"), own)) {
+    return absl::OkStatus();
+  }
+  return WithErrorCode(
+      absl::PermissionDeniedError(fmt::format(
+          "pages from {} may not use this server; name them in --cors-origin, or set --api-key",
+          Printable(origin))),
+      "origin_not_allowed");
+}
+
+}  // namespace
+
+TicketOrError AdmitHead(const RequestParser& request, const HttpPort& port,
+                        const std::string& address, const OwnAddress& own) {
+  if (request.is_options() || IsProbePath(request.path())) {
+    return InvalidArgument("this request takes no body; leave it out");
+  }
+  SPILLWAY_RETURN_IF_ERROR(CheckOrigin(request, port, own));
+  return port.service.Admit(request.Header("Authorization"), address);
+}
+
+absl::Status AdmitBody(const RequestParser& request, const HttpPort& port, bool over_limit,
+                       const TicketOrError& ticket) {
+  if (over_limit && !IsProbePath(request.path())) {
+    return absl::UnavailableError(fmt::format(
+        "the limit of {} connections is reached; try again shortly", port.options.max_connections));
+  }
+  // Only bytes that have come count, whatever Content-Length promises.
+  const size_t bytes = request.body_bytes();
+  if (ticket.ok()) return (*ticket)->Hold(Ticket::Use::kBody, bytes);
+  return bytes > kMaxUnauthorizedBytes ? ticket.status() : absl::OkStatus();
+}
+
+}  // namespace spillway
