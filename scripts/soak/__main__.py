@@ -1,6 +1,7 @@
 """Keeps a server of its own under mixed load on loopback, then audits it. Exits with 1 on a fault.
 
-Other flags go to `spillway serve`, and win over the soak's own. SPILLWAY names the binary.
+The server has a batch of 8, a queue of 16 and a stall timeout of 1 s. Flags that are not listed
+here go to `spillway serve`, and override those. SPILLWAY names the binary.
 """
 
 import argparse
@@ -16,18 +17,19 @@ from pathlib import Path
 
 from scripts.benchmark.program import Failure, Program
 from scripts.soak import audit
-from scripts.soak.job import PATIENCE
+from scripts.soak.job import TIMEOUT
 from scripts.soak.load import Load
 from scripts.soak.probes import probe_beside_streams
 from scripts.soak.server import Footprint, Target, serving, wait_for
 from scripts.soak.workload import SMALLEST_CONTEXT, Workload
 
 MIB = 1 << 20
+# From this length on, a run warms up and has four phases in place of two.
 LONG_SECONDS = 30
 STALL_SECONDS = 1
-NARROW = ("--max-batch", 8, "--max-queue", 16, "--stall-timeout", STALL_SECONDS)
+SMALL_LIMITS = ("--max-batch", 8, "--max-queue", 16, "--stall-timeout", STALL_SECONDS)
 TEMPLATE = Path(__file__).with_name("chat_template.jinja")
-# For a short run on a slow machine, which may have refused every request of some kind.
+# A short run on a slow machine may have refused every request of some kind, and then goes on.
 SPARE_PHASES = 3
 SHOWN_FAULTS = 20
 
@@ -41,13 +43,24 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("--model", help="as for serve (default: a tiny random one, on the CPU, in a tight budget)")
+    add(
+        "--model",
+        help=f"any with a context of {SMALLEST_CONTEXT} or more; it gets the soak's chat template, "
+        "which has tools (default: a tiny random one, on one CPU thread, in a budget of 8 MiB)",
+    )
     add("--pace", type=float, default=20, help="requests a second, at most (default: 20)")
     add("--longest-prompt", type=int, default=1024, help="in characters (default: 1024)")
-    add("--growth", type=float, default=8, metavar="MIB", help="memory may rise by (default: 8)")
-    add("--streams", type=int, default=1000, help="open at once, at the end (default: 1000)")
-    add("--seed", type=int, default=0, help="of the workload (default: 0)")
-    add("--log", type=Path, metavar="FILE", help="keep the server's log there")
+    add(
+        "--growth",
+        type=float,
+        default=8,
+        metavar="MIB",
+        help="how far memory may rise from the first rest to the last; give more if experts are "
+        "read from disk, since they fill --host-memory over time (default: 8)",
+    )
+    add("--streams", type=int, default=1000, help="held open at the end, or 0 (default: 1000)")
+    add("--seed", type=int, default=0, help="fixes the requests, but not their timing (default: 0)")
+    add("--log", type=Path, metavar="FILE", help="keep the server's JSON log there")
     words = sys.argv[1:]
     # Left to argparse, a serve flag's value could be taken for it.
     seconds = int(words.pop(0)) if words and words[0].isdigit() else 1200
@@ -62,7 +75,7 @@ def show(label: str, text: object) -> None:
 
 
 def rest(target: Target, idle: dict[str, float], faults: list[str]) -> Footprint:
-    if not wait_for(lambda: not target.busy_gauges(idle), PATIENCE / 4):
+    if not wait_for(lambda: not target.busy_gauges(idle), TIMEOUT / 4):
         faults += [f"at rest, {gauge}" for gauge in target.busy_gauges(idle)]
     now = target.footprint()
     show("At rest", f"{now.memory / MIB:.1f} MiB, {now.descriptors} files, {now.threads} threads")
@@ -93,7 +106,7 @@ def soak(target: Target, options: argparse.Namespace) -> list[str]:
     target.stop()
 
     log = target.generation_lines()
-    faults += audit.ledger_faults(load.records, log)
+    faults += audit.log_faults(load.records, log)
     faults += audit.counter_faults(load.records, log, metrics)
     faults += audit.coverage_faults(load.records, log)
     faults += audit.growth_faults(footprints[0], footprints[-1], options.growth * MIB)
@@ -103,7 +116,7 @@ def soak(target: Target, options: argparse.Namespace) -> list[str]:
     outcomes = Counter(audit.OUTCOME_OF_CODE.get(line["code"], line["code"]) for line in log)
     listed = ", ".join(f"{count} {name}" for name, count in outcomes.most_common())
     show("Requests", f"{sent[-1]} sent; {listed}")
-    cached = sum(seen.usage["cached"] for _, seen in load.records)
+    cached = sum(observed.usage["cached"] for _, observed in load.records)
     read, generated = (metrics[f"{kind}_tokens_total"] for kind in ("prompt", "generated"))
     show("Tokens", f"{read:.0f} read, {cached} cached, {generated:.0f} generated")
     pressure = f"{metrics['preemptions_total']:.0f} preemptions"
@@ -121,10 +134,10 @@ def run(options: argparse.Namespace, given: list[str], folder: Path) -> list[str
     model: list[object] = ["--model", options.model]
     budget = []
     if not options.model:
-        Program(command, math.inf, PATIENCE).run("bench", "--write-model", "tiny", "--out", folder)
+        Program(command, math.inf, TIMEOUT).run("bench", "--write-model", "tiny", "--out", folder)
         model = ["--model", folder, "--device", "cpu", "--threads", 1]
         budget = ["--memory-budget", "8MiB"]
-    flags = [*model, *budget, *NARROW, "--chat-template", TEMPLATE, *given]
+    flags = [*model, *budget, *SMALL_LIMITS, "--chat-template", TEMPLATE, *given]
     with serving(command, flags, options.log or folder / "soak.log") as target:
         faults = soak(target, options)
     if options.streams > 0:

@@ -1,14 +1,27 @@
-"""Reconciles three accounts of the same requests: the clients', the log's and the counters'."""
+"""Checks that the clients, the server's log and its counters agree about every request.
+
+Each request has exactly one line in the log, with the outcome and the token counts that its client
+observed. Each choice ends once, and no two requests share a reply id. A plain completion may draw
+only its own tokens, so tokens that are lost or sent to the wrong client show.
+"""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from scripts.soak.job import ERROR_IN_STREAM, GRPC_ROUTES, HTTP_ROUTES, Conduct, Demand, Job, Seen
+from scripts.soak.job import (
+    ERROR_IN_STREAM,
+    GRPC_ROUTES,
+    HTTP_ROUTES,
+    Behaviour,
+    Job,
+    Kind,
+    Observed,
+)
 from scripts.soak.server import Footprint
 
-Records = list[tuple[Job, Seen]]
+Records = list[tuple[Job, Observed]]
 Line = dict[str, Any]
 
 OUTCOME_OF_CODE = {
@@ -23,13 +36,13 @@ SPARE_THREADS = 8
 
 
 def allowed_codes(job: Job) -> set[str]:
-    if job.demand is Demand.INVALID:
+    if job.kind is Kind.INVALID:
         return {"INVALID_ARGUMENT"}
     return {"RESOURCE_EXHAUSTED"} | {
-        Conduct.READS: {"OK"},
-        Conduct.PAUSES: {"OK", "DEADLINE_EXCEEDED"},
-        Conduct.STALLS: {"DEADLINE_EXCEEDED"},
-    }.get(job.conduct, {"OK", "CANCELLED"})
+        Behaviour.READS: {"OK"},
+        Behaviour.PAUSES: {"OK", "DEADLINE_EXCEEDED"},
+        Behaviour.STALLS: {"DEADLINE_EXCEEDED"},
+    }.get(job.behaviour, {"OK", "CANCELLED"})
 
 
 def parsed(text: str) -> object:
@@ -39,57 +52,60 @@ def parsed(text: str) -> object:
         return None
 
 
-def reply_faults(job: Job, seen: Seen) -> Iterator[str]:
-    """For a reply that ended well."""
-    endings = {index: choice.endings for index, choice in seen.choices.items()}
+def reply_faults(job: Job, observed: Observed) -> Iterator[str]:
+    """Checks a reply that ended with OK."""
+    endings = {index: choice.endings for index, choice in observed.choices.items()}
     if endings != dict.fromkeys(range(job.n), 1):
         yield f"its {job.n} choices ended this often: {endings}"
-    if len(seen.reply_ids) != 1:
-        yield f"it has {len(seen.reply_ids)} reply ids"
-    if job.demand is Demand.TEXT and seen.usage["completion"] != job.n * job.max_tokens:
-        yield f"its usage is {seen.usage['completion']} tokens, not {job.n * job.max_tokens}"
-    for choice in seen.choices.values():
+    if len(observed.reply_ids) != 1:
+        yield f"it has {len(observed.reply_ids)} reply ids"
+    if job.kind is Kind.TEXT and observed.usage["completion"] != job.n * job.max_tokens:
+        yield f"its usage is {observed.usage['completion']} tokens, not {job.n * job.max_tokens}"
+    for choice in observed.choices.values():
         if job.own_tokens and len(choice.tokens) != job.max_tokens:
             yield f"{len(choice.tokens)} tokens came, not {job.max_tokens}"
         if job.own_tokens and not set(choice.tokens) <= set(job.own_tokens):
             yield "it has another request's tokens"
-        answer = choice.arguments if job.demand is Demand.TOOL else choice.text
+        answer = choice.arguments if job.kind is Kind.TOOL else choice.text
         if job.word and parsed(answer) != {"word": job.word}:
             yield f"its answer does not fit its schema: {answer[:80]!r}"
 
 
-def may_be_unheard(job: Job) -> bool:
+def may_be_unlogged(job: Job) -> bool:
     """A gRPC call can be cancelled before it has left its client."""
-    return job.protocol == "grpc" and job.conduct is Conduct.LEAVES_WAITING
+    return job.protocol == "grpc" and job.behaviour is Behaviour.LEAVES_WAITING
 
 
-def request_faults(job: Job, seen: Seen, lines: list[Line]) -> Iterator[str]:
-    if seen.fault:
-        yield seen.fault
-    elif seen.code == "OK":
-        yield from reply_faults(job, seen)
-    if len(lines) != 1 and (lines or not may_be_unheard(job)):
+def request_faults(job: Job, observed: Observed, lines: list[Line]) -> Iterator[str]:
+    if observed.fault:
+        yield observed.fault
+    elif observed.code == "OK":
+        yield from reply_faults(job, observed)
+    if len(lines) != 1 and (lines or not may_be_unlogged(job)):
         yield f"the log has {len(lines)} lines for it"
     for line in lines:
         agreeing = [None, line["code"]]
         if line["code"] not in ("OK", "CANCELLED"):
             agreeing.append(ERROR_IN_STREAM)
-        if line["code"] not in allowed_codes(job) or seen.code not in agreeing:
-            yield f"the log says {line['code']}, and its client {seen.code} {seen.error}"
+        if line["code"] not in allowed_codes(job) or observed.code not in agreeing:
+            yield f"the log says {line['code']}, and its client {observed.code} {observed.error}"
         logged = line.get("prompt_tokens"), line.get("completion_tokens")
-        if seen.code == "OK" and logged != (seen.usage["prompt"], seen.usage["completion"]):
-            yield f"the log counts {logged} tokens, and its client {dict(seen.usage)}"
+        if observed.code == "OK" and logged != (
+            observed.usage["prompt"],
+            observed.usage["completion"],
+        ):
+            yield f"the log counts {logged} tokens, and its client {dict(observed.usage)}"
 
 
-def ledger_faults(records: Records, log: list[Line]) -> Iterator[str]:
+def log_faults(records: Records, log: list[Line]) -> Iterator[str]:
     lines = defaultdict(list)
     for line in log:
         lines[line["request_id"]].append(line)
-    for job, seen in records:
-        for fault in request_faults(job, seen, lines.pop(job.id, [])):
-            yield f"{job.id} ({job.route}, {job.demand}, {job.conduct}): {fault}"
+    for job, observed in records:
+        for fault in request_faults(job, observed, lines.pop(job.id, [])):
+            yield f"{job.id} ({job.route}, {job.kind}, {job.behaviour}): {fault}"
     yield from (f"{request_id} is in the log, but was never sent" for request_id in lines)
-    replies = Counter(reply_id for _, seen in records for reply_id in seen.reply_ids)
+    replies = Counter(reply_id for _, observed in records for reply_id in observed.reply_ids)
     yield from (
         f"{count} requests got reply {name}" for name, count in replies.items() if count > 1
     )
@@ -114,7 +130,7 @@ def counter_faults(records: Records, log: list[Line], metrics: dict[str, float])
     for line in log:
         least += line.get("completion_tokens", 0)
         if (job := jobs.get(line["request_id"])) and "completion_tokens" in line:
-            exact = line["code"] == "OK" and job.demand is Demand.TEXT
+            exact = line["code"] == "OK" and job.kind is Kind.TEXT
             most += line["completion_tokens"] if exact else job.n * job.max_tokens
     if not least <= (generated := metrics["generated_tokens_total"]) <= most:
         yield f"{generated:.0f} tokens were generated, not {least} to {most}"
@@ -122,9 +138,9 @@ def counter_faults(records: Records, log: list[Line], metrics: dict[str, float])
 
 def coverage_faults(records: Records, log: list[Line]) -> Iterator[str]:
     """A run that never reached some state proves nothing about it."""
-    completed = [job for job, seen in records if seen.code == "OK"]
-    reached = {job.route for job in completed} | {job.demand for job in completed}
-    for kind in (*HTTP_ROUTES, *GRPC_ROUTES, Demand.SCHEMA, Demand.TOOL):
+    completed = [job for job, observed in records if observed.code == "OK"]
+    reached = {job.route for job in completed} | {job.kind for job in completed}
+    for kind in (*HTTP_ROUTES, *GRPC_ROUTES, Kind.SCHEMA, Kind.TOOL):
         if kind not in reached:
             yield f"no {kind} request was completed"
     ended = {(line["protocol"], line["code"]) for line in log}

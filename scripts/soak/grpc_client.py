@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from scripts.soak.job import ERROR_IN_STREAM, Conduct, Demand, Fault, Job, Seen
+from scripts.soak.job import ERROR_IN_STREAM, Behaviour, Fault, Job, Kind, Observed
 from scripts.soak.reflection import describe_service, open_channel, start_call
 from scripts.soak.workload import KSERVE
 
@@ -27,29 +27,29 @@ def generation_fields(job: Job) -> dict[str, Any]:
     fields: dict[str, Any] = {
         "n": job.n,
         "sampling": {"temperature": job.temperature, "logit_bias": bias},
-        "stopping": {"max_tokens": job.max_tokens, "ignore_eos": job.demand is Demand.TEXT},
+        "stopping": {"max_tokens": job.max_tokens, "ignore_eos": job.kind is Kind.TEXT},
         "output": {"logprobs": job.alternatives or None},
     }
     if job.route == "Generate":
         return fields | {"prompt": job.prompt}
-    if job.demand is Demand.SCHEMA:
+    if job.kind is Kind.SCHEMA:
         fields["response_format"] = {"json_schema": json.dumps(job.schema)}
-    if job.demand is Demand.TOOL:
+    if job.kind is Kind.TOOL:
         fields["tools"] = [{"name": "note", "parameters_json": json.dumps(job.schema)}]
         fields["tool_choice"] = {"mode": "MODE_REQUIRED", "parallel": False}
     return fields | {"messages": [{"role": "user", "content": job.prompt}]}
 
 
-def take_generation(reply: Any, seen: Seen) -> None:
-    seen.reply_ids.add(reply.id)
+def take_generation(reply: Any, observed: Observed) -> None:
+    observed.reply_ids.add(reply.id)
     for piece in reply.choices:
-        choice = seen.choices[piece.index]
+        choice = observed.choices[piece.index]
         choice.tokens += piece.token_ids
         choice.text += piece.text
         choice.arguments += "".join(call.arguments_json for call in piece.tool_calls)
         choice.endings += piece.finish_reason != 0
     usage = reply.usage
-    seen.set_usage(usage.prompt_tokens, usage.completion_tokens, usage.cached_tokens)
+    observed.set_usage(usage.prompt_tokens, usage.completion_tokens, usage.cached_tokens)
 
 
 def kserve_fields(job: Job) -> dict[str, Any]:
@@ -69,17 +69,17 @@ def kserve_fields(job: Job) -> dict[str, Any]:
     return {"id": job.id, "inputs": [tensor | {"shape": [1]} for tensor in inputs]}
 
 
-def take_kserve(reply: Any, seen: Seen) -> None:
+def take_kserve(reply: Any, observed: Observed) -> None:
     response = reply.infer_response
-    seen.reply_ids.add(response.id)
+    observed.reply_ids.add(response.id)
     if reply.error_message:
-        seen.code, seen.error = ERROR_IN_STREAM, reply.error_message
+        observed.code, observed.error = ERROR_IN_STREAM, reply.error_message
         return
     names = (output.name for output in response.outputs)
     raw = dict(zip(names, response.raw_output_contents, strict=True))
-    seen.choices[0].endings += not raw["finish_reason"].endswith(b"None")
-    seen.usage["prompt"] = int.from_bytes(raw["num_input_tokens"], "little")
-    seen.usage["completion"] += int.from_bytes(raw["num_output_tokens"], "little")
+    observed.choices[0].endings += not raw["finish_reason"].endswith(b"None")
+    observed.usage["prompt"] = int.from_bytes(raw["num_input_tokens"], "little")
+    observed.usage["completion"] += int.from_bytes(raw["num_output_tokens"], "little")
 
 
 class GrpcClient:
@@ -93,30 +93,30 @@ class GrpcClient:
     def close(self) -> None:
         self._channel.close()
 
-    def call(self, job: Job, seen: Seen, linger: Callable[[], None]) -> None:
-        """`linger` is called once a stream has begun."""
+    def call(self, job: Job, observed: Observed, on_stream_start: Callable[[], None]) -> None:
+        """`on_stream_start` is called once a stream has begun."""
         kserve = job.route == KSERVE
         method = self._methods[job.route + ("Stream" if job.stream and not kserve else "")]
         fields = kserve_fields(job) if kserve else generation_fields(job)
         with ExitStack() as stack:
             channel = self._channel
-            if job.conduct in (Conduct.PAUSES, Conduct.STALLS):
+            if job.behaviour in (Behaviour.PAUSES, Behaviour.STALLS):
                 channel = stack.enter_context(open_channel(self._address, *SMALL_WINDOW))
             call = start_call(channel, method, fields, job.id)
             stack.callback(call.cancel)
-            if job.conduct is Conduct.LEAVES_WAITING:
+            if job.behaviour is Behaviour.LEAVES_WAITING:
                 time.sleep(job.delay)
                 return
             try:
                 for number, reply in enumerate(call):
-                    (take_kserve if kserve else take_generation)(reply, seen)
-                    if job.conduct is Conduct.LEAVES_READING:
+                    (take_kserve if kserve else take_generation)(reply, observed)
+                    if job.behaviour is Behaviour.LEAVES_READING:
                         time.sleep(job.delay)
                         return
-                    if number == 0 and seen.code is None:
-                        linger()
-                seen.code = seen.code or "OK"
+                    if number == 0 and observed.code is None:
+                        on_stream_start()
+                observed.code = observed.code or "OK"
             except grpc.RpcError as error:
                 if error.code().name not in CODES:
                     raise Fault(f"{error.code().name}: {error.details()}") from None
-                seen.code, seen.error = CODES[error.code().name], error.details()
+                observed.code, observed.error = CODES[error.code().name], error.details()

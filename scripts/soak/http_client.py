@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
 
-from scripts.soak.job import ERROR_IN_STREAM, PATIENCE, Conduct, Demand, Fault, Job, Seen
+from scripts.soak.job import ERROR_IN_STREAM, TIMEOUT, Behaviour, Fault, Job, Kind, Observed
 from scripts.soak.workload import CHAT, RESPONSES
 
 CODES = {400: "INVALID_ARGUMENT", 429: "RESOURCE_EXHAUSTED"}
@@ -17,15 +17,15 @@ Json = dict[str, Any]
 
 def body_of(job: Job) -> Json:
     body: Json = {"stream": job.stream, "temperature": job.temperature}
-    body["ignore_eos"] = job.demand is Demand.TEXT
+    body["ignore_eos"] = job.kind is Kind.TEXT
     tool = {"name": "note", "parameters": job.schema, "strict": True}
     schema = {"name": "note", "schema": job.schema, "strict": True}
-    if job.demand is Demand.TOOL:
+    if job.kind is Kind.TOOL:
         stated = tool if job.route == RESPONSES else {"function": tool}
         body |= {"tools": [{"type": "function", **stated}], "tool_choice": "required"}
         body["parallel_tool_calls"] = False
     if job.route == RESPONSES:
-        if job.demand is Demand.SCHEMA:
+        if job.kind is Kind.SCHEMA:
             body["text"] = {"format": {"type": "json_schema", **schema}}
         return body | {"input": job.prompt, "max_output_tokens": job.max_tokens}
 
@@ -35,17 +35,17 @@ def body_of(job: Job) -> Json:
         body["stream_options"] = {"include_usage": True}
     if job.route != CHAT:
         return body | {"prompt": job.prompt, "logprobs": job.alternatives}
-    if job.demand is Demand.SCHEMA:
+    if job.kind is Kind.SCHEMA:
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
     body["messages"] = [{"role": "user", "content": job.prompt}]
     return body | {"logprobs": True, "top_logprobs": job.alternatives}
 
 
-def take_completion(reply: Json, seen: Seen) -> None:
+def take_completion(reply: Json, observed: Observed) -> None:
     """Takes a whole reply or a chunk, with or without chat."""
-    seen.reply_ids.add(reply["id"])
+    observed.reply_ids.add(reply["id"])
     for piece in reply["choices"]:
-        choice = seen.choices[piece["index"]]
+        choice = observed.choices[piece["index"]]
         scores = piece.get("logprobs") or {}
         names = scores.get("tokens") or [entry["token"] for entry in scores.get("content") or []]
         choice.tokens += [int(name.removeprefix("token_id:")) for name in names]
@@ -56,25 +56,25 @@ def take_completion(reply: Json, seen: Seen) -> None:
         choice.endings += piece["finish_reason"] is not None
     if usage := reply.get("usage"):
         cached = usage["prompt_tokens_details"]["cached_tokens"]
-        seen.set_usage(usage["prompt_tokens"], usage["completion_tokens"], cached)
+        observed.set_usage(usage["prompt_tokens"], usage["completion_tokens"], cached)
 
 
-def take_response(reply: Json, seen: Seen) -> None:
+def take_response(reply: Json, observed: Observed) -> None:
     """Takes a whole response or an event."""
     response = reply.get("response", reply)
     if response.get("object") != "response":
         return
-    seen.reply_ids.add(response["id"])
+    observed.reply_ids.add(response["id"])
     if response["status"] not in ("completed", "incomplete"):
         return
-    choice = seen.choices[0]
+    choice = observed.choices[0]
     choice.endings += 1
     for item in response["output"]:
         choice.arguments += item.get("arguments", "")
         choice.text += "".join(part["text"] for part in item.get("content") or [])
     usage = response["usage"]
     cached = usage["input_tokens_details"]["cached_tokens"]
-    seen.set_usage(usage["input_tokens"], usage["output_tokens"], cached)
+    observed.set_usage(usage["input_tokens"], usage["output_tokens"], cached)
 
 
 def events_of(response: http.client.HTTPResponse, needs_done: bool) -> Iterator[Json]:
@@ -98,27 +98,31 @@ class HttpClient:
     def _connect(self, job: Job) -> http.client.HTTPConnection:
         link = http.client.HTTPConnection("127.0.0.1", self._port)
         link.sock = socket.socket()
-        link.sock.settimeout(PATIENCE)
-        if job.conduct in (Conduct.PAUSES, Conduct.STALLS):
+        link.sock.settimeout(TIMEOUT)
+        if job.behaviour in (Behaviour.PAUSES, Behaviour.STALLS):
             link.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16 << 10)
         link.sock.connect(("127.0.0.1", self._port))
         return link
 
-    def call(self, job: Job, seen: Seen, linger: Callable[[], None]) -> None:
-        """`linger` is called once a stream has begun."""
+    def call(self, job: Job, observed: Observed, on_stream_start: Callable[[], None]) -> None:
+        """`on_stream_start` is called once a stream has begun."""
         data = json.dumps(body_of(job)).encode()
         headers = {"X-Request-Id": job.id, "Content-Length": str(len(data))}
         with closing(self._connect(job)) as link:
-            cut = job.conduct is Conduct.LEAVES_SENDING
+            cut = job.behaviour is Behaviour.LEAVES_SENDING
             link.request("POST", job.route, data[: len(data) // 2] if cut else data, headers)
-            if cut or job.conduct is Conduct.LEAVES_WAITING:
+            if cut or job.behaviour is Behaviour.LEAVES_WAITING:
                 time.sleep(job.delay)
                 return
             with link.getresponse() as response:
-                self._read(job, response, seen, linger)
+                self._read(job, response, observed, on_stream_start)
 
     def _read(
-        self, job: Job, response: http.client.HTTPResponse, seen: Seen, linger: Callable[[], None]
+        self,
+        job: Job,
+        response: http.client.HTTPResponse,
+        observed: Observed,
+        on_stream_start: Callable[[], None],
     ) -> None:
         if response.headers["X-Request-Id"] != job.id:
             raise Fault(f"the reply is to {response.headers['X-Request-Id']}")
@@ -126,21 +130,21 @@ class HttpClient:
             message = json.load(response)["error"]["message"]
             if response.status not in CODES:
                 raise Fault(f"HTTP {response.status}: {message}")
-            seen.code, seen.error = CODES[response.status], message
+            observed.code, observed.error = CODES[response.status], message
             return
         take = take_response if job.route == RESPONSES else take_completion
         if not job.stream:
-            take(json.load(response), seen)
-            seen.code = "OK"
+            take(json.load(response), observed)
+            observed.code = "OK"
             return
-        linger()
+        on_stream_start()
         code = "OK"
         for event in events_of(response, needs_done=job.route != RESPONSES):
             if error := event.get("error") or event.get("response", {}).get("error"):
-                code, seen.error = ERROR_IN_STREAM, error["message"]
+                code, observed.error = ERROR_IN_STREAM, error["message"]
                 continue
-            take(event, seen)
-            if job.conduct is Conduct.LEAVES_READING:
+            take(event, observed)
+            if job.behaviour is Behaviour.LEAVES_READING:
                 time.sleep(job.delay)
                 return
-        seen.code = code
+        observed.code = code

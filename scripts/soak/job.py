@@ -1,4 +1,4 @@
-"""One request, whatever its wire, and what its client saw."""
+"""One request on either protocol, and what its client observed."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -7,13 +7,13 @@ from typing import Any
 
 HTTP_ROUTES = ("/v1/completions", "/v1/chat/completions", "/v1/responses")
 GRPC_ROUTES = ("Generate", "Chat", "ModelStreamInfer")
-# Seconds. Only a request that has been lost waits this long.
-PATIENCE = 120
-# Such an error has no status, so only the log has its cause.
+# In seconds. Only a request that has been lost waits this long.
+TIMEOUT = 120
+# An error inside a stream has no status, so only the log has its cause.
 ERROR_IN_STREAM = "an error in the stream"
 
 
-class Conduct(StrEnum):
+class Behaviour(StrEnum):
     READS = "reads"
     LEAVES_SENDING = "leaves while sending"  # HTTP only
     LEAVES_WAITING = "leaves while waiting"  # after Job.delay: in the queue, or in the prefill
@@ -22,7 +22,7 @@ class Conduct(StrEnum):
     STALLS = "stalls"
 
 
-class Demand(StrEnum):
+class Kind(StrEnum):
     TEXT = "text"
     SCHEMA = "schema"
     TOOL = "tool"
@@ -41,13 +41,13 @@ class Job:
     prompt: str
     max_tokens: int
     n: int = 1
-    demand: Demand = Demand.TEXT
+    kind: Kind = Kind.TEXT
     # The only tokens that may be drawn, which tells this request's from any other's.
     own_tokens: tuple[int, ...] = ()
     alternatives: int = 0
     # For SCHEMA and TOOL: the one value that the answer may hold.
     word: str = ""
-    conduct: Conduct = Conduct.READS
+    behaviour: Behaviour = Behaviour.READS
     delay: float = 0
 
     @property
@@ -56,7 +56,7 @@ class Job:
 
     @property
     def temperature(self) -> float:
-        return -1 if self.demand is Demand.INVALID else 1
+        return -1 if self.kind is Kind.INVALID else 1
 
     @property
     def schema(self) -> dict[str, Any]:
@@ -77,8 +77,8 @@ class Choice:
 
 
 @dataclass
-class Seen:
-    # As the log names it: OK, INVALID_ARGUMENT and so on. None if the client left first.
+class Observed:
+    # The outcome as the log names it, such as OK or INVALID_ARGUMENT. None if the client left.
     code: str | None = None
     reply_ids: set[str] = field(default_factory=set)
     choices: defaultdict[int, Choice] = field(default_factory=lambda: defaultdict(Choice))

@@ -1,4 +1,7 @@
-"""Times /health and /metrics, under the soak's load and beside a crowd of open streams."""
+"""Times /health and /metrics, under the soak's load and beside many open streams.
+
+The probes must be answered, but their times are only reported.
+"""
 
 import json
 import math
@@ -56,7 +59,7 @@ def probe_beside_streams(target: Target, streams: int, count: int) -> Probes:
             link = held.enter_context(socket.create_connection(("127.0.0.1", target.port)))
             link.sendall((head + body).encode())
             selector.register(link, selectors.EVENT_READ, link)
-        wait_for(lambda: open_sequences(target.metrics()) >= streams, patience=180)
+        wait_for(lambda: open_sequences(target.metrics()) >= streams, timeout=180)
         for _ in range(count):
             time.sleep(0.01)
             for key, _events in selector.select(0):

@@ -7,7 +7,7 @@ from google.protobuf import descriptor_pb2, empty_pb2, message_factory, wrappers
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from scripts.soak.job import PATIENCE, Fault
+from scripts.soak.job import TIMEOUT, Fault
 
 REFLECTION = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
 # The number of both file_containing_symbol and file_descriptor_response.
@@ -17,7 +17,7 @@ FIELD = 4
 def describe_service(channel: Any, name: str) -> Any:
     as_field_one = wrappers_pb2.StringValue(value=name).SerializeToString()
     request = bytes([FIELD << 3 | 2]) + as_field_one[1:]
-    (reply,) = channel.stream_stream(REFLECTION)(iter([request]), timeout=PATIENCE)
+    (reply,) = channel.stream_stream(REFLECTION)(iter([request]), timeout=TIMEOUT)
     for found in UnknownFieldSet(empty_pb2.Empty.FromString(reply)):
         if found.field_number == FIELD:
             pool = DescriptorPool()
@@ -39,7 +39,7 @@ def start_call(channel: Any, method: Any, fields: dict[str, Any], request_id: st
         request_serializer=type(request).SerializeToString,
         response_deserializer=message_factory.GetMessageClass(method.output_type).FromString,
     )
-    return call(request, metadata=[("x-request-id", request_id)], timeout=PATIENCE)
+    return call(request, metadata=[("x-request-id", request_id)], timeout=TIMEOUT)
 
 
 def open_channel(address: str, *options: tuple[str, int]) -> Any:

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from scripts.benchmark.program import Failure, Program, Server
-from scripts.soak.job import PATIENCE
+from scripts.soak.job import TIMEOUT
 
 POOLS = ("weights", "kv", "prefix", "scratch", "experts")
-# What must be as it was before the first request. Prefixes and experts are kept on purpose.
+# These must fall back to their first values at rest. Prefixes and experts are kept on purpose.
 IDLE_GAUGES = (
     "requests_running",
     "requests_waiting",
@@ -26,8 +26,8 @@ IDLE_GAUGES = (
 )
 
 
-def wait_for(condition: Callable[[], bool], patience: float = PATIENCE) -> bool:
-    deadline = time.monotonic() + patience
+def wait_for(condition: Callable[[], bool], timeout: float = TIMEOUT) -> bool:
+    deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() > deadline:
             return False
@@ -50,7 +50,7 @@ class Footprint:
 class Target(Server):
     def __init__(self, command: list[str], flags: list[object], log: Path) -> None:
         fixed: list[object] = ["--host", "127.0.0.1", "--log-format", "json", "--drain-delay", 0]
-        super().__init__(Program(command, math.inf, 5 * PATIENCE), flags + fixed, log)
+        super().__init__(Program(command, math.inf, 5 * TIMEOUT), flags + fixed, log)
         self.port = self._port
 
     def log_lines(self, event: str) -> list[dict[str, Any]]:
@@ -109,7 +109,7 @@ def serving(command: list[str], flags: list[object], log: Path) -> Iterator[Targ
         target.wait_until_ready()
         yield target
     except (OSError, http.client.HTTPException) as error:
-        if not wait_for(lambda: target.process.poll() is not None, patience=5):
+        if not wait_for(lambda: target.process.poll() is not None, timeout=5):
             raise
         ending = log.read_text(errors="replace")[-2000:]
         raise Failure(f"the server ended with {target.process.returncode}:\n{ending}") from error

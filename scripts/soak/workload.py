@@ -1,4 +1,4 @@
-"""Deals requests from a shuffled deck, so that even a short run has every kind."""
+"""Makes requests in shuffled rounds of about 100. Each has every kind, so a short run does too."""
 
 import itertools
 import random
@@ -6,14 +6,14 @@ import string
 from collections.abc import Iterator
 from dataclasses import replace
 
-from scripts.soak.job import GRPC_ROUTES, HTTP_ROUTES, Conduct, Demand, Job
+from scripts.soak.job import GRPC_ROUTES, HTTP_ROUTES, Behaviour, Job, Kind
 
 COMPLETIONS, CHAT, RESPONSES = HTTP_ROUTES
 GENERATE, GRPC_CHAT, KSERVE = GRPC_ROUTES
-# These report each token's id, and take `n`.
+# These routes report each token's id, and take `n`.
 TOKEN_ROUTES = (COMPLETIONS, CHAT, GENERATE, GRPC_CHAT)
 CHAT_ROUTES = (CHAT, RESPONSES, GRPC_CHAT)
-# Bytes of a prompt's template, its tool included, at most. A byte is at most a token.
+# The most bytes that the template adds to a prompt, with its tool. A byte is at most one token.
 TEMPLATE_BYTES = 512
 # A stalled stream must be able to outgrow every buffer.
 SMALLEST_CONTEXT = 2048
@@ -52,51 +52,53 @@ class Workload:
             job.own_tokens = tuple(self._random.sample(range(300, 1000), 16))
         return job
 
-    def _guided(self, route: str, stream: bool, demand: Demand) -> Job:
+    def _guided(self, route: str, stream: bool, kind: Kind) -> Job:
         # Half of the schemas are new, so that no cache of grammars can hold them all.
         word = self._random.choice(["known", self._text(8)])
         job = self._job(route, stream)
-        return replace(job, demand=demand, word=word, own_tokens=(), max_tokens=TEMPLATE_BYTES // 2)
+        return replace(job, kind=kind, word=word, own_tokens=(), max_tokens=TEMPLATE_BYTES // 2)
 
-    def _leaver(self, route: str, stream: bool, conduct: Conduct) -> Job:
+    def _cancelled(self, route: str, stream: bool, behaviour: Behaviour) -> Job:
         delay = self._random.choice([0, 0.001, 0.005, 0.02, 0.1])
-        job = replace(self._job(route, stream), conduct=conduct, delay=delay, max_tokens=200)
+        job = replace(self._job(route, stream), behaviour=behaviour, delay=delay, max_tokens=200)
         return replace(job, prompt=self._text(self._longest)) if delay == 0.005 else job
 
     def _burst(self) -> list[Job]:
-        """More sequences at once than the batch and the queue hold, and than the budget does."""
+        """More sequences at once than the batch, the queue or the memory budget can hold."""
         routes = itertools.islice(itertools.cycle(TOKEN_ROUTES), 16)
         return [
             replace(self._job(route, index % 3 == 0), n=4, max_tokens=48)
             for index, route in enumerate(routes)
         ]
 
-    def deck(self) -> list[list[Job]]:
-        """The jobs of each card start together."""
+    def shuffled_round(self) -> list[list[Job]]:
+        """The jobs of each group start together."""
         jobs = []
         for route, stream in itertools.product(HTTP_ROUTES + GRPC_ROUTES, (False, True)):
             jobs += [self._job(route, stream) for _ in range(3)]
-            jobs.append(replace(self._job(route, stream), demand=Demand.INVALID))
-            jobs.append(self._leaver(route, stream, Conduct.LEAVES_WAITING))
+            jobs.append(replace(self._job(route, stream), kind=Kind.INVALID))
+            jobs.append(self._cancelled(route, stream, Behaviour.LEAVES_WAITING))
             if stream:
-                jobs.append(self._leaver(route, stream, Conduct.LEAVES_READING))
+                jobs.append(self._cancelled(route, stream, Behaviour.LEAVES_READING))
             elif route in HTTP_ROUTES:
-                jobs.append(self._leaver(route, stream, Conduct.LEAVES_SENDING))
+                jobs.append(self._cancelled(route, stream, Behaviour.LEAVES_SENDING))
             if route in CHAT_ROUTES:
-                jobs += [self._guided(route, stream, kind) for kind in (Demand.SCHEMA, Demand.TOOL)]
-        cards = [[job] for job in jobs] + [self._burst()]
-        self._random.shuffle(cards)
-        return cards
+                jobs += [self._guided(route, stream, kind) for kind in (Kind.SCHEMA, Kind.TOOL)]
+        groups = [[job] for job in jobs] + [self._burst()]
+        self._random.shuffle(groups)
+        return groups
 
     def new_schemas(self) -> list[Job]:
-        """Enough to fill the server's caches of grammars and masks."""
-        demands = [Demand.SCHEMA, Demand.TOOL] * (SCHEMAS_TO_FILL_CACHES // 2)
-        jobs = (self._guided(CHAT, False, demand) for demand in demands)
+        """Enough requests to fill the server's caches of grammars and masks."""
+        kinds = [Kind.SCHEMA, Kind.TOOL] * (SCHEMAS_TO_FILL_CACHES // 2)
+        jobs = (self._guided(CHAT, False, kind) for kind in kinds)
         return [replace(job, prompt="Hi", n=1, word=self._text(8)) for job in jobs]
 
     def slow_readers(self) -> Iterator[Job]:
-        """Their replies are too large for the buffers on the way."""
-        kinds = itertools.product((Conduct.STALLS, Conduct.PAUSES), (CHAT, GENERATE, KSERVE))
-        for number, (conduct, route) in enumerate(itertools.cycle(kinds)):
-            tokens = self._context - TEMPLATE_BYTES if conduct is Conduct.STALLS else 700
-            yield Job(f"slow-{number}", route, True, "Hi", tokens, alternatives=20, conduct=conduct)
+        """Streams whose replies are too large for the socket buffers, so the server must wait."""
+        kinds = itertools.product((Behaviour.STALLS, Behaviour.PAUSES), (CHAT, GENERATE, KSERVE))
+        for number, (behaviour, route) in enumerate(itertools.cycle(kinds)):
+            tokens = self._context - TEMPLATE_BYTES if behaviour is Behaviour.STALLS else 700
+            yield Job(
+                f"slow-{number}", route, True, "Hi", tokens, alternatives=20, behaviour=behaviour
+            )

@@ -13,7 +13,7 @@ def has_gpu():
     return "GPU" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
 
 
-class Neighbour:
+class OtherGpuUser:
     """Measures and takes the card's memory from this process, until the `with` block ends."""
 
     def __enter__(self):

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from tests.gpu.card import GIB, Neighbour
-from tests.support.sequences import assert_within_bounds, generate, random_prompt, rescoring_errors
-from tests.support.server import COMMAND, PATIENCE, Server, free_ports
+from tests.gpu.card import GIB, OtherGpuUser
+from tests.support.sequences import assert_rescored, generate, random_prompt
+from tests.support.server import COMMAND, TIMEOUT, Server
 
 PROMPT = random_prompt(200)
 
@@ -43,32 +43,22 @@ def gptj(tmp_path_factory, tiny_model):
 def test_it_serves_as_transformers_runs_it(gptj):
     file, base, expected = gptj
     with Server(file, "--base", base) as server:
-        assert_within_bounds(rescoring_errors(server, PROMPT[:1], PROMPT[1:], expected))
+        assert_rescored(server, PROMPT[:1], PROMPT[1:], expected)
 
 
 def test_a_small_budget_is_told_to_quantize_and_then_serves(gptj):
     file, base, _ = gptj
     flags = ("--base", base, "--memory-budget", "8GiB")
-    http_port, grpc_port = free_ports(2)
-    arguments = (
-        "serve",
-        "--model",
-        file,
-        *flags,
-        "--http-port",
-        http_port,
-        "--grpc-port",
-        grpc_port,
-    )
+    arguments = ("serve", "--model", file, *flags, "--http-port", 0, "--grpc-port", 0)
     refused = subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=PATIENCE
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=TIMEOUT
     )
     print(refused.stderr)
     assert refused.returncode == 1 and "--quantize hqq" in refused.stderr
 
-    with Neighbour() as card:
+    with OtherGpuUser() as card:
         before = card.free_bytes()
         with Server(file, *flags, "--quantize", "hqq") as server:
             print(server.log().split("\n\n")[0])
-            assert_within_bounds(rescoring_errors(server, PROMPT, *generate(server, PROMPT, 100)))
+            assert_rescored(server, PROMPT, *generate(server, PROMPT, 100))
             assert before - card.free_bytes() < 9 * GIB

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support import bounds
 from tests.support.sequences import (
-    assert_within_bounds,
+    assert_rescored,
     generate,
     random_model,
     random_prompt,
@@ -24,18 +25,15 @@ def model(tmp_path_factory):
 
 @pytest.mark.parametrize(("prompt_length", "count"), [(32_000, 16), (16, 4096)])
 def test_the_cache_grows_for_a_long_sequence_and_shrinks_after_it(model, prompt_length, count):
-    def held(pool):
-        return server.metric("spillway_memory_bytes", pool=pool)
-
     with Server(model) as server:
-        assert "cuda" in server.log() and held("kv") == 0
+        assert "cuda" in server.log() and server.pool_bytes("kv") == 0
         prompt = random_prompt(prompt_length)
         tokens, logprobs = generate(server, prompt, count)
         token_bytes = 28 * 2 * 4 * 128 * 2
-        assert held("kv") + held("prefix") >= (prompt_length + count - 1) * token_bytes
+        assert server.pool_bytes("kv", "prefix") >= (prompt_length + count - 1) * token_bytes
         assert len(set(tokens)) > count / 2
-        assert_within_bounds(rescoring_errors(server, prompt, tokens, logprobs))
-        wait_until(lambda: held("kv") + held("scratch") == 0)
+        assert_rescored(server, prompt, tokens, logprobs)
+        wait_until(lambda: server.pool_bytes("kv", "scratch") == 0)
 
 
 def test_outputs_after_a_cached_prefix_agree_with_lone_ones(model):
@@ -48,8 +46,8 @@ def test_outputs_after_a_cached_prefix_agree_with_lone_ones(model):
         assert server.metric("spillway_cached_prompt_tokens_total") == len(prompts) * 4096
         pairs = zip(prompts, outputs, strict=True)
         errors = [rescoring_errors(server, prompt, *output) for prompt, output in pairs]
-        assert_within_bounds(max(errors, key=sum))
-        assert_within_bounds(max(errors, key=max))
+        bounds.RESCORED.check(server, max(errors, key=sum))
+        bounds.RESCORED.check(server, max(errors, key=max))
 
 
 def test_constrained_streams_keep_their_pattern_beside_free_ones(model):
@@ -77,7 +75,7 @@ def test_constrained_streams_keep_their_pattern_beside_free_ones(model):
             late = server.metric("spillway_late_masks_total") - late
             print(f"{free} free, {constrained} constrained: {late:.0f} late masks;", end=" ")
             print(f"first {rates[0]:.0f} tokens/s, last {rates[-1]:.0f}")
-            assert_within_bounds(rescoring_errors(server, *outputs[-1]))
+            assert_rescored(server, *outputs[-1])
 
 
 def test_preempted_sequences_agree_with_lone_ones(model):
@@ -89,5 +87,5 @@ def test_preempted_sequences_agree_with_lone_ones(model):
         assert server.metric("spillway_preemptions_total") > 0
         pairs = zip(prompts, outputs, strict=True)
         errors = [rescoring_errors(server, prompt, *output) for prompt, output in pairs]
-        assert_within_bounds(max(errors, key=sum))
-        assert_within_bounds(max(errors, key=max))
+        bounds.RESCORED.check(server, max(errors, key=sum))
+        bounds.RESCORED.check(server, max(errors, key=max))

@@ -5,12 +5,12 @@ Rescoring goes through the scan of a prompt, and so checks it against the kernel
 
 import pytest
 
+from tests.support import bounds
 from tests.support.sequences import (
-    assert_within_bounds,
+    assert_rescored,
     generate,
     random_model,
     random_prompt,
-    rescoring_errors,
 )
 from tests.support.server import Server
 
@@ -30,4 +30,4 @@ def test_a_long_prompt_is_resumed_from_its_snapshot(model, budget, tmp_path):
         output = generate(server, prompt, 256)
         assert server.metric("spillway_cached_prompt_tokens_total") > 19_900
         assert (server.metric("spillway_expert_cache_misses_total") > 0) == bool(budget)
-        assert_within_bounds(rescoring_errors(server, prompt, *output), share=0.98)
+        assert_rescored(server, prompt, *output, bounds.RESCORED_EXPERTS)

@@ -1,15 +1,15 @@
-"""Full-size models with experts on a GPU made small. Needs 60 GB of RAM and as much disk."""
+"""Full-size models with experts in a small GPU budget. Needs 60 GB of RAM and as much disk."""
 
-import re
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
-from tests.gpu.card import GIB, Neighbour
+from tests.gpu.card import GIB, OtherGpuUser
+from tests.support import bounds
 from tests.support.sequences import (
-    assert_within_bounds,
+    assert_rescored,
     generate,
     random_model,
     random_prompt,
@@ -17,16 +17,8 @@ from tests.support.sequences import (
 )
 from tests.support.server import Server, wait_until
 
-
-def proc_bytes(path, key):
-    return 1024 * int(re.search(rf"{key}:\s+(\d+)", Path(path).read_text())[1])
-
-
-pytestmark = [
-    pytest.mark.skipif(
-        proc_bytes("/proc/meminfo", "MemTotal") < 60 * GIB, reason="needs 60 GiB of RAM"
-    ),
-]
+RAM_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+pytestmark = pytest.mark.skipif(RAM_BYTES < 60 * GIB, reason="needs 60 GiB of RAM")
 
 DESKTOP = ("--memory-budget", "11GiB", "--kernel-tier", "sm80", "--threads", 6)
 
@@ -35,10 +27,6 @@ DESKTOP = ("--memory-budget", "11GiB", "--kernel-tier", "sm80", "--threads", 6)
 def mixtral(tmp_path_factory):
     with random_model(tmp_path_factory, "mixtral-8x7b") as folder:
         yield folder
-
-
-def held(server, pool):
-    return server.metric("spillway_memory_bytes", pool=pool)
 
 
 def serve_streams_and_a_long_prompt(server, each_moment):
@@ -55,16 +43,20 @@ def serve_streams_and_a_long_prompt(server, each_moment):
         return [(prompt, *stream.result()) for prompt, stream in zip(prompts, streams, strict=True)]
 
 
-def test_experts_give_way_to_the_cache_inside_the_budget(mixtral):
-    with Neighbour() as card:
+def test_experts_are_evicted_for_the_kv_cache_inside_the_budget(mixtral):
+    with OtherGpuUser() as card:
         before = card.free_bytes()
         with Server(mixtral, "--memory-budget", "8GiB") as server:
-            idle = held(server, "experts")
+            idle = server.pool_bytes("experts")
             moments = []
 
             def note():
                 moments.append(
-                    (before - card.free_bytes(), held(server, "kv"), held(server, "experts"))
+                    (
+                        before - card.free_bytes(),
+                        server.pool_bytes("kv"),
+                        server.pool_bytes("experts"),
+                    )
                 )
 
             outputs = serve_streams_and_a_long_prompt(server, note)
@@ -77,15 +69,15 @@ def test_experts_give_way_to_the_cache_inside_the_budget(mixtral):
             errors = [
                 error for output in outputs[:6] for error in rescoring_errors(server, *output)
             ]
-            assert_within_bounds(errors, share=0.98)
-            wait_until(lambda: held(server, "kv") + held(server, "scratch") == 0)
-            prefix = held(server, "prefix")
+            bounds.RESCORED_EXPERTS.check(server, errors)
+            wait_until(lambda: server.pool_bytes("kv", "scratch") == 0)
+            prefix = server.pool_bytes("prefix")
             assert prefix <= GIB
-            assert idle - prefix - GIB / 8 <= held(server, "experts") <= idle
+            assert idle - prefix - GIB / 8 <= server.pool_bytes("experts") <= idle
 
 
 def test_requests_complete_while_another_process_takes_memory(mixtral):
-    with Neighbour() as card:
+    with OtherGpuUser() as card:
         card.take(card.free_bytes() - 10 * GIB)
         with Server(mixtral) as server:
             assert server.metric("spillway_memory_budget_bytes") < 10 * GIB
@@ -111,8 +103,8 @@ def test_a_desktop_serves_a_long_prompt_from_ram_or_from_disk(tmp_path_factory, 
             file.unlink()
 
         with Server(model, *DESKTOP) as server:
-            assert_within_bounds(rescoring_errors(server, prompt, *output), share=0.98)
+            assert_rescored(server, prompt, *output, bounds.RESCORED_EXPERTS)
             generate(server, random_prompt(32_000), 16)
-            peak = proc_bytes(f"/proc/{server.process.pid}/status", "VmHWM")
+            peak = server.process_bytes("VmHWM")
             print(f"peak RSS {peak / GIB:.2f} GiB")
             assert peak < 20 * GIB

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.server import COMMAND, PATIENCE
+from tests.support.server import COMMAND, TIMEOUT
 
 
 def files_in(folder):
@@ -28,7 +28,7 @@ class HubUser:
     def run(self, *arguments, **options):
         with self.start(*arguments, **options) as process:
             try:
-                output, self.log = process.communicate(timeout=PATIENCE)
+                output, self.log = process.communicate(timeout=TIMEOUT)
             finally:
                 process.kill()
         return process.returncode, output

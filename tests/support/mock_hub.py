@@ -1,4 +1,4 @@
-"""A Hugging Face hub on loopback, with one repository and faults to order."""
+"""A Hugging Face hub on loopback, with one repository and faults that a test injects."""
 
 import hashlib
 import json

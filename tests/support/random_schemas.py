@@ -11,7 +11,7 @@ Schema = Any
 KEYS = ["a", "ab", "b", "x1", "x2", "é", 'q"', "a/b"]
 LETTERS = ["a", "b", "x", "1", " ", '"', "\\", "\n", "/", "é", "日", "😀", "{", ",", "<"]
 NUMBERS = [0, 1, 2, 3, 6, -1, -12, 100, 0.5, -0.25, 2.5, 1e-8, 5e-8, 1e-7, 15 * 10**15, 2**53 + 1]
-# Each with some texts that match.
+# Each pattern comes with some texts that match it.
 PATTERNS = {
     "^[a-c]+$": ["a", "abc"],
     "^x[0-9]$": ["x1"],
@@ -45,7 +45,7 @@ FORMATS = {
 TYPES = ["null", "boolean", "integer", "number", "string", "array", "object"]
 
 
-class SchemaDrawer:
+class SchemaGenerator:
     """An `explicit` schema states each type, and what other items and properties may be.
 
     The server narrows nothing in such a schema, so every valid value can be written.
@@ -154,7 +154,7 @@ class SchemaDrawer:
         )
 
     def value(self, schema: Schema, document: Schema, depth: int = 3) -> Any:
-        """A guess, which follows some of the schema's keywords."""
+        """Returns a value that follows some of the schema's keywords, and so may be valid."""
         if not isinstance(schema, dict) or depth < 0:
             return self.any_value(0)
         if "$ref" in schema:

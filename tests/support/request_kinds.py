@@ -5,7 +5,7 @@ import json
 from contextlib import closing, contextmanager
 
 from tests.support.grpc_client import connect, pb
-from tests.support.server import PATIENCE, events
+from tests.support.server import TIMEOUT, events
 
 TOKENS = 24
 KINDS = ("http", "http_stream", "grpc", "grpc_stream")
@@ -38,12 +38,12 @@ class Client:
         return chunk["usage"]["completion_tokens"]
 
     def grpc(self, request_id):
-        reply = self.stub.Generate(RPC, metadata=[("x-request-id", request_id)], timeout=PATIENCE)
+        reply = self.stub.Generate(RPC, metadata=[("x-request-id", request_id)], timeout=TIMEOUT)
         return reply.usage.completion_tokens
 
     def grpc_stream(self, request_id):
         metadata = [("x-request-id", request_id)]
-        replies = self.stub.GenerateStream(RPC, metadata=metadata, timeout=PATIENCE)
+        replies = self.stub.GenerateStream(RPC, metadata=metadata, timeout=TIMEOUT)
         return sum(len(choice.token_ids) for reply in replies for choice in reply.choices)
 
 
@@ -51,7 +51,7 @@ class Client:
 def client_of(target):
     """A Client with its own keep-alive connection and channel to `port` and `grpc_address`."""
     options = [("grpc.enable_retries", 0), ("grpc.use_local_subchannel_pool", 1)]
-    connection = http.client.HTTPConnection("127.0.0.1", target.port, timeout=PATIENCE)
+    connection = http.client.HTTPConnection("127.0.0.1", target.port, timeout=TIMEOUT)
     with closing(connection), connect(target, options) as stub:
         yield Client(connection, stub)
 

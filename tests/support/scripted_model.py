@@ -32,8 +32,8 @@ _WIDTH = 64
 # Numbers lie in the residual stream as bits of +1 and -1.
 _OWN_STATE, _MARKER, _STATE, _NEXT = slice(0, 11), slice(11, 19), slice(19, 30), slice(30, 43)
 _ONE = 43
-_MOST_STATES = 2048  # float16 keys tell no more apart
-# The decoder drops it, so it makes tokens of one text distinct.
+_MOST_STATES = 2048  # float16 keys cannot tell more states apart
+# The decoder drops this character, so appending it gives distinct tokens with the same text.
 _FILLER = "‖"
 _COMMON_MARKERS = (END, "<|turn|>", "<think>", "</think>")
 
@@ -113,7 +113,7 @@ def _weights(machine: _Machine) -> dict[str, Any]:
 
     ones = np.ones(_WIDTH, np.float32)
     layer = {
-        # It undoes the norm, so that keys are exact.
+        # This weight undoes the norm, so that keys are exact.
         "input_layernorm": ones * np.sqrt(np.mean(embedding[0] ** 2)),
         "self_attn.q_proj": query,
         "self_attn.k_proj": key,

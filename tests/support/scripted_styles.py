@@ -7,7 +7,7 @@ from typing import Any
 Call = tuple[str, dict[str, Any]]
 
 END = "<|end|>"
-# It starts a tool's result in every template here.
+# This marker starts a tool's result in every template here.
 AFTER_RESULT = "<|result|>"
 
 _TURNS = """\

@@ -4,6 +4,7 @@ import http.client
 import itertools
 import json
 import os
+import re
 import shlex
 import socket
 import ssl
@@ -17,8 +18,10 @@ ROOT = Path(__file__).resolve().parents[2]
 COMMAND = shlex.split(os.environ.get("SPILLWAY", str(ROOT / "build/spillway")))
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BASE_MODEL = "openai-community/gpt2"
-# Seconds. Only a test that is going to fail waits this long.
-PATIENCE = 180
+POOLS = ("weights", "kv", "prefix", "scratch", "experts")
+MIB = 1 << 20
+# In seconds. Only a test that is going to fail waits this long.
+TIMEOUT = 180
 
 
 def spillway(*arguments):
@@ -26,6 +29,14 @@ def spillway(*arguments):
     done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def refusal(*arguments, exit_codes=(1,)):
+    """Runs a command that must fail with one line, and returns that line."""
+    command = [*COMMAND, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
+    assert done.returncode in exit_codes and len(done.stderr.splitlines()) == 1, done
+    return done.stderr.strip()
 
 
 def free_ports(count):
@@ -46,15 +57,15 @@ def make_certificate(folder, name="server"):
     return certificate, key
 
 
-def wait_until(condition, patience=PATIENCE):
-    deadline = time.monotonic() + patience
+def wait_until(condition, timeout=TIMEOUT):
+    deadline = time.monotonic() + timeout
     while not condition():
-        assert time.monotonic() < deadline, f"still not so after {patience} s"
+        assert time.monotonic() < deadline, f"the condition is still false after {timeout} s"
         time.sleep(0.02)
 
 
-def until_conclusive(attempt):
-    """For a check that must act within one of the server's own time limits.
+def retry_until_conclusive(attempt):
+    """Repeats a check that must act within one of the server's own time limits.
 
     `attempt(margin)` returns False if it sees that it came too late. It is then repeated with twice
     the margin, by which it should multiply that limit where it can.
@@ -127,9 +138,9 @@ class Server:
     def connect(self):
         if self.tls_context:
             return http.client.HTTPSConnection(
-                "127.0.0.1", self.port, timeout=PATIENCE, context=self.tls_context
+                "127.0.0.1", self.port, timeout=TIMEOUT, context=self.tls_context
             )
-        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT)
 
     @contextmanager
     def sending(self, path, body=None, method=None):
@@ -182,6 +193,16 @@ class Server:
     def tokenize(self, text):
         return self.call("/tokenize", {"prompt": text})["tokens"]
 
+    def render(self, messages, **fields):
+        """The prompt that the chat template makes of these messages."""
+        tokens = self.call("/tokenize", {"messages": messages, **fields})["tokens"]
+        return self.call("/detokenize", {"tokens": tokens})["prompt"]
+
+    def cached_tokens(self, prompt, **fields):
+        """Completes the prompt, and returns how many of its tokens the prefix cache supplied."""
+        reply = self.call("/v1/completions", {"prompt": prompt, "max_tokens": 1, **fields})
+        return reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
     def metrics(self):
         """Each sample's value, under its name and labels as /metrics writes them."""
         lines = self.request("/metrics")[1].splitlines()
@@ -191,6 +212,19 @@ class Server:
     def metric(self, name, **labels):
         pairs = ",".join(f'{label}="{value}"' for label, value in labels.items())
         return self.metrics()[f"{name}{{{pairs}}}" if labels else name]
+
+    def pool_bytes(self, *pools):
+        """What these memory pools hold together at one moment. With no name, it counts all."""
+        now = self.metrics()
+        return int(sum(now[f'spillway_memory_bytes{{pool="{pool}"}}'] for pool in pools or POOLS))
+
+    def process_bytes(self, name):
+        """A size from /proc/PID/status, such as VmRSS."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{name}:\s*(\d+) kB", status)[1]) << 10
+
+    def on_cpu(self):
+        return 'device="cpu"' in self.request("/metrics")[1]
 
     def outcomes(self, outcome):
         return self.metric("spillway_requests_total", outcome=outcome)

@@ -8,7 +8,7 @@ import numpy as np
 import tritonclient.grpc as triton
 
 from tests.support.grpc_client import DIRECT
-from tests.support.server import PATIENCE
+from tests.support.server import TIMEOUT
 
 MODEL = "vllm_model"
 
@@ -44,7 +44,7 @@ def open_stream(client, **options):
     arrived = queue.Queue()
 
     def receive():
-        result, error = arrived.get(timeout=PATIENCE)
+        result, error = arrived.get(timeout=TIMEOUT)
         if error:
             raise error
         return result

@@ -2,11 +2,10 @@
 
 from contextlib import contextmanager
 
-import openai
-
+from tests.support.openai_client import openai_client
 from tests.support.scripted_model import AFTER_RESULT, calls_text, write_scripted_model
 from tests.support.scripted_styles import chat_template
-from tests.support.server import PATIENCE, Server
+from tests.support.server import Server
 
 THOUGHT = "Let me see."
 GREETING = 'Hello, "wörld".'
@@ -39,7 +38,5 @@ def weather_server(folder):
     }
     template = _CHECK + chat_template("hermes", "model")
     model = write_scripted_model(folder, GREETING, cues=cues, template=template)
-    with Server(model, "--threads", 1) as server:
-        settings = {"api_key": "unused", "max_retries": 0, "timeout": PATIENCE}
-        with openai.OpenAI(base_url=f"{server.url}/v1", **settings) as client:
-            yield server, client
+    with Server(model, "--threads", 1) as server, openai_client(server) as client:
+        yield server, client

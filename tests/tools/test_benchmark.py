@@ -17,7 +17,7 @@ from scripts.benchmark.report import Report, Result
 from scripts.benchmark.routing import Routing, lru_hit_percent
 from scripts.benchmark.rows import ROWS, TINY_LENGTHS, choose_rows
 from scripts.benchmark.stage import Stage
-from tests.support.server import COMMAND, PATIENCE, ROOT, wait_until
+from tests.support.server import COMMAND, ROOT, TIMEOUT, wait_until
 
 SCRIPT = ROOT / "scripts/benchmark.sh"
 NAMED = {row.name: row for row in ROWS}
@@ -40,7 +40,7 @@ def rehearsal(*arguments):
 
 
 def run(command):
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
 
 
 def saved():
@@ -129,7 +129,7 @@ def test_a_model_that_is_too_predictable_runs_without_prefetch(
     early = {"expert_predictions_total": 100, "expert_correct_predictions_total": correct}
     real_metrics = program.Server.metrics
     monkeypatch.setattr(program.Server, "metrics", lambda server: real_metrics(server) | early)
-    binary = program.Program(COMMAND, PATIENCE, PATIENCE)
+    binary = program.Program(COMMAND, TIMEOUT, TIMEOUT)
     (models / "run").mkdir()
     stage = Stage(binary, models / "run", tiny=True)
     rows = choose_rows(["mixtral-offloaded"], ["*-16"])

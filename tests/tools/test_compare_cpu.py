@@ -16,7 +16,7 @@ from scripts.compare_cpu.__main__ import print_table
 from scripts.compare_cpu.contenders import Workload
 from scripts.compare_cpu.gguf_model import write_gguf
 from scripts.compare_cpu.other_work import OtherWork
-from tests.support.server import COMMAND, PATIENCE, ROOT, wait_until
+from tests.support.server import COMMAND, ROOT, TIMEOUT, wait_until
 
 SCRIPT = ROOT / "scripts/compare_cpu.sh"
 SHORT = ("--threads=1", "--runs=1", "--prompt-tokens=16", "--decode-tokens=64")
@@ -37,7 +37,7 @@ def compare(tmp_path, monkeypatch):
     models = tmp_path / "models"
     models.mkdir()
     command = [SCRIPT, "--shape=tiny", f"--folder={models}", *SHORT]
-    yield lambda: subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    yield lambda: subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
     assert not list(models.iterdir())
 
 
@@ -84,7 +84,7 @@ def test_llama_cpp_runs_the_model(compare):
 @pytest.mark.parametrize("tied", [False, True])
 def test_the_gguf_has_the_weights_of_the_shape(tmp_path, tied):
     write = ("bench", "--write-model=tiny", f"--out={tmp_path}")
-    subprocess.run([*COMMAND, *write], check=True, capture_output=True, timeout=PATIENCE)
+    subprocess.run([*COMMAND, *write], check=True, capture_output=True, timeout=TIMEOUT)
     config = json.loads((tmp_path / "config.json").read_text())
     write_gguf(config | {"tie_word_embeddings": tied}, tmp_path / "model.gguf")
     weights = {"F16": 0, "F32": 0, "Q4_0": 0}

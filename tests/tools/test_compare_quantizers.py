@@ -11,7 +11,7 @@ from scripts.benchmark.program import Failure
 from scripts.compare_quantizers.__main__ import print_row
 from scripts.compare_quantizers.corpus import cut_windows, make_texts, read_tokenizer
 from scripts.compare_quantizers.trials import trial, verdicts
-from tests.support.server import COMMAND, PATIENCE, ROOT
+from tests.support.server import COMMAND, ROOT, TIMEOUT
 
 SCRIPT = ROOT / "scripts/compare_quantizers.sh"
 ARTICLES = [f"Article {number} says that " + "water runs downhill. " * 20 for number in range(4)]
@@ -71,7 +71,7 @@ def test_a_run_measures_resumes_and_reports_a_miss(tiny_model, tokenizer, tmp_pa
     def compare(*more):
         flags = [f"--model={tiny_model}", f"--folder={tmp_path}", "--threads=1", "--windows=2"]
         command = [SCRIPT, *flags, "--window-tokens=32", *more]
-        return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+        return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
 
     done = compare("rtn-8", "gptq-2")
     assert done.returncode == 0, done.stderr

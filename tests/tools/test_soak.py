@@ -7,14 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.server import COMMAND, PATIENCE, ROOT
+from tests.support.server import COMMAND, ROOT, TIMEOUT
 
 
 def soak(*arguments):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = os.environ | {"SPILLWAY": shlex.join(COMMAND), "PATH": path}
     command = [ROOT / "scripts/soak.sh", *map(str, arguments)]
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=3 * PATIENCE)
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=3 * TIMEOUT)
 
 
 def test_a_short_soak_finds_no_fault_and_probes_answer_beside_1000_streams():

@@ -1,4 +1,4 @@
-"""What `inspect` makes of machines that CI does not have, through a mock of NVIDIA's driver."""
+"""How `inspect` plans for GPUs that CI does not have, through a mock of NVIDIA's driver."""
 
 import json
 import os

@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from tests.support.server import COMMAND, PATIENCE, spillway, wait_until
+from tests.support.server import COMMAND, TIMEOUT, spillway, wait_until
 
 COMMANDS = {
     "serve": ("--http-port", 0, "--grpc-port", 0),
@@ -64,7 +64,7 @@ def run_with(change, command, weights):
             wait_until(is_held)
             change(weights)
             os.read(reader, fcntl.fcntl(reader, fcntl.F_GETPIPE_SZ))
-            output, _ = process.communicate(timeout=PATIENCE)
+            output, _ = process.communicate(timeout=TIMEOUT)
         finally:
             process.kill()
         return process.returncode, output, log.read().decode()
@@ -75,7 +75,7 @@ def cut(path):
 
 
 def rewrite(path):
-    """In place, and with the old time put back, as `rsync -a --inplace` may."""
+    """Writes in place and restores the modification time, as `rsync -a --inplace` may."""
     before = path.stat()
     with path.open("r+b") as file:
         file.seek(before.st_size // 2)

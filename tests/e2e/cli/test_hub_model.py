@@ -6,10 +6,10 @@ import signal
 
 import pytest
 
-from tests.support.braked_server import log_lines
 from tests.support.hub_user import HubUser, files_in
 from tests.support.mock_hub import Fault, MockHub, blob_name
-from tests.support.server import PATIENCE, Server, free_ports, spillway, wait_until
+from tests.support.paused_server import log_lines
+from tests.support.server import TIMEOUT, Server, free_ports, spillway, wait_until
 
 REPO = "org/tiny"
 TEMPLATE = "chat_template.jinja"
@@ -124,7 +124,7 @@ def test_a_restart_resumes_the_download(hub, user, model, shard, stop, code):
         wait_until(lambda: partial.exists() and partial.stat().st_size == 1000)
         assert server.request("/health")[0] == 503
         server.process.send_signal(stop)
-        assert server.process.wait(PATIENCE) == code
+        assert server.process.wait(TIMEOUT) == code
     assert not list(user.repo_folder.glob(f"snapshots/*/{shard}"))
 
     with server_of(user) as server:

@@ -8,12 +8,12 @@ import pytest
 
 from tests.support.hub_user import HubUser, files_in
 from tests.support.mock_hub import MockHub
-from tests.support.server import COMMAND, PATIENCE, Server, spillway
+from tests.support.server import COMMAND, TIMEOUT, Server, spillway
 
 
 def inspect(*arguments):
     command = [*COMMAND, "inspect", "--json", "--device", "cpu", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
     report = json.loads(done.stdout)
     assert done.returncode == (0 if report["loads"] else 1)
     return report
@@ -44,8 +44,8 @@ def test_the_plan_is_close_to_what_loading_does(tmp_path):
     flags = ("--expert-cache", whole["memory"]["experts_bytes"] // 4, "--threads", 1)
     plan = inspect(folder, *flags)["plan"]
     with Server(folder, *flags, "--device", "cpu", "--expert-folder", tmp_path) as server:
-        weights = server.metric("spillway_memory_bytes", pool="weights")
-        experts = server.metric("spillway_memory_bytes", pool="experts")
+        weights = server.pool_bytes("weights")
+        experts = server.pool_bytes("experts")
     assert whole["memory"]["weights_bytes"] == pytest.approx(weights, rel=0.03)
     assert plan["slots"] * plan["slot_bytes"] == experts
 
@@ -57,7 +57,7 @@ def test_the_weights_take_what_the_device_gives_them(layout, tier, tmp_path):
     spillway("bench", "--write-model", "tiny", "--format", layout, "--out", folder)
     planned = inspect(folder, "--kernel-tier", tier)["memory"]["weights_bytes"]
     with Server(folder, "--device", "cpu", "--kernel-tier", tier, "--threads", 1) as server:
-        held = server.metric("spillway_memory_bytes", pool="weights")
+        held = server.pool_bytes("weights")
     assert planned == pytest.approx(held, rel=0.001)
 
 

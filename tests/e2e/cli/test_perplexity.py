@@ -13,7 +13,7 @@ from tokenizers import Tokenizer, processors
 
 from tests.parity.models.expert_cases import MIXTRAL, random_expert_model
 from tests.parity.models.model_cases import POSITIONS, VOCABULARY, Case, random_model
-from tests.support.server import COMMAND, PATIENCE, spillway
+from tests.support.server import COMMAND, TIMEOUT, spillway
 
 # Longer than a step on the CPU, so that a window takes several.
 WINDOW = 300
@@ -75,7 +75,7 @@ def score(folder, *flags):
 
 def refusal(folder, *flags):
     arguments = [*COMMAND, *map(str, command(folder, *flags))]
-    done = subprocess.run(arguments, capture_output=True, text=True, timeout=PATIENCE)
+    done = subprocess.run(arguments, capture_output=True, text=True, timeout=TIMEOUT)
     assert (done.returncode, done.stdout, done.stderr.count("spillway: ")) == (1, "", 1), done
     return done.stderr
 

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.hub_user import HubUser, files_in
 from tests.support.mock_hub import Fault, MockHub, blob_name
-from tests.support.server import PATIENCE
+from tests.support.server import TIMEOUT
 
 REPO = "org/model"
 WEIGHTS = "model.safetensors"
@@ -53,7 +53,7 @@ def partial_file(user):
 def start_stalled_pull(hub, user):
     """Returns a pull that has written 100,000 bytes of the weights and is waiting for more."""
     hub.faults[WEIGHTS] = [Fault(stall_after=100_000)]
-    user.env["HF_HUB_DOWNLOAD_TIMEOUT"] = str(PATIENCE)
+    user.env["HF_HUB_DOWNLOAD_TIMEOUT"] = str(TIMEOUT)
     process = user.start("pull", REPO)
     while not (partial_file(user).exists() and partial_file(user).stat().st_size == 100_000):
         assert process.poll() is None, process.stderr.read()
@@ -216,7 +216,7 @@ def test_resumes_for_as_long_as_bytes_arrive(hub, user):
     ],
     ids=["no ranges", "server error", "rate limit", "stall", "damaged once"],
 )
-def test_outlasts_a_passing_fault(hub, user, faults):
+def test_retries_after_a_transient_fault(hub, user, faults):
     hub.faults[WEIGHTS] = list(faults)
     if faults[0].stall_after is not None:
         user.env["HF_HUB_DOWNLOAD_TIMEOUT"] = "2"
@@ -263,7 +263,7 @@ def test_a_second_process_waits(hub, user, holder_dies):
             first.wait()
         hub.resume.set()
         assert "waiting for another process" in notice
-        assert files_in(second.communicate(timeout=PATIENCE)[0].strip()) == MODEL
+        assert files_in(second.communicate(timeout=TIMEOUT)[0].strip()) == MODEL
         first.wait()
     assert hub.downloads(WEIGHTS) == ([None, "bytes=100000-"] if holder_dies else [None])
 

@@ -1,4 +1,4 @@
-"""`spillway quantize` as a user meets it: its flags, what it prints, and all that can go wrong."""
+"""`spillway quantize`: its flags, what it prints, and how it fails."""
 
 import json
 import os
@@ -17,10 +17,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.hub_user import files_in
-from tests.support.server import COMMAND, PATIENCE, Server, spillway, wait_until
+from tests.support.server import COMMAND, TIMEOUT, Server, spillway, wait_until
 
 TEXT = "".join(random.Random(0).choices(string.ascii_lowercase + "     \n", k=3000))
-# It would take minutes, so a test can stop it at its leisure.
+# This calibration would take minutes, so a test has time to stop it.
 SLOW = ("--calibration", "long.txt", "--calibration-windows", 64, "--window-tokens", 8192)
 
 
@@ -50,7 +50,7 @@ def command(*flags):
 
 def run(*flags, **options):
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.run(command(*flags), text=True, timeout=PATIENCE, **streams | options)
+    return subprocess.run(command(*flags), text=True, timeout=TIMEOUT, **streams | options)
 
 
 def succeed(*flags, **options):
@@ -79,7 +79,7 @@ def settings(folder):
 
 
 @contextmanager
-def under_way(here, *flags):
+def running_slowly(here, *flags):
     with subprocess.Popen(command(*SLOW, *flags), stderr=subprocess.PIPE, text=True) as process:
         try:
             wait_until(lambda: process.poll() is not None or any(here.glob("results/.*/model")))
@@ -279,9 +279,9 @@ def test_an_adapter_is_neither_ignored_nor_overwritten(here):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_stop_signal_leaves_nothing(here, stop):
-    with under_way(here) as process:
+    with running_slowly(here) as process:
         process.send_signal(stop)
-        _, log = process.communicate(timeout=PATIENCE)
+        _, log = process.communicate(timeout=TIMEOUT)
     assert process.returncode == 1 and log.endswith("nothing was written to results/out\n")
     assert results() == []
 
@@ -289,7 +289,7 @@ def test_a_stop_signal_leaves_nothing(here, stop):
 def test_a_kill_leaves_no_model_and_the_next_run_clears_up(here, dense):
     succeed()
     before = contents(here / "results/out")
-    with under_way(here, "--overwrite") as process:
+    with running_slowly(here, "--overwrite") as process:
         assert process.poll() is None
     assert contents(here / "results/out") == before and contents(here / "model") == contents(dense)
     [left] = here.glob("results/.*/model")
@@ -311,7 +311,7 @@ def test_a_full_disk_leaves_the_old_result(here, dense):
     assert contents(here / "model") == contents(dense)
 
 
-def test_the_work_outlives_its_readers(here):
+def test_the_work_goes_on_when_its_output_is_closed(here):
     reader, writer = os.pipe()
     os.close(reader)
     succeed(stdout=writer, stderr=writer)

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from tests.e2e.clients.manual import OFFLINE, example
-from tests.support.server import PATIENCE
+from tests.support.server import TIMEOUT
 
 REQUESTS, OUTPUT_TOKENS = 8, 8
 
@@ -22,7 +22,7 @@ def test_a_run_completes_with_no_errored_request(chat_server, tmp_path):
         env=env,
         capture_output=True,
         text=True,
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
     )
     assert done.returncode == 0, done.stdout + done.stderr
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from tests.e2e.clients.manual import OFFLINE, example
 from tests.support.scripted_model import AFTER_RESULT, calls_text, write_scripted_model
-from tests.support.server import PATIENCE, Server
+from tests.support.server import TIMEOUT, Server
 
 pytestmark = [
     # The client library marks the completions route as deprecated.
@@ -57,7 +57,7 @@ def settings(tmp_path_factory):
     folder = write_scripted_model(tmp_path_factory.mktemp("scripted"), GREETING, cues=CUES)
     with Server(folder, "--threads", 1) as server:
         address = {"base_url": f"{server.url}/v1", "api_key": "unused", "model": "any"}
-        yield address | {"max_retries": 0, "timeout": PATIENCE}
+        yield address | {"max_retries": 0, "timeout": TIMEOUT}
 
 
 @pytest.fixture(params=[False, True], ids=["chat", "responses"])

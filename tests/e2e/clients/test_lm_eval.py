@@ -13,7 +13,7 @@ MEAN_ERROR, LARGEST_ERROR = 0.03, 0.2
 
 @pytest.fixture(scope="module")
 def reports(base_server, tmp_path_factory):
-    """That of the server, then that of transformers."""
+    """lm-eval's report on the server, and then its report on transformers."""
     with pytest.MonkeyPatch.context() as patch:
         for name, value in OFFLINE.items():
             patch.setenv(name, value)

@@ -1,4 +1,4 @@
-"""The Helm chart as Helm renders it, against the real server where they meet."""
+"""The Helm chart as Helm renders it. A real server is run with the chart's arguments and probes."""
 
 import json
 import re

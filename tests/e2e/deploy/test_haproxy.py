@@ -16,9 +16,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.braked_server import braked_server, log_lines, open_sequences, port_is_closed
+from tests.support.paused_server import log_lines, open_sequences, paused_server, port_is_closed
 from tests.support.request_kinds import BODY, KINDS, RPC, TOKENS, ask, client_of
-from tests.support.server import PATIENCE, ROOT, Server, events, free_ports, wait_until
+from tests.support.server import ROOT, TIMEOUT, Server, events, free_ports, wait_until
 from tests.support.triton_client import MODEL, inputs, open_stream, texts, triton_client
 
 CONFIG = ROOT / "deploy/haproxy/haproxy.cfg"
@@ -55,7 +55,7 @@ def balancer_of(*servers):
 def steady_load(target):
     """Two clients of each kind ask again and again. Yields the ids that have been answered."""
     answered, stop = [], threading.Event()
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
 
     def keep_asking(kind, number):
         with client_of(target) as client:
@@ -85,10 +85,10 @@ def kinds_of(ids):
 
 
 @pytest.fixture
-def braked_pair(tiny_moe_model, tmp_path):
+def paused_pair(tiny_moe_model, tmp_path):
     with (
-        braked_server(tiny_moe_model, tmp_path / "first") as first,
-        braked_server(tiny_moe_model, tmp_path / "second") as second,
+        paused_server(tiny_moe_model, tmp_path / "first") as first,
+        paused_server(tiny_moe_model, tmp_path / "second") as second,
     ):
         yield first, second
 
@@ -104,7 +104,7 @@ def test_stopping_a_replica_under_load_loses_no_request(tiny_model):
             for server in (leaving, staying):
                 wait_until(lambda server=server: kinds_of(served_ids(server)) == set(KINDS))
             leaving.process.terminate()
-            assert leaving.process.wait(PATIENCE) == 0
+            assert leaving.process.wait(TIMEOUT) == 0
             before_exit = len(answered)
             wait_until(lambda: kinds_of(answered[before_exit:]) == set(KINDS))
 
@@ -117,8 +117,8 @@ def test_stopping_a_replica_under_load_loses_no_request(tiny_model):
         print(f"{len(answered)} requests, of which {during_drain} ended during the drain")
 
 
-def test_requests_outlive_their_replicas_leaving_the_balancer(braked_pair):
-    leaving, staying = braked_pair
+def test_requests_outlive_their_replicas_leaving_the_balancer(paused_pair):
+    leaving, staying = paused_pair
     pool = ThreadPoolExecutor(2 * len(KINDS))
     with balancer_of(leaving, staying) as balancer:
         replies = []
@@ -128,11 +128,11 @@ def test_requests_outlive_their_replicas_leaving_the_balancer(braked_pair):
 
         leaving.process.terminate()
         wait_until(lambda: port_is_closed(leaving.grpc_port))
-        staying.brake.release()
+        staying.resume()
         assert [ask(balancer, kind) for kind in KINDS] == [TOKENS] * len(KINDS)
-        leaving.brake.release()
-        assert [reply.result(PATIENCE) for reply in replies] == [TOKENS] * len(replies)
-        assert leaving.process.wait(PATIENCE) == 0
+        leaving.resume()
+        assert [reply.result(TIMEOUT) for reply in replies] == [TOKENS] * len(replies)
+        assert leaving.process.wait(TIMEOUT) == 0
         assert sorted(name.split("/")[0] for name in served_ids(leaving)) == sorted(KINDS)
 
 
@@ -140,34 +140,34 @@ def cancellations(servers):
     return sum(server.outcomes("cancelled") for server in servers)
 
 
-# A braked replica gives one token and then stands still, so a buffer would never fill.
-def test_an_event_passes_at_once_under_an_id_that_both_logs_hold(braked_pair):
+# A paused replica gives one token and then stands still, so a buffer would never fill.
+def test_an_event_passes_at_once_under_an_id_that_both_logs_hold(paused_pair):
     streamed = {"stream": True, "stream_options": {"continuous_usage_stats": True}}
-    with balancer_of(*braked_pair) as balancer:
+    with balancer_of(*paused_pair) as balancer:
         with client_of(balancer) as client:
             client.connection.request("POST", "/v1/completions", json.dumps(BODY | streamed))
             with client.connection.getresponse() as response:
                 assert next(events(response))["usage"]["completion_tokens"] == 1
                 made_up = response.headers["X-Request-Id"]
         wait_until(lambda: made_up in balancer.log())
-        wait_until(lambda: any(made_up in served_ids(server) for server in braked_pair))
-        assert cancellations(braked_pair) == 1
+        wait_until(lambda: any(made_up in served_ids(server) for server in paused_pair))
+        assert cancellations(paused_pair) == 1
 
 
-def test_a_grpc_token_passes_at_once_and_so_does_a_cancellation(braked_pair):
-    with balancer_of(*braked_pair) as balancer, client_of(balancer) as client:
-        call = client.stub.GenerateStream(RPC, timeout=PATIENCE)
+def test_a_grpc_token_passes_at_once_and_so_does_a_cancellation(paused_pair):
+    with balancer_of(*paused_pair) as balancer, client_of(balancer) as client:
+        call = client.stub.GenerateStream(RPC, timeout=TIMEOUT)
         assert next(call).usage.completion_tokens == 1
         call.cancel()
-        wait_until(lambda: cancellations(braked_pair) == 1)
+        wait_until(lambda: cancellations(paused_pair) == 1)
 
 
-def test_a_client_that_gives_up_on_an_unstreamed_reply_stops_its_work(braked_pair):
-    with balancer_of(*braked_pair) as balancer:
+def test_a_client_that_gives_up_on_an_unstreamed_reply_stops_its_work(paused_pair):
+    with balancer_of(*paused_pair) as balancer:
         with client_of(balancer) as client:
             client.connection.request("POST", "/v1/completions", json.dumps(BODY))
-            wait_until(lambda: any(map(open_sequences, braked_pair)))
-        wait_until(lambda: cancellations(braked_pair) == 1)
+            wait_until(lambda: any(map(open_sequences, paused_pair)))
+        wait_until(lambda: cancellations(paused_pair) == 1)
 
 
 def test_a_kserve_stream_passes_through(tiny_server):

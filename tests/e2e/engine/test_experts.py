@@ -1,4 +1,4 @@
-"""Offloaded experts, as a user meets them. Needs only the standard library and pytest."""
+"""Offloaded experts, against resident ones. These tests need no package but pytest."""
 
 import json
 import os
@@ -13,28 +13,27 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import bounds
+from tests.support.sequences import SCORED
 from tests.support.server import (
     COMMAND,
-    PATIENCE,
+    POOLS,
+    TIMEOUT,
     Server,
+    retry_until_conclusive,
     spillway,
     token_ids,
-    until_conclusive,
     wait_until,
 )
 
-POOLS = ("weights", "kv", "prefix", "scratch", "experts")
-SCORED = {"logprobs": 0, "return_tokens_as_token_ids": True}
 EXPERTS = 3 * 16  # in all layers of tiny-moe
-# Rounding can flip a router's choice, so a few tokens may be further off.
-MEAN_ERROR, USUAL_ERROR, USUAL_SHARE = 0.06, 0.2, 0.98
 
 
 def random_prompt(seed, length):
     return random.Random(seed).choices(range(1024), k=length)
 
 
-def held_bytes(server):
+def bytes_by_pool(server):
     metrics = server.metrics()
     return {pool: int(metrics[f'spillway_memory_bytes{{pool="{pool}"}}']) for pool in POOLS}
 
@@ -44,14 +43,13 @@ def scores_of(server, tokens):
     return choice["logprobs"]["token_logprobs"][1:]
 
 
-def assert_close(got, wanted):
+def assert_close(server, got, wanted):
     errors = [abs(one - other) for one, other in zip(got, wanted, strict=True)]
-    assert sum(errors) / len(errors) <= MEAN_ERROR
-    assert sum(error <= USUAL_ERROR for error in errors) >= USUAL_SHARE * len(errors)
+    bounds.RESCORED_EXPERTS.check(server, errors)
 
 
 def assert_agrees(server, resident):
-    """Prompts of several lengths at once, which then decode together."""
+    """Sends prompts of several lengths at once, so that they also decode together."""
     prompts = [random_prompt(seed, length) for seed, length in enumerate((1, 9, 70, 300))]
     body = {"prompt": prompts, "max_tokens": 48, "ignore_eos": True, "echo": True, "seed": 1}
     got, wanted = [], []
@@ -59,7 +57,7 @@ def assert_agrees(server, resident):
         got += choice["logprobs"]["token_logprobs"][1:]
         wanted += scores_of(resident, token_ids(choice))
     assert len(got) == sum(len(prompt) + 47 for prompt in prompts)
-    assert_close(got, wanted)
+    assert_close(server, got, wanted)
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +77,7 @@ def resident(model, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def expert_bytes(resident):
-    return held_bytes(resident)["experts"]
+    return resident.pool_bytes("experts")
 
 
 @pytest.fixture(autouse=True)
@@ -99,7 +97,7 @@ def from_disk(expert_bytes):
 def least_budget(model):
     ports = ("--http-port", "0", "--grpc-port", "0")
     command = [*COMMAND, "serve", "--model", model, *ports, "--memory-budget", "64KiB"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
     assert done.returncode == 1, done.stderr
     return re.search(r"needs ([\d.]+ ?[KMG]iB)", done.stderr)[1]
 
@@ -109,7 +107,7 @@ def budget_above_least(model, more_bytes):
     return int(float(count) * 1024 ** ("KMG".index(prefix) + 1)) + more_bytes
 
 
-def test_a_model_that_fits_has_no_cache(resident, expert_bytes):
+def test_a_model_that_fits_has_no_expert_cache(resident, expert_bytes):
     resident.complete(prompt=random_prompt(0, 20), max_tokens=8)
     assert expert_bytes > EXPERTS * 3 * 256 * 256 // 2
     assert "\nExperts  " in resident.log()
@@ -125,11 +123,11 @@ def test_the_flags_do_nothing_to_a_dense_model(tiny_model, tiny_server, expert_f
 
 
 @pytest.mark.parametrize("slots", [0, 1, EXPERTS // 4])
-def test_a_small_cache_is_never_wrong(model, resident, expert_bytes, slots):
+def test_a_small_expert_cache_gives_the_resident_answers(model, resident, expert_bytes, slots):
     cap = slots * expert_bytes // EXPERTS
     with Server(model, "--threads", 1, "--expert-cache", cap) as server:
         assert_agrees(server, resident)
-        assert cap // 2 <= held_bytes(server)["experts"] <= cap
+        assert cap // 2 <= server.pool_bytes("experts") <= cap
         assert server.metric("spillway_expert_cache_misses_total") > 0
         if slots != 1:
             assert (server.metric("spillway_expert_cache_hits_total") > 0) == (slots > 0)
@@ -143,7 +141,7 @@ def test_a_small_cache_is_never_wrong(model, resident, expert_bytes, slots):
     ],
     ids=["gpu-unpinned", "cpu-without-prefetch"],
 )
-def test_each_path_of_a_miss_is_right(model, resident, expert_bytes, variables):
+def test_each_path_of_a_miss_gives_the_resident_answers(model, resident, expert_bytes, variables):
     with Server(
         model, "--threads", 1, "--expert-cache", expert_bytes // 4, env=variables
     ) as server:
@@ -164,32 +162,32 @@ def test_routing_can_be_traced(model, from_disk, tmp_path):
     with Server(model, *from_disk, "--trace-routing", trace, "--drain-delay", 0) as server:
         server.complete(prompt=random_prompt(0, 20), max_tokens=9, ignore_eos=True)
         server.process.terminate()
-        assert server.process.wait(PATIENCE) == 0
+        assert server.process.wait(TIMEOUT) == 0
     assert len([json.loads(line) for line in trace.read_text().splitlines()]) == 8
 
 
 def test_a_budget_below_the_least_is_refused_with_one_that_works(model, resident):
     with Server(model, "--threads", 1, "--memory-budget", least_budget(model)) as server:
         prompt = random_prompt(0, 60)
-        assert_close(scores_of(server, prompt), scores_of(resident, prompt))
-        assert sum(held_bytes(server).values()) <= server.metric("spillway_memory_budget_bytes")
+        assert_close(server, scores_of(server, prompt), scores_of(resident, prompt))
+        assert server.pool_bytes() <= server.metric("spillway_memory_budget_bytes")
 
 
-def test_slots_give_way_to_the_cache_and_come_back(model, expert_bytes):
+def test_experts_are_evicted_for_the_kv_cache_and_then_reloaded(model, expert_bytes):
     budget = budget_above_least(model, expert_bytes)
     flags = ("--threads", 1, "--memory-budget", budget, "--expert-cache", expert_bytes * 3 // 4)
     with Server(model, *flags, "--no-prefix-cache") as server, ThreadPoolExecutor() as pool:
 
         def after_a_short_request():
             server.complete(prompt=[1], max_tokens=64, ignore_eos=True, temperature=1)
-            return held_bytes(server)
+            return bytes_by_pool(server)
 
         before = after_a_short_request()
         context = server.call("/v1/models")["data"][0]["max_model_len"]
         prompt = random_prompt(0, context - 64)
         reply = pool.submit(server.complete, prompt=prompt, max_tokens=64, ignore_eos=True)
         samples = []
-        wait_until(lambda: samples.append(held_bytes(server)) or reply.done())
+        wait_until(lambda: samples.append(bytes_by_pool(server)) or reply.done())
         assert reply.result()["finish_reason"] == "length"
         tightest = min(samples, key=lambda sample: sample["experts"])
         assert tightest["experts"] < before["experts"] and tightest["kv"] > before["kv"]
@@ -198,12 +196,12 @@ def test_slots_give_way_to_the_cache_and_come_back(model, expert_bytes):
 
 @pytest.mark.parametrize("length", [230, 250, 270])
 def test_a_prompts_scratch_goes_back_to_the_slots_while_it_decodes(model, length):
-    """After some of these lengths the cache grows at once, and takes the scratch away itself."""
+    """After some of these lengths the KV cache grows at once, which itself frees the scratch."""
     memory = json.loads(spillway("inspect", model, "--device", "cpu", "--json"))["memory"]
     budget = memory["least_budget_bytes"] + memory["experts_bytes"] // 2
     with Server(model, "--device", "cpu", "--threads", 1, "--memory-budget", budget) as server:
         server.complete(prompt=random_prompt(0, length), max_tokens=100, ignore_eos=True)
-        held = held_bytes(server)
+        held = bytes_by_pool(server)
     unused = budget - sum(held.values()) + held["scratch"]
     assert unused < memory["experts_bytes"] // 8, held
 
@@ -248,11 +246,12 @@ def test_a_shard_of_equal_size_and_time_is_not_taken_for_the_old_one(model, from
         (tmp_path / "newer").replace(shard)
     with Server(copy, *from_disk) as server, Server(copy, "--threads", 1) as resident:
         after = scores_of(server, prompt)
-        assert_close(after, scores_of(resident, prompt))
-    assert max(abs(one - other) for one, other in zip(before, after, strict=True)) > USUAL_ERROR
+        assert_close(server, after, scores_of(resident, prompt))
+    changes = [abs(one - other) for one, other in zip(before, after, strict=True)]
+    assert max(changes) > bounds.GPU_EXPERTS.largest
 
 
-def test_files_go_once_their_weights_have_changed_or_gone(
+def test_expert_files_are_removed_once_their_weights_have_changed_or_gone(
     model, from_disk, expert_folder, tmp_path
 ):
     def serve(folder):
@@ -303,12 +302,12 @@ def test_a_cut_file_fails_requests_and_then_the_server(model, from_disk, tmp_pat
             assert server.metric("spillway_ready") == 0
             if stop_signal:
                 server.process.send_signal(stop_signal)
-            assert server.process.wait(PATIENCE) == 1
+            assert server.process.wait(TIMEOUT) == 1
             assert path.name in server.log().splitlines()[-1]
         # Left alone, the server lingers for 10 s, so only a signal can have ended it sooner.
         return not stop_signal or time.monotonic() - cut_at < 10
 
-    until_conclusive(attempt)
+    retry_until_conclusive(attempt)
     with Server(model, *from_disk, "--expert-folder", folder) as server:
         assert server.complete(prompt=[1], max_tokens=8, ignore_eos=True)
 
@@ -327,7 +326,7 @@ def test_a_stream_goes_on_during_a_long_prefill(model, resident, from_disk):
             started = now["spillway_prompt_tokens_total"] > read_before
             if started and now["spillway_requests_running"] == 2:
                 counts.add(now["spillway_generated_tokens_total"])
-        assert_close(reply.result(), wanted)
+        assert_close(server, reply.result(), wanted)
         return len(counts) > 1
 
     with (
@@ -336,7 +335,7 @@ def test_a_stream_goes_on_during_a_long_prefill(model, resident, from_disk):
         server.sending("/v1/completions", endless),
     ):
         server.wait_for_load(running=1, waiting=0)
-        # A fast device may finish between two looks.
+        # A fast device may finish between two scrapes.
         assert any(sees_tokens_between_layers() for _ in range(50))
 
 
@@ -355,7 +354,7 @@ def test_prompts_survive_cancellations_in_a_tight_budget(model, resident, expert
     with Server(model, *flags) as server, ThreadPoolExecutor(len(prompts)) as pool:
         for choice in pool.map(ask, prompts):
             got = choice["logprobs"]["token_logprobs"][1:]
-            assert_close(got, scores_of(resident, token_ids(choice)))
+            assert_close(server, got, scores_of(resident, token_ids(choice)))
         server.wait_for_load(running=0, waiting=0)
         assert server.outcomes("cancelled") > 0
-        assert sum(held_bytes(server).values()) <= budget
+        assert server.pool_bytes() <= budget

@@ -1,53 +1,20 @@
-"""The budget under load. Needs only the standard library and pytest."""
+"""The memory budget under load. These tests need no package but pytest."""
 
 import json
-import random
 import shutil
-from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.support.server import Server, token_ids, until_conclusive, wait_until
+from tests.support.sequences import SCORED, assert_rescored, byte_prompt, complete_together
+from tests.support.server import Server, retry_until_conclusive, token_ids, wait_until
 
-POOLS = ("weights", "kv", "prefix", "scratch", "experts")
-SCORED = {"logprobs": 0, "return_tokens_as_token_ids": True}
-# Room for rounding that depends on what else is in the batch.
-MEAN_ERROR, MAX_ERROR = 0.06, 0.2
-# For cache and scratch. The tiny model's cache takes 1 KiB a token.
+# The bytes left for the KV cache and scratch. The tiny model's cache takes 1 KiB a token.
 TIGHT_ROOM = 12 << 20
-
-
-def random_prompt(seed, length):
-    return random.Random(seed).choices(range(256), k=length)
-
-
-def held_bytes(server):
-    metrics = server.metrics()
-    return sum(metrics[f'spillway_memory_bytes{{pool="{pool}"}}'] for pool in POOLS)
-
-
-def kv_bytes(server):
-    return server.metric("spillway_memory_bytes", pool="kv")
-
-
-def complete_together(server, bodies):
-    """Yields the replies. No request is whole until all but the last byte of each has been sent."""
-    with ExitStack() as stack:
-        connections = [stack.enter_context(closing(server.connect())) for _ in bodies]
-        for connection, body in zip(connections, bodies, strict=True):
-            data = json.dumps(body).encode()
-            connection.request("POST", "/v1/completions", data[:-1], {"Content-Length": len(data)})
-        for connection in connections:
-            connection.send(b"}")
-        for connection in connections:
-            response = connection.getresponse()
-            assert response.status == 200, response.read()
-            yield json.load(response)
 
 
 @pytest.fixture(scope="module")
 def tight_server(tiny_model, tiny_server):
-    budget = int(tiny_server.metric("spillway_memory_bytes", pool="weights")) + TIGHT_ROOM
+    budget = tiny_server.pool_bytes("weights") + TIGHT_ROOM
     with Server(tiny_model, "--threads", 1, "--memory-budget", budget) as server:
         yield server
 
@@ -56,25 +23,20 @@ def test_requests_beyond_the_budget_are_preempted_and_come_out_right(tight_serve
     server = tight_server
     budget = server.metric("spillway_memory_budget_bytes")
     length = 2 * (TIGHT_ROOM >> 10) // 64  # together, twice the room that there is
-    prompts = [random_prompt(seed, 8 + seed) for seed in range(64)]
+    prompts = [byte_prompt(8 + seed, seed=seed) for seed in range(64)]
 
     settings = {"max_tokens": length, "ignore_eos": True, "temperature": 1, **SCORED}
     bodies = [settings | {"prompt": prompt, "seed": seed} for seed, prompt in enumerate(prompts)]
     choices = []
     for reply in complete_together(server, bodies):
         choices += reply["choices"]
-        assert held_bytes(server) <= budget
+        assert server.pool_bytes() <= budget
     assert server.metric("spillway_preemptions_total") > 0
 
     for prompt, choice in zip(prompts, choices, strict=True):
         output = token_ids(choice)
         assert (len(output), choice["finish_reason"]) == (length, "length")
-        alone = server.complete(prompt=prompt + output, max_tokens=0, echo=True, **SCORED)
-        rescored = alone["logprobs"]["token_logprobs"][len(prompt) :]
-        pairs = zip(rescored, choice["logprobs"]["token_logprobs"], strict=True)
-        errors = [abs(again - first) for again, first in pairs]
-        assert sum(errors) / length <= MEAN_ERROR
-        assert max(errors) <= MAX_ERROR
+        assert_rescored(server, prompt, output, choice["logprobs"]["token_logprobs"])
 
 
 def test_a_prompt_beyond_what_the_budget_holds_is_refused_at_once(tight_server):
@@ -90,25 +52,25 @@ def test_scoring_a_long_prompt_stays_within_the_budget(tight_server):
     budget = tight_server.metric("spillway_memory_budget_bytes")
     assert 4096 * vocabulary * 4 > TIGHT_ROOM
     choice = tight_server.complete(
-        prompt=random_prompt(1, 4096), max_tokens=0, echo=True, logprobs=5
+        prompt=byte_prompt(4096, seed=1), max_tokens=0, echo=True, logprobs=5
     )
     assert len(choice["logprobs"]["top_logprobs"]) == 4096
-    assert held_bytes(tight_server) <= budget
+    assert tight_server.pool_bytes() <= budget
 
 
 def test_the_cache_grows_with_a_request_and_shrinks_when_idle(tiny_model):
     with Server(tiny_model, "--threads", 1, "--no-prefix-cache") as server:
-        idle = kv_bytes(server)
+        idle = server.pool_bytes("kv")
         growths = server.metric("spillway_buffer_growths_total", pool="kv")
-        prompts = [random_prompt(seed, 1000) for seed in range(8)]
+        prompts = [byte_prompt(1000, seed=seed) for seed in range(8)]
 
         def has_grown(_margin):
             server.complete(prompt=prompts, max_tokens=64, ignore_eos=True)
-            return kv_bytes(server) > idle  # unless it has shrunk already
+            return server.pool_bytes("kv") > idle  # unless it has shrunk already
 
-        until_conclusive(has_grown)
+        retry_until_conclusive(has_grown)
         assert server.metric("spillway_buffer_growths_total", pool="kv") > growths
-        wait_until(lambda: kv_bytes(server) <= idle)
+        wait_until(lambda: server.pool_bytes("kv") <= idle)
 
 
 @pytest.mark.parametrize("damage", ["cut", "overwritten", "removed"])

@@ -7,9 +7,11 @@ from collections import Counter
 
 import pytest
 
+from tests.support.grpc_client import connect, pb
 from tests.support.server import Server, token_ids
 
 PROMPT = list(b"Once upon a time")
+HI = [{"role": "user", "content": "Hi"}]
 EOS = 1023
 AS_IDS = {"return_tokens_as_token_ids": True}
 
@@ -100,7 +102,7 @@ def test_a_high_repetition_penalty_avoids_the_prompt_and_the_output(tiny_server)
         ({"ignore_eos": True, "stop_token_ids": [EOS]}, 1, "stop"),
     ],
 )
-def test_what_ends_a_model_that_wants_to_end(tiny_server, fields, length, reason):
+def test_min_tokens_and_ignore_eos_override_the_end_token(tiny_server, fields, length, reason):
     choice = tiny_server.complete(prompt=PROMPT, logit_bias={EOS: 100}, logprobs=0, **fields)
     assert (len(choice["logprobs"]["tokens"]), choice["finish_reason"]) == (length, reason)
 
@@ -115,6 +117,23 @@ def test_streamed_text_equals_unstreamed_when_characters_span_tokens(tiny_server
     assert "".join(chunk["choices"][0]["text"] for chunk in chunks) == expected
     assert tiny_server.complete(**body)["text"] == expected
     assert "é" in expected or max_tokens == 1
+
+
+@pytest.mark.parametrize("max_tokens", [1, 30, 31])
+def test_characters_that_span_tokens_come_whole_in_chat(tiny_server, max_tokens):
+    sampling = {"seed": 3, "temperature": 2, "logit_bias": dict.fromkeys("é".encode(), 100)}
+    request = pb.ChatRequest(messages=HI, sampling=sampling, stopping={"max_tokens": max_tokens})
+    with connect(tiny_server) as stub:
+        pieces = [choice for reply in stub.ChatStream(request) for choice in reply.choices]
+    drawn = bytes(token for piece in pieces for token in piece.token_ids)
+    assert "".join(piece.text for piece in pieces) == drawn.decode(errors="replace")
+
+    body = {"messages": HI, "max_tokens": max_tokens, "logprobs": True, **sampling}
+    choices = [chunk["choices"][0] for chunk in tiny_server.stream("/v1/chat/completions", body)]
+    entries = [entry for choice in choices for entry in choice["logprobs"]["content"]]
+    drawn = bytes(byte for entry in entries for byte in entry["bytes"])
+    text = "".join(choice["delta"].get("content") or "" for choice in choices)
+    assert text == drawn.decode(errors="replace") and ("é" in text or max_tokens == 1)
 
 
 def test_part_of_a_character_is_named_by_its_bytes(tiny_server):

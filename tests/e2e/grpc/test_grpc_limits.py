@@ -15,9 +15,9 @@ from tritonclient.grpc import service_pb2 as kserve
 from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 from tritonclient.utils import InferenceServerException
 
-from tests.support.braked_server import braked_server, log_lines, open_sequences
 from tests.support.grpc_client import DIRECT, connect, fails_with, pb
-from tests.support.server import PATIENCE, Server, make_certificate, wait_until
+from tests.support.paused_server import log_lines, open_sequences, paused_server
+from tests.support.server import TIMEOUT, Server, make_certificate, wait_until
 from tests.support.triton_client import MODEL, inputs, open_stream, texts, triton_client
 
 KEY = "swordfish"
@@ -45,7 +45,7 @@ def logging_server(tiny_model):
 
 
 @pytest.fixture
-def impatient_server(tiny_model):
+def short_timeout_server(tiny_model):
     with Server(tiny_model, "--threads", 1, "--stall-timeout", 1, "--log-format", "json") as server:
         yield server
 
@@ -57,7 +57,7 @@ def held_open(*requests):
 
     def iterate():
         yield from requests
-        over.wait(PATIENCE)
+        over.wait(TIMEOUT)
 
     try:
         yield iterate()
@@ -66,7 +66,7 @@ def held_open(*requests):
 
 
 def is_serving(stub):
-    status = HealthStub(stub.channel).Check(HealthCheckRequest(), timeout=PATIENCE).status
+    status = HealthStub(stub.channel).Check(HealthCheckRequest(), timeout=TIMEOUT).status
     return status == HealthCheckResponse.SERVING
 
 
@@ -173,9 +173,7 @@ def test_damaged_messages_are_answered_or_refused_and_stay_out_of_the_log(loggin
             for _ in range(150):
                 damaged = bytearray(request.SerializeToString())
                 damaged[draw.randrange(len(damaged))] = draw.randrange(256)
-                call = stub.channel.unary_unary(path).future(
-                    bytes(damaged) + tail, timeout=PATIENCE
-                )
+                call = stub.channel.unary_unary(path).future(bytes(damaged) + tail, timeout=TIMEOUT)
                 codes.add(call.code().name)
     assert {"OK", "INVALID_ARGUMENT"} <= codes <= {"OK", "INVALID_ARGUMENT", "NOT_FOUND"}
     assert KEY not in logging_server.log()
@@ -193,7 +191,7 @@ def test_bad_metadata_stays_out_of_the_log(logging_server):
     }
     block = b"".join(b"\0%c%s%c%s" % (len(k), k, len(v), v) for k, v in headers.items())
     frame = len(block).to_bytes(3, "big") + bytes([1, 5, 0, 0, 0, 1]) + block
-    with socket.create_connection(("127.0.0.1", logging_server.grpc_port), PATIENCE) as raw:
+    with socket.create_connection(("127.0.0.1", logging_server.grpc_port), TIMEOUT) as raw:
         raw.sendall(HELLO + frame)
         frames = raw.makefile("rb")
         while (head := frames.read(9)) and head[3] not in (1, 3):  # until HEADERS or RST_STREAM
@@ -219,8 +217,8 @@ def test_a_call_that_is_cancelled_before_its_request_is_logged_as_that(logging_s
     assert [line["code"] for line in lines()] == ["CANCELLED"]
 
 
-def test_clients_that_stall_are_given_up_but_an_idle_stream_is_not(impatient_server):
-    server = impatient_server
+def test_clients_that_stall_are_cancelled_but_an_idle_stream_is_not(short_timeout_server):
+    server = short_timeout_server
     endless = infer_request(
         text_input=b"Hi", sampling_parameters=ENDLESS, stream=True, return_logprobs=True
     )
@@ -251,9 +249,9 @@ def test_clients_that_stall_are_given_up_but_an_idle_stream_is_not(impatient_ser
 
 
 def test_a_drain_answers_a_streams_requests_and_then_ends_it(tiny_moe_model, tmp_path):
-    flags = ("--drain-delay", 0, "--drain-timeout", 10 * PATIENCE)
+    flags = ("--drain-delay", 0, "--drain-timeout", 10 * TIMEOUT)
     with (
-        braked_server(tiny_moe_model, tmp_path / "brake", *flags) as server,
+        paused_server(tiny_moe_model, tmp_path / "pipe", *flags) as server,
         triton_client(server) as busy,
         triton_client(server) as idle,
         open_stream(busy) as receive,
@@ -269,11 +267,11 @@ def test_a_drain_answers_a_streams_requests_and_then_ends_it(tiny_moe_model, tmp
         server.process.terminate()
         with pytest.raises(InferenceServerException, match=r"UNAVAILABLE.*shutting down"):
             receive_idle()
-        server.brake.release()
+        server.resume()
         assert [texts(receive()), texts(receive())] == [["Hixx"]] * 2
         with pytest.raises(InferenceServerException, match=r"UNAVAILABLE.*shutting down"):
             receive()
-        assert server.process.wait(PATIENCE) == 0
+        assert server.process.wait(TIMEOUT) == 0
         outcomes = [(line["route"], line["code"]) for line in log_lines(server, "request")]
         assert outcomes == [("ModelStreamInfer", code) for code in ("INVALID_ARGUMENT", "OK", "OK")]
 
@@ -285,7 +283,7 @@ def test_open_calls_are_limited_and_health_still_answers(tiny_model):
             refused = asyncio.Queue()
             for call in calls:
                 call.add_done_callback(refused.put_nowait)
-            first = await asyncio.wait_for(refused.get(), PATIENCE)
+            first = await asyncio.wait_for(refused.get(), TIMEOUT)
             assert await first.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
             assert "limit of 8192 open calls" in await first.details()
             health = await HealthStub(channel).Check(HealthCheckRequest())
@@ -303,10 +301,10 @@ def test_connections_are_limited_and_health_still_answers(tiny_model):
         pytest.skip("too few files may be open")
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
-    def are_greeted(held, count=1):
+    def are_accepted(held, count=1):
         address = ("127.0.0.1", server.grpc_port)
         sockets = [
-            held.enter_context(socket.create_connection(address, PATIENCE)) for _ in range(count)
+            held.enter_context(socket.create_connection(address, TIMEOUT)) for _ in range(count)
         ]
         with suppress(ConnectionError):
             for raw in sockets:
@@ -317,7 +315,7 @@ def test_connections_are_limited_and_health_still_answers(tiny_model):
     with Server(tiny_model, "--threads", 1) as server, connect(server) as stub, ExitStack() as rest:
         assert is_serving(stub)
         with ExitStack() as held:
-            assert all(are_greeted(held, 63) for _ in range((limit - 1) // 63))
-            assert not are_greeted(held)
+            assert all(are_accepted(held, 63) for _ in range((limit - 1) // 63))
+            assert not are_accepted(held)
             assert is_serving(stub) and server.request("/health")[0] == 200
-        wait_until(lambda: are_greeted(rest))
+        wait_until(lambda: are_accepted(rest))

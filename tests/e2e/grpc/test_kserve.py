@@ -14,7 +14,7 @@ from tritonclient.grpc import service_pb2
 from tritonclient.utils import InferenceServerException
 
 from tests.support.grpc_client import DIRECT, PROTO_ROOT
-from tests.support.server import PATIENCE, token_ids
+from tests.support.server import TIMEOUT, token_ids
 from tests.support.triton_client import (
     MODEL,
     inputs,
@@ -208,7 +208,7 @@ def test_each_of_many_requests_in_one_stream_is_answered_once(tiny_server):
         address = tiny_server.grpc_address
         async with triton_aio.InferenceServerClient(address, channel_args=DIRECT) as client:
             assert await client.is_model_ready(MODEL)
-            return [pair async for pair in client.stream_infer(requests(), PATIENCE)]
+            return [pair async for pair in client.stream_infer(requests(), TIMEOUT)]
 
     answers, ends = defaultdict(str), Counter()
     for result, error in asyncio.run(ask()):

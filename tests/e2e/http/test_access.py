@@ -13,11 +13,12 @@ import pytest
 
 from tests.support.server import (
     COMMAND,
-    PATIENCE,
+    TIMEOUT,
     Server,
     make_certificate,
+    refusal,
+    retry_until_conclusive,
     spillway,
-    until_conclusive,
 )
 
 KEY = "open-sesame"
@@ -39,14 +40,11 @@ def secure(tiny_model, certificate):
 
 
 def dial(server):
-    return socket.create_connection(("127.0.0.1", server.port), timeout=PATIENCE)
+    return socket.create_connection(("127.0.0.1", server.port), timeout=TIMEOUT)
 
 
 def failure(*arguments):
-    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True)
-    assert done.returncode != 0
-    (line,) = done.stderr.splitlines()
-    return line
+    return refusal(*arguments, exit_codes=(1, 2))
 
 
 def headers_of(server, method, path, **headers):
@@ -209,7 +207,7 @@ def test_a_stalled_handshake_and_a_trickling_body_time_out(tiny_model, certifica
             assert stalled.recv(1) == b""
         return True
 
-    until_conclusive(attempt)
+    retry_until_conclusive(attempt)
 
 
 def test_probes_are_answered_with_a_thousand_streams_at_the_limit(tiny_model):

@@ -20,7 +20,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.scripted_model import AFTER_RESULT, calls_text, write_scripted_model
-from tests.support.server import PATIENCE, ROOT, Server
+from tests.support.server import ROOT, TIMEOUT, Server
 
 # tests/e2e/clients runs those of clients.md.
 PAGES = ("api", "responses", "tools", "structured-output", "grpc")
@@ -56,7 +56,7 @@ def run(example, server, folder):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = os.environ | {"PATH": path, "no_proxy": "127.0.0.1"}
     command = ["python", "-c", code] if example.language == "python" else ["sh", "-ec", code]
-    return subprocess.check_output(command, cwd=folder, env=env, text=True, timeout=PATIENCE)
+    return subprocess.check_output(command, cwd=folder, env=env, text=True, timeout=TIMEOUT)
 
 
 @pytest.fixture(scope="module")

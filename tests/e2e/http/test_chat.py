@@ -1,9 +1,8 @@
 """/v1/chat/completions on the default model, through openai-python."""
 
-import openai
 import pytest
 
-from tests.support.server import PATIENCE
+from tests.support.openai_client import openai_client
 
 QUESTION = "What is the capital of France?"
 SYSTEM = {"role": "system", "content": "Answer in one sentence."}
@@ -12,8 +11,7 @@ MESSAGES = [SYSTEM, {"role": "user", "content": QUESTION}]
 
 @pytest.fixture(scope="module")
 def completions(chat_server):
-    url = f"{chat_server.url}/v1"
-    with openai.OpenAI(base_url=url, api_key="unused", max_retries=0, timeout=PATIENCE) as client:
+    with openai_client(chat_server) as client:
         yield client.chat.completions
 
 
@@ -22,10 +20,6 @@ def answer(completions):
     return completions.create(
         model="any", messages=MESSAGES, temperature=0, logprobs=True, top_logprobs=2
     )
-
-
-def rendered(server, **fields):
-    return server.call("/detokenize", server.call("/tokenize", fields))["prompt"]
 
 
 def test_the_answer_is_sensible_and_ends_by_itself(answer):
@@ -61,7 +55,7 @@ def test_the_stream_helper_rebuilds_the_same_answer(completions, answer):
 
 
 def test_the_prompt_is_the_models_own_template(chat_server, answer):
-    assert rendered(chat_server, messages=MESSAGES) == (
+    assert chat_server.render(MESSAGES) == (
         "<|im_start|>system\nAnswer in one sentence.<|im_end|>\n"
         f"<|im_start|>user\n{QUESTION}<|im_end|>\n<|im_start|>assistant\n"
     )
@@ -72,7 +66,7 @@ def test_the_prompt_is_the_models_own_template(chat_server, answer):
 def test_content_parts_and_the_developer_role_become_plain_messages(chat_server):
     parts = [{"type": "text", "text": "One"}, {"type": "text", "text": "{{ 1 + 1 }}"}]
     messages = [SYSTEM | {"role": "developer"}, {"role": "user", "content": parts}]
-    assert rendered(chat_server, messages=messages, add_generation_prompt=False) == (
+    assert chat_server.render(messages, add_generation_prompt=False) == (
         "<|im_start|>system\nAnswer in one sentence.<|im_end|>\n"
         "<|im_start|>user\nOne\n{{ 1 + 1 }}<|im_end|>\n"
     )

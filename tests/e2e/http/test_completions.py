@@ -3,7 +3,8 @@
 import openai
 import pytest
 
-from tests.support.server import BASE_MODEL, PATIENCE
+from tests.support.openai_client import openai_client
+from tests.support.server import BASE_MODEL
 
 # The client library marks the completions route as deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
@@ -15,8 +16,7 @@ END_OF_TEXT = 50256
 
 @pytest.fixture(scope="module")
 def client(base_server):
-    url = f"{base_server.url}/v1"
-    with openai.OpenAI(base_url=url, api_key="unused", max_retries=0, timeout=PATIENCE) as client:
+    with openai_client(base_server) as client:
         yield client
 
 

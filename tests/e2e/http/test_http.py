@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.server import PATIENCE, events
+from tests.support.server import TIMEOUT, events
 
 BODY = json.dumps({"prompt": "Hi", "max_tokens": 3, "ignore_eos": True, "stream": True})
 TOKENIZE = b'POST /tokenize HTTP/1.1\r\nContent-Length: 15\r\n\r\n{"prompt":"Hi"}'
@@ -15,7 +15,7 @@ LAST = b"GET /health HTTP/1.1\r\nConnection: close\r\n\r\n"
 
 
 def dial(server):
-    return socket.create_connection(("127.0.0.1", server.port), timeout=PATIENCE)
+    return socket.create_connection(("127.0.0.1", server.port), timeout=TIMEOUT)
 
 
 def exchange(server, *pieces):
@@ -94,6 +94,6 @@ def test_a_broken_request_gets_the_error_object(tiny_server, request_bytes, stat
     assert json.loads(body)["error"]["type"] == "invalid_request_error"
 
 
-def test_a_client_that_sends_all_of_a_huge_body_still_hears_why(tiny_server):
+def test_a_client_that_sends_all_of_a_huge_body_still_gets_the_error(tiny_server):
     error = tiny_server.refusal("/v1/completions", b" " * (33 << 20), status=413)
     assert "32 MiB" in error["message"]

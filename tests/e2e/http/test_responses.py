@@ -5,15 +5,14 @@ import json
 import openai
 import pydantic
 import pytest
-from openai.types.responses import Response, ResponseStreamEvent
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
 
-from tests.support.braked_server import braked_server
+from tests.e2e.http.responses_client import EVENT, PATH, streamed, whole, without_ids
+from tests.support.openai_client import openai_client
+from tests.support.paused_server import paused_server
 from tests.support.weather_server import CALLS, GREETING, THOUGHT, TIME, WEATHER, weather_server
 
-PATH = "/v1/responses"
 TOOLS = [{"type": "function", **WEATHER}, {"type": "function", **TIME}]
-EVENT = pydantic.TypeAdapter(ResponseStreamEvent)
 LOGPROBS = {"include": ["message.output_text.logprobs"], "top_logprobs": 2}
 
 
@@ -36,28 +35,6 @@ def server(served):
 @pytest.fixture
 def client(served):
     return served[1]
-
-
-def whole(server, body):
-    status, text = server.request(PATH, body)
-    assert status == 200, text
-    return Response.model_validate_json(text, strict=True)
-
-
-def streamed(server, body):
-    status, text = server.request(PATH, body | {"stream": True})
-    assert status == 200, text
-    events = []
-    for block in text.removesuffix("\n\n").split("\n\n"):
-        name, data = block.split("\n")
-        events.append(EVENT.validate_json(data.removeprefix("data: "), strict=True))
-        assert name == f"event: {events[-1].type}"
-    assert [event.sequence_number for event in events] == list(range(len(events)))
-    return events
-
-
-def without_ids(response):
-    return [item.model_dump(exclude={"id", "call_id"}) for item in response.output]
 
 
 def test_a_string_gets_a_message(client, server):
@@ -288,9 +265,9 @@ def test_nothing_is_truncated_or_stored(client):
 
 
 def test_a_failure_in_mid_stream_raises_in_the_client(tiny_moe_model, tmp_path):
-    with braked_server(tiny_moe_model, tmp_path / "brake", "--drain-timeout", 0) as server:
+    with paused_server(tiny_moe_model, tmp_path / "pipe", "--drain-timeout", 0) as server:
         body = {"input": "Hi", "ignore_eos": True, "stream": True}
-        client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0)
+        client = openai_client(server)
         with client, server.open(PATH, body) as raw:
             stream = client.responses.create(model="any", input="Hi", stream=True, extra_body=body)
             server.process.terminate()

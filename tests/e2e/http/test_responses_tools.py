@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.e2e.http.test_responses import PATH, streamed, whole, without_ids
+from tests.e2e.http.responses_client import PATH, streamed, whole, without_ids
 from tests.support.scripted_model import AFTER_RESULT, calls_text, write_scripted_model
 from tests.support.scripted_styles import chat_template
 from tests.support.server import Server

@@ -19,13 +19,13 @@ def address(server):
 
 @contextmanager
 def running_fleet(folder, dense_model):
-    """Yields servers that are `cramped` with offloaded experts, `dense`, `loading` and `down`."""
+    """Yields servers that are `tight` with offloaded experts, `dense`, `loading` and `down`."""
     moe = folder / "tiny-moe"
     spillway("bench", "--write-model", "tiny-moe", "--skew", 1, "--out", moe)
     memory = json.loads(spillway("inspect", moe, "--device", "cpu", "--json"))["memory"]
     budget = memory["least_budget_bytes"] + memory["experts_bytes"] // 2
     small = ("--device", "cpu", "--threads", 1)
-    cramped = ("--memory-budget", budget, "--max-batch", STREAMS, "--expert-folder", folder)
+    tight = ("--memory-budget", budget, "--max-batch", STREAMS, "--expert-folder", folder)
     with ExitStack() as stack:
         silent_hub = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{silent_hub.getsockname()[1]}"}
@@ -33,7 +33,7 @@ def running_fleet(folder, dense_model):
         closed = stack.enter_context(socket.socket())
         closed.bind(("127.0.0.1", 0))
         yield SimpleNamespace(
-            cramped=stack.enter_context(Server(moe, *small, *cramped)),
+            tight=stack.enter_context(Server(moe, *small, *tight)),
             dense=stack.enter_context(Server(dense_model, *small)),
             loading=stack.enter_context(Server("a/b", *small, env=hub, ready_path="/health/live")),
             down=SimpleNamespace(port=closed.getsockname()[1]),
@@ -42,7 +42,7 @@ def running_fleet(folder, dense_model):
 
 @contextmanager
 def under_load(server, streams=STREAMS):
-    """Sequences whose prompts fit the budget together, and which then outgrow it."""
+    """Keeps sending prompts that fit the budget together, and whose outputs then outgrow it."""
     context = server.call("/v1/models")["data"][0]["max_model_len"]
     stop = threading.Event()
 

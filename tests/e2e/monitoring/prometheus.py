@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from tests.support.server import PATIENCE, ROOT, free_ports, wait_until
+from tests.support.server import ROOT, TIMEOUT, free_ports, wait_until
 
 CONFIG = ROOT / "deploy/prometheus"
 DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboards/spillway.json").read_text())
@@ -48,7 +48,7 @@ class Prometheus:
         self.now = ""  # the Unix time that queries are about, if not the present
 
     def ask(self, route, **parameters):
-        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)) as link:
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT)) as link:
             link.request("GET", f"/api/v1/{route}?{urlencode(parameters)}")
             response = link.getresponse()
             body = response.read()

@@ -39,7 +39,7 @@ def fleet(tmp_path_factory, tiny_model):
 
 @pytest.fixture(scope="module")
 def prometheus(tmp_path_factory, fleet):
-    """Has watched the fleet while only its cramped server was loaded."""
+    """A Prometheus that has scraped the fleet while only its tight server was loaded."""
     addresses = [address(server) for server in vars(fleet).values()]
     with running_prometheus(tmp_path_factory.mktemp("prometheus"), addresses) as watcher:
 
@@ -48,7 +48,7 @@ def prometheus(tmp_path_factory, fleet):
             return watcher.query(query)
 
         def shows_the_load():
-            """All at the one moment that the tests then ask about."""
+            """Every condition must hold at one moment, which is the one that the tests query."""
             watcher.now = time.time()
             return (
                 holds("rate(spillway_preemptions_total[20s]) > 0")
@@ -58,7 +58,7 @@ def prometheus(tmp_path_factory, fleet):
 
         # The first scrape sees the server fresh, so that its growth shows too.
         wait_until(lambda: holds(f"count(up) == {len(addresses)}"))
-        with under_load(fleet.cramped):
+        with under_load(fleet.tight):
             wait_until(shows_the_load)
         yield watcher
 
@@ -89,7 +89,7 @@ def test_the_metrics_name_their_format(tiny_server):
 
 
 def test_the_metrics_pass_promtool(fleet, prometheus):
-    for server in (fleet.cramped, fleet.dense, fleet.loading):
+    for server in (fleet.tight, fleet.dense, fleet.loading):
         assert promtool("check", "metrics", text=server.request("/metrics")[1]) == ""
 
 
@@ -126,23 +126,23 @@ def test_the_panels_show_the_pressure(prometheus, fleet):
     def shown(title):
         return prometheus.panel(title, model="tiny-moe")
 
-    cramped = address(fleet.cramped)
+    tight = address(fleet.tight)
     for title in ("Preemptions a minute", "Time stalled on experts", "Generated tokens a second"):
-        assert shown(title)[cramped] > 0, title
+        assert shown(title)[tight] > 0, title
     assert shown("Buffer growths a minute")["kv"] > 0
     assert 0 < shown("Expert hit rate")["hits"] < 1
     assert 0 < shown("Tokens in a step")["generated"] <= STREAMS
-    assert shown("Batch in use") == {cramped: shown("Sequences")["running"] / STREAMS}
-    assert shown("KV cache in use")[cramped] > 0
+    assert shown("Batch in use") == {tight: shown("Sequences")["running"] / STREAMS}
+    assert shown("KV cache in use")[tight] > 0
     memory = shown("Memory by pool: $instance")
-    assert memory.pop("budget") == fleet.cramped.metric("spillway_memory_budget_bytes")
-    assert memory["weights"] == fleet.cramped.metric("spillway_memory_bytes", pool="weights")
+    assert memory.pop("budget") == fleet.tight.metric("spillway_memory_budget_bytes")
+    assert memory["weights"] == fleet.tight.pool_bytes("weights")
 
 
-def test_the_top_tells_ready_from_loading_and_down(prometheus, fleet):
+def test_the_top_row_tells_ready_from_loading_and_down(prometheus, fleet):
     unready = {address(fleet.loading): 1, address(fleet.down): 0}
     dense = {address(fleet.dense): 2}
-    assert prometheus.panel("State") == unready | dense | {address(fleet.cramped): 2}
+    assert prometheus.panel("State") == unready | dense | {address(fleet.tight): 2}
     assert prometheus.panel("State", model="tiny") == unready | dense
     assert prometheus.panel("Ready") == {"ready": 2}
     assert prometheus.panel("Down or not ready") == {"others": 2}
@@ -156,8 +156,8 @@ def test_the_top_tells_ready_from_loading_and_down(prometheus, fleet):
 def test_an_idle_dense_model_shows_no_false_figures(prometheus, fleet):
     for selection in ({"model": "tiny"}, {"instance": address(fleet.dense)}):
         for title, panel in PANELS.items():
-            excuse = panel["fieldConfig"]["defaults"].get("noValue", "")
-            has_cause = excuse == "No requests" or "experts" in excuse
+            placeholder = panel["fieldConfig"]["defaults"].get("noValue", "")
+            has_cause = placeholder == "No requests" or "experts" in placeholder
             assert bool(prometheus.panel(title, **selection)) != has_cause, title
         assert prometheus.panel("Generated tokens a second", **selection) == {
             address(fleet.dense): 0

@@ -1,19 +1,32 @@
-"""Several keys from a file: who is admitted, counted, logged and kept apart."""
+"""API keys, from a flag or a file: who is admitted, counted, logged and kept apart."""
 
 import signal
 from contextlib import contextmanager
 
+import openai
 import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest
+from grpc_health.v1.health_pb2_grpc import HealthStub
 from tritonclient.utils import InferenceServerException
 
-from tests.e2e.engine.test_prefix_cache import cached_tokens, prompt_of
-from tests.e2e.http.test_access import failure
-from tests.support.braked_server import log_lines
 from tests.support.grpc_client import connect, fails_with, pb
-from tests.support.server import Server, spillway, wait_until
+from tests.support.openai_client import openai_client
+from tests.support.paused_server import log_lines
+from tests.support.sequences import periodic_prompt
+from tests.support.server import (
+    Server,
+    refusal,
+    spillway,
+    wait_until,
+)
 from tests.support.triton_client import MODEL, inputs, open_stream, triton_client
 
+# The client library marks the completions route as deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 SHORT = {"prompt": "Hi", "max_tokens": 3, "ignore_eos": True}
+SHORT_RPC = pb.GenerateRequest(prompt="Hi", stopping={"max_tokens": 3, "ignore_eos": True})
+KEY = "correct-horse"
 
 
 @contextmanager
@@ -40,6 +53,54 @@ def reload(server, file, text):
     server.process.send_signal(signal.SIGHUP)
     wait_until(lambda: len(log_lines(server, "keys")) > earlier)
     return log_lines(server, "keys")[-1]
+
+
+@pytest.fixture(scope="module")
+def private_server(tiny_model):
+    flags = ("--api-key", KEY, "--served-model-name", "our/model")
+    with Server(tiny_model, "--threads", 1, *flags) as server:
+        yield server
+
+
+def test_http_needs_the_key_except_for_health_and_metrics(private_server):
+    for path in ("/health", "/health/live", "/metrics"):
+        assert private_server.request(path)[0] == 200
+    for path in ("/v1/completions", "/v1/chat/completions", "/tokenize", "/detokenize"):
+        assert private_server.refusal(path, SHORT, status=401)["code"] == "invalid_api_key"
+    with (
+        openai_client(private_server, KEY[:-1]) as client,
+        pytest.raises(openai.AuthenticationError),
+    ):
+        client.models.list()
+    with openai_client(private_server, KEY) as client:
+        assert client.models.retrieve("our/model").id == "our/model"
+    assert KEY not in private_server.log()
+
+
+def test_grpc_needs_the_key_except_for_health(private_server):
+    with connect(private_server) as stub:
+        assert HealthStub(stub.channel).Check(HealthCheckRequest()).status
+        for call in (
+            lambda metadata: stub.Generate(SHORT_RPC, metadata=metadata),
+            lambda metadata: list(stub.GenerateStream(SHORT_RPC, metadata=metadata)),
+            lambda metadata: stub.GetModel(pb.GetModelRequest(), metadata=metadata),
+        ):
+            for wrong in ([], [("authorization", f"Bearer {KEY}!")]):
+                with fails_with("UNAUTHENTICATED"):
+                    call(wrong)
+            assert call([("authorization", f"Bearer {KEY}")])
+
+
+def test_a_served_model_name_is_the_only_name(private_server):
+    with openai_client(private_server, KEY) as client:
+        assert client.completions.create(model="our/model", prompt="Hi").model == "our/model"
+        with pytest.raises(openai.NotFoundError, match="our/model"):
+            client.completions.create(model="other", prompt="Hi")
+        with pytest.raises(openai.NotFoundError):
+            client.models.retrieve("other")
+    with connect(private_server) as stub, fails_with("NOT_FOUND"):
+        request = pb.GenerateRequest(model="other", prompt="Hi")
+        stub.Generate(request, metadata=[("authorization", f"Bearer {KEY}")])
 
 
 def test_tokens_and_log_lines_carry_the_name_and_refusals_are_counted(tiny_model, tmp_path):
@@ -70,10 +131,10 @@ def test_tokens_and_log_lines_carry_the_name_and_refusals_are_counted(tiny_model
 @pytest.mark.parametrize("shape", ["tiny", "tiny-hybrid"])
 def test_prefixes_are_shared_only_within_one_key_and_one_salt(tmp_path, shape):
     spillway("bench", "--write-model", shape, "--out", tmp_path / shape)
-    prompt = prompt_of(100, seed=3)
+    prompt = periodic_prompt(100, seed=3)
     with keyed_server(tmp_path / shape, tmp_path / "keys", "a:one\nab:two\n") as server:
         for key, salt in (("one", None), ("two", None), ("one", "b"), ("two", "b"), ("one", "c")):
-            hits = [cached_tokens(as_client(server, key), prompt, cache_salt=salt) for _ in (0, 1)]
+            hits = [as_client(server, key).cached_tokens(prompt, cache_salt=salt) for _ in (0, 1)]
             assert hits == [0, 96], (key, salt)
         with connect(server) as stub:
             for salt, expected in (("c", 96), ("d", 0)):
@@ -104,7 +165,7 @@ def test_sighup_reads_the_file_again(tiny_model, tmp_path):
         assert not admits(server, "new") and not admits(server, None)
 
 
-def test_a_file_as_people_save_it_gives_the_same_keys(tiny_model, tmp_path):
+def test_a_key_file_may_have_a_bom_crlf_comments_and_quotes(tiny_model, tmp_path):
     text = (
         '\ufeffweb:one\r\n\r\n# who may call\r\n  café app : "t:w#o"  # until May\r\n\tlast:three'
     )
@@ -130,5 +191,5 @@ def test_a_bad_file_stops_the_start_and_is_not_quoted(tmp_path_factory, content,
     file = tmp_path_factory.mktemp("bad") / "keys"
     if content is not None:
         file.write_bytes(content)
-    line = failure("serve", "--api-key-file", file, "--http-port=0", "--grpc-port=0")
+    line = refusal("serve", "--api-key-file", file, "--http-port=0", "--grpc-port=0")
     assert cause in line and "secret" not in line

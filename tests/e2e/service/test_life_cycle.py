@@ -1,4 +1,4 @@
-"""Stopping and failing, as a supervisor and a load balancer see them."""
+"""Loading, stopping and failing, as a supervisor and a load balancer see them."""
 
 import itertools
 import json
@@ -7,16 +7,21 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import openai
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from tests.support.braked_server import braked_server, log_lines, open_sequences, port_is_closed
-from tests.support.grpc_client import connect, fails_with
-from tests.support.request_kinds import BODY, KINDS, TOKENS, ask, client_of
-from tests.support.server import CHAT_MODEL, PATIENCE, Server, until_conclusive, wait_until
+from tests.support.grpc_client import connect, fails_with, pb
+from tests.support.openai_client import openai_client
+from tests.support.paused_server import log_lines, open_sequences, paused_server, port_is_closed
+from tests.support.request_kinds import BODY, KINDS, RPC, TOKENS, ask, client_of
+from tests.support.server import CHAT_MODEL, TIMEOUT, Server, retry_until_conclusive, wait_until
 
-NEVER = 10 * PATIENCE
+# The client library marks the completions route as deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
+NEVER = 10 * TIMEOUT
 
 
 @pytest.fixture
@@ -27,9 +32,9 @@ def pool():
 
 
 @pytest.fixture
-def braked(tiny_moe_model, tmp_path):
-    pipes = (tmp_path / f"brake-{number}" for number in itertools.count())
-    return lambda *flags: braked_server(tiny_moe_model, next(pipes), *flags)
+def paused(tiny_moe_model, tmp_path):
+    pipes = (tmp_path / f"pipe-{number}" for number in itertools.count())
+    return lambda *flags: paused_server(tiny_moe_model, next(pipes), *flags)
 
 
 def start_each_kind(server, pool):
@@ -40,7 +45,21 @@ def start_each_kind(server, pool):
 
 def assert_all_fail(replies, cause):
     for reply in replies:
-        assert cause in str(reply.exception(PATIENCE))
+        assert cause in str(reply.exception(TIMEOUT))
+
+
+def test_while_loading_it_is_live_but_not_ready(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent_hub:
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{silent_hub.getsockname()[1]}"}
+        env |= {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "0"}
+        with Server("a/b", env=env, ready_path="/health/live") as server, connect(server) as stub:
+            for path, body in [("/health", None), ("/v1/models", None), ("/v1/completions", BODY)]:
+                assert "loading" in server.refusal(path, body, status=503)["message"]
+            assert server.metric("spillway_ready") == 0
+            health = HealthStub(stub.channel).Check(HealthCheckRequest(), wait_for_ready=True)
+            assert health.status == HealthCheckResponse.NOT_SERVING
+            with fails_with("UNAVAILABLE", "loading"):
+                stub.Generate(RPC)
 
 
 def test_sigterm_turns_readiness_off_but_serves_what_still_comes(tiny_model):
@@ -64,13 +83,13 @@ def test_sigterm_turns_readiness_off_but_serves_what_still_comes(tiny_model):
         assert server.tokenize("Hi")
 
         server.process.terminate()
-        assert server.process.wait(PATIENCE) == 0
+        assert server.process.wait(TIMEOUT) == 0
 
 
-def test_open_requests_finish_while_new_connections_are_turned_away(braked, pool):
+def test_open_requests_finish_while_new_connections_are_turned_away(paused, pool):
     with (
-        braked("--drain-delay", 0, "--drain-timeout", NEVER) as server,
-        socket.create_connection(("127.0.0.1", server.port), PATIENCE) as idle,
+        paused("--drain-delay", 0, "--drain-timeout", NEVER) as server,
+        socket.create_connection(("127.0.0.1", server.port), TIMEOUT) as idle,
         closing(server.connect()) as uploading,
         connect(server) as stub,
     ):
@@ -92,41 +111,64 @@ def test_open_requests_finish_while_new_connections_are_turned_away(braked, pool
             assert (late.status, late.headers["Retry-After"]) == (503, "1")
         assert [server.request(path)[0] for path in ("/health/live", "/metrics")] == [200, 200]
 
-        server.brake.release()
-        assert [reply.result(PATIENCE) for reply in replies] == [TOKENS] * len(KINDS)
+        server.resume()
+        assert [reply.result(TIMEOUT) for reply in replies] == [TOKENS] * len(KINDS)
         uploading.send(body[5:])
         assert json.load(uploading.getresponse())["usage"]["completion_tokens"] == TOKENS
-        assert server.process.wait(PATIENCE) == 0
+        assert server.process.wait(TIMEOUT) == 0
         (draining,), (drained,) = log_lines(server, "draining"), log_lines(server, "drained")
         assert (draining["open_requests"], drained["level"]) == (len(KINDS) + 1, "info")
 
 
-def test_the_deadline_fails_what_is_left(braked, pool):
-    with braked("--drain-timeout", 0.2) as server:
+def test_the_deadline_fails_what_is_left(paused, pool):
+    with paused("--drain-timeout", 0.2) as server:
         replies = start_each_kind(server, pool)
         server.process.terminate()
         assert_all_fail(replies, "shutting down")
-        server.brake.release()
-        assert server.process.wait(PATIENCE) == 0
+        server.resume()
+        assert server.process.wait(TIMEOUT) == 0
         assert log_lines(server, "drained")[0]["open_requests"] == len(KINDS)
         assert [line["code"] for line in log_lines(server, "request")] == ["UNAVAILABLE"] * 4
 
 
+def test_shutdown_tells_every_client_and_exits_cleanly(tiny_moe_model, tmp_path):
+    with (
+        paused_server(tiny_moe_model, tmp_path / "pipe", "--drain-timeout", 0) as server,
+        connect(server) as stub,
+        openai_client(server) as client,
+        socket.create_connection(("127.0.0.1", server.port)),  # an idle one must not hold it up
+    ):
+        watch = HealthStub(stub.channel).Watch(HealthCheckRequest())
+        assert next(watch).status == HealthCheckResponse.SERVING
+        call = stub.Generate.future(pb.GenerateRequest(prompt="Hi", stopping={"ignore_eos": True}))
+        stream = client.completions.create(
+            model="", prompt="Hi", max_tokens=32000, stream=True, extra_body={"ignore_eos": True}
+        )
+        wait_until(lambda: open_sequences(server) == 2)
+        server.process.send_signal(signal.SIGTERM)
+        with pytest.raises(openai.APIError, match="shutting down"):
+            list(stream)
+        with fails_with("UNAVAILABLE", "shutting down"):
+            call.result()
+        server.resume()
+        assert server.process.wait(TIMEOUT) == 0
+
+
 @pytest.mark.parametrize("second", [signal.SIGTERM, signal.SIGINT])
-def test_a_second_signal_waits_neither_for_requests_nor_for_the_engine(braked, pool, second):
-    with braked("--drain-timeout", NEVER, "--step-timeout", NEVER) as server:
+def test_a_second_signal_waits_neither_for_requests_nor_for_the_engine(paused, pool, second):
+    with paused("--drain-timeout", NEVER, "--step-timeout", NEVER) as server:
         replies = start_each_kind(server, pool)
         server.process.terminate()
         wait_until(lambda: log_lines(server, "draining"))
         server.process.send_signal(second)
         assert_all_fail(replies, "shutting down")
-        assert server.process.wait(PATIENCE) == 0
+        assert server.process.wait(TIMEOUT) == 0
 
 
 @pytest.mark.parametrize("draining", [False, True])
-def test_a_stuck_step_fails_the_requests_and_the_server(braked, pool, draining):
+def test_a_stuck_step_fails_the_requests_and_the_server(paused, pool, draining):
     def attempt(margin):
-        with braked("--step-timeout", 2 * margin, "--drain-timeout", NEVER) as server:
+        with paused("--step-timeout", 2 * margin, "--drain-timeout", NEVER) as server:
             replies = [pool.submit(ask, server, kind) for kind in KINDS]
             wait_until(lambda: log_lines(server, "failure") or open_sequences(server) == len(KINDS))
             if draining:
@@ -137,13 +179,13 @@ def test_a_stuck_step_fails_the_requests_and_the_server(braked, pool, draining):
             assert_all_fail(replies, "a step is stuck")
             if not draining:
                 assert "--step-timeout" in server.refusal("/health", status=503)["message"]
-                server.process.terminate()  # spares the wait for a last scrape
-            assert server.process.wait(PATIENCE) == 1
+                server.process.terminate()  # or it would wait for a last scrape
+            assert server.process.wait(TIMEOUT) == 1
             (failure,) = log_lines(server, "failure")
             assert failure["level"] == "error" and "a step is stuck" in failure["message"]
         return True
 
-    until_conclusive(attempt)
+    retry_until_conclusive(attempt)
 
 
 def test_a_step_that_is_only_slow_goes_on():

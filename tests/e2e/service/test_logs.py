@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.support.braked_server import log_lines
 from tests.support.grpc_client import connect, fails_with, pb
+from tests.support.paused_server import log_lines
 from tests.support.request_kinds import BODY, KINDS, RPC, TOKENS, ask
-from tests.support.server import COMMAND, PATIENCE, Server, free_ports, wait_until
+from tests.support.server import COMMAND, TIMEOUT, Server, free_ports, wait_until
 
 SECRET = "swordfish"
 JSON_LOG = ("--threads", "1", "--log-format", "json")
@@ -49,7 +49,7 @@ def test_a_finished_request_has_one_line(server, kind, route):
     line = line_of(server, kind)
     assert 0 < line.pop("first_token_ms") <= line.pop("duration_ms")
     age = datetime.now(UTC) - datetime.fromisoformat(line.pop("time"))
-    assert 0 <= age.total_seconds() < PATIENCE
+    assert 0 <= age.total_seconds() < TIMEOUT
     assert line == ({"http_status": 200} if "http" in kind else {}) | {
         "level": "info",
         "event": "request",
@@ -136,7 +136,7 @@ def test_nothing_that_a_client_wrote_is_logged_nor_any_key(tiny_model, tmp_path)
 
         wait_until(lambda: len(log_lines(server, "request")) >= 9)
         server.process.send_signal(signal.SIGINT)
-        assert server.process.wait(PATIENCE) == 0
+        assert server.process.wait(TIMEOUT) == 0
         assert SECRET not in server.log()
         outcomes = [
             (line["code"], line.get("http_status")) for line in log_lines(server, "request")
@@ -170,7 +170,7 @@ def test_a_log_that_nobody_reads_holds_up_no_request(tiny_model):
     with subprocess.Popen([*COMMAND, "serve", *flags], stderr=subprocess.PIPE) as process:
         try:
             next(line for line in process.stderr if json.loads(line)["event"] == "ready")
-            with socket.create_connection(("127.0.0.1", port), PATIENCE) as raw:
+            with socket.create_connection(("127.0.0.1", port), TIMEOUT) as raw:
                 for _ in range(requests):
                     raw.sendall(b"GET /v1/models HTTP/1.1\r\n\r\n")
                     assert raw.recv(4096).startswith(b"HTTP/1.1 200")

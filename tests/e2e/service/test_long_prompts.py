@@ -1,11 +1,11 @@
-"""What huge prompts cost the tokenizer."""
+"""Huge prompts: what they cost the tokenizer, and how those beyond the context are refused."""
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 
+from tests.support.grpc_client import connect, fails_with, pb
 from tests.support.scripted_model import write_scripted_model
 from tests.support.server import Server
 
@@ -26,17 +26,12 @@ def server(tmp_path_factory):
         yield running
 
 
-def peak_bytes(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10
-
-
 def test_a_run_of_spaces_takes_a_few_times_its_size(server):
     size = 12 << 20
-    before = peak_bytes(server)
+    before = server.process_bytes("VmHWM")
     tokens = server.tokenize(" " * size)
     assert (len(tokens), len(set(tokens))) == (size // MOST_SPACES, 1)
-    assert peak_bytes(server) - before < 12 * size
+    assert server.process_bytes("VmHWM") - before < 12 * size
 
 
 def counted(server, path, body):
@@ -58,3 +53,12 @@ def test_tokenizing_ends_soon_after_the_context_is_full(server, unit):
 
 def test_a_prompt_that_is_a_little_too_long_is_counted_exactly(server):
     assert counted(server, "/v1/completions", {"prompt": "a" * 33000}) == (None, "33000")
+
+
+def test_a_conversation_longer_than_the_context_is_refused_before_its_stream(server):
+    messages = [{"role": "user", "content": "x" * (CONTEXT + 1)}]
+    phrase = "This model's maximum context length is"
+    for path, field in [("/v1/chat/completions", "messages"), ("/v1/responses", "input")]:
+        assert phrase in server.refusal(path, {field: messages, "stream": True})["message"]
+    with connect(server) as stub, fails_with("INVALID_ARGUMENT", phrase):
+        next(stub.ChatStream(pb.ChatRequest(messages=messages)))

@@ -1,12 +1,11 @@
 """One client's load must neither stop another's small request nor outgrow the stated memory.
 
 Verdicts rest on the order of events, not on seconds. With `-s`, each test prints the longest wait
-and the growth. SPILLWAY_TEST_QUEUE_MIB sets --max-queue-bytes, which is low here for speed's sake.
+and the growth. SPILLWAY_TEST_QUEUE_MIB sets --max-queue-bytes, which is low here to save time.
 """
 
 import json
 import os
-import re
 import resource
 import select
 import socket
@@ -17,19 +16,13 @@ from pathlib import Path
 import pytest
 
 from tests.support.grpc_client import connect, pb
-from tests.support.server import CHAT_MODEL, PATIENCE, Server, wait_until
+from tests.support.server import CHAT_MODEL, MIB, TIMEOUT, Server, wait_until
 
-MIB = 1 << 20
 LIMIT = int(os.environ.get("SPILLWAY_TEST_QUEUE_MIB", "128")) * MIB
-# What evicted requests still hold, and the allocator's and the libraries' own share.
+# The margin is for what evicted requests still hold, and for the allocator and the libraries.
 CAP = LIMIT * 5 // 4 + 64 * MIB
 SMALL = {"prompt": "Hi", "max_tokens": 2, "ignore_eos": True}
 ENDLESS = {"prompt": "Hi", "max_tokens": 30_000, "ignore_eos": True}
-
-
-def status_bytes(server, name):
-    text = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(rf"{name}:\s+(\d+) kB", text)[1]) << 10
 
 
 def processor_ticks(server):
@@ -55,7 +48,7 @@ class Bystander:
             self.ask()
             return condition()
 
-        wait_until(asked, patience=10 * PATIENCE)
+        wait_until(asked, timeout=10 * TIMEOUT)
 
 
 @contextmanager
@@ -64,15 +57,14 @@ def under_load(model, *flags):
     with Server(model, "--threads", 1, "--max-queue-bytes", LIMIT, *flags) as server:
         server.complete(**SMALL)
         Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # resets the peak
-        idle = status_bytes(server, "VmRSS")
+        idle = server.process_bytes("VmRSS")
         bystander = Bystander(server)
         with ExitStack() as held:
             yield server, bystander, held
             # On the CPU, the engine's own budget is resident memory too.
-            pools = ("kv", "prefix", "scratch")
-            engine = sum(server.metric("spillway_memory_bytes", pool=pool) for pool in pools)
+            engine = server.pool_bytes("kv", "prefix", "scratch")
         wait_until(lambda: server.metric("spillway_queue_bytes") == 0)
-        growth = status_bytes(server, "VmHWM") - idle
+        growth = server.process_bytes("VmHWM") - idle
         print(f"\nwaited {bystander.longest_wait:.2f} s; grew by {growth // MIB} MiB")
         assert growth - engine < CAP or "ASAN_OPTIONS" in os.environ
 
@@ -82,7 +74,7 @@ def answered(connections):
 
 
 @pytest.mark.parametrize("requests", [1, 5], ids=["the batch", "the queue too"])
-def test_many_choices_yield_a_slot(tiny_model, requests):
+def test_a_request_with_many_choices_is_preempted_for_a_small_one(tiny_model, requests):
     with under_load(tiny_model) as (server, bystander, held):
         hogs = [
             held.enter_context(server.sending("/v1/completions", ENDLESS | {"n": 256}))
@@ -100,7 +92,7 @@ def test_slow_grammars_do_not_hold_up_a_quick_one(tiny_model):
         hogs = [held.enter_context(server.sending("/v1/completions", body)) for body in bodies]
         for word in ("yes", "no", "maybe"):
             assert bystander.ask(guided_choice=[word, word + "!"], max_tokens=1)["text"] == word[0]
-        # In a single line, at least nine would have ended first.
+        # With one queue for all grammars, at least nine would have ended first.
         assert len(answered(hogs)) < 6
 
 
@@ -131,18 +123,18 @@ def ended(server):
     return sum(value for name, value in server.metrics().items() if "requests_total" in name)
 
 
-def test_unfinished_bodies_give_way(tiny_model):
+def test_unfinished_bodies_are_evicted_for_other_requests(tiny_model):
     head = f"POST /v1/completions HTTP/1.1\r\nContent-Length: {MIB + 1000}\r\n\r\n".encode()
     with under_load(tiny_model) as (server, bystander, held):
         hogs = []
         for _ in range(max(256, LIMIT // MIB + 64)):
             address = ("127.0.0.1", server.port)
-            hogs.append(held.enter_context(socket.create_connection(address, PATIENCE)))
+            hogs.append(held.enter_context(socket.create_connection(address, TIMEOUT)))
             hogs[-1].sendall(head + b" " * (MIB - 4096))
         # Small ones fill what room the large ones have left.
         for size in (64 << 10, 1):
             for _ in range(64):
-                hogs.append(held.enter_context(socket.create_connection(address, PATIENCE)))
+                hogs.append(held.enter_context(socket.create_connection(address, TIMEOUT)))
                 hogs[-1].sendall(head + b" " * size)
         for _ in range(3):
             for hog in hogs:
@@ -191,7 +183,7 @@ def test_unread_streams_of_both_protocols_share_one_cap(tiny_model):
 def test_a_legal_body_that_the_system_has_no_room_for_is_refused(tiny_model, fields):
     with Server(tiny_model, "--threads", 1, "--device", "cpu") as server:
         server.complete(**SMALL)
-        most = status_bytes(server, "VmSize") + 200 * MIB
+        most = server.process_bytes("VmSize") + 200 * MIB
         resource.prlimit(server.process.pid, resource.RLIMIT_AS, (most, most))
         for path in ("/v1/completions", "/tokenize"):
             status, text = server.request(path, SMALL | fields)

@@ -1,5 +1,6 @@
 """Clients that leave, stall or crowd in, on both protocols."""
 
+import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -8,7 +9,7 @@ from string import ascii_letters
 import pytest
 
 from tests.support.grpc_client import connect, fails_with, pb
-from tests.support.server import Server, events, until_conclusive, wait_until
+from tests.support.server import Server, events, retry_until_conclusive, wait_until
 
 GENERATED = "spillway_generated_tokens_total"
 STALLED = 'spillway_requests_total{outcome="stalled"}'
@@ -20,8 +21,8 @@ ENDLESS_RPC = pb.GenerateRequest(
 
 
 @pytest.fixture(scope="module")
-def narrow_server(tiny_model):
-    """Runs one sequence, queues two, and has little patience with readers."""
+def one_slot_server(tiny_model):
+    """Runs one sequence, queues two, and cancels a reader that stalls for 2 s."""
     flags = ("--threads", 1, "--max-batch", 1, "--max-queue", 2, "--stall-timeout", 2)
     with Server(tiny_model, *flags) as server:
         yield server
@@ -49,7 +50,7 @@ def test_work_stops_when_an_http_client_leaves(tiny_server, stream):
         wait_for_work()
 
 
-def test_work_stops_when_a_client_leaves_more_requests_behind_than_are_read(tiny_server):
+def test_work_stops_when_a_client_leaves_after_pipelining_many_requests(tiny_server):
     with (
         cancelled_before(tiny_server, GENERATED, 8 * LONG) as wait_for_work,
         tiny_server.sending("/v1/completions", ENDLESS | {"n": 8}) as connection,
@@ -66,6 +67,39 @@ def test_work_stops_when_a_client_leaves_during_prefill(tiny_server):
         tiny_server.sending("/v1/completions", body),
     ):
         wait_for_work()
+
+
+@contextmanager
+def long_prefill(protocol, server, prompts):
+    """The client leaves when the block ends."""
+    if protocol == "http":
+        with server.sending("/v1/completions", {"prompt": prompts}):
+            yield
+    else:
+        batch = {"prompts": [{"tokens": {"ids": prompt}} for prompt in prompts]}
+        with connect(server) as stub:
+            call = stub.Generate.future(pb.GenerateRequest(batch=batch))
+            yield
+            call.cancel()
+
+
+@pytest.mark.parametrize("protocol", ["http", "grpc"])
+def test_leaving_during_prefill_stops_the_work_and_frees_the_cache(tiny_server, protocol):
+    server = tiny_server
+    # So many prompts that even a GPU is still reading them.
+    prompts = [[token] * LONG for token in range(32, 48)]
+    cancelled, before = server.outcomes("cancelled"), server.metrics()
+    with long_prefill(protocol, server, prompts):
+        wait_until(lambda: server.metric("spillway_kv_usage_ratio") > 0)
+    wait_until(lambda: server.outcomes("cancelled") == cancelled + 1)
+    steps = server.metric("spillway_steps_total")
+    server.wait_for_load(running=0, waiting=0)
+    wait_until(lambda: server.metric("spillway_kv_usage_ratio") == 0)
+    after = server.metrics()
+    # One step may be running, and the next submitted.
+    assert after["spillway_steps_total"] <= steps + 2
+    read = "spillway_prompt_tokens_total"
+    assert after[read] - before[read] < sum(map(len, prompts)) / 2
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -88,11 +122,11 @@ def test_work_stops_at_a_grpc_deadline(tiny_server):
         assert tiny_server.metric(GENERATED) - start < LONG
         return True
 
-    until_conclusive(attempt)
+    retry_until_conclusive(attempt)
 
 
-def test_a_full_queue_refuses_at_once_and_then_recovers(narrow_server):
-    server = narrow_server
+def test_a_full_queue_refuses_at_once_and_then_recovers(one_slot_server):
+    server = one_slot_server
     with ExitStack() as held, connect(server) as stub:
         for _ in range(3):
             held.enter_context(server.sending("/v1/completions", ENDLESS))
@@ -115,22 +149,34 @@ def assert_stalls_alone(server, before):
     server.wait_for_load(running=0, waiting=0)
 
 
-def test_a_stalled_http_reader_gives_up_its_place_and_is_cancelled(narrow_server):
-    before = narrow_server.metrics()
+def test_a_stalled_http_reader_gives_up_its_place_and_is_cancelled(one_slot_server):
+    before = one_slot_server.metrics()
     body = ENDLESS | {"messages": [{"role": "user", "content": "Hi"}], "stream": True}
     body |= {"logprobs": True, "top_logprobs": 20, "return_tokens_as_token_ids": True}
-    with narrow_server.sending("/v1/chat/completions", body) as connection:
+    with one_slot_server.sending("/v1/chat/completions", body) as connection:
         connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
-        assert_stalls_alone(narrow_server, before)
+        assert_stalls_alone(one_slot_server, before)
         *_, last = events(connection.getresponse())
         assert "read" in last["error"]["message"]
 
 
-def test_a_stalled_grpc_reader_gives_up_its_place_and_is_cancelled(narrow_server):
-    before = narrow_server.metrics()
-    with connect(narrow_server, [("grpc.http2.bdp_probe", 0)]) as stub:
+def test_a_stalled_reader_of_a_response_is_cancelled(one_slot_server):
+    server = one_slot_server
+    stalled = server.outcomes("stalled")
+    body = {"input": "Hi", "stream": True, "ignore_eos": True, "logit_bias": {ord("a"): 100}}
+    with server.sending("/v1/responses", body) as connection:
+        connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+        wait_until(lambda: server.outcomes("stalled") == stalled + 1)
+        server.wait_for_load(running=0, waiting=0)
+        *_, last = (line for line in connection.getresponse() if line.startswith(b"data: {"))
+    assert "read" in json.loads(last.removeprefix(b"data: "))["response"]["error"]["message"]
+
+
+def test_a_stalled_grpc_reader_gives_up_its_place_and_is_cancelled(one_slot_server):
+    before = one_slot_server.metrics()
+    with connect(one_slot_server, [("grpc.http2.bdp_probe", 0)]) as stub:
         call = stub.GenerateStream(ENDLESS_RPC)
-        assert_stalls_alone(narrow_server, before)
+        assert_stalls_alone(one_slot_server, before)
         with fails_with("CANCELLED"):
             list(call)
 

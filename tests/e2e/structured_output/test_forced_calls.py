@@ -88,7 +88,7 @@ def test_only_a_strict_tool_is_refused_for_what_cannot_be_enforced(random_server
 
 
 @pytest.mark.parametrize("style", STYLES)
-def test_a_grammar_lets_good_calls_through_and_mends_bad_ones(tmp_path, style):
+def test_a_grammar_lets_good_calls_through_and_corrects_bad_ones(tmp_path, style):
     good = [("visit", {"city": "Oslo", "days": 1}), ("visit", {"city": "Rome", "days": 1})]
     marker = "<|python_tag|>" if style == "llama" else ""
     cues = {

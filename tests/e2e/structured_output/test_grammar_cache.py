@@ -1,4 +1,4 @@
-"""Kept grammars stay within their limit at a real vocabulary's size, where masks are large."""
+"""Cached grammars stay within their limit at a real vocabulary's size, where masks are large."""
 
 import json
 import os
@@ -7,10 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
 
-from tests.e2e.service.test_sharing import MIB, status_bytes
-from tests.support.server import Server, spillway
+from tests.support.server import MIB, Server, spillway
+from tests.support.weights import edit_tensors
 
 
 @pytest.fixture
@@ -24,11 +23,13 @@ def wide_model(tiny_model, tmp_path):
     shutil.rmtree(donor)
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"vocab_size": size}))
-    for file in folder.glob("*.safetensors"):
-        weights = load_file(file)
+
+    def widen(weights):
         for name in weights.keys() & {"lm_head.weight", "model.embed_tokens.weight"}:
             weights[name] = np.resize(weights[name], (size, config["hidden_size"]))
-        save_file(weights, file)
+        return weights
+
+    edit_tensors(folder, widen)
     return folder
 
 
@@ -41,7 +42,7 @@ def test_schemas_that_never_repeat_stay_within_the_caches_limits(wide_model):
 
     with Server(wide_model, "--threads", 1, "--device", "cpu") as server:
         ask(0)
-        before = status_bytes(server, "RssAnon")
+        before = server.process_bytes("RssAnon")
         with ThreadPoolExecutor(8) as clients:
             list(clients.map(ask, range(1, 97)))
-        assert status_bytes(server, "RssAnon") - before < 192 * MIB
+        assert server.process_bytes("RssAnon") - before < 192 * MIB

@@ -1,4 +1,4 @@
-"""Structured output. A random model wanders into every corner that a grammar leaves open."""
+"""Structured output from a random model, which will write anything that a grammar allows."""
 
 import datetime
 import decimal

@@ -2,11 +2,11 @@
 
 import json
 import re
-from dataclasses import dataclass
 
 import openai
 import pytest
 
+from tests.support.chat_client import ChatClient, tool
 from tests.support.scripted_model import (
     AFTER_RESULT,
     STYLES,
@@ -23,85 +23,19 @@ TYPES = {"city": {"type": "string"}, "zip": {"type": "string"}, "days": {"type":
 THOUGHT = ["<think>", "\n", "STOP", " and", " think.", "\n", "</think>", "\n\n"]
 
 
-def tool(name, **more):
-    return {"type": "function", "function": {"name": name, **more}}
-
-
 TOOLS = [tool("get_weather", parameters={"type": "object", "properties": TYPES}), tool("get_time")]
 LOOK_ALIKE = '{"name": "get_time", "parameters": {}}'
 UNMARKED = json.dumps({"name": PLAIN[0], "arguments": PLAIN[1]})
 FENCED = f"```json\n{UNMARKED}\n```"
 
 
+def past_call(arguments, count=1):
+    call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": arguments}}
+    return {"messages": [{"role": "assistant", "tool_calls": [call] * count}]}
+
+
 def pieces(style, text):
     return pieces_of(text, STYLES[style].markers)
-
-
-@dataclass
-class Reply:
-    content: str
-    reasoning: str
-    calls: list[dict]
-    finish: str
-    usage: openai.types.CompletionUsage
-
-    def called(self):
-        functions = [call["function"] for call in self.calls]
-        return [(function["name"], json.loads(function["arguments"])) for function in functions]
-
-
-def joined(chunks):
-    reply = Reply("", "", [], "", chunks[-1].usage)
-    for choice in (choice for chunk in chunks for choice in chunk.choices):
-        assert not reply.finish
-        reply.content += choice.delta.content or ""
-        reply.reasoning += getattr(choice.delta, "reasoning_content", None) or ""
-        reply.finish = choice.finish_reason
-        for piece in choice.delta.tool_calls or []:
-            if piece.index == len(reply.calls):
-                function = {"name": piece.function.name, "arguments": ""}
-                reply.calls.append({"id": piece.id, "type": piece.type, "function": function})
-            else:
-                assert (piece.index, piece.id) == (len(reply.calls) - 1, None)
-            reply.calls[-1]["function"]["arguments"] += piece.function.arguments or ""
-    return reply
-
-
-class Model:
-    def __init__(self, server, style):
-        self.server, self.style = server, style
-        self.client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="-", max_retries=0)
-
-    def create(self, question, *history, **fields):
-        messages = [{"role": "user", "content": question}, *history]
-        fields = {"tools": TOOLS, "max_tokens": 300} | fields
-        return self.client.chat.completions.create(model="m", messages=messages, **fields)
-
-    def ask(self, *messages, **fields):
-        """Asks with and without streaming, and checks that the replies agree."""
-        whole = self.create(*messages, **fields)
-        message = whole.choices[0].message
-        reply = Reply(
-            message.content or "",
-            getattr(message, "reasoning_content", None) or "",
-            [
-                call.model_dump(include={"id", "type", "function"})
-                for call in message.tool_calls or []
-            ],
-            whole.choices[0].finish_reason,
-            whole.usage,
-        )
-        options = {"stream": True, "stream_options": {"include_usage": True}}
-        streamed = joined(list(self.create(*messages, **fields, **options)))
-        for side in ("content", "reasoning", "finish"):
-            assert getattr(streamed, side) == getattr(reply, side)
-        assert [call["function"] for call in streamed.calls] == [c["function"] for c in reply.calls]
-        assert streamed.usage.completion_tokens_details == reply.usage.completion_tokens_details
-        return reply
-
-    def prompt(self, messages, **fields):
-        tokens = self.server.call("/tokenize", {"messages": messages, **fields})["tokens"]
-        return self.server.call("/detokenize", {"tokens": tokens})["prompt"]
 
 
 @pytest.fixture(scope="module", params=STYLES)
@@ -130,18 +64,21 @@ def model(request, tmp_path_factory):
         reasoning="model",
     )
     with Server(folder, "--threads", 1) as server:
-        yield Model(server, style)
+        yield ChatClient(server, style, TOOLS)
 
 
 @pytest.fixture(scope="module")
-def thinker(tmp_path_factory):
+def reasoning_model(tmp_path_factory):
     """Its template opens the think block."""
     script = ["Hm", ".", "\n", "</think>", "\n\n", "Yes."]
     folder = write_scripted_model(
-        tmp_path_factory.mktemp("thinker"), script, cues={"Quick.": "Yes."}, reasoning="template"
+        tmp_path_factory.mktemp("reasoning_model"),
+        script,
+        cues={"Quick.": "Yes."},
+        reasoning="template",
     )
     with Server(folder, "--threads", 1) as server:
-        yield Model(server, "hermes")
+        yield ChatClient(server, "hermes", TOOLS)
 
 
 def test_parallel_calls_and_their_results(model):
@@ -170,7 +107,7 @@ def test_each_choice_has_its_own_calls(model):
     assert len({call.id for choice in choices for call in choice.message.tool_calls}) == 4
 
 
-def test_reasoning_text_and_a_call_come_apart(model):
+def test_reasoning_text_and_a_call_are_separated(model):
     reply = model.ask("Explain.")
     assert (reply.reasoning, reply.content, reply.called()) == ("Hm.", "One moment.", [TIME])
 
@@ -291,8 +228,8 @@ def test_a_history_from_elsewhere_is_accepted(model):
     calls = [{"id": id, "type": "function", "function": function} for id in ids]
     messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "tool_calls": calls}]
     messages += [{"role": "tool", "tool_call_id": id, "content": f"to {id}"} for id in ids[::-1]]
-    prompt = model.prompt(messages, tools=TOOLS)
-    assert prompt == model.prompt(messages, tools=TOOLS)
+    prompt = model.server.render(messages, tools=TOOLS)
+    assert prompt == model.server.render(messages, tools=TOOLS)
     assert (
         prompt.count("<parameter=z>\n3" if model.style == "qwen-xml" else '{"z": 3, "a": 2}') == 2
     )
@@ -305,28 +242,30 @@ def test_a_history_from_elsewhere_is_accepted(model):
         ]
 
 
-def test_the_template_may_open_the_reasoning(thinker):
-    reply = thinker.ask("Well?", tools=openai.omit)
+def test_the_template_may_open_the_reasoning(reasoning_model):
+    reply = reasoning_model.ask("Well?", tools=openai.omit)
     assert (reply.reasoning, reply.content) == ("Hm.", "Yes.")
     assert reply.usage.completion_tokens_details.reasoning_tokens == 4
-    cut = thinker.ask("Well?", max_tokens=2)
+    cut = reasoning_model.ask("Well?", max_tokens=2)
     assert (cut.reasoning, cut.content, cut.finish) == ("Hm.", "", "length")
 
 
-def test_no_effort_switches_reasoning_off(thinker):
-    reply = thinker.ask("Quick.", reasoning_effort="none")
+def test_no_effort_switches_reasoning_off(reasoning_model):
+    reply = reasoning_model.ask("Quick.", reasoning_effort="none")
     assert (reply.reasoning, reply.content) == ("", "Yes.")
-    assert thinker.ask("Quick.", reasoning_effort="low").reasoning == "Yes."
+    assert reasoning_model.ask("Quick.", reasoning_effort="low").reasoning == "Yes."
 
 
-def test_a_tools_text_is_not_run_as_a_template(thinker):
+def test_a_tools_text_is_not_run_as_a_template(reasoning_model):
     tools = [tool("f", description="{{ 6 * 7 }}{% x %}")]
-    assert json.dumps(tools) in thinker.prompt([{"role": "user", "content": "Hi"}], tools=tools)
+    assert json.dumps(tools) in reasoning_model.server.render(
+        [{"role": "user", "content": "Hi"}], tools=tools
+    )
 
 
 def test_half_a_surrogate_pair_in_past_arguments_is_replaced(model):
     messages = past_call(json.dumps({"cut": "a\ud83d"}))["messages"]
-    assert "a\ufffd" in model.prompt(messages, tools=TOOLS)
+    assert "a\ufffd" in model.server.render(messages, tools=TOOLS)
 
 
 def test_a_strict_call_that_lacks_its_outer_tag_still_follows_its_schema(tmp_path):
@@ -335,7 +274,7 @@ def test_a_strict_call_that_lacks_its_outer_tag_still_follows_its_schema(tmp_pat
     with Server(write_scripted_model(tmp_path, script, style="qwen-xml"), "--threads", 1) as server:
         tools = [tool("f", parameters=parameters, strict=True)]
         fields = {"tools": tools, "temperature": 0, "parallel_tool_calls": False}
-        assert Model(server, None).ask("Go.", **fields).called() == [("f", {"n": 2})]
+        assert ChatClient(server).ask("Go.", **fields).called() == [("f", {"n": 2})]
 
 
 def nullable(kind):
@@ -384,14 +323,9 @@ def test_bare_values_are_read_by_their_schemas(tmp_path):
     parameters = {"properties": schemas, "additionalProperties": {"type": "string"}}
     with Server(write_scripted_model(tmp_path, script, style="qwen-xml"), "--threads", 1) as server:
         tools = [tool("f", parameters=parameters)]
-        ((_, arguments),) = Model(server, None).ask("Go.", tools=tools, max_tokens=999).called()
+        ((_, arguments),) = ChatClient(server).ask("Go.", tools=tools, max_tokens=999).called()
     # As text, since 5.0 == 5 and True == 1.
     assert json.dumps(arguments, indent=0) == json.dumps(values | {"other": "12"}, indent=0)
-
-
-def past_call(arguments, count=1):
-    call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": arguments}}
-    return {"messages": [{"role": "assistant", "tool_calls": [call] * count}]}
 
 
 @pytest.mark.parametrize(
@@ -407,16 +341,16 @@ def past_call(arguments, count=1):
         (past_call(json.dumps({"a": [0] * 2**20})), "messages[0].tool_calls", "1048576"),
     ],
 )
-def test_bad_tools_are_refused_by_name(thinker, fields, param, cause):
+def test_bad_tools_are_refused_by_name(reasoning_model, fields, param, cause):
     body = {"messages": [{"role": "user", "content": "Hi"}]} | fields
-    error = thinker.server.refusal("/v1/chat/completions", body)
+    error = reasoning_model.server.refusal("/v1/chat/completions", body)
     assert error["param"] == param and cause in error["message"]
 
 
 def test_a_template_without_tools_refuses_them(tmp_path):
     plain = "{% for message in messages %}{{ message.content }}{% endfor %}"
     with Server(write_scripted_model(tmp_path, "Hello.", template=plain), "--threads", 1) as server:
-        model = Model(server, None)
+        model = ChatClient(server, tools=TOOLS)
         with pytest.raises(openai.BadRequestError, match="--chat-template") as refused:
             model.create("Hi")
         assert refused.value.param == "tools"

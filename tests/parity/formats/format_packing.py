@@ -1,7 +1,10 @@
-"""More packers in numpy. Each takes a weight [outputs][inputs], and returns the tensors that stand
-for it and their values."""
+"""A packer in numpy for each quantization format.
+
+Each takes a weight [outputs][inputs], and returns the packed tensors and the rounded weight.
+"""
 
 import json
+from functools import partial
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -168,3 +171,25 @@ def save_for_offloading(tensors, folder):
     for name, held in files.items():
         save_file(held, folder / name)
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": index}))
+
+
+# Packers for the tests that give each matrix of a model another format.
+HQQ = [
+    partial(hqq, bits=bits, axis=axis, as_float=bits == 3 + axis)
+    for bits in (1, 2, 3, 4, 5, 6, 8)
+    for axis in (0, 1)
+]
+COMPRESSED = [
+    partial(compressed, size=32),
+    partial(compressed, bits=8),
+    partial(compressed, size=32, act_order=True),
+    partial(compressed, bits=2, size=16),
+]
+OTHERS = [
+    *(partial(early_gptq, bits=bits) for bits in (2, 3, 4, 8)),
+    *(partial(awq_gemv, size=size) for size in (32, 64)),
+    partial(legacy_gptq, bits=3, size=64),
+    partial(gptq, bits=8, act_order=True),
+    partial(offloading_hqq, bits=3, size=16),
+    None,
+]

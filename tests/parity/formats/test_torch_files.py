@@ -2,15 +2,23 @@
 
 import json
 import shlex
-import subprocess
 import zipfile
+from functools import partial
 
 import pytest
 import torch
 
+from tests.parity.formats import format_packing as packing
+from tests.parity.models.expert_cases import (
+    fused_tensors,
+)
 from tests.parity.models.model_cases import CASES, Case, random_model
-from tests.parity.models.test_models import assert_serves_as
-from tests.support.server import COMMAND, PATIENCE, Server, spillway
+from tests.parity.models.model_serving import (
+    assert_matches,
+    assert_serves_as,
+    edit_config,
+)
+from tests.support.server import Server, refusal, spillway
 
 
 @pytest.fixture
@@ -20,19 +28,16 @@ def model(folder):
     return model
 
 
-def refusal(*arguments):
-    command = [*COMMAND, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
-    assert done.returncode == 1 and len(done.stderr.splitlines()) == 1, done.stderr
-    return done.stderr.strip()
-
-
 def rezip(path, compression=zipfile.ZIP_STORED, edit=lambda name, content: content):
     with zipfile.ZipFile(path) as archive:
         entries = {name: archive.read(name) for name in archive.namelist()}
     with zipfile.ZipFile(path, "w", compression) as archive:
         for name, content in entries.items():
             archive.writestr(name, edit(name, content))
+
+
+def as_torch(tensors):
+    return {name: torch.tensor(values) for name, values in tensors.items()}
 
 
 def test_strided_views_of_one_storage(model, folder):
@@ -65,6 +70,44 @@ def test_zip64_with_unaligned_entries(model, folder, monkeypatch):
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 100)
     rezip(folder / "model.pt")
     assert_serves_as(model, folder)
+
+
+@pytest.mark.parametrize("packed", [False, True], ids=["as-written", "as-intended"])
+def test_a_lone_gptj_file_loads_whether_or_not_it_was_packed(packed, folder):
+    """gptq-gptj saves rounded dense weights where its readers expect packed ones."""
+    model = random_model(Case("gptj", shape={"rotary_dim": 16}))
+    rounded = fused_tensors(model)
+    tensors = packing.pack_tensors(rounded, lambda _: packing.legacy_gptq)
+    state = as_torch(tensors if packed else rounded)
+    for layer in range(model.config.n_layer):
+        state[f"transformer.h.{layer}.attn.bias"] = torch.ones(1, 1, 8, 8, dtype=torch.bool).tril()
+        state[f"transformer.h.{layer}.attn.masked_bias"] = torch.tensor(-1e9)
+    model.config.save_pretrained(folder)
+    alone = folder / "elsewhere" / "gptj-4bit.pt"
+    alone.parent.mkdir()
+    torch.save(state, alone)
+    with Server(alone, "--base", folder, "--threads", 2) as server:
+        assert_matches(server, model)
+        assert ("GPTQ 4-bit per channel" if packed else "dense float32") in server.log()
+        assert "ignoring" not in server.log()
+
+
+def test_a_gptq_triton_folder_runs_on_the_portable_kernels(folder):
+    """Those are the kernels of a card without tensor cores, such as a TITAN Xp."""
+    shape = {"intermediate_size": 256, "num_key_value_heads": 4}
+    model = random_model(Case("llama", shape=shape))
+    packer = partial(packing.legacy_gptq, size=128)
+    state = as_torch(packing.pack_tensors(fused_tensors(model), lambda _: packer))
+    state |= {name: values.half() for name, values in state.items() if name.endswith(".scales")}
+    state["model.layers.0.self_attn.rotary_emb.inv_freq"] = torch.ones(16)
+    torch.save(state, folder / "model.pt")
+    (folder / "quant_config.json").write_text(json.dumps({"wbits": 4, "groupsize": 128}))
+    model.config.save_pretrained(folder)
+    for newer in ("num_key_value_heads", "rope_parameters", "head_dim"):
+        edit_config(folder, lambda config, key=newer: config.pop(key))
+    with Server(folder, "--kernel-tier", "portable", "--threads", 2) as server:
+        assert_matches(server, model)
+        assert "portable" in server.log()
 
 
 def test_bad_files_get_one_message(model, folder):

@@ -40,12 +40,12 @@ def random_expert_model(case):
 
 
 def fused_tensors(model):
-    """As transformers 5 holds them. The arrays share the model's memory."""
+    """The tensors as transformers 5 holds them. The arrays share the model's memory."""
     return {name: values.detach().numpy() for name, values in model.named_parameters()}
 
 
 def separate_tensors(model):
-    """As transformers 4 wrote them, with a matrix for each expert. The memory is shared too."""
+    """The tensors as transformers 4 wrote them, one for each expert. They share its memory too."""
     is_mixtral = model.config.model_type == "mixtral"
     gate, up, down = ("w1", "w3", "w2") if is_mixtral else ("gate_proj", "up_proj", "down_proj")
     tensors = {}

@@ -67,7 +67,7 @@ def nested_config(model, **outer):
 
 
 def save_nested(model, tensors, folder, body="model.language_model.", **outer):
-    """As published checkpoints are, beside a vision model and a draft head."""
+    """Saves the model as published checkpoints hold it, beside a vision model and a draft head."""
     renamed = {
         body + name.removeprefix("model.") if name.startswith("model.") else name: values
         for name, values in tensors.items()

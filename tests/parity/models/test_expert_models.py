@@ -21,18 +21,16 @@ from tests.parity.models.expert_cases import (
 )
 from tests.parity.models.model_cases import token_logprobs
 from tests.parity.models.model_serving import (
+    GPTQ,
     PROMPT,
     as_transformers_4,
+    assert_experts_serve_as,
     edit_config,
-    served_logprobs,
+    save,
 )
-from tests.support.server import Server, spillway
+from tests.support import bounds
+from tests.support.server import spillway
 
-# Rounding can change a router's choice, so a few tokens may be far off.
-MEAN_ERROR, USUAL_ERROR, USUAL_SHARE = 0.06, 0.2, 0.98
-CACHE_KIB = 256
-
-GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32}
 ACT_ORDER = GPTQ | {"desc_act": True}
 AWQ = {"quant_method": "awq", "bits": 4, "group_size": 64, "modules_to_not_convert": ["gate"]}
 PACKED = {
@@ -44,74 +42,43 @@ PACKED = {
 }
 
 
-def within_bounds(errors):
-    share = np.mean(errors <= USUAL_ERROR)
-    print(f"mean error {errors.mean():.4f}, largest {errors.max():.4f}, {share:.1%} within bounds")
-    return errors.mean() <= MEAN_ERROR and share >= USUAL_SHARE
-
-
-def assert_answers_as(model, server):
-    tokens, served = served_logprobs(server, PROMPT, max_tokens=50)
-    assert within_bounds(np.abs(served - token_logprobs(model, tokens)))
-
-
-def assert_serves_as(model, folder, *flags):
-    """Serves the model with resident experts and then with offloaded ones. Returns the last log."""
-    flags = ("--threads", 2, "--expert-folder", folder / "experts", *flags)
-    with Server(folder, *flags) as server:
-        assert_answers_as(model, server)
-        assert server.metric("spillway_expert_cache_misses_total") == 0
-    with Server(folder, *flags, "--expert-cache", f"{CACHE_KIB}KiB") as server:
-        assert_answers_as(model, server)
-        assert server.metric("spillway_expert_cache_misses_total") > 0
-        assert server.metric("spillway_memory_bytes", pool="experts") <= CACHE_KIB * 1024
-        return server.log()
-
-
-def save(model, tensors, folder):
-    save_file(tensors, folder / "model.safetensors")
-    model.config.save_pretrained(folder)
-
-
 @pytest.mark.parametrize("case", [MIXTRAL, QWEN2_MOE], ids=lambda case: case.family)
 def test_fused_experts(case, folder):
     model = random_expert_model(case)
     save(model, fused_tensors(model), folder)
-    assert_serves_as(model, folder)
+    assert_experts_serve_as(model, folder)
 
 
 def test_as_transformers_saves_it(folder):
     model = random_expert_model(QWEN3_MOE)
     model.save_pretrained(folder, max_shard_size="4MB")
-    assert_serves_as(model, folder)
+    assert_experts_serve_as(model, folder)
 
 
 def test_quantizing_at_load_from_transformers_4(folder):
     model = random_expert_model(MIXTRAL)
     packed_tensors(model, GPTQ | {"group_size": 64})  # rounds to values that HQQ keeps exactly
-    save(model, separate_tensors(model), folder)
-    edit_config(folder, lambda config: config.update(dtype="float32"))
+    save(model, separate_tensors(model), folder, dtype="float32")
     edit_config(folder, as_transformers_4)
-    assert "HQQ 4-bit" in assert_serves_as(model, folder, "--quantize", "hqq:4")
+    assert "HQQ 4-bit" in assert_experts_serve_as(model, folder, "--quantize", "hqq:4")
 
 
 @pytest.mark.parametrize("name", PACKED)
 def test_quantized_experts(name, folder):
     case, settings, options = PACKED[name]
     model = random_expert_model(case)
-    save(model, packed_tensors(model, settings, **options), folder)
-    edit_config(folder, lambda config: config.update(quantization_config=settings))
-    log = assert_serves_as(model, folder)
+    save(model, packed_tensors(model, settings, **options), folder, quantization_config=settings)
+    log = assert_experts_serve_as(model, folder)
     assert log.count("widened to 16 bits") == ("shared_order" in options)
 
 
 @pytest.mark.parametrize("case", [MIXTRAL, QWEN2_MOE, QWEN3_MOE], ids=lambda case: case.family)
-def test_one_wrong_expert_would_show(case):
+def test_the_bounds_detect_one_wrong_expert(case):
     model = random_expert_model(case)
     right = token_logprobs(model, PROMPT)
     first = next(values for values in fused_tensors(model).values() if values.ndim == 3)
     first[[0, 1]] = first[[1, 0]]
-    assert not within_bounds(np.abs(token_logprobs(model, PROMPT) - right))
+    assert not bounds.GPU_EXPERTS.holds(np.abs(token_logprobs(model, PROMPT) - right))
 
 
 def test_benchmark_model_routes_as_asked(tmp_path):
@@ -135,4 +102,4 @@ def test_benchmark_model_routes_as_asked(tmp_path):
     logits = torch.stack(routed)  # [layers][tokens][experts]
     assert logits.std(1).mean(1).tolist() == pytest.approx([1, 1, 1], abs=0.1)
     assert logits.mean(1).std().item() == pytest.approx(1.2, abs=0.37)  # three standard errors
-    assert_serves_as(model, packed)
+    assert_experts_serve_as(model, packed)

@@ -13,8 +13,7 @@ import torch
 from transformers import Qwen3_5MoeConfig, Qwen3_5MoeForConditionalGeneration
 
 from tests.parity.formats import format_packing as packing
-from tests.parity.formats.test_formats import COMPRESSED, HQQ, OTHERS
-from tests.parity.models import test_expert_models as with_experts
+from tests.parity.formats.format_packing import COMPRESSED, HQQ, OTHERS
 from tests.parity.models.expert_cases import fused_tensors, packed_tensors, separate_tensors
 from tests.parity.models.hybrid_cases import (
     DELTA,
@@ -26,8 +25,16 @@ from tests.parity.models.hybrid_cases import (
     variant,
 )
 from tests.parity.models.model_cases import VOCABULARY, empty_model, rope, token_logprobs
-from tests.parity.models.model_serving import PROMPT, edit_config, served_logprobs
-from tests.parity.models.test_models import GPTQ, MEAN_ERROR, assert_matches
+from tests.parity.models.model_serving import (
+    GPTQ,
+    PROMPT,
+    assert_experts_serve_as,
+    assert_serves_as,
+    edit_config,
+    save,
+    served_logprobs,
+)
+from tests.support import bounds
 from tests.support.server import Server, spillway
 
 LONG_PROMPT = np.random.default_rng(1).integers(VOCABULARY - 2, size=2300).tolist()
@@ -57,10 +64,8 @@ CASES = {
 }
 
 
-def assert_serves_as(model, folder, *flags):
-    with Server(folder, "--threads", 2, *flags) as server:
-        assert_matches(server, model)
-        assert "ignoring" not in server.log()
+def assert_serves_whole_checkpoint(model, folder):
+    assert "ignoring" not in assert_serves_as(model, folder)
 
 
 def is_narrow(module):
@@ -71,16 +76,16 @@ def is_narrow(module):
 def test_dense_model(name, folder):
     model = random_hybrid(CASES[name])
     model.save_pretrained(folder)
-    assert_serves_as(model, folder)
+    assert_serves_whole_checkpoint(model, folder)
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.behaviour])
-def test_ignoring_a_setting_would_show(name):
+def test_the_bounds_detect_an_ignored_setting(name):
     model = random_hybrid(CASES[name])
     plain = empty_model(CASES[name].config(with_behaviour=False))
     plain.load_state_dict(model.state_dict())
     errors = np.abs(token_logprobs(model, PROMPT) - token_logprobs(plain, PROMPT))
-    assert errors.mean() > 2 * MEAN_ERROR
+    assert errors.mean() > 2 * bounds.GPU_DENSE.mean
 
 
 @pytest.mark.parametrize(
@@ -97,7 +102,7 @@ def test_nested_model(body, head, folder):
     tensors = fused_tensors(model)
     tensors[head + ".weight"] = tensors.pop("lm_head.weight")
     save_nested(model, tensors, folder, body)
-    assert_serves_as(model, folder)
+    assert_serves_whole_checkpoint(model, folder)
 
 
 def test_a_tie_stated_outside_and_layers_by_interval(folder):
@@ -112,7 +117,7 @@ def test_a_tie_stated_outside_and_layers_by_interval(folder):
     edit_config(folder, as_published)
     shard = "model.safetensors-00001-of-00001.safetensors"
     (folder / "model.safetensors").rename(folder / shard)
-    assert_serves_as(model, folder)
+    assert_serves_whole_checkpoint(model, folder)
 
 
 def test_experts_as_transformers_saves_them_with_vision(folder):
@@ -124,34 +129,35 @@ def test_experts_as_transformers_saves_them_with_vision(folder):
     model.model.language_model.load_state_dict(text.model.state_dict())
     model.lm_head.load_state_dict(text.lm_head.state_dict())
     model.save_pretrained(folder)
-    assert "ignoring" not in with_experts.assert_serves_as(model, folder)
+    assert "ignoring" not in assert_experts_serve_as(model, folder)
 
 
 def errors_over_a_long_prompt(model, folder):
-    """With resident experts, and then with offloaded ones."""
+    """Yields a server and its errors, with resident experts and then with offloaded ones."""
     offloading = ("--expert-cache", "256KiB", "--expert-folder", folder / "experts")
     for flags in ((), offloading):
         with Server(folder, "--threads", 2, *flags) as server:
             tokens, served = served_logprobs(server, LONG_PROMPT, max_tokens=20)
             assert (server.metric("spillway_expert_cache_misses_total") > 0) == bool(flags)
-        yield np.abs(served - token_logprobs(model, tokens))
+            yield server, np.abs(served - token_logprobs(model, tokens))
 
 
 def test_a_prompt_of_many_chunks_with_fused_experts(folder):
     model = random_hybrid(HYBRID_MOE)
-    with_experts.save(model, fused_tensors(model), folder)
-    for errors in errors_over_a_long_prompt(model, folder):
-        assert with_experts.within_bounds(errors) and with_experts.within_bounds(errors[-200:])
+    save(model, fused_tensors(model), folder)
+    for server, errors in errors_over_a_long_prompt(model, folder):
+        bounds.EXPERTS.check(server, errors)
+        bounds.EXPERTS.check(server, errors[-200:])
 
 
-def test_forgetting_distant_tokens_would_show():
+def test_the_bounds_detect_a_state_that_forgets_distant_tokens():
     model = random_hybrid(CASES["only-delta"])
     whole, recent = (token_logprobs(model, LONG_PROMPT[first:700])[-100:] for first in (0, 500))
-    assert np.abs(whole - recent).mean() > 2 * MEAN_ERROR
+    assert np.abs(whole - recent).mean() > 2 * bounds.GPU_DENSE.mean
 
 
 def padded_gptq(weight):
-    """As AutoGPTQ packs few outputs."""
+    """AutoGPTQ pads a matrix with few outputs to 32."""
     tensors, values = packing.gptq(np.resize(weight, (32, weight.shape[1])), act_order=True)
     return tensors, values[: len(weight)]
 
@@ -174,14 +180,14 @@ def test_quantized_model(wide, narrow, folder):
         fused_tensors(model), lambda module: narrow if is_narrow(module) else wide
     )
     save_nested(model, tensors, folder)
-    assert_serves_as(model, folder)
+    assert_serves_whole_checkpoint(model, folder)
 
 
 def test_a_format_for_each_matrix(folder):
     model = random_hybrid(variant(HYBRID, linear_num_value_heads=32, linear_value_head_dim=8))
     turns = cycle(OTHERS + HQQ[4:])
     save_nested(model, packing.pack_tensors(fused_tensors(model), lambda _: next(turns)), folder)
-    assert_serves_as(model, folder)
+    assert_serves_whole_checkpoint(model, folder)
 
 
 def test_only_the_experts_quantized_as_published(folder):
@@ -191,23 +197,24 @@ def test_only_the_experts_quantized_as_published(folder):
     )
     rules = {"lm_head": {}, "-:.*attn.*": {}, "-:.*shared_expert.*": {}, "-:.*mtp.*": {}}
     save_nested(model, tensors, folder, quantization_config=GPTQ | {"dynamic": rules})
-    with_experts.assert_serves_as(model, folder)
+    assert_experts_serve_as(model, folder)
 
 
-def test_experts_with_every_matrix_in_its_own_order(folder):
+def test_act_order_experts_over_a_long_prompt(folder):
     """The bounds are for 2,000 tokens. On the short prompt, transformers itself misses them with
     this model once bfloat16 is used where a GPU uses it, since an early choice of experts flips."""
     model = random_hybrid(HYBRID_MOE)
     settings = GPTQ | {"desc_act": True}
     save_nested(model, packed_tensors(model, settings), folder, quantization_config=settings)
-    assert all(map(with_experts.within_bounds, errors_over_a_long_prompt(model, folder)))
+    for server, errors in errors_over_a_long_prompt(model, folder):
+        bounds.EXPERTS.check(server, errors)
 
 
-def test_every_matrix_in_its_own_order_with_no_choice_to_flip(folder):
+def test_act_order_meets_the_dense_bounds_when_every_expert_is_chosen(folder):
     model = random_hybrid(variant(HYBRID_MOE, num_experts=4, num_experts_per_tok=4))
     settings = GPTQ | {"desc_act": True}
     save_nested(model, packed_tensors(model, settings), folder, quantization_config=settings)
-    assert_serves_as(model, folder)
+    assert_serves_whole_checkpoint(model, folder)
 
 
 def test_quantizing_at_load_keeps_b_and_a(folder):
@@ -215,25 +222,18 @@ def test_quantizing_at_load_keeps_b_and_a(folder):
     exact = partial(packing.gptq, size=64)  # rounds to values that HQQ keeps
     packing.pack_tensors(fused_tensors(model), lambda module: None if is_narrow(module) else exact)
     model.save_pretrained(folder)
-    with Server(folder, "--threads", 2, "--quantize", "hqq:4") as server:
-        assert_matches(server, model)
+    assert_serves_as(model, folder, "--quantize", "hqq:4")
     report = json.loads(spillway("inspect", folder, "--quantize", "hqq:4", "--json"))
     bits = {role: group["bits"] for group in report["groups"] for role in group["roles"]}
-    assert [bits[f"delta {name}"] for name in ("qkv", "z", "b", "a", "output")] == [
-        4,
-        4,
-        None,
-        None,
-        4,
-    ]
+    found = [bits[f"delta {name}"] for name in ("qkv", "z", "b", "a", "output")]
+    assert found == [4, 4, None, None, 4]
     assert report["family"] == "Qwen3.5" and not report["warnings"]
 
 
 def test_eight_bit_head_and_cache(folder):
     model = random_hybrid(CASES["tied-with-biases"])
     model.save_pretrained(folder)
-    with Server(folder, "--threads", 2, "--kv-bits", 8, "--head-bits", 8) as server:
-        assert_matches(server, model)
+    assert_serves_as(model, folder, "--kv-bits", 8, "--head-bits", 8)
 
 
 @torch.no_grad()
@@ -245,5 +245,5 @@ def test_a_delta_net_output_beyond_float16(folder):
     peaks = []
     mixer.out_proj.register_forward_pre_hook(lambda _, inputs: peaks.append(inputs[0].abs().max()))
     model.save_pretrained(folder)
-    assert_serves_as(model, folder)
+    assert_serves_whole_checkpoint(model, folder)
     assert max(peaks) > 65504

@@ -5,7 +5,9 @@ are downloaded, unless SPILLWAY_TEST_MODELS names a folder with `gpt2` and `Smol
 """
 
 import copy
+import json
 import os
+from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -15,7 +17,9 @@ import torch
 from safetensors.numpy import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from tests.parity.formats import format_packing as packing
 from tests.parity.formats.model_packing import dequantize, quantize
+from tests.parity.models.expert_cases import fused_tensors
 from tests.parity.models.model_cases import (
     CASES,
     VOCABULARY,
@@ -25,17 +29,18 @@ from tests.parity.models.model_cases import (
     token_logprobs,
 )
 from tests.parity.models.model_serving import (
+    GPTQ,
     PROMPT,
     as_transformers_4,
+    assert_matches,
+    assert_serves_as,
     edit_config,
+    save,
     served_logprobs,
 )
+from tests.support import bounds
 from tests.support.server import BASE_MODEL, CHAT_MODEL, Server, spillway
 
-# These leave room for activations in bfloat16 or 8 bits.
-MEAN_ERROR, LARGEST_ERROR = 0.03, 0.2
-
-GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32}
 AWQ = {"quant_method": "awq", "bits": 4, "group_size": 64, "version": "gemm"}
 # Multiples of 64 that leave a short last group of 128.
 UNEVEN = Case("llama", shape={"hidden_size": 192, "intermediate_size": 576, "head_dim": 64})
@@ -53,19 +58,6 @@ QUANTIZED = {
     "awq": (CASES["qwen3-tied"], AWQ),
     "awq-uneven": (UNEVEN, AWQ),
 }
-
-
-def assert_matches(server, model):
-    """Covers prefill with the prompt, and decoding with the tokens that follow it."""
-    tokens, served = served_logprobs(server, PROMPT, max_tokens=20)
-    errors = np.abs(served - token_logprobs(model, tokens))
-    print(f"mean error {errors.mean():.4f}, largest {errors.max():.4f}")
-    assert errors.mean() <= MEAN_ERROR and errors.max() <= LARGEST_ERROR
-
-
-def assert_serves_as(model, folder):
-    with Server(folder, "--threads", 2) as server:
-        assert_matches(server, model)
 
 
 def real_model(name):
@@ -90,12 +82,12 @@ def test_dense_model(name, folder):
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.behaviour])
-def test_ignoring_a_setting_would_show(name):
+def test_the_bounds_detect_an_ignored_setting(name):
     model = random_model(CASES[name])
     plain = empty_model(CASES[name].config(with_behaviour=False))
     plain.load_state_dict(model.state_dict())
     errors = np.abs(token_logprobs(model, PROMPT) - token_logprobs(plain, PROMPT))
-    assert errors.mean() > 2 * MEAN_ERROR
+    assert errors.mean() > 2 * bounds.GPU_DENSE.mean
 
 
 @pytest.mark.parametrize("name", ["rope-theta", "rope-llama3", "rope-yarn", "qwen2-late-window"])
@@ -110,10 +102,21 @@ def test_config_of_transformers_4(name, folder):
 def test_quantized_model(name, folder):
     case, settings = QUANTIZED[name]
     model = random_model(case)
-    save_file(quantize(model, settings), folder / "model.safetensors")
-    model.config.save_pretrained(folder)
-    edit_config(folder, lambda config: config.update(quantization_config=settings))
+    save(model, quantize(model, settings), folder, quantization_config=settings)
     assert_serves_as(model, folder)
+
+
+def test_act_order_sets_no_limit_on_the_prompts_length(folder):
+    """Kernels that reorder their inputs in a buffer of fixed size fail beyond 2,048 tokens."""
+    model = random_model(Case("qwen2", shape={"max_position_embeddings": 4096}))
+    packer = partial(packing.gptq, act_order=True)
+    save(model, packing.pack_tensors(fused_tensors(model), lambda _: packer), folder)
+    settings = {"bits": 4, "group_size": 32, "desc_act": True}
+    (folder / "quantize_config.json").write_text(json.dumps(settings))
+    prompt = np.random.default_rng(1).integers(VOCABULARY - 2, size=3352).tolist()
+    with Server(folder, "--threads", 2) as server:
+        assert_matches(server, model, prompt=prompt, max_tokens=4)
+        assert "act-order" in server.log()
 
 
 def test_activations_beyond_float16(folder):
@@ -162,10 +165,7 @@ def test_real_model(name):
     folder = real_model(name)
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     with Server(folder) as server:
-        tokens, served = served_logprobs(server, passages(folder, 1)[0], max_tokens=16)
-    errors = np.abs(served - token_logprobs(model, tokens))
-    print(f"mean error {errors.mean():.4f}, largest {errors.max():.4f}")
-    assert errors.mean() <= MEAN_ERROR
+        assert_matches(server, model, bounds.DENSE, passages(folder, 1)[0], max_tokens=16)
 
 
 def test_perplexity_after_quantizing_at_load():

@@ -9,17 +9,20 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from safetensors.numpy import save_file
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from tests.parity.formats.model_packing import quantize
 from tests.parity.models.model_cases import CASES, Case, random_model, rope, token_logprobs
-from tests.parity.models.model_serving import PROMPT, edit_config, served_logprobs
+from tests.parity.models.model_serving import (
+    GPTQ,
+    PROMPT,
+    assert_serves_as,
+    save,
+    served_logprobs,
+)
+from tests.support import bounds
 from tests.support.server import COMMAND, Server, spillway
-
-# As for the same models without these options.
-MEAN_ERROR, LARGEST_ERROR = 0.03, 0.2
 
 
 def in_groups(values, size, rounded):
@@ -50,7 +53,7 @@ def round_cache(model):
 
 
 def round_head(model):
-    """Also unties it, as the embedding stays dense."""
+    """This also unties the head, since the embedding stays dense."""
     model.lm_head.weight = torch.nn.Parameter(in_groups(model.lm_head.weight, 64, as_in_head))
 
 
@@ -76,8 +79,7 @@ def inspect(folder, *flags):
 def test_both_options_stay_close_to_the_dense_model(name, folder):
     model = random_model(CASES[name])
     model.save_pretrained(folder)
-    errors = errors_of(model, *serve(folder, "--kv-bits", 8, "--head-bits", 8))
-    assert errors.mean() <= MEAN_ERROR and errors.max() <= LARGEST_ERROR
+    assert_serves_as(model, folder, "--kv-bits", 8, "--head-bits", 8)
 
 
 @pytest.mark.parametrize("head_dim", [64, 80])
@@ -103,7 +105,7 @@ def test_the_cache_is_rounded_as_torch_rounds_it(head_dim, folder):
 @torch.no_grad()
 def test_the_head_is_rounded_as_torch_rounds_it(name, folder):
     model = random_model(CASES[name])
-    # As above.
+    # Large channels that nothing reads make the steps coarse, so that rounding is the main error.
     model.lm_head.weight[:, ::64] *= 32
     model.model.norm.weight[::64] = 0
     model.save_pretrained(folder)
@@ -121,10 +123,10 @@ def test_a_large_key_bias_in_slow_channels_costs_little(folder):
         layer.self_attn.k_proj.bias[62::64] = -100
     model.save_pretrained(folder)
     tokens, served = serve(folder, "--kv-bits", 8)
-    assert errors_of(model, tokens, served).mean() <= MEAN_ERROR
+    assert errors_of(model, tokens, served).mean() <= bounds.GPU_DENSE.mean
     dense = token_logprobs(model, tokens)
     round_cache(model)
-    assert errors_of(model, tokens, dense).mean() > 2 * MEAN_ERROR
+    assert errors_of(model, tokens, dense).mean() > 2 * bounds.GPU_DENSE.mean
 
 
 def test_plans_logs_and_gauges_follow(folder):
@@ -141,7 +143,7 @@ def test_plans_logs_and_gauges_follow(folder):
     def load(*flags):
         with Server(folder, *budget, *flags) as server:
             context = server.call("/v1/models")["data"][0]["max_model_len"]
-            return context, server.metric("spillway_memory_bytes", pool="weights"), server.log()
+            return context, server.pool_bytes("weights"), server.log()
 
     wide_context, wide_weights, wide_log = load()
     context, weights, log = load(*options)
@@ -161,11 +163,9 @@ def test_a_tied_head_is_an_added_copy_and_goes_with_quantize(folder):
 
 
 def test_a_quantized_head_is_kept(folder):
-    settings = {"quant_method": "gptq", "bits": 4, "group_size": 32, "lm_head": True}
+    settings = GPTQ | {"lm_head": True}
     model = random_model(CASES["llama"])
-    save_file(quantize(model, settings), folder / "model.safetensors")
-    model.config.save_pretrained(folder)
-    edit_config(folder, lambda config: config.update(quantization_config=settings))
+    save(model, quantize(model, settings), folder, quantization_config=settings)
     report = inspect(folder, "--head-bits", 8)
     assert report["groups"] == inspect(folder)["groups"]
     assert "already quantized" in report["warnings"][0]

@@ -44,13 +44,13 @@ def modules_with(tensors, suffix):
 
 
 def take_module(tensors, module):
-    """All but its bias."""
+    """Removes the module's tensors, except its bias, and returns them."""
     names = [name for name in tensors if name.rpartition(".")[0] == module]
     return {name.rpartition(".")[2]: tensors.pop(name) for name in names if "bias" not in name}
 
 
 def gptq_settings_of(settings, module):
-    """None if it is dense."""
+    """The settings that apply to the module, or None if it is dense."""
     for pattern, overrides in settings.get("dynamic", {}).items():
         if re.match(pattern[2:], module):
             return settings | overrides if pattern.startswith("+:") else None
@@ -113,7 +113,7 @@ def decode(folder):
     return {name: held.contiguous() for shard in decoded for name, held in shard.items()}
 
 
-def opinions_on_packing(settings, module):
+def is_packed_by_each_reader(settings, module):
     """Whether the module is packed, by each way in which readers match the config's names."""
     if settings["quant_method"] != "gptq":
         dense = settings.get("skip_modules") or settings["modules_to_not_convert"]

@@ -23,7 +23,7 @@ def quantize(folder, method, *flags, windows=4, name=None):
 
 
 def divergence(result, source):
-    """On text that calibration has not seen."""
+    """The KL divergence from the source, on text that calibration has not seen."""
     (source / "held-out.txt").write_text(topics["calls"])
     flags = ("--text", source / "held-out.txt", "--windows", 1, "--json")
     figures = spillway("perplexity", "--model", result, "--reference", source, *flags)
@@ -35,7 +35,7 @@ def tensors_in(folder):
 
 
 @torch.no_grad()
-def with_loud_channels(model):
+def with_outlier_channels(model):
     """As in trained models, a few channels of each product's input are far above the rest."""
     for name, values in model.named_parameters():
         if values.ndim == 1 and name.endswith("weight") and ("layernorm" in name or "ln_" in name):

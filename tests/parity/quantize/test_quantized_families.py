@@ -10,7 +10,6 @@ from safetensors.numpy import save_file
 
 from tests.parity.formats import format_packing as packing
 from tests.parity.formats import model_packing
-from tests.parity.formats.test_formats import save
 from tests.parity.models.expert_cases import (
     MIXTRAL,
     QWEN2_MOE,
@@ -20,15 +19,20 @@ from tests.parity.models.expert_cases import (
     random_expert_model,
 )
 from tests.parity.models.model_cases import CASES, Case, random_model, token_logprobs
-from tests.parity.models.model_serving import PROMPT, served_logprobs
-from tests.parity.models.test_expert_models import assert_answers_as
+from tests.parity.models.model_serving import (
+    PROMPT,
+    assert_matches,
+    save,
+    served_logprobs,
+)
 from tests.parity.quantize.quantizing import (
     METHODS,
     divergence,
     quantize,
     tensors_in,
-    with_loud_channels,
+    with_outlier_channels,
 )
+from tests.support import bounds
 from tests.support.server import Server
 
 # Even 8 bits swap some second choice for the third. A fourth choice has too little weight to show.
@@ -41,14 +45,14 @@ EIGHT_BITS = ("--bits", 8, "--group-size", 32)
 
 
 def saved_model(case, folder):
-    model = with_loud_channels(random_expert_model(case))
+    model = with_outlier_channels(random_expert_model(case))
     model.save_pretrained(folder)
     return model
 
 
 def assert_as_good_as(model, folder):
     with Server(folder) as server:
-        assert_answers_as(model, server)
+        assert_matches(server, model, bounds.EXPERTS, max_tokens=50)
 
 
 @pytest.mark.parametrize("method", ["gptq", "awq"])
@@ -141,17 +145,22 @@ def test_tensors_beside_the_model_are_kept(folder):
 def test_requantizing_a_packed_head(method, folder):
     model = random_model(CASES["llama-biases"])
     settings = {"quant_method": "gptq", "bits": 4, "group_size": 32, "desc_act": True}
-    save(model, model_packing.quantize(model, settings | {"lm_head": True}), folder, settings)
+    save(
+        model,
+        model_packing.quantize(model, settings | {"lm_head": True}),
+        folder,
+        quantization_config=settings,
+    )
     result, _ = quantize(folder, method, *EIGHT_BITS)
     assert "lm_head.weight" in tensors_in(result)
     assert_as_good_as(model, result)
 
 
 def test_an_act_order_source_is_calibrated_as_its_decoded_weights_are(folder):
-    model = with_loud_channels(random_model(CASES["llama"]))
+    model = with_outlier_channels(random_model(CASES["llama"]))
     settings = {"quant_method": "gptq", "bits": 8, "group_size": 32, "desc_act": True}
     packed, dense = folder, shutil.copytree(folder, folder / "dense")
-    save(model, model_packing.quantize(model, settings), packed, settings)
+    save(model, model_packing.quantize(model, settings), packed, quantization_config=settings)
     save(model, fused_tensors(model), dense)
     orders = [tensors_in(quantize(each, "gptq", "--act-order")[0]) for each in (packed, dense)]
     for name in ("self_attn.o_proj", "mlp.down_proj"):
@@ -162,7 +171,7 @@ def test_an_act_order_source_is_calibrated_as_its_decoded_weights_are(folder):
 def test_requantizing_packed_routers(folder):
     model = random_expert_model(QWEN2_MOE)
     settings = {"quant_method": "gptq", "bits": 4, "group_size": 32, "desc_act": True}
-    save(model, packed_tensors(model, settings, routers=True), folder, settings)
+    save(model, packed_tensors(model, settings, routers=True), folder, quantization_config=settings)
     assert_as_good_as(model, quantize(folder, "gptq", *EIGHT_BITS)[0])
 
 

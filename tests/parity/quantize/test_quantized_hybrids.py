@@ -20,25 +20,30 @@ from tests.parity.models.hybrid_cases import (
     save_nested,
     variant,
 )
-from tests.parity.models.test_expert_models import assert_answers_as
+from tests.parity.models.model_serving import (
+    assert_matches,
+)
 from tests.parity.quantize.quantizing import (
     METHODS,
     divergence,
     quantize,
     tensors_in,
-    with_loud_channels,
+    with_outlier_channels,
 )
+from tests.support import bounds
 from tests.support.server import Server
 
 EIGHT_BITS = ("--bits", 8, "--group-size", 32)
 # Even 8 bits change some choices unless a router takes all, and add up over more random layers.
-STEADY = variant(HYBRID_MOE, layer_types=[DELTA, FULL], num_experts=4, num_experts_per_tok=4)
+ALL_EXPERTS_CHOSEN = variant(
+    HYBRID_MOE, layer_types=[DELTA, FULL], num_experts=4, num_experts_per_tok=4
+)
 FIRST_LAYER = "model.language_model.layers.0."
 
 
 @torch.no_grad()
-def with_loud_gated_norms(model):
-    for name, values in with_loud_channels(model).named_parameters():
+def with_gated_norm_outliers(model):
+    for name, values in with_outlier_channels(model).named_parameters():
         if name.endswith("linear_attn.norm.weight"):
             values *= 0.4
             values[5::16] *= 8
@@ -46,7 +51,7 @@ def with_loud_gated_norms(model):
 
 
 def saved_in_bfloat16(case, folder):
-    model = random_hybrid(replace(case, dtype=torch.bfloat16), with_loud_gated_norms)
+    model = random_hybrid(replace(case, dtype=torch.bfloat16), with_gated_norm_outliers)
     save_nested(model, fused_tensors(model), folder)
     tensors = {name: values.bfloat16() for name, values in tensors_in(folder).items()}
     save_file(tensors, folder / "model.safetensors")
@@ -55,11 +60,11 @@ def saved_in_bfloat16(case, folder):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_eight_bits_keep_the_answers(method, folder):
-    model = saved_in_bfloat16(STEADY, folder)
+    model = saved_in_bfloat16(ALL_EXPERTS_CHOSEN, folder)
     flags = ["--act-order"] if method == "gptq" else []
     result, _ = quantize(folder, method, *EIGHT_BITS, *flags, windows=2)
     with Server(result) as server:
-        assert_answers_as(model, server)
+        assert_matches(server, model, bounds.EXPERTS, max_tokens=50)
         assert "ignoring" not in server.log()
     written = tensors_in(result)
     dense = {

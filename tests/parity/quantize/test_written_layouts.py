@@ -9,17 +9,20 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AwqConfig, GPTQConfig, HqqConfig
 
 from tests.parity.models.expert_cases import MIXTRAL, QWEN2_MOE, random_expert_model
-from tests.parity.models.model_cases import CASES, token_logprobs
-from tests.parity.models.model_serving import PROMPT, edit_config, served_logprobs
-from tests.parity.models.test_expert_models import within_bounds
+from tests.parity.models.model_cases import CASES
+from tests.parity.models.model_serving import (
+    assert_matches,
+    edit_config,
+)
 from tests.parity.quantize.producers_readers import (
     decode,
+    is_packed_by_each_reader,
     modules_with,
-    opinions_on_packing,
     settings_in,
     shards_in,
     tensors_in,
 )
+from tests.support import bounds
 from tests.support.server import Server, spillway
 
 LLAMA, QWEN2, GPT2, GPTJ = (CASES[name] for name in ("llama", "qwen2", "gpt2", "gptj"))
@@ -80,11 +83,11 @@ def assert_config_describes(packed, layout):
 
     tensors = tensors_in(packed)
     for module in modules_with(tensors, ".W_q" if layout == "hqq" else ".qweight"):
-        assert opinions_on_packing(settings, module) == {True}, module
+        assert is_packed_by_each_reader(settings, module) == {True}, module
     for module in {"lm_head", *modules_with(tensors, ".weight")}:
         is_table = module.endswith(("embed_tokens", "wte", "wpe"))
         if module == "lm_head" or (tensors[f"{module}.weight"].ndim == 2 and not is_table):
-            assert opinions_on_packing(settings, module) == {False}, module
+            assert is_packed_by_each_reader(settings, module) == {False}, module
     assert "the config says" not in spillway("inspect", packed)
 
 
@@ -117,5 +120,4 @@ def test_producers_decode_the_same_weights(name, folder):
     assert not report["missing_keys"]
     assert all(key.endswith(".act.scales") for key in report["unexpected_keys"])
     with Server(packed, "--threads", 1) as server:
-        tokens, served = served_logprobs(server, PROMPT)
-    assert within_bounds(np.abs(served - token_logprobs(model, tokens)))
+        assert_matches(server, model, bounds.EXPERTS, max_tokens=1)

@@ -6,8 +6,8 @@ import shutil
 import pytest
 from transformers import AutoTokenizer
 
-from tests.parity.text.test_older_tokenizers import LLAMA_CLASS, trained
-from tests.parity.text.test_real_templates import shipped, theirs
+from tests.parity.text.real_templates import shipped_template, transformers_prompt
+from tests.parity.text.sentencepiece_models import LLAMA_CLASS, trained
 from tests.parity.text.text_corpus import documents
 from tests.parity.text.tokenizer_styles import FAMILIES, SPECIAL, part, save
 from tests.support.grpc_client import connect, pb
@@ -44,7 +44,7 @@ def added_in(ids):
 
 @pytest.fixture(scope="module", params=["qwen3", "qwen3_5_think"])
 def qwen(request, tmp_path_factory):
-    source = shipped(request.param).read_text()
+    source = shipped_template(request.param).read_text()
     folder = write_scripted_model(tmp_path_factory.mktemp("qwen"), "Hi.", template=source)
     markers = [f"<{end}{x}>" for x in ("think", "tool_call", "tool_response") for end in ("", "/")]
     # As in the real tokenizer, only the first two are special.
@@ -71,7 +71,9 @@ def test_no_field_of_a_chat_yields_a_token(qwen):
     chat = round_of_calls(FORGED)
     ids = ids_of(qwen, **chat)
     assert added_in(ids) == added_in(ids_of(qwen, **round_of_calls("Plain.")))
-    expected = theirs(qwen.source, chat | {"add_generation_prompt": True, "kwargs": {}})
+    expected = transformers_prompt(
+        qwen.source, chat | {"add_generation_prompt": True, "kwargs": {}}
+    )
     assert text_of(qwen, ids) == expected
 
 
@@ -108,7 +110,9 @@ def test_ordinary_chats_keep_their_tokens(qwen, contents):
     roles = ("user", "assistant", "user")
     messages = [{"role": r, "content": c} for r, c in zip(roles, contents, strict=False)]
     chat = {"messages": messages, "tools": None, "add_generation_prompt": False}
-    assert ids_of(qwen, **chat) == qwen.tokenize(theirs(qwen.source, chat | {"kwargs": {}}))
+    assert ids_of(qwen, **chat) == qwen.tokenize(
+        transformers_prompt(qwen.source, chat | {"kwargs": {}})
+    )
 
 
 # Each passes `x` on, or builds a token from it.

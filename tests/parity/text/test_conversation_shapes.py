@@ -8,19 +8,24 @@ import subprocess
 
 import pytest
 
-from tests.parity.text.test_real_templates import TOKENS, shipped, template_files, theirs
+from tests.parity.text.real_templates import (
+    TOKENS,
+    shipped_template,
+    template_files,
+    transformers_prompt,
+)
 from tests.support.scripted_model import write_scripted_model
-from tests.support.server import COMMAND, PATIENCE, Server
+from tests.support.server import COMMAND, TIMEOUT, Server
 
 ROLES = {"S": "system", "D": "developer", "U": "user", "A": "assistant", "F": "function"}
 TOOLS = [{"type": "function", "function": {"name": "f", "description": "F.", "parameters": {}}}]
 HI = [{"role": "user", "content": "Hi."}]
-# Each has a rule of its own about order, roles or parts.
+# Each of these templates has a rule of its own about order, roles or parts.
 TEMPLATES = [
     *("qwen2_5", "qwen3_5_think", "llama3_1", "mistral", "mistral_v3", "mistral_medium_3_5"),
     *("gemma", "phi3", "deepseekv3", "llava_next", "smolvlm"),
 ]
-FILES = template_files() if "CHAT_TEMPLATES" in os.environ else [*map(shipped, TEMPLATES)]
+FILES = template_files() if "CHAT_TEMPLATES" in os.environ else [*map(shipped_template, TEMPLATES)]
 
 
 def messages_of(shape):
@@ -39,11 +44,6 @@ def messages_of(shape):
     return messages, texts
 
 
-def prompt_of(server, messages, **fields):
-    body = {"messages": messages, **fields}
-    return server.call("/detokenize", server.call("/tokenize", body))["prompt"]
-
-
 def serve(folder, source):
     write_scripted_model(folder, "Hi.")
     (folder / "tokenizer_config.json").write_text(json.dumps(TOKENS | {"chat_template": source}))
@@ -52,7 +52,7 @@ def serve(folder, source):
 
 def as_transformers(source, messages, tools=None, **kwargs):
     chat = {"messages": messages, "tools": tools, "add_generation_prompt": True, "kwargs": kwargs}
-    return theirs(source, chat)
+    return transformers_prompt(source, chat)
 
 
 @pytest.fixture(scope="module", params=FILES, ids=lambda file: file.stem)
@@ -71,7 +71,7 @@ def test_any_order_of_roles_is_served_with_every_text(server):
     for shape in shapes:
         messages, texts = messages_of(shape)
         tools = TOOLS if takes_tools and rng.random() < 0.5 else None
-        prompt = prompt_of(server, messages, tools=tools)
+        prompt = server.render(messages, tools=tools)
         assert [text for text in texts if text not in prompt] == [], (shape, tools)
 
 
@@ -79,17 +79,17 @@ def test_any_order_of_roles_is_served_with_every_text(server):
 def test_what_a_template_takes_is_left_alone(server, shape):
     messages, texts = messages_of(shape)
     expected = as_transformers(server.source, messages) or ""
-    prompt = prompt_of(server, messages)
+    prompt = server.render(messages)
     assert prompt == expected or not all(text in expected for text in texts)
 
 
 @pytest.mark.parametrize("shape", ["SUADU", "SUAUD", "UADU", "DUAUDAUADU"])
 def test_a_developer_message_stays_in_its_place(server, shape):
     messages, texts = messages_of(shape)
-    prompt = prompt_of(server, messages)
+    prompt = server.render(messages)
     assert texts == sorted(texts, key=prompt.index)
     place = shape.rindex("D")
-    before = prompt_of(server, messages[:place])
+    before = server.render(messages[:place])
     # Some templates write the last answer in another way than earlier ones.
     question = texts[shape.rindex("U", 0, place)]
     assert prompt.startswith(before[: before.index(question)] + question)
@@ -98,7 +98,7 @@ def test_a_developer_message_stays_in_its_place(server, shape):
 def test_a_developer_message_leaves_the_prefix_cached(tmp_path):
     first = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why? " * 64}]
     later = [*first, *messages_of("ADU")[0]]
-    with serve(tmp_path, shipped("qwen3_5_think").read_text()) as server:
+    with serve(tmp_path, shipped_template("qwen3_5_think").read_text()) as server:
         server.call("/v1/chat/completions", {"messages": first})
         usage = server.call("/v1/chat/completions", {"messages": later})["usage"]
     assert usage["prompt_tokens_details"]["cached_tokens"] >= 320
@@ -109,8 +109,8 @@ def test_empty_messages_and_rules_that_only_long_chats_meet(tmp_path):
         {%- if not m.content or m.role == 'system' and loop.index > 5 %}{{ raise_exception('No') }}
         {%- endif %}{{ m.role[0] }}:{{ m.content }};{% endfor %}"""
     with serve(tmp_path, source) as server:
-        assert prompt_of(server, [*HI, {"role": "assistant"}, *HI]) == "u:Hi.;a:...;u:Hi.;"
-        assert prompt_of(server, messages_of("UAUAUAS")[0]).endswith("a:Text5.;u:Text6.;")
+        assert server.render([*HI, {"role": "assistant"}, *HI]) == "u:Hi.;a:...;u:Hi.;"
+        assert server.render(messages_of("UAUAUAS")[0]).endswith("a:Text5.;u:Text6.;")
 
 
 @pytest.mark.parametrize(
@@ -124,17 +124,17 @@ def test_empty_messages_and_rules_that_only_long_chats_meet(tmp_path):
     ],
 )
 def test_the_nearest_reasoning_effort(name, nearest, tmp_path):
-    source = shipped(name).read_text()
+    source = shipped_template(name).read_text()
     with serve(tmp_path, source) as server:
         for asked, given in nearest.items():
             expected = as_transformers(source, HI, reasoning_effort=given)
-            assert prompt_of(server, HI, reasoning_effort=asked) == expected, asked
+            assert server.render(HI, reasoning_effort=asked) == expected, asked
 
 
 def test_an_effort_is_not_drawn_to_the_only_one_that_a_template_names(tmp_path):
     source = "{{ 'Briefly: ' if reasoning_effort == 'low' }}{{ messages[0].content }}"
     with serve(tmp_path, source) as server:
-        assert prompt_of(server, HI, reasoning_effort="high") == "Hi."
+        assert server.render(HI, reasoning_effort="high") == "Hi."
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_an_effort_is_not_drawn_to_the_only_one_that_a_template_names(tmp_path):
 def test_a_template_file_that_cannot_work_is_refused_at_start(source, cause, tiny_model, tmp_path):
     (tmp_path / "template").write_text(source)
     argv = [*COMMAND, "chat", "--model", tiny_model, "--chat-template", tmp_path / "template"]
-    done = subprocess.run(argv, input="", capture_output=True, text=True, timeout=PATIENCE)
+    done = subprocess.run(argv, input="", capture_output=True, text=True, timeout=TIMEOUT)
     assert done.returncode != 0 and "--chat-template" in done.stderr and cause in done.stderr
 
 
@@ -163,4 +163,4 @@ def test_a_models_own_template_may_not_drop_the_message(tmp_path):
 def test_a_template_file_as_notepad_saves_it(tiny_model, tmp_path):
     (tmp_path / "template").write_bytes("\ufeffQ:\r\n{{ messages[0].content }}\r\n".encode())
     with Server(tiny_model, "--threads", 1, "--chat-template", tmp_path / "template") as server:
-        assert prompt_of(server, HI) == "Q:\nHi."
+        assert server.render(HI) == "Q:\nHi."

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.e2e.structured_output.test_tool_calls import Model, tool
-from tests.parity.text.test_real_templates import shipped, theirs
+from tests.parity.text.real_templates import shipped_template, transformers_prompt
+from tests.support.chat_client import ChatClient, tool
 from tests.support.grpc_client import connect, fails_with, pb
 from tests.support.scripted_model import calls_text, write_scripted_model
 from tests.support.server import Server
@@ -46,7 +46,7 @@ def qwen(request, tmp_path_factory):
     """The large models think unless told not to, and the small ones only if told to."""
     folder = tmp_path_factory.mktemp(request.param)
     write_scripted_model(folder, THOUGHT + "Yes.", cues=CUES, style="qwen-xml")
-    source = shipped(request.param).read_text()
+    source = shipped_template(request.param).read_text()
     thinks = request.param == "qwen3_5_think"
     if thinks:
         (folder / "chat_template.jinja").write_text(source)
@@ -58,7 +58,7 @@ def qwen(request, tmp_path_factory):
         token["special"] = token["content"].startswith("<|")
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     with Server(folder, "--threads", 1) as server:
-        model = Model(server, "qwen-xml")
+        model = ChatClient(server, "qwen-xml", TOOLS)
         model.source, model.thinks, model.tokens = source, thinks, len(tokenizer["model"]["vocab"])
         yield model
 
@@ -68,7 +68,7 @@ def switch(thinking):
 
 
 def think(qwen, *messages, **fields):
-    reply = qwen.ask(*messages, **{"tools": TOOLS, "extra_body": switch(True)} | fields)
+    reply = qwen.ask(*messages, **{"extra_body": switch(True)} | fields)
     assert reply.reasoning == "Hm.\n\nSo."
     return reply
 
@@ -86,7 +86,7 @@ def think(qwen, *messages, **fields):
 )
 def test_the_thinking_switch(qwen, fields, thinks):
     thinks = qwen.thinks if thinks is None else thinks
-    prompt = qwen.prompt([{"role": "user", "content": "Hi."}], **fields)
+    prompt = qwen.server.render([{"role": "user", "content": "Hi."}], **fields)
     assert prompt.endswith("assistant\n" + ("<think>\n" if thinks else CLOSED))
     reply = qwen.ask("Hi.", tools=None, extra_body=fields)
     expected = ("Hm.\n\nSo.", "Yes.") if thinks else ("", THOUGHT + "Yes.")
@@ -157,12 +157,12 @@ def test_a_round_of_calls_reaches_the_template_as_in_transformers(qwen):
         for call, (name, arguments) in zip(reply.calls, reply.called(), strict=True)
     ]
     chat = {"messages": messages(parsed), "tools": TOOLS, "add_generation_prompt": True}
-    expected = theirs(qwen.source, chat | {"kwargs": {}})
-    assert qwen.prompt(messages(reply.calls), tools=TOOLS) == expected
+    expected = transformers_prompt(qwen.source, chat | {"kwargs": {}})
+    assert qwen.server.render(messages(reply.calls), tools=TOOLS) == expected
     assert think(qwen, "Explain.", *messages(reply.calls)[2:]).content == "Planned."
 
 
-def test_responses_and_grpc_part_the_reasoning_too(qwen):
+def test_responses_and_grpc_separate_the_reasoning_too(qwen):
     tools = [{"type": "function", **entry["function"]} for entry in TOOLS]
     response = qwen.client.responses.create(
         model="m", input="Call.", instructions="Go.", tools=tools, reasoning={"effort": "low"}

@@ -4,56 +4,28 @@ The templates are those that the trl package ships. Set CHAT_TEMPLATES to a fold
 .jinja files instead.
 """
 
-import importlib.util
-import os
 import random
 import re
-from pathlib import Path
 
 import jinja2
 import pytest
 from jinja2 import nodes
-from transformers.utils.chat_template_utils import render_jinja_template
 
+from tests.parity.text.real_templates import (
+    SHIPPED,
+    TOKENS,
+    shipped_template,
+    template_files,
+    transformers_prompt,
+)
 from tests.parity.text.template_cases import EXPRESSIONS, STATEMENTS
 from tests.parity.text.template_conversations import conversation, on_the_wire
 from tests.parity.text.text_probe import Probe, ProbeError
 from tests.support.scripted_model import write_scripted_model
-from tests.support.scripted_styles import END
 from tests.support.server import Server
 
 # In the order of ToolStyle.
 TOOL_STYLES = [None, "hermes", "qwen-xml", "llama", "mistral", "mistral-named"]
-SHIPPED = {
-    "qwen2_5": "hermes",
-    "qwen3": "hermes",
-    "qwen3_coder": "qwen-xml",
-    "qwen3_5_think": "qwen-xml",
-    "qwen3_5_nothink": "qwen-xml",
-    "qwen3_6": "qwen-xml",
-    "llama3": None,
-    "llama3_1": "llama",
-    "llama3_2": "llama",
-    "mistral": None,
-    "mistral_v3": None,
-    "mistral_medium_3_5": "mistral-named",
-    "smollm2": None,
-    "lfm2_2_5": None,  # reads past reasoning as `thinking`
-    "glm4_7": None,  # its <tool_call> holds a form of its own
-}
-TOKENS = {"bos_token": "<s>", "eos_token": END}
-
-
-def shipped(name):
-    return Path(importlib.util.find_spec("trl").origin).parent / "chat_templates" / f"{name}.jinja"
-
-
-def template_files():
-    if folder := os.environ.get("CHAT_TEMPLATES"):
-        files = sorted(Path(folder).glob("*.jinja"))
-        assert files, f"{folder} has no .jinja files"
-        return files
-    return [shipped(name) for name in SHIPPED]
 
 
 @pytest.fixture(params=template_files(), ids=lambda file: file.stem)
@@ -67,21 +39,6 @@ def probe():
         yield running
 
 
-def theirs(source, chat):
-    """None if the template refuses the conversation."""
-    try:
-        texts, _ = render_jinja_template(
-            [chat["messages"]],
-            tools=chat["tools"],
-            chat_template=source,
-            add_generation_prompt=chat["add_generation_prompt"],
-            **TOKENS | chat["kwargs"],
-        )
-    except (jinja2.TemplateError, TypeError, RecursionError):
-        return None
-    return texts[0]
-
-
 def test_conversations_render_alike(probe, source):
     rng = random.Random(1)
     rendered = 0
@@ -91,7 +48,7 @@ def test_conversations_render_alike(probe, source):
             for message in chat["messages"]:
                 message["content"] = message["content"] or None
         given = chat["messages"], chat["tools"], chat["add_generation_prompt"]
-        expected = theirs(source, chat)
+        expected = transformers_prompt(source, chat)
         if expected is None:
             with pytest.raises(ProbeError):
                 probe.render(source, *given, **TOKENS | chat["kwargs"])
@@ -117,7 +74,7 @@ def test_the_server_gives_a_template_what_transformers_would(probe, source, tmp_
             }
             if chat["tools"] and style is None:
                 assert server.refusal("/tokenize", body)["param"] == "tools"
-            elif (expected := theirs(source, chat)) is None:
+            elif (expected := transformers_prompt(source, chat)) is None:
                 server.call("/tokenize", body)  # the server puts the turns in order
             else:
                 tokens = server.call("/tokenize", body)["tokens"]
@@ -128,19 +85,21 @@ def test_the_server_gives_a_template_what_transformers_would(probe, source, tmp_
 
 @pytest.mark.parametrize("name", ["qwen3_5_think", "mistral_medium_3_5", "glm4_7"])
 def test_text_parts_are_joined_as_the_template_would(name, tmp_path):
-    source = shipped(name).read_text()
+    source = shipped_template(name).read_text()
     parts = [{"type": "text", "text": text} for text in ("One\ntwo,", "three", "é.")]
     messages = [{"role": "user", "content": parts}]
     chat = {"messages": messages, "tools": None, "add_generation_prompt": True, "kwargs": {}}
     with Server(write_scripted_model(tmp_path, "", template=source), "--threads", 1) as server:
         body = {"messages": messages, "chat_template_kwargs": TOKENS}
         tokens = server.call("/tokenize", body)["tokens"]
-        assert server.call("/detokenize", {"tokens": tokens})["prompt"] == theirs(source, chat)
+        assert server.call("/detokenize", {"tokens": tokens})["prompt"] == transformers_prompt(
+            source, chat
+        )
 
 
 @pytest.mark.parametrize(("name", "style"), SHIPPED.items())
 def test_the_style_of_calls_is_detected(probe, name, style):
-    assert TOOL_STYLES[probe.ask(style=shipped(name).read_text())] == style
+    assert TOOL_STYLES[probe.ask(style=shipped_template(name).read_text())] == style
 
 
 def constructs(*sources):

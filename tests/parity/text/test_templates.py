@@ -15,7 +15,8 @@ from tests.parity.text.template_cases import (
     TOOLS,
     VARIABLES,
 )
-from tests.parity.text.text_probe import SMOLLM2, Probe, ProbeError, tokenizer_folder
+from tests.parity.text.text_probe import Probe, ProbeError, tokenizer_folder
+from tests.support.server import CHAT_MODEL
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +71,7 @@ def test_white_space_around_random_tags(probe):
 @pytest.mark.parametrize("add_generation_prompt", [False, True])
 @pytest.mark.parametrize("messages", [MESSAGES[:3], MESSAGES[1:2]])
 def test_a_real_model_gets_the_same_prompt(messages, add_generation_prompt):
-    folder = tokenizer_folder(SMOLLM2)
+    folder = tokenizer_folder(CHAT_MODEL)
     expected = AutoTokenizer.from_pretrained(folder).apply_chat_template(
         messages, add_generation_prompt=add_generation_prompt, return_dict=True
     )

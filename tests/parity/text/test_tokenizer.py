@@ -8,7 +8,7 @@ import pytest
 from tokenizers import Tokenizer, models
 
 from tests.parity.text.text_corpus import documents, long_words
-from tests.parity.text.text_probe import GPT2, SMOLLM2, Probe, tokenizer_folder
+from tests.parity.text.text_probe import Probe, tokenizer_folder
 from tests.parity.text.tokenizer_styles import (
     FAMILIES,
     LLAMA2_NORMALIZER,
@@ -20,6 +20,7 @@ from tests.parity.text.tokenizer_styles import (
     then_bytes,
     wrap,
 )
+from tests.support.server import BASE_MODEL, CHAT_MODEL
 
 BEHAVIORS = ["Isolated", "Removed", "MergedWithPrevious", "MergedWithNext", "Contiguous"]
 ADDED = {
@@ -87,7 +88,7 @@ def corpus():
     return documents(seed=2, total_bytes=2_000_000)
 
 
-@pytest.mark.parametrize("model", [GPT2, SMOLLM2])
+@pytest.mark.parametrize("model", [BASE_MODEL, CHAT_MODEL])
 def test_real_tokenizers(model, corpus):
     assert_same(tokenizer_folder(model), corpus)
 
@@ -120,7 +121,7 @@ def test_words_that_are_merged_in_windows(name, tmp_path):
     assert_same(tmp_path, long_words(seed=5))
 
 
-def test_a_merge_that_hangs_on_the_far_end_of_a_word(tmp_path):
+def test_a_merge_may_depend_on_the_far_end_of_a_word(tmp_path):
     """Each pair outranks the one before it, so the word's last letter decides all its tokens."""
     letters = [chr(0x4E00 + i) for i in range(6000)]
     merges = list(itertools.pairwise(letters))[::-1]
@@ -129,8 +130,8 @@ def test_a_merge_that_hangs_on_the_far_end_of_a_word(tmp_path):
     assert_same(tmp_path, ["".join(letters[:count]) for count in (6000, 5999, 4001, 4000)])
 
 
-@pytest.mark.parametrize("model", [GPT2, SMOLLM2])
-def test_every_token_decodes_alike_in_random_company(model):
+@pytest.mark.parametrize("model", [BASE_MODEL, CHAT_MODEL])
+def test_every_token_decodes_alike_in_a_random_order(model):
     folder = tokenizer_folder(model)
     reference = Tokenizer.from_file(str(folder / "tokenizer.json"))
     rng = random.Random(4)

@@ -51,7 +51,7 @@ PHRASES = [
 ]
 
 
-def _is_settled(character: str) -> bool:
+def _is_stable(character: str) -> bool:
     """Leaves out the few new characters on which the libraries' Unicode versions disagree."""
     new = unicodedata.ucd_3_2_0.category(character) == "Cn"
     normalizes = unicodedata.combining(character) or unicodedata.decomposition(character)
@@ -62,7 +62,7 @@ def _lexicon() -> list[str]:
     rng = random.Random(0)
     words = []
     for first, last in SCRIPTS:
-        letters = [c for c in map(chr, range(first, last + 1)) if _is_settled(c)]
+        letters = [c for c in map(chr, range(first, last + 1)) if _is_stable(c)]
         words += ["".join(rng.choices(letters, k=rng.randint(1, 7))) for _ in range(200)]
     rng.shuffle(words)
     return words + [str(rng.randrange(10**digits)) for digits in range(1, 12) for _ in range(20)]

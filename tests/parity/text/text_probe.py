@@ -1,4 +1,4 @@
-"""Drives the text layer through tests/text/probe/text_probe.cc."""
+"""Drives the text layer through the C++ program in tests/tools/text_probe."""
 
 import json
 import os
@@ -12,9 +12,6 @@ from tests.support.server import ROOT
 
 BUILD = Path(os.environ.get("SPILLWAY", ROOT / "build" / "spillway")).parent
 PROGRAM = Path(os.environ.get("TEXT_PROBE", BUILD / "tests" / "text_probe"))
-
-GPT2 = "openai-community/gpt2"
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 class ProbeError(Exception):

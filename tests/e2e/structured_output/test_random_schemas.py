@@ -1,5 +1,7 @@
-"""Random schemas, with jsonschema as the judge: what ends with `stop` is valid, and what is valid
-can be written. SCHEMA_SEEDS=0:50 runs fifty seeds in place of one.
+"""Random schemas, validated by jsonschema. SCHEMA_SEEDS=0:50 runs fifty seeds in place of one.
+
+A model to which all tokens are equally likely shows that every finished answer is valid. A scripted
+model then tries valid and invalid values, and the valid ones must come through unchanged.
 """
 
 import json
@@ -11,7 +13,7 @@ import jsonschema
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from tests.support.random_schemas import FORMATS, KEYS, LETTERS, SchemaDrawer
+from tests.support.random_schemas import FORMATS, KEYS, LETTERS, SchemaGenerator
 from tests.support.scripted_model import STYLES, calls_text, pieces_of, write_scripted_model
 from tests.support.scripted_styles import chat_template
 from tests.support.server import Server
@@ -31,8 +33,8 @@ PIECES = [
 
 
 def draw(seed, number, form, explicit):
-    drawer = SchemaDrawer(seed * 1000 + number, explicit)
-    return drawer, drawer.document(None if form == "answer" else "object")
+    generator = SchemaGenerator(seed * 1000 + number, explicit)
+    return generator, generator.document(None if form == "answer" else "object")
 
 
 def errors_in(value, schema):
@@ -74,9 +76,9 @@ def write_model(folder, form, script, cues=None):
 
 
 @pytest.fixture(scope="module", params=FORMS)
-def wanderer(request, tmp_path_factory):
+def uniform_model(request, tmp_path_factory):
     """A model to which all tokens are equally likely, and a bias with which its answers end."""
-    folder = write_model(tmp_path_factory.mktemp("wanderer"), request.param, PIECES)
+    folder = write_model(tmp_path_factory.mktemp("uniform_model"), request.param, PIECES)
     weights = load_file(folder / "model.safetensors")
     weights["lm_head.weight"][:] = 0
     save_file(weights, folder / "model.safetensors")
@@ -89,14 +91,14 @@ def wanderer(request, tmp_path_factory):
         yield request.param, server, bias
 
 
-def test_the_judge_knows_every_format():
+def test_the_validator_knows_every_format():
     assert set(FORMATS) <= set(VALIDATOR.FORMAT_CHECKER.checkers)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_every_finished_answer_is_valid(wanderer, seed):
-    form, server, bias = wanderer
-    judged = 0
+def test_every_finished_answer_is_valid(uniform_model, seed):
+    form, server, bias = uniform_model
+    validated = 0
     for number in range(60):
         _, schema = draw(seed, number, form, explicit=number % 3 == 0)
         values = ask(server, form, schema, "Go.", n=4, seed=seed, max_tokens=200, logit_bias=bias)
@@ -105,13 +107,13 @@ def test_every_finished_answer_is_valid(wanderer, seed):
             continue
         for value in values:
             assert not errors_in(value, schema), f"{value!r} {schema}"
-        judged += len(values)
-    assert judged > 40
+        validated += len(values)
+    assert validated > 40
 
 
 @pytest.mark.parametrize("name", [*FORMATS, "hostname"])
-def test_every_string_of_a_format_is_valid(wanderer, name):
-    form, server, bias = wanderer
+def test_every_string_of_a_format_is_valid(uniform_model, name):
+    form, server, bias = uniform_model
     schema = {"properties": {"a": {"format": name}}, "required": ["a"]}
     fields = {"n": min(4 * len(SEEDS), 128), "seed": 1, "max_tokens": 300, "logit_bias": bias}
     values = ask(server, form, schema, "Go.", **fields)
@@ -141,7 +143,7 @@ def objects_in(value):
         yield from objects_in(item)
 
 
-def has_no_set_order(value, schema):
+def has_no_fixed_order(value, schema):
     """An answer's required properties follow the schema, and those of a listed object too."""
     required = set()
     for part in objects_in(schema):
@@ -157,12 +159,12 @@ def test_every_valid_value_can_be_written(tmp_path, form, seed):
     """A model tries to write each value, valid or not."""
     cases, cues, style = [], {}, random.Random(seed)
     for number in range(50):
-        drawer, schema = draw(seed, number, form, explicit=True)
-        guesses = [drawer.value(schema, schema) for _ in range(20)]
+        generator, schema = draw(seed, number, form, explicit=True)
+        guesses = [generator.value(schema, schema) for _ in range(20)]
         if form != "answer":
             guesses = [value for value in guesses if isinstance(value, dict)]
         if form == "answer":
-            guesses = [value for value in guesses if has_no_set_order(value, schema)]
+            guesses = [value for value in guesses if has_no_fixed_order(value, schema)]
         if form == "qwen-xml":
             guesses = list(filter(is_bare_text_clear, guesses))
         guesses.sort(key=lambda value: (not errors_in(value, schema), len(str(value))))

@@ -1,4 +1,4 @@
-"""A real server whose engine a test can stop in the middle of a step, and let go again."""
+"""A real server whose engine is paused in the middle of a step until the test resumes it."""
 
 import json
 import os
@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from tests.support.server import Server
 
 
-class Brake:
-    """A full pipe. A server that traces its routing there blocks in each step of one token."""
+class FullPipe:
+    """A server that traces its routing to this pipe blocks in each step of one token."""
 
     def __init__(self, path):
         os.mkfifo(path)
@@ -26,7 +26,7 @@ class Brake:
             with suppress(BlockingIOError):
                 os.read(self._pipe, 1 << 20)
 
-    def release(self):
+    def drain(self):
         self._reader.start()
 
     def close(self):
@@ -37,20 +37,20 @@ class Brake:
 
 
 @contextmanager
-def braked_server(moe_model, pipe_path, *flags):
-    """Yields a Server with JSON logs, on which no request ends before `brake.release()`.
+def paused_server(moe_model, pipe_path, *flags):
+    """Yields a Server with JSON logs, on which no request ends before `resume()`.
 
     It runs one sequence at a time, so that every decode step has one token. A request must ask for
     at least two.
     """
-    brake = Brake(pipe_path)
+    pipe = FullPipe(pipe_path)
     tracing = ("--expert-cache", "1MiB", "--trace-routing", pipe_path, "--max-batch", 1)
     try:
         with Server(moe_model, "--threads", 1, "--log-format", "json", *tracing, *flags) as server:
-            server.brake = brake
+            server.resume = pipe.drain
             yield server
     finally:
-        brake.close()
+        pipe.close()
 
 
 def log_lines(server, event=None):

@@ -1,4 +1,4 @@
-"""The shapes in which chats take and return tools, reasoning and formats."""
+"""The fields of a chat request and its reply, also under other servers' names for them."""
 
 import json
 
@@ -188,7 +188,7 @@ def test_each_way_to_switch_reasoning_off(server, fields):
 
 
 FOREIGN = {
-    # A value that asks for something, and the one that those clients send by default.
+    # The first value switches the feature on, and clients send the second by default.
     "grammar": ('root ::= "a"', ""),
     "ebnf": ('root ::= "a"', None),
     "mirostat": (2, 0),
