@@ -8,7 +8,9 @@ install(FILES deploy/systemd/spillway.service DESTINATION lib/systemd/system)
 install(FILES deploy/systemd/spillway.env DESTINATION ${data_folder})
 install(DIRECTORY deploy/grafana deploy/haproxy deploy/prometheus DESTINATION ${data_folder})
 install(DIRECTORY proto/spillway DESTINATION ${data_folder}/proto)
-install(FILES README.md CHANGELOG.md TYPE DOC)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md SECURITY.md LICENSE TYPE DOC)
+# Debian's tools look for a package's licence under this name.
+install(FILES LICENSE TYPE DOC RENAME copyright)
 install(DIRECTORY docs ${XGRAMMAR_NOTICES} TYPE DOC)
 
 set(CPACK_GENERATOR DEB)

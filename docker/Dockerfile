@@ -35,6 +35,8 @@ RUN --mount=type=cache,target=/ccache \
     docker/build-with-cuda.sh 12
 
 FROM debian AS runtime
+# The notice itself comes with the bundle, as /opt/spillway/LICENSE.
+LABEL org.opencontainers.image.licenses=Apache-2.0
 COPY --from=sources /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 RUN useradd --uid 10001 --user-group --no-log-init --home-dir /cache --shell /usr/sbin/nologin spillway \
     && install -d -o spillway -g spillway /cache && mkdir /models

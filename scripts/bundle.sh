@@ -43,7 +43,8 @@ while read -r name path; do
   bundled+=("$path")
 done <<<"$libraries"
 copy_notices "${bundled[@]}"
-# These are compiled in.
+install -m 644 "$root/LICENSE" "$bundle"
+# xgrammar and the libraries inside it are compiled into the program.
 install -D -m 644 -t "$bundle/licenses" "$build"/_deps/licenses/*
 
 quietly "$bundle/bin/spillway" --help || die "the bundled server does not start"

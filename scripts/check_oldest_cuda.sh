@@ -6,7 +6,7 @@ source "$(dirname -- "${BASH_SOURCE[0]}")/lib/common.sh"
 release=12.0
 toolkit=$build/tools/cuda-$release
 if [[ ! $(conda_client) ]]; then
-  say "SKIPPING the check with CUDA $release, which needs micromamba, mamba or conda"
+  skip "the check with CUDA $release" "it needs micromamba, mamba or conda"
   exit
 fi
 if (($(g++ -dumpversion | cut -d. -f1) > 12)); then

@@ -1,5 +1,9 @@
 #!/usr/bin/env bash
 # usage: fuzz.sh [SECONDS [TARGET...]]. Fuzzes each target for that long, with ASan and UBSan.
+#
+# The targets safetensors, torch (ZIP and pickle), config and tokenizer are the file readers. template
+# is the Jinja parser and renderer, and request is the request parsers. reply is the parsers of
+# reasoning and tool calls, which must give the same parts however the text is split.
 
 source "$(dirname -- "${BASH_SOURCE[0]}")/lib/common.sh"
 

@@ -5,8 +5,8 @@ source "$(dirname -- "${BASH_SOURCE[0]}")/lib/common.sh"
 
 # on_sources PATTERN COMMAND...: runs the command on the sources whose paths match.
 on_sources() {
-  find .ci deploy/debian docker base kernels engine server proto scripts tests -type f -regextype posix-extended -regex "$1" \
-    -print0 | xargs -0 "${@:2}"
+  find .ci .github deploy/debian docker base kernels engine server proto scripts tests -type f \
+    -regextype posix-extended -regex "$1" -print0 | xargs -0 "${@:2}"
 }
 
 # Release 22 skips the libraries' headers, which makes it four times as fast.
@@ -23,8 +23,8 @@ tidy_cxx() {
     xargs -d '\n' -n 1 -P "$(job_count)" "${tidy[@]}" -p "$build"
 }
 
-# Clang does not take nvcc's flags, so it gets its own. sm_80 shows it the tensor-core code, and
-# the macro Hopper's.
+# Clang does not take nvcc's flags, so it gets its own. sm_80 enables the tensor-core code, and the
+# macro enables Hopper's. lint/clang_cuda has the declarations that Clang needs to parse CUDA 13.
 tidy_cuda() {
   local toolkit
   toolkit=$(dirname "$(dirname "$(realpath "$(cached CMAKE_CUDA_COMPILER)")")")
@@ -37,6 +37,7 @@ tidy_cuda() {
 
 lock_build_folder
 install_requirements "$root/scripts/lint/requirements.txt"
+provide_tool actionlint
 configure test
 # clang-tidy reads the generated headers.
 compile spillway_proto
@@ -46,6 +47,11 @@ cd "$root"
 check layers "$venv/bin/python" scripts/lint/check_layers.py .
 check clang-format on_sources '.*\.(h|cc|cuh|cu|proto)' clang-format-19 --dry-run --Werror
 check shellcheck on_sources '(docker|scripts)/[^/]*\.sh|deploy/debian/.*|\.ci/run' shellcheck --check-sourced
+if have actionlint; then
+  check actionlint on_sources '\.github/workflows/.*\.yml' actionlint
+else
+  skip actionlint "it is not installed, and no conda client could fetch it"
+fi
 check ruff-check on_sources '.*\.py' "$venv/bin/ruff" check
 check ruff-format on_sources '.*\.py' "$venv/bin/ruff" format --check
 check mypy on_sources 'scripts/.*\.py' "$venv/bin/mypy"
@@ -53,6 +59,6 @@ check clang-tidy tidy_cxx
 if [[ $(cached SPILLWAY_CUDA) == ON ]]; then
   check clang-tidy-cuda tidy_cuda
 else
-  say "clang-tidy leaves out kernels/cuda, since this build has no CUDA compiler"
+  skip clang-tidy-cuda "this build has no CUDA compiler"
 fi
 report_checks

@@ -1,24 +1,39 @@
 #!/usr/bin/env bash
-# usage: sanitize.sh address|thread [pytest arguments]. Runs the tests under ASan and UBSan, or
-# those of the threaded layers under TSan.
+# Runs tests on the CPU under the sanitizers, and fails on any report. Each mode has its own folder.
+#
+#   sanitize.sh unit [--build-only]         the C++ tests under GCC's ASan and UBSan, built quickly
+#   sanitize.sh address [pytest arguments]  the C++ and Python tests under Clang's ASan and UBSan
+#   sanitize.sh thread                      the C++ tests of the threaded layers under Clang's TSan
 
 source "$(dirname -- "${BASH_SOURCE[0]}")/lib/common.sh"
 
-kind=${1:-}
-flags=(-O1 -gline-tables-only -Wno-deprecated-declarations)
-case $kind in
+mode=${1:-}
+packages=("${server_packages[@]}" "${test_packages[@]}")
+settings=()
+
+use_clang() {
+  packages+=(clang-19 libclang-rt-19-dev llvm-19)
+  settings+=(-DCMAKE_CXX_COMPILER=clang++-19
+    "-DCMAKE_CXX_FLAGS_SANITIZE=-O1 -gline-tables-only -Wno-deprecated-declarations $*")
+}
+
+case $mode in
+  unit)
+    settings+=(-DCMAKE_CXX_COMPILER=g++ "-DCMAKE_PROJECT_INCLUDE=$root/cmake/quick_sanitizers.cmake")
+    targets=(unit_tests)
+    ;;
   address)
-    flags+=('-fsanitize=address,undefined' -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
-    suites=(all)
+    use_clang -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
+    targets=(all)
     ;;
   thread)
     # TSan cannot follow the locks inside gRPC, so only programs without it are run.
-    flags+=(-fsanitize=thread)
-    suites=(batcher_test service_test experts_test)
+    use_clang -fsanitize=thread
+    targets=(batcher_test service_test experts_test)
     ;;
-  *) die "say address or thread" ;;
+  *) die "say unit, address or thread" ;;
 esac
-work=$build/sanitize-$kind
+work=$build/sanitize-$mode
 reports=$work/reports
 
 # A server that a test has started reports here too, whether or not the test notices.
@@ -28,29 +43,54 @@ no_reports() {
   return 1
 }
 
-install_packages "${server_packages[@]}" "${test_packages[@]}" clang-19 libclang-rt-19-dev llvm-19
-lock_build_folder
-install_requirements "$root/tests/requirements.txt"
-install_requirements "$root/tests/parity/quantize/readers.txt"
-unlock_build_folder
+unit_test_programs() { ninja -C "$work" -t query unit_tests | grep -o '[a-z0-9_]*_test$' | sort -u; }
+
+# run_in_shards PROGRAM: a sanitized process is slow to start and to end, so there is one for each
+# core, where ctest would start one for each test.
+run_in_shards() {
+  local shards shard pids=() failed=0
+  shards=$(job_count)
+  for ((shard = 0; shard < shards; shard++)); do
+    GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard \
+      quietly timeout --foreground 1800 "$work/tests/$1" --gtest_brief=1 &
+    pids+=($!)
+  done
+  for shard in "${pids[@]}"; do wait "$shard" || failed=1; done
+  return $failed
+}
+
+install_packages "${packages[@]}"
+if [[ $mode == address ]]; then
+  lock_build_folder
+  install_test_requirements
+  unlock_build_folder
+fi
 build=$work lock_build_folder
 quietly system_cmake -S "$root" -B "$work" -G Ninja -DSPILLWAY_CUDA=OFF -DCMAKE_BUILD_TYPE=Sanitize \
-  -DCMAKE_CXX_COMPILER=clang++-19 "-DCMAKE_CXX_FLAGS_SANITIZE=${flags[*]}" || die "CMake failed; see above"
-build=$work compile "${suites[@]}"
+  "${settings[@]}" || die "CMake failed; see above"
+build=$work compile "${targets[@]}"
 unlock_build_folder # the packaging tests build there too
+[[ ${2:-} != --build-only ]] || exit 0
 
 rm -rf "$reports" && mkdir "$reports"
 export ASAN_OPTIONS="log_path='$reports/asan':allocator_may_return_null=1"
 export UBSAN_OPTIONS="log_path='$reports/ubsan':print_stacktrace=1"
 export TSAN_OPTIONS="log_path='$reports/tsan'"
 cd "$root"
-if [[ $kind == thread ]]; then
-  for suite in "${suites[@]}"; do check "$suite" "$work/tests/$suite" --gtest_brief=1; done
-else
-  check ctest ctest --test-dir "$work" --parallel "$(job_count)" --output-on-failure \
-    --no-tests=error --timeout 1800
-  check pytest env SPILLWAY="$(build=$work spillway_command)" TEXT_PROBE="$work/tests/text_probe" \
-    "$venv/bin/python" -m pytest "${@:2}"
-fi
+case $mode in
+  unit)
+    programs=$(unit_test_programs) || die "the build has no test programs"
+    for program in $programs; do check "$program" run_in_shards "$program"; done
+    ;;
+  address)
+    check ctest ctest --test-dir "$work" --parallel "$(job_count)" --output-on-failure \
+      --no-tests=error --timeout 1800
+    check pytest env SPILLWAY="$(build=$work spillway_command)" TEXT_PROBE="$work/tests/text_probe" \
+      "$venv/bin/python" -m pytest "${@:2}"
+    ;;
+  thread)
+    for program in "${targets[@]}"; do check "$program" "$work/tests/$program" --gtest_brief=1; done
+    ;;
+esac
 check reports no_reports
 report_checks

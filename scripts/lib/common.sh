@@ -26,25 +26,7 @@ quietly() {
 # Tests read SPILLWAY as a command line, so a path with spaces needs them escaped.
 spillway_command() { echo "${build// /\\ }/spillway"; }
 
-failed_checks=()
-
-# check NAME COMMAND...: a failure is kept for report_checks, so that one run shows every fault.
-check() {
-  local name=$1 started=$SECONDS verdict=passed
-  shift
-  say "running $name"
-  if ! "$@"; then
-    verdict=FAILED
-    failed_checks+=("$name")
-  fi
-  say "$name $verdict in $((SECONDS - started)) s"
-}
-
-report_checks() {
-  ((${#failed_checks[@]} == 0)) || die "failed: ${failed_checks[*]}"
-  say "all checks passed"
-}
-
+source "$root/scripts/lib/checks.sh"
 source "$root/scripts/lib/packages.sh"
 source "$root/scripts/lib/jobs.sh"
 source "$root/scripts/lib/cuda.sh"

@@ -46,8 +46,8 @@ compile_kernels() {
     "-gencode=arch=compute_$2,code=sm_$2" -x cu -c -o /dev/null "${@:3}"
 }
 
-# probe_nvcc NVCC [CAPABILITY]: a toolkit trips over the kernels' headers, or over the system's that
-# they include, so it is tried on all of them.
+# probe_nvcc NVCC [CAPABILITY]: a toolkit may fail on any of the kernels' headers, or on the system
+# headers that they include, so it is tried on all of them.
 probe_nvcc() {
   local architecture header headers=()
   architecture=$(architectures_for "$1" "${2:-90}")
@@ -80,9 +80,7 @@ wheel_nvcc() { compgen -G "$build/cuda/nvidia/cu*/bin/nvcc" || true; }
 
 conda_nvcc() { [[ ! -f $build/cuda12/.whole ]] || echo "$build/cuda12/bin/nvcc"; }
 
-# conda's own set-up makes it a shell function, and leaves the program's path in a variable.
-conda_client() { type -P micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}" | sed -n 1p || true; }
-
+# find_nvcc [DRIVER_RELEASE CAPABILITY]: prints the first compiler that suits, if any does.
 find_nvcc() {
   local nvcc
   while read -r nvcc; do
@@ -94,11 +92,12 @@ find_nvcc() {
     "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" "$(wheel_nvcc)" "$(conda_nvcc)" | awk '!seen[$0]++')
 }
 
+# fetch_nvcc RELEASE: installs NVIDIA's wheels from PyPI, in that release or an older one.
 fetch_nvcc() {
   local driver=$1 nvcc
   say "fetching NVIDIA's compiler for CUDA $driver into $build/cuda"
   install_packages python3-venv
-  # The folder takes its name only when whole.
+  # The folder is renamed only once it is complete, so an interrupted fetch is never used.
   rm -rf "$build/cuda" "$build/cuda.partial"
   pip_install --target "$build/cuda.partial" \
     "cuda-toolkit[nvcc,nvvm,crt,cudart,cccl]>=$first_wheel_major,<${driver%.*}.$((${driver#*.} + 1))" ||
@@ -109,15 +108,22 @@ fetch_nvcc() {
   ln -sfn lib "${nvcc%/bin/nvcc}/lib64"
 }
 
+# require_nvcc RELEASE: for a machine without a GPU, whose build must not fall back to the CPU.
+require_nvcc() {
+  install_packages "${server_packages[@]}"
+  mkdir -p "$build"
+  [[ $(find_nvcc) ]] || fetch_nvcc "$1"
+  [[ $(find_nvcc) ]] || die "the compiler for CUDA $1 does not work here"
+}
+
 # fetch_conda_toolkit RELEASE FOLDER
 fetch_conda_toolkit() {
   [[ ! -f $2/.whole ]] || return 0
   say "fetching conda-forge's compiler for CUDA $1 into $2"
   rm -rf "$2"
   # cuda-nvcc would add a C++ compiler and a C library, which the system's packages do not match.
-  quietly "$(conda_client)" create --yes --prefix "$2" --override-channels --channel conda-forge \
-    "cuda-version=$1" cuda-nvcc-impl cuda-cudart-dev cuda-cudart-static </dev/null || return
-  # A conda environment cannot be renamed, so a mark says that it is whole.
+  conda_install "$2" "cuda-version=$1" cuda-nvcc-impl cuda-cudart-dev cuda-cudart-static || return
+  # A conda environment cannot be renamed, so a file marks it as complete.
   touch "$2/.whole"
 }
 

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Installs what is missing: system packages through apt, and Python ones into the build folder.
+# Installs what is missing. System packages come through apt, and Python packages and conda-forge's
+# programs go into the build folder.
 
 venv=$build/venv
 
@@ -28,6 +29,9 @@ for daemon in "${daemon_packages[@]}"; do
   PATH=$PATH:$daemons/$daemon/usr/bin:$daemons/$daemon/usr/sbin
 done
 PATH=$PATH:/usr/sbin
+
+# Debian lacks these programs, or has them too old. provide_tool installs each in a folder of its own.
+for tool in actionlint docker-compose grpcurl helm; do PATH=$PATH:$build/tools/$tool/bin; done
 
 # unpack_daemon PACKAGE APT...: installs what the package depends on, and runs none of its scripts.
 unpack_daemon() {
@@ -97,4 +101,28 @@ pip_install() {
 install_requirements() {
   say "checking the Python packages of ${1#"$root/"}"
   pip_install --no-deps --requirement "$1" || die "cannot install them; check the network and disk"
+}
+
+# The second list has the quantizers whose own code must decode what `spillway quantize` writes. It
+# is pinned by hand, since that code needs few of their dependencies.
+install_test_requirements() {
+  install_requirements "$root/tests/requirements.txt"
+  install_requirements "$root/tests/parity/quantize/readers.txt"
+}
+
+# conda's own set-up makes it a shell function, and leaves the program's path in a variable.
+conda_client() { type -P micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}" | sed -n 1p || true; }
+
+# conda_install FOLDER PACKAGE...
+conda_install() {
+  quietly "$(conda_client)" create --yes --prefix "$1" --override-channels --channel conda-forge \
+    "${@:2}" </dev/null
+}
+
+# provide_tool PROGRAM [PACKAGE]: does nothing without a conda client, so the caller must still look
+# for the program.
+provide_tool() {
+  if have "$1" || [[ ! $(conda_client) ]]; then return; fi
+  say "installing $1 from conda-forge"
+  conda_install "$build/tools/$1" "${2:-$1}" || say "going on without $1"
 }

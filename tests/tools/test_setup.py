@@ -187,3 +187,32 @@ def test_a_daemon_is_unpacked_once_and_never_installed(machine):
     assert download == "download haproxy"
     assert satisfy.endswith("--no-remove liblua (>= 5), a | b")
     assert install.endswith("--no-remove curl")
+
+
+def test_a_required_compiler_is_fetched_and_must_then_work(machine):
+    fetch = 'install_packages() { :; }; fetch_nvcc() { say "fetch for $1"; }'
+    assert machine.run(f"{fetch}; require_nvcc 13.0; echo done") == ""
+    assert "fetch for 13.0" in machine.log and "does not work here" in machine.log
+    machine.toolkit("13.0", "80 90")
+    assert machine.run(f"{fetch}; require_nvcc 13.0; echo done") == "done"
+    assert "fetch for" not in machine.log
+
+
+def test_the_summary_lists_what_was_skipped_and_what_failed(machine):
+    assert machine.run("check a true; report_checks; echo done") == "done"
+    assert machine.log.endswith("all checks passed\n")
+    log = machine.folder / "skips"
+    assert machine.run(f"SKIP_LOG='{log}'; skip b 'no tool'; report_checks; echo done") == "done"
+    assert "skipped b: no tool" in machine.log and "all checks passed" not in machine.log
+    assert log.read_text() == "b: no tool\n"
+    assert machine.run("skip b 'no tool'; check a false; report_checks; echo done") == ""
+    assert machine.log.endswith("skipped b: no tool\nspillway: failed: a\n")
+
+
+def test_skipped_tests_are_counted_by_their_reason(machine):
+    case = '<testcase><skipped type="pytest.skip" message="needs {}">where</skipped></testcase>'
+    report = machine.folder / "report.xml"
+    report.write_text("".join(map(case.format, ["a GPU", "helm", "a GPU"])))
+    assert machine.run(f"junit_skips '{report}'").replace("  ", "") == "2 needs a GPU\n1 needs helm"
+    report.write_text('<testsuite skipped="0"/>')
+    assert machine.run(f"junit_skips '{report}'; echo none") == "none"

@@ -158,6 +158,6 @@ def test_the_build_context_has_every_layer_and_no_settings():
     rules = (ROOT / ".dockerignore").read_text().splitlines()
     assert "*" in rules
     sent = {rule[1:].split("/")[0] for rule in rules if rule.startswith("!")}
-    layers = re.findall(r"^  (\w+)/\w+$", (ROOT / "CMakeLists.txt").read_text(), re.MULTILINE)
-    assert layers and set(layers) <= sent
+    layers = re.findall(r"^  (\w+)[\w/]*$", (ROOT / "CMakeLists.txt").read_text(), re.MULTILINE)
+    assert "base" in layers and set(layers) <= sent
     assert "deploy" not in sent

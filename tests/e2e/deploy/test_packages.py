@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.support.deployment import (
     DEPLOY,
@@ -18,11 +19,13 @@ from tests.support.server import COMMAND, ROOT, Server
 
 BUILD = Path(COMMAND[-1]).parent
 UNIT = (DEPLOY / "systemd/spillway.service").read_text()
+LICENSE = (ROOT / "LICENSE").read_text()
+SPDX_NAME = re.search(r"SPDX-License-Identifier: (\S+)", LICENSE)[1]
 
 
 def needs(*programs):
     missing = [program for program in programs if not shutil.which(program)]
-    return pytest.mark.skipif(bool(missing), reason=f"not installed: {missing}")
+    return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
 
 
 needs_build = pytest.mark.skipif(
@@ -60,6 +63,24 @@ def test_the_settings_file_names_real_flags():
     assert not unknown_variables((DEPLOY / "systemd/spillway.env").read_text())
 
 
+def test_the_chart_names_the_licence():
+    chart = yaml.safe_load((DEPLOY / "kubernetes/Chart.yaml").read_text())
+    assert chart["annotations"]["artifacthub.io/license"] == SPDX_NAME == "Apache-2.0"
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda12", "cuda13"])
+def test_each_image_has_the_licence_as_a_label_and_in_its_bundle(target):
+    text = (ROOT / "docker/Dockerfile").read_text()
+    stages = re.findall(r"^FROM (\S+) AS (\S+)$(.*?)(?=^FROM |\Z)", text, re.MULTILINE | re.DOTALL)
+    steps, wanted = "", target
+    for parent, name, body in reversed(stages):
+        if name == wanted:
+            steps, wanted = body + steps, parent
+    assert f"\nLABEL org.opencontainers.image.licenses={SPDX_NAME}\n" in steps
+    assert " /src/build/bundle /opt/spillway\n" in steps
+    assert "!LICENSE" in (ROOT / ".dockerignore").read_text().splitlines()
+
+
 @needs("systemd-analyze")
 def test_systemd_accepts_the_unit(tmp_path):
     unit = tmp_path / "spillway.service"
@@ -73,6 +94,7 @@ def test_systemd_accepts_the_unit(tmp_path):
 def test_cmake_installs_a_server(tmp_path, serve):
     run("cmake", "--install", BUILD, "--prefix", tmp_path)
     assert (tmp_path / "lib/systemd/system/spillway.service").is_file()
+    assert (tmp_path / "share/doc/spillway/LICENSE").read_text() == LICENSE
     serve(tmp_path / "bin/spillway")
 
 
@@ -87,6 +109,7 @@ def test_the_deb_holds_a_server(tmp_path, serve):
     assert (root / "usr/lib/systemd/system/spillway.service").is_file()
     (template,) = re.findall(r"/(usr/share/\S+)", (root / "DEBIAN/postinst").read_text())
     assert (root / template).is_file()
+    assert (root / "usr/share/doc/spillway/copyright").read_text() == LICENSE
     serve(root / "usr/bin/spillway")
 
 
@@ -102,6 +125,7 @@ def test_the_bundle_runs_anywhere_on_its_own_libraries(tmp_path, serve):
     run("tar", "--extract", "--file", archive, "--directory", moved, "--strip-components=1")
     if shutil.which("dpkg-query"):
         assert list(moved.glob("licenses/libgrpc*"))
+    assert (moved / "LICENSE").read_text() == LICENSE
     assert "Apache License" in (moved / "licenses/xgrammar").read_text()
     mapped = set(re.findall(r"/.*\.so.*", serve(moved / "bin/spillway")))
     outside = [Path(path).name for path in mapped if not path.startswith(str(moved))]
