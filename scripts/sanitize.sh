@@ -43,7 +43,7 @@ no_reports() {
   return 1
 }
 
-unit_test_programs() { ninja -C "$work" -t query unit_tests | grep -o '[a-z0-9_]*_test$' | sort -u; }
+unit_test_programs() { ninja -C "$work" -t query tests/unit_tests | grep -o '[a-z0-9_]*_test$'; }
 
 # run_in_shards PROGRAM: a sanitized process is slow to start and to end, so there is one for each
 # core, where ctest would start one for each test.

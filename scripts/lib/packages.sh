@@ -103,8 +103,7 @@ install_requirements() {
   pip_install --no-deps --requirement "$1" || die "cannot install them; check the network and disk"
 }
 
-# The second list has the quantizers whose own code must decode what `spillway quantize` writes. It
-# is pinned by hand, since that code needs few of their dependencies.
+# The second list has the quantizers whose own code must decode what `spillway quantize` writes.
 install_test_requirements() {
   install_requirements "$root/tests/requirements.txt"
   install_requirements "$root/tests/parity/quantize/readers.txt"

@@ -26,14 +26,14 @@ from tests.tools.fuzz.text_seeds import REPLY_WORDS, TEMPLATE_WORDS, reply_seeds
 SENTENCES = ["It's the first of the 12 things", "a_b  the thirst"]
 NUMBERS = ["0", "-1", "0.5", "65536", "2147483647", "4294967296", "9223372036854775807", "1e308"]
 JSON_WORDS = [*NUMBERS, "null", "true", "false", "[]", "{}", "Infinity", "NaN", "<FILE>"]
-# The sources whose string literals fill each dictionary.
+# The string literals of these sources fill each dictionary. The paths are under engine/.
 SOURCES = {
-    "safetensors": ["checkpoint/safetensors.cc", "checkpoint/tensor.cc"],
-    "torch": ["checkpoint/pickle*.cc", "checkpoint/torch_file.cc"],
-    "config": ["models/**/*.cc", "formats/quantization*.cc"],
-    "tokenizer": ["text/bpe/*.cc", "text/sentencepiece/*.cc", "text/tokenizer*.cc"],
-    "template": ["text/jinja/*.cc"],
-    "reply": ["text/reply/*.cc"],
+    "safetensors": ["checkpoint/safetensors/*.cc", "checkpoint/tensor.cc"],
+    "torch": ["checkpoint/torch/*.cc"],
+    "config": ["models/**/*.cc", "formats/**/*.cc"],
+    "tokenizer": ["text/tokenizer/**/*.cc"],
+    "template": ["text/jinja/**/*.cc"],
+    "reply": ["text/reply/**/*.cc"],
     "request": [],
 }
 MORE_WORDS = {"template": TEMPLATE_WORDS, "reply": REPLY_WORDS, "request": request_words()}
@@ -134,7 +134,11 @@ def tokenizer_seeds():
 
 
 def dictionary(target):
-    paths = [path for pattern in SOURCES[target] for path in (ROOT / "engine").glob(pattern)]
+    paths = []
+    for pattern in SOURCES[target]:
+        found = list((ROOT / "engine").glob(pattern))
+        assert found, f"no source matches engine/{pattern}"
+        paths += found
     words = {word for path in paths for word in re.findall(r'"([\w.-]{2,40})"', path.read_text())}
     words |= {*JSON_WORDS, *MORE_WORDS.get(target, [])}
     escaped = ("".join(f"\\x{byte:02x}" for byte in word.encode()) for word in sorted(words))

@@ -65,5 +65,5 @@ def request_seeds() -> list[bytes]:
 
 def request_words() -> list[str]:
     """Every name that the readers spell out, in its quotes."""
-    sources = (ROOT / "server/http").rglob("*.cc")
+    sources = [path for layer in ("api", "http") for path in ROOT.glob(f"server/{layer}/**/*.cc")]
     return sorted({word for path in sources for word in re.findall(r'"[a-z_]+"', path.read_text())})
