@@ -87,7 +87,8 @@ def config_seeds():
     scaling |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
     generation = {"eos_token_id": [1, 2], "temperature": 0.7, "top_k": 20}
     index = {"weight_map": {"a": "model-00001-of-00002.safetensors"}}
-    families = sorted(path.stem for path in ROOT.glob("engine/models/families/*.cc"))
+    names = sorted(path.stem for path in ROOT.glob("engine/models/families/*.cc"))
+    families = [name for name in names if name in transformers.CONFIG_MAPPING]
     for i, family in enumerate(families):
         config = transformers.AutoConfig.for_model(family, num_hidden_layers=2).to_diff_dict()
         yield files(config, gptq, generation, index)
