@@ -22,11 +22,13 @@ set(SPILLWAY_LAYERS
   engine/checkpoint
   engine/hub
   engine/formats
-  engine/models
+  engine/weights
   engine/text
   engine/text/grammar
   engine/kv
   engine/experts
+  engine/layers
+  engine/models
   engine/runtime
   engine/quantize
   server/batcher

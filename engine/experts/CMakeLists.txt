@@ -1,1 +1,1 @@
-spillway_layer(USES engine_memory engine_models kernels_cpu)
+spillway_layer(USES engine_memory engine_weights kernels_cpu)

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/parallel_for.h"
-#include "engine/models/expert_encoding.h"
+#include "engine/weights/expert_encoding.h"
 #include "kernels/api/expert_ops.h"
 #include "kernels/cpu/experts/tile_writer.h"
 

@@ -4,7 +4,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "engine/experts/expert_layout.h"
-#include "engine/models/model_source.h"
+#include "engine/weights/model_source.h"
 
 namespace spillway {
 

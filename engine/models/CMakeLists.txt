@@ -1,1 +1,1 @@
-spillway_layer(USES engine_formats)
+spillway_layer(USES engine_layers)

@@ -2,8 +2,9 @@
 
 #include <memory>
 
-#include "engine/models/model_source.h"
-#include "engine/models/stored_model.h"
+#include "engine/weights/architecture.h"
+#include "engine/weights/model_source.h"
+#include "engine/weights/stored_model.h"
 
 namespace spillway {
 
@@ -15,9 +16,6 @@ struct StoredCheckpoint {
   std::vector<std::string> foreign;  // those of them that are no part of the model
   WatchedFiles files;
 };
-
-// What `stored` lacks stays empty.
-absl::StatusOr<LayerWeights> ReadStoredLayer(const StoredLayer& stored, const ModelSpec& spec);
 
 // Reads the pieces of a whole model on demand.
 std::unique_ptr<ModelSource> MakeCheckpointSource(

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/models/stored_model.h"
+#include "engine/weights/stored_model.h"
 
 namespace spillway {
 

@@ -11,10 +11,10 @@
 #include "engine/checkpoint/weights_files.h"
 #include "engine/checkpoint/weights_names.h"
 #include "engine/formats/gptq/gptq_zero_rule.h"
-#include "engine/models/config/model_settings.h"
-#include "engine/models/expert_encoding.h"
-#include "engine/models/finding/find_model.h"
+#include "engine/models/find_model.h"
+#include "engine/models/model_settings.h"
 #include "engine/models/unused_tensors.h"
+#include "engine/weights/expert_encoding.h"
 
 namespace spillway {
 namespace {
@@ -69,7 +69,7 @@ std::optional<std::string> CompareWithClaim(const std::vector<MatrixFormat>& for
 
 // A few matrices from all depths, which stand for the rest.
 std::vector<MatrixSlot> SampleOfGptqMatrices(const StoredModel& model) {
-  constexpr size_t kMost = 16;
+  constexpr size_t kMaxSampled = 16;
   std::vector<const StoredMatrix*> all;
   for (const StoredLayer& layer : model.layers) {
     for (const StoredLinear* linear : LinearsOf(layer)) {
@@ -78,7 +78,7 @@ std::vector<MatrixSlot> SampleOfGptqMatrices(const StoredModel& model) {
     for (const StoredExpert& expert : layer.experts) all.push_back(&expert.up);
   }
   std::erase_if(all, [](const StoredMatrix* matrix) { return matrix->format.name != "GPTQ"; });
-  std::vector<MatrixSlot> sample(std::min(all.size(), kMost));
+  std::vector<MatrixSlot> sample(std::min(all.size(), kMaxSampled));
   for (size_t i = 0; i < sample.size(); ++i) {
     const StoredMatrix& matrix = *all[i * all.size() / sample.size()];
     sample[i] = {matrix.module, matrix.outputs, matrix.inputs};

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "engine/models/checkpoint_source.h"
-#include "engine/models/config/generation_defaults.h"
+#include "engine/models/generation_defaults.h"
 #include "engine/models/matrix_groups.h"
-#include "engine/models/model_source.h"
+#include "engine/weights/model_source.h"
 
 namespace spillway {
 

@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/models/stored_model.h"
+#include "engine/weights/architecture.h"
+#include "engine/weights/stored_model.h"
 
 namespace spillway {
 

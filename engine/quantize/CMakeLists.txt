@@ -1,5 +1,5 @@
 spillway_layer(
-  USES engine_runtime engine_text kernels_cpu nlohmann_json::nlohmann_json Threads::Threads)
+  USES engine_models engine_runtime engine_text kernels_cpu nlohmann_json::nlohmann_json Threads::Threads)
 # Lets the quantizer's marked loops reorder their sums, and its clamps become min and max.
 set_property(TARGET engine_quantize APPEND PROPERTY COMPILE_OPTIONS
   -fopenmp-simd -fno-trapping-math)

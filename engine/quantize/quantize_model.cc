@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "engine/checkpoint/weights_names.h"
-#include "engine/models/expert_encoding.h"
 #include "engine/quantize/output/folder/staged_folder.h"
 #include "engine/quantize/pipeline/calibrated_layers.h"
 #include "engine/quantize/pipeline/host_weights.h"
 #include "engine/quantize/verify/device_check.h"
 #include "engine/quantize/verify/verification.h"
+#include "engine/weights/expert_encoding.h"
 
 namespace spillway {
 namespace {

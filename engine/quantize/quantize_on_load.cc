@@ -4,8 +4,8 @@
 
 #include "base/message_text.h"
 #include "engine/formats/stored_matrix.h"
-#include "engine/models/expert_encoding.h"
 #include "engine/quantize/methods/methods.h"
+#include "engine/weights/expert_encoding.h"
 
 namespace spillway {
 namespace {
@@ -30,12 +30,9 @@ class QuantizingSource final : public ModelSource {
   [[nodiscard]] absl::StatusOr<LayerWeights> ReadLayer(int index) const override {
     SPILLWAY_ASSIGN_OR_RETURN(LayerWeights layer, dense_->ReadLayer(index));
     std::vector<Matrix*> matrices;
-    const auto add = [&](LinearWeights& linear) {
-      if (!linear.sensitive && OutputsOf(linear.matrix) > 0) matrices.push_back(&linear.matrix);
-    };
-    for (LinearWeights& input : layer.mixer.inputs) add(input);
-    for (LinearWeights* linear : {&layer.mixer.output, &layer.up, &layer.down}) add(*linear);
-    if (layer.gate) add(*layer.gate);
+    for (LinearWeights* linear : LinearsOf(layer)) {
+      if (!linear->sensitive) matrices.push_back(&linear->matrix);
+    }
     SPILLWAY_RETURN_IF_ERROR(Quantize(matrices, index));
     return layer;
   }

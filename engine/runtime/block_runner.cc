@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/runtime/engine_limits.h"
-
 namespace spillway {
 
 absl::StatusOr<std::unique_ptr<BlockRunner>> BlockRunner::Create(Device& device,
@@ -19,8 +17,8 @@ BlockRunner::BlockRunner(Device& device, const ModelSpec& spec)
 BlockRunner::~BlockRunner() { device_.InsertFence()->Wait().IgnoreError(); }
 
 absl::Status BlockRunner::Allocate() {
-  const size_t bytes = sizeof(float) * kMostRows * std::max(spec_.hidden_size, spec_.experts.count);
-  const StepShape largest = {.rows = kMostRows,
+  const size_t bytes = sizeof(float) * kMaxRows * std::max(spec_.hidden_size, spec_.experts.count);
+  const StepShape largest = {.rows = kMaxRows,
                              .sequences = 1,
                              .pages = static_cast<size_t>(CeilDiv(spec_.max_context, kPageTokens))};
   SPILLWAY_ASSIGN_OR_RETURN(input_, device_.AllocateStaging(bytes));
@@ -29,11 +27,6 @@ absl::Status BlockRunner::Allocate() {
   SPILLWAY_ASSIGN_OR_RETURN(kv_, NewRegion(Pool::kKv));
   SPILLWAY_ASSIGN_OR_RETURN(states_, NewRegion(Pool::kStates));
   SPILLWAY_ASSIGN_OR_RETURN(scratch_, NewRegion(Pool::kScratch));
-  const std::vector<float>& frequencies = spec_.rotary.frequencies;
-  if (frequencies.empty()) return absl::OkStatus();
-  SPILLWAY_ASSIGN_OR_RETURN(
-      weights_.rotary_frequencies.buffer,
-      device_.UploadBytes(frequencies.data(), frequencies.size() * sizeof(float)));
   return absl::OkStatus();
 }
 
@@ -47,8 +40,9 @@ absl::Status BlockRunner::Load(BlockKind kind, int layer, const LayerWeights& we
   Unload();
   kind_ = kind;
   spec_.layers = {layers_.at(layer)};
-  SPILLWAY_ASSIGN_OR_RETURN(DeviceLayer uploaded, UploadLayer(weights, spec_, 0, device_));
-  weights_.layers.push_back(std::move(uploaded));
+  WeightUploader uploader(device_);
+  weights_.layers.push_back(UploadLayer(weights, spec_, 0, KvFormat::kF16, uploader));
+  SPILLWAY_RETURN_IF_ERROR(uploader.status());
   cache_ =
       std::make_unique<KvCache>(*kv_, KvShapeOf(spec_, KvFormat::kF16), /*slots=*/1, states_.get());
   planner_ = std::make_unique<ScratchPlanner>(spec_, weights_, ExpertLayout(), device_, 0);
@@ -61,12 +55,12 @@ void BlockRunner::Unload() {
 }
 
 int BlockRunner::output_width() const {
-  return kind_ == BlockKind::kRouter ? weights_.layers[0].router.linear.matrix->outputs()
+  return kind_ == BlockKind::kRouter ? weights_.layers[0].experts.router.linear.matrix->outputs()
                                      : spec_.hidden_size;
 }
 
 absl::Status BlockRunner::Run(int first_position, int rows, const BlockObserver* observer) {
-  SPILLWAY_CHECK(planner_ != nullptr && rows >= 1 && rows <= kMostRows);
+  SPILLWAY_CHECK(planner_ != nullptr && rows >= 1 && rows <= kMaxRows);
   const bool mixes = kind_ == BlockKind::kMixer;
   const std::vector<int32_t> tokens(rows);
   const StepPlan step = {{{.first_position = first_position, .tokens = tokens}}};
@@ -104,29 +98,38 @@ absl::Status BlockRunner::Run(int first_position, int rows, const BlockObserver*
 
 void BlockRunner::QueueObserved(const ForwardPass& pass, const BlockObserver& observer) const {
   const DeviceLayer& layer = weights_.layers[0];
-  const bool mixes = kind_ == BlockKind::kMixer;
-  const NormedLinear& reader =
-      mixes ? layer.mixer.inputs[0]
-            : (kind_ == BlockKind::kRouter ? layer.router : layer.ffn_input[0]);
-  // The block's own norm may be fused into a product, and then writes nothing.
-  NormOp norm = pass.NormFor(mixes ? layer.mixer.norm : layer.ffn_norm, reader,
-                             pass.plan.normed.In(pass.scratch));
-  norm.output_order = norm.output_places = nullptr;
-  device_.Run(norm);
-  observer.input(norm.output, norm.rows);
-  if (kind_ == BlockKind::kRouter) return;
-  observer.inner(mixes ? pass.Mix(0) : pass.FeedForwardHidden(layer), norm.rows);
+  const StepContext step = pass.Context();
+  // The block's own norm may be fused into a matmul, and then writes nothing.
+  const auto observe_input = [&](const DeviceNorm& weights, const NormedLinear& reader) {
+    NormOp norm = step.NormFor(weights, reader, step.normed);
+    norm.output_order = norm.output_places = nullptr;
+    device_.Run(norm);
+    observer.input(norm.output, norm.rows);
+  };
+  if (kind_ == BlockKind::kRouter) {
+    observe_input(layer.experts.shared.norm, layer.experts.router);
+  } else if (kind_ == BlockKind::kMixer) {
+    observe_input(layer.mixer.norm, layer.mixer.inputs[0]);
+    observer.inner(QueueMixer(step, layer.mixer, pass.plan.mixer), step.shape.rows);
+  } else {
+    observe_input(layer.ffn.norm, layer.ffn.inputs[0]);
+    observer.inner(QueueFeedForward(step, layer.ffn, pass.plan.ffn), step.shape.rows);
+  }
 }
 
 void BlockRunner::QueueOutput(const ForwardPass& pass, float* output) const {
   const DeviceLayer& layer = weights_.layers[0];
+  const StepContext step = pass.Context();
   const Rows target = {output, DType::kF32, output_width()};
   if (kind_ == BlockKind::kRouter) {
-    pass.ProjectSideBySide(layer.ffn_norm, {layer.router}, output, target.stride);
+    step.ProjectSideBySide(layer.experts.shared.norm, {&layer.experts.router, 1}, output,
+                           target.stride);
   } else if (kind_ == BlockKind::kMixer) {
-    device_.Run(pass.Product(layer.mixer.output, pass.Mix(0), target));
+    device_.Run(
+        step.MatMul(layer.mixer.output, QueueMixer(step, layer.mixer, pass.plan.mixer), target));
   } else {
-    device_.Run(pass.Product(layer.down, pass.FeedForwardHidden(layer), target));
+    device_.Run(
+        step.MatMul(layer.ffn.down, QueueFeedForward(step, layer.ffn, pass.plan.ffn), target));
   }
 }
 

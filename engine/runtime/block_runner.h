@@ -7,20 +7,20 @@
 
 namespace spillway {
 
-// A norm of the residual and the products after it: half a layer, or less.
+// A norm of the residual and the matmuls after it: half a layer, or less.
 enum class BlockKind : uint8_t { kMixer, kFeedForward, kRouter };
 
 // Both get device memory, which the next queued op may overwrite.
 struct BlockObserver {
   std::function<void(const Rows& normed, int rows)> input;
-  std::function<void(const Rows& inner, int rows)> inner;  // what the last product would read
+  std::function<void(const Rows& inner, int rows)> inner;  // what the last matmul would read
 };
 
 // Runs the decoder's own ops for one block at a time, so that calibration needs no more of a model
 // on the device than that. A device without the memory is ResourceExhausted.
 class BlockRunner {
  public:
-  static constexpr int kMostRows = 2048;
+  static constexpr int kMaxRows = 2048;
 
   // `device` must outlive it.
   static absl::StatusOr<std::unique_ptr<BlockRunner>> Create(Device& device, const ModelSpec& spec);
@@ -31,7 +31,7 @@ class BlockRunner {
   absl::Status Load(BlockKind kind, int layer, const LayerWeights& weights);
   void Unload();
 
-  // Host memory for kMostRows rows of the residual, and for the block's output.
+  // Host memory for kMaxRows rows of the residual, and for the block's output.
   [[nodiscard]] float* input() const { return reinterpret_cast<float*>(input_.get()); }
   [[nodiscard]] const float* output() const { return reinterpret_cast<float*>(output_.get()); }
   [[nodiscard]] int output_width() const;

@@ -2,19 +2,16 @@
 
 #include <algorithm>
 #include <atomic>
-#include <mutex>
-#include <thread>
 
-#include "engine/runtime/layer_upload.h"
+#include "base/parallel_for.h"
 
 namespace spillway {
 namespace {
 
-// Each holds a layer or two in host memory.
-constexpr int kMostLoaderThreads = 12;
+// Each thread holds a layer or two in host memory.
+constexpr int kMaxLoaderThreads = 12;
 
-void UploadOuter(const OuterWeights& outer, const ModelSpec& spec, WeightUploader& uploader,
-                 DeviceWeights& weights) {
+void UploadOuter(const OuterWeights& outer, WeightUploader& uploader, DeviceWeights& weights) {
   // A tied head reads the final norm's output; a table that is only looked up has no input.
   const bool fits_half = outer.head.has_value() || OutputFitsHalf(outer.final_norm);
   weights.embedding =
@@ -23,7 +20,6 @@ void UploadOuter(const OuterWeights& outer, const ModelSpec& spec, WeightUploade
     weights.position_embedding =
         uploader.Put(*outer.position_embedding, {.input_fits_half = true, .is_embedding = true});
   }
-  weights.rotary_frequencies = uploader.PutVector<float>(spec.rotary.frequencies);
   weights.final_norm = uploader.Put(outer.final_norm);
   weights.head = outer.head ? uploader.PutAfter(outer.final_norm, *outer.head)
                             : NormedLinear{.linear = {.matrix = weights.embedding}};
@@ -35,10 +31,10 @@ absl::Status UploadPiece(const ModelSource& model, int piece, KvFormat kv_format
   try {
     if (piece == 0) {
       SPILLWAY_ASSIGN_OR_RETURN(const OuterWeights outer, model.ReadOuter());
-      UploadOuter(outer, model.spec(), uploader, weights);
+      UploadOuter(outer, uploader, weights);
     } else {
       SPILLWAY_ASSIGN_OR_RETURN(const LayerWeights layer, model.ReadLayer(piece - 1));
-      weights.layers[piece - 1] = PutLayer(layer, model.spec(), piece - 1, kv_format, uploader);
+      weights.layers[piece - 1] = UploadLayer(layer, model.spec(), piece - 1, kv_format, uploader);
     }
   } catch (const std::bad_alloc&) {
     return absl::InternalError(
@@ -49,11 +45,16 @@ absl::Status UploadPiece(const ModelSource& model, int piece, KvFormat kv_format
 
 }  // namespace
 
-absl::StatusOr<DeviceLayer> UploadLayer(const LayerWeights& source, const ModelSpec& spec,
-                                        int index, Device& device) {
-  WeightUploader uploader(device);
-  DeviceLayer layer = PutLayer(source, spec, index, KvFormat::kF16, uploader);
-  SPILLWAY_RETURN_IF_ERROR(uploader.status());
+DeviceLayer UploadLayer(const LayerWeights& source, const ModelSpec& spec, int index,
+                        KvFormat kv_format, WeightUploader& uploader) {
+  DeviceLayer layer;
+  if (source.mixer.output)
+    layer.mixer = UploadMixer(source.mixer, spec, index, kv_format, uploader);
+  if (source.ffn.router) {
+    layer.experts = UploadExpertBlock(source.ffn, uploader);
+  } else {
+    layer.ffn = UploadFeedForward(source.ffn, uploader);
+  }
   return layer;
 }
 
@@ -61,26 +62,16 @@ absl::StatusOr<DeviceWeights> UploadWeights(const ModelSource& model, Device& de
                                             KvFormat kv_format, int threads) {
   DeviceWeights weights;
   weights.layers.resize(model.spec().layers.size());
-  const int pieces = static_cast<int>(weights.layers.size()) + 1;
-  std::atomic<int> next_piece = 0;
-  std::mutex mutex;
-  absl::Status status;
-  const auto work = [&] {
+  std::atomic<size_t> bytes = 0;
+  const auto upload = [&](size_t piece, int /*thread*/) {
     WeightUploader uploader(device);
-    absl::Status own;
-    for (int piece = next_piece++; piece < pieces; piece = next_piece++) {
-      own = UploadPiece(model, piece, kv_format, uploader, weights);
-      if (!own.ok()) next_piece = pieces;
-    }
-    const std::scoped_lock lock(mutex);
-    status.Update(own);
-    weights.bytes += uploader.bytes();
+    absl::Status status = UploadPiece(model, static_cast<int>(piece), kv_format, uploader, weights);
+    bytes += uploader.bytes();
+    return status;
   };
-  {
-    std::vector<std::jthread> workers(std::clamp(threads, 1, kMostLoaderThreads));
-    for (std::jthread& worker : workers) worker = std::jthread(work);
-  }
-  SPILLWAY_RETURN_IF_ERROR(status);
+  SPILLWAY_RETURN_IF_ERROR(
+      ParallelFor(weights.layers.size() + 1, std::clamp(threads, 1, kMaxLoaderThreads), upload));
+  weights.bytes = bytes;
   return weights;
 }
 

@@ -6,7 +6,7 @@ namespace spillway {
 namespace {
 
 constexpr int kMinStepTokens = kPageTokens;
-constexpr int kLeastUsefulContext = 4 * kPageTokens;
+constexpr int kMinUsefulContext = 4 * kPageTokens;
 
 // The most demanding step that a lone sequence of this length cannot do without.
 StepShape SmallestStep(const ModelSpec& spec, int context) {
@@ -19,14 +19,6 @@ StepShape SmallestStep(const ModelSpec& spec, int context) {
 }
 
 }  // namespace
-
-KvShape KvShapeOf(const ModelSpec& spec, KvFormat kv_format) {
-  return {.layers = spec.CountMixers(Mixer::kAttention),
-          .heads = spec.attention,
-          .format = kv_format,
-          .state_layers = spec.CountMixers(Mixer::kDeltaNet),
-          .state_layer_bytes = spec.delta_net.state_bytes()};
-}
 
 size_t RoomForExperts(const ModelSpec& spec, KvFormat kv_format, const DeviceInfo& device,
                       int context, size_t growable) {
@@ -59,11 +51,11 @@ CacheRoom RoomBesideScratch(const ModelSpec& spec, KvFormat kv_format, const Exp
                         : experts.FloorBytes();
   const size_t pages =
       (growable - std::min(growable, scratch + for_experts + state)) / extent * extent / page_bytes;
-  const size_t least_pages = CeilDiv(std::min(context, kLeastUsefulContext), kPageTokens);
-  if (pages >= least_pages) return {.pages = pages};
+  const size_t min_pages = CeilDiv(std::min(context, kMinUsefulContext), kPageTokens);
+  if (pages >= min_pages) return {.pages = pages};
   // A little more, since a larger budget takes its logits in larger chunks.
   return {.least_growable = for_experts + state + RoundUp(scratch + scratch / 8, extent) +
-                            RoundUp(least_pages * page_bytes, extent) + extent};
+                            RoundUp(min_pages * page_bytes, extent) + extent};
 }
 
 EngineLimits LimitsOf(const ModelSpec& spec, const DeviceInfo& device, bool offloaded,

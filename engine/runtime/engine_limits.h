@@ -9,8 +9,6 @@
 
 namespace spillway {
 
-KvShape KvShapeOf(const ModelSpec& spec, KvFormat kv_format);
-
 // Of the `growable` bytes beside the weights, what resident experts may take. If they left less
 // than a long prompt needs, offloading them would serve better.
 size_t RoomForExperts(const ModelSpec& spec, KvFormat kv_format, const DeviceInfo& device,

@@ -6,107 +6,69 @@
 
 namespace spillway {
 
+StepContext ForwardPass::Context() const {
+  std::byte* block = plan.inputs.In(scratch);
+  return {.device = device,
+          .spec = spec,
+          .cache = cache,
+          .shape = shape,
+          .residual = residual,
+          .scratch = scratch,
+          .normed = plan.normed.In(scratch),
+          .workspace = plan.workspace.In(scratch),
+          .positions = inputs.positions.In(block),
+          .row_pages = inputs.row_pages.In(block),
+          .sequences = inputs.sequences.In(block),
+          .pages = inputs.pages.In(block),
+          .states = inputs.states.In(block)};
+}
+
 absl::Status ForwardPass::Queue(int first_layer, int end_layer) const {
+  const StepContext step = Context();
   if (first_layer == 0) {
     device.Run(EmbedOp{.rows = shape.rows,
                        .table = weights.embedding.get(),
                        .position_table = weights.position_embedding.get(),
-                       .tokens = Input(inputs.tokens),
+                       .tokens = inputs.tokens.In(plan.inputs.In(scratch)),
                        .slot_tokens = slot_tokens,
-                       .positions = Input(inputs.positions),
+                       .positions = step.positions,
                        .output = residual});
   }
+  const ExpertPass expert_pass = {step, experts, plan.experts, plan.ffn};
+  const std::vector<int>& expert_layers = experts.layout.model_layers;
   for (int index = first_layer; index < end_layer; ++index) {
     const DeviceLayer& layer = weights.layers[index];
-    const Rows early_hidden = spec.parallel_blocks ? FeedForwardHidden(layer) : Rows{};
-    AddToResidual(layer.mixer.output, Mix(index));
+    Rows hidden;
+    if (spec.parallel_blocks) hidden = QueueFeedForward(step, layer.ffn, plan.ffn);
+    step.AddToResidual(layer.mixer.output, QueueMixer(step, layer.mixer, plan.mixer));
     if (spec.layers[index].has_experts) {
-      SPILLWAY_RETURN_IF_ERROR(MixExperts(index));
+      const auto place = std::ranges::lower_bound(expert_layers, index);
+      const bool is_last = place + 1 == expert_layers.end();
+      SPILLWAY_RETURN_IF_ERROR(
+          expert_pass.Queue(static_cast<int>(place - expert_layers.begin()), layer.experts,
+                            is_last ? nullptr : &weights.layers[place[1]].experts));
     } else {
-      AddToResidual(layer.down, spec.parallel_blocks ? early_hidden : FeedForwardHidden(layer));
+      if (!spec.parallel_blocks) hidden = QueueFeedForward(step, layer.ffn, plan.ffn);
+      step.AddToResidual(layer.ffn.down, hidden);
     }
     NoteProgress();
   }
   if (end_layer < std::ssize(weights.layers)) return absl::OkStatus();
   for (int first = 0; first < shape.logit_rows; first += plan.logit_chunk_rows) {
-    Sample(first, std::min(plan.logit_chunk_rows, shape.logit_rows - first));
+    Sample(step, first, std::min(plan.logit_chunk_rows, shape.logit_rows - first));
   }
   return absl::OkStatus();
 }
 
-Rows ForwardPass::InputFor(const DeviceLinear& linear, std::byte* data) {
-  return {data, linear.matrix->input_type(), linear.matrix->inputs()};
-}
-
-NormOp ForwardPass::NormFor(const DeviceNorm& norm, const NormedLinear& consumer,
-                            std::byte* target) const {
-  return {.rows = shape.rows,
-          .width = spec.hidden_size,
-          .kind = spec.norm,
-          .epsilon = spec.norm_epsilon,
-          .input = residual,
-          .weight = norm.weight.get(),
-          .bias = norm.bias.get(),
-          .output_order = consumer.input_order.get(),
-          .output_places = consumer.input_places.get(),
-          .output = InputFor(consumer.linear, target)};
-}
-
-MatMulOp ForwardPass::Product(const DeviceLinear& linear, Rows input, Rows output,
-                              Epilogue epilogue, Activation activation) const {
-  return {.rows = shape.rows,
-          .matrix = linear.matrix.get(),
-          .input = input,
-          .bias = linear.bias.get(),
-          .epilogue = epilogue,
-          .activation = activation,
-          .output = output,
-          .workspace = plan.workspace.In(scratch)};
-}
-
-void ForwardPass::AddToResidual(const DeviceLinear& linear, Rows input) const {
-  device.Run(
-      Product(linear, input, {residual, DType::kF32, spec.hidden_size}, Epilogue::kAccumulate));
-}
-
-// Parts that could not be fused differ in input order or type, so each gets its own norm.
-void ForwardPass::ProjectSideBySide(const DeviceNorm& norm, const std::vector<NormedLinear>& parts,
-                                    float* output, int stride) const {
-  for (const NormedLinear& part : parts) {
-    const NormOp input = NormFor(norm, part, plan.normed.In(scratch));
-    device.RunPair(input, Product(part.linear, input.output, {output, DType::kF32, stride}));
-    output += part.linear.matrix->outputs();
-  }
-}
-
-Rows ForwardPass::FeedForwardHidden(const DeviceLayer& layer) const {
-  const Rows hidden = InputFor(layer.down, plan.hidden.In(scratch));
-  if (layer.ffn_input.size() == 1) {
-    const NormedLinear& up = layer.ffn_input[0];
-    const NormOp input = NormFor(layer.ffn_norm, up, plan.normed.In(scratch));
-    device.RunPair(input,
-                   Product(up.linear, input.output, hidden,
-                           layer.gated ? Epilogue::kGate : Epilogue::kStore, spec.activation));
-  } else {
-    float* gate_and_up = plan.gate_and_up.In(scratch);
-    ProjectSideBySide(layer.ffn_norm, layer.ffn_input, gate_and_up, 2 * hidden.stride);
-    device.Run(GateOp{.rows = shape.rows,
-                      .width = hidden.stride,
-                      .activation = spec.activation,
-                      .gate_and_up = gate_and_up,
-                      .output = hidden});
-  }
-  return hidden;
-}
-
-void ForwardPass::Sample(int first_row, int rows) const {
+void ForwardPass::Sample(const StepContext& step, int first_row, int rows) const {
+  std::byte* block = plan.inputs.In(scratch);
   float* logits = plan.logits.In(scratch);
   std::byte* workspace = plan.logit_workspace.In(scratch);
-  NormOp input = NormFor(weights.final_norm, weights.head, plan.head_input.In(scratch));
+  NormOp input = step.NormFor(weights.final_norm, weights.head, plan.head_input.In(scratch));
   MatMulOp head =
-      Product(weights.head.linear, input.output, {logits, DType::kF32, plan.logit_stride});
+      step.MatMul(weights.head.linear, input.output, {logits, DType::kF32, plan.logit_stride});
   input.rows = head.rows = rows;
-  input.source_rows = Input(inputs.logit_sources) + first_row;
+  input.source_rows = inputs.logit_sources.In(block) + first_row;
   head.workspace = workspace;
   device.RunPair(input, head);
   for (ptrdiff_t row = 0; host_logits != nullptr && row < rows; ++row) {
@@ -117,8 +79,8 @@ void ForwardPass::Sample(int first_row, int rows) const {
                       .vocab_size = spec.vocab_size,
                       .stride = plan.logit_stride,
                       .logits = logits,
-                      .settings = Input(inputs.sample_rows) + first_row,
-                      .adjustments = Input(inputs.adjustments),
+                      .settings = inputs.sample_rows.In(block) + first_row,
+                      .adjustments = inputs.adjustments.In(block),
                       .slot_tokens = slot_tokens,
                       .results = plan.results.In(scratch) + first_row,
                       .workspace = reinterpret_cast<float*>(workspace)});

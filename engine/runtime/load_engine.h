@@ -6,8 +6,8 @@
 #include <string>
 
 #include "engine/experts/expert_options.h"
-#include "engine/models/model_source.h"
 #include "engine/runtime/engine.h"
+#include "engine/weights/model_source.h"
 #include "kernels/api/device.h"
 
 namespace spillway {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <set>
 #include <unordered_map>
+#include <vector>
 
 #include "engine/experts/expert_layout.h"
 #include "engine/runtime/device_weights.h"
@@ -9,32 +9,15 @@
 
 namespace spillway {
 
-struct ExpertBuffers {
-  Placed<std::byte> input;
-  int logit_stride = 0;
-  Placed<float> logits;  // each row goes on with the shared expert's gate, if there is one
-  Placed<float> predicted_logits;
-  Placed<Choice> choices;
-  Placed<Choice> predicted;
-  Placed<int32_t> places;
-  Placed<int32_t> place_rows;
-  Placed<ExpertJob> jobs;
-  Placed<float> outputs;
-  Placed<std::byte> workspace;
-  Placed<float> shared;
-};
-
 // Where a step's buffers lie in scratch. The layers' buffers and the logits' share their room.
 struct ScratchPlan {
   Placed<float> residual;
   Placed<SampleResult> results;
 
-  Placed<std::byte> normed;  // a norm's or a mixer's output
-  Placed<float> projected;   // the outputs of a mixer's input matrices
-  Placed<float> ungated;     // see StripGatesOp
-  Placed<std::byte> hidden;
-  Placed<float> gate_and_up;
+  Placed<std::byte> normed;  // see StepContext
   Placed<std::byte> workspace;
+  MixerBuffers mixer;
+  FeedForwardBuffers ffn;
   ExpertBuffers experts;
 
   int logit_chunk_rows = 0;
@@ -47,9 +30,6 @@ struct ScratchPlan {
   size_t bytes = 0;
 };
 
-// From one row of ScratchPlan::projected to the next, in a layer with that mixer.
-int ProjectedStride(const ModelSpec& spec, Mixer mixer);
-
 class ScratchPlanner {
  public:
   // The references must outlive the planner. Logits are computed in chunks of about `logit_bytes`.
@@ -60,23 +40,21 @@ class ScratchPlanner {
   ScratchPlan Plan(const StepShape& shape, bool with_residual = true);
 
  private:
-  size_t LayerWorkspace(int rows);
-  [[nodiscard]] size_t MixerWorkspace(const StepShape& shape) const;
-  ExpertBuffers PlanExperts(int rows, Layout& layout) const;
+  size_t MatMulWorkspace(int rows);
 
   const ModelSpec& spec_;
   const DeviceWeights& weights_;
   ExpertLayout experts_;
   const Device& device_;
-  int most_logit_rows_;
+  int max_logit_rows_;
   std::vector<const DeviceMatrix*> layer_matrices_;
-  std::set<Mixer> mixers_;
-  size_t projected_width_ = 0;
+  std::vector<const Mixer*> mixers_;
+  MixerWidths mixer_widths_;  // this and the next three are the largest in any layer
   size_t normed_row_bytes_ = 0;
   size_t hidden_row_bytes_ = 0;
   size_t unfused_width_ = 0;
   bool has_shared_expert_ = false;
-  std::unordered_map<int, size_t> layer_workspaces_;
+  std::unordered_map<int, size_t> matmul_workspaces_;  // by rows
 };
 
 }  // namespace spillway

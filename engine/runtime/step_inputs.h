@@ -5,26 +5,11 @@
 #include <vector>
 
 #include "engine/kv/kv_cache.h"
+#include "engine/layers/step_context.h"
 #include "engine/memory/layout.h"
 #include "engine/runtime/step.h"
 
 namespace spillway {
-
-// All that a step's ops and memory needs depend on.
-struct StepShape {
-  int rows = 0;
-  int sequences = 0;
-  int single_row_sequences = 0;
-  int max_rows = 0;
-  int logit_rows = 0;  // tokens to score or draw
-  size_t adjustments = 0;
-  size_t pages = 0;  // entries in all page tables
-
-  // Such steps differ only in what their inputs hold, so one graph serves each count of rows.
-  [[nodiscard]] bool is_decode() const {
-    return single_row_sequences == rows && logit_rows == rows;
-  }
-};
 
 StepShape ShapeOf(const StepPlan& plan);
 int LogitRowsOf(const SequenceStep& step);

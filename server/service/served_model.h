@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "engine/models/config/generation_defaults.h"
+#include "engine/models/generation_defaults.h"
 #include "engine/text/chat_template.h"
 #include "engine/text/tokenizer/tokenizer.h"
 #include "server/service/prompt/template_traits.h"

@@ -7,7 +7,7 @@
 #include "engine/experts/disk/expert_file_format.h"
 #include "engine/experts/disk/uncached_file.h"
 #include "engine/experts/expert_options.h"
-#include "engine/models/model_source.h"
+#include "engine/weights/model_source.h"
 
 namespace spillway {
 

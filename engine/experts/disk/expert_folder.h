@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/models/model_source.h"
+#include "engine/weights/model_source.h"
 
 namespace spillway {
 

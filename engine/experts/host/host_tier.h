@@ -8,7 +8,7 @@
 #include "engine/experts/disk/record_readers.h"
 #include "engine/experts/expert_layout.h"
 #include "engine/experts/expert_options.h"
-#include "engine/models/model_source.h"
+#include "engine/weights/model_source.h"
 #include "kernels/api/device.h"
 
 namespace spillway {

@@ -1,8 +1,12 @@
 #pragma once
 
-#include "engine/models/architecture.h"
+#include "engine/checkpoint/config_file.h"
+#include "engine/weights/architecture.h"
 
 namespace spillway {
+
+// Picks the family that config.json names, and has it read the rest.
+absl::StatusOr<Architecture> ReadArchitecture(const ConfigFile& config);
 
 // Each reads a config.json, with transformers' defaults for the keys that it leaves out. Faults
 // are recorded in `config`.

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "engine/models/config/config_keys.h"
+#include "engine/layers/config_keys.h"
 #include "engine/models/families/families.h"
 
 namespace spillway {
@@ -8,39 +8,40 @@ namespace {
 
 RotarySpec ReadGptjRotary(const ConfigFile& config, int head_dim) {
   constexpr float kTheta = 10000;
-  const int turned = config.Int("rotary_dim", 2, kLargestHeadDim).value_or(64);
-  if (config.IsNull("rotary_dim") || turned % 2 != 0 || turned > head_dim) {
+  const int channels = config.Int("rotary_dim", 2, kMaxHeadDim).value_or(64);
+  if (config.IsNull("rotary_dim") || channels % 2 != 0 || channels > head_dim) {
     config.Reject("rotary_dim", "must be even, and at most n_embd / n_head");
   }
   RotarySpec rotary{.adjacent_pairs = true};
-  for (int channel = 0; channel < turned; channel += 2) {
+  for (int channel = 0; channel < channels; channel += 2) {
     rotary.frequencies.push_back(
-        1 / std::pow(kTheta, static_cast<float>(channel) / static_cast<float>(turned)));
+        1 / std::pow(kTheta, static_cast<float>(channel) / static_cast<float>(channels)));
   }
   return rotary;
 }
 
 ModelSpec ReadGptjSpec(const ConfigFile& config) {
-  const auto size = [&](const char* key, const char* alias, int most, int fallback) {
-    return config.Int(config.Has(alias) ? alias : key, 1, most).value_or(fallback);
+  const auto size = [&](const char* key, const char* alias, int max, int fallback) {
+    return config.Int(config.Has(alias) ? alias : key, 1, max).value_or(fallback);
   };
   ModelSpec spec;
-  spec.vocab_size = config.Int("vocab_size", 1, kLargestWidth).value_or(50400);
-  spec.hidden_size = size("n_embd", "hidden_size", kLargestWidth, 4096);
-  spec.ffn_size = config.Int("n_inner", 1, kLargestWidth).value_or(4 * spec.hidden_size);
-  spec.max_context = size("n_positions", "max_position_embeddings", kLongestContext, 2048);
+  spec.vocab_size = config.Int("vocab_size", 1, kMaxWidth).value_or(50400);
+  spec.hidden_size = size("n_embd", "hidden_size", kMaxWidth, 4096);
+  spec.ffn_size = config.Int("n_inner", 1, kMaxWidth).value_or(4 * spec.hidden_size);
+  spec.max_context = size("n_positions", "max_position_embeddings", kMaxContext, 2048);
   spec.norm = NormKind::kLayer;
   spec.norm_epsilon = ReadNormEpsilon(config, "layer_norm_epsilon", 1e-5);
   spec.activation = ReadActivation(config, "activation_function", Activation::kGeluTanh);
   spec.parallel_blocks = true;
 
-  const int heads = size("n_head", "num_attention_heads", kMostHeads, 16);
+  const int heads = size("n_head", "num_attention_heads", kMaxHeads, 16);
   if (spec.hidden_size % heads != 0) config.Reject("n_head", "must divide n_embd");
   const int head_dim = spec.hidden_size / heads;
-  spec.attention = {.heads = heads, .kv_heads = heads, .head_dim = head_dim};
-  spec.rotary = ReadGptjRotary(config, head_dim);
-  spec.layers.assign(size("n_layer", "num_hidden_layers", kMostLayers, 28),
-                     {.attention_scale = static_cast<float>(1 / std::sqrt(head_dim))});
+  const AttentionSpec attention = {
+      .heads = {.heads = heads, .kv_heads = heads, .head_dim = head_dim},
+      .rotary = ReadGptjRotary(config, head_dim),
+      .scale = static_cast<float>(1 / std::sqrt(head_dim))};
+  spec.layers.assign(size("n_layer", "num_hidden_layers", kMaxLayers, 28), {.mixer = attention});
   return spec;
 }
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "engine/models/config/config_keys.h"
-#include "engine/models/config/rotary.h"
+#include "engine/layers/attention/rotary.h"
+#include "engine/layers/config_keys.h"
 
 namespace spillway {
 namespace {
@@ -13,17 +13,17 @@ namespace {
 HeadShape ReadHeadShape(const ConfigFile& config, const LlamaLikeDefaults& defaults,
                         int hidden_size) {
   constexpr std::string_view kKvHeads = "num_key_value_heads";
-  const int heads = config.Int("num_attention_heads", 1, kMostHeads).value_or(defaults.heads);
-  const int usual_kv_heads = config.IsNull(kKvHeads) ? heads : defaults.kv_heads.value_or(heads);
-  const int kv_heads = config.Int(kKvHeads, 1, kMostHeads).value_or(usual_kv_heads);
+  const int heads = config.Int("num_attention_heads", 1, kMaxHeads).value_or(defaults.heads);
+  const int default_kv_heads = config.IsNull(kKvHeads) ? heads : defaults.kv_heads.value_or(heads);
+  const int kv_heads = config.Int(kKvHeads, 1, kMaxHeads).value_or(default_kv_heads);
   if (heads % kv_heads != 0) {
     config.Reject(kKvHeads, fmt::format("is {}; it must divide the {} heads", kv_heads, heads));
   }
-  int head_dim = config.Int("head_dim", 2, kLargestHeadDim)
+  int head_dim = config.Int("head_dim", 2, kMaxHeadDim)
                      .value_or(defaults.head_dim.value_or(hidden_size / heads));
-  if (head_dim < 2 || head_dim > kLargestHeadDim || head_dim % 2 != 0) {
+  if (head_dim < 2 || head_dim > kMaxHeadDim || head_dim % 2 != 0) {
     config.Reject("head_dim", fmt::format("is {}; it must be an even number from 2 to {}", head_dim,
-                                          kLargestHeadDim));
+                                          kMaxHeadDim));
     head_dim = 2;
   }
   return {.heads = heads, .kv_heads = kv_heads, .head_dim = head_dim};
@@ -31,23 +31,24 @@ HeadShape ReadHeadShape(const ConfigFile& config, const LlamaLikeDefaults& defau
 
 ModelSpec ReadLlamaLikeSpec(const ConfigFile& config, const LlamaLikeDefaults& defaults) {
   ModelSpec spec;
-  spec.vocab_size = config.Int("vocab_size", 1, kLargestWidth).value_or(defaults.vocab_size);
-  spec.hidden_size = config.Int("hidden_size", 1, kLargestWidth).value_or(defaults.hidden_size);
-  spec.ffn_size = config.Int("intermediate_size", 1, kLargestWidth).value_or(defaults.ffn_size);
-  spec.attention = ReadHeadShape(config, defaults, spec.hidden_size);
+  spec.vocab_size = config.Int("vocab_size", 1, kMaxWidth).value_or(defaults.vocab_size);
+  spec.hidden_size = config.Int("hidden_size", 1, kMaxWidth).value_or(defaults.hidden_size);
+  spec.ffn_size = config.Int("intermediate_size", 1, kMaxWidth).value_or(defaults.ffn_size);
+  const HeadShape heads = ReadHeadShape(config, defaults, spec.hidden_size);
   spec.norm_epsilon = ReadNormEpsilon(config, "rms_norm_eps", defaults.norm_epsilon);
   spec.activation = ReadActivation(config, "hidden_act", Activation::kSilu);
 
   const int positions = config.Int("max_position_embeddings", 1, std::numeric_limits<int>::max())
                             .value_or(defaults.max_context);
-  ScaledRotary rotary = ReadRotary(config, spec.attention.head_dim, positions, defaults.rope_theta,
+  ScaledRotary rotary = ReadRotary(config, heads.head_dim, positions, defaults.rope_theta,
                                    defaults.partial_rotary_factor);
-  spec.rotary = std::move(rotary.spec);
-  spec.max_context = static_cast<int>(std::min<double>(rotary.context, kLongestContext));
+  spec.max_context = static_cast<int>(std::min<double>(rotary.context, kMaxContext));
 
-  const auto scale = static_cast<float>(1 / std::sqrt(spec.attention.head_dim));
-  spec.layers.assign(config.Int("num_hidden_layers", 1, kMostLayers).value_or(defaults.layers),
-                     {.attention_scale = scale});
+  const AttentionSpec attention = {.heads = heads,
+                                   .rotary = std::move(rotary.spec),
+                                   .scale = static_cast<float>(1 / std::sqrt(heads.head_dim))};
+  spec.layers.assign(config.Int("num_hidden_layers", 1, kMaxLayers).value_or(defaults.layers),
+                     {.mixer = attention});
   return spec;
 }
 

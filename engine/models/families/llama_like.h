@@ -2,7 +2,8 @@
 
 #include <optional>
 
-#include "engine/models/architecture.h"
+#include "engine/checkpoint/config_file.h"
+#include "engine/weights/architecture.h"
 
 namespace spillway {
 
@@ -12,13 +13,13 @@ struct LlamaLikeDefaults {
   int ffn_size = 0;
   int max_context = 0;
   std::optional<int> kv_heads;  // without it, one for each query head
-  std::optional<int> head_dim;  // without it, the heads share out the hidden size
+  std::optional<int> head_dim;  // without it, the hidden size over the number of heads
   int hidden_size = 4096;
   int layers = 32;
   int heads = 32;
   double norm_epsilon = 1e-6;
   double rope_theta = 10000;
-  std::optional<double> partial_rotary_factor;  // without it, only whole heads turn
+  std::optional<double> partial_rotary_factor;  // without it, RoPE rotates whole heads
 };
 
 // RMS norms, RoPE and a gated feed-forward block under Llama's names, with no biases or windows.

@@ -1,5 +1,5 @@
-#include "engine/models/config/expert_keys.h"
-#include "engine/models/config/sliding_window.h"
+#include "engine/layers/attention/attention_config.h"
+#include "engine/layers/experts/experts_config.h"
 #include "engine/models/families/families.h"
 #include "engine/models/families/llama_like.h"
 
@@ -14,7 +14,7 @@ Architecture DescribeMixtral(const ConfigFile& config) {
                                                   .rope_theta = 1e6});
   ModelSpec& spec = model.spec;
   spec.experts =
-      ReadExpertCounts(config, {.count = 8, .top_k = 2, .width = spec.ffn_size}, /*least_count=*/1);
+      ReadExpertCounts(config, {.count = 8, .top_k = 2, .width = spec.ffn_size}, /*min_count=*/1);
   for (LayerSpec& layer : spec.layers) layer.has_experts = true;
   model.names.expert_blocks = {"block_sparse_moe", "mlp"};  // transformers 4 and 5
   const int window = config.Has("sliding_window") ? ReadSlidingWindow(config) : 0;

@@ -1,4 +1,4 @@
-#include "engine/models/config/sliding_window.h"
+#include "engine/layers/attention/attention_config.h"
 #include "engine/models/families/families.h"
 #include "engine/models/families/llama_like.h"
 

@@ -1,6 +1,6 @@
-#include "engine/models/config/config_keys.h"
-#include "engine/models/config/expert_keys.h"
-#include "engine/models/config/sliding_window.h"
+#include "engine/layers/attention/attention_config.h"
+#include "engine/layers/config_keys.h"
+#include "engine/layers/experts/experts_config.h"
 #include "engine/models/families/families.h"
 #include "engine/models/families/llama_like.h"
 
@@ -17,14 +17,14 @@ Architecture DescribeQwen2Moe(const ConfigFile& config) {
   model.biases.qkv = config.Bool("qkv_bias").value_or(true);
   ApplyQwenExperts(config, {.count = 60, .top_k = 4, .width = 1408}, model);
   model.shared_expert_size =
-      config.Int("shared_expert_intermediate_size", 0, kLargestWidth).value_or(5632);
+      config.Int("shared_expert_intermediate_size", 0, kMaxWidth).value_or(5632);
 
   ApplySlidingWindow(config, ReadQwenSlidingWindow(config), /*first_sliding_layer=*/0, model.spec);
   if (config.Has("layer_types")) return model;
   // Unlike in Qwen2, every other layer slides, and only below max_window_layers.
-  const size_t end = config.Int("max_window_layers", 0, kMostLayers).value_or(28);
+  const size_t end = config.Int("max_window_layers", 0, kMaxLayers).value_or(28);
   for (size_t layer = 0; layer < model.spec.layers.size(); ++layer) {
-    if (layer % 2 == 1 || layer >= end) model.spec.layers[layer].attention_window = 0;
+    if (layer % 2 == 1 || layer >= end) model.spec.layers[layer].attention().window = 0;
   }
   return model;
 }

@@ -1,6 +1,6 @@
-#include "engine/models/config/config_keys.h"
-#include "engine/models/config/delta_net_keys.h"
-#include "engine/models/config/expert_keys.h"
+#include "engine/layers/config_keys.h"
+#include "engine/layers/delta_net/delta_net.h"
+#include "engine/layers/experts/experts_config.h"
 #include "engine/models/families/families.h"
 #include "engine/models/families/llama_like.h"
 
@@ -18,10 +18,9 @@ Architecture DescribeQwen35Like(const ConfigFile& config, LlamaLikeDefaults defa
   Architecture model = DescribeLlamaLike(text, defaults);
   model.tied_head |= config.Bool("tie_word_embeddings").value_or(false);
   model.zero_centred_norms = true;
-  model.spec.gated_attention = true;
+  for (LayerSpec& layer : model.spec.layers) layer.attention().gated = true;
   model.names.query_norm = "self_attn.q_norm";
   model.names.key_norm = "self_attn.k_norm";
-  model.names.delta_net = "linear_attn";
   model.names.other_parts = {"visual", "vision_tower", "mtp"};
   const bool attention_bias = text.Bool("attention_bias").value_or(false);
   model.biases = {.qkv = attention_bias, .attention_output = attention_bias};
@@ -39,10 +38,10 @@ Architecture DescribeQwen35Moe(const ConfigFile& config) {
   Architecture model =
       DescribeQwen35Like(config, {.kv_heads = 2, .hidden_size = 2048, .layers = 40});
   const ConfigFile text = config.TextSection();
-  model.spec.experts = ReadExpertCounts(text, {.count = 256, .top_k = 8}, /*least_count=*/1);
-  model.spec.experts.width = text.Int("moe_intermediate_size", 1, kLargestWidth).value_or(512);
+  model.spec.experts = ReadExpertCounts(text, {.count = 256, .top_k = 8}, /*min_count=*/1);
+  model.spec.experts.width = text.Int("moe_intermediate_size", 1, kMaxWidth).value_or(512);
   model.shared_expert_size =
-      text.Int("shared_expert_intermediate_size", 0, kLargestWidth).value_or(512);
+      text.Int("shared_expert_intermediate_size", 0, kMaxWidth).value_or(512);
   model.names.expert_blocks = {"mlp"};
   for (LayerSpec& layer : model.spec.layers) layer.has_experts = true;
   return model;

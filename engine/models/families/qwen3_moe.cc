@@ -1,5 +1,5 @@
-#include "engine/models/config/expert_keys.h"
-#include "engine/models/config/sliding_window.h"
+#include "engine/layers/attention/attention_config.h"
+#include "engine/layers/experts/experts_config.h"
 #include "engine/models/families/families.h"
 #include "engine/models/families/llama_like.h"
 

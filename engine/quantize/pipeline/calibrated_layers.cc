@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "engine/layers/feed_forward/feed_forward.h"
+#include "engine/layers/mixer.h"
+
 namespace spillway {
 namespace {
 
@@ -14,9 +17,16 @@ size_t LeastExpertTokens(const ModelSpec& spec) {
   return std::max(32, std::max(spec.hidden_size, spec.experts.width) / 8);
 }
 
-absl::Status WriteNorm(const StoredNorm& norm, ResultWriter& results) {
+absl::Status WriteNorm(const StoredVector& norm, ResultWriter& results) {
   SPILLWAY_RETURN_IF_ERROR(results.AddTensor(norm.module + ".weight", norm.weight.value()));
   return norm.bias ? results.AddTensor(norm.module + ".bias", *norm.bias) : absl::OkStatus();
+}
+
+StoredLayer WithMixerOnly(const StoredLayer& layer) { return {.mixer = layer.mixer}; }
+
+StoredLayer WithFeedForwardOnly(const StoredLayer& layer) {
+  const StoredFeedForward& ffn = layer.ffn;
+  return {.ffn = {.norm = ffn.norm, .gate = ffn.gate, .up = ffn.up, .down = ffn.down}};
 }
 
 }  // namespace
@@ -24,12 +34,12 @@ absl::Status WriteNorm(const StoredNorm& norm, ResultWriter& results) {
 absl::Status CalibratedLayers::Quantize(int index, StoredLayer layer) {
   calibration_.StartLayer(index);
   if (spec_.parallel_blocks) calibration_.StartParallelBlocks();
-  SPILLWAY_RETURN_IF_ERROR(QuantizeMixer(layer));
-  if (layer.router) {
+  SPILLWAY_RETURN_IF_ERROR(QuantizeMixer(spec_.layers[index], layer));
+  if (layer.ffn.router) {
     if (!spec_.parallel_blocks) calibration_.StartParallelBlocks();
     SPILLWAY_RETURN_IF_ERROR(QuantizeExperts(layer));
   } else {
-    const bool owns_norm = layer.ffn_norm.module != layer.mixer.norm.module;
+    const bool owns_norm = layer.ffn.norm.module != layer.mixer.norm.module;
     SPILLWAY_RETURN_IF_ERROR(
         QuantizeFeedForward(WithFeedForwardOnly(layer), calibration_.all_tokens(), owns_norm));
   }
@@ -37,19 +47,19 @@ absl::Status CalibratedLayers::Quantize(int index, StoredLayer layer) {
   return absl::OkStatus();
 }
 
-absl::Status CalibratedLayers::QuantizeMixer(StoredLayer& layer) {
+absl::Status CalibratedLayers::QuantizeMixer(const LayerSpec& spec, StoredLayer& layer) {
   const TokenList& tokens = calibration_.all_tokens();
-  const StoredBlock block = MixerOf(layer, spec_);
+  const StoredBlock block = MixerBlock(spec, layer.mixer);
   SPILLWAY_ASSIGN_OR_RETURN(BlockStatistics statistics,
                             calibration_.Observe(BlockKind::kMixer, WithMixerOnly(layer), tokens));
   if (scales_) {
-    const bool shares_norm = layer.ffn_norm.module == layer.mixer.norm.module;
+    const bool shares_norm = layer.ffn.norm.module == layer.mixer.norm.module;
     std::vector<StoredLinear*> readers = block.readers;
     if (shares_norm) {
-      std::ranges::copy(FeedForwardOf(layer, spec_).readers, std::back_inserter(readers));
+      std::ranges::copy(FeedForwardBlock(spec_, layer.ffn).readers, std::back_inserter(readers));
     }
     SPILLWAY_RETURN_IF_ERROR(ScaleNorm(*block.norm, readers, statistics.input).status());
-    if (shares_norm) layer.ffn_norm = layer.mixer.norm;
+    if (shares_norm) layer.ffn.norm = layer.mixer.norm;
   }
   SPILLWAY_RETURN_IF_ERROR(QuantizeBlock(block, std::move(statistics)));
   return calibration_.Apply(BlockKind::kMixer, WithMixerOnly(layer), tokens);
@@ -57,7 +67,7 @@ absl::Status CalibratedLayers::QuantizeMixer(StoredLayer& layer) {
 
 absl::Status CalibratedLayers::QuantizeFeedForward(StoredLayer block, const TokenList& tokens,
                                                    bool owns_norm) {
-  const StoredBlock parts = FeedForwardOf(block, spec_);
+  const StoredBlock parts = FeedForwardBlock(spec_, block.ffn);
   if (parts.writer->use == MatrixUse::kRoutedExpert && tokens.size() < LeastExpertTokens(spec_)) {
     ++rounded_experts_;
     SPILLWAY_RETURN_IF_ERROR(quantizer_.Quantize(LinearsOf(block), nullptr));
@@ -75,9 +85,9 @@ absl::Status CalibratedLayers::QuantizeFeedForward(StoredLayer block, const Toke
 absl::Status CalibratedLayers::QuantizeExperts(StoredLayer& layer) {
   if (scales_) SPILLWAY_RETURN_IF_ERROR(ScaleExpertsNorm(layer));
   SPILLWAY_ASSIGN_OR_RETURN(const std::vector<TokenList> routed, calibration_.Route(layer));
-  std::vector routers = {&layer.router.value()};
-  if (layer.shared_expert_gate) {
-    routers.push_back(&*layer.shared_expert_gate);
+  std::vector routers = {&layer.ffn.router.value()};
+  if (layer.ffn.shared_expert_gate) {
+    routers.push_back(&*layer.ffn.shared_expert_gate);
     SPILLWAY_ASSIGN_OR_RETURN(const TokenList tokens, calibration_.RouteToShared(layer));
     SPILLWAY_RETURN_IF_ERROR(QuantizeFeedForward(WithFeedForwardOnly(layer), tokens, false));
   }
@@ -90,12 +100,13 @@ absl::Status CalibratedLayers::QuantizeExperts(StoredLayer& layer) {
 }
 
 absl::Status CalibratedLayers::ScaleExpertsNorm(StoredLayer& layer) {
-  const StoredLayer router = {.ffn_norm = layer.ffn_norm, .router = layer.router};
+  const StoredLayer router = {.ffn = {.norm = layer.ffn.norm, .router = layer.ffn.router}};
   SPILLWAY_ASSIGN_OR_RETURN(
       BlockStatistics statistics,
       calibration_.Observe(BlockKind::kRouter, router, calibration_.all_tokens()));
   std::vector<StoredLinear*> readers;
-  for (auto* linear : {&layer.gate, &layer.up, &layer.router, &layer.shared_expert_gate}) {
+  for (auto* linear :
+       {&layer.ffn.gate, &layer.ffn.up, &layer.ffn.router, &layer.ffn.shared_expert_gate}) {
     if (*linear) readers.push_back(&**linear);
   }
   const size_t affordable = kSampledExpertWeights / 2 / spec_.hidden_size / spec_.experts.width;
@@ -103,10 +114,10 @@ absl::Status CalibratedLayers::ScaleExpertsNorm(StoredLayer& layer) {
       std::clamp<size_t>(affordable, 1, std::min(kMostSampledExperts, layer.experts.size())));
   for (size_t i = 0; i < sample.size(); ++i) {
     sample[i] = ExpertAsLayer(layer, layer.experts[i * layer.experts.size() / sample.size()]);
-    std::ranges::copy(FeedForwardOf(sample[i], spec_).readers, std::back_inserter(readers));
+    std::ranges::copy(FeedForwardBlock(spec_, sample[i].ffn).readers, std::back_inserter(readers));
   }
   SPILLWAY_ASSIGN_OR_RETURN(const std::vector<float> factors,
-                            ScaleNorm(layer.ffn_norm, readers, statistics.input));
+                            ScaleNorm(layer.ffn.norm, readers, statistics.input));
   for (StoredExpert& expert : layer.experts) {
     scaler_.ScaleInputs(expert.gate, factors);
     scaler_.ScaleInputs(expert.up, factors);
@@ -115,7 +126,7 @@ absl::Status CalibratedLayers::ScaleExpertsNorm(StoredLayer& layer) {
 }
 
 absl::StatusOr<std::vector<float>> CalibratedLayers::ScaleNorm(
-    StoredNorm& norm, std::span<StoredLinear* const> readers, InputStatistics& inputs) {
+    StoredVector& norm, std::span<StoredLinear* const> readers, InputStatistics& inputs) {
   absl::StatusOr<std::vector<float>> factors = scaler_.ScaleNorm(norm, readers, inputs);
   SPILLWAY_RETURN_IF_ERROR(WithModuleName(factors.status(), "what reads " + norm.module));
   for (StoredLinear* reader : readers) scaler_.ScaleInputs(reader->matrix, *factors);

@@ -23,12 +23,12 @@ class CalibratedLayers {
   [[nodiscard]] int rounded_experts() const { return rounded_experts_; }
 
  private:
-  absl::Status QuantizeMixer(StoredLayer& layer);
+  absl::Status QuantizeMixer(const LayerSpec& spec, StoredLayer& layer);
   // `owns_norm` says that no other block reads the norm, so AWQ may still scale it.
   absl::Status QuantizeFeedForward(StoredLayer block, const TokenList& tokens, bool owns_norm);
   absl::Status QuantizeExperts(StoredLayer& layer);
   absl::Status ScaleExpertsNorm(StoredLayer& layer);
-  absl::StatusOr<std::vector<float>> ScaleNorm(StoredNorm& norm,
+  absl::StatusOr<std::vector<float>> ScaleNorm(StoredVector& norm,
                                                std::span<StoredLinear* const> readers,
                                                InputStatistics& inputs);
   absl::Status QuantizeBlock(const StoredBlock& block, BlockStatistics statistics);

@@ -38,7 +38,7 @@ absl::StatusOr<BlockStatistics> Calibration::Observe(BlockKind kind, const Store
   BlockStatistics statistics;
   SPILLWAY_ASSIGN_OR_RETURN(statistics.input, InputStatistics::Create(device_, spec_.hidden_size));
   StoredLayer observed = block;
-  if (auto& writer = kind == BlockKind::kMixer ? observed.mixer.output : observed.down) {
+  if (auto& writer = kind == BlockKind::kMixer ? observed.mixer.output : observed.ffn.down) {
     SPILLWAY_ASSIGN_OR_RETURN(statistics.inner,
                               InputStatistics::Create(device_, writer->matrix.inputs));
     // The device may reorder a quantized matrix's inputs, and the statistics need the true order.
@@ -75,7 +75,7 @@ absl::StatusOr<std::vector<TokenList>> Calibration::Route(const StoredLayer& lay
                       .logits = logits,
                       .choices = &choices[token.index * experts.top_k]});
   };
-  const StoredLayer router = {.ffn_norm = layer.ffn_norm, .router = layer.router};
+  const StoredLayer router = {.ffn = {.norm = layer.ffn.norm, .router = layer.ffn.router}};
   SPILLWAY_RETURN_IF_ERROR(Run(BlockKind::kRouter, router, all_tokens_, nullptr, choose));
   std::vector<TokenList> lists(experts.count);
   for (size_t i = 0; i < choices.size(); ++i) {
@@ -89,7 +89,8 @@ absl::StatusOr<TokenList> Calibration::RouteToShared(const StoredLayer& layer) {
   const auto weigh = [&](const WeightedToken& token, const float* logit) {
     tokens[token.index].weight = 1 / (1 + std::exp(-*logit));
   };
-  const StoredLayer gate = {.ffn_norm = layer.ffn_norm, .router = layer.shared_expert_gate};
+  const StoredLayer gate = {
+      .ffn = {.norm = layer.ffn.norm, .router = layer.ffn.shared_expert_gate}};
   SPILLWAY_RETURN_IF_ERROR(Run(BlockKind::kRouter, gate, all_tokens_, nullptr, weigh));
   return tokens;
 }
@@ -98,7 +99,7 @@ absl::Status Calibration::Run(BlockKind kind, const StoredLayer& block, const To
                               const BlockObserver* observer, const OutputCallback& take) {
   if (tokens.empty()) return absl::OkStatus();
   {
-    SPILLWAY_ASSIGN_OR_RETURN(const LayerWeights weights, ReadStoredLayer(block, spec_));
+    SPILLWAY_ASSIGN_OR_RETURN(const LayerWeights weights, ReadStoredLayer(block));
     SPILLWAY_RETURN_IF_ERROR(runner_->Load(kind, layer_, weights));
   }
   const bool mixes = kind == BlockKind::kMixer;
@@ -108,7 +109,7 @@ absl::Status Calibration::Run(BlockKind kind, const StoredLayer& block, const To
   const WeightedToken* next = tokens.data();
   for (const size_t size : mixes ? window_sizes_ : std::vector{tokens.size()}) {
     for (size_t done = 0; done < size;) {
-      const int rows = static_cast<int>(std::min<size_t>(size - done, BlockRunner::kMostRows));
+      const int rows = static_cast<int>(std::min<size_t>(size - done, BlockRunner::kMaxRows));
       pool_.ForEachRow(rows, spec_.hidden_size, [&](int row) {
         std::copy_n(source + next[row].index * width, width, runner_->input() + row * width);
       });

@@ -14,7 +14,7 @@ std::vector<float> Quotients(const Tensor& tensor, std::span<const float> diviso
 }
 
 // The stored quotients are rounded, so `factors` is updated to what the norm was really divided by.
-void DivideNorm(StoredNorm& norm, std::vector<float>& factors, DType dtype) {
+void DivideNorm(StoredVector& norm, std::vector<float>& factors, DType dtype) {
   const Tensor old = norm.weight.value();
   const std::vector<float> before = old.Floats();
   std::vector<float> after(before.size());
@@ -32,7 +32,7 @@ void DivideNorm(StoredNorm& norm, std::vector<float>& factors, DType dtype) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<float>> ChannelScaler::ScaleNorm(StoredNorm& norm,
+absl::StatusOr<std::vector<float>> ChannelScaler::ScaleNorm(StoredVector& norm,
                                                             std::span<StoredLinear* const> readers,
                                                             InputStatistics& inputs) const {
   SPILLWAY_ASSIGN_OR_RETURN(std::vector<float> factors, Search(readers, inputs, {}));

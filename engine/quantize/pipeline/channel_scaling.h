@@ -7,16 +7,16 @@
 #include <vector>
 
 #include "base/thread_pool.h"
-#include "engine/models/layer_blocks.h"
 #include "engine/quantize/methods/methods.h"
 #include "engine/quantize/pipeline/quantize_plan.h"
+#include "engine/weights/stored_model.h"
 
 namespace spillway {
 
 struct ChannelScaler {
   // Finds factors that suit `readers`, and divides the norm and the statistics by them. Every
   // matrix that reads the norm must then be given the result through ScaleInputs.
-  [[nodiscard]] absl::StatusOr<std::vector<float>> ScaleNorm(StoredNorm& norm,
+  [[nodiscard]] absl::StatusOr<std::vector<float>> ScaleNorm(StoredVector& norm,
                                                              std::span<StoredLinear* const> readers,
                                                              InputStatistics& inputs) const;
   // Multiplies the matrix's input channels by `factors` whenever it is read.

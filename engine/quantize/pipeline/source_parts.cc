@@ -25,8 +25,6 @@ void SplitFusedQkv(StoredLayer& layer, const Architecture& architecture) {
   const ModuleNames& names = architecture.names;
   if (layer.mixer.inputs.size() != 1 || !names.fused_qkv.empty()) return;
   const StoredLinear fused = layer.mixer.inputs[0];
-  const HeadShape& shape = architecture.spec.attention;
-  const int keys = shape.kv_heads * shape.head_dim;
   int first = 0;
   layer.mixer.inputs.clear();
   const auto add = [&](std::string_view role, const std::string& name, int outputs) {
@@ -35,9 +33,9 @@ void SplitFusedQkv(StoredLayer& layer, const Architecture& architecture) {
     part.matrix.module = layer.prefix + name;
     first += outputs;
   };
-  add("query", names.query, fused.matrix.outputs - 2 * keys);
-  add("key", names.key, keys);
-  add("value", names.value, keys);
+  add("query", names.query, fused.fused_outputs[0]);
+  add("key", names.key, fused.fused_outputs[1]);
+  add("value", names.value, fused.fused_outputs[2]);
 }
 
 // Returns the outermost modules that hold only tensors outside the text model.

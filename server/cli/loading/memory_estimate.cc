@@ -38,9 +38,14 @@ size_t HeldWeightBytes(const OpenedModel& model, const DeviceInfo& device,
   return bytes;
 }
 
-// Of the smallest step, whose layers and logits take turns in the same room.
+// Estimates the scratch of the smallest step, in which layers and logits share the same room.
 size_t LeastScratchBytes(const ModelSpec& spec, const DeviceInfo& device, size_t growable) {
-  const size_t recurrent = spec.delta_net.projected_width() + spec.delta_net.values();
+  size_t recurrent = 0;  // attention's rows are covered by the multiple of the hidden size
+  for (const LayerSpec& layer : spec.layers) {
+    if (std::holds_alternative<AttentionSpec>(layer.mixer)) continue;
+    const MixerWidths widths = MakeMixer(layer)->widths();
+    recurrent = std::max<size_t>(recurrent, widths.projected + widths.output);
+  }
   const size_t row =
       sizeof(float) * (size_t{4} * spec.hidden_size + size_t{2} * spec.ffn_size + recurrent) +
       sizeof(float) * spec.experts.top_k * (spec.hidden_size + spec.experts.width);

@@ -6,7 +6,7 @@
 
 #include "engine/checkpoint/missing_metadata.h"
 #include "engine/hub/hub.h"
-#include "engine/models/config/model_settings.h"
+#include "engine/models/model_settings.h"
 #include "engine/quantize/quantize_head.h"
 #include "engine/quantize/quantize_on_load.h"
 #include "engine/runtime/load_engine.h"

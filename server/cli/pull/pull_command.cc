@@ -1,7 +1,7 @@
 #include "server/cli/pull/pull_command.h"
 
 #include "engine/hub/hub.h"
-#include "engine/models/config/model_settings.h"
+#include "engine/models/model_settings.h"
 #include "server/cli/console.h"
 #include "server/cli/loading/model_flags.h"
 #include "server/cli/signals.h"

@@ -9,10 +9,10 @@
 #include "engine/checkpoint/torch/torch_file.h"
 #include "engine/checkpoint/weights_files.h"
 #include "engine/formats/quantization_config.h"
-#include "engine/models/architecture.h"
-#include "engine/models/config/generation_defaults.h"
+#include "engine/models/generation_defaults.h"
 #include "engine/text/tokenizer/tokenizer.h"
 #include "engine/text/utf8.h"
+#include "engine/weights/architecture.h"
 #include "tests/tools/fuzz/input_folder.h"
 
 namespace spillway {

@@ -1,6 +1,6 @@
-#include "server/cli/bench/random/random_config.h"
-
 #include <nlohmann/json.hpp>
+
+#include "server/cli/bench/random/random_parts.h"
 
 namespace spillway {
 namespace {
@@ -48,16 +48,16 @@ nlohmann::json FlatConfig(const RandomShape& shape, int end_token) {
 
 // As Qwen3.5's, without the vision tower.
 nlohmann::json NestedConfig(const RandomShape& shape, int end_token) {
-  const RandomDeltaNet& delta_net = shape.delta_net;
+  const RandomLinearAttention& linear = shape.linear_attention;
   const bool has_experts = shape.experts.count > 0;
   const std::string type = has_experts ? "qwen3_5_moe" : "qwen3_5";
   nlohmann::json text = CommonSettings(shape, end_token);
   text.update({{"model_type", type + "_text"},
                {"dtype", "float16"},
                {"head_dim", shape.head_dim},
-               {"linear_conv_kernel_dim", delta_net.conv_taps},
-               {"linear_num_key_heads", delta_net.key_heads},
-               {"linear_num_value_heads", delta_net.value_heads},
+               {"linear_conv_kernel_dim", linear.conv_taps},
+               {"linear_num_key_heads", linear.key_heads},
+               {"linear_num_value_heads", linear.value_heads},
                {"linear_key_head_dim", delta_net.head_dim},
                {"linear_value_head_dim", delta_net.head_dim}});
   text["rope_parameters"] = {

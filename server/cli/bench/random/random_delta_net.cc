@@ -1,7 +1,11 @@
-#include "server/cli/bench/random/random_delta_net.h"
+// A random Gated DeltaNet mixer. Its heads range from those that forget within a token to those
+// that remember for hundreds, so the output depends on the state. Yet it shares almost nothing
+// between tokens, which would bias their routing: the output gate is kept so small that SiLU is
+// nearly linear, and so gives each channel a fresh sign.
 
 #include <cmath>
 
+#include "server/cli/bench/random/random_parts.h"
 #include "server/cli/bench/random/random_tensors.h"
 
 namespace spillway {
@@ -26,9 +30,9 @@ TensorToWrite LogDecayRates(const std::string& name, int heads) {
 
 }  // namespace
 
-RandomLinear AddDeltaNetInputs(const RandomShape& shape, const RandomModules& modules,
-                               const std::string& layer, float output_deviation, Shard& shard) {
-  const RandomDeltaNet& net = shape.delta_net;
+RandomLinear AddLinearAttention(const RandomShape& shape, const RandomModules& modules,
+                                const std::string& layer, float output_deviation, Shard& shard) {
+  const RandomLinearAttention& net = shape.linear_attention;
   const std::string mixer = layer + "linear_attn.";
   const int hidden = shape.hidden_size;
   const int values = net.value_heads * net.head_dim;

@@ -1,4 +1,12 @@
-#include "server/cli/bench/random/random_expert_layers.h"
+// Random layers whose routing is known: a logit is N(0, 1) for each token plus skew * N(0, 1) for
+// each expert. Plain random layers collapse onto a few experts, so these differ in three ways.
+//
+// - Channel 0 of the residual stream holds 1 and nothing writes to it. The router's weights for
+//   it are the experts' share of the logit.
+// - Each query equals its key, so a token attends to itself. An average over the context would be
+//   the same for all tokens, and would grow from layer to layer.
+// - Each block's output is a fixed share of the stream, whose size is therefore known. Attention
+//   has most of it: a linear map does not magnify rounding errors, and changing experts does.
 
 #include <algorithm>
 #include <cmath>
@@ -6,13 +14,14 @@
 #include <utility>
 
 #include "base/sizes.h"
-#include "server/cli/bench/random/random_delta_net.h"
+#include "server/cli/bench/random/random_parts.h"
 #include "server/cli/bench/random/random_tensors.h"
 
 namespace spillway {
 namespace {
 
-// On queries and keys. With heads of 128 a token then outweighs 32,768 others a hundredfold.
+// The gain of queries and keys. With heads of 128 a token then outweighs 32,768 others a
+// hundredfold.
 constexpr float kFocusGain = 1.2F;
 // The variance of an expert's output at a gain of 1: mostly the mean square of SiLU on N(0, 1).
 constexpr float kExpertPower = 0.39F;
@@ -88,7 +97,7 @@ class ExpertLayerPlanner {
       AddAttention(variance * experts.attention_share);
     } else {
       const float deviation = std::sqrt(variance * experts.attention_share);
-      AddWriterOfResidual(AddDeltaNetInputs(shape_, modules_, layer_, deviation, shard_));
+      AddOutputMatrix(AddLinearAttention(shape_, modules_, layer_, deviation, shard_));
     }
     variance *= 1 + experts.attention_share;
     AddRouter(variance);
@@ -99,8 +108,9 @@ class ExpertLayerPlanner {
   }
 
  private:
-  // With zeros for the constant channel's scales, which HQQ's axis 0 shares with a few others.
-  void AddWriterOfResidual(const RandomLinear& linear) {
+  // Adds a matrix that writes to the residual. The constant channel's scales are zero, so nothing
+  // is added to it; HQQ's axis 0 shares those scales with a few other channels.
+  void AddOutputMatrix(const RandomLinear& linear) {
     modules_.AddLinear(linear, shard_);
     const RandomFormat& format = modules_.format();
     if (format.dense()) {
@@ -147,7 +157,7 @@ class ExpertLayerPlanner {
     const float power =
         kNormPower * kScalePower * kScalePower * (shape_.hybrid() ? kSigmoidPower : 1);
     const float gain = std::sqrt(output_variance / power);
-    AddWriterOfResidual(
+    AddOutputMatrix(
         {attention + "o_proj", hidden, shape_.heads * shape_.head_dim, gain, attention + "heads"});
   }
 
@@ -171,7 +181,7 @@ class ExpertLayerPlanner {
     for (const char* name : {mixtral_ ? "w1" : "gate_proj", mixtral_ ? "w3" : "up_proj"}) {
       modules_.AddLinear({expert + name, width, hidden, 1, expert}, shard_);
     }
-    AddWriterOfResidual(
+    AddOutputMatrix(
         {expert + (mixtral_ ? "w2" : "down_proj"), hidden, width, gain, expert + "gated"});
   }
 

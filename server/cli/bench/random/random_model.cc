@@ -1,22 +1,19 @@
 #include "server/cli/bench/random/random_model.h"
 
-#include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <thread>
 
 #include "base/message_text.h"
+#include "base/parallel_for.h"
 #include "base/sizes.h"
 #include "engine/quantize/output/output_file.h"
-#include "server/cli/bench/random/random_config.h"
-#include "server/cli/bench/random/random_weights.h"
+#include "server/cli/bench/random/random_parts.h"
 #include "server/cli/bench/random/synthetic_tokenizer.h"
 
 namespace spillway {
 namespace {
 
-constexpr double kLargestSkew = 4;
+constexpr double kMaxSkew = 4;
 
 std::vector<std::string> NamesIn(const auto& table) {
   std::vector<std::string> names;
@@ -37,8 +34,8 @@ absl::StatusOr<Row> FindRow(std::span<const Row> table, std::string_view kind,
 }
 
 absl::Status CheckSkew(double skew, const RandomShape& shape) {
-  if (std::isnan(skew) || skew < 0 || skew > kLargestSkew) {
-    return InvalidArgument("the skew cannot be {}; give a number from 0 to {}", skew, kLargestSkew);
+  if (std::isnan(skew) || skew < 0 || skew > kMaxSkew) {
+    return InvalidArgument("the skew cannot be {}; give a number from 0 to {}", skew, kMaxSkew);
   }
   if (skew == 0 || shape.experts.count > 0) return absl::OkStatus();
   return InvalidArgument("the shape {} has no experts; leave out the skew", shape.name);
@@ -94,24 +91,15 @@ absl::Status PrepareEmptyFolder(const std::filesystem::path& folder, size_t byte
 // Writes all the files or, after a failure, removes those that it wrote.
 absl::Status WriteAllOrNone(const std::filesystem::path& folder,
                             const std::vector<PlannedFile>& files, int threads) {
-  std::vector<std::optional<absl::Status>> results(files.size());
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t i = next++; i < files.size(); i = next++) {
-      const absl::Status status = files[i].write(folder / files[i].name);
-      results[i] = status;
-      if (!status.ok()) next = files.size();
-    }
-  };
-  std::vector<std::jthread> workers(std::clamp(threads, 1, static_cast<int>(files.size())));
-  for (std::jthread& worker : workers) worker = std::jthread(work);
-  workers.clear();  // joins them
-
-  absl::Status status;
-  for (const auto& result : results) status.Update(result.value_or(absl::OkStatus()));
+  std::vector<uint8_t> written(files.size());
+  absl::Status status = ParallelFor(files.size(), threads, [&](size_t i, int /*thread*/) {
+    absl::Status result = files[i].write(folder / files[i].name);
+    written[i] = result.ok();
+    return result;
+  });
   for (size_t i = 0; i < files.size() && !status.ok(); ++i) {
     std::error_code ignored;
-    if (results[i] == absl::OkStatus()) std::filesystem::remove(folder / files[i].name, ignored);
+    if (written[i] != 0) std::filesystem::remove(folder / files[i].name, ignored);
   }
   return status;
 }

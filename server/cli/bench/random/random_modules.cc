@@ -15,9 +15,9 @@ TensorToWrite::Fill BytesOf(const auto& value) {
 
 }  // namespace
 
-TensorToWrite RandomModules::Uniform(const std::string& name, TensorShape shape, float least,
-                                     float most) const {
-  return {name, "F16", std::move(shape), UniformHalves(DeriveSeed(seed_, name), least, most)};
+TensorToWrite RandomModules::Uniform(const std::string& name, TensorShape shape, float min,
+                                     float max) const {
+  return {name, "F16", std::move(shape), UniformHalves(DeriveSeed(seed_, name), min, max)};
 }
 
 TensorToWrite RandomModules::Centred(const std::string& name, TensorShape shape,

@@ -28,12 +28,12 @@ struct RandomLinear {
 // Plans the tensors of one module. Each depends only on the seed and its name.
 class RandomModules {
  public:
-  // A norm's weights are stored less `norm_centre`.
+  // A norm's weights are stored minus `norm_centre`.
   RandomModules(const RandomFormat& format, uint64_t seed, float norm_centre)
       : format_(format), seed_(seed), norm_centre_(norm_centre) {}
 
-  [[nodiscard]] TensorToWrite Uniform(const std::string& name, TensorShape shape, float least,
-                                      float most) const;
+  [[nodiscard]] TensorToWrite Uniform(const std::string& name, TensorShape shape, float min,
+                                      float max) const;
   [[nodiscard]] TensorToWrite Centred(const std::string& name, TensorShape shape,
                                       float deviation) const;
   [[nodiscard]] TensorToWrite Norm(const std::string& name, int size, float mean = 1) const;

@@ -19,8 +19,9 @@ struct RandomExperts {
   bool shared_expert = false;  // as wide as the others
 };
 
-struct RandomDeltaNet {
-  int attention_interval = 1;  // the last of each so many layers has attention instead
+// The sizes that config.json gives as linear_*.
+struct RandomLinearAttention {
+  int attention_interval = 1;  // the last layer in each run of this many has full attention instead
   int key_heads = 0;
   int value_heads = 0;
   int head_dim = 0;
@@ -39,12 +40,12 @@ struct RandomShape {
   bool tied_head = false;
   RandomFamily family = RandomFamily::kQwen2;
   RandomExperts experts;
-  RandomDeltaNet delta_net;
+  RandomLinearAttention linear_attention;
 
-  // Such a model's attention has a gate, and its norms store their weights less one.
+  // Such a model's attention has a gate, and its norms store their weights minus one.
   [[nodiscard]] bool hybrid() const { return family == RandomFamily::kQwen35; }
   [[nodiscard]] bool attends(int layer) const {
-    return (layer + 1) % delta_net.attention_interval == 0;
+    return (layer + 1) % linear_attention.attention_interval == 0;
   }
   [[nodiscard]] int query_outputs() const { return (hybrid() ? 2 : 1) * heads * head_dim; }
   [[nodiscard]] std::string prefix() const { return hybrid() ? "model.language_model." : "model."; }

@@ -17,8 +17,8 @@ uint64_t DeriveSeed(uint64_t seed, std::string_view name);
 // Normally distributed about 0.
 std::vector<float> NormalValues(uint64_t seed, int count, float deviation);
 
-// Float16 values spread evenly from `least` to `most`.
-TensorToWrite::Fill UniformHalves(uint64_t seed, float least, float most);
+// Float16 values spread evenly from `min` to `max`.
+TensorToWrite::Fill UniformHalves(uint64_t seed, float min, float max);
 
 // Codes of any width, all equally likely.
 TensorToWrite::Fill UniformCodes(uint64_t seed);

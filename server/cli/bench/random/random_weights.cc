@@ -1,9 +1,6 @@
-#include "server/cli/bench/random/random_weights.h"
-
 #include <cmath>
 
-#include "server/cli/bench/random/random_delta_net.h"
-#include "server/cli/bench/random/random_expert_layers.h"
+#include "server/cli/bench/random/random_parts.h"
 
 namespace spillway {
 namespace {
@@ -12,7 +9,7 @@ namespace {
 constexpr float kResidualGain = 0.5F;
 constexpr float kLogitDeviation = 0.5F;
 // A hybrid's mixers are strong, so that a wrong state or a wrong key shows in its logits.
-constexpr float kDeltaNetDeviation = 0.7F;
+constexpr float kLinearAttentionDeviation = 0.7F;
 constexpr float kGatedAttentionGain = 3;
 constexpr float kSharpAttentionGain = 1.5F;
 
@@ -48,7 +45,8 @@ Shard PlanDenseLayer(const RandomShape& shape, const RandomModules& modules, int
   if (shape.attends(index)) {
     AddPlainAttention(shape, modules, layer + "self_attn.", shard);
   } else {
-    modules.AddLinear(AddDeltaNetInputs(shape, modules, layer, kDeltaNetDeviation, shard), shard);
+    modules.AddLinear(AddLinearAttention(shape, modules, layer, kLinearAttentionDeviation, shard),
+                      shard);
   }
   modules.AddLinear({ffn + "gate_proj", shape.ffn_size, hidden, 1, ffn}, shard);
   modules.AddLinear({ffn + "up_proj", shape.ffn_size, hidden, 1, ffn}, shard);

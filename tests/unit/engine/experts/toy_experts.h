@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/experts/expert_layout.h"
-#include "engine/models/model_source.h"
+#include "engine/weights/model_source.h"
 #include "tests/unit/support/random.h"
 
 namespace spillway {

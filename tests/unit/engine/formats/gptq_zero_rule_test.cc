@@ -39,7 +39,8 @@ absl::StatusOr<OpenedModel> OpenWithUp(const PlainQuantized& up, ZeroStyle style
 
 bool DecodesAs(const absl::StatusOr<OpenedModel>& model, const PlainQuantized& up) {
   EXPECT_EQ(Complaint(model), "OK");
-  return model.ok() && Decoded(model->source->ReadLayer(0).value().up.matrix) == up.Weights();
+  return model.ok() &&
+         Decoded(model->source->ReadLayer(0).value().ffn.up.value().matrix) == up.Weights();
 }
 
 TEST(GptqZeroRule, IsToldFromTheWeightsWhateverTheSettingsSay) {

@@ -1,7 +1,6 @@
-#include "engine/models/architecture.h"
-
 #include <cmath>
 
+#include "engine/models/families/families.h"
 #include "tests/unit/support/checkpoint_fixtures.h"
 
 namespace spillway {
@@ -22,7 +21,8 @@ std::vector<int> WindowsFor(const std::string& type, JsonMembers fields) {
   fields["num_hidden_layers"] = "3";
   const ModelSpec spec = SpecFor(type, std::move(fields)).value();
   std::vector<int> windows(spec.layers.size());
-  std::ranges::transform(spec.layers, windows.begin(), &LayerSpec::attention_window);
+  std::ranges::transform(spec.layers, windows.begin(),
+                         [](const LayerSpec& layer) { return layer.attention().window; });
   return windows;
 }
 
@@ -35,12 +35,19 @@ ModelSpec ScaledSpec(const std::string& scaling) {
 
 TEST(Architecture, FillsMissingKeysWithEachFamilysDefaults) {
   const ModelSpec llama = SpecFor("llama", {{"num_attention_heads", "16"}}).value();
-  EXPECT_EQ(llama.attention.kv_heads, 16);
-  EXPECT_EQ(llama.attention.head_dim, 256);
+  EXPECT_EQ(llama.layers[0].attention().heads.kv_heads, 16);
+  EXPECT_EQ(llama.layers[0].attention().heads.head_dim, 256);
   EXPECT_EQ(llama.max_context, 2048);
-  EXPECT_EQ(SpecFor("mistral").value().attention.kv_heads, 8);
-  EXPECT_EQ(SpecFor("mistral", {{"num_key_value_heads", "null"}}).value().attention.kv_heads, 32);
-  EXPECT_EQ(SpecFor("qwen3", {{"hidden_size", "1024"}}).value().attention.head_dim, 128);
+  EXPECT_EQ(SpecFor("mistral").value().layers[0].attention().heads.kv_heads, 8);
+  EXPECT_EQ(SpecFor("mistral", {{"num_key_value_heads", "null"}})
+                .value()
+                .layers[0]
+                .attention()
+                .heads.kv_heads,
+            32);
+  EXPECT_EQ(
+      SpecFor("qwen3", {{"hidden_size", "1024"}}).value().layers[0].attention().heads.head_dim,
+      128);
   EXPECT_EQ(SpecFor("gpt2", {{"n_inner", "null"}}).value().ffn_size, 3072);
 }
 
@@ -58,7 +65,7 @@ TEST(Architecture, PlacesSlidingWindows) {
 
 TEST(Architecture, ReadsRopeAsEitherVersionOfTransformersWritesIt) {
   const auto frequencies = [](const JsonMembers& fields) {
-    return SpecFor("qwen2", fields).value().rotary.frequencies;
+    return SpecFor("qwen2", fields).value().layers[0].attention().rotary.frequencies;
   };
   const std::string scaling = R"({"type": "linear", "factor": 2})";
   const std::vector<float> older = frequencies({{"rope_theta", "1e6"}, {"rope_scaling", scaling}});
@@ -71,26 +78,27 @@ TEST(Architecture, ReadsRopeAsEitherVersionOfTransformersWritesIt) {
 
 TEST(Architecture, ScalesFrequenciesAndContext) {
   const ModelSpec linear = ScaledSpec(R"({"type": "linear", "factor": 4})");
-  EXPECT_FLOAT_EQ(linear.rotary.frequencies[1], 0.025F);
+  EXPECT_FLOAT_EQ(linear.layers[0].attention().rotary.frequencies[1], 0.025F);
   EXPECT_EQ(linear.max_context, 4000);
 
   const ModelSpec dynamic = ScaledSpec(R"({"type": "dynamic", "factor": 4})");
-  EXPECT_FLOAT_EQ(dynamic.rotary.frequencies[1], 0.1F);
+  EXPECT_FLOAT_EQ(dynamic.layers[0].attention().rotary.frequencies[1], 0.1F);
   EXPECT_EQ(dynamic.max_context, 1000);
 
   // The ramp runs from pair 0 (0.40 rounded down) to pair 2 (1.90 rounded up).
   const ModelSpec yarn =
       ScaledSpec(R"({"type": "yarn", "factor": 4, "original_max_position_embeddings": 500})");
-  EXPECT_THAT(yarn.rotary.frequencies,
+  EXPECT_THAT(yarn.layers[0].attention().rotary.frequencies,
               ElementsAre(1, FloatEq(0.0625F), FloatEq(0.0025F), FloatEq(0.00025F)));
-  EXPECT_FLOAT_EQ(yarn.rotary.scale, 1 + 0.1F * std::log(4.0F));
+  EXPECT_FLOAT_EQ(yarn.layers[0].attention().rotary.scale, 1 + 0.1F * std::log(4.0F));
   EXPECT_EQ(yarn.max_context, 2000);
 
   // Pair 1 turns 1.59 times in 100 positions, which is 19.7% of the way from 1 to 4.
   const ModelSpec llama3 = ScaledSpec(R"({"rope_type": "llama3", "factor": 10, "low_freq_factor": 1,
       "high_freq_factor": 4, "original_max_position_embeddings": 100})");
-  EXPECT_THAT(llama3.rotary.frequencies, ElementsAre(1, testing::FloatNear(0.0277465F, 1e-7F),
-                                                     FloatEq(0.001F), FloatEq(0.0001F)));
+  EXPECT_THAT(
+      llama3.layers[0].attention().rotary.frequencies,
+      ElementsAre(1, testing::FloatNear(0.0277465F, 1e-7F), FloatEq(0.001F), FloatEq(0.0001F)));
   EXPECT_EQ(llama3.max_context, 1000);
 }
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "engine/models/architecture.h"
+#include "engine/models/families/families.h"
 #include "tests/unit/support/checkpoint_fixtures.h"
 
 namespace spillway {
@@ -23,18 +23,18 @@ TEST(ExpertFamilies, TakeTheDefaultsOfTransformers) {
   EXPECT_THAT(mixtral.experts, FieldsAre(8, 2, 14336, true));
   EXPECT_EQ(mixtral.ffn_size, 0);
   EXPECT_EQ(mixtral.norm_epsilon, 1e-5F);
-  EXPECT_FLOAT_EQ(mixtral.rotary.frequencies.at(32), 1e-3F);
-  EXPECT_THAT(mixtral.layers, Each(Field(&LayerSpec::attention_window, 0)));
+  EXPECT_FLOAT_EQ(mixtral.layers[0].attention().rotary.frequencies.at(32), 1e-3F);
+  for (const LayerSpec& layer : mixtral.layers) EXPECT_EQ(layer.attention().window, 0);
 
   const Architecture qwen2 = DescribeSparse("qwen2_moe").value();
   EXPECT_THAT(qwen2.spec.experts, FieldsAre(60, 4, 1408, false));
-  EXPECT_THAT(qwen2.spec.attention, FieldsAre(16, 16, 128));
+  EXPECT_THAT(qwen2.spec.layers[0].attention().heads, FieldsAre(16, 16, 128));
   EXPECT_EQ(qwen2.ffn_sizes, std::vector(24, 5632));
   EXPECT_TRUE(qwen2.biases.qkv);
 
   const Architecture qwen3 = DescribeSparse("qwen3_moe").value();
   EXPECT_THAT(qwen3.spec.experts, FieldsAre(128, 8, 768, false));
-  EXPECT_THAT(qwen3.spec.attention, FieldsAre(32, 4, 64));
+  EXPECT_THAT(qwen3.spec.layers[0].attention().heads, FieldsAre(32, 4, 64));
   EXPECT_EQ(qwen3.ffn_sizes, std::vector(24, 0));
 }
 
@@ -75,7 +75,8 @@ TEST(ExpertFamilies, SlideTheirOwnLayers) {
                                .value()
                                .spec;
     std::vector<int> sizes(spec.layers.size());
-    std::ranges::transform(spec.layers, sizes.begin(), &LayerSpec::attention_window);
+    std::ranges::transform(spec.layers, sizes.begin(),
+                           [](const LayerSpec& layer) { return layer.attention().window; });
     return sizes;
   };
   EXPECT_THAT(windows("mixtral"), Each(9));

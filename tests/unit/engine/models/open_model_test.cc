@@ -41,7 +41,7 @@ TEST(OpenModel, OutlivesAFileThatIsCutUnderItsMapping) {
   const TempFolder folder;
   ToyModel::Llama().WriteTo(folder);
   const OpenedModel model = OpenModel(folder.path()).value();
-  const Matrix up = model.source->ReadLayer(1).value().up.matrix;
+  const Matrix up = model.source->ReadLayer(1).value().ffn.up.value().matrix;
   EXPECT_TRUE(CheckUnchanged(model.source->files()).ok());
   std::filesystem::resize_file(folder.path() / "model.safetensors", 0);
   EXPECT_THAT(Decoded(up), testing::Each(0));
@@ -76,7 +76,7 @@ TEST(OpenModel, IgnoresStrayBuffersAndZeroBiasesButAppliesOthers) {
   toy.tensors[attention + "o_proj.bias"] = CountingTensor({32});
   EXPECT_THAT(toy.Open().value().warnings, IsEmpty());
   EXPECT_THAT(FirstLayer(toy).mixer.inputs[0].bias, IsEmpty());
-  EXPECT_EQ(FirstLayer(toy).mixer.output.bias.at(31), 32);
+  EXPECT_EQ(FirstLayer(toy).mixer.output.value().bias.at(31), 32);
 }
 
 TEST(OpenModel, ServesDenseWeightsWhateverTheConfigClaims) {
@@ -131,8 +131,8 @@ TEST(OpenModel, DecidesTheFormatOfEachMatrixAndOfTheHead) {
   EXPECT_FALSE(model.dense);
   EXPECT_THAT(model.weights_format, HasSubstr("and 1 other format"));
   EXPECT_THAT(model.warnings, ElementsAre(HasSubstr("says 4 bits, but the weights have 8")));
-  EXPECT_EQ(Decoded(FirstLayer(toy).up.matrix), up.Weights());
-  EXPECT_TRUE(std::holds_alternative<DenseMatrix>(FirstLayer(toy).down.matrix));
+  EXPECT_EQ(Decoded(FirstLayer(toy).ffn.up.value().matrix), up.Weights());
+  EXPECT_TRUE(std::holds_alternative<DenseMatrix>(FirstLayer(toy).ffn.down.value().matrix));
   EXPECT_EQ(Decoded(OuterOf(toy).head.value().matrix), head.Weights());
 
   toy.tensors["model.layers.0.mlp.other.act.scales"] = CountingTensor({ToyModel::kFfn});
@@ -163,10 +163,10 @@ TEST(OpenModel, TransposesAndSplitsGpt2sMatrices) {
     const LayerWeights layer = FirstLayer(toy);
     // The stored [input][output] element holds its own index. This is output 3 and input 5.
     EXPECT_EQ(Decoded(layer.mixer.inputs[2].matrix)[3 * kToyHidden + 5], 5 * 96 + 64 + 3);
-    EXPECT_EQ(Decoded(layer.down.matrix)[3 * 128 + 5], 5 * kToyHidden + 3);
+    EXPECT_EQ(Decoded(layer.ffn.down.value().matrix)[3 * 128 + 5], 5 * kToyHidden + 3);
     EXPECT_EQ(layer.mixer.inputs[1].bias.at(0), 33);
-    EXPECT_EQ(layer.ffn_norm.bias.at(1), 2);
-    EXPECT_FALSE(layer.gate.has_value());
+    EXPECT_EQ(layer.ffn.norm.bias.at(1), 2);
+    EXPECT_FALSE(layer.ffn.gate.has_value());
   }
 }
 

@@ -10,7 +10,7 @@ using testing::HasSubstr;
 constexpr const char* kToyRouter = "model.layers.1.mlp.gate";
 
 std::vector<float> RouterWeights(const ToyModel& toy) {
-  return Decoded(toy.Open().value().source->ReadLayer(1).value().router.value().matrix);
+  return Decoded(toy.Open().value().source->ReadLayer(1).value().ffn.router.value().matrix);
 }
 
 TEST(Router, IsQuantizedOrNotAsItsTensorsSay) {
@@ -26,7 +26,7 @@ TEST(Router, IsQuantizedOrNotAsItsTensorsSay) {
              toy.tensors);
     EXPECT_EQ(RouterWeights(toy), router.Weights());
     const LayerWeights layer = toy.Open().value().source->ReadLayer(1).value();
-    EXPECT_EQ(Decoded(layer.shared_expert_gate.value().matrix), gate.Weights());
+    EXPECT_EQ(Decoded(layer.ffn.shared_expert_gate.value().matrix), gate.Weights());
   }
 }
 
@@ -55,7 +55,7 @@ TEST(Router, MayBePaddedTo32Outputs) {
   std::vector<float> weights = padded.Weights();
   weights.resize(size_t{ToyModel::kExperts} * ToyModel::kHidden);
   EXPECT_EQ(RouterWeights(toy), weights);
-  EXPECT_THAT(toy.Open().value().source->ReadLayer(1).value().router.value().bias,
+  EXPECT_THAT(toy.Open().value().source->ReadLayer(1).value().ffn.router.value().bias,
               testing::ElementsAre(1, 2, 3));
 }
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "engine/models/expert_encoding.h"
+#include "engine/weights/expert_encoding.h"
 #include "tests/unit/support/naive_packer.h"
 
 namespace spillway {
@@ -46,7 +46,7 @@ TEST(Experts, AreReadOneByOneOrFromFusedTensors) {
     const OpenedModel model = toy.Open().value();
     EXPECT_THAT(model.warnings, IsEmpty());
     EXPECT_EQ(model.source->EncodingOfExperts(1).down.bits, 16);
-    EXPECT_EQ(Decoded(model.source->ReadLayer(1).value().router.value().matrix).at(5), 105);
+    EXPECT_EQ(Decoded(model.source->ReadLayer(1).value().ffn.router.value().matrix).at(5), 105);
     for (int expert = 0; expert < ToyModel::kExperts; ++expert) {
       const ExpertWeights weights = model.source->ReadExpert(1, expert).value();
       EXPECT_EQ(Decoded(weights.gate).at(2047), 10 * expert + 2048);
@@ -60,14 +60,14 @@ TEST(Experts, AreReadOneByOneOrFromFusedTensors) {
 TEST(Experts, HaveASharedOneInQwen2Only) {
   const OpenedModel qwen = ToyModel::Qwen2Moe().Open().value();
   const LayerWeights sparse = qwen.source->ReadLayer(1).value();
-  EXPECT_EQ(Decoded(sparse.gate.value().matrix).at(0), -1);
-  EXPECT_EQ(Decoded(sparse.up.matrix).at(0), -2);
-  EXPECT_EQ(Decoded(sparse.down.matrix).at(0), -3);
-  EXPECT_EQ(Decoded(sparse.shared_expert_gate.value().matrix).at(0), -4);
-  EXPECT_FALSE(qwen.source->ReadLayer(0).value().router.has_value());
+  EXPECT_EQ(Decoded(sparse.ffn.gate.value().matrix).at(0), -1);
+  EXPECT_EQ(Decoded(sparse.ffn.up.value().matrix).at(0), -2);
+  EXPECT_EQ(Decoded(sparse.ffn.down.value().matrix).at(0), -3);
+  EXPECT_EQ(Decoded(sparse.ffn.shared_expert_gate.value().matrix).at(0), -4);
+  EXPECT_FALSE(qwen.source->ReadLayer(0).value().ffn.router.has_value());
 
   const OpenedModel mixtral = ToyModel::Mixtral().Open().value();
-  EXPECT_EQ(OutputsOf(mixtral.source->ReadLayer(1).value().up.matrix), 0);
+  EXPECT_FALSE(mixtral.source->ReadLayer(1).value().ffn.up.has_value());
   // 2 tables of 320 weights, 2 layers of 3072 and a router of 96, and 5 norms of 32 floats.
   EXPECT_EQ(mixtral.source->EstimateBytes(), 2 * (640 + 2 * 3168) + 4 * 160U);
 }

@@ -25,13 +25,10 @@ TEST(QuantizeOnLoad, QuantizesTheLayersOnly) {
     OpenedModel model = QuantizeOnLoad(toy.Open().value(), {.bits = 3}).value();
     EXPECT_EQ(model.weights_format, "HQQ 3-bit group 64, quantized from dense float32");
     const LayerWeights layer = model.source->ReadLayer(1).value();
-    std::vector linears = {layer.mixer.inputs[0],
-                           layer.mixer.inputs[1],
-                           layer.mixer.inputs[2],
-                           layer.mixer.output,
-                           layer.up,
-                           layer.down};
-    if (layer.gate) linears.push_back(*layer.gate);
+    std::vector linears = {layer.mixer.inputs[0], layer.mixer.inputs[1],
+                           layer.mixer.inputs[2], layer.mixer.output.value(),
+                           layer.ffn.up.value(),  layer.ffn.down.value()};
+    if (layer.ffn.gate) linears.push_back(*layer.ffn.gate);
     size_t saved = 0;
     for (const LinearWeights& linear : linears) {
       const auto& matrix = std::get<QuantizedMatrix>(linear.matrix);
@@ -39,7 +36,7 @@ TEST(QuantizeOnLoad, QuantizesTheLayersOnly) {
       saved += matrix.outputs * matrix.inputs * (16 - 3) / 8 - 4 * matrix.scales.size();
     }
     EXPECT_EQ(model.source->EstimateBytes(), dense.source->EstimateBytes() - 2 * saved);
-    EXPECT_EQ(layer.up.bias, dense.source->ReadLayer(1).value().up.bias);
+    EXPECT_EQ(layer.ffn.up.value().bias, dense.source->ReadLayer(1).value().ffn.up.value().bias);
     const OuterWeights outer = model.source->ReadOuter().value();
     EXPECT_TRUE(!outer.head || std::holds_alternative<DenseMatrix>(outer.head->matrix));
     EXPECT_THAT(Complaint(QuantizeOnLoad(std::move(model), {})), HasSubstr("already quantized"));
@@ -58,9 +55,9 @@ TEST(QuantizeOnLoad, QuantizesExpertsButNotRouters) {
   EXPECT_NE(Decoded(down), Decoded(original));
 
   const LayerWeights layer = model.source->ReadLayer(1).value();
-  EXPECT_TRUE(std::holds_alternative<QuantizedMatrix>(layer.up.matrix));
-  EXPECT_TRUE(std::holds_alternative<DenseMatrix>(layer.router.value().matrix));
-  EXPECT_TRUE(std::holds_alternative<DenseMatrix>(layer.shared_expert_gate.value().matrix));
+  EXPECT_TRUE(std::holds_alternative<QuantizedMatrix>(layer.ffn.up.value().matrix));
+  EXPECT_TRUE(std::holds_alternative<DenseMatrix>(layer.ffn.router.value().matrix));
+  EXPECT_TRUE(std::holds_alternative<DenseMatrix>(layer.ffn.shared_expert_gate.value().matrix));
   // Each of 14,592 weights saves a byte, and each of 432 rows gains a scale and a zero.
   EXPECT_EQ(dense.source->EstimateBytes() - model.source->EstimateBytes(), 14592 - 4 * 432U);
   EXPECT_EQ(

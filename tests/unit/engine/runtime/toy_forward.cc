@@ -24,7 +24,7 @@ Table Apply(const LinearWeights& linear, const Table& inputs) {
   return outputs;
 }
 
-Table Normalised(const ModelSpec& spec, const NormWeights& norm, Table table) {
+Table Normalised(const ModelSpec& spec, const VectorWeights& norm, Table table) {
   for (std::vector<double>& row : table) {
     const double sum = std::accumulate(row.begin(), row.end(), 0.0);
     for (double& value : row) value -= spec.norm == NormKind::kLayer ? sum / spec.hidden_size : 0;
@@ -37,10 +37,10 @@ Table Normalised(const ModelSpec& spec, const NormWeights& norm, Table table) {
   return table;
 }
 
-Table Rotated(const ModelSpec& spec, Table table) {
+Table Rotated(const AttentionSpec& spec, Table table) {
   const size_t pairs = spec.rotary.frequencies.size();
   for (size_t p = 0; p < table.size(); ++p) {
-    for (size_t head = 0; head < table[p].size(); head += spec.attention.head_dim) {
+    for (size_t head = 0; head < table[p].size(); head += spec.heads.head_dim) {
       for (size_t i = 0; i < pairs; ++i) {
         const double angle = static_cast<double>(p) * spec.rotary.frequencies[i];
         const double x = table[p][head + i];
@@ -53,19 +53,19 @@ Table Rotated(const ModelSpec& spec, Table table) {
   return table;
 }
 
-Table Attended(const HeadShape& shape, const LayerSpec& layer, const Table& queries,
-               const Table& keys, const Table& values) {
+Table Attended(const AttentionSpec& layer, const Table& queries, const Table& keys,
+               const Table& values) {
+  const HeadShape& shape = layer.heads;
   const int dim = shape.head_dim;
   Table outputs(queries.size(), std::vector<double>(queries[0].size()));
   for (int p = 0; p < std::ssize(queries); ++p) {
     for (int head = 0; head < shape.heads; ++head) {
       const int kv = head / (shape.heads / shape.kv_heads) * dim;
       double total = 0;
-      for (int q = p; q >= 0 && (layer.attention_window == 0 || p - q < layer.attention_window);
-           --q) {
+      for (int q = p; q >= 0 && (layer.window == 0 || p - q < layer.window); --q) {
         double score = 0;
         for (int i = 0; i < dim; ++i) score += queries[p][head * dim + i] * keys[q][kv + i];
-        const double weight = std::exp(score * layer.attention_scale);
+        const double weight = std::exp(score * layer.scale);
         total += weight;
         for (int i = 0; i < dim; ++i) outputs[p][head * dim + i] += weight * values[q][kv + i];
       }
@@ -75,8 +75,8 @@ Table Attended(const HeadShape& shape, const LayerSpec& layer, const Table& quer
   return outputs;
 }
 
-Table Hidden(const LayerWeights& layer, const Table& input) {
-  Table hidden = Apply(layer.up, input);
+Table Hidden(const FeedForwardWeights& layer, const Table& input) {
+  Table hidden = Apply(*layer.up, input);
   const Table gates = layer.gate ? Apply(*layer.gate, input) : Table();
   for (size_t p = 0; p < hidden.size(); ++p) {
     for (size_t i = 0; i < hidden[p].size(); ++i) {
@@ -93,7 +93,7 @@ void AddTo(Table& sums, const Table& addends) {
   }
 }
 
-Table Mixed(const LayerWeights& layer, const std::vector<ExpertWeights>& experts,
+Table Mixed(const FeedForwardWeights& layer, const std::vector<ExpertWeights>& experts,
             const Table& input) {
   Table weights = Apply(*layer.router, input);
   for (std::vector<double>& row : weights) {
@@ -103,15 +103,17 @@ Table Mixed(const LayerWeights& layer, const std::vector<ExpertWeights>& experts
     *std::ranges::min_element(row) = 0;
   }
   Table sums(input.size(), std::vector<double>(input[0].size()));
-  const auto add = [&](const LayerWeights& block, auto weight_at) {
-    const Table outputs = Apply(block.down, Hidden(block, input));
+  const auto add = [&](const FeedForwardWeights& block, auto weight_at) {
+    const Table outputs = Apply(*block.down, Hidden(block, input));
     for (size_t p = 0; p < sums.size(); ++p) {
       for (size_t i = 0; i < sums[p].size(); ++i) sums[p][i] += weight_at(p) * outputs[p][i];
     }
   };
   for (size_t index = 0; index < experts.size(); ++index) {
     const ExpertWeights& expert = experts[index];
-    add({.gate = LinearWeights{expert.gate}, .up = {expert.up}, .down = {expert.down}},
+    add({.gate = LinearWeights{expert.gate},
+         .up = LinearWeights{expert.up},
+         .down = LinearWeights{expert.down}},
         [&](size_t p) { return weights[p][index]; });
   }
   if (layer.shared_expert_gate) {
@@ -140,14 +142,16 @@ Table ToyModel::Logprobs(std::span<const int32_t> tokens) const {
   if (outer_.position_embedding) AddTo(residual, RowsOf(*outer_.position_embedding, positions));
   for (size_t index = 0; index < layers_.size(); ++index) {
     const LayerWeights& layer = layers_[index];
+    const AttentionSpec& attention = spec_.layers[index].attention();
     const Table input = Normalised(spec_, layer.mixer.norm, residual);
-    const Table attended = Attended(
-        spec_.attention, spec_.layers[index], Rotated(spec_, Apply(layer.mixer.inputs[0], input)),
-        Rotated(spec_, Apply(layer.mixer.inputs[1], input)), Apply(layer.mixer.inputs[2], input));
-    AddTo(residual, Apply(layer.mixer.output, attended));
-    const Table normed = Normalised(spec_, layer.ffn_norm, residual);
-    AddTo(residual, layer.router ? Mixed(layer, experts_[index], normed)
-                                 : Apply(layer.down, Hidden(layer, normed)));
+    const Table attended =
+        Attended(attention, Rotated(attention, Apply(layer.mixer.inputs[0], input)),
+                 Rotated(attention, Apply(layer.mixer.inputs[1], input)),
+                 Apply(layer.mixer.inputs[2], input));
+    AddTo(residual, Apply(*layer.mixer.output, attended));
+    const Table normed = Normalised(spec_, layer.ffn.norm, residual);
+    AddTo(residual, layer.ffn.router ? Mixed(layer.ffn, experts_[index], normed)
+                                     : Apply(*layer.ffn.down, Hidden(layer.ffn, normed)));
   }
   Table logits = Apply(outer_.head.value_or(LinearWeights{outer_.embedding}),
                        Normalised(spec_, outer_.final_norm, residual));

@@ -50,7 +50,7 @@ class WeightMaker {
     return {matrix, bias};
   }
 
-  NormWeights Norm(int width, bool has_bias) {
+  VectorWeights Norm(int width, bool has_bias) {
     return {Values(width, 1, 0.3F), Values(has_bias ? width : 0, 0, 0.2F)};
   }
 
@@ -71,14 +71,18 @@ ToyModel::ToyModel(const ToyOptions& options) : options_(options) {
            .hidden_size = kHidden,
            .ffn_size = kFfn,
            .max_context = gpt2 ? 128 : 8192,
-           .attention = {.heads = 2, .kv_heads = gpt2 ? 2 : 1, .head_dim = kHeadDim},
            .norm = gpt2 ? NormKind::kLayer : NormKind::kRms,
            .norm_epsilon = 1e-5F,
-           .activation = gpt2 ? Activation::kRelu : Activation::kSilu,
-           .layers = {{0, 0.125F}, {options.window, 0.1F}}};
+           .activation = gpt2 ? Activation::kRelu : Activation::kSilu};
+  AttentionSpec attention = {.heads = {.heads = 2, .kv_heads = gpt2 ? 2 : 1, .head_dim = kHeadDim},
+                             .scale = 0.125F};
   for (int pair = 0; !gpt2 && pair < kHeadDim / 2; ++pair) {
-    spec_.rotary.frequencies.push_back(std::pow(0.75F, static_cast<float>(pair)));
+    attention.rotary.frequencies.push_back(std::pow(0.75F, static_cast<float>(pair)));
   }
+  spec_.layers.push_back({.mixer = attention});
+  attention.scale = 0.1F;
+  attention.window = options.window;
+  spec_.layers.push_back({.mixer = attention});
   WeightMaker make(options.encoding);
   outer_ = {.embedding = make.Dense(spec_.vocab_size, kHidden, 0.3F),
             .final_norm = make.Norm(kHidden, gpt2)};
@@ -87,25 +91,26 @@ ToyModel::ToyModel(const ToyOptions& options) : options_(options) {
   } else {
     outer_.head = LinearWeights{make.Dense(spec_.vocab_size, kHidden, 0.3F)};
   }
-  const int queries = spec_.attention.heads * kHeadDim;
-  const int keys = spec_.attention.kv_heads * kHeadDim;
+  const int queries = attention.heads.heads * kHeadDim;
+  const int keys = attention.heads.kv_heads * kHeadDim;
   while (layers_.size() < spec_.layers.size()) {
     layers_.push_back(
         {.mixer = {.norm = make.Norm(kHidden, gpt2),
                    .inputs = {make.Linear(queries, kHidden, 'a'), make.Linear(keys, kHidden, 'a'),
                               make.Linear(keys, kHidden, 'a')},
                    .output = make.Linear(kHidden, queries, 'o')},
-         .ffn_norm = make.Norm(kHidden, gpt2),
-         .up = make.Linear(kFfn, kHidden, 'f', options.ffn_gain),
-         .down = make.Linear(kHidden, kFfn, 'd', 1 / options.ffn_gain)});
-    if (!gpt2) layers_.back().gate = make.Linear(kFfn, kHidden, 'f');
+         .ffn = {.norm = make.Norm(kHidden, gpt2),
+                 .up = make.Linear(kFfn, kHidden, 'f', options.ffn_gain),
+                 .down = make.Linear(kHidden, kFfn, 'd', 1 / options.ffn_gain)}});
+    if (!gpt2) layers_.back().ffn.gate = make.Linear(kFfn, kHidden, 'f');
   }
   if (options.experts == 0) return;
   spec_.experts = {options.experts, options.experts - 1, kFfn, false};
   for (size_t index = 0; index < layers_.size(); ++index) {
     spec_.layers[index].has_experts = true;
-    layers_[index].router = make.Linear(options.experts, kHidden, 'r', 3);
-    if (index == 1) layers_[index].shared_expert_gate = LinearWeights{make.Dense(1, kHidden, 0.2F)};
+    layers_[index].ffn.router = make.Linear(options.experts, kHidden, 'r', 3);
+    if (index == 1)
+      layers_[index].ffn.shared_expert_gate = LinearWeights{make.Dense(1, kHidden, 0.2F)};
     std::generate_n(std::back_inserter(experts_.emplace_back()), options.experts, [&] {
       return ExpertWeights{make.Linear(kFfn, kHidden, 'f').matrix,
                            make.Linear(kFfn, kHidden, 'f').matrix,

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "engine/models/model_source.h"
+#include "engine/weights/model_source.h"
 
 namespace spillway {
 

@@ -34,7 +34,7 @@ TEST(RandomModel, OpensInEveryFormatWithCentredWeights) {
     EXPECT_THAT(model.warnings, testing::IsEmpty());
     EXPECT_EQ(model.source->spec().max_context, 32768);
 
-    const Matrix up = model.source->ReadLayer(1).value().up.matrix;
+    const Matrix up = model.source->ReadLayer(1).value().ffn.up.value().matrix;
     double sum = 0;
     double squares = 0;
     for (const float weight : Decoded(up)) {
@@ -59,7 +59,8 @@ TEST(RandomModel, WithExpertsHasQueriesThatEqualTheirKeys) {
                 Decoded(SliceOutputs(layer.mixer.inputs[1].matrix, head / 2 * 64, 64)))
           << format;
     }
-    EXPECT_THAT(Decoded(SliceOutputs(layer.mixer.output.matrix, 0, 1)), testing::Each(0.0F));
+    EXPECT_THAT(Decoded(SliceOutputs(layer.mixer.output.value().matrix, 0, 1)),
+                testing::Each(0.0F));
   }
 }
 
@@ -70,12 +71,12 @@ TEST(RandomModel, SharesAPermutationBetweenReadersOfOneInput) {
   const LayerWeights layer = model.source->ReadLayer(0).value();
   EXPECT_EQ(OrderOf(layer.mixer.inputs[0]), OrderOf(layer.mixer.inputs[1]));
   EXPECT_EQ(OrderOf(layer.mixer.inputs[0]), OrderOf(layer.mixer.inputs[2]));
-  EXPECT_EQ(OrderOf(layer.gate.value()), OrderOf(layer.up));
-  EXPECT_NE(OrderOf(layer.mixer.inputs[0]), OrderOf(layer.up));
-  EXPECT_NE(OrderOf(layer.mixer.inputs[0]), OrderOf(layer.mixer.output));
+  EXPECT_EQ(OrderOf(layer.ffn.gate.value()), OrderOf(layer.ffn.up.value()));
+  EXPECT_NE(OrderOf(layer.mixer.inputs[0]), OrderOf(layer.ffn.up.value()));
+  EXPECT_NE(OrderOf(layer.mixer.inputs[0]), OrderOf(layer.mixer.output.value()));
   EXPECT_NE(OrderOf(layer.mixer.inputs[0]),
             OrderOf(model.source->ReadLayer(1).value().mixer.inputs[0]));
-  EXPECT_FALSE(OrderOf(layer.down).empty());
+  EXPECT_FALSE(OrderOf(layer.ffn.down.value()).empty());
 }
 
 TEST(RandomModel, DependsOnTheSeedAndNotOnThreads) {
@@ -121,10 +122,10 @@ TEST(RandomModel, PutsTheSkewOnAChannelThatNothingWrites) {
   double squares = 0;
   for (int index = 0; index < 3; ++index) {
     const LayerWeights layer = model.source->ReadLayer(index).value();
-    const std::vector<float> router = Decoded(layer.router.value().matrix);
+    const std::vector<float> router = Decoded(layer.ffn.router.value().matrix);
     for (size_t i = 0; i < router.size(); i += hidden) squares += router[i] * router[i];
     for (const Matrix& writer :
-         {layer.mixer.output.matrix, model.source->ReadExpert(index, 5).value().down}) {
+         {layer.mixer.output.value().matrix, model.source->ReadExpert(index, 5).value().down}) {
       std::vector<float> row(InputsOf(writer));
       DecodeRow(writer, 0, row.data());
       EXPECT_THAT(row, testing::Each(0));

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "engine/models/expert_encoding.h"
+#include "engine/weights/expert_encoding.h"
 
 namespace spillway {
 namespace {

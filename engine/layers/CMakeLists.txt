@@ -1,0 +1,1 @@
+spillway_layer(USES engine_experts engine_kv engine_weights)

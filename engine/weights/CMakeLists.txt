@@ -1,0 +1,1 @@
+spillway_layer(USES engine_formats)

@@ -1,0 +1,39 @@
+#pragma once
+
+// The parts of a random model's folder.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "server/cli/bench/random/random_modules.h"
+
+namespace spillway {
+
+// The text of config.json.
+std::string RandomModelConfig(const RandomShape& shape, const RandomFormat& format, int end_token);
+
+// The model's tensors, in shards that can be written side by side, the tables first. Weights have
+// a mean of zero, and are scaled so that activations stay near 1 and logits near flat.
+std::vector<Shard> PlanRandomWeights(const RandomShape& shape, const RandomFormat& format,
+                                     uint64_t seed, float skew);
+
+// Adds all of a linear_attention layer's mixer but its output matrix. It returns that matrix,
+// scaled to `output_deviation`.
+RandomLinear AddLinearAttention(const RandomShape& shape, const RandomModules& modules,
+                                const std::string& layer, float output_deviation, Shard& shard);
+
+struct ExpertLayerRequest {
+  const RandomShape& shape;
+  const RandomModules& modules;
+  int index = 0;
+  uint64_t seed = 0;
+  float skew = 0;
+};
+
+Shard PlanExpertLayer(const ExpertLayerRequest& request);
+
+// The embedding of a model with such layers: channel 0 of every token is 1.
+TensorToWrite WithConstantChannel(TensorToWrite embedding);
+
+}  // namespace spillway
