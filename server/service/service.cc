@@ -1,5 +1,7 @@
 #include "server/service/service.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
@@ -9,18 +11,17 @@
 #include <thread>
 #include <utility>
 
-#include "server/service/admission/heap_trimmer.h"
+#include "base/sizes.h"
 #include "server/service/catch_exceptions.h"
 #include "server/service/errors.h"
 #include "server/service/generation/open_request.h"
-#include "server/service/generation/prepare_request.h"
+#include "server/service/generation/request_intake.h"
 #include "server/service/generation/request_registry.h"
-#include "server/service/generation/request_submitter.h"
 #include "server/service/prompt/prompts.h"
 #include "server/service/request_limits.h"
 #include "server/service/settings.h"
 #include "server/service/telemetry/metrics.h"
-#include "server/service/workers/workers.h"
+#include "server/service/workers.h"
 
 namespace spillway {
 namespace {
@@ -34,6 +35,34 @@ bool HaveNames(const std::optional<std::vector<ApiKey>>& keys) {
   return keys && std::ranges::any_of(*keys, [](const ApiKey& key) { return !key.name.empty(); });
 }
 
+// Makes glibc return the memory of ended requests to the system. Only the watcher thread
+// calls Poll.
+class HeapTrimmer {
+ public:
+  // By default glibc raises these thresholds whenever a large block is freed, and then keeps such
+  // blocks for each thread.
+  static void FixThresholds() {
+    mallopt(M_MMAP_THRESHOLD, kMiB);
+    mallopt(M_TRIM_THRESHOLD, 2 * kMiB);
+  }
+
+  // Small blocks are returned only by a trim. `released` is the total that requests have reported,
+  // and a block may be freed a little after its report, so two polls in a row trim.
+  void Poll(size_t released) {
+    if (released - released_at_trim_ >= 16 * kMiB) {
+      released_at_trim_ = released;
+      trims_due_ = 2;
+    }
+    if (trims_due_ == 0) return;
+    --trims_due_;
+    malloc_trim(0);
+  }
+
+ private:
+  size_t released_at_trim_ = 0;
+  int trims_due_ = 0;
+};
+
 }  // namespace
 
 // Members are destroyed from the bottom up: the watcher stops first, and then the workers finish
@@ -42,16 +71,14 @@ struct Service::State {
   explicit State(ServiceOptions service_options) : options(std::move(service_options)) {}
 
   // Runs on an intake thread.
-  absl::Status PrepareAndSubmit(const Service& service, const RequestReader& read,
-                                const std::shared_ptr<OpenRequest>& open) {
+  absl::Status ReadAndSubmit(const Service& service, const RequestReader& read,
+                             const std::shared_ptr<OpenRequest>& open) {
     SPILLWAY_RETURN_IF_ERROR(open->ticket()->status());
     SPILLWAY_RETURN_IF_ERROR(registry.status());
     SPILLWAY_ASSIGN_OR_RETURN(GenerationRequest request, read());
     SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* served, service.FindModel(request.model));
     AddDefaultStops(served->defaults, request);
-    SPILLWAY_ASSIGN_OR_RETURN(PreparedRequest prepared,
-                              PrepareRequest(request, *served, limits, metrics, *open));
-    return submitter->Submit(open, std::move(prepared));
+    return intake->Submit(request, open);
   }
 
   void Watch() {
@@ -68,10 +95,9 @@ struct Service::State {
       std::make_shared<MemoryAccount>(options.max_request_bytes);
   ApiKeyStore api_keys;
 
-  // Start sets these three once. They may be read after the registry has been seen to be started.
+  // Start sets these two once. They may be read after the registry has been seen to be started.
   std::optional<ServedModel> model;
-  std::optional<RequestSubmitter> submitter;
-  EngineLimits limits;
+  std::optional<RequestIntake> intake;
 
   std::atomic<bool> draining = false;
   const DrainHold drain_hold = std::make_shared<char>();  // each further owner is a hold
@@ -94,9 +120,9 @@ void Service::Start(ServedModel model, Batcher& batcher) {
   model.created = std::time(nullptr);
   state_->metrics.DescribeModel(model.name, model.device, batcher.limits());
   SPILLWAY_CHECK(!state_->model);
-  state_->submitter.emplace(model, state_->registry, state_->workers);
   state_->model = std::move(model);
-  state_->limits = batcher.limits();
+  state_->intake.emplace(*state_->model, batcher.limits(), state_->metrics, state_->registry,
+                         state_->workers);
   state_->registry.Start(batcher);
 }
 
@@ -167,7 +193,7 @@ std::shared_ptr<Generation> Service::Generate(std::shared_ptr<Ticket> ticket, Re
   state->registry.Add(open);
   Offload(std::move(ticket), [this, state, open, read = std::move(read)] {
     absl::Status admission =
-        CatchExceptions([&] { return state->PrepareAndSubmit(*this, read, open); });
+        CatchExceptions([&] { return state->ReadAndSubmit(*this, read, open); });
     open->Begin(std::move(admission), [state, open] { state->registry.Remove(open); });
   });
   return open;

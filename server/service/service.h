@@ -33,7 +33,8 @@ struct ServiceOptions {
 // update has `end` set, after which the listener is destroyed. If the listener throws, that update
 // counts as lost, and its last update is an error.
 using Listener = std::function<void(Update)>;
-// Decodes a request from its wire form. It runs on a worker thread, before any update.
+// Decodes a request from the bytes that were received. It runs on a worker thread, before any
+// update.
 using RequestReader = std::function<absl::StatusOr<GenerationRequest>()>;
 
 // A drain waits until every one of these has been destroyed.

@@ -15,7 +15,8 @@ namespace spillway {
 namespace {
 
 constexpr int kSuffixTokens = 32;  // a short question
-constexpr int kShortWarmUpDivisor = 8;
+
+int WarmUpDivisor(const BenchFlags& flags) { return flags.warm_up == "short" ? 8 : 1; }
 
 // Both rows come from the same pairs of requests.
 absl::StatusOr<std::vector<BenchRow>> MeasurePrefix(Workloads& workloads, const BenchFlags& flags) {
@@ -25,9 +26,9 @@ absl::StatusOr<std::vector<BenchRow>> MeasurePrefix(Workloads& workloads, const 
                            workloads.context());
   }
   if (flags.warm_up != "none") {
-    const int divisor = flags.warm_up == "short" ? kShortWarmUpDivisor : 1;
     SPILLWAY_RETURN_IF_ERROR(
-        workloads.Prefix(CeilDiv(flags.prefill_tokens, divisor), kSuffixTokens).status());
+        workloads.Prefix(CeilDiv(flags.prefill_tokens, WarmUpDivisor(flags)), kSuffixTokens)
+            .status());
   }
   std::vector<BenchRow> rows = {{"cold", 1, prompt_tokens}, {"cached", 1, prompt_tokens}};
   const auto record = [&](BenchRow& row, const FirstToken& first) {
@@ -80,9 +81,8 @@ class BenchRunner {
   // In the warm-up the server grows its buffers, records its graphs and fills its caches.
   absl::Status Measure(BenchRow& row) {
     if (flags_.warm_up != "none") {
-      const int divisor = flags_.warm_up == "short" ? kShortWarmUpDivisor : 1;
       BenchRow unreported = row;
-      SPILLWAY_RETURN_IF_ERROR(RunOnce(unreported, divisor));
+      SPILLWAY_RETURN_IF_ERROR(RunOnce(unreported, WarmUpDivisor(flags_)));
     }
     for (int run = 0; run < flags_.runs; ++run) {
       SPILLWAY_RETURN_IF_ERROR(RunOnce(row, 1));

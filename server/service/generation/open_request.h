@@ -10,7 +10,7 @@
 #include "server/service/generation/reply_collector.h"
 #include "server/service/generation/update_flow.h"
 #include "server/service/service.h"
-#include "server/service/workers/workers.h"
+#include "server/service/workers.h"
 
 namespace spillway {
 

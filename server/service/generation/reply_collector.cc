@@ -111,10 +111,6 @@ bool ReplyCollector::finished() const {
   return std::ranges::all_of(choices_, [](const Choice& c) { return c.writer.finished(); });
 }
 
-size_t ReplyCollector::BytesToFormatWhole() const {
-  return BytesToFormat(whole_choices_, logprobs_);
-}
-
 void ReplyCollector::Close() {
   for (const Choice& choice : choices_) choice.outbox->Cancel();
   choices_.clear();

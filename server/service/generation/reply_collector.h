@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "server/batcher/outbox.h"
+#include "server/service/admission/request_bytes.h"
 #include "server/service/admission/ticket.h"
 #include "server/service/grammar/choice_constraint.h"
 #include "server/service/reply/choice_writer.h"
@@ -46,7 +47,9 @@ class ReplyCollector {
 
   [[nodiscard]] bool stream() const { return stream_; }
   [[nodiscard]] const Usage& usage() const { return usage_; }
-  [[nodiscard]] size_t BytesToFormatWhole() const;
+  [[nodiscard]] size_t BytesToFormatWhole() const {
+    return BytesToFormat(whole_choices_, logprobs_);
+  }
   std::vector<ReplyChoice> TakeWhole() { return std::move(whole_choices_); }
   // Cancels the sequences and frees the choices. The usage stays.
   void Close();

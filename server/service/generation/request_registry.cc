@@ -24,11 +24,6 @@ void RequestRegistry::Stop(Workers& workers) {
   changed_.wait(lock, [this] { return requests_.empty(); });
 }
 
-absl::Status RequestRegistry::status() const {
-  const std::scoped_lock lock(mutex_);
-  return StatusLocked();
-}
-
 RequestRegistry::Snapshot RequestRegistry::snapshot() const {
   const std::scoped_lock lock(mutex_);
   return {StatusLocked(), started_, batcher_ != nullptr ? batcher_->stats() : BatcherStats{}};
@@ -38,11 +33,6 @@ absl::Status RequestRegistry::IfServing(absl::FunctionRef<absl::Status(Batcher&)
   const std::scoped_lock lock(mutex_);
   SPILLWAY_RETURN_IF_ERROR(StatusLocked());
   return work(*batcher_);
-}
-
-void RequestRegistry::Add(std::shared_ptr<OpenRequest> request) {
-  const std::scoped_lock lock(mutex_);
-  requests_.insert(std::move(request));
 }
 
 void RequestRegistry::Remove(const std::shared_ptr<OpenRequest>& request) {
@@ -66,10 +56,6 @@ absl::Status RequestRegistry::StatusLocked() const {
   if (batcher_ != nullptr) return batcher_->health();
   return stopped_ ? ShuttingDown()
                   : absl::UnavailableError("the model is still loading; try again shortly");
-}
-
-absl::Status RequestRegistry::EngineFailureLocked() const {
-  return batcher_ != nullptr ? batcher_->engine_failure() : absl::OkStatus();
 }
 
 }  // namespace spillway

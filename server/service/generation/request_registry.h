@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <unordered_set>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "server/batcher/batcher.h"
@@ -30,12 +31,18 @@ class RequestRegistry {
   void Stop(Workers& workers);
 
   // Says whether requests can be served.
-  [[nodiscard]] absl::Status status() const;
+  [[nodiscard]] absl::Status status() const {
+    const std::scoped_lock lock(mutex_);
+    return StatusLocked();
+  }
   [[nodiscard]] Snapshot snapshot() const;
   // Runs `work` under the lock if requests can be served, and otherwise returns why not.
   absl::Status IfServing(absl::FunctionRef<absl::Status(Batcher&)> work);
 
-  void Add(std::shared_ptr<OpenRequest> request);
+  void Add(std::shared_ptr<OpenRequest> request) {
+    const std::scoped_lock lock(mutex_);
+    requests_.insert(std::move(request));
+  }
   void Remove(const std::shared_ptr<OpenRequest>& request);
   // Waits for `interval`, then polls every request, or aborts it if the engine has failed. Returns
   // false at once after Stop. Only the watcher thread calls it.
@@ -43,7 +50,9 @@ class RequestRegistry {
 
  private:
   [[nodiscard]] absl::Status StatusLocked() const;
-  [[nodiscard]] absl::Status EngineFailureLocked() const;
+  [[nodiscard]] absl::Status EngineFailureLocked() const {
+    return batcher_ != nullptr ? batcher_->engine_failure() : absl::OkStatus();
+  }
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

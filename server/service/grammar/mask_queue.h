@@ -7,7 +7,7 @@
 #include <stop_token>
 #include <utility>
 
-#include "server/service/workers/workers.h"
+#include "server/service/workers.h"
 
 namespace spillway {
 

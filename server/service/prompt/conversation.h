@@ -1,6 +1,9 @@
 #pragma once
 
+#include <span>
+
 #include "engine/text/traced_text.h"
+#include "server/batcher/token_request.h"
 #include "server/service/request.h"
 #include "server/service/served_model.h"
 
@@ -10,5 +13,10 @@ namespace spillway {
 // with Tokenizer::EncodeChat, so that what the client wrote stays text.
 absl::StatusOr<TracedText> RenderConversation(const Conversation& conversation,
                                               const ServedModel& model);
+
+// Guesses what later prompts will share with this one, whose tokens are `ids`. Only a model with
+// recurrent layers needs to know. A wrong guess costs time, and never changes an answer.
+ExpectedReuse ExpectReuse(const Prompt& prompt, std::span<const int32_t> ids,
+                          const GenerationRequest& request, const ServedModel& model);
 
 }  // namespace spillway

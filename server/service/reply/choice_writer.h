@@ -6,14 +6,28 @@
 #include <string>
 #include <vector>
 
+#include "engine/text/reply/reply_parser.h"
 #include "engine/text/tokenizer/detokenizer.h"
 #include "server/batcher/outbox.h"
 #include "server/service/reply/reply.h"
-#include "server/service/reply/reply_rules.h"
 #include "server/service/reply/stop_matcher.h"
 #include "server/service/request.h"
+#include "server/service/served_model.h"
 
 namespace spillway {
+
+// How the replies to one prompt are parsed. All of its choices share the rules.
+struct ReplyRules {
+  ReplyForm form;
+  TokenIds marker_tokens;  // decoded even if special tokens are skipped
+  bool parallel_calls = true;
+};
+
+// The prompt must have been validated and encoded as `ids`. Returns null if replies need no
+// parsing.
+std::shared_ptr<const ReplyRules> MakeReplyRules(const Prompt& prompt, const TokenIds& ids,
+                                                 const AnswerFormat& format,
+                                                 const ServedModel& model);
 
 // Turns one sequence's tokens into the pieces of a choice: echo, reasoning, text, calls, stop
 // strings and the finish. One thread at a time may use it. The tokenizer must outlive it.

@@ -30,14 +30,6 @@ size_t StopMatcher::Advance(char byte) {
   return longest;
 }
 
-std::string StopMatcher::Push(std::string_view text, bool armed) {
-  return Feed(text, /*hidden=*/false, armed);
-}
-
-std::string StopMatcher::PushHidden(std::string_view text, bool armed) {
-  return Feed(text, /*hidden=*/true, armed);
-}
-
 std::string StopMatcher::Feed(std::string_view text, bool hidden, bool armed) {
   if (stopped_) return {};
   for (const char byte : text) {

@@ -16,9 +16,13 @@ class StopMatcher {
   StopMatcher(const std::vector<std::string>& stops, bool keep_match);
 
   // Returns the text that is now safe to send. Unless `armed`, matches that end here are ignored.
-  std::string Push(std::string_view text, bool armed = true);
+  std::string Push(std::string_view text, bool armed = true) {
+    return Feed(text, /*hidden=*/false, armed);
+  }
   // Like Push, but the text is only matched. It is passed on only as part of a match that is kept.
-  std::string PushHidden(std::string_view text, bool armed = true);
+  std::string PushHidden(std::string_view text, bool armed = true) {
+    return Feed(text, /*hidden=*/true, armed);
+  }
   // Ends the text, and returns what was held back. No match spans this point.
   std::string Flush();
 

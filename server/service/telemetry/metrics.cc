@@ -10,6 +10,7 @@
 #include <map>
 #include <mutex>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 namespace spillway {
 namespace {
@@ -18,6 +19,7 @@ using prometheus::Counter;
 using prometheus::Family;
 using prometheus::Gauge;
 using prometheus::Histogram;
+using prometheus::Labels;
 
 const char* OutcomeOf(absl::StatusCode code) {
   switch (code) {
@@ -47,14 +49,10 @@ std::string LabelText(const std::string& bytes) {
   return Json::parse(Json(bytes).dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
-// Sets a counter to a total that the batcher keeps. A counter ignores a negative increment.
-void RaiseTo(Counter& counter, auto total) {
-  counter.Increment(static_cast<double>(total) - counter.Value());
-}
-
 }  // namespace
 
 struct Metrics::Series {
+  // Registering a name again returns the family that already has it.
   Family<Counter>& Counters(const char* name, const char* help) {
     return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
   }
@@ -69,100 +67,97 @@ struct Metrics::Series {
         10,    15,     25,     40,     60,    100,    150,  250,   400,   600};
     return prometheus::BuildHistogram().Name(name).Help(help).Register(registry).Add({}, seconds);
   }
-  void SetMemory(const char* pool, size_t bytes) {
-    memory.Add({{"pool", pool}}).Set(static_cast<double>(bytes));
+
+  // Raises a counter to a total that the batcher keeps. A counter ignores a negative increment.
+  void SetTotal(const char* name, const char* help, auto total, const Labels& labels = {}) {
+    Counter& counter = Counters(name, help).Add(labels);
+    counter.Increment(static_cast<double>(total) - counter.Value());
+  }
+  void SetGauge(const char* name, const char* help, auto value, const Labels& labels = {}) {
+    Gauges(name, help).Add(labels).Set(static_cast<double>(value));
   }
 
-  void SetTokens(const prometheus::Labels& labels, uint64_t prompt, uint64_t cached,
-                 uint64_t generated) {
-    RaiseTo(prompt_tokens.Add(labels), prompt);
-    RaiseTo(cached_tokens.Add(labels), cached);
-    RaiseTo(generated_tokens.Add(labels), generated);
+  void SetTokens(const Labels& labels, uint64_t prompt, uint64_t cached, uint64_t generated) {
+    SetTotal("spillway_prompt_tokens_total", "Prompt tokens processed.", prompt, labels);
+    SetTotal("spillway_cached_prompt_tokens_total", "Prompt tokens found in the prefix cache.",
+             cached, labels);
+    SetTotal("spillway_generated_tokens_total", "Tokens generated.", generated, labels);
+  }
+
+  void SetBatcher(const BatcherStats& stats) {
+    SetGauge("spillway_requests_running", "Sequences in the batch.", stats.running);
+    SetGauge("spillway_requests_waiting", "Sequences queued, preempted or paused.", stats.waiting);
+    SetTotal("spillway_late_masks_total", "Draws repeated because a grammar's mask came late.",
+             stats.late_masks);
+    SetTotal("spillway_steps_total", "Engine steps run.", stats.steps);
+    SetTotal("spillway_preemptions_total", "Sequences that gave up their cache.",
+             stats.preemptions);
+    SetGauge("spillway_kv_usage_ratio", "Share in use of the cache that the budget allows.",
+             stats.cache_usage);
+  }
+
+  void SetMemory(const MemoryUsage& memory) {
+    SetGauge("spillway_memory_budget_bytes", "The budget on the compute device.", memory.budget);
+    for (const auto& [pool, bytes] : {std::pair("weights", memory.weights),
+                                      {"kv", memory.kv},
+                                      {"prefix", memory.prefix},
+                                      {"scratch", memory.scratch},
+                                      {"experts", memory.experts}}) {
+      SetGauge("spillway_memory_bytes", "Bytes held on the compute device, by pool.", bytes,
+               {{"pool", pool}});
+    }
+    for (const auto& [pool, count] :
+         {std::pair("kv", memory.kv_growths), {"scratch", memory.scratch_growths}}) {
+      SetTotal("spillway_buffer_growths_total", "Times that a pool took more memory.", count,
+               {{"pool", pool}});
+    }
   }
 
   void SetExperts(const ExpertStats& stats) {
-    RaiseTo(expert_hits, stats.hits);
-    RaiseTo(expert_misses, stats.fetched_misses + stats.host_misses);
-    RaiseTo(expert_paths.Add({{"path", "gpu"}}), stats.fetched_misses);
-    RaiseTo(expert_paths.Add({{"path", "cpu"}}), stats.host_misses);
-    RaiseTo(expert_evictions, stats.evictions);
-    RaiseTo(expert_traffic.Add({{"over", "link"}}), stats.fetched_bytes);
-    RaiseTo(expert_traffic.Add({{"over", "disk"}}), stats.disk_bytes);
-    RaiseTo(expert_stalls, stats.stalled_seconds);
-    RaiseTo(expert_predictions, stats.predictions);
-    RaiseTo(expert_correct_predictions, stats.correct_predictions);
-    RaiseTo(expert_prefetches, stats.prefetches);
-    expert_host_bytes.Set(static_cast<double>(stats.host_bytes));
-    expert_pinned_bytes.Set(static_cast<double>(stats.pinned_bytes));
+    SetTotal("spillway_expert_cache_hits_total", "Experts found in the cache.", stats.hits);
+    SetTotal("spillway_expert_cache_misses_total", "Experts not found in the cache.",
+             stats.fetched_misses + stats.host_misses);
+    for (const auto& [path, misses] :
+         {std::pair("gpu", stats.fetched_misses), {"cpu", stats.host_misses}}) {
+      SetTotal("spillway_expert_misses_served_total", "Misses, by the path that served them.",
+               misses, {{"path", path}});
+    }
+    SetTotal("spillway_expert_cache_evictions_total", "Experts that lost their slot.",
+             stats.evictions);
+    for (const auto& [over, bytes] :
+         {std::pair("link", stats.fetched_bytes), {"disk", stats.disk_bytes}}) {
+      SetTotal("spillway_expert_moved_bytes_total", "Bytes copied to slots, or read from disk.",
+               bytes, {{"over", over}});
+    }
+    SetTotal("spillway_expert_stalled_seconds_total", "Time spent serving misses.",
+             stats.stalled_seconds);
+    SetTotal("spillway_expert_predictions_total", "Choices made by an early router.",
+             stats.predictions);
+    SetTotal("spillway_expert_correct_predictions_total", "Predictions that came true.",
+             stats.correct_predictions);
+    SetTotal("spillway_expert_prefetches_total", "Experts fetched on a prediction.",
+             stats.prefetches);
+    SetGauge("spillway_expert_host_bytes", "Bytes of experts in host memory.", stats.host_bytes);
+    SetGauge("spillway_expert_pinned_bytes", "Those of them that are pinned.", stats.pinned_bytes);
   }
 
   prometheus::Registry registry;
-  std::mutex render_mutex;  // RaiseTo reads and then adds
+  std::mutex render_mutex;  // SetTotal reads and then adds
   bool by_key = false;
   std::map<std::string, std::shared_ptr<TokenCounts>> key_counts;  // guarded by render_mutex
 
-  Gauge& ready = Gauges("spillway_ready", "1 while requests are being served.").Add({});
+  // These are updated as events happen. All other series are set at each scrape.
   Family<Gauge>& models = Gauges("spillway_model_info", "The model and its device, as labels.");
   Gauge* model = &models.Add({{"model", ""}, {"device", ""}}, 1.0);
-  Gauge& start_time =
-      Gauges("spillway_start_time_seconds", "When the server started, in Unix time.").Add({});
-  Gauge& running = Gauges("spillway_requests_running", "Sequences in the batch.").Add({});
   Gauge& running_limit =
       Gauges("spillway_requests_running_limit", "The most sequences in a batch.").Add({});
-  Gauge& waiting =
-      Gauges("spillway_requests_waiting", "Sequences queued, preempted or paused.").Add({});
-  Gauge& queued_bytes =
-      Gauges("spillway_queue_bytes", "Host memory that open requests hold.").Add({});
   Family<Counter>& requests =
       Counters("spillway_requests_total", "Generation requests that have ended, by outcome.");
   Counter& refused_keys =
       Counters("spillway_refused_keys_total", "Requests with a missing or wrong API key.").Add({});
-  Family<Counter>& prompt_tokens =
-      Counters("spillway_prompt_tokens_total", "Prompt tokens processed.");
-  Family<Counter>& cached_tokens =
-      Counters("spillway_cached_prompt_tokens_total", "Prompt tokens found in the prefix cache.");
-  Counter& late_masks =
-      Counters("spillway_late_masks_total", "Draws repeated because a grammar's mask came late.")
-          .Add({});
-  Family<Counter>& generated_tokens =
-      Counters("spillway_generated_tokens_total", "Tokens generated.");
-  Counter& steps = Counters("spillway_steps_total", "Engine steps run.").Add({});
-  Counter& preemptions =
-      Counters("spillway_preemptions_total", "Sequences that gave up their cache.").Add({});
   Counter& non_finite =
       Counters("spillway_non_finite_failures_total", "Requests failed by NaN or infinite logits.")
           .Add({});
-  Gauge& budget =
-      Gauges("spillway_memory_budget_bytes", "The budget on the compute device.").Add({});
-  Family<Gauge>& memory =
-      Gauges("spillway_memory_bytes", "Bytes held on the compute device, by pool.");
-  Gauge& kv_usage =
-      Gauges("spillway_kv_usage_ratio", "Share in use of the cache that the budget allows.")
-          .Add({});
-  Family<Counter>& growths =
-      Counters("spillway_buffer_growths_total", "Times that a pool took more memory.");
-  Counter& expert_hits =
-      Counters("spillway_expert_cache_hits_total", "Experts found in the cache.").Add({});
-  Counter& expert_misses =
-      Counters("spillway_expert_cache_misses_total", "Experts not found in the cache.").Add({});
-  Family<Counter>& expert_paths =
-      Counters("spillway_expert_misses_served_total", "Misses, by the path that served them.");
-  Counter& expert_evictions =
-      Counters("spillway_expert_cache_evictions_total", "Experts that lost their slot.").Add({});
-  Family<Counter>& expert_traffic =
-      Counters("spillway_expert_moved_bytes_total", "Bytes copied to slots, or read from disk.");
-  Counter& expert_stalls =
-      Counters("spillway_expert_stalled_seconds_total", "Time spent serving misses.").Add({});
-  Counter& expert_predictions =
-      Counters("spillway_expert_predictions_total", "Choices made by an early router.").Add({});
-  Counter& expert_correct_predictions =
-      Counters("spillway_expert_correct_predictions_total", "Predictions that came true.").Add({});
-  Counter& expert_prefetches =
-      Counters("spillway_expert_prefetches_total", "Experts fetched on a prediction.").Add({});
-  Gauge& expert_host_bytes =
-      Gauges("spillway_expert_host_bytes", "Bytes of experts in host memory.").Add({});
-  Gauge& expert_pinned_bytes =
-      Gauges("spillway_expert_pinned_bytes", "Those of them that are pinned.").Add({});
   Histogram& queue_time =
       Durations("spillway_queue_time_seconds", "From entering the queue to first running.");
   Histogram& first_token =
@@ -173,7 +168,9 @@ struct Metrics::Series {
 
 Metrics::Metrics(bool by_key) : series_(std::make_unique<Series>()) {
   series_->by_key = by_key;
-  series_->start_time.SetToCurrentTime();
+  series_->Gauges("spillway_start_time_seconds", "When the server started, in Unix time.")
+      .Add({})
+      .SetToCurrentTime();
   for (const char* outcome :
        {"completed", "cancelled", "stalled", "invalid", "overloaded", "unavailable", "failed"}) {
     series_->requests.Add({{"outcome", outcome}});
@@ -221,28 +218,16 @@ void Metrics::ObserveTokenGap(BatchClock::duration time) {
 std::string Metrics::Render(bool ready, const BatcherStats& stats, size_t request_bytes) {
   Series& series = *series_;
   const std::scoped_lock lock(series.render_mutex);
-  series.ready.Set(ready ? 1 : 0);
-  series.running.Set(stats.running);
-  series.waiting.Set(stats.waiting);
-  series.queued_bytes.Set(static_cast<double>(request_bytes));
+  series.SetGauge("spillway_ready", "1 while requests are being served.", ready);
+  series.SetGauge("spillway_queue_bytes", "Host memory that open requests hold.", request_bytes);
   if (!series.by_key) {
     series.SetTokens({}, stats.prompt_tokens, stats.cached_tokens, stats.generated_tokens);
   }
   for (const auto& [name, counts] : series.key_counts) {
     series.SetTokens({{"key", name}}, counts->prompt, counts->cached, counts->generated);
   }
-  RaiseTo(series.late_masks, stats.late_masks);
-  RaiseTo(series.steps, stats.steps);
-  RaiseTo(series.preemptions, stats.preemptions);
-  series.budget.Set(static_cast<double>(stats.memory.budget));
-  series.SetMemory("weights", stats.memory.weights);
-  series.SetMemory("kv", stats.memory.kv);
-  series.SetMemory("prefix", stats.memory.prefix);
-  series.SetMemory("scratch", stats.memory.scratch);
-  series.SetMemory("experts", stats.memory.experts);
-  series.kv_usage.Set(stats.cache_usage);
-  RaiseTo(series.growths.Add({{"pool", "kv"}}), stats.memory.kv_growths);
-  RaiseTo(series.growths.Add({{"pool", "scratch"}}), stats.memory.scratch_growths);
+  series.SetBatcher(stats);
+  series.SetMemory(stats.memory);
   series.SetExperts(stats.experts);
   return prometheus::TextSerializer().Serialize(series.registry.Collect());
 }

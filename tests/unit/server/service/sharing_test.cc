@@ -8,7 +8,7 @@
 
 #include "base/sizes.h"
 #include "server/service/admission/ticket.h"
-#include "server/service/workers/worker_pool.h"
+#include "server/service/workers.h"
 #include "tests/unit/server/service/rig.h"
 
 namespace spillway {

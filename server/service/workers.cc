@@ -1,4 +1,4 @@
-#include "server/service/workers/worker_pool.h"
+#include "server/service/workers.h"
 
 #include <pthread.h>
 #include <sys/resource.h>
@@ -7,6 +7,7 @@
 #include <iterator>
 #include <utility>
 
+#include "base/sizes.h"
 #include "server/service/catch_exceptions.h"
 
 namespace spillway {
@@ -92,6 +93,43 @@ WorkerPool::Task WorkerPool::TakeNextLocked() {
     queue_.splice(queue_.end(), queue_, turn);
   }
   return task;
+}
+
+TaskCost CostOfBytes(size_t bytes) {
+  if (bytes <= 128 * kKiB) return TaskCost::kLight;
+  return bytes <= 2 * kMiB ? TaskCost::kMedium : TaskCost::kHeavy;
+}
+
+TaskCost CostOfTime(std::chrono::nanoseconds time) {
+  if (time <= TimeLimitOf(TaskCost::kLight)) return TaskCost::kLight;
+  return time <= TimeLimitOf(TaskCost::kMedium) ? TaskCost::kMedium : TaskCost::kHeavy;
+}
+
+std::chrono::nanoseconds TimeLimitOf(TaskCost cost) {
+  if (cost == TaskCost::kLight) return std::chrono::milliseconds(100);
+  if (cost == TaskCost::kMedium) return std::chrono::seconds(1);
+  return std::chrono::nanoseconds::max();
+}
+
+void Workers::ExpediteCancelled() {
+  for (WorkerPool* pool : {&compiles_, &medium_, &heavy_}) {
+    for (WorkerPool::Task& task : pool->TakeCancelled()) intake_.Post(std::move(task));
+  }
+}
+
+WorkerPool& Workers::PoolFor(Kind kind, TaskCost cost) {
+  if (cost != TaskCost::kLight) return cost == TaskCost::kMedium ? medium_ : heavy_;
+  switch (kind) {
+    case Kind::kIntake:
+      return intake_;
+    case Kind::kCompile:
+      return compiles_;
+    case Kind::kMask:
+      return masks_;
+    case Kind::kOutput:
+      break;
+  }
+  return output_;
 }
 
 }  // namespace spillway
