@@ -2,10 +2,13 @@
 
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <utility>
 
+#include "base/json_fields.h"
 #include "engine/text/jinja/template.h"
+#include "engine/text/jinja/values/containers.h"
 #include "engine/text/jinja/values/json.h"
-#include "engine/text/message_values.h"
+#include "engine/text/jinja/values/strings.h"
 #include "engine/text/text_file.h"
 
 namespace spillway {
@@ -24,16 +27,15 @@ absl::Status ReadIfPresent(const std::filesystem::path& file, std::optional<std:
 }
 
 // "chat_template" is a string, or a list of {"name", "template"}.
-TemplateSources SourcesOfSetting(const nlohmann::json& setting) {
+TemplateSources SourcesInConfig(const nlohmann::json& setting) {
   TemplateSources sources;
   if (setting.is_string()) sources.plain = setting.get<std::string>();
   if (!setting.is_array()) return sources;
   for (const nlohmann::json& entry : setting) {
-    const nlohmann::json& name = SettingOf(entry, "name");
-    const nlohmann::json& source = SettingOf(entry, "template");
-    if (!name.is_string() || !source.is_string()) continue;
-    if (name.get<std::string>() == "default") sources.plain = source.get<std::string>();
-    if (name.get<std::string>() == "tool_use") sources.with_tools = source.get<std::string>();
+    const JsonFields fields(entry);
+    if (!fields.IsString("template")) continue;
+    if (fields.String("name") == "default") sources.plain = fields.String("template");
+    if (fields.String("name") == "tool_use") sources.with_tools = fields.String("template");
   }
   return sources;
 }
@@ -47,7 +49,7 @@ absl::StatusOr<TemplateSources> FindSources(const std::filesystem::path& folder)
     if (sources.plain) break;
     const auto settings = ReadJsonSettings(folder / name);
     if (!settings.ok()) return settings.status();
-    sources = SourcesOfSetting(SettingOf(*settings, "chat_template"));
+    sources = SourcesInConfig(JsonFields(*settings).Value("chat_template"));
   }
   return sources;
 }
@@ -58,6 +60,54 @@ absl::Status UnusableTemplate(const absl::Status& cause) {
 }
 
 bool IsGiven(const nlohmann::ordered_json* json) { return json != nullptr && !json->is_null(); }
+
+using jinja::Value;
+using Markers = std::span<const std::string_view>;
+
+// Converts a string or a list of parts, and marks each of `markers` in it as written by the
+// template.
+Value ContentValue(Value content, Markers markers);
+
+// Converts a message or a part. Its role or type counts as written by the template, because
+// templates build tokens such as <|user|> from it.
+Value MessageOrPartValue(const Value& record, Markers markers) {
+  if (!record.is_dict()) return record;
+  jinja::Dict entries = record.dict();
+  for (auto& [key, value] : entries) {
+    const std::string& name = key.string();
+    if (name == "content" || name == "text") {
+      value = ContentValue(value, markers);
+    } else if ((name == "role" || name == "type") && value.is_string()) {
+      value = Value::String(value.string());
+    }
+  }
+  return Value::FromDict(std::move(entries));
+}
+
+Value ContentValue(Value content, Markers markers) {
+  if (content.is_list()) {
+    jinja::List parts = content.list();
+    for (Value& part : parts) part = MessageOrPartValue(part, markers);
+    return Value::FromList(std::move(parts));
+  }
+  for (const std::string_view marker : markers) {
+    if (!content.is_string() || jinja::FindText(content.string(), marker) == SIZE_MAX) continue;
+    const TracedText own(std::string(marker), Origin::kTemplate);
+    content = Value::String(jinja::Replace(content.traced(), marker, own, -1));
+  }
+  return content;
+}
+
+// Builds the `messages` variable, whose text counts as written by the client. Throws jinja::Error.
+Value MessagesValue(const nlohmann::ordered_json& messages, Markers reply_markers) {
+  jinja::List values = jinja::FromJson(messages, Origin::kClient).list();
+  for (Value& message : values) {
+    const Value role = jinja::GetItem(message, Value::String("role"));
+    const bool is_reply = role.is_string() && role.string() == "assistant";
+    message = MessageOrPartValue(message, is_reply ? reply_markers : Markers());
+  }
+  return Value::FromList(std::move(values));
+}
 
 }  // namespace
 
@@ -98,7 +148,7 @@ absl::StatusOr<ChatTemplate> ChatTemplate::LoadFile(const std::filesystem::path&
                                                     const SpecialTokens& special_tokens) {
   absl::StatusOr<std::string> source = ReadTextFile(file);
   if (!source.ok()) return InvalidArgument("--chat-template: {}", MessageOf(source.status()));
-  // The template inside a tokenizer_config.json would render, wrapped in the rest of that file.
+  // A tokenizer_config.json would parse as a template, and put the whole file into each prompt.
   if (ParseJsonSettings(*source, "").ok() || nlohmann::json::accept(*source)) {
     return InvalidArgument("--chat-template: {} is JSON; save the Jinja text alone in a file",
                            file.string());
@@ -112,7 +162,6 @@ absl::StatusOr<ChatTemplate> ChatTemplate::Parse(std::string source,
 }
 
 absl::StatusOr<TracedText> ChatTemplate::RenderTraced(const ChatInput& input) const {
-  using jinja::Value;
   SPILLWAY_CHECK(input.messages != nullptr);
   const auto& chosen = IsGiven(input.tools) ? parts_->with_tools : parts_->plain;
   if (!chosen.ok()) return UnusableTemplate(chosen.status());

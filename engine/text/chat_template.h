@@ -13,8 +13,9 @@
 
 namespace spillway {
 
-// The JSON is ordered because templates print objects, and models expect the client's key order.
-// It is borrowed for the call. The caller must have checked the roles, which are trusted.
+// The JSON is ordered because templates print objects, and models expect the client's key order. It
+// is only borrowed for the call. The caller must have checked the roles, since a role can spell a
+// special token.
 struct ChatInput {
   const nlohmann::ordered_json* messages = nullptr;  // an array; required
   const nlohmann::ordered_json* tools = nullptr;     // an array, JSON null or absent
@@ -22,7 +23,7 @@ struct ChatInput {
   // the special tokens, but not the other fields here.
   const nlohmann::ordered_json* kwargs = nullptr;
   bool add_generation_prompt = true;
-  // Texts that count as the template's own where an assistant's content has them.
+  // Where an assistant's content has one of these texts, it counts as written by the template.
   std::span<const std::string_view> reply_markers;
 };
 
@@ -30,10 +31,10 @@ struct ChatInput {
 // every method is safe on any thread.
 class ChatTemplate {
  public:
-  // Looks in chat_template.jinja, chat_template.json and tokenizer_config.json, in that order.
-  // The error is NotFound if the model has no template, and InvalidArgument if it has one that
-  // cannot be used. Both name --chat-template, and neither need stop a server: keep the status as
-  // the answer to chat requests.
+  // Looks in chat_template.jinja, chat_template.json and tokenizer_config.json, in that order. The
+  // error is NotFound if the model has no template, and InvalidArgument if its template cannot be
+  // used. Both name --chat-template. A server can still run, and answer chat requests with the
+  // error.
   static absl::StatusOr<ChatTemplate> Load(const std::filesystem::path& folder,
                                            const SpecialTokens& special_tokens);
   // Reads the Jinja file that --chat-template names.
@@ -42,16 +43,16 @@ class ChatTemplate {
   static absl::StatusOr<ChatTemplate> Parse(std::string source,
                                             const SpecialTokens& special_tokens);
 
-  // Valid UTF-8, to be encoded without adding special tokens. Every failure is an InvalidArgument:
-  // the template's own raise_exception, input that it cannot handle, or a limit on steps, depth or
-  // output.
+  // The result is valid UTF-8, and should be encoded without adding special tokens. Every failure
+  // is an InvalidArgument: the template's own raise_exception, input that it cannot handle, or a
+  // limit on steps, depth or output.
   [[nodiscard]] absl::StatusOr<TracedText> RenderTraced(const ChatInput& input) const;
   // The same, for a caller that only reads the text.
   [[nodiscard]] absl::StatusOr<std::string> Render(const ChatInput& input) const;
 
   // The Jinja text that Render uses. Some models have a second template for requests with tools.
   [[nodiscard]] const std::string& source(bool with_tools = false) const;
-  // How the model writes reasoning and calls, as far as its template shows.
+  // How the model writes reasoning and tool calls, as far as its template shows.
   [[nodiscard]] const ReplySyntax& reply_syntax() const;
 
  private:

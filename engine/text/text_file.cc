@@ -1,27 +1,25 @@
 #include "engine/text/text_file.h"
 
-#include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "base/file.h"
 #include "engine/checkpoint/lenient_json.h"
 
 namespace spillway {
 
 absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& file) {
-  constexpr uintmax_t kMaxBytes = uintmax_t{256} << 20;
-  std::error_code error;
-  const uintmax_t size = std::filesystem::file_size(file, error);
+  constexpr size_t kMaxBytes = size_t{256} << 20;
+  std::string text;
+  const std::error_code error = ReadFile(file, kMaxBytes, text);
   if (error == std::errc::no_such_file_or_directory || error == std::errc::not_a_directory) {
     return absl::NotFoundError(fmt::format("{} does not exist; check the path", file.string()));
   }
-  if (error || size > kMaxBytes) {
+  if (error == std::errc::permission_denied) {
+    return InvalidArgument("cannot read {}; check its permissions", file.string());
+  }
+  if (error) {
     return InvalidArgument("{} is not a readable file of at most {} MiB; check the path",
                            file.string(), kMaxBytes >> 20);
-  }
-  std::string text(size, '\0');
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream.read(text.data(), static_cast<std::streamsize>(size))) {
-    return InvalidArgument("cannot read {}; check its permissions", file.string());
   }
   if (text.starts_with("version https://git-lfs")) {
     return InvalidArgument("{} is a Git LFS pointer; run `git lfs pull` in its folder",
@@ -49,22 +47,6 @@ absl::StatusOr<nlohmann::json> ReadJsonSettings(const std::filesystem::path& fil
   if (absl::IsNotFound(text.status())) return ParseJsonSettings("{}", file.string());
   if (!text.ok()) return text.status();
   return ParseJsonSettings(*text, file.string());
-}
-
-const nlohmann::json& SettingOf(const nlohmann::json& object, const char* key) {
-  static const nlohmann::json kAbsent;
-  const auto found = object.find(key);
-  return found == object.end() ? kAbsent : *found;
-}
-
-bool FlagOf(const nlohmann::json& object, const char* key, bool fallback) {
-  const nlohmann::json& setting = SettingOf(object, key);
-  return setting.is_null() ? fallback : setting.get<bool>();
-}
-
-std::string TextOf(const nlohmann::json& object, const char* key, std::string_view fallback) {
-  const nlohmann::json& setting = SettingOf(object, key);
-  return setting.is_null() ? std::string(fallback) : setting.get<std::string>();
 }
 
 }  // namespace spillway

@@ -10,10 +10,10 @@ namespace spillway {
 
 enum class Origin : uint8_t { kTemplate, kClient };
 
-// A text that knows which of its bytes a client wrote, so that in a chat only the template's own
-// bytes can spell a special token. It must stay shorter than 4 GiB.
+// A string that records which of its bytes a client wrote and which a chat template wrote, so that
+// the tokenizer can keep a client from spelling a special token. It must stay shorter than 4 GiB.
 //
-// A `part` is always a view into str() of the text that it belongs to.
+// A `part` argument is always a view into str() of the text that it belongs to.
 class TracedText {
  public:
   TracedText() = default;
@@ -21,10 +21,10 @@ class TracedText {
 
   [[nodiscard]] const std::string& str() const { return text_; }
   [[nodiscard]] size_t size() const { return text_.size(); }
-  // The memory that it takes.
+  // The memory that the text and its spans take.
   [[nodiscard]] size_t bytes() const { return text_.size() + client_spans_.size() * sizeof(Span); }
 
-  // kClient if the client wrote any of it.
+  // Returns kClient if the client wrote any byte of the part.
   [[nodiscard]] Origin OriginOf(std::string_view part) const;
   [[nodiscard]] TracedText Copy(std::string_view part) const;
 
@@ -43,7 +43,7 @@ class TracedText {
   void AddClientSpan(size_t begin, size_t end);
 
   std::string text_;
-  std::vector<Span> client_spans_;  // in order, neither empty nor touching
+  std::vector<Span> client_spans_;  // sorted; none is empty, and no two touch
 };
 
 }  // namespace spillway

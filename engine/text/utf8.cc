@@ -9,12 +9,10 @@ namespace spillway {
 namespace {
 
 struct Utf8Prefix {
-  size_t present;  // bytes that fit a character so far; at least one
-  size_t needed;   // bytes of the whole character; 0 if the first byte starts none
+  size_t present;  // the bytes that are valid so far; at least one
+  size_t needed;   // the length of the whole character; 0 if the first byte starts none
 };
 
-// Follows the well-formed byte ranges of the Unicode standard, which exclude overlong forms and
-// surrogates by narrowing the second byte.
 Utf8Prefix ScanCharacter(std::string_view bytes) {
   const auto lead = static_cast<unsigned char>(bytes[0]);
   if (lead < 0x80) return {1, 1};
@@ -22,18 +20,10 @@ Utf8Prefix ScanCharacter(std::string_view bytes) {
   size_t needed = 2;
   if (lead >= 0xE0) ++needed;
   if (lead >= 0xF0) ++needed;
-  unsigned low = 0x80;
-  unsigned high = 0xBF;
-  if (lead == 0xE0) low = 0xA0;
-  if (lead == 0xED) high = 0x9F;
-  if (lead == 0xF0) low = 0x90;
-  if (lead == 0xF4) high = 0x8F;
   size_t present = 1;
-  for (; present < std::min(needed, bytes.size()); ++present) {
-    const auto byte = static_cast<unsigned char>(bytes[present]);
-    if (byte < low || byte > high) break;
-    low = 0x80;
-    high = 0xBF;
+  while (present < std::min(needed, bytes.size()) &&
+         Utf8ContinuationsAfter(bytes[present - 1]).contains(bytes[present])) {
+    ++present;
   }
   return {present, needed};
 }
@@ -49,6 +39,14 @@ size_t ValidPrefixLength(std::string_view bytes) {
 }
 
 }  // namespace
+
+Utf8ByteRange Utf8ContinuationsAfter(uint8_t previous) {
+  if (previous == 0xE0) return {.first = 0xA0};
+  if (previous == 0xED) return {.last = 0x9F};
+  if (previous == 0xF0) return {.first = 0x90};
+  if (previous == 0xF4) return {.last = 0x8F};
+  return {};
+}
 
 bool IsValidUtf8(std::string_view bytes) { return ValidPrefixLength(bytes) == bytes.size(); }
 
@@ -75,6 +73,14 @@ void AppendCodePoint(char32_t code_point, std::string& text) {
   std::array<utf8proc_uint8_t, 4> bytes{};
   const auto length = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code_point), bytes.data());
   for (utf8proc_ssize_t i = 0; i < length; ++i) text += static_cast<char>(bytes[i]);
+}
+
+std::string AsciiExcerpt(std::string_view bytes) {
+  constexpr size_t kLongest = 120;
+  std::string excerpt(bytes.substr(0, kLongest));
+  std::ranges::replace_if(
+      excerpt, [](unsigned char byte) { return byte < ' ' || byte > '~'; }, '?');
+  return bytes.size() > kLongest ? excerpt + "..." : excerpt;
 }
 
 char32_t NextCodePoint(std::string_view text, size_t& position) {

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "engine/text/json_surrogates.h"
+#include "engine/text/json_strings.h"
 #include "server/service/admission/json_bounds.h"
 #include "server/service/errors.h"
 #include "server/service/request_limits.h"

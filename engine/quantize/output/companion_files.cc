@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
+#include "base/json_fields.h"
 #include "engine/checkpoint/io/watched_file.h"
 #include "engine/quantize/output/output_file.h"
 #include "engine/text/text_file.h"
@@ -48,7 +49,7 @@ absl::Status CopyFilesNamed(const fs::path& source, NamePatterns patterns, const
 // Returns JSON null if there is no template.
 nlohmann::json TemplateInTokenizerConfig(const fs::path& folder) {
   const absl::StatusOr<nlohmann::json> config = ReadJsonSettings(folder / "tokenizer_config.json");
-  return config.ok() ? SettingOf(*config, "chat_template") : nlohmann::json();
+  return config.ok() ? JsonFields(*config).Value("chat_template") : nlohmann::json();
 }
 
 absl::Status CopyChatTemplates(const SourceFolders& source, const fs::path& tokenizer_folder,

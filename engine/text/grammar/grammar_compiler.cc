@@ -1,7 +1,5 @@
 #include "engine/text/grammar/grammar_compiler.h"
 
-#include <algorithm>
-#include <map>
 #include <optional>
 #include <utility>
 
@@ -39,17 +37,11 @@ GrammarCompiler::GrammarCompiler(std::shared_ptr<const Tokenizer> tokenizer, int
     : tokenizer_(std::move(tokenizer)),
       vocab_size_(vocab_size),
       end_tokens_(std::move(end_tokens)),
-      options_(options) {}
+      options_(options),
+      cache_(options.cached_grammars, options.cached_bytes) {}
 
 std::shared_ptr<const Grammar> GrammarCompiler::Find(const GrammarSpec& spec) {
-  std::string key = KeyOf(spec);
-  std::unique_lock lock(cache_mutex_);
-  const auto entry = std::ranges::find(cache_, key, &Entry::key);
-  if (entry == cache_.end()) return nullptr;
-  std::shared_ptr<const Grammar> grammar = entry->grammar;
-  lock.unlock();
-  Keep(std::move(key), grammar);  // it grows with use, so it is weighed again
-  return grammar;
+  return cache_.Find(KeyOf(spec));
 }
 
 absl::StatusOr<std::shared_ptr<const Grammar>> GrammarCompiler::Compile(const GrammarSpec& spec,
@@ -62,11 +54,10 @@ absl::StatusOr<std::shared_ptr<const Grammar>> GrammarCompiler::Compile(const Gr
       vocabulary_ = std::make_shared<GrammarVocabulary>(tokenizer_, vocab_size_, end_tokens_);
     }
   }
-  if (auto kept = Find(spec)) return kept;
+  if (auto cached = Find(spec)) return cached;
   auto grammar = Build(spec, stop);
   if (!grammar.ok()) return grammar;
-  WeighAll();
-  Keep(KeyOf(spec), *grammar);
+  cache_.Insert(KeyOf(spec), *grammar);
   return grammar;
 }
 
@@ -94,36 +85,6 @@ absl::StatusOr<std::shared_ptr<const Grammar>> GrammarCompiler::Build(const Gram
     return InvalidArgument("admits no text that this model can write");
   }
   return grammar;
-}
-
-// A grammar gets most of its masks after it was kept, and may never be asked for again.
-void GrammarCompiler::WeighAll() {
-  std::map<std::shared_ptr<const Grammar>, size_t> weights;
-  {
-    const std::scoped_lock lock(cache_mutex_);
-    for (const Entry& entry : cache_) weights[entry.grammar] = entry.key.size();
-  }
-  for (auto& [grammar, bytes] : weights) bytes += grammar->compiled.MemorySizeBytes();
-  const std::scoped_lock lock(cache_mutex_);
-  for (Entry& entry : cache_) {
-    const auto weight = weights.find(entry.grammar);
-    if (weight != weights.end()) entry.bytes = weight->second;
-  }
-}
-
-void GrammarCompiler::Keep(std::string key, std::shared_ptr<const Grammar> grammar) {
-  const size_t bytes = key.size() + grammar->compiled.MemorySizeBytes();
-  std::list<Entry> dropped;  // destroyed once the lock is gone
-  const std::scoped_lock lock(cache_mutex_);
-  cache_.remove_if([&](const Entry& entry) { return entry.key == key; });
-  if (bytes > options_.cached_bytes) return;
-  cache_.push_front({.key = std::move(key), .grammar = std::move(grammar), .bytes = bytes});
-  auto end = cache_.begin();
-  for (size_t count = 0, total = 0; end != cache_.end(); ++end) {
-    total += end->bytes;
-    if (++count > options_.cached_grammars || total > options_.cached_bytes) break;
-  }
-  dropped.splice(dropped.end(), cache_, end, cache_.end());
 }
 
 }  // namespace spillway

@@ -1,15 +1,19 @@
 #pragma once
 
+// The entry to constrained decoding. GrammarCompiler turns a request's response format and tools
+// into a grammar, and GrammarCursor then gives the mask of the tokens that it allows at each step.
+// A JSON Schema is first reduced to sets of values (schema/), whose strings and numbers are regular
+// expressions (regex/). Those sets are written as EBNF (rules/), which xgrammar compiles.
+
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <list>
 #include <memory>
 #include <mutex>
 #include <stop_token>
-#include <string>
 #include <vector>
 
+#include "engine/text/grammar/grammar_cache.h"
 #include "engine/text/grammar/grammar_cursor.h"
 #include "engine/text/grammar/grammar_limits.h"
 #include "engine/text/grammar/grammar_spec.h"
@@ -26,30 +30,22 @@ struct GrammarOptions {
   size_t compile_bytes = kMaxGrammarWorkBytes;
 };
 
-// Makes grammars for one model, and keeps those last used. All calls are safe on any thread.
+// Compiles and caches the grammars for one model. Every method is thread-safe.
 class GrammarCompiler {
  public:
   // Costs nothing until the first Compile. `vocab_size` is the engine's, which may be padded.
   GrammarCompiler(std::shared_ptr<const Tokenizer> tokenizer, int vocab_size,
                   std::vector<int32_t> end_tokens, GrammarOptions options = {});
 
-  // Never waits for a compile. Null if the grammar is not kept.
+  // Looks only in the cache, and never waits for a compilation. Returns null on a miss.
   std::shared_ptr<const Grammar> Find(const GrammarSpec& spec);
-  // May take seconds. The error is an InvalidArgument, or Cancelled soon after `stop`.
+  // This may take seconds. The error is an InvalidArgument, or Cancelled soon after `stop`.
   absl::StatusOr<std::shared_ptr<const Grammar>> Compile(const GrammarSpec& spec,
                                                          std::stop_token stop = {});
 
  private:
-  struct Entry {
-    std::string key;
-    std::shared_ptr<const Grammar> grammar;
-    size_t bytes = 0;
-  };
-
   absl::StatusOr<std::shared_ptr<const Grammar>> Build(const GrammarSpec& spec,
                                                        std::stop_token stop);
-  void WeighAll();
-  void Keep(std::string key, std::shared_ptr<const Grammar> grammar);
 
   const std::shared_ptr<const Tokenizer> tokenizer_;
   const int vocab_size_;
@@ -58,8 +54,7 @@ class GrammarCompiler {
 
   std::mutex vocabulary_mutex_;
   std::shared_ptr<GrammarVocabulary> vocabulary_;
-  std::mutex cache_mutex_;
-  std::list<Entry> cache_;  // the last used first
+  GrammarCache cache_;
 };
 
 }  // namespace spillway

@@ -1,5 +1,6 @@
 #include "engine/text/grammar/grammar_cursor.h"
 
+#include <algorithm>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -13,9 +14,9 @@
 
 namespace spillway {
 
-class GrammarCursor::Walk {
+class GrammarCursor::Impl {
  public:
-  explicit Walk(std::shared_ptr<const Grammar> grammar)
+  explicit Impl(std::shared_ptr<const Grammar> grammar)
       : grammar_(std::move(grammar)), vocabulary_(*grammar_->vocabulary), phase_(grammar_->phase) {}
 
   absl::StatusOr<NextTokens> Step(std::optional<int32_t> token, std::stop_token stop) {
@@ -26,8 +27,8 @@ class GrammarCursor::Walk {
       if (token) Accept(*token);
       next = !token && grammar_->drops_leading_space ? NextAroundSpace() : Next();
     }));
-    // The mask leaves with the caller.
-    budget.GiveBack(next.mask.size() * sizeof(uint32_t));
+    // The caller will free the mask outside this budget.
+    budget.Refund(next.mask.size() * sizeof(uint32_t));
     bytes_left_ = budget.bytes_left();
     return next;
   }
@@ -58,8 +59,7 @@ class GrammarCursor::Walk {
     }
     if (phase_ != ReasoningPhase::kInside) return;
     if (recent_.find(syntax.close) != std::string::npos) phase_ = ReasoningPhase::kAfter;
-    if (recent_.size() > syntax.close.size())
-      recent_.erase(0, recent_.size() - syntax.close.size());
+    recent_.erase(0, recent_.size() - std::min(recent_.size(), syntax.close.size()));
   }
 
   NextTokens Next() {
@@ -72,7 +72,7 @@ class GrammarCursor::Walk {
                     .shape = &words};
     matcher_->FillNextTokenBitmask(&tensor);
     if (const int used = vocabulary_.size % 32; used != 0) next.mask.back() &= (1U << used) - 1;
-    vocabulary_.KeepUtf8(last_byte_, next.mask);
+    vocabulary_.MaskInvalidUtf8(last_byte_, next.mask);
     for (const auto& [token, text] : grammar_->markers) {
       SetAllowed(next.mask, token, AdmitsMarker(text));
     }
@@ -80,19 +80,22 @@ class GrammarCursor::Walk {
     return next;
   }
 
-  // The grammar starts with the space that will be dropped, which the model is free to leave out.
+  // If the detokenizer drops a leading space, the grammar starts with that space. The model may
+  // write it or leave it out.
   NextTokens NextAroundSpace() {
     const NextTokens with_space = Next();
     matcher_->AcceptString(" ");
     NextTokens next = Next();
     matcher_->Rollback();
     for (size_t i = 0; i < next.mask.size(); ++i) {
-      next.mask[i] = (next.mask[i] & ~vocabulary_.spaced[i]) | with_space.mask[i];
+      next.mask[i] = (next.mask[i] & ~vocabulary_.leading_space[i]) | with_space.mask[i];
     }
     return next;
   }
 
-  // A special token may stand where the syntax has it, but never for text inside a value.
+  // A special token such as </think> is allowed where the reply's syntax has that marker, but never
+  // as text inside a value. If the marker with its last byte changed is allowed too, the position
+  // is one for text.
   bool AdmitsMarker(std::string_view marker) {
     const ReasoningSyntax& syntax = grammar_->reasoning;
     std::string text(marker);
@@ -100,7 +103,7 @@ class GrammarCursor::Walk {
     if (marker == syntax.open) return phase_ == ReasoningPhase::kBefore && recent_.empty();
     if (marker == syntax.close) return phase_ == ReasoningPhase::kInside;
     text.back() = '~';
-    // No JSON string holds a raw control character, so that tells free text from one.
+    // A JSON string cannot hold a raw control character, so that tells free text from a string.
     return !Admits(text) || (grammar_->free_answer && Admits("\x01"));
   }
 
@@ -118,22 +121,22 @@ class GrammarCursor::Walk {
   bool started_ = false;
   uint8_t last_byte_ = 0;
   ReasoningPhase phase_;
-  std::string recent_;  // enough of the reply to see the phase change
+  std::string recent_;  // the end of the reply, in which a reasoning marker is looked for
 };
 
 const NextTokens& FirstTokens(const Grammar& grammar) { return grammar.first; }
 
 GrammarCursor::GrammarCursor(std::shared_ptr<const Grammar> grammar)
-    : walk_(std::make_unique<Walk>(std::move(grammar))) {}
+    : impl_(std::make_unique<Impl>(std::move(grammar))) {}
 
 GrammarCursor::~GrammarCursor() = default;
 
 absl::StatusOr<NextTokens> GrammarCursor::Start(std::stop_token stop) {
-  return walk_->Step(std::nullopt, std::move(stop));
+  return impl_->Step(std::nullopt, std::move(stop));
 }
 
 absl::StatusOr<NextTokens> GrammarCursor::Advance(int32_t token, std::stop_token stop) {
-  return walk_->Step(token, std::move(stop));
+  return impl_->Step(token, std::move(stop));
 }
 
 }  // namespace spillway

@@ -1,39 +1,54 @@
 #pragma once
 
+// Follows a reply through its grammar, and says after each token which tokens may come next.
+
 #include <cstdint>
 #include <memory>
 #include <stop_token>
+#include <vector>
 
 #include "base/status.h"
-#include "engine/text/grammar/token_mask.h"
 
 namespace spillway {
+
+// Bit t % 32 of word t / 32 allows token t.
+using TokenMask = std::vector<uint32_t>;
+
+inline TokenMask EmptyMask(int vocab_size) { return TokenMask((vocab_size + 31) / 32); }
+
+inline bool Allows(const TokenMask& mask, int32_t token) {
+  return (mask[token / 32] >> (token % 32) & 1) != 0;
+}
+
+inline void SetAllowed(TokenMask& mask, int32_t token, bool allowed) {
+  const uint32_t bit = uint32_t{1} << (token % 32);
+  mask[token / 32] = allowed ? mask[token / 32] | bit : mask[token / 32] & ~bit;
+}
 
 struct Grammar;
 
 // What may follow a reply so far.
 struct NextTokens {
-  TokenMask mask;         // never has an end token
+  TokenMask mask;         // never allows an end token; see `complete`
   bool complete = false;  // the reply may end here
 };
 
 const NextTokens& FirstTokens(const Grammar& grammar);
 
-// Follows one reply through a grammar. It is for one thread at a time, and of no use after an
-// error.
+// One thread at a time may use a cursor. It cannot be used after an error.
 class GrammarCursor {
  public:
   explicit GrammarCursor(std::shared_ptr<const Grammar> grammar);
   ~GrammarCursor();
 
-  // Works out what FirstTokens gives.
+  // Computes the first mask, which the compiler stores for FirstTokens.
   absl::StatusOr<NextTokens> Start(std::stop_token stop);
-  // Takes a token that the last mask allowed. Start need not come first.
+  // Accepts a token that the last mask allowed. There is no need to call Start first.
   absl::StatusOr<NextTokens> Advance(int32_t token, std::stop_token stop = {});
 
  private:
-  class Walk;
-  std::unique_ptr<Walk> walk_;
+  class Impl;
+  std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace spillway

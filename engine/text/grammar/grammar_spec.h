@@ -1,5 +1,10 @@
 #pragma once
 
+// What a request asks a grammar to enforce.
+//
+// Every error message in engine/text/grammar continues a sentence, such as "has a schema that is
+// not valid JSON". The server puts the name of the request's field in front.
+
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -20,10 +25,10 @@ struct AnswerSpec {
 struct CallableTool {
   std::string name;
   std::string parameters;  // the text of a JSON Schema; empty for a tool that takes none
-  bool strict = false;     // otherwise what cannot be enforced is left out, not refused
+  bool strict = false;     // if false, keywords that cannot be enforced are ignored
 };
 
-// All that a reply may be: reasoning, and then an answer or calls.
+// A reply is optional reasoning, followed by an answer or by tool calls.
 struct GrammarSpec {
   AnswerSpec answer;
   std::vector<CallableTool> tools;
@@ -34,13 +39,11 @@ struct GrammarSpec {
   bool drops_leading_space = false;  // the reply's first space will not reach the client
 };
 
-// In this layer, an error's message reads on from the name of the field at fault.
-
-// The limits that take no time to check.
+// Checks the limits that are cheap to check, before anything is compiled.
 absl::Status CheckSize(const AnswerSpec& answer);
 absl::Status CheckSize(const std::vector<CallableTool>& tools);
 
-// Equal for equal specs only.
+// The cache key. Specs that need different grammars have different keys.
 std::string KeyOf(const GrammarSpec& spec);
 
 }  // namespace spillway

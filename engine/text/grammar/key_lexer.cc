@@ -7,7 +7,7 @@
 namespace spillway {
 namespace {
 
-// `seen` counts the bytes of the tag that the text ends with.
+// Returns whether `byte` completes the tag. `seen` counts the bytes of it that have matched so far.
 bool Completes(char byte, std::string_view tag, size_t& seen) {
   seen = byte == tag[seen] ? seen + 1 : byte == '<' ? 1 : 0;
   if (seen < tag.size()) return false;
@@ -83,10 +83,10 @@ void KeyLexer::TakeEscaped(char byte) {
   if (escape_.size() == 2 && byte != 'u') {
     const size_t letter = std::string_view("bfnrt").find(byte);
     point = static_cast<uint8_t>(letter == std::string_view::npos ? byte : "\b\f\n\r\t"[letter]);
-  } else if (escape_.size() == 6 && unit(2) >> 10 != 0xD800 >> 10) {
+  } else if (escape_.size() == 6 && !IsHighSurrogate(unit(2))) {
     point = unit(2);
   } else if (escape_.size() == 12) {
-    point = 0x10000 + ((unit(2) & 0x3FF) << 10) + (unit(8) & 0x3FF);
+    point = JoinSurrogates(unit(2), unit(8));
   } else {
     return;
   }

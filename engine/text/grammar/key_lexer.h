@@ -1,5 +1,7 @@
 #pragma once
 
+// A streaming lexer that finds the object keys in a reply, so that UniqueKeys can prevent repeats.
+
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -8,7 +10,7 @@
 
 namespace spillway {
 
-// A key, with its escapes undone, and the number of the object that has it.
+// A key with its escapes decoded, and the serial number of its object.
 struct ObjectKey {
   int object = 0;
   std::string text;
@@ -16,8 +18,9 @@ struct ObjectKey {
   auto operator<=>(const ObjectKey&) const = default;
 };
 
-// Finds the keys in a reply that a grammar holds to JSON or to calls in XML. A call in XML counts
-// as an object, and its tags as keys. It is cheap to copy, so as to try a token out.
+// It expects valid JSON or XML tool calls, since a grammar constrains the reply. An XML call counts
+// as an object, and its tags as keys. The lexer is cheap to copy, so a token can be tried on a
+// copy.
 class KeyLexer {
  public:
   enum class Event : uint8_t { kNone, kKeyEnded, kXmlValueEnded };
@@ -25,15 +28,15 @@ class KeyLexer {
   explicit KeyLexer(bool xml_calls) : xml_calls_(xml_calls) {}
 
   Event Take(char byte);
-  // Forgets what was open, since it has proved to be free text.
+  // Forgets the open objects and strings, when they have turned out to be free text.
   void Restart();
 
-  // After a comma in an object, or inside a key.
+  // Whether the position is after a comma in an object, or inside a key.
   [[nodiscard]] bool awaits_key() const { return state_ == State::kAfterComma || in_key(); }
   [[nodiscard]] bool in_key() const { return state_ == State::kKey || state_ == State::kTag; }
   [[nodiscard]] bool in_escape() const { return !escape_.empty(); }
   [[nodiscard]] bool in_xml_value() const { return in_xml_value_; }
-  // As much as there is of the key that is awaited, or the one that has just ended.
+  // The part of the current key that has been read, or the key that has just ended.
   [[nodiscard]] const ObjectKey& key() const { return key_; }
 
  private:
@@ -51,7 +54,7 @@ class KeyLexer {
   std::string escape_;
   int call_ = 0;  // the number of the open call in XML
   bool in_xml_value_ = false;
-  size_t tag_seen_ = 0;  // bytes of the tag that opens a call, or of the one that closes a value
+  size_t tag_seen_ = 0;  // the matched bytes of "<function=" or "</parameter>"
 };
 
 }  // namespace spillway

@@ -40,15 +40,15 @@ void UniqueKeys::Restrict(TokenMask& mask) {
   trial_keys_.clear();
   const bool may_repeat = MayRepeat(lexer_);
   if (may_repeat && lexer_.in_escape()) {
-    for (int32_t token = 0; token < vocabulary.size; ++token) Judge(token, mask);
+    for (int32_t token = 0; token < vocabulary.size; ++token) MaskIfRepeat(token, mask);
     return;
   }
   if (may_repeat && lexer_.in_key()) RestrictTokensInKey(mask);
-  for (const int32_t token : vocabulary.punctuating) Judge(token, mask);
-  for (const Grammar::Marker& marker : grammar_.markers) Judge(marker.token, mask);
+  for (const int32_t token : vocabulary.punctuation_tokens) MaskIfRepeat(token, mask);
+  for (const Grammar::Marker& marker : grammar_.markers) MaskIfRepeat(marker.token, mask);
 }
 
-// A token without punctuation matters only if it goes on as a used key does.
+// A token without punctuation can lead to a repeat only if it continues a used key.
 void UniqueKeys::RestrictTokensInKey(TokenMask& mask) {
   const auto& sorted = grammar_.vocabulary->info.GetSortedDecodedVocab();
   const auto text_of = [](const auto& entry) { return std::string_view(entry.second); };
@@ -62,12 +62,13 @@ void UniqueKeys::RestrictTokensInKey(TokenMask& mask) {
       const std::string_view text = rest.substr(0, size);
       auto entry = std::ranges::lower_bound(sorted, text, {}, text_of);
       if (entry == sorted.end() || !entry->second.starts_with(text)) break;
-      for (; entry != sorted.end() && entry->second == text; ++entry) Judge(entry->first, mask);
+      for (; entry != sorted.end() && entry->second == text; ++entry)
+        MaskIfRepeat(entry->first, mask);
     }
   }
 }
 
-void UniqueKeys::Judge(int32_t token, TokenMask& mask) {
+void UniqueKeys::MaskIfRepeat(int32_t token, TokenMask& mask) {
   if (Allows(mask, token) && !IsSafe(grammar_.vocabulary->tokenizer->TokenBytes(token))) {
     SetAllowed(mask, token, false);
   }
@@ -78,7 +79,7 @@ bool UniqueKeys::IsSafe(std::string_view bytes) {
   trial_keys_.clear();
   std::string fed;
   bool repeats = false;
-  bool only_key = true;  // the token does nothing but go on with the key that is awaited
+  bool only_key = true;  // the token only continues the current key
   for (const char byte : bytes) {
     only_key = only_key && trial_.awaits_key();
     const bool in_value = trial_.in_xml_value();
@@ -97,7 +98,7 @@ bool UniqueKeys::IsSafe(std::string_view bytes) {
   if (!repeats && !may_repeat && fed.size() == bytes.size()) return true;
 
   if (!matcher_.AcceptString(fed)) return false;
-  // What is learnt after a token that does more holds for that token alone.
+  // Dead ends that are found after any other token hold only for that token.
   Keys own_dead_ends;
   const bool safe =
       IsFreeText() ||
@@ -106,11 +107,12 @@ bool UniqueKeys::IsSafe(std::string_view bytes) {
   return safe;
 }
 
-// Searches the grammar for a way to leave the used keys. The matcher stands where the lexer does.
+// Searches the grammar for a way to complete the key as an unused one. The matcher must be at the
+// same position as the lexer.
 bool UniqueKeys::CanFinishKey(const KeyLexer& lexer, Keys& dead_ends) {
   const ObjectKey& start = lexer.key();
   if (dead_ends_.contains(start) || dead_ends.contains(start)) return false;
-  // Where no quote can follow a comma, it is part of a call's fixed syntax.
+  // If no quote can follow a comma, the comma is part of a tool call's fixed syntax.
   if (!lexer.in_key() && !Admits('"')) return true;
   const uint8_t first = lexer.in_key() ? ' ' : '"';
   const uint8_t last = lexer.in_key() ? 0xF4 : '"';

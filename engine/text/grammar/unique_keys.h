@@ -1,5 +1,9 @@
 #pragma once
 
+// Keeps a reply from giving one object the same key twice. A context-free grammar would need a rule
+// for each subset of the keys to do that. So this follows the reply beside xgrammar's matcher, and
+// removes from each mask the tokens that would repeat a key.
+
 #include <cstdint>
 #include <set>
 #include <string_view>
@@ -11,31 +15,31 @@
 
 namespace spillway {
 
-// A byte that is never UTF-8. Grammars take it after the tag that closes a value in XML. It is fed
-// to them there, and so ends every reading in which that tag was still part of the value's text.
+// A byte that never occurs in UTF-8. The grammar of an XML call accepts it after </parameter>.
+// UniqueKeys feeds it to the matcher there, which ends every parse in which that tag was still part
+// of the value's text.
 inline constexpr uint8_t kValueEndSignal = 0xFF;
 
-// Keeps a reply from giving one object the same key twice, which no context-free grammar can.
 class UniqueKeys {
  public:
   UniqueKeys(const Grammar& grammar, xgrammar::GrammarMatcher& matcher)
       : grammar_(grammar), matcher_(matcher), lexer_(grammar.xml_calls) {}
 
-  // Advances the matcher. False if it refuses the bytes.
+  // Advances the matcher. Returns false if the matcher rejects the bytes.
   bool Accept(std::string_view bytes);
-  // Takes out the tokens that repeat a key, or after which every way on does.
+  // Removes the tokens that repeat a key, or after which every continuation does.
   void Restrict(TokenMask& mask);
 
  private:
   using Keys = std::set<ObjectKey>;
 
   void RestrictTokensInKey(TokenMask& mask);
-  void Judge(int32_t token, TokenMask& mask);
+  void MaskIfRepeat(int32_t token, TokenMask& mask);
   bool IsSafe(std::string_view bytes);
   bool CanFinishKey(const KeyLexer& lexer, Keys& dead_ends);
   [[nodiscard]] bool IsUsed(const ObjectKey& key) const;
   [[nodiscard]] bool MayRepeat(const KeyLexer& lexer) const;
-  // JSON has no place for a raw control character.
+  // JSON never allows a raw control character, so only free text accepts byte 1.
   bool IsFreeText() { return Admits(1); }
   bool Admits(uint8_t byte);
   bool Feed(uint8_t byte);
@@ -44,8 +48,8 @@ class UniqueKeys {
   xgrammar::GrammarMatcher& matcher_;
   KeyLexer lexer_;
   Keys used_;
-  Keys dead_ends_;  // starts of keys that can only become used ones
-  // For the token that is being tried out.
+  Keys dead_ends_;  // key prefixes that can only be completed to used keys
+  // The state after the token that is being tried.
   KeyLexer trial_ = lexer_;
   std::vector<ObjectKey> trial_keys_;
 };

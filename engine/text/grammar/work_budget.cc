@@ -8,27 +8,28 @@
 #include <stdexcept>
 #include <utility>
 
-#include "engine/text/grammar/ascii_excerpt.h"
+#include "engine/text/utf8.h"
 #include "xgrammar/grammar.h"
 
 namespace spillway {
 namespace {
 
-constexpr uintptr_t kMaxStackBytes = uintptr_t{1}
-                                     << 20;  // glibc gives a thread at least twice this
-constexpr uint32_t kAllocationsBetweenLooks = 16;
+constexpr uintptr_t kMaxStackBytes = 1 << 20;  // glibc gives a thread at least twice this
+constexpr uint32_t kAllocationsBetweenChecks = 16;
 constexpr int64_t kBytesBetweenReports = 256 << 10;
 constexpr std::chrono::milliseconds kTimeBetweenReports(5);
 constexpr int64_t kAllocatorOverhead = 16;  // for each block
 
 constinit thread_local WorkAllowance* current_allowance = nullptr;
 constinit thread_local WorkBudget* current_budget = nullptr;
-// Steps under way in xgrammar that a throw would leave half done.
-constinit thread_local int unbroken_steps = 0;
+// Counts the live xgrammar::Unbroken guards, which cmake/xgrammar_patches puts around the steps
+// that an exception would leave half done.
+constinit thread_local int no_throw_depth = 0;
 
 uintptr_t StackPosition() { return reinterpret_cast<uintptr_t>(__builtin_frame_address(0)); }
 
-// xgrammar's messages pass through layers that each put a heading in front.
+// xgrammar reports errors only as text, to which each of its layers adds a prefix. This strips
+// them.
 std::string_view CauseIn(std::string_view message) {
   if (message.find("Failed to build the automaton") != std::string_view::npos) {
     return message.substr(message.rfind(": ") + 2);  // after the whole pattern
@@ -61,7 +62,7 @@ WorkAllowance::~WorkAllowance() {
 
 void WorkAllowance::Report() {
   if (!refusal_.ok()) return;
-  // The account's own allocations are not the work's.
+  // What the account itself allocates is not charged to the work.
   WorkBudget* const budget = std::exchange(current_budget, nullptr);
   refusal_ = account_(std::exchange(unreported_bytes_, 0));
   current_budget = budget;
@@ -70,7 +71,7 @@ void WorkAllowance::Report() {
 WorkBudget::WorkBudget(std::chrono::nanoseconds time, int64_t bytes, std::stop_token stop)
     : stop_(std::move(stop)),
       time_(time),
-      processor_start_(ThreadTime()),
+      cpu_start_(ThreadTime()),
       stack_top_(StackPosition()),
       bytes_left_(bytes) {
   SPILLWAY_CHECK(current_budget == nullptr);
@@ -79,8 +80,7 @@ WorkBudget::WorkBudget(std::chrono::nanoseconds time, int64_t bytes, std::stop_t
 
 WorkBudget::~WorkBudget() {
   current_budget = nullptr;
-  if (current_allowance != nullptr)
-    current_allowance->time_left_ -= ThreadTime() - processor_start_;
+  if (current_allowance != nullptr) current_allowance->time_left_ -= ThreadTime() - cpu_start_;
 }
 
 absl::Status WorkBudget::Call(const std::function<void()>& work) {
@@ -94,8 +94,8 @@ absl::Status WorkBudget::Call(const std::function<void()>& work) {
     return InvalidArgument("cannot be enforced: {}", AsciiExcerpt(CauseIn(error.what())));
   }
   throws_ = false;
-  LookAtClock();
-  if (current_allowance != nullptr && current_allowance->spent()) spent_ = Spent::kPatience;
+  CheckClock();
+  if (current_allowance != nullptr && current_allowance->spent()) spent_ = Spent::kCancelled;
   return status();
 }
 
@@ -111,75 +111,76 @@ absl::Status WorkBudget::status() const {
           "is too complex: it passes the memory limit of a grammar; simplify it");
     case Spent::kStack:
       return InvalidArgument("is too complex: its parts nest too deeply; flatten it");
-    case Spent::kPatience:
+    case Spent::kCancelled:
       return absl::CancelledError("the request has ended");
   }
   return absl::OkStatus();
 }
 
-void WorkBudget::LookAtClock() {
-  if (stop_.stop_requested()) spent_ = Spent::kPatience;
+void WorkBudget::CheckClock() {
+  if (stop_.stop_requested()) spent_ = Spent::kCancelled;
   const auto now = std::chrono::steady_clock::now();
-  if (now < next_look_) return;
-  next_look_ = now + kTimeBetweenReports;
-  const std::chrono::nanoseconds used = ThreadTime() - processor_start_;
+  if (now < next_check_) return;
+  next_check_ = now + kTimeBetweenReports;
+  const std::chrono::nanoseconds used = ThreadTime() - cpu_start_;
   if (used >= time_) spent_ = Spent::kTime;
   if (current_allowance == nullptr) return;
   if (used >= current_allowance->time_left_) current_allowance->out_of_time_ = true;
   current_allowance->Report();
 }
 
-void WorkBudget::Take(size_t bytes) {
+void WorkBudget::Charge(size_t bytes) {
   if (std::cmp_greater(bytes, bytes_left_)) spent_ = Spent::kMemory;
   if (StackPosition() + kMaxStackBytes < stack_top_) spent_ = Spent::kStack;
-  if (++allocations_ % kAllocationsBetweenLooks == 0) LookAtClock();
+  if (++allocations_ % kAllocationsBetweenChecks == 0) CheckClock();
   if (current_allowance != nullptr && spent_ == Spent::kNothing) {
     current_allowance->unreported_bytes_ += static_cast<int64_t>(bytes) + kAllocatorOverhead;
     if (current_allowance->unreported_bytes_ > kBytesBetweenReports) current_allowance->Report();
-    if (current_allowance->spent()) spent_ = Spent::kPatience;
+    if (current_allowance->spent()) spent_ = Spent::kCancelled;
   }
-  if (spent_ != Spent::kNothing && throws_ && unbroken_steps == 0 &&
+  if (spent_ != Spent::kNothing && throws_ && no_throw_depth == 0 &&
       std::uncaught_exceptions() == 0) {
     throw std::bad_alloc();
   }
   bytes_left_ -= static_cast<int64_t>(bytes);
 }
 
-void WorkBudget::GiveBack(size_t bytes) {
+void WorkBudget::Refund(size_t bytes) {
   bytes_left_ += static_cast<int64_t>(bytes);
   if (current_allowance == nullptr) return;
   current_allowance->unreported_bytes_ -= static_cast<int64_t>(bytes) + kAllocatorOverhead;
 }
 
-// The linker's --wrap gives these their names.
-void* PlainNew(size_t bytes) __asm__("__real__Znwm");
-void PlainDelete(void* memory, size_t bytes) noexcept __asm__("__real__ZdlPvm");
+// The linker's --wrap option expects these symbol names.
+void* RealNew(size_t bytes) __asm__("__real__Znwm");
+void RealDelete(void* memory, size_t bytes) noexcept __asm__("__real__ZdlPvm");
 void* CountedNew(size_t bytes) __asm__("__wrap__Znwm");
 void CountedDelete(void* memory, size_t bytes) noexcept __asm__("__wrap__ZdlPvm");
 
 void* CountedNew(size_t bytes) {
-  if (current_budget != nullptr) current_budget->Take(bytes);
-  return PlainNew(bytes);
+  if (current_budget != nullptr) current_budget->Charge(bytes);
+  return RealNew(bytes);
 }
 
 void CountedDelete(void* memory, size_t bytes) noexcept {
-  if (current_budget != nullptr) current_budget->GiveBack(bytes);
-  PlainDelete(memory, bytes);
+  if (current_budget != nullptr) current_budget->Refund(bytes);
+  RealDelete(memory, bytes);
 }
 
 }  // namespace spillway
 
-// What cmake/xgrammar.cmake leaves out. It is in this file because every program links this one.
+// The functions that cmake/xgrammar.cmake leaves out of xgrammar. They are defined here because
+// every program that uses the library links this file.
 namespace xgrammar {
 
-void CountUnbroken(int change) { spillway::unbroken_steps += change; }
+void CountUnbroken(int change) { spillway::no_throw_depth += change; }
 
 [[noreturn]] void LogFatalImpl(const std::string& /*file*/, int /*line*/,
                                const std::string& message) {
   throw std::runtime_error(message);
 }
 
-// Its warnings quote the client's text.
+// xgrammar's warnings are dropped, because they quote the client's text.
 void LogMessageImpl(const std::string& /*file*/, int /*line*/, int /*level*/,
                     const std::string& /*message*/) {}
 

@@ -1,5 +1,11 @@
 #pragma once
 
+// Limits on the time, memory and stack of work that a client's input causes, and its cancellation.
+//
+// A few bytes of grammar can cost xgrammar hours or gigabytes, and it has no way to be stopped. But
+// it allocates as it goes. So the linker redirects `operator new` to this code, which counts each
+// allocation, and throws once the budget is spent.
+
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -10,19 +16,19 @@
 
 namespace spillway {
 
-// The processor time that the calling thread has had.
+// The CPU time that the calling thread has used.
 std::chrono::nanoseconds ThreadTime();
 
-// What the server can spare for the request that a thread is working on. While it lives, that
-// thread's WorkBudgets also draw on it, and fail once it has run out.
+// The server's limits for the request that a thread is working on. While it lives, that thread's
+// WorkBudgets also draw on it, and fail once it has run out.
 class WorkAllowance {
  public:
-  // Hears by how much the memory in use has changed, and may refuse. It is also called with 0 now
-  // and then, so that it can stop work that is no longer wanted.
+  // Receives each change in the memory in use, and may return an error to stop the work. It is also
+  // called with 0 now and then, so that it can stop a cancelled request.
   using Account = std::function<absl::Status(int64_t bytes)>;
 
   WorkAllowance(std::chrono::nanoseconds time, Account account);
-  ~WorkAllowance();  // tells the account what the work has left allocated
+  ~WorkAllowance();  // reports what the work has left allocated
   WorkAllowance(const WorkAllowance&) = delete;
   WorkAllowance& operator=(const WorkAllowance&) = delete;
 
@@ -42,11 +48,8 @@ class WorkAllowance {
   absl::Status refusal_;
 };
 
-// Bounds the processor time, memory and stack that its thread spends while it lives.
-//
-// A few bytes of grammar can cost xgrammar hours or gigabytes, and it has no way to be stopped.
-// But it allocates as it goes. So the linker sends `operator new` here, where it is counted, and
-// where inside Call it throws once the budget is spent.
+// Bounds the CPU time, memory and stack that its thread uses while it lives. Allocations throw only
+// inside Call.
 class WorkBudget {
  public:
   WorkBudget(std::chrono::nanoseconds time, int64_t bytes, std::stop_token stop);
@@ -54,28 +57,28 @@ class WorkBudget {
   WorkBudget(const WorkBudget&) = delete;
   WorkBudget& operator=(const WorkBudget&) = delete;
 
-  // Runs a call into xgrammar or the tokenizer. What it throws becomes an InvalidArgument, or
-  // Cancelled if it was stopped or the allowance ran out.
-  // No destructor in `work` may allocate, as that of nlohmann::json does.
+  // Runs a call into xgrammar or the tokenizer. An exception becomes an InvalidArgument, or
+  // Cancelled if a stop was requested or the allowance ran out. No destructor in `work` may
+  // allocate, which rules out nlohmann::json.
   absl::Status Call(const std::function<void()>& work);
-  // For all other long work, to ask now and then.
+  // Long work outside Call must check this now and then.
   [[nodiscard]] absl::Status status() const;
   [[nodiscard]] int64_t bytes_left() const { return bytes_left_; }
 
-  // For the allocator, and for memory that will be freed where no budget sees it.
-  void Take(size_t bytes);
-  void GiveBack(size_t bytes);
+  // The allocator calls these. Refund also serves for memory that will be freed outside the budget.
+  void Charge(size_t bytes);
+  void Refund(size_t bytes);
 
  private:
-  enum class Spent : uint8_t { kNothing, kTime, kMemory, kStack, kPatience };
+  enum class Spent : uint8_t { kNothing, kTime, kMemory, kStack, kCancelled };
 
-  void LookAtClock();
+  void CheckClock();
 
   const std::stop_token stop_;
   const std::chrono::nanoseconds time_;
-  const std::chrono::nanoseconds processor_start_;
-  // The processor's clock is slow to read, so this one says when it is worth it.
-  std::chrono::steady_clock::time_point next_look_;
+  const std::chrono::nanoseconds cpu_start_;
+  // The CPU clock is slow to read, so the steady clock decides when to read it.
+  std::chrono::steady_clock::time_point next_check_;
   const uintptr_t stack_top_;
   int64_t bytes_left_;
   uint32_t allocations_ = 0;
@@ -83,8 +86,8 @@ class WorkBudget {
   bool throws_ = false;
 };
 
-// For work that has no limits of its own, but answers to its thread's allowance. It returns a
-// StatusOr, and must be fit for WorkBudget::Call.
+// Runs work that has no limits of its own under its thread's allowance. The work returns a
+// StatusOr, and must meet the requirement of WorkBudget::Call.
 template <typename Work>
 auto Interruptible(const Work& work) -> decltype(work()) {
   decltype(work()) result;

@@ -8,14 +8,14 @@
 
 namespace spillway::jinja {
 
-// Nearly every operation of a template can fail, so failures unwind as an exception, which
-// Template turns into a status. None leaves this folder.
+// Nearly every operation of a template can fail, so failures are thrown as exceptions. Template
+// catches them all and returns a status.
 struct Error : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// The template's own raise_exception, whose message is meant for the client.
-struct Raised : Error {
+// Thrown by the template's own raise_exception, whose message is meant for the client.
+struct RaisedError : Error {
   using Error::Error;
 };
 

@@ -7,15 +7,17 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/text/jinja/syntax/syntax.h"
+#include "engine/text/jinja/syntax/ast.h"
 #include "engine/text/jinja/values/objects.h"
 
 namespace spillway::jinja {
 
-// The state of one render. Throws Error, and keeps `line` at the statement that it has reached.
+// Walks the syntax tree for one render. It throws Error, and keeps `line` at the statement that it
+// has reached.
 class Evaluator {
  public:
-  // The variables, whose keys are strings, must outlive it. Of two with one name the later wins.
+  // The variables must outlive the evaluator. Their keys are strings, and of two with the same name
+  // the later one wins.
   Evaluator(const Dict& variables, int& line);
   ~Evaluator();
   Evaluator(const Evaluator&) = delete;
@@ -31,7 +33,6 @@ class Evaluator {
   class NestedScope;
   enum class Flow : uint8_t { kNext, kBreak, kContinue };
 
-  // evaluate_statements.cc
   Flow Run(const Block& block, TracedText& output);
   Flow Run(const Statement& statement, TracedText& output);
   Flow RunIf(const Statement& statement, TracedText& output);
@@ -42,7 +43,6 @@ class Evaluator {
   Value CallMacro(const Statement& macro, std::shared_ptr<Scope> outer, const Arguments& arguments);
   void Assign(const Expression& target, const Value& value);
 
-  // evaluate_expressions.cc
   Value Evaluate(const Expression& expression);
   Value EvaluateVariable(const std::string& name);
   Value EvaluateCollection(const Expression& expression);

@@ -1,7 +1,7 @@
 #include "engine/text/jinja/limits.h"
 
+#include "engine/text/interruption.h"
 #include "engine/text/jinja/error.h"
-#include "engine/text/tokenizer/interruption.h"
 
 namespace spillway::jinja {
 namespace {

@@ -1,5 +1,8 @@
 #pragma once
 
+// A template comes from a model's files and its input from a client, so neither is trusted. These
+// limits bound the time, memory and stack of one render.
+
 #include <cstddef>
 #include <string_view>
 
@@ -14,8 +17,9 @@ inline constexpr size_t kMaxAllocatedBytes = size_t{512} << 20;  // summed over 
 inline constexpr int kMaxNesting = 200;                          // of syntax, and of values
 inline constexpr int kMaxCallDepth = 600;                        // evaluator frames
 
-// Meters the work of the thread that holds it, and throws Error at a limit. It is found through
-// the thread so that every value's constructor can charge it. Without one, nothing is metered.
+// Counts the steps and allocations of a render, and throws Error at a limit. It is found through a
+// thread-local pointer, so that every value's constructor can charge it. On a thread without a
+// Meter, nothing is counted.
 class Meter {
  public:
   Meter();

@@ -41,7 +41,7 @@ absl::StatusOr<TracedText> Template::Render(const std::function<Dict()>& variabl
     const Meter meter;
     const Dict values = variables();
     return Evaluator(values, line).Render(block_);
-  } catch (const Raised& error) {
+  } catch (const RaisedError& error) {
     return InvalidArgument("the chat template refused the request: {}", ShortMessage(error));
   } catch (const Error& error) {
     return InvalidArgument("the chat template failed {}: {}; check the messages and tools",

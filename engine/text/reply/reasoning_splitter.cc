@@ -36,19 +36,19 @@ std::string ReasoningSplitter::Finish(std::string& reasoning) {
 // Some models open the block again although the prompt has done so.
 void ReasoningSplitter::ReadStart() {
   cursor_.TakeWhile(kJsonSpace);
-  const Sight sight = cursor_.Skip(syntax_.open);
-  if (sight == Sight::kMaybe) return;
-  state_ = sight == Sight::kYes || opened_by_prompt_ ? State::kOpened : State::kAnswer;
+  const TextMatch match = cursor_.Skip(syntax_.open);
+  if (match == TextMatch::kPartial) return;
+  state_ = match == TextMatch::kFull || opened_by_prompt_ ? State::kOpened : State::kAnswer;
 }
 
 void ReasoningSplitter::ReadReasoning(std::string& reasoning) {
   const std::string stops = {'\n', syntax_.close.front()};
   while (true) {
-    // Line breaks stay held, since the closing marker takes them with it.
+    // Line breaks stay buffered, since they are dropped if the closing marker follows.
     cursor_.TakeWhile("\n");
-    const Sight sight = cursor_.Skip(syntax_.close);
-    if (sight == Sight::kMaybe) return;
-    if (sight == Sight::kYes) break;
+    const TextMatch match = cursor_.Skip(syntax_.close);
+    if (match == TextMatch::kPartial) return;
+    if (match == TextMatch::kFull) break;
     cursor_.Take(1);
     cursor_.TakeUntil(stops);
     reasoning += cursor_.Release();

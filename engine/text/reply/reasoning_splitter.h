@@ -9,13 +9,13 @@
 
 namespace spillway {
 
-// Takes the reasoning off the start of a reply, without its markers and the line breaks around
-// them. Markers anywhere else are text.
+// Separates the reasoning block at the start of a reply from the answer. It drops the markers, such
+// as <think>, and the line breaks around them. A marker anywhere else is ordinary text.
 class ReasoningSplitter {
  public:
   ReasoningSplitter(const ReasoningSyntax& syntax, ReasoningPhase phase);
 
-  // Both add to `reasoning`, and return what they know to be the answer.
+  // Both append to `reasoning`, and return the text that is known to belong to the answer.
   std::string Push(std::string_view text, std::string& reasoning);
   std::string Finish(std::string& reasoning);
 

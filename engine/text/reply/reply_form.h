@@ -4,20 +4,23 @@
 #include <set>
 #include <string>
 
-#include "engine/text/reply/calls/call_reader.h"
 #include "engine/text/reply/reply_syntax.h"
+#include "engine/text/reply/tool_calls/tool_call_parser.h"
 
 namespace spillway {
 
-// What one reply may hold besides content.
+// Tells ReplyParser what one reply may contain besides plain content.
 struct ReplyForm {
   ReplySyntax syntax;
   ReasoningPhase phase = ReasoningPhase::kAfter;
   CallableTools tools;
-  // Their arguments must follow their schemas, which a grammar ensures only behind the marker.
+  // The arguments of these tools must follow their schemas. A grammar ensures that only after the
+  // tool call marker, so a call to one of them without the marker is not accepted.
   std::set<std::string, std::less<>> strict_tools;
-  bool formatted = false;  // the answer follows a format, so it may look like anything
-  bool guided = false;     // a grammar may hold the calls, so what looks like a slip is meant
+  // The answer follows a response format, so it may look like a call without being one.
+  bool formatted = false;
+  // A grammar may constrain the calls, so what looks like a mistake in one is not corrected.
+  bool guided = false;
 };
 
 }  // namespace spillway

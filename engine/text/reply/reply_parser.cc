@@ -8,7 +8,7 @@ ReplyParser::ReplyParser(const ReplyForm& form)
     : reasoning_(form.syntax.reasoning, form.phase),
       calls_in_reasoning_(form),
       unmarked_calls_(form),
-      calls_(form, CallSplitter::Reads::kAnswer) {}
+      calls_(form, CallSplitter::Input::kAnswer) {}
 
 void ReplyParser::Push(std::string_view text, ReplyParts& parts) {
   std::string reasoning;

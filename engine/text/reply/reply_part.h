@@ -7,13 +7,13 @@
 
 namespace spillway {
 
-// A stretch of a reply that has one meaning.
+// A run of a reply that is all of one kind. ReplyParser splits a reply into these.
 struct ReplyPart {
   enum class Kind : uint8_t {
     kReasoning,
     kContent,
     kCall,       // starts a call; the text is the tool's name
-    kArguments,  // more of the last call's JSON object
+    kArguments,  // continues the last call's JSON object
     kCallEnd,    // has no text; a call that was cut off has no such part
   };
 
@@ -25,8 +25,8 @@ struct ReplyPart {
 
 using ReplyParts = std::vector<ReplyPart>;
 
-// Adds reasoning, content or arguments, to the last part if that is of the same kind.
-inline void ExtendParts(ReplyPart::Kind kind, std::string_view text, ReplyParts& parts) {
+// Appends reasoning, content or arguments, and extends the last part if it is of the same kind.
+inline void AppendToParts(ReplyPart::Kind kind, std::string_view text, ReplyParts& parts) {
   if (text.empty()) return;
   if (parts.empty() || parts.back().kind != kind) parts.push_back({.kind = kind});
   parts.back().text += text;

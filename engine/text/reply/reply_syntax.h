@@ -1,5 +1,8 @@
 #pragma once
 
+// How a model marks its reasoning and its tool calls. The syntax is detected from the chat
+// template, and both the reply parser and the grammar follow it.
+
 #include <cstdint>
 #include <span>
 #include <string>
@@ -20,7 +23,7 @@ enum class ToolStyle : uint8_t {
   kMistralNamed,  // [TOOL_CALLS]name[ARGS]{...}
 };
 
-// How a model writes its calls:
+// How a model writes its tool calls:
 //
 //   calls = open call (separator call)* close
 //   call  = before_name NAME before_arguments ARGUMENTS after_arguments
@@ -29,11 +32,11 @@ enum class ToolStyle : uint8_t {
 //
 //   ARGUMENTS = (before_key KEY before_value VALUE after_value)*
 //
-// There a string's VALUE is its bare text, and any other is JSON.
+// There the VALUE of a string is its text without quotes, and any other VALUE is JSON.
 struct ToolSyntax {
   ToolStyle style = ToolStyle::kNone;
-  // Tells calls from text. It starts `open` or `before_name`, except in kLlama, where it may come
-  // before the calls or be left out.
+  // The marker distinguishes calls from text. It is the start of `open` or `before_name`, except in
+  // kLlama, where it may come before the calls or be left out.
   std::string_view marker;
   std::string_view open;
   std::string_view before_name;
@@ -57,7 +60,7 @@ struct ReasoningSyntax {
 struct ReplySyntax {
   ToolSyntax tools;
   ReasoningSyntax reasoning;
-  bool one_call_a_message = false;  // the template refuses a past message with more
+  bool one_call_a_message = false;  // the template rejects a past message with several calls
   // What the template puts between a message's text parts, or a newline if it takes only strings.
   std::string_view between_parts = "\n";
 };
@@ -76,7 +79,7 @@ enum class ReasoningPhase : uint8_t {
   kAfter,   // the prompt has closed it, or the model has none
 };
 
-// Where a chat's reply starts.
+// The phase in which the reply to a rendered chat starts.
 ReasoningPhase PhaseAfterPrompt(const ReasoningSyntax& syntax, std::string_view prompt);
 ReasoningPhase PhaseAfterPrompt(const ReasoningSyntax& syntax, const Tokenizer& tokenizer,
                                 std::span<const int32_t> prompt);

@@ -8,16 +8,17 @@ namespace spillway {
 
 inline constexpr std::string_view kJsonSpace = " \t\r\n";
 
-enum class Sight : uint8_t { kNo, kMaybe, kYes };
+// The values are ordered, so that std::max gives the best of several matches.
+enum class TextMatch : uint8_t { kNone, kPartial, kFull };
 
-// Whether text that may still grow starts with `literal`.
-inline Sight SightOf(std::string_view literal, std::string_view text) {
-  if (text.starts_with(literal)) return Sight::kYes;
-  return literal.starts_with(text) ? Sight::kMaybe : Sight::kNo;
+// Tests whether streamed text starts with `literal`. A partial match needs more text to decide.
+inline TextMatch MatchStart(std::string_view literal, std::string_view text) {
+  if (text.starts_with(literal)) return TextMatch::kFull;
+  return literal.starts_with(text) ? TextMatch::kPartial : TextMatch::kNone;
 }
 
-// Reads text that arrives in pieces. What has been read is held until it is released, so a reader
-// can still decide that it meant something else. Views last until the next Append.
+// Reads text that arrives in pieces. Text that has been read stays buffered until it is released,
+// so a parser can still decide that it meant something else. Views are valid until the next Append.
 class TextCursor {
  public:
   void Append(std::string_view text) {
@@ -42,10 +43,10 @@ class TextCursor {
   std::string_view TakeUntil(std::string_view bytes) { return Take(rest().find_first_of(bytes)); }
 
   // Moves past `literal` if it comes next.
-  Sight Skip(std::string_view literal) {
-    const Sight sight = SightOf(literal, rest());
-    if (sight == Sight::kYes) position_ += literal.size();
-    return sight;
+  TextMatch Skip(std::string_view literal) {
+    const TextMatch match = MatchStart(literal, rest());
+    if (match == TextMatch::kFull) position_ += literal.size();
+    return match;
   }
 
   // Returns what was read since the last release.

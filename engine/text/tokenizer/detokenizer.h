@@ -9,8 +9,9 @@
 
 namespace spillway {
 
-// Turns one stream of tokens into text as they arrive, in constant time a token. Every piece is
-// valid UTF-8, and the pieces joined, with Flush's last, equal Tokenizer::Decode of the stream.
+// Turns one stream of tokens into text as they arrive, in constant time for each token. Every piece
+// is valid UTF-8, and all the pieces together, including that from Flush, equal Tokenizer::Decode
+// of the stream.
 //
 // One thread at a time may use it. The tokenizer must outlive it.
 class Detokenizer {
@@ -21,10 +22,10 @@ class Detokenizer {
   Detokenizer(const Tokenizer& tokenizer, std::span<const int32_t> prompt,
               bool skip_special_tokens);
 
-  // The text that this token completes. Empty while a character is unfinished. With `keep`, a
-  // special token is not skipped.
+  // Returns the text that this token completes, which is empty while a character is unfinished.
+  // With `keep`, a special token is not skipped.
   std::string Push(int32_t id, bool keep = false);
-  // Ends the stream: U+FFFD if a character is unfinished, else empty.
+  // Ends the stream. Returns U+FFFD if a character is unfinished, and otherwise nothing.
   std::string Flush();
 
  private:

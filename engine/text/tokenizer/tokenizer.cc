@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "absl/functional/function_ref.h"
+#include "base/json_fields.h"
 #include "engine/text/text_file.h"
 #include "engine/text/tokenizer/detokenizer.h"
 #include "engine/text/tokenizer/pipeline/added_tokens.h"
@@ -18,32 +20,37 @@ namespace {
 
 absl::Status CheckEncodingLength(const Encoding& encoding) {
   if (!encoding.too_long()) return absl::OkStatus();
-  return absl::OutOfRangeError(fmt::format("the text has more than {} tokens", encoding.most_ids));
+  return absl::OutOfRangeError(fmt::format("the text has more than {} tokens", encoding.max_ids));
+}
+
+absl::Status MalformedTokenizer(std::string_view cause) {
+  return InvalidArgument("the tokenizer or its config is malformed ({}); download them again",
+                         cause);
 }
 
 }  // namespace
 
 struct Tokenizer::Parts {
-  using Reader = absl::FunctionRef<absl::StatusOr<TokenizerSource>()>;
-  static absl::StatusOr<std::unique_ptr<Tokenizer>> Assemble(Reader read);
-  absl::Status Read(TokenizerSource source);
+  static absl::StatusOr<std::unique_ptr<Tokenizer>> Assemble(
+      absl::FunctionRef<absl::Status(TokenizerSource&)> read);
+  absl::Status Read(TokenizerSource& source);
   absl::Status IndexAddedTokens(std::vector<AddedToken> tokens,
                                 std::vector<std::string>& spellings);
-  void ApplySwitches(const nlohmann::json& config);
+  void ApplyAddBosAndEos(const JsonFields& config);
 
   // `traced` holds the text, or is null if its origin does not matter.
   [[nodiscard]] absl::StatusOr<std::vector<int32_t>> Encode(std::string_view text,
                                                             const TracedText* traced,
                                                             bool add_special_tokens,
                                                             Encoding encoding) const;
-  // For a stretch between the added tokens that are matched before normalization.
-  absl::Status EncodeStretch(PreTokenizer::Word stretch, const TracedText* traced,
+  // Encodes a segment that lies between the added tokens that are matched before normalization.
+  absl::Status EncodeSegment(PreTokenizer::Word segment, const TracedText* traced,
                              Encoding& encoding) const;
 
   [[nodiscard]] std::optional<int32_t> Find(std::string_view token) const;
   [[nodiscard]] std::optional<int32_t> FindRole(const std::string& role) const;
 
-  // In the order in which a text passes through them.
+  // These are the stages of the pipeline, in the order in which a text passes through them.
   AddedTokenMatcher raw_tokens;
   Normalizer normalizer;
   AddedTokenMatcher normalized_tokens;
@@ -58,36 +65,41 @@ struct Tokenizer::Parts {
   SpecialTokens special_tokens;
 };
 
-absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Parts::Assemble(Reader read) {
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Parts::Assemble(
+    absl::FunctionRef<absl::Status(TokenizerSource&)> read) {
   auto parts = std::make_unique<Parts>();
+  TokenizerSource source;
+  absl::Status status;
   try {
-    SPILLWAY_ASSIGN_OR_RETURN(TokenizerSource source, read());
-    SPILLWAY_RETURN_IF_ERROR(parts->Read(std::move(source)));
+    status = read(source);
+    if (status.ok()) status = parts->Read(source);
   } catch (const nlohmann::json::exception& error) {
+    // nlohmann's message starts with a tag such as [json.exception.type_error.302].
     const std::string_view tagged = error.what();
-    return InvalidArgument("the tokenizer or its config is malformed ({}); download them again",
-                           tagged.substr(tagged.find(' ') + 1));
+    status = MalformedTokenizer(tagged.substr(tagged.find(' ') + 1));
   }
+  // A field of the wrong type reads as absent, so it may be the cause of any other error.
+  if (const auto& fault = source.fault) {
+    return MalformedTokenizer(
+        fmt::format("{} must be {}", AsciiExcerpt(fault->path()), fault->wanted));
+  }
+  SPILLWAY_RETURN_IF_ERROR(status);
   return std::unique_ptr<Tokenizer>(new Tokenizer(std::move(parts)));
 }
 
-absl::Status Tokenizer::Parts::Read(TokenizerSource source) {
-  const nlohmann::json& file = source.components;
-  const nlohmann::json& config = source.config;
+absl::Status Tokenizer::Parts::Read(TokenizerSource& source) {
+  const JsonFields file = source.Fields(source.components);
+  const JsonFields config = source.Fields(source.config);
   model = std::move(source.vocabulary);
-  SPILLWAY_ASSIGN_OR_RETURN(normalizer, Normalizer::FromJson(SettingOf(file, "normalizer")));
-  const nlohmann::json& splitting = SettingOf(file, "pre_tokenizer");
-  SPILLWAY_ASSIGN_OR_RETURN(pre_tokenizer, PreTokenizer::FromJson(splitting));
-  const nlohmann::json& wrapping = SettingOf(file, "post_processor");
-  SPILLWAY_ASSIGN_OR_RETURN(post_processor, PostProcessor::FromJson(wrapping));
-  const nlohmann::json& listed = SettingOf(file, "added_tokens");
-  SPILLWAY_ASSIGN_OR_RETURN(auto added, ReadAddedTokens(listed, config, *model));
+  SPILLWAY_ASSIGN_OR_RETURN(normalizer, Normalizer::FromJson(file));
+  SPILLWAY_ASSIGN_OR_RETURN(pre_tokenizer, PreTokenizer::FromJson(file));
+  SPILLWAY_ASSIGN_OR_RETURN(post_processor, PostProcessor::FromJson(file));
+  SPILLWAY_ASSIGN_OR_RETURN(auto added, ReadAddedTokens(file, config, *model));
   std::vector<std::string> spellings = model->Spellings();
   SPILLWAY_RETURN_IF_ERROR(IndexAddedTokens(std::move(added), spellings));
-  special_tokens = ReadSpecialTokens(config, spellings);
-  if (source.obeys_switches) ApplySwitches(config);
-  const nlohmann::json& decoding = SettingOf(file, "decoder");
-  SPILLWAY_ASSIGN_OR_RETURN(decoder, TokenDecoder::FromJson(decoding, std::move(spellings)));
+  special_tokens = ReadSpecialTokens(source.config, spellings);
+  if (source.config_sets_bos_and_eos) ApplyAddBosAndEos(config);
+  SPILLWAY_ASSIGN_OR_RETURN(decoder, TokenDecoder::FromJson(file, std::move(spellings)));
   return absl::OkStatus();
 }
 
@@ -107,7 +119,7 @@ absl::Status Tokenizer::Parts::IndexAddedTokens(std::vector<AddedToken> tokens,
       SPILLWAY_ASSIGN_OR_RETURN(const TracedText content,
                                 normalizer.Apply({token.content, Origin::kTemplate}));
       token.content = content.str();
-      // It stands for the text that it matched, which may begin with SentencePiece's space.
+      // The token decodes to the text that it matched, which may begin with SentencePiece's space.
       if (!token.special) spellings[token.id] = token.content;
     }
     (token.normalized ? normalized : raw).push_back(std::move(token));
@@ -118,11 +130,10 @@ absl::Status Tokenizer::Parts::IndexAddedTokens(std::vector<AddedToken> tokens,
   return absl::OkStatus();
 }
 
-void Tokenizer::Parts::ApplySwitches(const nlohmann::json& config) {
+void Tokenizer::Parts::ApplyAddBosAndEos(const JsonFields& config) {
   const auto apply = [&](const char* key, const char* role, std::vector<int32_t>& side) {
     const std::optional<int32_t> id = FindRole(role);
-    const nlohmann::json& adds = SettingOf(config, key);
-    if (id && adds.is_boolean()) side.assign(adds.get<bool>() ? 1 : 0, *id);
+    if (id && config.IsBool(key)) side.assign(config.Bool(key) == true ? 1 : 0, *id);
   };
   apply("add_bos_token", "bos_token", post_processor.before);
   apply("add_eos_token", "eos_token", post_processor.after);
@@ -139,10 +150,10 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Parts::Encode(std::string_view t
   if (!IsValidUtf8(text)) return InvalidArgument("the text is not valid UTF-8; re-encode it");
   std::vector<int32_t>& ids = encoding.ids;
   if (add_special_tokens) ids = post_processor.before;
-  const auto encode_stretch = [&](std::string_view stretch) {
-    return EncodeStretch({stretch, stretch.data() == text.data()}, traced, encoding);
+  const auto encode_segment = [&](std::string_view segment) {
+    return EncodeSegment({segment, segment.data() == text.data()}, traced, encoding);
   };
-  SPILLWAY_RETURN_IF_ERROR(raw_tokens.Encode(text, traced, encoding, encode_stretch));
+  SPILLWAY_RETURN_IF_ERROR(raw_tokens.Encode(text, traced, encoding, encode_segment));
   if (add_special_tokens) {
     ids.insert(ids.end(), post_processor.after.begin(), post_processor.after.end());
   }
@@ -150,9 +161,9 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Parts::Encode(std::string_view t
   return std::move(ids);
 }
 
-absl::Status Tokenizer::Parts::EncodeStretch(PreTokenizer::Word stretch, const TracedText* traced,
+absl::Status Tokenizer::Parts::EncodeSegment(PreTokenizer::Word segment, const TracedText* traced,
                                              Encoding& encoding) const {
-  std::string_view text = stretch.text;
+  std::string_view text = segment.text;
   TracedText normalized;
   if (!normalizer.empty()) {
     TracedText raw =
@@ -166,7 +177,7 @@ absl::Status Tokenizer::Parts::EncodeStretch(PreTokenizer::Word stretch, const T
     return CheckEncodingLength(encoding);
   };
   return normalized_tokens.Encode(text, traced, encoding, [&](std::string_view plain) {
-    const bool starts_input = stretch.starts_input && plain.data() == text.data();
+    const bool starts_input = segment.starts_input && plain.data() == text.data();
     return pre_tokenizer.Split({plain, starts_input}, encode_word);
   });
 }
@@ -186,27 +197,30 @@ Tokenizer::Tokenizer(std::unique_ptr<const Parts> parts) : parts_(std::move(part
 Tokenizer::~Tokenizer() = default;
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem::path& folder) {
-  return Parts::Assemble([&] { return ReadTokenizerSource(folder); });
+  return Parts::Assemble(
+      [&](TokenizerSource& source) { return ReadTokenizerSource(folder, source); });
 }
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Parse(std::string_view tokenizer_json,
                                                             std::string_view config_json) {
-  auto config = ParseJsonSettings(config_json, "tokenizer_config.json");
-  if (!config.ok()) return config.status();
-  return Parts::Assemble([&] { return ParseTokenizerJson(tokenizer_json, *std::move(config)); });
+  return Parts::Assemble([&](TokenizerSource& source) -> absl::Status {
+    SPILLWAY_ASSIGN_OR_RETURN(source.config,
+                              ParseJsonSettings(config_json, "tokenizer_config.json"));
+    return ParseTokenizerJson(tokenizer_json, source);
+  });
 }
 
 absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
                                                        bool add_special_tokens,
-                                                       size_t most_ids) const {
-  return parts_->Encode(text, nullptr, add_special_tokens, {.most_ids = most_ids});
+                                                       size_t max_ids) const {
+  return parts_->Encode(text, nullptr, add_special_tokens, {.max_ids = max_ids});
 }
 
 absl::StatusOr<std::vector<int32_t>> Tokenizer::EncodeChat(const TracedText& text,
                                                            std::span<const int32_t> framing_tokens,
                                                            bool add_special_tokens,
-                                                           size_t most_ids) const {
-  Encoding encoding = {.most_ids = most_ids, .reserved = parts_->is_special};
+                                                           size_t max_ids) const {
+  Encoding encoding = {.max_ids = max_ids, .reserved = parts_->is_special};
   for (const int32_t id : framing_tokens) encoding.reserved.at(id) = true;
   return parts_->Encode(text.str(), &text, add_special_tokens, std::move(encoding));
 }

@@ -1,7 +1,7 @@
 #include "engine/text/tokenizer/tokenizer_config.h"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <unordered_set>
 
 #include "engine/text/text_file.h"
@@ -10,39 +10,43 @@
 namespace spillway {
 namespace {
 
-// A role's value is the token's text, or an object with "content". add_bos_token is neither.
+// A config gives a token as its text, or as an object with "content".
+std::optional<std::string> TextOfToken(const nlohmann::json& token) {
+  return token.is_string() ? token.get<std::string>() : JsonFields(token).String("content");
+}
+
+// add_bos_token also ends in "_token", but has no text.
 SpecialTokens TokensByRole(const nlohmann::json& config) {
   SpecialTokens tokens;
   for (const auto& [role, token] : config.get_ref<const nlohmann::json::object_t&>()) {
-    const nlohmann::json& text = token.is_object() ? SettingOf(token, "content") : token;
-    if (role.ends_with("_token") && text.is_string()) tokens[role] = text.get<std::string>();
+    if (const auto text = TextOfToken(token); text && role.ends_with("_token"))
+      tokens[role] = *text;
   }
   return tokens;
 }
 
-constexpr const char* kRoleless = "additional_special_tokens";
+constexpr const char* kAdditionalTokens = "additional_special_tokens";
 
 std::vector<std::string> SpecialTexts(const nlohmann::json& config) {
   std::vector<std::string> texts;
   for (const auto& [role, text] : TokensByRole(config)) texts.push_back(text);
-  for (const char* list : {kRoleless, "extra_special_tokens"}) {
-    for (const nlohmann::json& token : SettingOf(config, list)) {
-      const nlohmann::json& text = token.is_object() ? SettingOf(token, "content") : token;
-      if (text.is_string()) texts.push_back(text.get<std::string>());
+  for (const char* list : {kAdditionalTokens, "extra_special_tokens"}) {
+    for (const nlohmann::json& token : JsonFields(config).Value(list)) {
+      if (const auto text = TextOfToken(token)) texts.push_back(*text);
     }
   }
   return texts;
 }
 
-absl::StatusOr<AddedToken> ReadAddedToken(const nlohmann::json& entry, const nlohmann::json& id) {
+absl::StatusOr<AddedToken> ReadAddedToken(const JsonFields& entry, const nlohmann::json& id) {
   AddedToken token;
   SPILLWAY_ASSIGN_OR_RETURN(token.id, ReadTokenId(id));
-  token.content = TextOf(entry, "content");
-  token.special = FlagOf(entry, "special", false);
-  token.normalized = FlagOf(entry, "normalized", !token.special);
-  token.single_word = FlagOf(entry, "single_word", false);
-  token.lstrip = FlagOf(entry, "lstrip", false);
-  token.rstrip = FlagOf(entry, "rstrip", false);
+  token.content = entry.String("content").value_or("");
+  token.special = entry.Bool("special").value_or(false);
+  token.normalized = entry.Bool("normalized").value_or(!token.special);
+  token.single_word = entry.Bool("single_word").value_or(false);
+  token.lstrip = entry.Bool("lstrip").value_or(false);
+  token.rstrip = entry.Bool("rstrip").value_or(false);
   return token;
 }
 
@@ -53,19 +57,19 @@ absl::StatusOr<nlohmann::json> ReadTokenizerConfig(const std::filesystem::path& 
   if (!config.ok()) return config;
   auto map = ReadJsonSettings(folder / "special_tokens_map.json");
   if (!map.ok()) return map.status();
-  // Configs with added_tokens_decoder are complete; before them the map had the last word.
+  // A config with added_tokens_decoder is complete. For an older one, the map takes precedence.
   const bool map_wins = !config->contains("added_tokens_decoder");
   for (const auto& [role, text] : TokensByRole(*map)) {
     if (map_wins || !config->contains(role)) (*config)[role] = text;
   }
-  if (map->contains(kRoleless) && SettingOf(*config, kRoleless).empty()) {
-    (*config)[kRoleless] = std::move((*map)[kRoleless]);
+  if (map->contains(kAdditionalTokens) && JsonFields(*config).Value(kAdditionalTokens).empty()) {
+    (*config)[kAdditionalTokens] = std::move((*map)[kAdditionalTokens]);
   }
   if (!TokensByRole(*config).empty()) return config;
   if (const auto model_config = ReadJsonSettings(folder / "config.json"); model_config.ok()) {
     for (const char* key : {"bos_token_id", "eos_token_id"}) {
-      auto id = ReadTokenId(SettingOf(*model_config, key));
-      if (!id.ok()) id = ReadTokenId(SettingOf(SettingOf(*model_config, "text_config"), key));
+      auto id = ReadTokenId(JsonFields(*model_config).Value(key));
+      if (!id.ok()) id = ReadTokenId(JsonFields(*model_config).Section("text_config").Value(key));
       if (id.ok()) (*config)[key] = static_cast<uint64_t>(*id);
     }
   }
@@ -91,25 +95,24 @@ absl::Status DeclareListedTokens(const std::filesystem::path& folder, nlohmann::
   return absl::OkStatus();
 }
 
-// The first conversions of Llama have an empty text for each role. Null means that there is none.
+// The first conversions of Llama have an empty text for each role, so that counts as absent. Null
+// means that the model has no such token.
 void DefaultSpecialToken(const char* role, std::string_view text, nlohmann::json& config) {
-  const nlohmann::json& token = SettingOf(config, role);
-  const bool blank = token.is_string() && token.get_ref<const std::string&>().empty();
-  if (blank || !config.contains(role)) config[role] = text;
+  if (!config.contains(role) || JsonFields(config).String(role) == "") config[role] = text;
 }
 
 SpecialTokens ReadSpecialTokens(const nlohmann::json& config,
                                 const std::vector<std::string>& spellings) {
   SpecialTokens tokens = TokensByRole(config);
   for (const std::string role : {"bos_token", "eos_token"}) {
-    const auto id = ReadTokenId(SettingOf(config, (role + "_id").c_str()));
+    const auto id = ReadTokenId(JsonFields(config).Value(role + "_id"));
     if (id.ok() && *id < std::ssize(spellings)) tokens.emplace(role, spellings[*id]);
   }
   return tokens;
 }
 
-absl::StatusOr<std::vector<AddedToken>> ReadAddedTokens(const nlohmann::json& listed,
-                                                        const nlohmann::json& config,
+absl::StatusOr<std::vector<AddedToken>> ReadAddedTokens(const JsonFields& file,
+                                                        const JsonFields& config,
                                                         const Vocabulary& model) {
   std::vector<AddedToken> tokens;
   std::unordered_set<std::string> contents;
@@ -119,16 +122,17 @@ absl::StatusOr<std::vector<AddedToken>> ReadAddedTokens(const nlohmann::json& li
     contents.insert(token.content);
     tokens.push_back(std::move(token));
   };
-  for (const nlohmann::json& entry : listed) {
-    SPILLWAY_ASSIGN_OR_RETURN(AddedToken token, ReadAddedToken(entry, entry.at("id")));
+  for (const JsonFields& entry : file.Objects("added_tokens")) {
+    SPILLWAY_ASSIGN_OR_RETURN(AddedToken token, ReadAddedToken(entry, entry.Value("id")));
     add(std::move(token));
   }
-  for (const auto& entry : SettingOf(config, "added_tokens_decoder").items()) {
-    const auto id = nlohmann::json::parse(std::string_view(entry.key()));
-    SPILLWAY_ASSIGN_OR_RETURN(AddedToken token, ReadAddedToken(entry.value(), id));
+  const JsonFields declared = config.Section("added_tokens_decoder");
+  for (const std::string& id : declared.Keys()) {
+    SPILLWAY_ASSIGN_OR_RETURN(AddedToken token,
+                              ReadAddedToken(declared.Section(id), nlohmann::json::parse(id)));
     add(std::move(token));
   }
-  for (const std::string& text : SpecialTexts(config)) {
+  for (const std::string& text : SpecialTexts(config.json())) {
     if (const auto id = model.Find(text)) add({.content = text, .id = *id, .special = true});
   }
   return tokens;

@@ -1,27 +1,36 @@
 #pragma once
 
+// Reads a tokenizer from tokenizer.json, from SentencePiece's tokenizer.model, or from vocab.json
+// with merges.txt. The last two are translated into the components of tokenizer.json.
+
 #include <filesystem>
 #include <memory>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string_view>
 
+#include "base/json_fields.h"
 #include "engine/text/tokenizer/vocabulary.h"
 
 namespace spillway {
 
-// A tokenizer in the terms of tokenizer.json, whichever files it came from. The functions here
-// throw json::exception for a value of the wrong type, which Tokenizer catches.
 struct TokenizerSource {  // NOLINT(bugprone-exception-escape): from nlohmann's destructor
+  // The reader records a field of the wrong type in `fault`.
+  JsonFields Fields(const nlohmann::json& object) { return JsonFields(object, &fault); }
+
   std::unique_ptr<const Vocabulary> vocabulary;
-  nlohmann::json components;   // as tokenizer.json, apart from "model"
-  nlohmann::json config;       // as tokenizer_config.json
-  bool obeys_switches = true;  // add_bos_token and add_eos_token override the post-processor
+  nlohmann::json components;  // as in tokenizer.json, whose "model" is `vocabulary`
+  nlohmann::json config;      // as in tokenizer_config.json
+  // Whether the config's add_bos_token and add_eos_token override the post-processor.
+  bool config_sets_bos_and_eos = true;
+  std::optional<JsonFields::Fault> fault;
 };
 
-absl::StatusOr<TokenizerSource> ParseTokenizerJson(std::string_view text, nlohmann::json config);
+// Malformed JSON may also make these two throw json::exception.
 
-// Reads the first that the folder has: tokenizer.json, tokenizer.model, or vocab.json with
-// merges.txt. The error is NotFound if it has none.
-absl::StatusOr<TokenizerSource> ReadTokenizerSource(const std::filesystem::path& folder);
+// `source.config` must have been set.
+absl::Status ParseTokenizerJson(std::string_view text, TokenizerSource& source);
+// Reads the first of the three formats that the folder has. The error is NotFound if it has none.
+absl::Status ReadTokenizerSource(const std::filesystem::path& folder, TokenizerSource& source);
 
 }  // namespace spillway

@@ -11,20 +11,21 @@
 
 namespace spillway {
 
-// The tokens of one text so far, and what they are held to.
+// The state of encoding one text: its ids so far, and the limits on them.
 struct Encoding {
-  [[nodiscard]] bool too_long() const { return ids.size() > most_ids; }
+  [[nodiscard]] bool too_long() const { return ids.size() > max_ids; }
   [[nodiscard]] bool IsReserved(int32_t id) const {
     return static_cast<size_t>(id) < reserved.size() && reserved[id];
   }
 
   std::vector<int32_t> ids;
-  size_t most_ids = SIZE_MAX;
+  size_t max_ids = SIZE_MAX;
   std::vector<bool> reserved;  // by id: the tokens that no merge may make
   MergeScratch scratch;
 };
 
-// A tokenizer's tokens, and the rule that cuts a word into them. Safe on any thread.
+// The model of a tokenizer: its tokens, and the algorithm that splits a word into them. It is
+// thread-safe.
 class Vocabulary {
  public:
   virtual ~Vocabulary() = default;
@@ -34,7 +35,7 @@ class Vocabulary {
   virtual absl::Status Encode(std::string_view word, Encoding& encoding) const = 0;
 
   [[nodiscard]] virtual std::optional<int32_t> Find(std::string_view token) const = 0;
-  // By id, with an empty string for an unused one.
+  // The text of each token, by id. An unused id has an empty string.
   [[nodiscard]] virtual std::vector<std::string> Spellings() const = 0;
 };
 

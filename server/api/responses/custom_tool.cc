@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "engine/text/json_strings.h"
 #include "server/api/json_text.h"
 #include "server/service/admission/json_bounds.h"
 #include "server/service/errors.h"

@@ -1,7 +1,7 @@
 #include "server/api/responses/output_items.h"
 
 #include "base/status.h"
-#include "engine/text/reply/calls/json_text.h"
+#include "engine/text/json_strings.h"
 #include "server/api/json_text.h"
 #include "server/api/responses/custom_tool.h"
 #include "server/service/random_ids.h"

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "engine/text/reply/calls/call_reader.h"
+#include "engine/text/reply/tool_calls/tool_call_parser.h"
 #include "server/api/json_text.h"
 #include "server/api/openai/read_tools.h"
 #include "server/api/responses/custom_tool.h"

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "engine/text/reply/calls/call_reader.h"
+#include "engine/text/reply/tool_calls/tool_call_parser.h"
 
 namespace spillway {
 namespace {

@@ -7,7 +7,7 @@
 #include <set>
 #include <utility>
 
-#include "engine/text/reply/calls/call_reader.h"
+#include "engine/text/reply/tool_calls/tool_call_parser.h"
 #include "server/service/errors.h"
 #include "server/service/random_ids.h"
 #include "server/service/request_limits.h"

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/text/json_surrogates.h"
+#include "engine/text/json_strings.h"
 #include "server/service/request_limits.h"
 
 namespace spillway {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "engine/text/reply/calls/json_text.h"
+#include "engine/text/json_strings.h"
 #include "engine/text/utf8.h"
 #include "tests/unit/engine/text/reply_outline.h"
 

@@ -1,4 +1,4 @@
-// Lets the reference tests drive the text layer. Reads one JSON request a line, and answers each
+// Lets the parity tests drive the text layer. Reads one JSON request a line, and answers each
 // with a line: {"result": ...} or {"error": "..."}.
 //
 //   {"load": folder}                                  the vocabulary's size

@@ -70,8 +70,7 @@ std::vector<int32_t> IdsOf(const Tokenizer& tokenizer,
                            const std::vector<std::string_view>& tokens) {
   std::vector<int32_t> ids;
   ids.reserve(tokens.size());
-  for (const std::string_view token : tokens)
-    ids.push_back(tokenizer.FindToken(token).value_or(-1));
+  for (const auto token : tokens) ids.push_back(tokenizer.FindToken(token).value_or(-1));
   return ids;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Tiny tokenizers for unit tests and fuzzers.
+
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -11,13 +13,13 @@
 
 namespace spillway {
 
-// In both, ids 0 to 255 are the bytes, and <s> and </s> are special.
+// In both tokenizers, ids 0 to 255 are the bytes, and <s> and </s> are special tokens.
 inline constexpr int32_t kToyBos = 256;
 inline constexpr int32_t kToyEos = 257;
 
-// As GPT-2's, with a few merges.
+// A tokenizer.json like GPT-2's, with a few merges.
 nlohmann::json ByteLevelFile();
-// As Llama 2's, with a few merges. It adds <s>.
+// A tokenizer.json like Llama 2's, with a few merges. It adds <s>.
 nlohmann::json SentencePieceFile();
 
 std::unique_ptr<Tokenizer> ToyTokenizer(const nlohmann::json& file, std::string_view config = "{}");

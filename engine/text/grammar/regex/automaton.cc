@@ -13,30 +13,30 @@
 namespace spillway {
 namespace {
 
-// Regexes over bytes for the spellings of characters.
-class Speller {
+// Turns a character class into a regex over the bytes that encode its characters.
+class CharEncoder {
  public:
-  Speller(RegexPool& pool, Spelling spelling) : pool_(pool), spelling_(spelling) {}
+  CharEncoder(RegexPool& pool, CharEncoding encoding) : pool_(pool), encoding_(encoding) {}
 
-  Regex Spell(const CharSet& set) {
+  Regex Encode(const CharClass& set) {
     const Regex chars = pool_.Chars(set);
-    if (spelling_ == Spelling::kByte) return chars;
+    if (encoding_ == CharEncoding::kByte) return chars;
     const auto [known, added] = known_.try_emplace(chars);
-    if (added) known->second = spelling_ == Spelling::kUtf8 ? Utf8(set) : Json(set);
+    if (added) known->second = encoding_ == CharEncoding::kUtf8 ? Utf8(set) : Json(set);
     return known->second;
   }
 
  private:
-  // The numbers in a range as `count` digits of `bits` bits. `digit` spells a range of one digit,
-  // and is told how many follow it.
+  // Matches the numbers in a range, written as `count` digits of `bits` bits each. `digit` encodes
+  // a range of one digit, and is told how many digits follow.
   template <typename Digit>
   Regex Digits(CharRange range, int count, int bits, const Digit& digit) {
-    if (count == 0) return kEmptyText;
+    if (count == 0) return kEmptyString;
     const int shift = bits * (count - 1);
     const int32_t low_bits = (1 << shift) - 1;
     std::vector<Regex> pieces;
     for (int32_t first = range.first; first <= range.last;) {
-      // Either a run of whole blocks, or a part of one.
+      // This piece is either a run of whole blocks, or a part of one block.
       int32_t last = std::min(range.last, first | low_bits);
       if (last - first == low_bits) last = ((range.last + 1) & ~low_bits) - 1;
       const Regex rest = Digits({first & low_bits, last & low_bits}, count - 1, bits, digit);
@@ -46,10 +46,10 @@ class Speller {
     return pool_.Or(pieces);
   }
 
-  Regex Utf8(const CharSet& set) {
+  Regex Utf8(const CharClass& set) {
     std::vector<Regex> forms = {pool_.Chars(Intersection(set, {{0, 0x7F}}))};
     int size = 2;
-    for (const CharRange sized : CharSet{{0x80, 0x7FF}, {0x800, 0xFFFF}, {0x10000, 0x10FFFF}}) {
+    for (const CharRange sized : CharClass{{0x80, 0x7FF}, {0x800, 0xFFFF}, {0x10000, 0x10FFFF}}) {
       const auto byte = [&](int32_t first, int32_t last, int following) {
         const int32_t mark = following == size - 1 ? (0xFF00 >> size) & 0xFF : 0x80;
         return pool_.Range(mark | first, mark | last);
@@ -64,7 +64,7 @@ class Speller {
 
   Regex UnicodeEscape(CharRange range) {
     const auto hex = [&](int32_t first, int32_t last, int /*following*/) {
-      CharSet digits = {{'0' + first, '0' + std::min(last, 9)}};
+      CharClass digits = {{'0' + first, '0' + std::min(last, 9)}};
       for (const char ten : {'a', 'A'}) {
         digits.push_back({ten + std::max(first - 10, 0), ten + last - 10});
       }
@@ -73,9 +73,9 @@ class Speller {
     return pool_.Concat(pool_.Literal("\\u"), Digits(range, 4, 4, hex));
   }
 
-  Regex Json(const CharSet& set) {
-    const CharSet unprintable = {{0, 0x1F}, {0x7F, kLastCodePoint}};
-    const CharSet plain = Complement({{0, 0x1F}, {'"', '"'}, {'\\', '\\'}});
+  Regex Json(const CharClass& set) {
+    const CharClass unprintable = {{0, 0x1F}, {0x7F, kLastCodePoint}};
+    const CharClass plain = Complement({{0, 0x1F}, {'"', '"'}, {'\\', '\\'}});
     std::vector<Regex> forms = {Utf8(Intersection(set, plain))};
     constexpr std::string_view kEscaped = "\"\\/\b\f\n\r\t";
     constexpr std::string_view kLetters = "\"\\/bfnrt";
@@ -83,7 +83,8 @@ class Speller {
       if (Intersection(set, {{kEscaped[i], kEscaped[i]}}).empty()) continue;
       forms.push_back(pool_.Literal(std::string{'\\', kLetters[i]}));
     }
-    // Nobody writes a date or a name in \u escapes, and those would be most of its automaton.
+    // A class of printable ASCII gets no \u escapes. Nobody writes a date or a name with them, and
+    // they would be most of its automaton.
     if (Intersection(set, unprintable).empty()) return pool_.Or(forms);
     for (const CharRange range : Intersection(set, {{0, 0xFFFF}})) {
       forms.push_back(UnicodeEscape(range));
@@ -99,7 +100,7 @@ class Speller {
   }
 
   RegexPool& pool_;
-  const Spelling spelling_;
+  const CharEncoding encoding_;
   absl::flat_hash_map<Regex, Regex> known_;
 };
 
@@ -119,19 +120,19 @@ struct StateNumbers {
 // The states of an automaton over characters.
 class CharAutomaton {
  public:
-  // Unless it is deterministic, a step leads to each of its alternatives.
+  // In an NFA, a transition leads to each alternative of its derivative separately.
   CharAutomaton(RegexPool& pool, bool deterministic) : pool_(pool), deterministic_(deterministic) {}
 
-  // False if there are too many.
-  bool FindStates(Regex start, size_t most) {
+  // Returns false if there are more than `max` states.
+  bool FindStates(Regex start, size_t max) {
     StateNumbers<Regex> found;
     found.NumberOf(start);
     std::vector<std::vector<Regex>> sources(1);
     std::vector<Regex> left;
     for (size_t i = 0; i < found.states.size(); ++i) {
-      if (found.states.size() > most) return false;
+      if (found.states.size() > max) return false;
       const Regex state = found.states[i];
-      if (pool_.HasEmptyText(state)) left.push_back(state);
+      if (pool_.MatchesEmpty(state)) left.push_back(state);
       for (const auto& [next, chars] : Successors(state)) {
         const size_t target = found.NumberOf(next);
         sources.resize(found.states.size());
@@ -148,12 +149,12 @@ class CharAutomaton {
     return true;
   }
 
-  // Whether a text can be finished from it.
+  // Whether an accepting state can be reached from this one.
   [[nodiscard]] bool IsLive(Regex state) const { return live_.contains(state); }
 
-  std::map<Regex, CharSet> Successors(Regex state) {
-    std::map<Regex, CharSet> successors;
-    for (const auto& [chars, next] : pool_.Steps(state)) {
+  std::map<Regex, CharClass> Successors(Regex state) {
+    std::map<Regex, CharClass> successors;
+    for (const auto& [chars, next] : pool_.Transitions(state)) {
       if (deterministic_) {
         successors[next].push_back(chars);
         continue;
@@ -169,13 +170,13 @@ class CharAutomaton {
   absl::flat_hash_set<Regex> live_;
 };
 
-// A deterministic automaton is the quicker to follow, but for a pattern like a.{20}$ it is huge.
+// A DFA is quicker to follow than an NFA, but for a pattern such as a.{20}$ it is huge.
 std::optional<CharAutomaton> FindAutomaton(RegexPool& pool, Regex regex) {
   constexpr size_t kFewStates = 4096;
-  for (const size_t most : {kFewStates, kMaxAutomatonStates}) {
+  for (const size_t max : {kFewStates, kMaxAutomatonStates}) {
     for (const bool deterministic : {true, false}) {
       CharAutomaton automaton(pool, deterministic);
-      if (automaton.FindStates(regex, most)) return automaton;
+      if (automaton.FindStates(regex, max)) return automaton;
     }
   }
   return std::nullopt;
@@ -183,51 +184,51 @@ std::optional<CharAutomaton> FindAutomaton(RegexPool& pool, Regex regex) {
 
 }  // namespace
 
-std::optional<std::string> AutomatonTable(RegexPool& pool, Regex regex, Spelling spelling,
+std::optional<std::string> AutomatonTable(RegexPool& pool, Regex regex, CharEncoding encoding,
                                           std::string_view before, std::string_view after) {
   std::optional<CharAutomaton> automaton = FindAutomaton(pool, regex);
   if (!automaton) return std::nullopt;
-  Speller speller(pool, spelling);
-  // A state is the ways in which the character under way may end: the bytes that it still needs,
-  // and the regex for the text after it.
-  using Ways = std::vector<std::pair<Regex, Regex>>;
-  constexpr Regex kFinished = kNoText;
-  StateNumbers<Ways> found;
+  CharEncoder encoder(pool, encoding);
+  // A state over bytes lists the ways in which the current character may be completed. Each is a
+  // pair of the bytes that it still needs and the regex for the text after it.
+  using Continuations = std::vector<std::pair<Regex, Regex>>;
+  constexpr Regex kFinished = kEmptySet;
+  StateNumbers<Continuations> found;
   found.NumberOf({{pool.Literal(before), regex}});
   std::string table;
   for (size_t i = 0; i < found.states.size(); ++i) {
     if (found.states.size() > 4 * kMaxAutomatonStates) return std::nullopt;
-    Ways ways = found.states[i];
+    Continuations continuations = found.states[i];
     bool accepts = false;
-    if (const auto [bytes, rest] = ways[0]; bytes == kEmptyText) {
-      ways.clear();
+    if (const auto [bytes, rest] = continuations[0]; bytes == kEmptyString) {
+      continuations.clear();
       for (const auto& [next, chars] : automaton->Successors(rest)) {
-        if (automaton->IsLive(next)) ways.emplace_back(speller.Spell(chars), next);
+        if (automaton->IsLive(next)) continuations.emplace_back(encoder.Encode(chars), next);
       }
-      if (pool.HasEmptyText(rest)) ways.emplace_back(pool.Literal(after), kFinished);
-      accepts = rest == kFinished || (pool.HasEmptyText(rest) && after.empty());
+      if (pool.MatchesEmpty(rest)) continuations.emplace_back(pool.Literal(after), kFinished);
+      accepts = rest == kFinished || (pool.MatchesEmpty(rest) && after.empty());
     }
     table += accepts ? "@y" : "@n";
 
-    std::vector<int32_t> cuts;
-    for (const auto& way : ways) {
-      for (const auto& [range, next] : pool.Steps(way.first)) {
-        cuts.insert(cuts.end(), {range.first, range.last + 1});
+    std::vector<int32_t> boundaries;
+    for (const auto& continuation : continuations) {
+      for (const auto& [range, next] : pool.Transitions(continuation.first)) {
+        boundaries.insert(boundaries.end(), {range.first, range.last + 1});
       }
     }
-    std::ranges::sort(cuts);
-    cuts.erase(std::ranges::unique(cuts).begin(), cuts.end());
-    for (size_t at = 0; at + 1 < cuts.size(); ++at) {
-      const auto add_edge = [&](const Ways& target) {
+    std::ranges::sort(boundaries);
+    boundaries.erase(std::ranges::unique(boundaries).begin(), boundaries.end());
+    for (size_t at = 0; at + 1 < boundaries.size(); ++at) {
+      const auto add_edge = [&](const Continuations& target) {
         fmt::format_to(std::back_inserter(table), " {:x}{:02x}{:02x}", found.NumberOf(target),
-                       cuts[at], cuts[at + 1] - 1);
+                       boundaries[at], boundaries[at + 1] - 1);
       };
-      Ways unfinished;
-      for (const auto& [bytes, rest] : ways) {
-        const Regex next = pool.After(bytes, cuts[at]);
-        if (next == kEmptyText) {
+      Continuations unfinished;
+      for (const auto& [bytes, rest] : continuations) {
+        const Regex next = pool.Derivative(bytes, boundaries[at]);
+        if (next == kEmptyString) {
           add_edge({{next, rest}});
-        } else if (next != kNoText) {
+        } else if (next != kEmptySet) {
           unfinished.emplace_back(next, rest);
         }
       }

@@ -1,5 +1,8 @@
 #pragma once
 
+// Builds the transition table of a regex's automaton over bytes. cmake/xgrammar_patches lets
+// xgrammar read such a table, which can express what its own regular expressions cannot.
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,19 +13,19 @@
 namespace spillway {
 
 // How a character is written in a reply.
-enum class Spelling : uint8_t {
+enum class CharEncoding : uint8_t {
   kByte,
   kUtf8,
   kJson,  // as inside a JSON string, with its escapes
 };
 
-// The table of an automaton over bytes, with no dead ends, for the texts of a regex
-// that is not empty. They stand between `before` and `after`, which are ASCII, and no spelling may
-// start as `after` does. There is no table if it would be too large.
+// Returns the table for a regex that matches at least one string, or nothing if the table would be
+// too large. The automaton has no dead states. It matches `before`, an encoded string of the regex,
+// and `after`. Both of those are ASCII, and no encoded character may start as `after` does.
 //
-// The first state is the start. A state is "@y" if it accepts and "@n" if not, and then for each
-// edge a space and a hexadecimal number: target << 16 | first byte << 8 | last byte.
-std::optional<std::string> AutomatonTable(RegexPool& pool, Regex regex, Spelling spelling,
+// The first state is the start. A state is written as "@y" if it accepts and "@n" if not. For each
+// edge there follow a space and a hexadecimal number: target << 16 | first byte << 8 | last byte.
+std::optional<std::string> AutomatonTable(RegexPool& pool, Regex regex, CharEncoding encoding,
                                           std::string_view before = {},
                                           std::string_view after = {});
 

@@ -1,5 +1,9 @@
 #pragma once
 
+// Regular expressions with intersection and complement, so that all of a schema's keywords about
+// one string or number combine into one expression. Each expression is also a state of a DFA, whose
+// successors are its Brzozowski derivatives.
+
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -7,64 +11,64 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "engine/text/grammar/regex/pattern.h"
+#include "engine/text/grammar/regex/regex_parser.h"
 #include "engine/text/grammar/work_budget.h"
 
 namespace spillway {
 
-// A regular set of texts. It is an index into its pool, where equal expressions share one.
+// A regular language, as an index into its pool. Equal expressions share an index.
 using Regex = int32_t;
 
-inline constexpr Regex kNoText = 0;
-inline constexpr Regex kEmptyText = 1;
+inline constexpr Regex kEmptySet = 0;
+inline constexpr Regex kEmptyString = 1;
 inline constexpr Regex kAnyChar = 2;
-inline constexpr Regex kAnyText = 3;
+inline constexpr Regex kAnyString = 3;
 
-// Regular expressions with intersection and complement, so that all the keywords about one value
-// make one expression. Each is also a state of a deterministic automaton, whose successors are its
-// Brzozowski derivatives.
-//
-// Once the budget is spent the results mean nothing, so callers ask it before they use them.
+// Once the budget is spent, the results are meaningless. Callers must check it before they use
+// them.
 class RegexPool {
  public:
-  // After a character in `chars`, what may follow.
-  struct Step {
+  // After a character in `chars`, the rest of the string must match `next`.
+  struct Transition {
     CharRange chars;
-    Regex next = kNoText;
+    Regex next = kEmptySet;
   };
 
   struct RepeatedChars {
-    CharSet chars;
-    int32_t least = 0;
-    int32_t most = 0;
+    CharClass chars;
+    int32_t min = 0;
+    int32_t max = 0;
   };
 
   explicit RegexPool(const WorkBudget& budget);
 
-  Regex Chars(CharSet set);
+  Regex Chars(CharClass set);
   Regex Range(int32_t first, int32_t last) { return Chars({{first, last}}); }
   Regex Literal(std::string_view utf8);
   Regex Concat(Regex first, Regex second);
   Regex Concat(const std::vector<Regex>& parts);
-  Regex Repeat(Regex part, int32_t least, int32_t most = kUnbounded);
-  Regex Maybe(Regex part) { return Or({part, kEmptyText}); }
+  Regex Repeat(Regex part, int32_t min, int32_t max = kUnbounded);
+  Regex Maybe(Regex part) { return Or({part, kEmptyString}); }
   Regex Or(const std::vector<Regex>& parts);
   Regex And(const std::vector<Regex>& parts);
   Regex Not(Regex part);
-  // Runs of decimal digits that, written after a number with this remainder, give a multiple.
+  // The strings of decimal digits that give a multiple of `factor` when they are appended to a
+  // number with this remainder.
   Regex Multiples(int32_t factor, int32_t remainder = 0);
 
-  [[nodiscard]] bool HasEmptyText(Regex regex) const { return nodes_[regex].has_empty_text; }
-  // Sorted, apart, and never to kNoText. The reference lasts as long as the pool.
-  const std::vector<Step>& Steps(Regex regex);
-  Regex After(Regex regex, int32_t point);
+  [[nodiscard]] bool MatchesEmpty(Regex regex) const { return nodes_[regex].matches_empty; }
+  // The transitions are sorted and disjoint, and never lead to kEmptySet. The reference lasts as
+  // long as the pool.
+  const std::vector<Transition>& Transitions(Regex regex);
+  Regex Derivative(Regex regex, int32_t point);
   bool Matches(Regex regex, std::string_view utf8);
-  // Regexes whose union it is. As states, they make a nondeterministic automaton.
+  // Splits a regex into regexes whose union it is. Used as states, those form an NFA.
   std::vector<Regex> Alternatives(Regex regex);
-  // False too if the automaton is too large to tell.
+  // Also returns false if the automaton is too large to search.
   bool IsEmpty(Regex regex);
-  // How many texts it has, up to `enough`.
-  int64_t CountTexts(Regex regex, int64_t enough);
+  // Counts the strings that match, and stops at `enough`.
+  int64_t CountStrings(Regex regex, int64_t enough);
+  // Returns nothing unless the regex is one repeated character class, such as [a-z]{2,8}.
   [[nodiscard]] std::optional<RepeatedChars> AsRepeatedChars(Regex regex) const;
 
  private:
@@ -72,22 +76,24 @@ class RegexPool {
 
   struct Node {
     Op op = Op::kChars;
-    bool has_empty_text = false;
+    bool matches_empty = false;
     bool is_literal = false;
     std::optional<bool> is_empty;
-    // Its parts, and after them any counts. For kChars, the ends of each range.
+    // The subexpressions, followed by any counts. For kChars, the two ends of each range.
     std::vector<int32_t> operands;
-    std::optional<std::vector<Step>> steps;
+    std::optional<std::vector<Transition>> transitions;
   };
 
   Regex Add(Node node);
   [[nodiscard]] std::vector<Regex> Flattened(Op op, const std::vector<Regex>& parts) const;
   bool HasLiteral(Regex regex, Regex literal);
-  std::vector<Step> Derive(const Node& node);
-  std::vector<Step> StepsThen(Regex first, Regex then);
-  // `join` gets the successors of the lists that have one, for each range on which those agree.
+  std::vector<Transition> Derive(const Node& node);
+  std::vector<Transition> TransitionsThen(Regex first, Regex then);
+  // Merges lists of transitions. For each range of characters on which no list changes, `join`
+  // receives the successors from the lists that have one.
   template <typename Join>
-  std::vector<Step> Combine(const std::vector<const std::vector<Step>*>& lists, Join join);
+  std::vector<Transition> Combine(const std::vector<const std::vector<Transition>*>& lists,
+                                  Join join);
 
   const WorkBudget& budget_;
   std::deque<Node> nodes_;

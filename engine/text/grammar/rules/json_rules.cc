@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "engine/text/grammar/ascii_excerpt.h"
 #include "engine/text/grammar/grammar_limits.h"
-#include "engine/text/grammar/regex/search.h"
+#include "engine/text/grammar/regex/schema_pattern.h"
 #include "engine/text/grammar/schema/numbers.h"
+#include "engine/text/json_strings.h"
 #include "engine/text/utf8.h"
 
 namespace spillway {
@@ -39,7 +39,7 @@ std::string JsonRules::Punctuation(std::string_view pattern) {
     parts.push_back(mark == '_' ? pool_.Repeat(space, 0, kMaxJsonWhiteSpace)
                                 : pool_.Range(mark, mark));
   }
-  return rules_.Automaton(pool_.Concat(parts), Spelling::kByte).value();
+  return rules_.Automaton(pool_.Concat(parts), CharEncoding::kByte).value();
 }
 
 std::string JsonRules::Value(size_t set) {
@@ -64,19 +64,20 @@ absl::Status JsonRules::Finish() {
   return budget_.status();
 }
 
-absl::Status JsonRules::TooIntricate(const ValueSet& set) const {
+absl::Status JsonRules::TooManyStates(std::string_view keywords) const {
   SPILLWAY_RETURN_IF_ERROR(budget_.status());
   return document_.Refuse(
       InvalidArgument("has a schema whose {} cannot be enforced within {} states; simplify it",
-                      set.keywords, kMaxAutomatonStates));
+                      keywords, kMaxAutomatonStates));
 }
 
-absl::StatusOr<std::string> JsonRules::Strings(const ValueSet& set, const std::vector<Regex>& texts,
-                                               Spelling spelling, std::string_view before,
+absl::StatusOr<std::string> JsonRules::Strings(std::string_view keywords,
+                                               const std::vector<Regex>& texts,
+                                               CharEncoding encoding, std::string_view before,
                                                std::string_view after) {
-  if (const auto rule = rules_.Texts(texts, spelling, before, after)) return *rule;
-  SPILLWAY_RETURN_IF_ERROR(TooIntricate(set));
-  return rules_.Texts({kAnyText}, spelling, before, after).value();
+  if (const auto rule = rules_.Texts(texts, encoding, before, after)) return *rule;
+  SPILLWAY_RETURN_IF_ERROR(TooManyStates(keywords));
+  return rules_.Texts({kAnyString}, encoding, before, after).value();
 }
 
 absl::Status JsonRules::AddValues(const ValueSet& set, ValueKind kind,
@@ -90,13 +91,15 @@ absl::Status JsonRules::AddValues(const ValueSet& set, ValueKind kind,
   } else if (set.texts(kind).empty()) {
     return absl::OkStatus();
   } else if (kind == ValueKind::kString) {
-    SPILLWAY_ASSIGN_OR_RETURN(alternatives.emplace_back(),
-                              Strings(set, set.texts(kind), Spelling::kJson, "\"", "\""));
+    SPILLWAY_ASSIGN_OR_RETURN(
+        alternatives.emplace_back(),
+        Strings(set.KeywordList(), set.texts(kind), CharEncoding::kJson, "\"", "\""));
   } else {
-    auto rule = rules_.Automaton(pool_.Or(set.texts(kind)), Spelling::kByte);
+    auto rule = rules_.Automaton(pool_.Or(set.texts(kind)), CharEncoding::kByte);
     if (!rule) {
-      SPILLWAY_RETURN_IF_ERROR(TooIntricate(set));
-      rule = rules_.Automaton(NumberRegexes(pool_).Multiples(1, Reading::kStrict), Spelling::kByte);
+      SPILLWAY_RETURN_IF_ERROR(TooManyStates(set.KeywordList()));
+      rule = rules_.Automaton(NumberRegexes(pool_).Multiples(1, Validation::kStrict),
+                              CharEncoding::kByte);
     }
     alternatives.push_back(rule.value());
   }
@@ -104,27 +107,27 @@ absl::Status JsonRules::AddValues(const ValueSet& set, ValueKind kind,
 }
 
 std::string JsonRules::Arrays(const ArraySet& arrays) {
-  const auto [least, most] = arrays.count;
+  const auto [min, max] = arrays.count;
   std::string empty = Punctuation("[_]");
-  if (most == 0) return empty;
+  if (max == 0) return empty;
   const std::string close = Punctuation("_]");
   const auto item = [&](int32_t index) {
     return Value(index < std::ssize(arrays.prefix) ? arrays.prefix[index] : arrays.rest);
   };
-  // The first item has no comma before it, so it is spelled out even where all are alike.
-  const int32_t spelled = std::clamp<int32_t>(arrays.prefix.size(), 1, most);
+  // The first item has no comma before it, so it is unrolled even if all items are alike.
+  const int32_t unrolled = std::clamp<int32_t>(arrays.prefix.size(), 1, max);
   std::string rest = close;
-  if (spelled < most) {
+  if (unrolled < max) {
     const std::string counts =
-        RepeatSuffix(std::max(least - spelled, 0), most == kUnbounded ? most : most - spelled);
-    rest = fmt::format("{}{} {}", rules_.Add({comma_ + ' ' + item(spelled)}), counts, close);
+        RepeatSuffix(std::max(min - unrolled, 0), max == kUnbounded ? max : max - unrolled);
+    rest = fmt::format("{}{} {}", rules_.Add({comma_ + ' ' + item(unrolled)}), counts, close);
   }
-  for (int32_t index = spelled - 1; index > 0; --index) {
-    const std::string going_on = fmt::format("{} {} {}", comma_, item(index), rest);
-    rest = index >= least ? rules_.Add({going_on, close}) : rules_.Add({going_on});
+  for (int32_t index = unrolled - 1; index > 0; --index) {
+    const std::string continued = fmt::format("{} {} {}", comma_, item(index), rest);
+    rest = index >= min ? rules_.Add({continued, close}) : rules_.Add({continued});
   }
   const std::string filled = fmt::format("{} {} {}", Punctuation("[_"), item(0), rest);
-  return least == 0 ? rules_.Add({filled, empty}) : filled;
+  return min == 0 ? rules_.Add({filled, empty}) : filled;
 }
 
 absl::StatusOr<std::string> JsonRules::Objects(const ObjectSet& objects,
@@ -143,7 +146,7 @@ absl::StatusOr<std::string> JsonRules::Objects(const ObjectSet& objects,
   SPILLWAY_ASSIGN_OR_RETURN(pieces.unnamed, UnnamedProperty(objects.unnamed, syntax));
   SPILLWAY_RETURN_IF_ERROR(budget_.status());
   if (pieces.unnamed.empty() &&
-      objects.count.least > std::ssize(objects.required) + std::ssize(objects.optional)) {
+      objects.count.min > std::ssize(objects.required) + std::ssize(objects.optional)) {
     return InvalidArgument("has a 'minProperties' whose keys this model's calls cannot express");
   }
   return PropertiesRule(objects, pieces, rules_);
@@ -159,20 +162,20 @@ absl::StatusOr<std::string> JsonRules::NamedProperty(
                              AsciiExcerpt(key));
     }
     SPILLWAY_ASSIGN_OR_RETURN(const std::string rest, syntax.value(&key, value));
-    keys.emplace_back(key, Quoted(syntax.after_key) + ' ' + rest);
+    keys.emplace_back(key, QuoteJson(syntax.after_key) + ' ' + rest);
   }
   std::ranges::sort(keys);
-  return Quoted(syntax.before_key) + ' ' + KeyTree(keys, 0, syntax.spelling);
+  return QuoteJson(syntax.before_key) + ' ' + KeyTree(keys, 0, syntax.encoding);
 }
 
 absl::StatusOr<std::string> JsonRules::UnnamedProperty(
     std::span<const ObjectSet::UnnamedProperties> properties, const PropertySyntax& syntax) {
-  const ValueSet blamed{.keywords = "'patternProperties' or 'propertyNames'"};
+  constexpr std::string_view kKeywords = "'patternProperties' or 'propertyNames'";
   std::vector<std::string> alternatives;
   for (const auto& [all_keys, value] : properties) {
     const Regex keys = pool_.And({all_keys, syntax.writable_keys});
     if (pool_.IsEmpty(keys)) continue;
-    SPILLWAY_ASSIGN_OR_RETURN(const std::string key, Strings(blamed, {keys}, syntax.spelling,
+    SPILLWAY_ASSIGN_OR_RETURN(const std::string key, Strings(kKeywords, {keys}, syntax.encoding,
                                                              syntax.before_key, syntax.after_key));
     SPILLWAY_ASSIGN_OR_RETURN(const std::string rest, syntax.value(nullptr, value));
     alternatives.push_back(fmt::format("{} {}", key, rest));
@@ -180,9 +183,10 @@ absl::StatusOr<std::string> JsonRules::UnnamedProperty(
   return alternatives.empty() ? "" : rules_.Add(alternatives);
 }
 
-// The keys are sorted, and share their first `start` bytes. A common start is spelled once, since
-// xgrammar follows each alternative of a rule by itself.
-std::string JsonRules::KeyTree(std::span<const KeyEnding> keys, size_t start, Spelling spelling) {
+// Writes keys as a trie, since xgrammar follows each alternative of a rule separately. The keys are
+// sorted, and share their first `start` bytes.
+std::string JsonRules::KeyTree(std::span<const KeyEnding> keys, size_t start,
+                               CharEncoding encoding) {
   std::vector<std::string> alternatives;
   while (!keys.empty()) {
     const std::string_view first = keys.front().first;
@@ -204,13 +208,13 @@ std::string JsonRules::KeyTree(std::span<const KeyEnding> keys, size_t start, Sp
       if (point >= ' ' && point <= '~' && point != '"' && point != '\\' && point != '/') {
         plain += static_cast<char>(point);
       } else {
-        elements += fmt::format("{} {} ", Quoted(std::exchange(plain, {})),
-                                rules_.Automaton(pool_.Range(point, point), spelling).value());
+        elements += fmt::format("{} {} ", QuoteJson(std::exchange(plain, {})),
+                                rules_.Automaton(pool_.Range(point, point), encoding).value());
       }
     }
     alternatives.push_back(
-        fmt::format("{}{} {}", elements, Quoted(plain),
-                    alike.size() == 1 ? alike[0].second : KeyTree(alike, end, spelling)));
+        fmt::format("{}{} {}", elements, QuoteJson(plain),
+                    alike.size() == 1 ? alike[0].second : KeyTree(alike, end, encoding)));
   }
   return rules_.Add(alternatives);
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+// Writes the EBNF for a schema's value sets as JSON. XML tool calls reuse it with another syntax
+// for their properties.
+
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -19,28 +22,29 @@ namespace spillway {
 struct PropertySyntax {
   ObjectPieces punctuation;
   std::string_view before_key;
-  Spelling spelling = Spelling::kJson;
+  CharEncoding encoding = CharEncoding::kJson;
   std::string_view after_key;
-  Regex writable_keys = kAnyText;
-  // The EBNF for what follows a key, which is null if the schema does not name it.
+  Regex writable_keys = kAnyString;
+  // Returns the EBNF for what follows a key. `key` is null if the schema does not name it.
   std::function<absl::StatusOr<std::string>(const std::string_view* key, size_t value)> value;
 };
 
-// Of an object's required properties.
+// The order in which an object's required properties must be written.
 enum class KeyOrder : uint8_t { kAsInSchema, kAny };
 
-// Writes the rules for a schema's values as JSON.
 class JsonRules {
  public:
   JsonRules(std::span<const ValueSet> sets, const SchemaDocument& document, RuleList& rules,
             const WorkBudget& budget, KeyOrder order);
 
+  // Returns the name of the rule for a set. Finish writes the rule.
   std::string Value(size_t set);
   // Adds the alternatives for the set's values of one kind.
   absl::Status AddValues(const ValueSet& set, ValueKind kind,
                          std::vector<std::string>& alternatives);
-  absl::StatusOr<std::string> Strings(const ValueSet& set, const std::vector<Regex>& texts,
-                                      Spelling spelling, std::string_view before,
+  // `keywords` is named in the error if the automaton is too large.
+  absl::StatusOr<std::string> Strings(std::string_view keywords, const std::vector<Regex>& texts,
+                                      CharEncoding encoding, std::string_view before,
                                       std::string_view after);
   absl::StatusOr<std::string> Objects(const ObjectSet& objects, const PropertySyntax& syntax);
   // Writes the rules that Value has named.
@@ -54,13 +58,13 @@ class JsonRules {
 
   std::string Punctuation(std::string_view pattern);
   std::string Arrays(const ArraySet& arrays);
-  // EBNF for any one of the properties, or nothing if there are none.
+  // These return the EBNF for any one of the properties, or an empty string if there are none.
   absl::StatusOr<std::string> NamedProperty(std::span<const ObjectSet::Property> properties,
                                             const PropertySyntax& syntax);
   absl::StatusOr<std::string> UnnamedProperty(
       std::span<const ObjectSet::UnnamedProperties> properties, const PropertySyntax& syntax);
-  std::string KeyTree(std::span<const KeyEnding> keys, size_t start, Spelling spelling);
-  [[nodiscard]] absl::Status TooIntricate(const ValueSet& set) const;
+  std::string KeyTree(std::span<const KeyEnding> keys, size_t start, CharEncoding encoding);
+  [[nodiscard]] absl::Status TooManyStates(std::string_view keywords) const;
 
   const std::span<const ValueSet> sets_;
   const SchemaDocument& document_;

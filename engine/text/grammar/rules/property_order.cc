@@ -9,9 +9,9 @@
 namespace spillway {
 namespace {
 
-// A model that has not been told of a required key would make up others without end. After this
-// many, it gets only the named keys until it has written the required ones.
-constexpr int32_t kMostEarlyUnnamed = 8;
+// A model that has not been told about a required key would invent other keys without end. After
+// this many, it is allowed only named keys until it has written the required ones.
+constexpr int32_t kMaxEarlyUnnamed = 8;
 
 class PropertyCounter {
  public:
@@ -19,15 +19,15 @@ class PropertyCounter {
       : pieces_(pieces),
         rules_(rules),
         required_(static_cast<int32_t>(objects.required.size())),
-        least_(std::max(objects.count.least - required_, 0)),
-        most_(objects.count.most - required_),
-        limited_(objects.count.most != kUnbounded &&
-                 (!objects.unnamed.empty() || most_ < std::ssize(objects.optional))),
-        most_others_early_(static_cast<int32_t>(objects.optional.size()) + kMostEarlyUnnamed) {}
+        min_(std::max(objects.count.min - required_, 0)),
+        max_(objects.count.max - required_),
+        limited_(objects.count.max != kUnbounded &&
+                 (!objects.unnamed.empty() || max_ < std::ssize(objects.optional))),
+        max_others_early_(static_cast<int32_t>(objects.optional.size()) + kMaxEarlyUnnamed) {}
 
   absl::StatusOr<std::string> Run() {
     std::vector<std::string> starts = NextProperties({}, pieces_.open);
-    if (required_ == 0 && least_ == 0) starts.push_back(pieces_.empty_object);
+    if (required_ == 0 && min_ == 0) starts.push_back(pieces_.empty_object);
     while (!unwritten_.empty()) {
       if (std::ssize(names_) > kMaxSubschemas) {
         return InvalidArgument(
@@ -44,7 +44,8 @@ class PropertyCounter {
   }
 
  private:
-  // The properties so far. Others than the required are counted only while their number matters.
+  // Counts the properties written so far. Those that are not required are counted only while their
+  // number matters.
   struct Written {
     int32_t required = 0;
     int32_t others = 0;
@@ -54,7 +55,7 @@ class PropertyCounter {
   };
 
   std::string RuleAfter(Written written) {
-    if (!limited_) written.others = std::min(written.others, least_);
+    if (!limited_) written.others = std::min(written.others, min_);
     if (written.required == required_) written.unnamed = 0;
     std::string& name = names_[written];
     if (name.empty()) {
@@ -72,9 +73,9 @@ class PropertyCounter {
       alternatives.push_back(fmt::format("{} {} {}", before, property, RuleAfter(then)));
     };
     if (required < required_) add(pieces_.required[required], {required + 1, others, unnamed});
-    if (others < std::min(most_, most_others_early_)) {
+    if (others < std::min(max_, max_others_early_)) {
       add(pieces_.optional, {required, others + 1, unnamed});
-      if (unnamed < kMostEarlyUnnamed) add(pieces_.unnamed, {required, others + 1, unnamed + 1});
+      if (unnamed < kMaxEarlyUnnamed) add(pieces_.unnamed, {required, others + 1, unnamed + 1});
     }
     return alternatives;
   }
@@ -85,20 +86,20 @@ class PropertyCounter {
     for (const std::string& property : {pieces_.optional, pieces_.unnamed}) {
       if (!property.empty()) properties.push_back(pieces_.separator + ' ' + property);
     }
-    const int32_t most = limited_ ? most_ - written.others : kUnbounded;
-    if (properties.empty() || most == 0) return pieces_.close;
+    const int32_t max = limited_ ? max_ - written.others : kUnbounded;
+    if (properties.empty() || max == 0) return pieces_.close;
     return fmt::format("{}{} {}", rules_.Add(properties),
-                       RepeatSuffix(std::max(least_ - written.others, 0), most), pieces_.close);
+                       RepeatSuffix(std::max(min_ - written.others, 0), max), pieces_.close);
   }
 
   const ObjectPieces& pieces_;
   RuleList& rules_;
   const int32_t required_;
-  // These bound the other properties.
-  const int32_t least_;
-  const int32_t most_;
+  // These bound the number of properties that are not required.
+  const int32_t min_;
+  const int32_t max_;
   const bool limited_;
-  const int32_t most_others_early_;
+  const int32_t max_others_early_;
   std::map<Written, std::string> names_;
   std::vector<Written> unwritten_;
 };

@@ -1,5 +1,11 @@
 #pragma once
 
+// Writes the rules that put an object's properties in sequence. Optional and unnamed properties may
+// stand anywhere among the required ones.
+//
+// To forbid repeats, a context-free grammar would need a rule for each subset of the keys. These
+// rules only count the required keys, and rely on UniqueKeys to prevent repeats.
+
 #include <string>
 #include <vector>
 
@@ -10,8 +16,8 @@ namespace spillway {
 
 // EBNF for the pieces of an object.
 struct ObjectPieces {
-  std::vector<std::string> required;  // what may be the first of them, the second, and so on
-  // Each of these two is one property, and is empty if the object has none of its sort.
+  std::vector<std::string> required;  // what may be the first required property, the second...
+  // Each of these two matches one property, and is empty if the object has none of that kind.
   std::string optional;
   std::string unnamed;
   std::string open;
@@ -20,10 +26,6 @@ struct ObjectPieces {
   std::string empty_object;
 };
 
-// A rule for the objects, whose other properties may stand anywhere among the required ones.
-//
-// A context-free grammar would need a rule for each subset of the keys. These rules only count the
-// required keys, and rely on UniqueKeys to stop any repeat.
 absl::StatusOr<std::string> PropertiesRule(const ObjectSet& objects, const ObjectPieces& pieces,
                                            RuleList& rules);
 

@@ -7,7 +7,9 @@
 
 namespace spillway {
 
-// The whole reply in xgrammar's EBNF. If the spec drops a leading space, the reply starts with one.
+// Writes the EBNF for a whole reply: its reasoning, and then its answer or its tool calls. Together
+// with UniqueKeys, it accepts only values that satisfy their schemas. If the spec drops a leading
+// space, the grammar starts with one.
 absl::StatusOr<std::string> ReplyGrammar(const GrammarSpec& spec, const WorkBudget& budget);
 
 }  // namespace spillway

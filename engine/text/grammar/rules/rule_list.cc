@@ -1,14 +1,15 @@
 #include "engine/text/grammar/rules/rule_list.h"
 
-#include <nlohmann/json.hpp>
+#include "engine/text/json_strings.h"
 
 namespace spillway {
 namespace {
 
-// An automaton has a mask for each length, and each may take a pass over the whole vocabulary.
+// An automaton has a state, and so a mask, for each length. Each mask may take a pass over the
+// whole vocabulary.
 bool NeedsCounter(const RegexPool::RepeatedChars& repeat) {
   constexpr int32_t kLongestCheapRun = 16;
-  const int32_t states = repeat.most == kUnbounded ? repeat.least : repeat.most;
+  const int32_t states = repeat.max == kUnbounded ? repeat.min : repeat.max;
   return states > (repeat.chars.back().last > 0x7F ? 1 : kLongestCheapRun);
 }
 
@@ -32,24 +33,24 @@ void RuleList::Define(std::string_view name, const std::vector<std::string>& alt
   text_ += '\n';
 }
 
-std::optional<std::string> RuleList::NewAutomaton(Regex regex, Spelling spelling,
+std::optional<std::string> RuleList::NewAutomaton(Regex regex, CharEncoding encoding,
                                                   std::string_view before, std::string_view after) {
-  const std::optional<std::string> table = AutomatonTable(pool_, regex, spelling, before, after);
+  const std::optional<std::string> table = AutomatonTable(pool_, regex, encoding, before, after);
   if (!table) return std::nullopt;
   std::string name = Reserve();
   text_ += fmt::format("{} ::= Regex(\"{}\")\n", name, *table);
   return name;
 }
 
-std::optional<std::string> RuleList::Automaton(Regex regex, Spelling spelling,
+std::optional<std::string> RuleList::Automaton(Regex regex, CharEncoding encoding,
                                                std::string_view before, std::string_view after) {
   const auto [entry, added] =
-      automata_.try_emplace({regex, spelling, std::string(before), std::string(after)});
-  if (added) entry->second = NewAutomaton(regex, spelling, before, after);
+      automata_.try_emplace({regex, encoding, std::string(before), std::string(after)});
+  if (added) entry->second = NewAutomaton(regex, encoding, before, after);
   return entry->second;
 }
 
-std::optional<std::string> RuleList::Texts(const std::vector<Regex>& texts, Spelling spelling,
+std::optional<std::string> RuleList::Texts(const std::vector<Regex>& texts, CharEncoding encoding,
                                            std::string_view before, std::string_view after) {
   std::vector<std::string> alternatives;
   std::vector<Regex> uncounted;
@@ -60,18 +61,19 @@ std::optional<std::string> RuleList::Texts(const std::vector<Regex>& texts, Spel
       continue;
     }
     const Regex chars = pool_.Chars(repeat->chars);
-    std::optional<std::string>& one = counted_chars_[{chars, spelling}];
-    if (!one) one = NewAutomaton(chars, spelling, {}, {});
+    std::optional<std::string>& one = counted_chars_[{chars, encoding}];
+    if (!one) one = NewAutomaton(chars, encoding, {}, {});
     if (!one) return std::nullopt;
-    alternatives.push_back(fmt::format("{} {}{} {}", Quoted(before), *one,
-                                       RepeatSuffix(repeat->least, repeat->most), Quoted(after)));
+    alternatives.push_back(fmt::format("{} {}{} {}", QuoteJson(before), *one,
+                                       RepeatSuffix(repeat->min, repeat->max), QuoteJson(after)));
   }
   if (!uncounted.empty()) {
-    // In JSON the closing quote can be part of the automaton, which makes its masks surer.
-    const bool whole = spelling == Spelling::kJson;
-    const auto rule = Automaton(pool_.Or(uncounted), spelling, before, whole ? after : "");
+    // In JSON the closing quote can be part of the automaton, so that its masks leave fewer tokens
+    // undecided.
+    const bool whole = encoding == CharEncoding::kJson;
+    const auto rule = Automaton(pool_.Or(uncounted), encoding, before, whole ? after : "");
     if (!rule) return std::nullopt;
-    alternatives.push_back(whole ? *rule : *rule + ' ' + Quoted(after));
+    alternatives.push_back(whole ? *rule : *rule + ' ' + QuoteJson(after));
   }
   return Add(alternatives);
 }
@@ -80,10 +82,8 @@ std::string RuleList::Finish(std::string_view root) const {
   return fmt::format("root ::= {}\n{}", root, text_);
 }
 
-std::string Quoted(std::string_view text) { return nlohmann::json(text).dump(); }
-
-std::string RepeatSuffix(int32_t least, int32_t most) {
-  return most == kUnbounded ? fmt::format("{{{},}}", least) : fmt::format("{{{},{}}}", least, most);
+std::string RepeatSuffix(int32_t min, int32_t max) {
+  return max == kUnbounded ? fmt::format("{{{},}}", min) : fmt::format("{{{},{}}}", min, max);
 }
 
 }  // namespace spillway

@@ -4,14 +4,16 @@
 #include <array>
 #include <vector>
 
-#include "engine/text/grammar/regex/search.h"
+#include "engine/text/grammar/regex/schema_pattern.h"
 #include "engine/text/grammar/schema/numbers.h"
 #include "engine/text/grammar/unique_keys.h"
+#include "engine/text/json_strings.h"
 
 namespace spillway {
 namespace {
 
-// A string has no quotes, so it is read as another kind of value if it looks like one.
+// A string has no quotes in XML, so the reply parser reads it as another kind of value if it looks
+// like one. Such strings are excluded unless that other value is valid too.
 struct Lookalike {
   ValueKind kind;
   JsonKinds read_as;
@@ -34,14 +36,14 @@ class XmlValueWriter {
         pool_(pool),
         json_(json),
         any_number_(NumberRegexes(pool).any()),
-        integers_(NumberRegexes(pool).Multiples(1, Reading::kStrict)) {}
+        integers_(NumberRegexes(pool).Multiples(1, Validation::kStrict)) {}
 
-  // From the end of a key to the end of its element.
+  // Matches from the end of a key to the end of its element.
   absl::StatusOr<std::string> Write(ValueSet set, JsonKinds read_as) {
     const size_t tag_end = syntax_.after_value.find('>') + 1;
     const std::string_view closing = syntax_.after_value.substr(0, tag_end);
     std::vector<std::string> values;
-    // Where the reader expects no string, it takes any JSON for what it is.
+    // Where the parser expects no string, it reads any JSON value as written.
     if ((read_as & kJsonString) == 0) read_as = static_cast<JsonKinds>(~kJsonString);
     if ((read_as & kJsonFraction) == 0) {
       std::vector<Regex>& numbers = set.scalars[static_cast<int>(ValueKind::kNumber)];
@@ -58,21 +60,22 @@ class XmlValueWriter {
       const Regex unlike = pool_.Not(BuiltInRegex(pool_, pattern));
       for (Regex& texts : strings) texts = pool_.And({texts, unlike});
     }
-    for (std::string& value : values) value += ' ' + Quoted(closing);
+    for (std::string& value : values) value += ' ' + QuoteJson(closing);
     std::erase_if(strings, [&](Regex texts) { return pool_.IsEmpty(texts); });
     if (!strings.empty()) {
-      SPILLWAY_ASSIGN_OR_RETURN(values.emplace_back(),
-                                json_.Strings(set, strings, Spelling::kUtf8, "", closing));
+      SPILLWAY_ASSIGN_OR_RETURN(
+          values.emplace_back(),
+          json_.Strings(set.KeywordList(), strings, CharEncoding::kUtf8, "", closing));
     }
     if (values.empty()) {
       return InvalidArgument("has a parameter whose {} this model's calls cannot express",
-                             set.keywords);
+                             set.KeywordList());
     }
     const Regex signal = pool_.Maybe(pool_.Range(kValueEndSignal, kValueEndSignal));
     const Regex ending = pool_.Concat(signal, pool_.Literal(syntax_.after_value.substr(tag_end)));
     RuleList& rules = json_.rules();
-    return fmt::format("{} {} {}", Quoted(syntax_.before_value.substr(1)), rules.Add(values),
-                       rules.Automaton(ending, Spelling::kByte).value());
+    return fmt::format("{} {} {}", QuoteJson(syntax_.before_value.substr(1)), rules.Add(values),
+                       rules.Automaton(ending, CharEncoding::kByte).value());
   }
 
  private:
@@ -81,7 +84,7 @@ class XmlValueWriter {
     for (const auto& [word, python] :
          {std::pair("null", "None"), std::pair("true", "True"), std::pair("false", "False")}) {
       if (kind < ValueKind::kNumber && pool_.Matches(pool_.Or(set.texts(kind)), word)) {
-        values.push_back(Quoted(python));
+        values.push_back(QuoteJson(python));
       }
     }
     return json_.AddValues(set, kind, values);
@@ -91,7 +94,7 @@ class XmlValueWriter {
     if (!IsScalar(kind)) return false;
     const Regex texts = pool_.Or(set.texts(kind));
     if (kind == ValueKind::kNumber) return texts == any_number_;
-    if (kind == ValueKind::kNull) return texts != kNoText;
+    if (kind == ValueKind::kNull) return texts != kEmptySet;
     return pool_.Matches(texts, "true") && pool_.Matches(texts, "false");
   }
 
@@ -108,14 +111,14 @@ absl::StatusOr<std::string> XmlArguments(std::span<const ValueSet> sets, const T
                                          const ParameterTypes& types, JsonRules& json) {
   RegexPool& pool = json.rules().pool();
   XmlValueWriter writer(syntax, pool, json);
-  const std::string nothing = Quoted("");
+  const std::string nothing = QuoteJson("");
   const PropertySyntax elements{
       .punctuation = {.open = nothing,
                       .separator = nothing,
                       .close = nothing,
                       .empty_object = nothing},
       .before_key = syntax.before_key,
-      .spelling = Spelling::kUtf8,
+      .encoding = CharEncoding::kUtf8,
       .after_key = syntax.before_value.substr(0, 1),
       .writable_keys = BuiltInRegex(pool, R"([^>\x00-\x1f]*)"),
       .value = [&](const std::string_view* key, size_t value) {

@@ -5,20 +5,20 @@
 namespace spillway {
 namespace {
 
-// `describe` adds what one schema says of an item or a property, and tells whether it said
-// anything. If neither it nor a schema nested in it did, its `unevaluated` keyword applies.
+// `describe` adds one schema's conditions on an item or a property, and returns whether it had any.
+// If neither that schema nor one nested in it had, its `unevaluated` keyword applies.
 template <typename Describe>
 Conditions GatherConditions(const std::vector<Branch::Part>& parts,
-                            const Schema* Keywords::* unevaluated, Reading reading,
+                            const Schema* Keywords::* unevaluated, Validation validation,
                             Describe describe) {
   Conditions conditions;
-  size_t evaluated_before = 0;  // one past the last part that said anything
+  size_t evaluated_before = 0;  // one past the last part that had a condition
   for (size_t i = 0; i < parts.size(); ++i) {
     const auto& [keywords, first_nested] = parts[i];
     if (describe(*keywords, conditions)) evaluated_before = i + 1;
     if (keywords->*unevaluated == nullptr) continue;
     // Another branch of an `anyOf` might have evaluated it.
-    if (evaluated_before <= first_nested && reading == Reading::kStrict) {
+    if (evaluated_before <= first_nested && validation == Validation::kStrict) {
       conditions.push_back({keywords->*unevaluated});
     }
     evaluated_before = i + 1;
@@ -28,14 +28,15 @@ Conditions GatherConditions(const std::vector<Branch::Part>& parts,
 
 }  // namespace
 
-Conditions Branch::OnItem(size_t index, Reading reading) const {
+Conditions Branch::OnItem(size_t index, Validation validation) const {
   const auto describe = [&](const Keywords& keywords, Conditions& conditions) {
     const Schemas& prefix = keywords.prefix_items;
     const Schema* schema = index < prefix.size() ? prefix[index] : keywords.items;
     if (schema != nullptr) conditions.push_back({schema});
     return schema != nullptr;
   };
-  Conditions conditions = GatherConditions(parts, &Keywords::unevaluated_items, reading, describe);
+  Conditions conditions =
+      GatherConditions(parts, &Keywords::unevaluated_items, validation, describe);
   for (auto [entry, end] = on_items.equal_range(index); entry != end; ++entry) {
     conditions.push_back(entry->second);
   }
@@ -43,8 +44,9 @@ Conditions Branch::OnItem(size_t index, Reading reading) const {
 }
 
 Conditions Branch::OnProperty(const std::string_view* key, const KeyMatcher& matches,
-                              Reading reading) const {
-  const Reading opposite = reading == Reading::kStrict ? Reading::kGenerous : Reading::kStrict;
+                              Validation validation) const {
+  const Validation opposite =
+      validation == Validation::kStrict ? Validation::kLenient : Validation::kStrict;
   const auto describe = [&](const Keywords& keywords, Conditions& conditions) {
     bool described =
         key != nullptr && keywords.properties != nullptr && keywords.properties->contains(*key);
@@ -53,7 +55,7 @@ Conditions Branch::OnProperty(const std::string_view* key, const KeyMatcher& mat
       for (const auto& [pattern, schema] :
            keywords.pattern_properties->get_ref<const Schema::object_t&>()) {
         if (matches(pattern, opposite)) conditions.push_back({&schema});
-        described = described || matches(pattern, reading);
+        described = described || matches(pattern, validation);
       }
     }
     if (described || keywords.additional_properties == nullptr) return described;
@@ -61,7 +63,7 @@ Conditions Branch::OnProperty(const std::string_view* key, const KeyMatcher& mat
     return true;
   };
   Conditions conditions =
-      GatherConditions(parts, &Keywords::unevaluated_properties, reading, describe);
+      GatherConditions(parts, &Keywords::unevaluated_properties, validation, describe);
   if (key == nullptr) return conditions;
   for (auto [entry, end] = on_properties.equal_range(*key); entry != end; ++entry) {
     conditions.push_back(entry->second);
@@ -108,9 +110,8 @@ bool Branch::IsOpen() const {
     has_patterns = has_patterns || (!array && keywords->pattern_properties != nullptr);
   }
   if (has_patterns) return false;
-  if (!lists || count.least == 0) return !lists;
-  return std::cmp_greater(count.least,
-                          kind == ValueKind::kArray ? PrefixSize() : NamedKeys().size());
+  if (!lists || count.min == 0) return !lists;
+  return std::cmp_greater(count.min, kind == ValueKind::kArray ? PrefixSize() : NamedKeys().size());
 }
 
 }  // namespace spillway

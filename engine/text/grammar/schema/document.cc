@@ -4,9 +4,10 @@
 #include <cmath>
 #include <utility>
 
-#include "engine/text/grammar/ascii_excerpt.h"
+#include "base/json_fields.h"
 #include "engine/text/grammar/grammar_limits.h"
-#include "engine/text/json_surrogates.h"
+#include "engine/text/json_strings.h"
+#include "engine/text/utf8.h"
 
 namespace spillway {
 namespace {
@@ -25,7 +26,7 @@ bool IsSchemas(const Schema& value) {
 bool IsSchemaMap(const Schema& value) {
   return value.is_object() && std::ranges::all_of(value, IsSchema);
 }
-// These also take what older drafts wrote.
+// These also accept the forms of older drafts.
 bool IsTypes(const Schema& value) { return IsText(value) || IsNames(value); }
 bool IsItems(const Schema& value) { return IsSchema(value) || IsSchemas(value); }
 bool IsExclusive(const Schema& value) { return value.is_number() || value.is_boolean(); }
@@ -36,11 +37,12 @@ constexpr unsigned kStrings = BitOf(ValueKind::kString);
 constexpr unsigned kArrays = BitOf(ValueKind::kArray);
 constexpr unsigned kObjects = BitOf(ValueKind::kObject);
 
-// Keywords, between spaces, that are about the same kind of value and take the same kind.
+// Keywords that constrain the same kind of value and have the same type. Each name has a space on
+// both sides.
 struct KeywordGroup {
   std::string_view names;
   unsigned about;
-  bool (*suits)(const Schema&);
+  bool (*is_valid)(const Schema&);
   std::string_view description;
 };
 
@@ -72,12 +74,6 @@ constexpr std::string_view kUnenforced =
 bool IsAmong(std::string_view name, std::string_view names) {
   return name.find(' ') == std::string_view::npos &&
          names.find(fmt::format(" {} ", name)) != std::string_view::npos;
-}
-
-const Schema& MemberOf(const Schema& object, std::string_view name) {
-  static const Schema absent;
-  const auto found = object.find(name);
-  return found == object.end() ? absent : *found;
 }
 
 Schemas ElementsOf(const Schema& array) {
@@ -119,7 +115,7 @@ absl::Status ReadTypes(const Schema& types, Keywords& keywords) {
   return absl::OkStatus();
 }
 
-// A huge integer has been rounded on its way here, so it cannot be written back.
+// The JSON parser has rounded an integer this large, so it cannot be written back exactly.
 bool HasHugeNumber(const Schema& value) {
   if (value.is_structured()) return std::ranges::any_of(value, HasHugeNumber);
   return value.is_number_float() && std::abs(value.get<double>()) >= 0x1p63;
@@ -129,11 +125,11 @@ void ReadCount(std::string_view name, double count, Keywords& keywords) {
   Counts& counts = name.ends_with("Length")  ? keywords.length
                    : name.ends_with("Items") ? keywords.item_count
                                              : keywords.property_count;
-  constexpr double kEndless = 1 << 30;
+  constexpr double kHugeCount = 1 << 30;
   if (name.starts_with("min")) {
-    counts.least = static_cast<int32_t>(std::ceil(std::min(count, kEndless)));
-  } else if (count < kEndless) {
-    counts.most = static_cast<int32_t>(count);
+    counts.min = static_cast<int32_t>(std::ceil(std::min(count, kHugeCount)));
+  } else if (count < kHugeCount) {
+    counts.max = static_cast<int32_t>(count);
   }
 }
 
@@ -145,12 +141,12 @@ void ReadSubschemas(const Schema& schema, std::string_view name, const Schema& v
     (name == "anyOf" ? keywords.any_of : keywords.one_of) = ElementsOf(value);
     if (value.empty()) keywords.kinds = 0;
     // pydantic does not require a tag that has a default, but cannot read a union without it.
-    const Schema& tag = MemberOf(MemberOf(schema, "discriminator"), "propertyName");
+    const Schema& tag = JsonFields(schema).Section("discriminator").Value("propertyName");
     if (tag.is_string()) keywords.required.emplace_back(tag.get_ref<const std::string&>());
   } else if (value.is_array()) {
     keywords.prefix_items = ElementsOf(value);
   } else if (name == "items" || name == "additionalItems") {
-    if (name == "items" || MemberOf(schema, "items").is_array()) keywords.items = &value;
+    if (name == "items" || JsonFields(schema).IsArray("items")) keywords.items = &value;
   }
 }
 
@@ -163,8 +159,9 @@ ValueKind KindOf(const Schema& value) {
   return value.is_boolean() ? ValueKind::kBoolean : ValueKind::kNull;
 }
 
-absl::StatusOr<std::unique_ptr<SchemaDocument>> SchemaDocument::Parse(std::string_view text,
-                                                                      Rigor rigor) {
+absl::StatusOr<std::unique_ptr<SchemaDocument>> SchemaDocument::Parse(
+    std::string_view text, OnUnsupported on_unsupported) {
+  // The limits are checked on the text, before the parser spends time or stack on it.
   int depth = 0;
   int keys = 0;
   bool quoted = false;
@@ -180,12 +177,11 @@ absl::StatusOr<std::unique_ptr<SchemaDocument>> SchemaDocument::Parse(std::strin
       return InvalidArgument("has a schema of more than {} keys; shorten it", kMaxSchemaKeys);
     }
   }
-  std::string mended;
-  const auto as_written =
-      nlohmann::ordered_json::parse(ReplaceLoneSurrogates(text, mended), nullptr,
-                                    /*allow_exceptions=*/false);
+  std::string copy;
+  const auto as_written = nlohmann::ordered_json::parse(ReplaceLoneSurrogates(text, copy), nullptr,
+                                                        /*allow_exceptions=*/false);
   if (as_written.is_discarded()) return InvalidArgument("has a schema that is not valid JSON");
-  auto document = std::make_unique<SchemaDocument>(Schema(as_written), rigor);
+  auto document = std::make_unique<SchemaDocument>(Schema(as_written), on_unsupported);
   document->NotePositions(document->root_, as_written);
   return document;
 }
@@ -207,13 +203,14 @@ size_t SchemaDocument::PositionOf(const Schema& member) const {
   return found == positions_.end() ? SIZE_MAX : found->second;
 }
 
-SchemaDocument::SchemaDocument(Schema root, Rigor rigor) : root_(std::move(root)), rigor_(rigor) {
+SchemaDocument::SchemaDocument(Schema root, OnUnsupported on_unsupported)
+    : root_(std::move(root)), on_unsupported_(on_unsupported) {
   FindResources(root_, root_);
 }
 
 void SchemaDocument::FindResources(const Schema& value, const Schema& resource) {
   if (!value.is_structured()) return;
-  const auto* id = MemberOf(value, "$id").get_ptr<const std::string*>();
+  const auto* id = JsonFields(value).Value("$id").get_ptr<const std::string*>();
   const bool is_resource = id != nullptr && !id->empty() && !id->starts_with('#');
   const Schema& nearest = is_resource ? value : resource;
   if (value.contains("$ref")) resources_[&value] = &nearest;
@@ -250,14 +247,14 @@ absl::Status SchemaDocument::ReadKeyword(const Schema& schema, std::string_view 
   const auto* group = std::ranges::find_if(
       kKeywordGroups, [&](const KeywordGroup& entry) { return IsAmong(name, entry.names); });
   if (group == kKeywordGroups.end()) return absl::OkStatus();
-  if (!group->suits(value)) {
+  if (!group->is_valid(value)) {
     return InvalidArgument("has a schema whose '{}' is not {}", name, group->description);
   }
   if (name == "required" && value.is_boolean()) return absl::OkStatus();
   keywords.names.push_back(name);
   keywords.implied_kinds |= group->about;
 
-  static const std::map<std::string_view, const Schema * Keywords::*> kept_whole = {
+  static const std::map<std::string_view, const Schema * Keywords::*> plain_keywords = {
       {"pattern", &Keywords::pattern},
       {"format", &Keywords::format},
       {"unevaluatedItems", &Keywords::unevaluated_items},
@@ -268,7 +265,7 @@ absl::Status SchemaDocument::ReadKeyword(const Schema& schema, std::string_view 
       {"propertyNames", &Keywords::property_names}};
   if (name == "type") return ReadTypes(value, keywords);
   if (name == "$ref") return ReadReference(schema, value, keywords);
-  if (const auto member = kept_whole.find(name); member != kept_whole.end()) {
+  if (const auto member = plain_keywords.find(name); member != plain_keywords.end()) {
     keywords.*member->second = &value;
   } else if (name == "enum" || name == "const") {
     if (HasHugeNumber(value)) return CannotEnforce(fmt::format("a '{}' beyond 64 bits", name));
@@ -288,10 +285,11 @@ absl::Status SchemaDocument::ReadKeyword(const Schema& schema, std::string_view 
     keywords.multiple_of = static_cast<int32_t>(factor);
   } else if (group->about == kNumbers) {
     const bool is_minimum = name.ends_with("inimum");
-    const Schema& flag = MemberOf(schema, is_minimum ? "exclusiveMinimum" : "exclusiveMaximum");
+    const Schema& flag =
+        JsonFields(schema).Value(is_minimum ? "exclusiveMinimum" : "exclusiveMaximum");
     const bool exclusive = name.starts_with("exclusive") || flag == true;
     if (value.is_number()) keywords.bounds.push_back({&value, is_minimum, exclusive});
-  } else if (group->suits == IsCount) {
+  } else if (group->is_valid == IsCount) {
     ReadCount(name, value.get<double>(), keywords);
   } else {
     ReadSubschemas(schema, name, value, keywords);
@@ -333,7 +331,7 @@ const Schema& SchemaDocument::SchemaOfValue(const Schema& value) {
 }
 
 absl::Status SchemaDocument::Refuse(absl::Status error) const {
-  return rigor_ == Rigor::kRefuse ? std::move(error) : absl::OkStatus();
+  return on_unsupported_ == OnUnsupported::kRefuse ? std::move(error) : absl::OkStatus();
 }
 
 absl::Status SchemaDocument::CannotEnforce(std::string_view what) const {

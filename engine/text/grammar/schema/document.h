@@ -1,5 +1,8 @@
 #pragma once
 
+// Parses a JSON Schema, resolves its references, and reads each subschema's keywords into a struct.
+// It hides the differences between the drafts of the standard.
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -11,14 +14,14 @@
 #include <vector>
 
 #include "base/status.h"
-#include "engine/text/grammar/regex/pattern.h"
+#include "engine/text/grammar/regex/regex_parser.h"
 
 namespace spillway {
 
 using Schema = nlohmann::json;
 
 // What to do with a keyword that is malformed or cannot be enforced.
-enum class Rigor : uint8_t { kRefuse, kIgnore };
+enum class OnUnsupported : uint8_t { kRefuse, kIgnore };
 
 enum class ValueKind : uint8_t { kNull, kBoolean, kNumber, kString, kArray, kObject };
 inline constexpr std::array kValueKinds = {ValueKind::kNull,   ValueKind::kBoolean,
@@ -30,12 +33,12 @@ ValueKind KindOf(const Schema& value);
 
 // Bounds on a length, or on a number of items or properties.
 struct Counts {
-  int32_t least = 0;
-  int32_t most = kUnbounded;
+  int32_t min = 0;
+  int32_t max = kUnbounded;
 
   bool operator==(const Counts&) const = default;
   Counts operator&(Counts other) const {
-    return {.least = std::max(least, other.least), .most = std::min(most, other.most)};
+    return {.min = std::max(min, other.min), .max = std::min(max, other.max)};
   }
 };
 
@@ -47,12 +50,12 @@ struct NumberBound {
 
 using Schemas = std::vector<const Schema*>;
 
-// What one schema demands, whichever draft's spelling it uses. Absent keywords are null or empty.
+// The keywords of one schema. Absent keywords are null or empty.
 struct Keywords {
   std::vector<std::string_view> names;  // of the keywords that constrain, for messages
 
-  unsigned kinds = ~0U;        // that `type` admits, and those of the values in `enum`
-  unsigned implied_kinds = 0;  // that its other keywords are about
+  unsigned kinds = ~0U;        // a bit for each kind that `type` and `enum` allow
+  unsigned implied_kinds = 0;  // the kinds that the other keywords are about
   std::vector<Schemas> enums;  // `enum` and `const`
 
   Schemas all_of;  // and the target of `$ref`
@@ -81,22 +84,24 @@ struct Keywords {
   const Schema* property_names = nullptr;
 };
 
-// A JSON Schema and the schemas within it. What it returns lasts as long as it does.
+// Owns a schema and its subschemas. The pointers that it returns last as long as it does.
 class SchemaDocument {
  public:
-  static absl::StatusOr<std::unique_ptr<SchemaDocument>> Parse(std::string_view text, Rigor rigor);
+  static absl::StatusOr<std::unique_ptr<SchemaDocument>> Parse(std::string_view text,
+                                                               OnUnsupported on_unsupported);
 
-  SchemaDocument(Schema root, Rigor rigor);
+  SchemaDocument(Schema root, OnUnsupported on_unsupported);
 
   [[nodiscard]] const Schema& root() const { return root_; }
   [[nodiscard]] const Schema& anything() const { return anything_; }
-  // Of an object's member, among all members in the text, whose order a Schema does not keep.
+  // The position of an object's member among all members in the text. A Schema does not keep their
+  // order.
   [[nodiscard]] size_t PositionOf(const Schema& member) const;
   absl::StatusOr<const Keywords*> Read(const Schema& schema);
-  // A schema that admits this array or object alone.
+  // Returns a schema that accepts only this array or object.
   const Schema& SchemaOfValue(const Schema& value);
 
-  // The error, or under kIgnore none.
+  // These return their error under kRefuse, and OK under kIgnore.
   [[nodiscard]] absl::Status Refuse(absl::Status error) const;
   [[nodiscard]] absl::Status CannotEnforce(std::string_view what) const;
 
@@ -110,8 +115,8 @@ class SchemaDocument {
 
   const Schema root_;
   const Schema anything_ = true;
-  const Rigor rigor_;
-  // For a schema with a `$ref`, the nearest one around it with an `$id`, where the path starts.
+  const OnUnsupported on_unsupported_;
+  // Maps a schema with a `$ref` to the nearest enclosing one with an `$id`, where its path starts.
   std::map<const Schema*, const Schema*> resources_;
   std::map<const Schema*, size_t> positions_;
   std::map<const Schema*, Keywords> keywords_;

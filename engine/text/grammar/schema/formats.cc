@@ -8,10 +8,10 @@ namespace {
 
 struct FormatPatterns {
   std::string strict;
-  std::string generous = R"([\s\S]*)";  // need only tell it from other formats
+  std::string lenient = R"([\s\S]*)";  // only has to tell this format from others
 };
 
-// It has no year 0, no 30 February and no 60th second, which clients cannot parse.
+// These exclude year 0, 30 February and a 60th second, which clients cannot parse.
 constexpr std::string_view kDate =
     R"((?!0000)(\d{4}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30))"
     R"(|(0[13578]|1[02])-31))"
@@ -48,8 +48,9 @@ std::string Ipv6Pattern() {
   return pattern + ')';
 }
 
-// RFC 3986. Every state of this automaton is repeated for each length up to a `maxLength`, which
-// for pydantic's URLs is 2,083. So a scheme is short, and only those of the web get an IPv6 host.
+// This follows RFC 3986. Every state of the automaton is repeated for each length up to a
+// `maxLength`, which is 2,083 for pydantic's URLs. To keep it small, a scheme must be short, and
+// only http and https may have an IPv6 host.
 std::string UriPattern(std::string_view more, bool may_be_relative) {
   const std::string plain = fmt::format(R"(\w.~!$&'()*+,;={})", more);
   const auto run_of = [&](std::string_view others) {
@@ -73,7 +74,7 @@ std::string UriTemplatePattern() {
                      variable);
 }
 
-// Regular expressions are not a regular set. These have groups up to three deep.
+// The valid regular expressions are not a regular language, so groups may nest only three deep.
 std::string RegexPattern() {
   const std::string_view escape = R"(\\[dDwWsSnrt^$\\.*+?()\[\]{}|/])";
   const std::string atom = fmt::format(
@@ -117,11 +118,11 @@ const std::map<std::string_view, FormatPatterns>& Formats() {
 
 }  // namespace
 
-Regex FormatRegex(RegexPool& pool, std::string_view format, Reading reading) {
+Regex FormatRegex(RegexPool& pool, std::string_view format, Validation validation) {
   const auto found = Formats().find(format);
-  if (found == Formats().end()) return kAnyText;
-  const auto& [strict, generous] = found->second;
-  return BuiltInRegex(pool, reading == Reading::kStrict ? strict : generous);
+  if (found == Formats().end()) return kAnyString;
+  const auto& [strict, lenient] = found->second;
+  return BuiltInRegex(pool, validation == Validation::kStrict ? strict : lenient);
 }
 
 }  // namespace spillway

@@ -2,11 +2,12 @@
 
 #include <string_view>
 
-#include "engine/text/grammar/regex/search.h"
+#include "engine/text/grammar/regex/schema_pattern.h"
 
 namespace spillway {
 
-// The strings of a `format`. One that JSON Schema does not define is an annotation, and has all.
-Regex FormatRegex(RegexPool& pool, std::string_view format, Reading reading);
+// The strings that satisfy a JSON Schema `format`, such as "date". A format that the standard does
+// not define is only an annotation, and accepts every string.
+Regex FormatRegex(RegexPool& pool, std::string_view format, Validation validation);
 
 }  // namespace spillway

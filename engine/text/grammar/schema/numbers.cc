@@ -87,26 +87,26 @@ Regex NumberRegexes::PlainAbove(const Decimal& bound, bool or_equal) {
   return IntegerAbove(whole, or_equal && fraction.empty() ? fraction_ : larger, fraction_);
 }
 
-Regex NumberRegexes::ExponentFrom(int least) {
+Regex NumberRegexes::ExponentFrom(int min) {
   const Regex zeros = pool_.Repeat(pool_.Literal("0"), 0);
   const Regex digits = pool_.Repeat(digit_, 1);
   const auto above = [&](int size) {
-    return pool_.Concat(zeros, IntegerAbove(std::to_string(size), kNoText, kEmptyText));
+    return pool_.Concat(zeros, IntegerAbove(std::to_string(size), kEmptySet, kEmptyString));
   };
   const Regex plus = pool_.Maybe(pool_.Literal("+"));
-  if (least > 0) return pool_.Concat(plus, above(least - 1));
-  const Regex small = pool_.And({digits, pool_.Not(above(-least))});
+  if (min > 0) return pool_.Concat(plus, above(min - 1));
+  const Regex small = pool_.And({digits, pool_.Not(above(-min))});
   return pool_.Or({pool_.Concat(plus, digits), pool_.Concat(pool_.Literal("-"), small)});
 }
 
 Regex NumberRegexes::Above(const Decimal& bound, bool or_equal) {
   const bool zero = bound.digits.empty();
-  if (zero && or_equal) return pool_.Concat(digit_, kAnyText);
+  if (zero && or_equal) return pool_.Concat(digit_, kAnyString);
   const Regex mark = pool_.Chars({{'E', 'E'}, {'e', 'e'}});
   std::vector<Regex> forms = {PlainAbove(bound, or_equal)};
   for (const auto& [power, mantissa] : mantissas_) {
     const int equal = bound.exponent - power;
-    forms.push_back(pool_.Concat({mantissa, mark, zero ? kAnyText : ExponentFrom(equal + 1)}));
+    forms.push_back(pool_.Concat({mantissa, mark, zero ? kAnyString : ExponentFrom(equal + 1)}));
     if (zero) continue;
     const Regex larger = PlainAbove({.digits = bound.digits, .exponent = power}, or_equal);
     forms.push_back(pool_.Concat({pool_.And({mantissa, larger}), mark, ExponentFrom(equal)}));
@@ -117,48 +117,49 @@ Regex NumberRegexes::Above(const Decimal& bound, bool or_equal) {
 Regex NumberRegexes::Beyond(const Decimal& bound, bool above, bool or_equal) {
   const Regex minus = pool_.Literal("-");
   const bool away_from_zero = bound.digits.empty() ? !or_equal : above != bound.negative;
-  if (away_from_zero) return pool_.Concat(above ? kEmptyText : minus, Above(bound, or_equal));
-  return pool_.Not(pool_.Concat(above ? minus : kEmptyText, Above(bound, !or_equal)));
+  if (away_from_zero) return pool_.Concat(above ? kEmptyString : minus, Above(bound, or_equal));
+  return pool_.Not(pool_.Concat(above ? minus : kEmptyString, Above(bound, !or_equal)));
 }
 
 Regex NumberRegexes::SurelyWithin(const NumberBound& bound) {
   const auto& [value, above, exclusive] = bound;
   auto rounded = value->get<double>();
-  // A bound this large may have been rounded on its way here, in either direction.
-  const bool blurred = std::abs(rounded) >= (value->is_number_float() ? 0x1p63 : 0x1p53);
-  if (blurred) rounded = Neighbour(rounded, above);
+  // The JSON parser may have rounded a bound this large, in either direction.
+  const bool inexact = std::abs(rounded) >= (value->is_number_float() ? 0x1p63 : 0x1p53);
+  if (inexact) rounded = Neighbour(rounded, above);
   std::string exact = value->dump();
   if (value->is_number_float() && std::abs(rounded) >= 0x1p53) {
     exact = fmt::format("{:.0f}", rounded);
   }
-  // Rounding keeps the order, so what lies beyond a double's shortest text is read as beyond it.
+  // Rounding is monotonic, so a text beyond a double's shortest decimal form is read as at least
+  // that double.
   if (exclusive) rounded = Neighbour(rounded, above);
   const Regex as_double = Beyond(ParseDecimal(fmt::format("{}", rounded)), above, true);
   return pool_.Or({pool_.And({integer_, Beyond(ParseDecimal(exact), above, !exclusive)}),
                    pool_.And({comparable_, pool_.Not(integer_), as_double})});
 }
 
-Regex NumberRegexes::Within(const NumberBound& bound, Reading reading) {
-  if (reading == Reading::kStrict) return SurelyWithin(bound);
+Regex NumberRegexes::Within(const NumberBound& bound, Validation validation) {
+  if (validation == Validation::kStrict) return SurelyWithin(bound);
   const Regex outside = SurelyWithin({bound.value, !bound.is_minimum, !bound.exclusive});
   return pool_.And({comparable_, pool_.Not(outside)});
 }
 
-Regex NumberRegexes::Multiples(int32_t factor, Reading reading) {
+Regex NumberRegexes::Multiples(int32_t factor, Validation validation) {
   const Regex digits = pool_.Concat(pool_.Maybe(pool_.Literal("-")), pool_.Multiples(factor));
   const Regex multiples = factor == 1 ? integer_ : pool_.And({integer_, digits});
-  if (reading == Reading::kStrict) return multiples;
-  // With few enough digits, a fraction is still one when it has been rounded.
+  if (validation == Validation::kStrict) return multiples;
+  // A fraction with few enough digits cannot be rounded to an integer.
   const Regex fractions = BuiltInRegex(
       pool_, R"(-?((?=.{1,16}$)\d+\.\d*[1-9]\d*|[1-9](\.\d{1,14})?[eE]-0?([1-9]|[1-9]\d)))");
   return pool_.Or(
       {multiples, pool_.And({comparable_, pool_.Not(pool_.Or({integer_, fractions}))})});
 }
 
-Regex NumberRegexes::Equal(const Schema& number, Reading reading) {
-  if (reading == Reading::kGenerous) {
-    return pool_.And({Within({.value = &number, .is_minimum = true}, reading),
-                      Within({.value = &number, .is_minimum = false}, reading)});
+Regex NumberRegexes::Equal(const Schema& number, Validation validation) {
+  if (validation == Validation::kLenient) {
+    return pool_.And({Within({.value = &number, .is_minimum = true}, validation),
+                      Within({.value = &number, .is_minimum = false}, validation)});
   }
   const Regex as_given = pool_.Literal(number.dump());
   const auto value = number.get<double>();

@@ -1,7 +1,7 @@
 #pragma once
 
-// Filters, tests, methods and global functions. An unknown name is an Error when it is reached,
-// so that a branch that a request never takes does no harm.
+// Jinja's filters, tests, methods and global functions. An unknown name is an Error only when it is
+// evaluated, so a branch that a request never takes does no harm.
 
 #include <span>
 #include <string_view>
@@ -15,7 +15,7 @@ struct Builtin {
   Value (*apply)(const Value& self, const Arguments& arguments);
 };
 
-// Null if there is none of that name.
+// Returns null if the table lacks the name.
 inline const Builtin* FindBuiltin(std::span<const Builtin> table, std::string_view name) {
   for (const Builtin& builtin : table) {
     if (builtin.name == name) return &builtin;

@@ -15,8 +15,8 @@ namespace spillway::jinja {
 namespace {
 
 template <Casing kCasing>
-Value RecaseFilter(const Value& self, const Arguments& /*arguments*/) {
-  return Value::String(Recase(ToStringValue(self).traced(), kCasing));
+Value CaseFilter(const Value& self, const Arguments& /*arguments*/) {
+  return Value::String(ChangeCase(ToStringValue(self).traced(), kCasing));
 }
 
 Value StringFilter(const Value& self, const Arguments& /*arguments*/) {
@@ -107,13 +107,13 @@ Value RoundFilter(const Value& self, const Arguments& arguments) {
   if (method == "ceil") return Value::Float(std::ceil(self.number() * scale) / scale);
   if (method == "floor") return Value::Float(std::floor(self.number() * scale) / scale);
   if (self.is_integral()) return self;
-  // Through decimal digits, as scaling would round twice.
+  // Rounding goes through decimal text, because scaling would round twice.
   return FloatFilter(Value::String(fmt::format("{:.{}f}", self.number(), digits)), {});
 }
 
 constexpr Builtin kScalarFilters[] = {
     {"abs", AbsFilter},
-    {"capitalize", RecaseFilter<Casing::kCapitalized>},
+    {"capitalize", CaseFilter<Casing::kCapitalized>},
     {"d", DefaultFilter},
     {"default", DefaultFilter},
     {"e", EscapeFilter},
@@ -122,15 +122,15 @@ constexpr Builtin kScalarFilters[] = {
     {"format", FormatFilter},
     {"indent", IndentFilter},
     {"int", IntFilter},
-    {"lower", RecaseFilter<Casing::kLower>},
+    {"lower", CaseFilter<Casing::kLower>},
     {"replace", ReplaceFilter},
     {"round", RoundFilter},
     {"safe", StringFilter},
     {"string", StringFilter},
-    {"title", RecaseFilter<Casing::kTitleAfterSpaces>},
+    {"title", CaseFilter<Casing::kTitleAfterSpaces>},
     {"tojson", ToJsonFilter},
     {"trim", TrimFilter},
-    {"upper", RecaseFilter<Casing::kUpper>},
+    {"upper", CaseFilter<Casing::kUpper>},
 };
 
 }  // namespace

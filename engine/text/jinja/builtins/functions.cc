@@ -33,7 +33,7 @@ Value DictFunction(const Value& /*self*/, const Arguments& arguments) {
 }
 
 Value RaiseFunction(const Value& /*self*/, const Arguments& arguments) {
-  throw Raised(ToStringValue(arguments.Get(0, "message")).string());
+  throw RaisedError(ToStringValue(arguments.Get(0, "message")).string());
 }
 
 Value NowFunction(const Value& /*self*/, const Arguments& arguments) {

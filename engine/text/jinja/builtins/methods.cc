@@ -1,4 +1,4 @@
-// The methods of strings, lists and mappings. Jinja2's sandbox forbids those that modify.
+// The methods of strings, lists and mappings. As in Jinja2's sandbox, none modifies its object.
 
 #include <algorithm>
 
@@ -19,8 +19,8 @@ Value StripMethod(const Value& self, const Arguments& arguments) {
 }
 
 template <Casing kCasing>
-Value RecaseMethod(const Value& self, const Arguments& /*arguments*/) {
-  return Value::String(Recase(self.traced(), kCasing));
+Value CaseMethod(const Value& self, const Arguments& /*arguments*/) {
+  return Value::String(ChangeCase(self.traced(), kCasing));
 }
 
 template <auto kSplit>
@@ -139,7 +139,7 @@ Value ValuesMethod(const Value& self, const Arguments& /*arguments*/) {
 }
 
 constexpr Builtin kStringMethods[] = {
-    {"capitalize", RecaseMethod<Casing::kCapitalized>},
+    {"capitalize", CaseMethod<Casing::kCapitalized>},
     {"count", CountTextMethod},
     {"endswith", HasAffixMethod<Side::kRight>},
     {"find", FindMethodFrom<Side::kLeft>},
@@ -147,7 +147,7 @@ constexpr Builtin kStringMethods[] = {
     {"isdigit", IsDigitMethod},
     {"isspace", IsSpaceMethod},
     {"join", JoinMethod},
-    {"lower", RecaseMethod<Casing::kLower>},
+    {"lower", CaseMethod<Casing::kLower>},
     {"lstrip", StripMethod<Side::kLeft>},
     {"removeprefix", RemoveAffixMethod<Side::kLeft>},
     {"removesuffix", RemoveAffixMethod<Side::kRight>},
@@ -159,8 +159,8 @@ constexpr Builtin kStringMethods[] = {
     {"splitlines", SplitLinesMethod},
     {"startswith", HasAffixMethod<Side::kLeft>},
     {"strip", StripMethod<Side::kBoth>},
-    {"title", RecaseMethod<Casing::kTitleAfterNonLetters>},
-    {"upper", RecaseMethod<Casing::kUpper>},
+    {"title", CaseMethod<Casing::kTitleAfterNonLetters>},
+    {"upper", CaseMethod<Casing::kUpper>},
 };
 
 constexpr Builtin kListMethods[] = {{"count", CountItemsMethod}, {"index", IndexMethod}};

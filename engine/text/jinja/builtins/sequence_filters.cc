@@ -30,7 +30,7 @@ List SortKeys(const Value& iterable, const Value& path, const Value& case_sensit
   List keys = AttributesOf(iterable, path);
   if (case_sensitive.truthy()) return keys;
   for (Value& key : keys) {
-    if (key.is_string()) key = Value::String(Recase(key.traced(), Casing::kLower));
+    if (key.is_string()) key = Value::String(ChangeCase(key.traced(), Casing::kLower));
   }
   return keys;
 }
@@ -76,7 +76,7 @@ Value UniqueFilter(const Value& self, const Arguments& arguments) {
   return Generator(std::move(unique));
 }
 
-// Like `map`, it takes any false value, such as none, for an empty list.
+// Like `map`, this filter treats any false value, such as none, as an empty list.
 template <bool kKeepsPassing, bool kByAttribute>
 Value SelectFilter(const Value& self, const Arguments& arguments) {
   if (!self.truthy()) return Generator({});

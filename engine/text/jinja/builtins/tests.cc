@@ -1,4 +1,4 @@
-// What follows `is` in a template.
+// Jinja's tests, such as `defined` in `x is defined`.
 
 #include "engine/text/jinja/builtins/builtins.h"
 #include "engine/text/jinja/error.h"
@@ -11,10 +11,11 @@ namespace {
 
 bool HasOnlyCase(const Value& self, Casing casing, Casing opposite) {
   const TracedText text = ToStringValue(self).traced();
-  return Recase(text, casing).str() == text.str() && Recase(text, opposite).str() != text.str();
+  return ChangeCase(text, casing).str() == text.str() &&
+         ChangeCase(text, opposite).str() != text.str();
 }
 
-// Undefined has a length and can be iterated, so Jinja counts it.
+// Jinja2 counts Undefined as iterable, since it has a length and can be looped over.
 bool IsIterable(const Value& self) {
   return self.is_undefined() || self.is_string() || self.is_list() || self.is_dict();
 }

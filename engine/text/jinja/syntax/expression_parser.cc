@@ -11,8 +11,9 @@ namespace {
 using Operands = std::vector<Expression>;
 using NodeKind = Expression::Kind;
 
-// A chain such as a + b + c grows without recursion here, so heights are checked too.
-Expression Branch(NodeKind kind, Operands operands, std::string_view name = "") {
+// A chain such as a + b + c deepens the tree without any recursion in the parser, so the height of
+// each node is checked too.
+Expression Node(NodeKind kind, Operands operands, std::string_view name = "") {
   Expression node = {.kind = kind, .operands = std::move(operands), .name = std::string(name)};
   for (const Expression& operand : node.operands) {
     node.height = std::max(node.height, operand.height + 1);
@@ -23,28 +24,29 @@ Expression Branch(NodeKind kind, Operands operands, std::string_view name = "") 
 
 // An initializer list would copy whole trees.
 template <typename... Expressions>
-Operands Gather(Expressions&... expressions) {
+Operands MoveToOperands(Expressions&... expressions) {
   Operands operands;
   (operands.push_back(std::move(expressions)), ...);
   return operands;
 }
 
-Expression Pair(NodeKind kind, Expression left, Expression right, BinaryOperator apply = nullptr) {
-  Expression node = Branch(kind, Gather(left, right));
+Expression BinaryNode(NodeKind kind, Expression left, Expression right,
+                      BinaryOperator apply = nullptr) {
+  Expression node = Node(kind, MoveToOperands(left, right));
   node.apply = apply;
   return node;
 }
 
-Expression Wrap(NodeKind kind, Expression operand, std::string_view name = "") {
-  return Branch(kind, Gather(operand), name);
+Expression UnaryNode(NodeKind kind, Expression operand, std::string_view name = "") {
+  return Node(kind, MoveToOperands(operand), name);
 }
 
 Expression Literal(Value value) { return {.literal = std::move(value)}; }
 
 Expression NumberLiteral(std::string text) {
   std::erase(text, '_');
-  if (int64_t integer = 0; absl::SimpleAtoi(text, &integer))
-    return Literal(Value::Integer(integer));
+  int64_t integer = 0;
+  if (absl::SimpleAtoi(text, &integer)) return Literal(Value::Integer(integer));
   double real = 0;
   if (!absl::SimpleAtod(text, &real)) Fail("'{}' is not a number", text);
   return Literal(Value::Float(real));
@@ -54,7 +56,7 @@ Expression NameExpression(const std::string& name) {
   if (name == "true" || name == "True") return Literal(Value::Bool(true));
   if (name == "false" || name == "False") return Literal(Value::Bool(false));
   if (name == "none" || name == "None") return Literal(Value::None());
-  return Branch(NodeKind::kVariable, {}, name);
+  return Node(NodeKind::kVariable, {}, name);
 }
 
 }  // namespace
@@ -62,11 +64,11 @@ Expression NameExpression(const std::string& name) {
 Expression ExpressionParser::ParseTuple() {
   Expression first = ParseConditional();
   if (!tokens_.At(",")) return first;
-  Operands items = Gather(first);
+  Operands items = MoveToOperands(first);
   while (tokens_.Accept(",") && !tokens_.At(")") && !tokens_.At(Token::Kind::kTagEnd)) {
     items.push_back(ParseConditional());
   }
-  return Branch(NodeKind::kTuple, std::move(items));
+  return Node(NodeKind::kTuple, std::move(items));
 }
 
 Expression ExpressionParser::ParseTarget() {
@@ -78,14 +80,14 @@ Expression ExpressionParser::ParseTarget() {
       tokens_.Expect(")");
       continue;
     }
-    Expression target = Branch(NodeKind::kVariable, {}, tokens_.ExpectName());
+    Expression target = Node(NodeKind::kVariable, {}, tokens_.ExpectName());
     if (tokens_.Accept(".")) {
       Expression attribute = Literal(Value::String(tokens_.ExpectName()));
-      target = Pair(NodeKind::kItem, std::move(target), std::move(attribute));
+      target = BinaryNode(NodeKind::kItem, std::move(target), std::move(attribute));
     }
     targets.push_back(std::move(target));
   } while (tokens_.Accept(","));
-  return targets.size() == 1 ? std::move(targets[0]) : Branch(NodeKind::kTuple, std::move(targets));
+  return targets.size() == 1 ? std::move(targets[0]) : Node(NodeKind::kTuple, std::move(targets));
 }
 
 Expression ExpressionParser::ParseConditional() {
@@ -94,26 +96,26 @@ Expression ExpressionParser::ParseConditional() {
   while (tokens_.Accept("if")) {
     Expression condition = ParseOr();
     Expression otherwise = tokens_.Accept("else") ? ParseConditional() : Expression();
-    value = Branch(NodeKind::kConditional, Gather(condition, value, otherwise));
+    value = Node(NodeKind::kConditional, MoveToOperands(condition, value, otherwise));
   }
   return value;
 }
 
 Expression ExpressionParser::ParseOr() {
   Expression left = ParseAnd();
-  while (tokens_.Accept("or")) left = Pair(NodeKind::kOr, std::move(left), ParseAnd());
+  while (tokens_.Accept("or")) left = BinaryNode(NodeKind::kOr, std::move(left), ParseAnd());
   return left;
 }
 
 Expression ExpressionParser::ParseAnd() {
   Expression left = ParseNot();
-  while (tokens_.Accept("and")) left = Pair(NodeKind::kAnd, std::move(left), ParseNot());
+  while (tokens_.Accept("and")) left = BinaryNode(NodeKind::kAnd, std::move(left), ParseNot());
   return left;
 }
 
 Expression ExpressionParser::ParseNot() {
   const DepthGuard guard(depth_, kMaxNesting);
-  return tokens_.Accept("not") ? Wrap(NodeKind::kNot, ParseNot()) : ParseComparison();
+  return tokens_.Accept("not") ? UnaryNode(NodeKind::kNot, ParseNot()) : ParseComparison();
 }
 
 BinaryOperator ExpressionParser::AcceptComparison() {
@@ -127,12 +129,12 @@ BinaryOperator ExpressionParser::AcceptComparison() {
 
 Expression ExpressionParser::ParseComparison() {
   Expression first = ParseArithmetic(0);
-  Operands chain = Gather(first);
+  Operands chain = MoveToOperands(first);
   while (const BinaryOperator compare = AcceptComparison()) {
-    chain.push_back(Wrap(NodeKind::kComparand, ParseArithmetic(0)));
+    chain.push_back(UnaryNode(NodeKind::kComparand, ParseArithmetic(0)));
     chain.back().apply = compare;
   }
-  return chain.size() == 1 ? std::move(chain[0]) : Branch(NodeKind::kComparison, std::move(chain));
+  return chain.size() == 1 ? std::move(chain[0]) : Node(NodeKind::kComparison, std::move(chain));
 }
 
 Expression ExpressionParser::ParseArithmetic(size_t level) {
@@ -143,7 +145,7 @@ Expression ExpressionParser::ParseArithmetic(size_t level) {
     const auto* next = std::ranges::find_if(kLevels, [&](auto op) { return tokens_.At(op.first); });
     if (next == std::end(kLevels) || next->second < level) return left;
     const BinaryOperator apply = FindOperator(tokens_.Next());
-    left = Pair(NodeKind::kBinary, std::move(left), ParseArithmetic(next->second + 1), apply);
+    left = BinaryNode(NodeKind::kBinary, std::move(left), ParseArithmetic(next->second + 1), apply);
   }
 }
 
@@ -153,7 +155,7 @@ Expression ExpressionParser::ParseFiltered() {
     if (tokens_.Accept("|")) {
       value = ParseFilter(std::move(value));
     } else if (tokens_.Accept("is")) {
-      value = tokens_.Accept("not") ? Wrap(NodeKind::kNot, ParseTest(std::move(value)))
+      value = tokens_.Accept("not") ? UnaryNode(NodeKind::kNot, ParseTest(std::move(value)))
                                     : ParseTest(std::move(value));
     } else {
       return value;
@@ -175,12 +177,12 @@ Expression ExpressionParser::ParseTest(Expression input) {
                              tokens_.At("[") || tokens_.At("{");
   if (!bare_argument) return ParseCall(NodeKind::kTest, std::move(input), name);
   Expression argument = ParseUnary();
-  return Branch(NodeKind::kTest, Gather(input, argument), name);
+  return Node(NodeKind::kTest, MoveToOperands(input, argument), name);
 }
 
 Expression ExpressionParser::ParseUnary() {
   const DepthGuard guard(depth_, kMaxNesting);
-  if (tokens_.Accept("-")) return Wrap(NodeKind::kNegate, ParseUnary());
+  if (tokens_.Accept("-")) return UnaryNode(NodeKind::kNegate, ParseUnary());
   return tokens_.Accept("+") ? ParseUnary() : ParsePostfix(ParsePrimary());
 }
 
@@ -200,21 +202,21 @@ Expression ExpressionParser::ParsePostfix(Expression value) {
 
 Expression ExpressionParser::ParseAttribute(Expression value) {
   if (tokens_.At(Token::Kind::kNumber)) {
-    return Pair(NodeKind::kItem, std::move(value), NumberLiteral(tokens_.Next()));
+    return BinaryNode(NodeKind::kItem, std::move(value), NumberLiteral(tokens_.Next()));
   }
   const std::string& name = tokens_.ExpectName();
   if (tokens_.At("(")) return ParseCall(NodeKind::kMethodCall, std::move(value), name);
-  return Pair(NodeKind::kItem, std::move(value), Literal(Value::String(name)));
+  return BinaryNode(NodeKind::kItem, std::move(value), Literal(Value::String(name)));
 }
 
 Expression ExpressionParser::ParseSubscript(Expression value) {
   Expression start = tokens_.At(":") ? Expression() : ParseConditional();
-  if (tokens_.Accept("]")) return Pair(NodeKind::kItem, std::move(value), std::move(start));
+  if (tokens_.Accept("]")) return BinaryNode(NodeKind::kItem, std::move(value), std::move(start));
   tokens_.Expect(":");
   Expression stop = tokens_.At(":") || tokens_.At("]") ? Expression() : ParseConditional();
   Expression step = tokens_.Accept(":") && !tokens_.At("]") ? ParseConditional() : Expression();
   tokens_.Expect("]");
-  return Branch(NodeKind::kSlice, Gather(value, start, stop, step));
+  return Node(NodeKind::kSlice, MoveToOperands(value, start, stop, step));
 }
 
 bool ExpressionParser::Continues(std::string_view close) {
@@ -224,22 +226,22 @@ bool ExpressionParser::Continues(std::string_view close) {
 }
 
 Expression ExpressionParser::ParseCall(NodeKind kind, Expression subject, std::string_view name) {
-  Operands operands = Gather(subject);
+  Operands operands = MoveToOperands(subject);
   for (bool more = tokens_.Accept("(") && !tokens_.Accept(")"); more; more = Continues(")")) {
     operands.push_back(ParseArgument());
   }
-  return Branch(kind, std::move(operands), name);
+  return Node(kind, std::move(operands), name);
 }
 
 Expression ExpressionParser::ParseArgument() {
   if (tokens_.At("*") || tokens_.At("**")) {
     const std::string& stars = tokens_.Next();
-    return Wrap(NodeKind::kSpread, ParseConditional(), stars);
+    return UnaryNode(NodeKind::kUnpack, ParseConditional(), stars);
   }
   if (!tokens_.At("=", 1)) return ParseConditional();
   const std::string& keyword = tokens_.ExpectName();
   tokens_.Next();
-  return Wrap(NodeKind::kKeyword, ParseConditional(), keyword);
+  return UnaryNode(NodeKind::kKeyword, ParseConditional(), keyword);
 }
 
 Expression ExpressionParser::ParsePrimary() {
@@ -253,7 +255,7 @@ Expression ExpressionParser::ParsePrimary() {
   if (tokens_.Accept("[")) return ParseCollection(NodeKind::kList, "]");
   if (tokens_.Accept("{")) return ParseCollection(NodeKind::kDict, "}");
   if (!tokens_.Accept("(")) tokens_.Reject("an expression");
-  Expression inner = tokens_.At(")") ? Branch(NodeKind::kTuple, {}) : ParseTuple();
+  Expression inner = tokens_.At(")") ? Node(NodeKind::kTuple, {}) : ParseTuple();
   tokens_.Expect(")");
   return inner;
 }
@@ -266,7 +268,7 @@ Expression ExpressionParser::ParseCollection(NodeKind kind, std::string_view clo
     tokens_.Expect(":");
     items.push_back(ParseConditional());
   }
-  return Branch(kind, std::move(items));
+  return Node(kind, std::move(items));
 }
 
 }  // namespace spillway::jinja

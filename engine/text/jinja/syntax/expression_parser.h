@@ -3,25 +3,25 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/text/jinja/syntax/syntax.h"
+#include "engine/text/jinja/syntax/ast.h"
 #include "engine/text/jinja/syntax/token_stream.h"
 
 namespace spillway::jinja {
 
-// Recursive descent with Jinja's precedence, in which filters and tests bind more tightly than any
-// operator. Throws Error.
+// A recursive-descent parser of expressions. It follows Jinja's precedence, in which filters and
+// tests bind more tightly than any operator. It throws Error.
 class ExpressionParser {
  public:
   explicit ExpressionParser(TokenStream& tokens) : tokens_(tokens) {}
 
-  // An expression, or several with commas between them, which make a tuple.
+  // Parses one expression, or several with commas between them, which make a tuple.
   Expression ParseTuple();
   Expression ParseConditional();
-  // An expression that leaves a following `if` alone.
+  // Parses an expression, but not an `if` that follows it.
   Expression ParseOr();
-  // What `for` and `set` assign to: a name, a namespace's attribute, or a tuple of targets.
+  // Parses what `for` and `set` assign to: a name, a namespace's attribute, or a tuple of targets.
   Expression ParseTarget();
-  // A filter's name and arguments.
+  // Parses a filter's name and arguments.
   Expression ParseFilter(Expression input);
 
  private:
@@ -40,7 +40,7 @@ class ExpressionParser {
   Expression ParsePrimary();
   Expression ParseCollection(Expression::Kind kind, std::string_view close);
   BinaryOperator AcceptComparison();
-  // After an item of a list: whether another follows. Takes the comma, or the closing bracket.
+  // Consumes the comma or closing bracket after an item, and returns whether another item follows.
   bool Continues(std::string_view close);
 
   TokenStream& tokens_;

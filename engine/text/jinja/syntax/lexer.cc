@@ -34,7 +34,7 @@ size_t NumberLength(std::string_view text, bool after_dot) {
   return end;
 }
 
-// Appends what the text after a backslash stands for, and returns how much of it that took.
+// Decodes the escape whose backslash comes just before `rest`, and returns the bytes consumed.
 size_t AppendEscape(std::string_view rest, std::string& text) {
   constexpr std::string_view kLetters = "nrtabfv\\'\"";
   if (const size_t index = kLetters.find(rest[0]); index != std::string_view::npos) {
@@ -51,7 +51,7 @@ size_t AppendEscape(std::string_view rest, std::string& text) {
   if (const size_t width = std::string_view("xuU").find(rest[0]); width != std::string_view::npos) {
     const size_t digits = size_t{2} << width;
     used = read(rest.substr(1, digits), 16);
-    const bool surrogate = code_point >= 0xD800 && code_point <= 0xDFFF;
+    const bool surrogate = IsHighSurrogate(code_point) || IsLowSurrogate(code_point);
     if (used != digits + 1 || surrogate || code_point > 0x10FFFF) Fail("a string has a bad escape");
   }
   AppendCodePoint(used == 0 ? U'\\' : code_point, text);

@@ -25,9 +25,9 @@ struct Token {
   int line;
 };
 
-// Cuts a template into tokens, the last of them kEnd. Comments are dropped, and white space is
-// trimmed as Jinja2 trims it with trim_blocks and lstrip_blocks. Keeps `line` at the place that it
-// has reached, for the caller to report if it throws Error.
+// Splits a template into tokens, of which the last is kEnd. Comments are dropped, and white space
+// is trimmed as Jinja2 does with trim_blocks and lstrip_blocks. If it throws Error, `line` is the
+// line at fault.
 std::vector<Token> Lex(std::string_view source, int& line);
 
 }  // namespace spillway::jinja

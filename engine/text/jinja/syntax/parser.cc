@@ -17,7 +17,7 @@ class StatementParser {
  public:
   StatementParser(std::vector<Token> tokens, int& line) : tokens_(std::move(tokens), line) {}
 
-  // Stops inside the first tag that one of `ends` names, before that name.
+  // Parses statements up to a tag that is named in `ends`, and stops just before that name.
   Block ParseBlock(std::initializer_list<std::string_view> ends) {
     const DepthGuard guard(depth_, kMaxNesting);
     Block block;

@@ -2,11 +2,11 @@
 
 #include <string_view>
 
-#include "engine/text/jinja/syntax/syntax.h"
+#include "engine/text/jinja/syntax/ast.h"
 
 namespace spillway::jinja {
 
-// Keeps `line` at the place that it has reached, for the caller to report if it throws Error.
+// Parses a template's source. If it throws Error, `line` is the line at fault.
 Block ParseSource(std::string_view source, int& line);
 
 }  // namespace spillway::jinja

@@ -10,7 +10,8 @@
 
 namespace spillway::jinja {
 
-// The parsers' place in the tokens. Keeps `line` at the next token's line.
+// The position in the tokens that the statement and expression parsers share. It keeps `line` at
+// the next token's line.
 class TokenStream {
  public:
   TokenStream(std::vector<Token> tokens, int& line) : tokens_(std::move(tokens)), line_(line) {

@@ -62,8 +62,8 @@ class JsonWriter {
   }
 
   void WriteEscape(uint32_t code_point, Origin origin) {
-    constexpr std::u32string_view kShortlyEscaped = U"\"\\\b\f\n\r\t";
-    if (const size_t index = kShortlyEscaped.find(code_point); index != SIZE_MAX) {
+    constexpr std::u32string_view kShortEscapes = U"\"\\\b\f\n\r\t";
+    if (const size_t index = kShortEscapes.find(code_point); index != SIZE_MAX) {
       AppendText(text_, std::string{'\\', R"("\bfnrt)"[index]}, origin);
     } else if (code_point > 0xFFFF) {
       WriteEscape(0xD800 + ((code_point - 0x10000) >> 10), origin);

@@ -1,5 +1,7 @@
 #pragma once
 
+// Converts between JSON and template values.
+
 #include <nlohmann/json_fwd.hpp>
 
 #include "engine/text/jinja/values/value.h"

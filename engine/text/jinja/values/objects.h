@@ -1,5 +1,7 @@
 #pragma once
 
+// The values that have behaviour of their own: functions, the `loop` variable and namespaces.
+
 #include <functional>
 
 #include "engine/text/jinja/values/value.h"
@@ -19,7 +21,7 @@ class Namespace : public Object {
   [[nodiscard]] Value Attribute(std::string_view name) const override;
   void SetAttribute(std::string_view name, const Value& value) override;
 
-  // A namespace can hold itself, so its maker must empty it for it to be freed.
+  // A namespace can refer to itself, so its creator must clear it to break the cycle.
   void Clear() { entries_.clear(); }
 
  private:

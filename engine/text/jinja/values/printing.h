@@ -1,5 +1,7 @@
 #pragma once
 
+// Turns values into text as Python does.
+
 #include "engine/text/jinja/values/value.h"
 
 namespace spillway::jinja {

@@ -149,9 +149,9 @@ TracedText Reverse(const TracedText& text) {
   return reversed;
 }
 
-TracedText Recase(const TracedText& text, Casing casing) {
+TracedText ChangeCase(const TracedText& text, Casing casing) {
   Meter::Scan(text.size());
-  TracedText recased;
+  TracedText changed;
   bool upper = casing != Casing::kLower;
   for (std::string_view rest = text.str(); !rest.empty();) {
     size_t length = 0;
@@ -162,11 +162,11 @@ TracedText Recase(const TracedText& text, Casing casing) {
     } else {
       AppendCodePoint(upper ? utf8proc_toupper(c) : utf8proc_tolower(c), character);
     }
-    AppendText(recased, character, text.OriginOf(rest.substr(0, length)));
+    AppendText(changed, character, text.OriginOf(rest.substr(0, length)));
     rest.remove_prefix(length);
     upper = IsUpperAfter(c, casing);
   }
-  return recased;
+  return changed;
 }
 
 }  // namespace spillway::jinja

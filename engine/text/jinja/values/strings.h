@@ -12,7 +12,7 @@ namespace spillway::jinja {
 bool IsPythonSpace(char32_t code_point);
 int64_t CountCharacters(std::string_view text);
 
-// A byte offset, or npos.
+// Returns a byte offset, or npos.
 size_t FindText(std::string_view text, std::string_view part, size_t from = 0);
 
 enum class Side : uint8_t { kLeft, kRight, kBoth };
@@ -36,6 +36,6 @@ enum class Casing : uint8_t {
   kTitleAfterSpaces,      // Jinja's title filter
 };
 
-TracedText Recase(const TracedText& text, Casing casing);
+TracedText ChangeCase(const TracedText& text, Casing casing);
 
 }  // namespace spillway::jinja

@@ -31,7 +31,7 @@ class Value {
     kString,
     kList,
     kTuple,
-    kGenerator,  // what `select` and `map` give: true even when empty
+    kGenerator,  // the result of `select` or `map`, which is true even when empty
     kDict,
     kObject,
   };
@@ -43,8 +43,8 @@ class Value {
   static Value Bool(bool truth);
   static Value Integer(int64_t integer);
   static Value Float(double real);
-  // Both take valid UTF-8. The first is for the template's own text: whatever is made from another
-  // string must go through the second, or it would lose its origin.
+  // Both take valid UTF-8. The first is only for the template's own text. Text that is derived from
+  // another string must use the second, or it would lose its origin.
   static Value String(std::string_view text);
   static Value String(TracedText text);
   static Value FromList(List items, Kind kind = Kind::kList);
@@ -84,9 +84,10 @@ class Value {
   Value(Kind kind, std::shared_ptr<void> contents, int depth = 0);
 
   Kind kind_ = Kind::kUndefined;
-  // Bounded, so that printing, comparing and destroying a value cannot exhaust the stack.
+  // The depth is bounded, so that printing, comparing or destroying a value cannot exhaust the
+  // stack.
   int depth_ = 0;
-  int64_t scalar_ = 0;  // a float's bits too
+  int64_t scalar_ = 0;  // a boolean, an integer, or the bits of a float
   std::shared_ptr<void> contents_;
 };
 
@@ -106,7 +107,7 @@ struct Arguments {
   [[nodiscard]] Value Get(size_t position, std::string_view name = "",
                           const Value& fallback = {}) const;
   [[nodiscard]] Value Named(std::string_view name) const { return Get(SIZE_MAX, name); }
-  // The same without the first `count` positional ones.
+  // These arguments without the first `count` positional ones.
   [[nodiscard]] Arguments After(size_t count) const;
 
   List positional;

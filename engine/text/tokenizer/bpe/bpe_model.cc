@@ -4,7 +4,6 @@
 #include <functional>
 #include <nlohmann/json.hpp>
 
-#include "engine/text/text_file.h"
 #include "engine/text/tokenizer/pipeline/components.h"
 #include "engine/text/utf8.h"
 
@@ -26,22 +25,21 @@ std::pair<std::string_view, std::string_view> SidesOfMerge(const nlohmann::json&
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<BpeModel>> BpeModel::FromJson(const nlohmann::json& model,
+absl::StatusOr<std::unique_ptr<BpeModel>> BpeModel::FromJson(const JsonFields& model,
                                                              std::string_view file) {
-  const std::string type = TextOf(model, "type", model.contains("merges") ? "BPE" : "untyped");
+  const std::string type = model.String("type").value_or(model.Has("merges") ? "BPE" : "untyped");
   if (type != "BPE") return UnsupportedComponent("model", type);
   for (const char* option : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (!TextOf(model, option).empty()) return UnsupportedComponent("BPE option", option);
+    if (!model.String(option).value_or("").empty())
+      return UnsupportedComponent("BPE option", option);
   }
-  const nlohmann::json& dropout = SettingOf(model, "dropout");
-  if (!dropout.is_null() && dropout.get<double>() != 0) {
+  if (model.Number("dropout").value_or(0) != 0)
     return UnsupportedComponent("BPE option", "dropout");
-  }
   auto result = std::make_unique<BpeModel>();
-  SPILLWAY_RETURN_IF_ERROR(result->ReadVocabulary(model.at("vocab")));
-  SPILLWAY_RETURN_IF_ERROR(result->ReadMerges(model.at("merges"), file));
+  SPILLWAY_RETURN_IF_ERROR(result->ReadVocabulary(model.json().at("vocab")));
+  SPILLWAY_RETURN_IF_ERROR(result->ReadMerges(model.json().at("merges"), file));
   result->ReadFallbacks(model);
-  result->ignores_merges_ = FlagOf(model, "ignore_merges", false);
+  result->ignores_merges_ = model.Bool("ignore_merges").value_or(false);
   return result;
 }
 
@@ -77,13 +75,13 @@ absl::Status BpeModel::ReadMerges(const nlohmann::json& merges, std::string_view
   return absl::OkStatus();
 }
 
-void BpeModel::ReadFallbacks(const nlohmann::json& model) {
-  const bool byte_fallback = FlagOf(model, "byte_fallback", false);
+void BpeModel::ReadFallbacks(const JsonFields& model) {
+  const bool byte_fallback = model.Bool("byte_fallback").value_or(false);
   for (size_t byte = 0; byte < fallback_byte_ids_.size(); ++byte) {
     fallback_byte_ids_[byte] = byte_fallback ? IdOf(fmt::format("<0x{:02X}>", byte)) : kNone;
   }
-  unknown_id_ = IdOf(TextOf(model, "unk_token"));
-  fuses_unknown_ = FlagOf(model, "fuse_unk", false);
+  unknown_id_ = IdOf(model.String("unk_token").value_or(""));
+  fuses_unknown_ = model.Bool("fuse_unk").value_or(false);
 }
 
 int32_t BpeModel::IdOf(std::string_view token) const {
@@ -120,7 +118,7 @@ absl::Status BpeModel::Encode(std::string_view word, Encoding& encoding) const {
       if (symbol.id != kNone) scratch.tokens.push_back({symbol.id, symbol.start});
     }
   };
-  MergeInWindows(word, merge, scratch.tokens, encoding.most_ids, encoding.ids);
+  MergeInWindows(word, merge, scratch.tokens, encoding.max_ids, encoding.ids);
   return absl::OkStatus();
 }
 
@@ -156,7 +154,7 @@ void BpeModel::SplitIntoSymbols(std::string_view word, MergeScratch& scratch) co
   if (!symbols.empty()) symbols.back().next = kNone;
 }
 
-void BpeModel::OfferMerge(int32_t left, MergeScratch& scratch) const {
+void BpeModel::QueueMerge(int32_t left, MergeScratch& scratch) const {
   if (left == kNone) return;
   const MergeScratch::Symbol& symbol = scratch.symbols[left];
   if (symbol.next == kNone) return;
@@ -170,7 +168,7 @@ void BpeModel::ApplyMerges(Encoding& encoding) const {
   MergeScratch& scratch = encoding.scratch;
   auto& symbols = scratch.symbols;
   auto& candidates = scratch.candidates;
-  for (int32_t left = 0; left < std::ssize(symbols); ++left) OfferMerge(left, scratch);
+  for (int32_t left = 0; left < std::ssize(symbols); ++left) QueueMerge(left, scratch);
   while (!candidates.empty()) {
     std::ranges::pop_heap(candidates, std::greater());
     const Merge& merge = merges_[candidates.back() >> 32];
@@ -187,8 +185,8 @@ void BpeModel::ApplyMerges(Encoding& encoding) const {
     left.next = right.next;
     right.id = kNone;
     if (left.next != kNone) symbols[left.next].previous = index;
-    OfferMerge(left.previous, scratch);
-    OfferMerge(index, scratch);
+    QueueMerge(left.previous, scratch);
+    QueueMerge(index, scratch);
   }
 }
 

@@ -10,16 +10,18 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/json_fields.h"
 #include "engine/text/tokenizer/vocabulary.h"
 
 namespace spillway {
 
-// The "model" of tokenizer.json: a vocabulary and its ranked merges. Safe on any thread.
+// Byte-pair encoding, from the "model" of tokenizer.json: a vocabulary and its ranked merges.
 class BpeModel final : public Vocabulary {
  public:
-  // `file` is where the merges come from, for errors.
+  // `file` names the source of the merges in errors. The vocabulary and the merges are large, so
+  // they are read directly, and an entry of the wrong type throws json::exception.
   static absl::StatusOr<std::unique_ptr<BpeModel>> FromJson(
-      const nlohmann::json& model, std::string_view file = "tokenizer.json");
+      const JsonFields& model, std::string_view file = "tokenizer.json");
 
   absl::Status Encode(std::string_view word, Encoding& encoding) const override;
   [[nodiscard]] std::optional<int32_t> Find(std::string_view token) const override;
@@ -36,17 +38,17 @@ class BpeModel final : public Vocabulary {
 
   absl::Status ReadVocabulary(const nlohmann::json& vocabulary);
   absl::Status ReadMerges(const nlohmann::json& merges, std::string_view file);
-  void ReadFallbacks(const nlohmann::json& model);
+  void ReadFallbacks(const JsonFields& model);
 
   [[nodiscard]] int32_t IdOf(std::string_view token) const;
   void SplitIntoSymbols(std::string_view word, MergeScratch& scratch) const;
-  void OfferMerge(int32_t left, MergeScratch& scratch) const;
+  void QueueMerge(int32_t left, MergeScratch& scratch) const;
   void ApplyMerges(Encoding& encoding) const;
 
   absl::flat_hash_map<std::string, int32_t> ids_;
   std::vector<Merge> merges_;                      // by rank
   absl::flat_hash_map<uint64_t, uint32_t> ranks_;  // by pair of ids
-  // The ids of the characters that byte-level vocabularies use, which skip the hash table.
+  // The characters of byte-level vocabularies are looked up here, which is faster than hashing.
   std::array<int32_t, 512> low_character_ids_{};
   std::array<int32_t, 256> fallback_byte_ids_{};
   int32_t unknown_id_ = kNone;

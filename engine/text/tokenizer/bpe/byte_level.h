@@ -10,7 +10,7 @@ namespace spillway {
 
 void AppendByteLevelSpelling(std::string_view bytes, std::string& spelling);
 
-// Nothing if the spelling has a character that stands for no byte.
+// Returns nothing if the spelling has a character that stands for no byte.
 std::optional<std::string> BytesOfByteLevelSpelling(std::string_view spelling);
 
 }  // namespace spillway

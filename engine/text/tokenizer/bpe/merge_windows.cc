@@ -2,17 +2,18 @@
 
 #include <algorithm>
 
-#include "engine/text/tokenizer/interruption.h"
+#include "engine/text/interruption.h"
 #include "engine/text/utf8.h"
 
 namespace spillway {
 
-// Merging a huge word at once would take tens of bytes of memory for each of its own. But a row of
-// tokens is a text's encoding exactly if each two neighbours are the encoding of their own text. So
-// each window starts a few tokens before the end of the last. If the first of those comes out the
-// same, the two encodings join there. If not, the window starts further back.
+// Merging a huge word at once would take tens of bytes of memory for each of its bytes. But a
+// sequence of tokens is the encoding of a text exactly if each adjacent pair is the encoding of its
+// own text. So each window starts a few tokens before the end of the previous one. If the first of
+// those tokens comes out the same, the two encodings are joined there. If not, the window starts
+// further back.
 void MergeInWindows(std::string_view word, absl::FunctionRef<void(std::string_view)> merge,
-                    const std::vector<MergeScratch::Token>& tokens, size_t most_ids,
+                    const std::vector<MergeScratch::Token>& tokens, size_t max_ids,
                     std::vector<int32_t>& ids) {
   constexpr size_t kWindowBytes = 4096;
   constexpr size_t kOverlapTokens = 4;
@@ -24,7 +25,7 @@ void MergeInWindows(std::string_view word, absl::FunctionRef<void(std::string_vi
   const size_t first = ids.size();
   std::vector<int32_t> starts;  // in the word, of each id from `first` on
   std::string_view merged;
-  for (size_t done = 0, overlap = kOverlapTokens; done < word.size() && ids.size() <= most_ids;) {
+  for (size_t done = 0, overlap = kOverlapTokens; done < word.size() && ids.size() <= max_ids;) {
     size_t kept = starts.size() - std::min(overlap, starts.size());
     while (kept > 0 && starts[kept] == MergeScratch::kInsideCharacter) --kept;
     const int32_t begin = kept == 0 ? 0 : starts[kept];

@@ -1,5 +1,7 @@
 #pragma once
 
+// Runs byte-pair merges over a very long word in windows, so that their memory stays bounded.
+
 #include <cstdint>
 #include <string_view>
 #include <vector>
@@ -8,7 +10,7 @@
 
 namespace spillway {
 
-// The working memory of byte-pair merges, kept between words to spare allocations.
+// The working memory of byte-pair merges, which is reused between words to avoid allocations.
 struct MergeScratch {
   // The start of a token whose first byte is not a character's first.
   static constexpr int32_t kInsideCharacter = -1;
@@ -30,10 +32,10 @@ struct MergeScratch {
   std::vector<Token> tokens;  // of the window that was merged last
 };
 
-// Appends a word's ids, and stops early once there are more than `most_ids`. `merge` takes a short
-// window of the word as if it were a whole one, and leaves its tokens in `tokens`.
+// Appends a word's ids, and stops early once there are more than `max_ids`. `merge` encodes a
+// window of the word as if it were a whole word, and leaves the result in `tokens`.
 void MergeInWindows(std::string_view word, absl::FunctionRef<void(std::string_view)> merge,
-                    const std::vector<MergeScratch::Token>& tokens, size_t most_ids,
+                    const std::vector<MergeScratch::Token>& tokens, size_t max_ids,
                     std::vector<int32_t>& ids);
 
 }  // namespace spillway

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "engine/text/tokenizer/interruption.h"
+#include "engine/text/interruption.h"
 #include "engine/text/utf8.h"
 
 namespace spillway {
@@ -22,7 +22,8 @@ bool TouchesWord(std::string_view text, size_t begin, size_t end) {
          (end < text.size() && IsWordCharacter(NextCodePoint(text, end)));
 }
 
-// A normalized token may start with SentencePiece's space, and so take the client's last one.
+// A normalized token may start with SentencePiece's space, which may be the last character of the
+// client's text. So spaces are ignored when a token's origin is checked.
 std::string_view WithoutSpaces(std::string_view token) {
   const auto is_space = [](char32_t c) { return c == U'▁' || IsWhiteSpace(c); };
   const std::string_view rest = TrimRight(TrimLeft(token, is_space), is_space);
@@ -80,8 +81,9 @@ absl::Status AddedTokenMatcher::Encode(
     if (token->lstrip) before = TrimRight(before, IsWhiteSpace);
     if (!before.empty()) SPILLWAY_RETURN_IF_ERROR(encode(before));
     encoding.ids.push_back(token->id);
-    if (token->rstrip)
+    if (token->rstrip) {
       position = text.size() - TrimLeft(text.substr(position), IsWhiteSpace).size();
+    }
     encoded = position;
   }
   if (encoded == text.size() || encoding.too_long()) return absl::OkStatus();

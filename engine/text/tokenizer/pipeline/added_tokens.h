@@ -20,19 +20,19 @@ struct AddedToken {
   bool special = false;
   bool normalized = false;   // matched after normalization, not before
   bool single_word = false;  // never matched inside a word
-  bool lstrip = false;       // swallows the white space before it
-  bool rstrip = false;       // swallows the white space after it
+  bool lstrip = false;       // consumes the white space before it
+  bool rstrip = false;       // consumes the white space after it
 };
 
-// Finds added tokens: the leftmost first, and the longest of those. Safe on any thread.
+// Finds added tokens by leftmost-longest matching. It is thread-safe.
 class AddedTokenMatcher {
  public:
   AddedTokenMatcher() = default;
   explicit AddedTokenMatcher(std::vector<AddedToken> tokens);
 
-  // Appends the tokens' ids, and in between calls `encode` for each stretch of other text. If
-  // `text` is part of `traced`, a reserved token is not found where the client wrote some of it.
-  // Stops once the encoding is too long.
+  // Appends the ids of the added tokens, and calls `encode` for the text between them. If `text` is
+  // part of `traced`, a reserved token does not match where the client wrote any of it. Stops once
+  // the encoding is too long.
   absl::Status Encode(std::string_view text, const TracedText* traced, Encoding& encoding,
                       absl::FunctionRef<absl::Status(std::string_view)> encode) const;
 

@@ -1,28 +1,34 @@
 #include "engine/text/tokenizer/pipeline/components.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "engine/text/text_file.h"
-
 namespace spillway {
+namespace {
 
-absl::StatusOr<std::vector<const nlohmann::json*>> FlattenSequence(const nlohmann::json& component,
-                                                                   const char* list_key) {
+// Returns false if the components are too many or nest too deeply.
+bool FlattenSequence(const JsonFields& component, const char* list_key, size_t depth,
+                     std::vector<JsonFields>& members) {
   constexpr size_t kMaxComponents = 64;
-  std::vector<const nlohmann::json*> members;
-  std::vector<const nlohmann::json*> pending = {&component};
-  while (!pending.empty()) {
-    const nlohmann::json& next = *pending.back();
-    pending.pop_back();
-    if (next.is_null()) continue;
-    if (TextOf(next, "type") != "Sequence") {
-      members.push_back(&next);
-      continue;
-    }
-    const nlohmann::json& list = next.at(list_key);
-    for (size_t i = list.size(); i > 0; --i) pending.push_back(&list.at(i - 1));
+  if (component.String("type") != "Sequence") {
+    members.push_back(component);
+    return members.size() <= kMaxComponents;
   }
-  if (members.size() > kMaxComponents) {
+  component.Require(list_key, "an array of objects");
+  return depth < kMaxComponents &&
+         std::ranges::all_of(
+             component.Objects(list_key),
+             [&](const JsonFields& member) {
+               return FlattenSequence(member, list_key, depth + 1, members);
+             });
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<JsonFields>> ReadComponents(const JsonFields& file, const char* key,
+                                                       const char* list_key) {
+  std::vector<JsonFields> members;
+  if (file.Has(key) && !FlattenSequence(file.Section(key), list_key, 0, members)) {
     return UnsupportedComponent("number of", list_key);
   }
   return members;
@@ -44,9 +50,9 @@ absl::StatusOr<int32_t> ReadTokenId(const nlohmann::json& id) {
   return id.get<int32_t>();
 }
 
-absl::StatusOr<PrependScheme> ReadPrependScheme(const nlohmann::json& metaspace) {
-  const std::string scheme = TextOf(metaspace, "prepend_scheme", "always");
-  if (scheme == "never" || !FlagOf(metaspace, "add_prefix_space", true)) {
+absl::StatusOr<PrependScheme> ReadPrependScheme(const JsonFields& metaspace) {
+  const std::string scheme = metaspace.String("prepend_scheme").value_or("always");
+  if (scheme == "never" || !metaspace.Bool("add_prefix_space").value_or(true)) {
     return PrependScheme::kNever;
   }
   if (scheme == "first") return PrependScheme::kFirst;

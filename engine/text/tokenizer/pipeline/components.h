@@ -1,20 +1,22 @@
 #pragma once
 
-// What the readers of tokenizer.json's components share. They return a status for what they do not
-// support, and throw json::exception for a value of the wrong type, which Tokenizer catches.
+// Helpers for reading the components of tokenizer.json. A reader returns a status for what it does
+// not support. A field of the wrong type is recorded in the JsonFields, and Tokenizer reports it.
 
 #include <cstdint>
 #include <nlohmann/json_fwd.hpp>
 #include <string_view>
 #include <vector>
 
+#include "base/json_fields.h"
 #include "base/status.h"
 
 namespace spillway {
 
-// The component itself, or the members of a Sequence, which lie under `list_key`. Null has none.
-absl::StatusOr<std::vector<const nlohmann::json*>> FlattenSequence(const nlohmann::json& component,
-                                                                   const char* list_key);
+// Returns the component at `key`, or its members if it is a Sequence, which lists them under
+// `list_key`. An absent component has none.
+absl::StatusOr<std::vector<JsonFields>> ReadComponents(const JsonFields& file, const char* key,
+                                                       const char* list_key);
 
 absl::Status UnsupportedComponent(std::string_view kind, std::string_view name);
 
@@ -23,7 +25,7 @@ absl::StatusOr<int32_t> ReadTokenId(const nlohmann::json& id);
 
 enum class PrependScheme : uint8_t { kNever, kFirst, kAlways };
 
-// Reads a Metaspace pre-tokenizer or decoder, old or new.
-absl::StatusOr<PrependScheme> ReadPrependScheme(const nlohmann::json& metaspace);
+// Reads a Metaspace pre-tokenizer or decoder, in its current or its older form.
+absl::StatusOr<PrependScheme> ReadPrependScheme(const JsonFields& metaspace);
 
 }  // namespace spillway

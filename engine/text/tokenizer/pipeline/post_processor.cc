@@ -2,23 +2,24 @@
 
 #include <nlohmann/json.hpp>
 
-#include "engine/text/text_file.h"
 #include "engine/text/tokenizer/pipeline/components.h"
 
 namespace spillway {
 namespace {
 
-absl::Status WrapInTemplate(const nlohmann::json& processing, PostProcessor& result) {
+absl::Status WrapInTemplate(const JsonFields& processing, PostProcessor& result) {
   std::vector<int32_t> before;
   int texts = 0;
-  for (const nlohmann::json& item : processing.at("single")) {
-    if (item.contains("Sequence")) {
+  for (const JsonFields& item : processing.Objects("single")) {
+    if (item.Has("Sequence")) {
       ++texts;
       continue;
     }
-    const std::string name = TextOf(item.at("SpecialToken"), "id");
+    const std::string name = item.Section("SpecialToken").RequiredString("id");
     std::vector<int32_t>& side = texts == 0 ? before : result.after;
-    for (const nlohmann::json& id : processing.at("special_tokens").at(name).at("ids")) {
+    const JsonFields token = processing.Section("special_tokens").Section(name);
+    token.Require("ids", "an array of token ids");
+    for (const nlohmann::json& id : token.Value("ids")) {
       SPILLWAY_ASSIGN_OR_RETURN(side.emplace_back(), ReadTokenId(id));
     }
   }
@@ -29,14 +30,15 @@ absl::Status WrapInTemplate(const nlohmann::json& processing, PostProcessor& res
 
 }  // namespace
 
-absl::StatusOr<PostProcessor> PostProcessor::FromJson(const nlohmann::json& post_processor) {
-  SPILLWAY_ASSIGN_OR_RETURN(const auto components, FlattenSequence(post_processor, "processors"));
+absl::StatusOr<PostProcessor> PostProcessor::FromJson(const JsonFields& file) {
+  SPILLWAY_ASSIGN_OR_RETURN(const auto components,
+                            ReadComponents(file, "post_processor", "processors"));
   PostProcessor result;
-  for (const nlohmann::json* component : components) {
-    const std::string type = TextOf(*component, "type");
+  for (const JsonFields& component : components) {
+    const std::string type = component.String("type").value_or("");
     if (type == "ByteLevel") continue;  // changes only offsets
     if (type != "TemplateProcessing") return UnsupportedComponent("post-processor", type);
-    SPILLWAY_RETURN_IF_ERROR(WrapInTemplate(*component, result));
+    SPILLWAY_RETURN_IF_ERROR(WrapInTemplate(component, result));
   }
   return result;
 }

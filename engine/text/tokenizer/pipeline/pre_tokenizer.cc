@@ -1,12 +1,10 @@
 #include "engine/text/tokenizer/pipeline/pre_tokenizer.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <string>
 
-#include "engine/text/text_file.h"
+#include "engine/text/interruption.h"
 #include "engine/text/tokenizer/bpe/byte_level.h"
-#include "engine/text/tokenizer/interruption.h"
 #include "engine/text/tokenizer/pipeline/components.h"
 
 namespace spillway {
@@ -18,15 +16,15 @@ using Word = PreTokenizer::Word;
 constexpr std::string_view kGpt2Regex =
     R"('(?:s|t|re|ve|m|ll|d)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-// What becomes of the delimiters.
+// The "behavior" of a split, which says what happens to the delimiters.
 struct SplitRule {
   bool removes = false;
   bool joins_previous = false;
   bool joins_next = false;
-  bool joins_alike = false;
+  bool joins_contiguous = false;
 
   [[nodiscard]] bool Joins(bool left_is_delimiter, bool right_is_delimiter) const {
-    if (left_is_delimiter == right_is_delimiter) return joins_alike;
+    if (left_is_delimiter == right_is_delimiter) return joins_contiguous;
     return right_is_delimiter ? joins_previous : joins_next;
   }
 };
@@ -36,11 +34,11 @@ absl::StatusOr<SplitRule> ReadSplitRule(std::string_view behavior) {
   if (behavior == "Removed") return SplitRule{.removes = true};
   if (behavior == "MergedWithPrevious") return SplitRule{.joins_previous = true};
   if (behavior == "MergedWithNext") return SplitRule{.joins_next = true};
-  if (behavior == "Contiguous") return SplitRule{.joins_alike = true};
+  if (behavior == "Contiguous") return SplitRule{.joins_contiguous = true};
   return UnsupportedComponent("split behavior", behavior);
 }
 
-absl::Status SplitWord(const Pattern& pattern, SplitRule rule, bool invert, Word word,
+absl::Status SplitWord(const PcreRegex& pattern, SplitRule rule, bool invert, Word word,
                        PreTokenizer::Sink sink) {
   std::string_view held = word.text.substr(0, 0);
   bool held_delimiter = false;
@@ -94,60 +92,61 @@ std::string MarkSpaces(Word word, std::string_view mark, PrependScheme scheme) {
 
 }  // namespace
 
-absl::StatusOr<PreTokenizer> PreTokenizer::FromJson(const nlohmann::json& pre_tokenizer) {
-  SPILLWAY_ASSIGN_OR_RETURN(const auto components, FlattenSequence(pre_tokenizer, "pretokenizers"));
+absl::StatusOr<PreTokenizer> PreTokenizer::FromJson(const JsonFields& file) {
+  SPILLWAY_ASSIGN_OR_RETURN(const auto components,
+                            ReadComponents(file, "pre_tokenizer", "pretokenizers"));
   PreTokenizer result;
-  int respellings = 0;
-  for (const nlohmann::json* component : components) {
-    // Each of these multiplies the text's size.
-    const std::string type = TextOf(*component, "type");
-    if ((type == "ByteLevel" || type == "Metaspace") && ++respellings > 2) {
+  int expanding_steps = 0;
+  for (const JsonFields& component : components) {
+    // Each ByteLevel or Metaspace step may multiply the text's size, so their number is limited.
+    const std::string type = component.String("type").value_or("");
+    if ((type == "ByteLevel" || type == "Metaspace") && ++expanding_steps > 2) {
       return UnsupportedComponent("repetition of", type);
     }
-    SPILLWAY_RETURN_IF_ERROR(result.AddStages(*component));
+    SPILLWAY_RETURN_IF_ERROR(result.AddStages(component));
   }
   return result;
 }
 
-absl::Status PreTokenizer::AddStages(const nlohmann::json& component) {
-  const std::string type = TextOf(component, "type");
-  const std::string behavior = TextOf(component, "behavior", "Isolated");
+absl::Status PreTokenizer::AddStages(const JsonFields& component) {
+  const std::string type = component.String("type").value_or("");
+  const std::string behavior = component.String("behavior").value_or("Isolated");
   if (type == "ByteLevel") return AddByteLevel(component);
   if (type == "Metaspace") return AddMetaspace(component);
   if (type == "Split") {
-    return AddSplit(Pattern::FromJson(component.at("pattern")), behavior,
-                    FlagOf(component, "invert", false));
+    return AddSplit(PcreRegex::FromJson(component), behavior,
+                    component.Bool("invert").value_or(false));
   }
   if (type == "Digits") {
-    const bool individual = FlagOf(component, "individual_digits", false);
-    return AddSplit(Pattern::FromRegex(R"(\p{N})"), individual ? "Isolated" : "Contiguous");
+    const bool individual = component.Bool("individual_digits").value_or(false);
+    return AddSplit(PcreRegex::FromRegex(R"(\p{N})"), individual ? "Isolated" : "Contiguous");
   }
-  if (type == "Punctuation") return AddSplit(Pattern::FromRegex(R"([\p{P}$+<=>^`|~])"), behavior);
-  if (type == "WhitespaceSplit") return AddSplit(Pattern::FromRegex(R"(\s+)"), "Removed");
+  if (type == "Punctuation") return AddSplit(PcreRegex::FromRegex(R"([\p{P}$+<=>^`|~])"), behavior);
+  if (type == "WhitespaceSplit") return AddSplit(PcreRegex::FromRegex(R"(\s+)"), "Removed");
   return UnsupportedComponent("pre-tokenizer", type);
 }
 
-absl::Status PreTokenizer::AddByteLevel(const nlohmann::json& component) {
-  if (FlagOf(component, "add_prefix_space", true)) stages_.emplace_back(AddPrefixSpace);
-  if (FlagOf(component, "use_regex", true)) {
-    SPILLWAY_RETURN_IF_ERROR(AddSplit(Pattern::FromRegex(kGpt2Regex), "Isolated"));
+absl::Status PreTokenizer::AddByteLevel(const JsonFields& component) {
+  if (component.Bool("add_prefix_space").value_or(true)) stages_.emplace_back(AddPrefixSpace);
+  if (component.Bool("use_regex").value_or(true)) {
+    SPILLWAY_RETURN_IF_ERROR(AddSplit(PcreRegex::FromRegex(kGpt2Regex), "Isolated"));
   }
   stages_.emplace_back(SpellBytes);
   return absl::OkStatus();
 }
 
-absl::Status PreTokenizer::AddMetaspace(const nlohmann::json& component) {
+absl::Status PreTokenizer::AddMetaspace(const JsonFields& component) {
   SPILLWAY_ASSIGN_OR_RETURN(const PrependScheme scheme, ReadPrependScheme(component));
-  const std::string mark = TextOf(component, "replacement", "▁");
+  const std::string mark = component.String("replacement").value_or("▁");
   if (mark.empty() || mark.size() > 4) return UnsupportedComponent("replacement in", "Metaspace");
   stages_.emplace_back([mark, scheme](Word word, Sink sink) {
     return sink({MarkSpaces(word, mark, scheme), word.starts_input});
   });
-  if (!FlagOf(component, "split", true)) return absl::OkStatus();
-  return AddSplit(Pattern::FromLiteral(mark), "MergedWithNext");
+  if (!component.Bool("split").value_or(true)) return absl::OkStatus();
+  return AddSplit(PcreRegex::FromLiteral(mark), "MergedWithNext");
 }
 
-absl::Status PreTokenizer::AddSplit(absl::StatusOr<Pattern> pattern, std::string_view behavior,
+absl::Status PreTokenizer::AddSplit(absl::StatusOr<PcreRegex> pattern, std::string_view behavior,
                                     bool invert) {
   if (!pattern.ok()) return pattern.status();
   SPILLWAY_ASSIGN_OR_RETURN(const SplitRule rule, ReadSplitRule(behavior));

@@ -1,18 +1,18 @@
 #pragma once
 
 #include <functional>
-#include <nlohmann/json_fwd.hpp>
 #include <string_view>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "base/json_fields.h"
 #include "base/status.h"
-#include "engine/text/tokenizer/pipeline/pattern.h"
+#include "engine/text/tokenizer/pipeline/pcre_regex.h"
 
 namespace spillway {
 
-// The "pre_tokenizer" of tokenizer.json: cuts text into words, which no merge crosses, and spells
-// them as the vocabulary does. Safe on any thread.
+// The "pre_tokenizer" of tokenizer.json. It splits text into words, which no merge crosses, and
+// rewrites them in the vocabulary's alphabet. It is thread-safe.
 class PreTokenizer {
  public:
   struct Word {
@@ -22,16 +22,16 @@ class PreTokenizer {
   using Sink = absl::FunctionRef<absl::Status(Word)>;
   using Stage = std::function<absl::Status(Word, Sink)>;
 
-  static absl::StatusOr<PreTokenizer> FromJson(const nlohmann::json& pre_tokenizer);
+  static absl::StatusOr<PreTokenizer> FromJson(const JsonFields& file);
 
-  // No word is empty. The sink's first failure ends the work.
+  // Passes each word to the sink, and stops at its first failure. No word is empty.
   absl::Status Split(Word text, Sink sink) const { return RunFrom(0, text, sink); }
 
  private:
-  absl::Status AddStages(const nlohmann::json& component);
-  absl::Status AddByteLevel(const nlohmann::json& component);
-  absl::Status AddMetaspace(const nlohmann::json& component);
-  absl::Status AddSplit(absl::StatusOr<Pattern> pattern, std::string_view behavior,
+  absl::Status AddStages(const JsonFields& component);
+  absl::Status AddByteLevel(const JsonFields& component);
+  absl::Status AddMetaspace(const JsonFields& component);
+  absl::Status AddSplit(absl::StatusOr<PcreRegex> pattern, std::string_view behavior,
                         bool invert = false);
   absl::Status RunFrom(size_t stage, Word word, Sink sink) const;
 

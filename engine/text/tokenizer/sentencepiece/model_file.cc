@@ -27,12 +27,12 @@ constexpr uint64_t kPieceScoreTag = FloatTag(2);
 constexpr uint64_t kPieceKindTag = IntegerTag(3);
 constexpr uint64_t kTrainerTag = BytesTag(2);
 constexpr uint64_t kAlgorithmTag = IntegerTag(3);
-constexpr uint64_t kSuffixesSpaceTag = IntegerTag(24);
+constexpr uint64_t kSpaceAsSuffixTag = IntegerTag(24);
 constexpr uint64_t kNormalizerTag = BytesTag(3);
 constexpr uint64_t kCharacterMapTag = BytesTag(2);
 constexpr uint64_t kAddsPrefixTag = IntegerTag(3);
-constexpr uint64_t kSqueezesSpacesTag = IntegerTag(4);
-constexpr uint64_t kMarksSpacesTag = IntegerTag(5);
+constexpr uint64_t kRemoveExtraSpacesTag = IntegerTag(4);
+constexpr uint64_t kEscapeSpacesTag = IntegerTag(5);
 
 bool TakeVarint(std::string_view& rest, uint64_t& value) {
   value = 0;
@@ -45,7 +45,7 @@ bool TakeVarint(std::string_view& rest, uint64_t& value) {
   return false;
 }
 
-// False if the message is malformed, or `visit` says so.
+// Returns false if the message is malformed, or if `visit` returns false.
 bool VisitWireFields(std::string_view rest, absl::FunctionRef<bool(const WireField&)> visit) {
   while (!rest.empty()) {
     WireField field;
@@ -82,7 +82,7 @@ bool ReadPiece(std::string_view message, PieceFile::Piece& piece) {
 
 }  // namespace
 
-absl::StatusOr<PieceFile> PieceFile::Read(std::string_view file) {
+absl::StatusOr<PieceFile> PieceFile::Parse(std::string_view contents, std::string_view name) {
   constexpr size_t kMaxPieces = size_t{1} << 22;
   constexpr uint64_t kUnigram = 1;
   constexpr uint64_t kBpe = 2;
@@ -92,14 +92,15 @@ absl::StatusOr<PieceFile> PieceFile::Read(std::string_view file) {
   bool usual_spaces = true;
   const auto read_trainer = [&](const WireField& field) {
     if (field.tag == kAlgorithmTag) algorithm = field.integer;
-    if (field.tag == kSuffixesSpaceTag && field.integer != 0) usual_spaces = false;
+    if (field.tag == kSpaceAsSuffixTag && field.integer != 0) usual_spaces = false;
     return true;
   };
   const auto read_normalizer = [&](const WireField& field) {
     has_normalizer = true;
     if (field.tag == kAddsPrefixTag) result.adds_prefix = field.integer != 0;
-    if (field.tag == kSqueezesSpacesTag) result.normalizer.squeezes_spaces = field.integer != 0;
-    if (field.tag == kMarksSpacesTag && field.integer == 0) usual_spaces = false;
+    if (field.tag == kRemoveExtraSpacesTag)
+      result.normalizer.removes_extra_spaces = field.integer != 0;
+    if (field.tag == kEscapeSpacesTag && field.integer == 0) usual_spaces = false;
     return field.tag != kCharacterMapTag || result.normalizer.SetCharacterMap(field.bytes);
   };
   const auto read = [&](const WireField& field) {
@@ -110,15 +111,16 @@ absl::StatusOr<PieceFile> PieceFile::Read(std::string_view file) {
            ReadPiece(field.bytes, result.pieces.emplace_back());
   };
   // The normalizer is written last, so a file cut between two pieces lacks it.
-  if (!VisitWireFields(file, read) || !has_normalizer ||
+  if (!VisitWireFields(contents, read) || !has_normalizer ||
       std::ranges::count(result.pieces, Kind::kUnknown, &Piece::kind) != 1) {
-    return InvalidArgument("is cut, damaged or no SentencePiece model; download it again");
+    return InvalidArgument("{} is cut, damaged or no SentencePiece model; download it again", name);
   }
   if (!usual_spaces || (algorithm != kUnigram && algorithm != kBpe)) {
     return InvalidArgument(
-        "is not a BPE or unigram model with ▁ before words; add the model's tokenizer.json");
+        "{} is not a BPE or unigram model with ▁ before words; add the model's tokenizer.json",
+        name);
   }
-  result.merges_pairs = algorithm == kBpe;
+  result.is_bpe = algorithm == kBpe;
   return result;
 }
 

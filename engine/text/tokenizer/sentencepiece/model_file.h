@@ -10,10 +10,10 @@
 
 namespace spillway {
 
-// The contents of a tokenizer.model. It is read here because Debian's libsentencepiece exports an
-// older Protobuf than gRPC's, and a program that links both crashes.
+// The contents of SentencePiece's tokenizer.model. It is parsed here because Debian's
+// libsentencepiece exports an older Protobuf than gRPC's, and a program that links both crashes.
 struct PieceFile {
-  // The numbers are the file's.
+  // The values are those in the file.
   enum class Kind : uint8_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
   struct Piece {
     std::string text;  // valid UTF-8, and not empty
@@ -21,11 +21,11 @@ struct PieceFile {
     Kind kind = Kind::kNormal;
   };
 
-  // An error reads on from the file's name.
-  static absl::StatusOr<PieceFile> Read(std::string_view file);
+  // `name` is used in the errors.
+  static absl::StatusOr<PieceFile> Parse(std::string_view contents, std::string_view name);
 
   std::vector<Piece> pieces;  // by id
-  bool merges_pairs = false;  // BPE, not unigram
+  bool is_bpe = false;        // otherwise unigram
   bool adds_prefix = true;
   PieceNormalizer normalizer;
 };

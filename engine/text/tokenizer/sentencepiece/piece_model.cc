@@ -6,7 +6,7 @@
 #include <functional>
 #include <utility>
 
-#include "engine/text/tokenizer/interruption.h"
+#include "engine/text/interruption.h"
 #include "engine/text/utf8.h"
 
 namespace spillway {
@@ -73,11 +73,11 @@ absl::Status PieceModel::Encode(std::string_view word, Encoding& encoding) const
     word = normalized;
   }
   if (word.size() >= INT32_MAX) return InvalidArgument("the text is too long; send a shorter one");
-  if (file_.merges_pairs) {
-    const auto merge = [&](std::string_view window) { MergePairs(window, encoding); };
-    MergeInWindows(word, merge, encoding.scratch.tokens, encoding.most_ids, encoding.ids);
+  if (file_.is_bpe) {
+    const auto merge = [&](std::string_view window) { EncodeBpe(window, encoding); };
+    MergeInWindows(word, merge, encoding.scratch.tokens, encoding.max_ids, encoding.ids);
   } else {
-    EncodeLikeliestCut(word, encoding);
+    EncodeUnigram(word, encoding);
   }
   return absl::OkStatus();
 }
@@ -96,9 +96,9 @@ void PieceModel::AddPiece(int32_t id, std::string_view text, int32_t start,
   }
 }
 
-// Joins the neighbours that make the best piece, the leftmost of equals first, until none do. A
-// symbol's index is that of its first byte.
-void PieceModel::MergePairs(std::string_view text, Encoding& encoding) const {
+// Repeatedly merges the adjacent pair that makes the piece with the best score, and among equals
+// the leftmost. A symbol's index is that of its first byte.
+void PieceModel::EncodeBpe(std::string_view text, Encoding& encoding) const {
   auto& symbols = encoding.scratch.symbols;
   auto& candidates = encoding.scratch.candidates;
   symbols.assign(text.size() + 1, {kNone, kNone, kNone, kNone});
@@ -141,45 +141,45 @@ void PieceModel::MergePairs(std::string_view text, Encoding& encoding) const {
   }
 }
 
-// Viterbi's algorithm. Wherever no piece spans a place, every cut passes through it, so the pieces
-// before it are settled and their memory is used again.
-void PieceModel::EncodeLikeliestCut(std::string_view text, Encoding& encoding) const {
+// This is the Viterbi algorithm. Where no piece spans a position, every path passes through it, so
+// the pieces before it are final. They are emitted, and their memory is reused.
+void PieceModel::EncodeUnigram(std::string_view text, Encoding& encoding) const {
   constexpr float kUnknownPenalty = 10;
   constexpr float kLargestScore = 100'000;  // as in sentencepiece
-  struct Ending {
-    float score = 0;     // of the best cut up to here
+  struct BestPath {
+    float score = 0;     // of the best segmentation up to here
     int32_t length = 0;  // of its last piece
   };
-  std::deque<Ending> endings(1);  // for each byte from `settled` on
-  int32_t settled = 0;
+  std::deque<BestPath> paths(1);  // for each byte from `emitted` on
+  int32_t emitted = 0;
   std::vector<int32_t> cuts;
   auto& tokens = encoding.scratch.tokens;
   tokens.clear();
   const auto offer = [&](int32_t start, int32_t end, int32_t id) {
     const float own = id == kNone ? lowest_score_ - kUnknownPenalty : file_.pieces[id].score;
-    const float score = endings[start - settled].score + own;
-    if (end - settled >= std::ssize(endings)) endings.resize(end - settled + 1);
-    Ending& best = endings[end - settled];
+    const float score = paths[start - emitted].score + own;
+    if (end - emitted >= std::ssize(paths)) paths.resize(end - emitted + 1);
+    BestPath& best = paths[end - emitted];
     if (best.length == 0 || score > best.score) best = {score, end - start};
   };
-  const auto settle = [&](int32_t place) {
-    for (int32_t end = place; end > settled; end -= endings[end - settled].length) {
+  const auto emit_until = [&](int32_t place) {
+    for (int32_t end = place; end > emitted; end -= paths[end - emitted].length) {
       cuts.push_back(end);
     }
     for (; !cuts.empty(); cuts.pop_back()) {
-      const std::string_view piece = text.substr(settled, cuts.back() - settled);
-      AddPiece(NormalId(piece, encoding), piece, settled, tokens);
-      settled = cuts.back();
+      const std::string_view piece = text.substr(emitted, cuts.back() - emitted);
+      AddPiece(NormalId(piece, encoding), piece, emitted, tokens);
+      emitted = cuts.back();
       AllowInterruption(piece.size());
     }
-    endings.erase(endings.begin(), endings.end() - 1);
+    paths.erase(paths.begin(), paths.end() - 1);
   };
   const auto size = static_cast<int32_t>(text.size());
   for (int32_t start = 0;
-       start < size && encoding.ids.size() + tokens.size() <= encoding.most_ids;) {
-    // A float that large could not tell close cuts apart, so scores start again from zero.
-    if (const float base = endings[start - settled].score; std::abs(base) > kLargestScore) {
-      for (size_t i = start - settled; i < endings.size(); ++i) endings[i].score -= base;
+       start < size && encoding.ids.size() + tokens.size() <= encoding.max_ids;) {
+    // A float this large could not tell close scores apart, so scores start again from zero.
+    if (const float base = paths[start - emitted].score; std::abs(base) > kLargestScore) {
+      for (size_t i = start - emitted; i < paths.size(); ++i) paths[i].score -= base;
     }
     const int32_t next = CharacterEnd(text, start);
     offer(start, next, NormalId(text.substr(start, next - start), encoding));
@@ -190,7 +190,7 @@ void PieceModel::EncodeLikeliestCut(std::string_view text, Encoding& encoding) c
     }
     AllowInterruption(longest_piece_);
     start = next;
-    if (start - settled == std::ssize(endings) - 1) settle(start);
+    if (start - emitted == std::ssize(paths) - 1) emit_until(start);
   }
   for (const MergeScratch::Token& token : tokens) encoding.ids.push_back(token.id);
 }

@@ -10,8 +10,8 @@
 
 namespace spillway {
 
-// The vocabulary of a tokenizer.model, BPE or unigram. Words come with "▁" for each space, a
-// prefixed one included.
+// The vocabulary of a SentencePiece tokenizer.model, BPE or unigram. The words that it is given
+// have "▁" for each space, including the one that is added at the start.
 class PieceModel final : public Vocabulary {
  public:
   explicit PieceModel(PieceFile file);
@@ -24,14 +24,15 @@ class PieceModel final : public Vocabulary {
   static constexpr int32_t kNone = -1;
 
   void RankByScore();
-  // The id of a normal piece that the encoding may have, else kNone.
+  // Returns kNone unless the text is a normal piece that the encoding may contain.
   [[nodiscard]] int32_t NormalId(std::string_view text, const Encoding& encoding) const;
-  // Adds a piece, or for kNone what stands in for the character `text`.
+  // Adds a piece. For kNone, it adds the fallback bytes of the character `text`, or the unknown
+  // token.
   void AddPiece(int32_t id, std::string_view text, int32_t start,
                 std::vector<MergeScratch::Token>& tokens) const;
-  // Leaves the tokens in the encoding's scratch.
-  void MergePairs(std::string_view text, Encoding& encoding) const;
-  void EncodeLikeliestCut(std::string_view text, Encoding& encoding) const;
+  // This leaves its tokens in the encoding's scratch, for MergeInWindows.
+  void EncodeBpe(std::string_view text, Encoding& encoding) const;
+  void EncodeUnigram(std::string_view text, Encoding& encoding) const;
 
   PieceFile file_;
   absl::flat_hash_map<std::string, int32_t> ids_;

@@ -1,9 +1,10 @@
 #include "engine/text/tokenizer/sentencepiece/piece_normalizer.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
-#include "engine/text/tokenizer/interruption.h"
+#include "engine/text/interruption.h"
 #include "engine/text/utf8.h"
 
 namespace spillway {
@@ -14,11 +15,11 @@ constexpr uint32_t kTrieLeafBit = 1U << 8;
 // Real rules are far shorter, on either side. The bound keeps a damaged map's cost linear.
 constexpr size_t kLongestRule = 64;
 
-// Outside the trie, a unit that matches no byte.
+// An index outside the trie gives a unit that matches no byte.
 uint32_t TrieUnit(std::string_view trie, size_t index) {
   uint32_t unit = UINT32_MAX;
-  if (index < trie.size() / sizeof(unit))
-    std::memcpy(&unit, &trie[index * sizeof(unit)], sizeof(unit));
+  if (index >= trie.size() / sizeof(unit)) return unit;
+  std::memcpy(&unit, &trie[index * sizeof(unit)], sizeof(unit));
   return unit;
 }
 
@@ -47,15 +48,15 @@ CharacterRule LongestRule(const PieceNormalizer& rules, std::string_view text) {
   return rule;
 }
 
-std::string Respell(std::string_view text, std::string_view from, std::string_view to) {
-  std::string respelled;
+std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to) {
+  std::string replaced;
   for (size_t found = 0; (found = text.find(from)) != std::string_view::npos;) {
-    respelled.append(text.substr(0, found)).append(to);
+    replaced.append(text.substr(0, found)).append(to);
     text.remove_prefix(found + from.size());
     AllowInterruption(found + 1);
   }
-  respelled += text;
-  return respelled;
+  replaced += text;
+  return replaced;
 }
 
 }  // namespace
@@ -70,7 +71,7 @@ bool PieceNormalizer::SetCharacterMap(std::string_view map) {
 }
 
 absl::StatusOr<std::string> PieceNormalizer::Apply(std::string_view marked) const {
-  const std::string text = Respell(marked, "▁", " ");
+  const std::string text = ReplaceAll(marked, "▁", " ");
   std::string result = text.starts_with(' ') ? " " : "";
   for (std::string_view rest = std::string_view(text).substr(result.size()); !rest.empty();) {
     const CharacterRule rule = LongestRule(*this, rest);
@@ -78,14 +79,14 @@ absl::StatusOr<std::string> PieceNormalizer::Apply(std::string_view marked) cons
     AllowInterruption();
     for (const char byte : rule.replacement) {
       const bool extra = byte == ' ' && (result.empty() || result.back() == ' ');
-      if (!extra || !squeezes_spaces) result += byte;
+      if (!extra || !removes_extra_spaces) result += byte;
     }
   }
-  if (squeezes_spaces && result.ends_with(' ')) result.pop_back();
+  if (removes_extra_spaces && result.ends_with(' ')) result.pop_back();
   if (!IsValidUtf8(result)) {
     return InvalidArgument("tokenizer.model has a damaged character map; download it again");
   }
-  return Respell(result, " ", "▁");
+  return ReplaceAll(result, " ", "▁");
 }
 
 }  // namespace spillway

@@ -7,19 +7,20 @@
 
 namespace spillway {
 
-// The normalization rules in a tokenizer.model. Safe on any thread.
+// The normalization rules in a SentencePiece tokenizer.model. It is thread-safe.
 struct PieceNormalizer {
-  [[nodiscard]] bool has_rules() const { return !trie.empty() || squeezes_spaces; }
-  // Both the text and the result have "▁" for each space. A leading one stays, if anything does.
+  [[nodiscard]] bool has_rules() const { return !trie.empty() || removes_extra_spaces; }
+  // Both the text and the result have "▁" for each space. A leading one is kept, unless nothing
+  // else remains.
   [[nodiscard]] absl::StatusOr<std::string> Apply(std::string_view marked) const;
 
-  // False if the map is malformed. It is empty, or a size, a double-array trie of that size, and
-  // the replacements that the trie's leaves point to, each ending in NUL.
+  // Returns false if the map is malformed. A map is empty, or has a size, a double-array trie of
+  // that size, and the NUL-terminated replacements that the trie's leaves point to.
   [[nodiscard]] bool SetCharacterMap(std::string_view map);
 
   std::string trie;
   std::string replacements;
-  bool squeezes_spaces = true;
+  bool removes_extra_spaces = true;
 };
 
 }  // namespace spillway

@@ -12,7 +12,7 @@ namespace {
 using nlohmann::ordered_json;
 using testing::HasSubstr;
 
-// The text, or the message of the InvalidArgument.
+// Returns the rendered text, or the message of the InvalidArgument.
 std::string Rendered(const absl::StatusOr<ChatTemplate>& chat, std::string_view tools = "null",
                      std::string_view kwargs = "null") {
   const auto messages = ordered_json::parse(R"([{"role": "user", "content": "is"}])");

@@ -9,7 +9,7 @@
 namespace spillway {
 namespace {
 
-// nlohmann's own UTF-8 decoder is the independent judge.
+// nlohmann's UTF-8 decoder serves as an independent reference.
 std::string Repaired(const std::string& bytes) {
   const std::string quoted =
       nlohmann::json(bytes).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);

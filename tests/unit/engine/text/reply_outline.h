@@ -1,5 +1,7 @@
 #pragma once
 
+// What the tests and the fuzzer of ReplyParser share.
+
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,7 +16,8 @@ ReplyForm ToyReplyForm(ToolStyle style, ReasoningPhase phase = ReasoningPhase::k
 // Parses a reply that arrives in these pieces.
 ReplyParts ParsePieces(const ReplyForm& form, std::span<const std::string_view> pieces);
 
-// Such as: ~reasoning~content«f {"a": 1}». A call that was cut off lacks its last mark.
+// Writes the parts as one string, such as ~reasoning~content«f {"a": 1}». A call that was cut off
+// lacks the closing ».
 std::string OutlineOf(const ReplyParts& parts);
 
 }  // namespace spillway

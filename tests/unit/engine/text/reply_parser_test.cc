@@ -4,6 +4,7 @@
 #include <random>
 #include <vector>
 
+#include "absl/strings/str_split.h"
 #include "tests/unit/engine/text/reply_outline.h"
 
 namespace spillway {
@@ -57,7 +58,7 @@ TEST(ReplyParser, TextAroundCallsIsContent) {
   EXPECT_EQ(Read(kLlama, R"(One.<|python_tag|>{"name": "g", "parameters": {}})"), "One.«g {}»");
 }
 
-TEST(ReplyParser, WhatIsNoCallStaysContent) {
+TEST(ReplyParser, MalformedCallsStayContent) {
   for (const ToolStyle style : {kHermes, kQwenXml, kLlama, kMistralArray, kMistralNamed}) {
     for (const char* text :
          {" \n", "a <tool_ca", "Use <tool_call> tags. ", "<tool_call>\n{oops}\n</tool_call>\n",
@@ -72,7 +73,7 @@ TEST(ReplyParser, WhatIsNoCallStaysContent) {
   }
 }
 
-TEST(ReplyParser, MarkersInStringsEndNothing) {
+TEST(ReplyParser, MarkersInsideStringsAreText) {
   const std::string arguments = R"({"a": "}\"</tool_call>\\", "b": ["<tool_call>]"]})";
   EXPECT_EQ(ReadTagged(R"({"name": "f", "arguments": )" + arguments + "}"),
             "«f " + arguments + "»");
@@ -80,7 +81,7 @@ TEST(ReplyParser, MarkersInStringsEndNothing) {
             R"(«f {"text": "</function>\n</tool_call>\n</parameter> \"x\"\n"}»)");
 }
 
-TEST(ReplyParser, CommonSlipsAreUnderstood) {
+TEST(ReplyParser, CommonMistakesAreTolerated) {
   for (const char* json :
        {R"({"arguments": {"a": 1}, "name": "f"})", R"({"name": "f", "arguments": "{\"a\": 1}"})",
         R"({{"name": "f", "arguments": {"a": 1}}})", R"({"name": "f", "arguments": {"a": 1})",
@@ -101,7 +102,7 @@ TEST(ReplyParser, OnlyFourHexadecimalDigitsMakeAUnicodeEscape) {
             R"(«f {"a": "C:\\users \u00e9 \\u12"}»)");
 }
 
-TEST(ReplyParser, AnXmlValueMayLackItsClosingTagUnlessAGrammarHeldIt) {
+TEST(ReplyParser, AnXmlValueMayLackItsClosingTagUnlessGuided) {
   const std::string call =
       "<tool_call>\n<function=f>\n<parameter=text>\na\n<parameter=number>\n3\n</function>\n"
       "</tool_call>\n";
@@ -122,7 +123,7 @@ TEST(ReplyParser, ACallThatIsCutOffDoesNotEnd) {
   EXPECT_EQ(Read(kQwenXml, "<function=f><parameter=text>ab"), R"(«f {"text": "ab)");
 }
 
-TEST(ReplyParser, ArgumentsArePassedOnAsTheyCome) {
+TEST(ReplyParser, ArgumentsAreStreamed) {
   const ReplyForm form = ToyReplyForm(kHermes);
   ReplyParser parser(form);
   ReplyParts parts;
@@ -244,39 +245,13 @@ TEST(ReplyParser, APromptsEndSaysWhereTheReplyStarts) {
 }
 
 TEST(ReplyParser, AnySplitOfAnyTextGivesTheSameParts) {
-  constexpr auto kWords = std::to_array<std::string_view>({"<think>",
-                                                           "</think>",
-                                                           "<tool_call>",
-                                                           "</tool_call>",
-                                                           "<|python_tag|>",
-                                                           "[TOOL_CALLS]",
-                                                           "[ARGS]",
-                                                           "[CALL_ID]",
-                                                           "[TOOL_CALLS]f",
-                                                           R"({"name": "f", "arguments": {)",
-                                                           R"({"name": "g")",
-                                                           R"("parameters": )",
-                                                           "<function=f>",
-                                                           "</function>",
-                                                           "<parameter=text>",
-                                                           "<parameter=number>",
-                                                           "</parameter>",
-                                                           "{",
-                                                           "}",
-                                                           "}}",
-                                                           "```",
-                                                           "[",
-                                                           "]",
-                                                           "\"",
-                                                           "\\",
-                                                           ",",
-                                                           ";",
-                                                           ":",
-                                                           "<",
-                                                           "\n",
-                                                           " ",
-                                                           "1",
-                                                           "é"});
+  // Half of the texts start with the marker and one of words 9 to 12, which resemble a call.
+  const std::vector<std::string> words = absl::StrSplit(
+      "<think>~</think>~<tool_call>~</tool_call>~<|python_tag|>~[TOOL_CALLS]~[ARGS]~[CALL_ID]~"
+      R"([TOOL_CALLS]f~{"name": "f", "arguments": {~{"name": "g"~"parameters": ~<function=f>~)"
+      "</function>~<parameter=text>~<parameter=number>~</parameter>~"
+      "{~}~}}~```~[~]~\"~\\~,~;~:~<~\n~ ~1~é",
+      '~');
   std::mt19937 random(7);
   int with_calls = 0;
   for (int round = 0; round < 12000; ++round) {
@@ -284,8 +259,8 @@ TEST(ReplyParser, AnySplitOfAnyTextGivesTheSameParts) {
                                   static_cast<ReasoningPhase>(random() % 3));
     form.formatted = random() % 8 == 0;
     std::string text;
-    if (random() % 2 == 0) text.append(form.syntax.tools.marker).append(kWords[9 + (random() % 4)]);
-    for (size_t words = random() % 16; words > 0; --words) text += kWords[random() % kWords.size()];
+    if (random() % 2 == 0) text.append(form.syntax.tools.marker).append(words[9 + (random() % 4)]);
+    for (size_t left = random() % 16; left > 0; --left) text += words[random() % words.size()];
     std::vector<std::string_view> pieces;
     for (size_t at = 0; at < text.size(); at += pieces.back().size()) {
       pieces.push_back(std::string_view(text).substr(at, random() % 7));

@@ -32,7 +32,7 @@ TEST(Tokenizer, AddsBosOnlyWhenAsked) {
   EXPECT_EQ(*tokenizer->Encode("", true), IdsOf(*tokenizer, {"<s>"}));
 }
 
-TEST(Tokenizer, ObeysTheSwitchesOfLlamaConfigs) {
+TEST(Tokenizer, FollowsAddBosAndAddEosInLlamaConfigs) {
   const auto tokenizer = ToyTokenizer(SentencePieceFile(), R"({
       "tokenizer_class": "LlamaTokenizer", "bos_token": "<s>", "eos_token": "</s>",
       "add_bos_token": false, "add_eos_token": true})");
@@ -62,7 +62,7 @@ TEST(Tokenizer, RefusesTextThatIsNotUtf8) {
 }
 
 // A quadratic algorithm would need hours for these.
-TEST(Tokenizer, EncodesAMegabyteOfOneThing) {
+TEST(Tokenizer, EncodesAMegabyteOfOneRepeatedUnit) {
   nlohmann::json composing = ByteLevelFile();
   composing["normalizer"]["type"] = "NFC";
   for (const nlohmann::json& file : {composing, SentencePieceFile()}) {
@@ -101,6 +101,8 @@ TEST(Tokenizer, RefusesUnknownComponentsByName) {
 TEST(Tokenizer, RefusesMalformedFiles) {
   EXPECT_THAT(MessageOf(Tokenizer::Parse("{\"model\"").status()), HasSubstr("not a JSON object"));
   EXPECT_THAT(ErrorWith("/model/vocab", "[]"), HasSubstr("malformed"));
+  EXPECT_THAT(ErrorWith("/pre_tokenizer/add_prefix_space", "1"),
+              HasSubstr("malformed (pre_tokenizer.add_prefix_space must be true or false)"));
   EXPECT_THAT(ErrorWith("/model/vocab/a", "4000000000"), HasSubstr("token id"));
   EXPECT_THAT(ErrorWith("/added_tokens/0/id", "-1"), HasSubstr("token id"));
   EXPECT_THAT(ErrorWith("/model/merges/1", R"("x y")"), HasSubstr("merge 1"));

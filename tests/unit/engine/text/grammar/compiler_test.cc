@@ -10,24 +10,24 @@ namespace {
 
 using testing::HasSubstr;
 
-TEST(GrammarCompiler, KeepsTheGrammarsLastUsed) {
-  constexpr size_t kKept = 3;
-  ToyGrammars toy(ByteLevelFile(), {.cached_grammars = kKept});
+TEST(GrammarCompiler, EvictsTheLeastRecentlyUsed) {
+  constexpr size_t kCapacity = 3;
+  ToyGrammars toy(ByteLevelFile(), {.cached_grammars = kCapacity});
   std::list<std::string> expected;
   std::mt19937 random(1);
   for (int step = 0; step < 100; ++step) {
     const std::string pattern = std::to_string(random() % 6);
-    const auto kept = toy.compiler.Find(RegexSpec(pattern));
-    ASSERT_EQ(kept != nullptr, expected.remove(pattern) == 1);
+    const auto cached = toy.compiler.Find(RegexSpec(pattern));
+    ASSERT_EQ(cached != nullptr, expected.remove(pattern) == 1);
     const auto grammar = toy.compiler.Compile(RegexSpec(pattern)).value();
-    ASSERT_TRUE(!kept || kept == grammar);
+    ASSERT_TRUE(!cached || cached == grammar);
     ASSERT_TRUE(After(grammar, pattern).complete);
     expected.push_front(pattern);
-    if (expected.size() > kKept) expected.pop_back();
+    if (expected.size() > kCapacity) expected.pop_back();
   }
 }
 
-TEST(GrammarCompiler, KeepsNoMoreBytesThanItMay) {
+TEST(GrammarCompiler, CachesNoGrammarBeyondTheByteLimit) {
   ToyGrammars toy(ByteLevelFile(), {.cached_bytes = 20000});
   const GrammarSpec large = RegexSpec(std::string(10000, 'a'));
   for (const GrammarSpec& spec : {RegexSpec("a"), large}) toy.compiler.Compile(spec).value();
@@ -35,7 +35,7 @@ TEST(GrammarCompiler, KeepsNoMoreBytesThanItMay) {
   EXPECT_NE(toy.compiler.Find(RegexSpec("a")), nullptr);
 }
 
-TEST(GrammarCompiler, DropsAGrammarThatHasGrownSinceItWasKept) {
+TEST(GrammarCompiler, EvictsAGrammarThatHasGrownInTheCache) {
   ToyGrammars toy(ByteLevelFile(), {.cached_bytes = 50000});
   const auto grammar = toy.compiler.Compile(RegexSpec("[ -~]{1,100}")).value();
   toy.compiler.Compile(RegexSpec("a")).value();
@@ -45,10 +45,11 @@ TEST(GrammarCompiler, DropsAGrammarThatHasGrownSinceItWasKept) {
   EXPECT_EQ(grammar.use_count(), 1);
 }
 
-TEST(GrammarCompiler, GivesUpWhenTimeRunsOutOrNobodyWaits) {
+TEST(GrammarCompiler, StopsAtTheTimeLimitOrWhenCancelled) {
   const GrammarSpec endless = RegexSpec("((a{1,100}){1,100}b?){1,100}");
-  ToyGrammars hasty(ByteLevelFile(), {.compile_time = std::chrono::microseconds(100)});
-  EXPECT_THAT(MessageOf(hasty.compiler.Compile(endless).status()), HasSubstr("takes more than"));
+  ToyGrammars short_time(ByteLevelFile(), {.compile_time = std::chrono::microseconds(100)});
+  EXPECT_THAT(MessageOf(short_time.compiler.Compile(endless).status()),
+              HasSubstr("takes more than"));
 
   std::stop_source stop;
   stop.request_stop();
@@ -101,7 +102,7 @@ TEST(GrammarCompiler, RandomPatternsCompileOrAreRefused) {
   EXPECT_GT(compiled, 300);
 }
 
-// Mostly the wrong kinds of values for their keywords.
+// Most keywords get a value of the wrong type.
 nlohmann::json RandomSchema(std::mt19937& random, int depth) {
   static const nlohmann::json leaves = nlohmann::json::parse(
       R"([true, false, null, {}, [], 0, 2, -1, 0.5, 1e300, "#", "object", "array", "integer", "a+",

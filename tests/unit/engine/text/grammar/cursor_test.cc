@@ -11,8 +11,9 @@
 namespace spillway {
 namespace {
 
-// Draws among the allowed tokens until none is left.
-std::vector<int32_t> Wander(const std::shared_ptr<const Grammar>& grammar, std::mt19937& random) {
+// Samples among the allowed tokens until none is allowed.
+std::vector<int32_t> SampleReply(const std::shared_ptr<const Grammar>& grammar,
+                                 std::mt19937& random) {
   GrammarCursor cursor(grammar);
   std::vector<int32_t> tokens;
   for (NextTokens next = FirstTokens(*grammar);; next = cursor.Advance(tokens.back()).value()) {
@@ -35,7 +36,7 @@ TEST(GrammarCursor, AnyCharacterIsValidUtf8AndNeverASpecialTokenOrPadding) {
     std::mt19937 random(1);
     for (int trial = 0; trial < 400; ++trial) {
       std::string bytes;
-      for (const int32_t id : Wander(grammar, random)) {
+      for (const int32_t id : SampleReply(grammar, random)) {
         ASSERT_LT(id, toy.tokenizer->vocab_size());
         ASSERT_FALSE(toy.tokenizer->IsSpecial(id));
         bytes += toy.tokenizer->TokenBytes(id);
@@ -56,7 +57,7 @@ TEST(GrammarCursor, ADroppedLeadingSpaceIsNoPartOfTheAnswer) {
   std::mt19937 random(1);
   std::set<std::string> texts;
   for (int trial = 0; trial < 100; ++trial) {
-    texts.insert(toy.tokenizer->Decode(Wander(grammar, random), /*skip_special_tokens=*/true));
+    texts.insert(toy.tokenizer->Decode(SampleReply(grammar, random), /*skip_special_tokens=*/true));
   }
   EXPECT_EQ(texts, (std::set<std::string>{"Paris", " is"}));
 }

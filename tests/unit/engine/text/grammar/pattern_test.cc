@@ -29,7 +29,7 @@ std::string RandomPattern(std::mt19937& random, int depth) {
   return pattern;
 }
 
-// xgrammar builds counts above 128 in another way. Texts this short cannot tell them from endless.
+// xgrammar uses a counter for counts above 128. Texts this short cannot tell those from no limit.
 std::string WithALargeCount(std::string pattern) {
   if (const size_t at = pattern.find(",}"); at != std::string::npos) pattern.insert(at + 1, "200");
   return pattern;

@@ -28,7 +28,8 @@ inline GrammarSpec SchemaSpec(std::string schema) {
   return {.answer = {.kind = AnswerKind::kJsonSchema, .source = std::move(schema)}};
 }
 
-// What may follow the text, written a byte at a time. Nothing if the grammar rules the text out.
+// Feeds the text a byte at a time, and returns what may follow. If the grammar rejects the text,
+// nothing may.
 inline NextTokens After(const std::shared_ptr<const Grammar>& grammar, std::string_view text) {
   GrammarCursor cursor(grammar);
   NextTokens next = FirstTokens(*grammar);

@@ -11,18 +11,18 @@ namespace spillway {
 namespace {
 
 // Each limit makes another allocation throw. Returns the first outcome that is not the limit's.
-absl::Status WithEverMoreMemory(const std::function<void()>& work) {
+absl::Status WithGrowingLimit(const std::function<void()>& work) {
   for (int64_t bytes = 0;; bytes += bytes / 256 + 8) {
     absl::Status status = WorkBudget(std::chrono::hours(1), bytes, {}).Call(work);
     if (MessageOf(status).find("memory limit") == std::string::npos) return status;
   }
 }
 
-// xgrammar's messages are finished in destructors.
-TEST(WorkBudget, RunsOutSafelyAmidAWarningOrAnError) {
-  EXPECT_TRUE(WithEverMoreMemory([] { xgrammar::Grammar::FromRegex("a^b"); }).ok());
+// xgrammar finishes its log messages in destructors, where a throw would end the process.
+TEST(WorkBudget, RunsOutSafelyDuringAWarningOrAnError) {
+  EXPECT_TRUE(WithGrowingLimit([] { xgrammar::Grammar::FromRegex("a^b"); }).ok());
   const std::string malformed = std::string(100, 'a') + "(";
-  EXPECT_THAT(MessageOf(WithEverMoreMemory([&] { xgrammar::Grammar::FromRegex(malformed); })),
+  EXPECT_THAT(MessageOf(WithGrowingLimit([&] { xgrammar::Grammar::FromRegex(malformed); })),
               testing::HasSubstr("cannot be enforced"));
 }
 
