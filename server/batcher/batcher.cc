@@ -22,7 +22,7 @@ class Batcher::EngineThread {
         capacity_(static_cast<uint64_t>(scheduler_.slot_count()) + std::max(options.max_queue, 0)),
         overflow_(std::max(options.max_queue, 0) / 8),
         watchdog_(options.step_timeout,
-                  [this, timeout = options.step_timeout] { GiveUp(timeout); }),
+                  [this, timeout = options.step_timeout] { FailStuckStep(timeout); }),
         thread_([this] { Run(); }) {}
 
   [[nodiscard]] const EngineLimits& limits() const { return engine_.limits(); }
@@ -42,9 +42,9 @@ class Batcher::EngineThread {
     constraint.WakeOnMask([this] {
       {
         const std::lock_guard lock(mutex_);
-        mask_came_ = true;
+        mask_arrived_ = true;
       }
-      news_.notify_one();
+      wake_.notify_one();
     });
   }
 
@@ -57,7 +57,7 @@ class Batcher::EngineThread {
       accepted_ += sequences.size();
       for (auto& sequence : sequences) arrivals_.push_back(std::move(sequence));
     }
-    news_.notify_one();
+    wake_.notify_one();
     return absl::OkStatus();
   }
 
@@ -92,13 +92,15 @@ class Batcher::EngineThread {
     Close(absl::UnavailableError("the server is stopping; retry later"));
     {
       std::unique_lock lock(mutex_);
-      settled_.wait(lock, [this] { return finished_ || stuck_; });
-      if (!finished_) return;
+      state_changed_.wait(lock, [this] { return state_ != State::kRunning; });
+      if (state_ != State::kFinished) return;
     }
     std::call_once(joined_, [this] { thread_.join(); });
   }
 
  private:
+  enum class State : uint8_t { kRunning, kStuck, kFinished };
+
   [[nodiscard]] uint64_t OpenRequests() const {
     const uint64_t ended = scheduler_.counters().ended;  // read first, so that it is the smaller
     return accepted_ - ended;
@@ -109,13 +111,13 @@ class Batcher::EngineThread {
     open_.Add(owner, sequences);
   }
 
-  // Without this, one client could fill the queue and have all others refused. Half of it is kept
-  // from the client that did.
+  // The overflow keeps one client from filling the queue and having all others refused. The client
+  // that filled it may use only half, for its smaller requests.
   [[nodiscard]] uint64_t OverflowFor(Owner owner, size_t sequences) const {
     const std::lock_guard lock(shares_mutex_);
-    const auto richer = open_.FindVictim(owner, static_cast<int64_t>(sequences), /*times=*/2);
-    if (!richer) return 0;
-    return richer->client == owner.client ? overflow_ / 2 : overflow_;
+    const auto larger = open_.FindVictim(owner, static_cast<int64_t>(sequences), /*times=*/2);
+    if (!larger) return 0;
+    return larger->client == owner.client ? overflow_ / 2 : overflow_;
   }
 
   void Close(absl::Status cause) {
@@ -123,7 +125,7 @@ class Batcher::EngineThread {
       const std::lock_guard lock(mutex_);
       if (health_.ok()) health_ = std::move(cause);
     }
-    news_.notify_one();
+    wake_.notify_one();
   }
 
   void Fail(const absl::Status& cause) {
@@ -132,31 +134,31 @@ class Batcher::EngineThread {
     if (health_.ok()) health_ = engine_failure_;
   }
 
-  void GiveUp(std::chrono::duration<double> timeout) {
+  void FailStuckStep(std::chrono::duration<double> timeout) {
     Fail(
         absl::DeadlineExceededError(fmt::format("a step is stuck, with no progress in the {:g} s "
                                                 "of --step-timeout; check the device and the disk",
                                                 timeout.count())));
-    Settle(stuck_);
+    SetState(State::kStuck);
   }
 
-  void Settle(bool& how) {
+  void SetState(State state) {
     const std::lock_guard lock(mutex_);
-    how = true;
-    settled_.notify_all();
+    state_ = std::max(state_, state);  // the watchdog may report a step that has since finished
+    state_changed_.notify_all();
   }
 
-  // Rests, unless there is news. False once closed, after which nothing more can arrive.
-  bool TakeArrivals(BatchClock::duration rest) {
+  // Sleeps for up to `sleep`, unless woken. Returns false once closed, when no more can arrive.
+  bool TakeArrivals(BatchClock::duration sleep) {
     std::vector<std::unique_ptr<Sequence>> arrivals;
     bool open = false;
     {
       std::unique_lock lock(mutex_);
-      if (rest > BatchClock::duration::zero()) {
-        news_.wait_for(lock, rest,
-                       [this] { return mask_came_ || !arrivals_.empty() || !health_.ok(); });
+      if (sleep > BatchClock::duration::zero()) {
+        wake_.wait_for(lock, sleep,
+                       [this] { return mask_arrived_ || !arrivals_.empty() || !health_.ok(); });
       }
-      mask_came_ = false;
+      mask_arrived_ = false;
       arrivals.swap(arrivals_);
       open = health_.ok();
     }
@@ -165,18 +167,17 @@ class Batcher::EngineThread {
   }
 
   void Run() {
-    absl::StatusOr<BatchClock::duration> rest = BatchClock::duration::zero();
-    while (TakeArrivals(rest.value_or(BatchClock::duration::zero()))) {
-      rest = watchdog_.Watch([this] { return scheduler_.Advance(); });
-      if (!rest.ok()) Fail(rest.status());
+    absl::StatusOr<BatchClock::duration> sleep = BatchClock::duration::zero();
+    while (TakeArrivals(sleep.value_or(BatchClock::duration::zero()))) {
+      sleep = watchdog_.Watch([this] { return scheduler_.Advance(); });
+      if (!sleep.ok()) Fail(sleep.status());
     }
     scheduler_.EndAll(health());
-    if (rest.ok()) {
-      scheduler_.FreeSlotsOfEnded();
-      const absl::Status at_rest = watchdog_.Watch([this] { return scheduler_.CollectAll(); });
-      if (!at_rest.ok()) Fail(at_rest);
+    if (sleep.ok()) {
+      const absl::Status drained = watchdog_.Watch([this] { return scheduler_.Drain(); });
+      if (!drained.ok()) Fail(drained);
     }
-    Settle(finished_);
+    SetState(State::kFinished);
   }
 
   Engine& engine_;
@@ -189,14 +190,13 @@ class Batcher::EngineThread {
   FairShare open_;  // running and waiting sequences
 
   mutable std::mutex mutex_;
-  std::condition_variable news_;
+  std::condition_variable wake_;
   std::vector<std::unique_ptr<Sequence>> arrivals_;
-  bool mask_came_ = false;
+  bool mask_arrived_ = false;
   absl::Status health_;
   absl::Status engine_failure_;
-  std::condition_variable settled_;
-  bool finished_ = false;
-  bool stuck_ = false;
+  std::condition_variable state_changed_;
+  State state_ = State::kRunning;
 
   StepWatchdog watchdog_;
   std::once_flag joined_;
@@ -213,7 +213,7 @@ absl::Status Batcher::Submit(std::vector<Submission> submissions) {
   for (const Submission& submission : submissions) {
     SPILLWAY_RETURN_IF_ERROR(CheckTokenRequest(submission.request, limits()));
   }
-  // Enqueue decides. This look spares a refused request the cost of its sequences.
+  // Enqueue checks again. This early check saves building the sequences of a refused request.
   SPILLWAY_RETURN_IF_ERROR(health());
   SPILLWAY_RETURN_IF_ERROR(
       thread_->CheckRoom(submissions.front().request.owner, submissions.size()));

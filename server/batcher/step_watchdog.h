@@ -11,12 +11,12 @@
 
 namespace spillway {
 
-// Notices work that has made no progress for a timeout, at most a sixteenth of it late.
+// Detects work that has made no progress for a timeout, at most a sixteenth of it late.
 class StepWatchdog {
  public:
   // `on_stuck` runs on the watchdog's thread, once for each piece of work that is stuck.
   StepWatchdog(std::chrono::nanoseconds timeout, std::function<void()> on_stuck)
-      : on_stuck_(std::move(on_stuck)), ticker_(timeout / kTicks, [this] { Look(); }) {}
+      : on_stuck_(std::move(on_stuck)), ticker_(timeout / kTicks, [this] { Tick(); }) {}
 
   // Runs `work`, and returns its result. Calls must not overlap.
   template <typename Work>
@@ -27,9 +27,9 @@ class StepWatchdog {
     return result;
   }
 
-  // Its own thread calls this so many times in each timeout.
+  // Its own thread calls this this many times in each timeout.
   static constexpr int kTicks = 16;
-  void Look() {
+  void Tick() {
     const uint64_t turn = turn_;
     const uint64_t progress = turn + ProgressCount();
     if (std::exchange(seen_progress_, progress) != progress) {

@@ -4,16 +4,15 @@
 #include <vector>
 
 #include "engine/runtime/engine.h"
-#include "server/batcher/sequence.h"
+#include "server/batcher/sequence/sequence.h"
 
 namespace spillway {
 
-// How sequences use the engine's prefix cache. If that is off, no call but Release does
-// anything.
+// Connects sequences to the engine's prefix cache. If that is off, only Release does anything.
 //
-// With recurrent states, this also chooses the snapshots: at the boundaries that the request names,
-// where the prompt leaves a cached one or one that waits for it, at the prompt's last page, and
-// where the sequence stops.
+// With recurrent states it also chooses where snapshots are taken: at the boundaries that the
+// request names, where the prompt diverges from a cached one or from one that waits for it, at the
+// prompt's last page, and where the sequence stops.
 class PrefixSharing {
  public:
   PrefixSharing(Engine& engine, bool enabled)
@@ -22,31 +21,31 @@ class PrefixSharing {
         page_tokens_(cache_ != nullptr ? engine.limits().prefix_page_tokens : 0),
         snapshots_(page_tokens_ > 0 && engine.limits().has_states()) {}
 
-  // For a sequence that has just got its slot.
-  void Recall(Sequence& sequence);
-  // For one that has been given more tokens.
-  void Remember(Sequence& sequence);
-  // Frees its slot in the engine.
+  // Call this when the sequence has got its slot.
+  void MatchPrefix(Sequence& sequence);
+  // Call this after each of its steps is submitted.
+  void InsertPrefix(Sequence& sequence);
+  // Caches what the sequence leaves, and releases its slot in the engine.
   void Release(Sequence& sequence, bool preempted);
-  // Tokens of a waiting sequence that will need no memory of their own.
+  // Counts the tokens of a waiting sequence that will need no memory of their own.
   [[nodiscard]] int SharedTokens(const Sequence& sequence) const;
 
   // Prompts that arrive together, such as the n choices of a request, should compute what they
-  // share once. So a round of admission names the sequences with a slot, oldest first, and asks of
-  // each waiting one whether any named so far is about to compute its start.
-  void BeginRound() { readers_.clear(); }
-  void NoteAdmitted(Sequence& sequence);
+  // share once. So a round of admission notes the running sequences, oldest first, and asks of each
+  // waiting one whether any noted so far is about to compute its prefix.
+  void BeginRound() { prefilling_.clear(); }
+  void NoteRunning(Sequence& sequence);
   [[nodiscard]] bool ShouldWait(const Sequence& sequence);
 
  private:
   void PlanSnapshots(Sequence& sequence);
-  static bool AskForSnapshot(Sequence& reader, std::span<const int32_t> wanted);
+  static bool AskForSnapshot(Sequence& running, std::span<const int32_t> wanted);
 
   Engine& engine_;
   PrefixCache* cache_;  // null if it is off
   int page_tokens_;
   bool snapshots_;
-  std::vector<Sequence*> readers_;  // of their prompts
+  std::vector<Sequence*> prefilling_;
 };
 
 }  // namespace spillway

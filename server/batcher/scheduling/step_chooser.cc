@@ -6,9 +6,9 @@
 namespace spillway {
 namespace {
 
-// A prompt that arrives during a parted step, and that this many mixed steps can read, does not
-// wait for the next one.
-constexpr int kMostStepsOfShortPrompt = 4;
+// A prompt that arrives during a split step, and that this many mixed steps can prefill, does not
+// wait for the next split step.
+constexpr int kMaxStepsOfShortPrompt = 4;
 // A single token is a decode step, whether or not it ends a prompt.
 constexpr int kShortestPrompt = 2;
 
@@ -22,7 +22,7 @@ void StepChooser::BeginTurn(BatchClock::time_point now) {
   } else if (submitted_ == Kind::kBetween) {
     parts_lead_ -= took;
   } else if (submitted_) {
-    parts_lead_ = std::min(parts_lead_, kEven) + took;  // turns that nobody took are not owed
+    parts_lead_ = std::min(parts_lead_, kEven) + took;  // unused time is not carried over
   }
   submitted_.reset();
   ceiling_ = kUnlimitedTokens;
@@ -31,42 +31,42 @@ void StepChooser::BeginTurn(BatchClock::time_point now) {
 
 void StepChooser::Choose(SequenceList sequences, int max_prompt_tokens) {
   max_prompt_tokens = std::min(max_prompt_tokens, ceiling_);
-  int shortest_parted = kShortestPrompt;
-  int longest_mixed = kMostStepsOfShortPrompt * limits_.max_mixed_step_tokens;
-  if (!parted_.under_way()) {
-    const std::optional<int> shortest = ShortestPromptToPart(sequences, max_prompt_tokens);
+  int shortest_split = kShortestPrompt;
+  int longest_mixed = kMaxStepsOfShortPrompt * limits_.max_mixed_step_tokens;
+  if (!split_.active()) {
+    const std::optional<int> shortest = ShortestPromptToSplit(sequences, max_prompt_tokens);
     if (!shortest) {
       kind_ = Kind::kWhole;
       planner_.Plan(sequences, {.max_prompt_tokens = max_prompt_tokens});
       return;
     }
-    shortest_parted = *shortest;
+    shortest_split = *shortest;
     longest_mixed = *shortest - 1;
   }
 
   if (PlanBetweenParts(sequences, longest_mixed, max_prompt_tokens)) {
     kind_ = Kind::kBetween;
-  } else if (parted_.under_way() && !outgrown()) {
+  } else if (split_.active() && !must_restart_split()) {
     kind_ = Kind::kLaterPart;
   } else {
     kind_ = Kind::kFirstPart;
-    planner_.Plan(sequences, {.least_ready = shortest_parted,
-                              .shunning_prompts = false,
+    planner_.Plan(sequences, {.min_ready = shortest_split,
+                              .takes_whole_step_prompts = false,
                               .max_prompt_tokens = max_prompt_tokens,
                               .end_layer = EndOfPart(0)});
   }
 }
 
-// Prompts that one mixed step can read together stay out, and so do not wait for the long ones.
-std::optional<int> StepChooser::ShortestPromptToPart(SequenceList sequences,
-                                                     int max_prompt_tokens) const {
+// Prompts that one mixed step can prefill together stay out, and so do not wait for the long ones.
+std::optional<int> StepChooser::ShortestPromptToSplit(SequenceList sequences,
+                                                      int max_prompt_tokens) const {
   const int mixed = limits_.max_mixed_step_tokens;
   if (limits_.layers_per_part == 0 || max_prompt_tokens <= mixed) return std::nullopt;
   int64_t short_tokens = 0;
   bool any_long = false;
   for (const auto& sequence : sequences) {
     const int ready = sequence->runnable() ? sequence->ready_tokens() : 0;
-    if (ready < kShortestPrompt || sequence->shuns_parts) continue;
+    if (ready < kShortestPrompt || sequence->needs_whole_steps) continue;
     any_long = any_long || ready > mixed;
     if (ready <= mixed) short_tokens += ready;
   }
@@ -74,21 +74,21 @@ std::optional<int> StepChooser::ShortestPromptToPart(SequenceList sequences,
   return any_long ? std::optional(mixed + 1) : std::nullopt;
 }
 
-// False if it is the parts' turn, or nothing else can run.
+// Returns false if it is the parts' turn, or nothing else can run.
 bool StepChooser::PlanBetweenParts(SequenceList sequences, int longest_prompt,
                                    int max_prompt_tokens) {
   if (parts_lead_ < BatchClock::duration::zero() || !room_between_parts_) return false;
   planner_.Plan(sequences,
-                {.most_ready = room_for_short_prompts_ ? longest_prompt : 1,
-                 .shunning_prompts = room_for_short_prompts_,
+                {.max_ready = room_for_short_prompts_ ? longest_prompt : 1,
+                 .takes_whole_step_prompts = room_for_short_prompts_,
                  .max_prompt_tokens = std::min(max_prompt_tokens, limits_.max_mixed_step_tokens)});
   return !planner_.members().empty();
 }
 
-// Each fresh start is smaller than the last, so refusals cannot undo a prompt's work for ever.
+// Each restart is smaller than the last, so refusals cannot undo a prompt's work for ever.
 void StepChooser::MarkRefused() {
   if (kind_ == Kind::kLaterPart) {
-    ceiling_ = std::max({1, limits_.min_step_tokens, parted_.tokens() / 2});
+    ceiling_ = std::max({1, limits_.min_step_tokens, split_.tokens() / 2});
   } else if (can_wait()) {
     room_for_short_prompts_ = false;
     room_between_parts_ = planner_.prompt_tokens() > 0;
@@ -99,24 +99,24 @@ void StepChooser::MarkSubmitted() {
   submitted_ = kind_;
   if (kind_ == Kind::kWhole || kind_ == Kind::kBetween) return;
   if (has_results()) {
-    parted_.Clear();
+    split_.Clear();
     return;
   }
   const int next_layer = plan().end_layer;
-  if (kind_ == Kind::kFirstPart) parted_.Begin(planner_.plan(), planner_.members());
-  parted_.SetNextLayers(next_layer, EndOfPart(next_layer));
+  if (kind_ == Kind::kFirstPart) split_.Begin(planner_.plan(), planner_.members());
+  split_.SetNextLayers(next_layer, EndOfPart(next_layer));
 }
 
 const StepPlan& StepChooser::plan() const {
-  return kind_ == Kind::kLaterPart ? parted_.next_part() : planner_.plan();
+  return kind_ == Kind::kLaterPart ? split_.next_part() : planner_.plan();
 }
 
 const std::vector<Sequence*>& StepChooser::members() const {
-  return kind_ == Kind::kLaterPart ? parted_.members() : planner_.members();
+  return kind_ == Kind::kLaterPart ? split_.members() : planner_.members();
 }
 
 int StepChooser::prompt_tokens() const {
-  return kind_ == Kind::kLaterPart ? parted_.tokens() : planner_.prompt_tokens();
+  return kind_ == Kind::kLaterPart ? split_.tokens() : planner_.prompt_tokens();
 }
 
 bool StepChooser::has_results() const {

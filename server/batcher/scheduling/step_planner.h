@@ -1,28 +1,21 @@
 #pragma once
 
-#include <limits>
-#include <memory>
-#include <span>
 #include <vector>
 
 #include "engine/runtime/engine.h"
-#include "server/batcher/sequence.h"
+#include "server/batcher/sequence/sequence.h"
 
 namespace spillway {
 
-using SequenceList = std::span<const std::unique_ptr<Sequence>>;  // oldest first
-
-inline constexpr int kUnlimitedTokens = std::numeric_limits<int>::max();
-
-// What a step may take.
-struct StepScope {
+// Limits the sequences and tokens that a step may take.
+struct StepFilter {
   // Sequences are left out unless their number of ready tokens is in this range.
-  int least_ready = 1;
-  int most_ready = kUnlimitedTokens;
-  // Whether it takes the prompts that shun parts, to which that range does not apply.
-  bool shunning_prompts = true;
+  int min_ready = 1;
+  int max_ready = kUnlimitedTokens;
+  // That range does not apply to prompts with `needs_whole_steps`. This decides for them.
+  bool takes_whole_step_prompts = true;
   int max_prompt_tokens = kUnlimitedTokens;
-  // Set for a first part. Only that may take members of the parted step, since it replaces it.
+  // It is set for a first part, which alone may take the split step's members, as it replaces it.
   int end_layer = 0;
 };
 
@@ -32,7 +25,7 @@ class StepPlanner {
  public:
   explicit StepPlanner(const EngineLimits& limits) : limits_(limits) {}
 
-  void Plan(SequenceList sequences, const StepScope& scope);
+  void Plan(SequenceList sequences, const StepFilter& filter);
 
   [[nodiscard]] const StepPlan& plan() const { return plan_; }
   [[nodiscard]] const std::vector<Sequence*>& members() const { return members_; }  // in its order

@@ -7,50 +7,63 @@
 #include <mutex>
 #include <thread>
 
+#include "server/batcher/step_watchdog.h"
 #include "tests/unit/server/batcher/harness.h"
 
 namespace spillway {
 namespace {
 
-class Bell {
+class Event {
  public:
-  void Ring() {
+  void Set() {
     const std::lock_guard lock(mutex_);
-    rung_ = true;
+    set_ = true;
     changed_.notify_all();
   }
   void Wait() {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return rung_; });
+    changed_.wait(lock, [this] { return set_; });
   }
   void WaitAndReset() {
     Wait();
     const std::lock_guard lock(mutex_);
-    rung_ = false;
+    set_ = false;
   }
 
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
-  bool rung_ = false;
+  bool set_ = false;
 };
 
 // Reads only when woken, so a lost wake-up hangs the test.
 struct WokenClient : Client {
   explicit WokenClient(const TokenRequest& wanted) {
     request = wanted;
-    outbox = std::make_shared<Outbox>([bell = bell] { bell->Ring(); }, Harness::kOutboxCapacity);
+    outbox = std::make_shared<Outbox>([woken = woken] { woken->Set(); }, Harness::kOutboxCapacity);
   }
   absl::Status SubmitTo(Batcher& batcher) { return batcher.Submit(request, outbox); }
   void ReadToEnd() {
     while (!ending) {
-      bell->WaitAndReset();
+      woken->WaitAndReset();
       Read();
     }
-    ExpectFaithful();
+    ExpectSameAsAlone();
   }
 
-  std::shared_ptr<Bell> bell = std::make_shared<Bell>();
+  std::shared_ptr<Event> woken = std::make_shared<Event>();
+};
+
+// No step is collected until the gate is set. Each then gives `status`.
+struct GatedEngine : FakeEngine {
+  explicit GatedEngine(const absl::Status& status = absl::OkStatus()) {
+    on_collect = [this, status] {
+      gate.Wait();
+      return status;
+    };
+  }
+
+  Event gate;
 };
 
 TEST(Outbox, WakesOnceForEachTakeAndThenDropsItsCallback) {
@@ -68,13 +81,30 @@ TEST(Outbox, WakesOnceForEachTakeAndThenDropsItsCallback) {
   EXPECT_EQ(wakes.use_count(), 1);
 }
 
-TEST(Batcher, TakesABurstThatFitsAndRefusesTheRestWhileTheEngineIsBusy) {
-  Bell gate;
-  FakeEngine engine;
-  engine.on_collect = [&] {
-    gate.Wait();
-    return absl::OkStatus();
+// The timeout is so long that only the test's own ticks count.
+TEST(StepWatchdog, OnlyWorkWithoutProgressIsStuck) {
+  int alarms = 0;
+  StepWatchdog watchdog(std::chrono::hours(1000), [&] { ++alarms; });
+  const auto tick = [&](int times) {
+    for (int i = 0; i < times; ++i) watchdog.Tick();
+    return alarms;
   };
+  EXPECT_EQ(tick(3 * StepWatchdog::kTicks), 0);
+  for (int step = 0; step < 3; ++step) {
+    EXPECT_EQ(watchdog.Watch([&] { return tick(StepWatchdog::kTicks); }), 0);
+  }
+  watchdog.Watch([&] {
+    for (int piece = 0; piece < 3; ++piece) {
+      NoteProgress();
+      EXPECT_EQ(tick(StepWatchdog::kTicks), 0);
+    }
+    EXPECT_EQ(tick(1), 1);
+    return 0;
+  });
+}
+
+TEST(Batcher, TakesABurstThatFitsAndRefusesTheRestWhileTheEngineIsBusy) {
+  GatedEngine engine;
   Batcher batcher(engine, {.max_batch = 2, .max_queue = 3});
   std::deque<WokenClient> clients;
   const auto submit_one = [&] { return clients.emplace_back(MakeRequest(5, 5)).SubmitTo(batcher); };
@@ -89,7 +119,7 @@ TEST(Batcher, TakesABurstThatFitsAndRefusesTheRestWhileTheEngineIsBusy) {
   const BatcherStats busy = batcher.stats();
   EXPECT_EQ(busy.running + busy.waiting, 5);
 
-  gate.Ring();
+  engine.gate.Set();
   for (WokenClient& client : clients) client.ReadToEnd();
   const BatcherStats idle = batcher.stats();
   EXPECT_EQ(idle.running + idle.waiting, 0);
@@ -99,12 +129,7 @@ TEST(Batcher, TakesABurstThatFitsAndRefusesTheRestWhileTheEngineIsBusy) {
 }
 
 TEST(Batcher, AQueueThatOneClientHasFilledStillTakesAnother) {
-  Bell gate;
-  FakeEngine engine;
-  engine.on_collect = [&] {
-    gate.Wait();
-    return absl::OkStatus();
-  };
+  GatedEngine engine;
   Batcher batcher(engine, {.max_batch = 2, .max_queue = 8});
   std::deque<WokenClient> clients;
   const auto submit = [&](uint64_t sender) {
@@ -118,11 +143,11 @@ TEST(Batcher, AQueueThatOneClientHasFilledStillTakesAnother) {
   EXPECT_TRUE(absl::IsResourceExhausted(submit(1)));
   EXPECT_TRUE(submit(2).ok());
   EXPECT_TRUE(absl::IsResourceExhausted(submit(3)));
-  gate.Ring();
+  engine.gate.Set();
   for (WokenClient& client : clients) client.ReadToEnd();
 }
 
-TEST(Batcher, FollowsGuidesThatAnswerOnOtherThreads) {
+TEST(Batcher, FollowsConstraintsThatAnswerOnOtherThreads) {
   EngineLimits limits = FakeEngine::kLimits;
   limits.prefix_page_tokens = 4;
   FakeEngine engine(limits);
@@ -139,11 +164,11 @@ TEST(Batcher, FollowsGuidesThatAnswerOnOtherThreads) {
       while (!client.ending) {
         if (constraint->masks_given() == std::ssize(output))
           constraint->SetMask({{FakeMask(output)}});
-        client.bell->WaitAndReset();
+        client.woken->WaitAndReset();
         client.Read();
         if (client.tokens.size() > output.size()) output.push_back(client.tokens.back().token);
       }
-      client.ExpectFaithful();
+      client.ExpectSameAsAlone();
       EXPECT_EQ(*heard, 29);
     }
   };
@@ -163,19 +188,14 @@ TEST(Batcher, HasRoomAsSoonAsAClientHasItsEnding) {
 }
 
 TEST(Batcher, ALostDeviceEndsEveryRequest) {
-  Bell gate;
-  FakeEngine engine;
-  engine.on_collect = [&] {
-    gate.Wait();
-    return absl::InternalError("it fell off the bus");
-  };
+  GatedEngine engine(absl::InternalError("it fell off the bus"));
   Batcher batcher(engine, {.max_batch = 1});
   std::deque<WokenClient> clients;
   for (int i = 0; i < 3; ++i) {
     EXPECT_TRUE(clients.emplace_back(MakeRequest(5, 5)).SubmitTo(batcher).ok());
   }
   EXPECT_TRUE(batcher.health().ok());
-  gate.Ring();
+  engine.gate.Set();
   for (WokenClient& client : clients) {
     client.ReadToEnd();
     EXPECT_EQ(client.reason(), EndReason::kUnavailable);
@@ -190,7 +210,7 @@ TEST(Batcher, EndsEachAcceptedRequestOnceWhenStoppedUnderLoad) {
   engine.capacity = 200;
   Batcher batcher(engine, {});
   std::atomic<int> ended = 0;
-  Bell enough;
+  Event enough;
   const auto keep_asking = [&](int thread) {
     for (int seed = thread;; seed += 7) {
       WokenClient client(MakeRequest(1 + seed % 60, seed % 50, seed));
@@ -198,7 +218,7 @@ TEST(Batcher, EndsEachAcceptedRequestOnceWhenStoppedUnderLoad) {
       if (seed % 5 == 0) client.outbox->Cancel();
       client.ReadToEnd();
       EXPECT_GE(batcher.stats().waiting, 0);
-      if (++ended == 100) enough.Ring();
+      if (++ended == 100) enough.Set();
     }
   };
   {

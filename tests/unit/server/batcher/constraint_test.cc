@@ -7,7 +7,7 @@
 namespace spillway {
 namespace {
 
-TEST(Guides, MasksThatComeWithinAStepCostNothing) {
+TEST(Constraints, MasksThatComeWithinAStepCostNothing) {
   Harness harness;
   harness.Add(MakeRequest(10, 50), /*constrained=*/true);
   harness.Finish();
@@ -16,7 +16,7 @@ TEST(Guides, MasksThatComeWithinAStepCostNothing) {
   EXPECT_EQ(std::ranges::count(harness.engine.steps, true, &FakeEngine::Step::overlapped), 49);
 }
 
-TEST(Guides, ASilentGuideHoldsUpOnlyItsOwnSequence) {
+TEST(Constraints, ASilentGrammarHoldsUpOnlyItsOwnSequence) {
   Harness harness;
   Client& constrained = harness.Add(MakeRequest(10, 50), /*constrained=*/true);
   const Client& plain = harness.Add(MakeRequest(10, 50, 1));
@@ -39,7 +39,7 @@ EngineLimits RecurrentLimits() {
   return limits;
 }
 
-TEST(Guides, WithStatesAGuidedSequenceIsInEveryStep) {
+TEST(Constraints, WithStatesAConstrainedSequenceIsInEveryStep) {
   Harness harness(RecurrentLimits());
   harness.Add(MakeRequest(4, 50), /*constrained=*/true).grammar.value().Answer();
   harness.Add(MakeRequest(4, 50, 1));
@@ -47,7 +47,7 @@ TEST(Guides, WithStatesAGuidedSequenceIsInEveryStep) {
   EXPECT_EQ(harness.engine.steps.size(), 50);
 }
 
-TEST(Guides, WithStatesASilentGuideIsWaitedForOnce) {
+TEST(Constraints, WithStatesASilentGrammarIsWaitedForOnce) {
   Harness harness(RecurrentLimits());
   Client& constrained = harness.Add(MakeRequest(10, 50), /*constrained=*/true);
   const Client& plain = harness.Add(MakeRequest(10, 50, 1));
@@ -60,7 +60,7 @@ TEST(Guides, WithStatesASilentGuideIsWaitedForOnce) {
   harness.Finish();
 }
 
-TEST(Guides, AMaskIsInPlaceOnceItIsCounted) {
+TEST(Constraints, AMaskIsInPlaceOnceItIsCounted) {
   constexpr int kMasks = 200;
   const std::vector<uint32_t> mask(1 << 16, 1);
   std::vector<uint32_t> target(mask.size() + 1);
@@ -75,7 +75,7 @@ TEST(Guides, AMaskIsInPlaceOnceItIsCounted) {
   }
 }
 
-TEST(Guides, ASequenceThatWaitsForItsMaskCanBeCancelled) {
+TEST(Constraints, ASequenceThatWaitsForItsMaskCanBeCancelled) {
   Harness harness;
   Client& constrained = harness.Add(MakeRequest(10, 50), /*constrained=*/true);
   constrained.grammar.value().answering = false;

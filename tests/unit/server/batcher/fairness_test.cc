@@ -42,7 +42,7 @@ TEST(Fairness, ALongPromptKeepsHalfOfEachStepUnderAFloodOfShortOnes) {
   harness.Finish();
 }
 
-TEST(Fairness, ALongPromptThatNeedsAllTheMemoryIsNotPassedForever) {
+TEST(Fairness, ALongPromptThatNeedsAllTheMemoryIsNotOvertakenForever) {
   Harness harness;
   harness.engine.capacity = 200;
   harness.Add(MakeRequest(10, 10));
@@ -62,7 +62,7 @@ TokenRequest RequestOf(Owner owner, int prompt_size, int max_tokens, uint64_t se
   return request;
 }
 
-TEST(Fairness, ManyChoicesYieldASlotToARequestThatWaits) {
+TEST(Fairness, ManyChoicesLoseASlotToARequestThatWaits) {
   // The slots are held by one request of the same client, and then by many of another client.
   for (const bool same_client : {true, false}) {
     Harness harness(kLongLimits);
@@ -79,7 +79,7 @@ TEST(Fairness, ManyChoicesYieldASlotToARequestThatWaits) {
   }
 }
 
-TEST(Fairness, ManyChoicesYieldMemoryButNotInVain) {
+TEST(Fairness, ManyChoicesLoseMemoryButNotInVain) {
   Harness harness(kLongLimits);
   harness.engine.capacity = 1000;
   for (uint64_t i = 0; i < 8; ++i) harness.Add(RequestOf({.request = 1}, 90, 30, i));

@@ -221,6 +221,12 @@ void FakeEngine::Trim() {
   ++trims;
 }
 
+int FakeEngine::tokens_run() const {
+  int tokens = 0;
+  for (const Step& step : steps) tokens += step.tokens;
+  return tokens;
+}
+
 int FakeEngine::cached() const {
   size_t tokens = 0;
   for (int slot = 0; slot < std::ssize(slots_); ++slot) {

@@ -53,6 +53,7 @@ class FakeEngine : public Engine {
   void Trim() override;
 
   [[nodiscard]] int cached() const;
+  [[nodiscard]] int tokens_run() const;
   [[nodiscard]] int in_flight() const { return static_cast<int>(flights_.size()); }
   [[nodiscard]] bool has_split_step() const { return !split_.empty(); }
   [[nodiscard]] FakePrefixCache& prefixes() { return prefixes_; }

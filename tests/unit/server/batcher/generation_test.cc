@@ -9,12 +9,6 @@
 namespace spillway {
 namespace {
 
-int TokensFed(const FakeEngine& engine) {
-  int tokens = 0;
-  for (const FakeEngine::Step& step : engine.steps) tokens += step.tokens;
-  return tokens;
-}
-
 TEST(Generation, OverlapsEveryStepAndPlansNonePastMaxTokens) {
   Harness harness;
   harness.Add(MakeRequest(5, 10));
@@ -30,7 +24,7 @@ TEST(Generation, EndsAtTheContext) {
   harness.Finish();
   EXPECT_EQ(client.tokens.size(), 10);
   EXPECT_EQ(client.reason(), EndReason::kLength);
-  EXPECT_EQ(TokensFed(harness.engine), 199);
+  EXPECT_EQ(harness.engine.tokens_run(), 199);
 }
 
 TEST(Generation, BansStopTokensUntilMinTokensAndDiscardsTheDrawAfterAStop) {

@@ -84,21 +84,21 @@ TokenRequest MakeRequest(int prompt_size, int max_tokens, uint64_t seed) {
 }
 
 void Client::Read() {
-  Delivery news = outbox->Take();
-  if (news.started) {
+  Delivery delivery = outbox->Take();
+  if (delivery.started) {
     EXPECT_FALSE(std::exchange(started, true));
-    cached_tokens = news.cached_tokens;
+    cached_tokens = delivery.cached_tokens;
   }
-  if (!news.prompt_scores.empty()) {
+  if (!delivery.prompt_scores.empty()) {
     EXPECT_TRUE(started && prompt_scores.empty() && tokens.empty() && !ending);
-    prompt_scores = std::move(news.prompt_scores);
+    prompt_scores = std::move(delivery.prompt_scores);
   }
-  for (OutputToken& token : news.tokens) {
+  for (OutputToken& token : delivery.tokens) {
     EXPECT_TRUE(started && !ending);
     tokens.push_back(std::move(token));
   }
-  if (news.ending) {
-    EXPECT_FALSE(std::exchange(ending, news.ending).has_value());
+  if (delivery.ending) {
+    EXPECT_FALSE(std::exchange(ending, delivery.ending).has_value());
   }
 }
 
@@ -106,7 +106,7 @@ std::optional<EndReason> Client::reason() const {
   return ending ? std::optional(ending->reason) : std::nullopt;
 }
 
-void Client::ExpectFaithful(int max_context) const {
+void Client::ExpectSameAsAlone(int max_context) const {
   ASSERT_TRUE(ending.has_value());
   const SoloRun alone = RunAlone(request, max_context, grammar.has_value());
   const int top_logprobs = std::max(request.top_logprobs, request.score_prompt ? 0 : -1);
@@ -132,7 +132,7 @@ Client& Harness::Add(const TokenRequest& request, bool constrained) {
 
 void Harness::Run(int turns) {
   for (int turn = 0; turn < turns; ++turn) {
-    rest = scheduler.Advance().value();
+    sleep = scheduler.Advance().value();
     now += kTurn;
     for (Client& client : clients) {
       if (client.reading && !client.ending) client.Read();
@@ -151,7 +151,7 @@ void Harness::Finish() {
   uint64_t generated = 0;
   for (Client& client : clients) {
     client.Read();
-    client.ExpectFaithful(engine.limits().max_context);
+    client.ExpectSameAsAlone(engine.limits().max_context);
     EXPECT_TRUE(!client.grammar || client.grammar->heard.use_count() == 1)
         << "the constraint is open";
     generated += client.tokens.size();

@@ -3,13 +3,35 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "server/batcher/scheduling/scheduler.h"
+#include "server/batcher/token_constraint.h"
 #include "tests/unit/server/batcher/fake_engine.h"
-#include "tests/unit/server/batcher/fake_grammar.h"
 
 namespace spillway {
+
+// Allows about half of the fake vocabulary, chosen by all of the output so far.
+inline uint32_t FakeMask(std::span<const int32_t> output) {
+  uint64_t hash = 7;
+  for (const int32_t token : output) hash = (hash + token + 1) * 0x9e3779b97f4a7c15;
+  return static_cast<uint32_t>(hash >> 40) | 1U << (4 + output.size() % 8);  // no stop token
+}
+
+// Answers a constraint with those masks, when the test lets it.
+struct FakeGrammar {
+  void Answer() {
+    if (constraint->masks_given() > std::ssize(*heard)) return;
+    const uint32_t mask = FakeMask(*heard);
+    constraint->SetMask({&mask, 1});
+  }
+
+  std::shared_ptr<std::vector<int32_t>> heard = std::make_shared<std::vector<int32_t>>();
+  std::shared_ptr<TokenConstraint> constraint = std::make_shared<TokenConstraint>(
+      [tokens = heard](int32_t token) { tokens->push_back(token); });
+  bool answering = true;
+};
 
 // A request for `max_tokens` after a prompt that depends on its size and on `seed`.
 TokenRequest MakeRequest(int prompt_size, int max_tokens, uint64_t seed = 0);
@@ -20,7 +42,7 @@ struct Client {
   void Read();
   // Compares what was read with the request run alone, one token at a time and with no batcher.
   // A request that was ended from outside need only be a prefix of that.
-  void ExpectFaithful(int max_context = FakeEngine::kLimits.max_context) const;
+  void ExpectSameAsAlone(int max_context = FakeEngine::kLimits.max_context) const;
   [[nodiscard]] std::optional<EndReason> reason() const;
 
   TokenRequest request;
@@ -45,7 +67,7 @@ class Harness {
       : engine(limits), scheduler(engine, options, [this] { return now; }) {}
 
   Client& Add(const TokenRequest& request, bool constrained = false);
-  // In each turn the scheduler advances once, and then the clients read and answer guides.
+  // In each turn the scheduler advances once, and then the clients read and send masks.
   void Run(int turns);
   void Run(BatchClock::duration time) { Run(static_cast<int>(time / kTurn)); }
   // Runs until every request has ended, and checks each of them and that nothing is left over.
@@ -55,7 +77,7 @@ class Harness {
   BatchClock::time_point now;
   Scheduler scheduler;
   std::deque<Client> clients;
-  BatchClock::duration rest{};  // that the last turn allowed
+  BatchClock::duration sleep{};  // what the last turn allowed
 };
 
 }  // namespace spillway

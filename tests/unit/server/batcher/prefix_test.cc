@@ -11,12 +11,6 @@ EngineLimits WithPrefixes() {
   return limits;
 }
 
-int TokensRun(const Harness& harness) {
-  int tokens = 0;
-  for (const FakeEngine::Step& step : harness.engine.steps) tokens += step.tokens;
-  return tokens;
-}
-
 TEST(Prefixes, ARepeatedPromptRunsOnlyItsLastPage) {
   Harness harness(WithPrefixes());
   const Client& first = harness.Add(MakeRequest(100, 1));
@@ -25,7 +19,7 @@ TEST(Prefixes, ARepeatedPromptRunsOnlyItsLastPage) {
   harness.Finish();
   EXPECT_EQ(first.cached_tokens, 0);
   EXPECT_EQ(second.cached_tokens, 96);
-  EXPECT_EQ(TokensRun(harness), 100 + 4);
+  EXPECT_EQ(harness.engine.tokens_run(), 100 + 4);
 }
 
 TEST(Prefixes, TheNextTurnReusesTheAnswerToo) {
@@ -59,7 +53,7 @@ TEST(Prefixes, CanBeSwitchedOff) {
     harness.Add(MakeRequest(100, 1));
     harness.Finish();
   }
-  EXPECT_EQ(TokensRun(harness), 200);
+  EXPECT_EQ(harness.engine.tokens_run(), 200);
 }
 
 TEST(Prefixes, ChoicesComputeAndHoldTheirPromptOnce) {
@@ -67,7 +61,7 @@ TEST(Prefixes, ChoicesComputeAndHoldTheirPromptOnce) {
   harness.engine.capacity = 400;
   for (int choice = 0; choice < 8; ++choice) harness.Add(MakeRequest(150, 10));
   harness.Finish();
-  EXPECT_EQ(TokensRun(harness), 150 + 7 * 2 + 8 * 9);
+  EXPECT_EQ(harness.engine.tokens_run(), 150 + 7 * 2 + 8 * 9);
   EXPECT_EQ(std::ranges::max(harness.engine.steps, {}, &FakeEngine::Step::sequences).sequences, 8);
 }
 

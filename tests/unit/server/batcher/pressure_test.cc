@@ -74,7 +74,7 @@ TEST(Memory, OutlastsABriefShortage) {
   harness.engine.capacity = 0;
   const Client& client = harness.Add(MakeRequest(100, 5));
   harness.Run(seconds(4));
-  EXPECT_GT(harness.rest, seconds(0));
+  EXPECT_GT(harness.sleep, seconds(0));
   harness.engine.capacity = 1000;
   harness.Finish();
   EXPECT_EQ(client.reason(), EndReason::kLength);
@@ -127,15 +127,15 @@ TEST(Memory, RetriesEverMoreRarelyWhileAShortageLasts) {
 TEST(ShortageTimer, DoublesItsWaitUpToALimitAndStartsAfreshAfterACalm) {
   ShortageTimer timer;
   BatchClock::time_point now;
-  const auto seconds_to_lapse = [&] {
+  const auto seconds_to_expiry = [&] {
     timer.MarkShortage(now);
     const BatchClock::time_point start = now;
-    while (!timer.TakeLapse(now)) now += seconds(1);
+    while (!timer.TakeExpiry(now)) now += seconds(1);
     return (now - start) / seconds(1);
   };
-  for (const int wait : {2, 4, 8, 16, 32, 32}) EXPECT_EQ(seconds_to_lapse(), wait);
+  for (const int wait : {2, 4, 8, 16, 32, 32}) EXPECT_EQ(seconds_to_expiry(), wait);
   now += seconds(32);
-  EXPECT_EQ(seconds_to_lapse(), 2);
+  EXPECT_EQ(seconds_to_expiry(), 2);
 }
 
 TEST(Memory, FailsAWholeQueueAfterOneTimeoutAndThenRecovers) {
@@ -195,13 +195,13 @@ TEST(Trim, ComesOnceThreeSecondsAfterGoingIdle) {
   Harness harness;
   harness.Add(MakeRequest(1, 1));
   harness.Finish();
-  EXPECT_GT(harness.rest, milliseconds(2900));
-  EXPECT_LE(harness.rest, seconds(3));
+  EXPECT_GT(harness.sleep, milliseconds(2900));
+  EXPECT_LE(harness.sleep, seconds(3));
   harness.Run(milliseconds(2900));
   EXPECT_EQ(harness.engine.trims, 0);
   harness.Run(seconds(20));
   EXPECT_EQ(harness.engine.trims, 1);
-  EXPECT_GT(harness.rest, seconds(60));
+  EXPECT_GT(harness.sleep, seconds(60));
 }
 
 TEST(Trim, ComesBetweenStepsOnceLoadHasFallen) {

@@ -15,7 +15,7 @@ EngineLimits WithStates() {
 }
 
 // The first `shared` tokens of the request's prompt, and then others.
-TokenRequest PartingAfter(const TokenRequest& request, int shared, int32_t next) {
+TokenRequest DivergingAfter(const TokenRequest& request, int shared, int32_t next) {
   TokenRequest other = MakeRequest(0, 1);
   other.prompt.assign(request.prompt.begin(), request.prompt.begin() + shared);
   other.prompt.insert(other.prompt.end(), 30, (request.prompt.at(shared) + next) % kPoisonToken);
@@ -43,28 +43,28 @@ TEST(Snapshots, TheNextTurnResumesAfterTheAnswer) {
   EXPECT_EQ(CachedTokensAlone(harness, next), 41);
 }
 
-TEST(Snapshots, AnotherChatResumesAtTheBoundaryBeforeItParts) {
+TEST(Snapshots, AnotherChatResumesAtTheBoundaryBeforeItDiverges) {
   Harness harness(WithStates());
   TokenRequest request = MakeRequest(150, 1);
   request.reuse.boundaries = {42, 101};
   CachedTokensAlone(harness, request);
-  EXPECT_EQ(CachedTokensAlone(harness, PartingAfter(request, 110, 1)), 100);
-  EXPECT_EQ(CachedTokensAlone(harness, PartingAfter(request, 45, 1)), 40);
+  EXPECT_EQ(CachedTokensAlone(harness, DivergingAfter(request, 110, 1)), 100);
+  EXPECT_EQ(CachedTokensAlone(harness, DivergingAfter(request, 45, 1)), 40);
 }
 
-TEST(Snapshots, WherePromptsPartedOnceTheThirdResumes) {
+TEST(Snapshots, WherePromptsDivergedOnceTheThirdResumes) {
   Harness harness(WithStates());
   const TokenRequest request = MakeRequest(150, 1);
   CachedTokensAlone(harness, request);
-  EXPECT_EQ(CachedTokensAlone(harness, PartingAfter(request, 70, 1)), 0);
-  EXPECT_EQ(CachedTokensAlone(harness, PartingAfter(request, 70, 2)), 68);
+  EXPECT_EQ(CachedTokensAlone(harness, DivergingAfter(request, 70, 1)), 0);
+  EXPECT_EQ(CachedTokensAlone(harness, DivergingAfter(request, 70, 2)), 68);
 }
 
 TEST(Snapshots, ChoicesAndABurstComputeWhatTheyShareOnce) {
   Harness harness(WithStates());
   const TokenRequest request = harness.Add(MakeRequest(150, 5)).request;
   const Client& choice = harness.Add(request);
-  const Client& other = harness.Add(PartingAfter(request, 90, 1));
+  const Client& other = harness.Add(DivergingAfter(request, 90, 1));
   harness.Finish();
   EXPECT_EQ(choice.cached_tokens, 148);
   EXPECT_EQ(other.cached_tokens, 88);

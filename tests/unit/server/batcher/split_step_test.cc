@@ -8,21 +8,21 @@ namespace spillway {
 namespace {
 
 constexpr int kPartsPerStep = 10;
-constexpr EngineLimits kPartedLimits = {.vocab_size = kFakeVocabulary,
-                                        .max_sequences = 8,
-                                        .max_context = 2000,
-                                        .min_step_tokens = 4,
-                                        .max_step_tokens = 512,
-                                        .max_mixed_step_tokens = 16,
-                                        .layers_per_part = 2,
-                                        .layers = 19};
+constexpr EngineLimits kSplitLimits = {.vocab_size = kFakeVocabulary,
+                                       .max_sequences = 8,
+                                       .max_context = 2000,
+                                       .min_step_tokens = 4,
+                                       .max_step_tokens = 512,
+                                       .max_mixed_step_tokens = 16,
+                                       .layers_per_part = 2,
+                                       .layers = 19};
 
 int64_t CountParts(const FakeEngine& engine) {
   return std::ranges::count_if(engine.steps, &FakeEngine::Step::part);
 }
 
-TEST(Parts, WaitingPromptsGoThroughTheLayersTogether) {
-  Harness harness(kPartedLimits);
+TEST(SplitSteps, WaitingPromptsGoThroughTheLayersTogether) {
+  Harness harness(kSplitLimits);
   for (int seed = 0; seed < 3; ++seed) harness.Add(MakeRequest(150, 1, seed));
   for (int seed = 0; seed < 4; ++seed) harness.Add(MakeRequest(10, 1, seed));
   harness.Finish();
@@ -31,12 +31,12 @@ TEST(Parts, WaitingPromptsGoThroughTheLayersTogether) {
   EXPECT_EQ(harness.scheduler.counters().steps, 1);
 }
 
-TEST(Parts, StreamsAndPartsShareTheTimeEvenly) {
+TEST(SplitSteps, StreamsAndPartsShareTheTimeEvenly) {
   using std::chrono::milliseconds;
   for (const auto& [decode_time, part_time] :
        {std::pair(milliseconds(5), milliseconds(30)), std::pair(milliseconds(200), milliseconds(5)),
         std::pair(milliseconds(0), milliseconds(0))}) {
-    Harness harness(kPartedLimits);
+    Harness harness(kSplitLimits);
     harness.Add(MakeRequest(5, 500));
     harness.Run(3);
     milliseconds lead(0);
@@ -57,13 +57,13 @@ TEST(Parts, StreamsAndPartsShareTheTimeEvenly) {
   }
 }
 
-TEST(Parts, APromptLosesItsRecurrentStateToThemOnlyOnce) {
-  EngineLimits limits = kPartedLimits;
+TEST(SplitSteps, APromptLosesItsRecurrentStateOnlyOnce) {
+  EngineLimits limits = kSplitLimits;
   limits.state_tokens = 20;
   Harness harness(limits);
   harness.Add(MakeRequest(5, 1900));
   const Client& lengthy = harness.Add(MakeRequest(1500, 1));
-  // No step in parts gets through once the prompt is half read.
+  // No split step gets through once the prompt is half read.
   harness.engine.refuses = [&] {
     return harness.engine.has_split_step() && harness.engine.cached() > 750;
   };
@@ -74,9 +74,9 @@ TEST(Parts, APromptLosesItsRecurrentStateToThemOnlyOnce) {
   harness.Finish();
 }
 
-TEST(Parts, ShortPromptsAreAnsweredBetweenThem) {
+TEST(SplitSteps, ShortPromptsAreAnsweredBetweenParts) {
   for (const auto& [size, turns] : {std::pair(16, 1), std::pair(60, 7)}) {
-    Harness harness(kPartedLimits);
+    Harness harness(kSplitLimits);
     harness.Add(MakeRequest(1500, 1));
     harness.Run(2);
     const Client& brief = harness.Add(MakeRequest(size, 1));
@@ -87,8 +87,8 @@ TEST(Parts, ShortPromptsAreAnsweredBetweenThem) {
   }
 }
 
-TEST(Parts, AShortPromptStaysOutOfALongOnesStep) {
-  Harness harness(kPartedLimits);
+TEST(SplitSteps, AShortPromptStaysOutOfALongOnesStep) {
+  Harness harness(kSplitLimits);
   harness.Add(MakeRequest(1500, 1));
   const Client& brief = harness.Add(MakeRequest(16, 1));
   harness.Run(1);
@@ -96,8 +96,8 @@ TEST(Parts, AShortPromptStaysOutOfALongOnesStep) {
   harness.Finish();
 }
 
-TEST(Parts, ACancelledMemberCostsTheOthersNothing) {
-  Harness harness(kPartedLimits);
+TEST(SplitSteps, ACancelledMemberCostsTheOthersNothing) {
+  Harness harness(kSplitLimits);
   const Client& leaving = harness.Add(MakeRequest(300, 1, 1));
   const Client& staying = harness.Add(MakeRequest(200, 1, 2));
   harness.Run(4);
@@ -110,8 +110,8 @@ TEST(Parts, ACancelledMemberCostsTheOthersNothing) {
   EXPECT_EQ(harness.engine.steps.size(), kPartsPerStep);
 }
 
-TEST(Parts, StopOnceEveryMemberHasGone) {
-  Harness harness(kPartedLimits);
+TEST(SplitSteps, StopOnceEveryMemberHasGone) {
+  Harness harness(kSplitLimits);
   for (int seed = 0; seed < 2; ++seed) harness.Add(MakeRequest(200, 1, seed));
   for (int i = 0; i < 2; ++i) {
     harness.Run(2);
@@ -123,12 +123,12 @@ TEST(Parts, StopOnceEveryMemberHasGone) {
   harness.Finish();
 }
 
-TEST(Parts, AStreamWithoutRoomWaitsForThemAndGetsMoreNextTime) {
-  Harness harness(kPartedLimits);
+TEST(SplitSteps, AStreamWithoutRoomWaitsForTheLastPartAndGetsMoreNextTime) {
+  Harness harness(kSplitLimits);
   harness.Add(MakeRequest(5, 300));
   harness.Add(MakeRequest(1500, 1));
   harness.Run(2);
-  harness.engine.capacity = 5 + 2 * 512 - kPartedLimits.min_step_tokens;
+  harness.engine.capacity = 5 + 2 * 512 - kSplitLimits.min_step_tokens;
   harness.Run(kPartsPerStep - 1);
   EXPECT_EQ(CountParts(harness.engine), kPartsPerStep);
   EXPECT_EQ(harness.clients[0].tokens.size(), 1);
@@ -140,8 +140,8 @@ TEST(Parts, AStreamWithoutRoomWaitsForThemAndGetsMoreNextTime) {
   EXPECT_EQ(harness.scheduler.counters().preemptions + harness.engine.abandoned, 0);
 }
 
-TEST(Parts, OneWithoutRoomStartsAgainSmallerAndKeepsEarlierSteps) {
-  Harness harness(kPartedLimits);
+TEST(SplitSteps, OneWithoutRoomStartsAgainSmallerAndKeepsEarlierSteps) {
+  Harness harness(kSplitLimits);
   TokenRequest request = MakeRequest(1024, 3);
   request.score_prompt = true;
   const Client& client = harness.Add(request);
@@ -155,9 +155,9 @@ TEST(Parts, OneWithoutRoomStartsAgainSmallerAndKeepsEarlierSteps) {
   EXPECT_EQ(harness.scheduler.counters().preemptions, 0);
 }
 
-TEST(Parts, GoOnWhereTheyWereIfMemoryComesBackInTime) {
+TEST(SplitSteps, GoOnWhereTheyWereIfMemoryComesBackInTime) {
   for (const bool in_time : {true, false}) {
-    Harness harness(kPartedLimits);
+    Harness harness(kSplitLimits);
     const Client& client = harness.Add(MakeRequest(500, 1));
     harness.Run(3);
     harness.engine.capacity = 0;

@@ -1,4 +1,4 @@
-#include "server/batcher/sequence.h"
+#include "server/batcher/sequence/sequence.h"
 
 #include <algorithm>
 #include <span>
@@ -7,8 +7,8 @@
 namespace spillway {
 namespace {
 
-// SplitMix64's finalizer.
-uint64_t Scramble(uint64_t bits) {
+// This is SplitMix64's finalizer.
+uint64_t MixBits(uint64_t bits) {
   bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
   bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
   return bits ^ (bits >> 31);
@@ -30,7 +30,7 @@ float UniformDraw(uint64_t seed, int output_index) {
   constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
   const uint64_t counter = static_cast<uint64_t>(output_index) + 1;
   // 24 bits fit a float exactly, so the result cannot round up to 1.
-  return static_cast<float>(Scramble(Scramble(seed) + counter * kGoldenRatio) >> 40) * 0x1p-24F;
+  return static_cast<float>(MixBits(MixBits(seed) + counter * kGoldenRatio) >> 40) * 0x1p-24F;
 }
 
 Sequence::Sequence(TokenRequest request, std::shared_ptr<Outbox> outbox, const EngineLimits& limits,
@@ -38,7 +38,7 @@ Sequence::Sequence(TokenRequest request, std::shared_ptr<Outbox> outbox, const E
     : request_(Normalized(std::move(request), limits.vocab_size)),
       outbox_(std::move(outbox)),
       adjustments_(request_),
-      guidance_(std::move(constraint), request_.min_tokens, /*always_waits=*/limits.has_states()),
+      masks_(std::move(constraint), request_.min_tokens, /*always_waits=*/limits.has_states()),
       tokens_(std::move(request_.prompt)),
       prompt_size_(size()),
       limit_(prompt_size_ + std::min(request_.max_tokens, limits.max_context - prompt_size_)),
@@ -47,12 +47,12 @@ Sequence::Sequence(TokenRequest request, std::shared_ptr<Outbox> outbox, const E
 
 // Nothing follows the token at the limit, so the engine never sees it.
 int Sequence::ready_tokens() const {
-  if (void_steps_ > 0 || !guidance_.MayDraw(size() + draws_in_flight_ - prompt_size_)) return 0;
-  return std::min(size() + draws_in_flight_, limit_ - 1) - fed_;
+  if (discarded_steps_ > 0 || !masks_.MayDraw(size() + draws_in_flight_ - prompt_size_)) return 0;
+  return std::min(size() + draws_in_flight_, limit_ - 1) - computed_;
 }
 
-int64_t Sequence::TokensToCome(int lookahead) const {
-  return std::min(size() + draws_in_flight_ + lookahead, limit_ - 1) - fed_ +
+int64_t Sequence::TokensToReserve(int lookahead) const {
+  return std::min(size() + draws_in_flight_ + lookahead, limit_ - 1) - computed_ +
          (committed_tokens() == 0 ? state_tokens_ : 0);
 }
 
@@ -61,44 +61,45 @@ SequenceStep Sequence::PlanStep(int count) {
   const int output_index = next - prompt_size_;
   if (output_index >= request_.min_tokens) adjustments_.AllowStopTokens();
 
-  planned_ = fed_ + count;
+  planned_ = computed_ + count;
   const std::span<const int32_t> known = tokens_;
   const SamplingSettings& settings = request_.sampling;
-  SequenceStep step{
-      .slot = slot,
-      .first_position = fed_,
-      .tokens = fed_ < size() ? known.subspan(fed_, count) : std::span(&kTokenInFlight, 1),
-      .samples = fed_ + count == next,
-      .sampling = {.top_logprobs = request_.top_logprobs,
-                   .top_k = settings.top_k,
-                   .top_p = settings.top_p,
-                   .min_p = settings.min_p,
-                   .temperature = settings.temperature,
-                   .repetition_penalty = settings.repetition_penalty,
-                   .presence_penalty = settings.presence_penalty,
-                   .frequency_penalty = settings.frequency_penalty,
-                   .uniform = UniformDraw(settings.seed, output_index)}};
+  SequenceStep step{.slot = slot,
+                    .first_position = computed_,
+                    .tokens = computed_ < size() ? known.subspan(computed_, count)
+                                                 : std::span(&kTokenInFlight, 1),
+                    .samples = computed_ + count == next,
+                    .sampling = {.top_logprobs = request_.top_logprobs,
+                                 .top_k = settings.top_k,
+                                 .top_p = settings.top_p,
+                                 .min_p = settings.min_p,
+                                 .temperature = settings.temperature,
+                                 .repetition_penalty = settings.repetition_penalty,
+                                 .presence_penalty = settings.presence_penalty,
+                                 .frequency_penalty = settings.frequency_penalty,
+                                 .uniform = UniformDraw(settings.seed, output_index)}};
   if (step.samples) {
     step.adjustments = adjustments_.entries();
-    guidance_.Describe(output_index, step.sampling);
+    masks_.FillRow(output_index, step.sampling);
   }
-  if (scoring_ && fed_ + 1 < prompt_size_) {
-    step.scored_tokens = known.subspan(fed_ + 1, std::min(count, prompt_size_ - 1 - fed_));
+  if (scoring_ && computed_ + 1 < prompt_size_) {
+    step.scored_tokens =
+        known.subspan(computed_ + 1, std::min(count, prompt_size_ - 1 - computed_));
   }
   return step;
 }
 
 void Sequence::MarkSubmitted(const SequenceStep& step) {
-  fed_ += static_cast<int>(step.tokens.size());
+  computed_ += static_cast<int>(step.tokens.size());
   ++steps_in_flight_;
   if (step.samples) ++draws_in_flight_;
 }
 
-Sequence::Progress Sequence::Absorb(const SequenceResult& result, BatchClock::time_point now) {
+Sequence::Update Sequence::ApplyResult(const SequenceResult& result, BatchClock::time_point now) {
   --steps_in_flight_;
   if (ended) return {};
-  if (void_steps_ > 0) {
-    --void_steps_;
+  if (discarded_steps_ > 0) {
+    --discarded_steps_;
     return {};
   }
   for (const SampleResult& sample : result.tokens) {
@@ -119,41 +120,41 @@ Sequence::Progress Sequence::Absorb(const SequenceResult& result, BatchClock::ti
       outbox_->PostPromptScores(std::exchange(prompt_scores_, {}));
     }
   }
-  return complete() ? Progress{.ending = Ending{EndReason::kLength}} : Progress{};
+  return complete() ? Update{.ending = Ending{EndReason::kLength}} : Update{};
 }
 
-Sequence::Progress Sequence::AppendDraw(const SampleResult& result, BatchClock::time_point now) {
+Sequence::Update Sequence::AppendDraw(const SampleResult& result, BatchClock::time_point now) {
   const int32_t token = result.chosen.token;
   const bool may_stop = size() - prompt_size_ >= request_.min_tokens;
   --draws_in_flight_;
   tokens_.push_back(token);
   adjustments_.CountGenerated(token);
 
-  Progress progress{.token = ToOutput(result, now)};
+  Update update{.token = ToOutput(result, now)};
   const std::vector<int32_t>& stops = request_.stop_tokens;
   if (may_stop && std::binary_search(stops.begin(), stops.end(), token)) {
-    progress.ending = Ending{EndReason::kStopToken};
+    update.ending = Ending{EndReason::kStopToken};
   } else if (complete()) {
-    progress.ending = Ending{EndReason::kLength};
+    update.ending = Ending{EndReason::kLength};
   } else {
-    guidance_.AcceptToken(token, now);
+    masks_.AcceptToken(token, now);
   }
-  return progress;
+  return update;
 }
 
-// The last token runs again, for its logits.
+// After a late mask nothing was drawn, so the last token runs again for its logits.
 void Sequence::RetractDraw() {
   SPILLWAY_CHECK(state_tokens_ == 0);
-  guidance_.MarkLate(size() - prompt_size_);
-  fed_ = size() - 1;
+  masks_.MarkLate(size() - prompt_size_);
+  computed_ = size() - 1;
   draws_in_flight_ = 0;
-  void_steps_ = steps_in_flight_;
+  discarded_steps_ = steps_in_flight_;
 }
 
-void Sequence::Rewind() {
+void Sequence::ResetComputed() {
   SPILLWAY_CHECK(!in_flight());
-  fed_ = 0;
-  marks = {};
+  computed_ = 0;
+  snapshot_plan = {};
   prompt_scores_.clear();  // the reader has seen none of an unfinished set
 }
 

@@ -1,4 +1,4 @@
-#include "server/batcher/adjustment_table.h"
+#include "server/batcher/sequence/adjustment_table.h"
 
 #include <limits>
 
