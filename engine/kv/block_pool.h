@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <queue>
+#include <utility>
 #include <vector>
 
 #include "engine/memory/region.h"
@@ -28,20 +29,43 @@ class BlockPool {
     return region_.GrowTo((used() + blocks) * block_bytes_);
   }
   // These two need the room that Reserve made.
-  int32_t Allocate();
-  int32_t AllocateCopy(int32_t source, Device& device);
+  int32_t Allocate() {
+    const size_t used = ++used_;
+    if (holes_.empty()) {
+      SPILLWAY_CHECK(used * block_bytes_ <= region_.size());
+      return static_cast<int32_t>(used - 1);
+    }
+    const int32_t block = holes_.top();
+    holes_.pop();
+    return block;
+  }
+  int32_t AllocateCopy(int32_t source, Device& device) {
+    const int32_t block = Allocate();
+    device.Copy(at(block), at(source), block_bytes_);
+    return block;
+  }
   // Free and MoveDown ignore kNoBlock.
-  void Free(int32_t block);
+  void Free(int32_t block) {
+    if (block == kNoBlock) return;
+    holes_.push(block);
+    --used_;
+  }
 
   // To compact the pool, call MoveDown on every block in use, wait for the device, then Shrink.
-  void MoveDown(int32_t& block, Device& device);
-  void Shrink(size_t spare_blocks);
+  void MoveDown(int32_t& block, Device& device) {
+    if (std::cmp_less(block, used())) return;
+    Free(std::exchange(block, AllocateCopy(block, device)));
+  }
+  void Shrink(size_t spare_blocks) {
+    holes_ = {};
+    region_.ShrinkTo((used() + spare_blocks) * block_bytes_);
+  }
 
  private:
   Region& region_;
   size_t block_bytes_;
   std::atomic<size_t> used_ = 0;
-  // The free blocks among those in use. The lowest is reused first, which leaves less to move.
+  // Freed blocks, which leave gaps. The lowest is reused first, which leaves less to move.
   std::priority_queue<int32_t, std::vector<int32_t>, std::greater<>> holes_;
 };
 

@@ -1,5 +1,6 @@
 #include "server/batcher/token_request.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "server/batcher/outbox.h"

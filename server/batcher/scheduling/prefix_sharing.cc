@@ -25,8 +25,7 @@ void PrefixSharing::PlanSnapshots(Sequence& sequence) {
   const int matched = sequence.computed_tokens();
   std::vector<int> wanted = sequence.reuse().boundaries;
   for (const int boundary : wanted) {
-    // A long run of tool calls only ever hits its latest snapshot, and must not lose the earlier
-    // ones.
+    // A long run of tool calls hits only its latest snapshot, but must not lose earlier ones.
     if (boundary > 0 && boundary < matched)
       cache_->TouchSnapshot(tokens.first(boundary), sequence.prefix_scope());
   }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "engine/runtime/engine.h"
@@ -23,7 +24,7 @@ inline constexpr int kUnlimitedTokens = std::numeric_limits<int>::max();
 // and preemption cannot change it.
 float UniformDraw(uint64_t seed, int output_index);
 
-// One request's update: what the engine has been given, and what has come back.
+// One request's progress: what the engine has been given, and what has come back.
 // Any thread may make one; from then on only the scheduler's thread may use it.
 class Sequence {
  public:

@@ -148,9 +148,7 @@ TEST(Batcher, AQueueThatOneClientHasFilledStillTakesAnother) {
 }
 
 TEST(Batcher, FollowsConstraintsThatAnswerOnOtherThreads) {
-  EngineLimits limits = FakeEngine::kLimits;
-  limits.prefix_page_tokens = 4;
-  FakeEngine engine(limits);
+  FakeEngine engine(FakeEngine::LimitsWith(/*page_tokens=*/4));
   engine.capacity = 200;
   Batcher batcher(engine, {});
   const auto keep_asking = [&](int thread) {

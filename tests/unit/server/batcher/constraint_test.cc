@@ -33,14 +33,10 @@ TEST(Constraints, ASilentGrammarHoldsUpOnlyItsOwnSequence) {
   EXPECT_EQ(constrained.tokens.size(), 50);
 }
 
-EngineLimits RecurrentLimits() {
-  EngineLimits limits = FakeEngine::kLimits;
-  limits.state_tokens = 20;
-  return limits;
-}
+constexpr EngineLimits kRecurrent = FakeEngine::LimitsWith(0, /*state_tokens=*/20);
 
 TEST(Constraints, WithStatesAConstrainedSequenceIsInEveryStep) {
-  Harness harness(RecurrentLimits());
+  Harness harness(kRecurrent);
   harness.Add(MakeRequest(4, 50), /*constrained=*/true).grammar.value().Answer();
   harness.Add(MakeRequest(4, 50, 1));
   harness.Finish();
@@ -48,7 +44,7 @@ TEST(Constraints, WithStatesAConstrainedSequenceIsInEveryStep) {
 }
 
 TEST(Constraints, WithStatesASilentGrammarIsWaitedForOnce) {
-  Harness harness(RecurrentLimits());
+  Harness harness(kRecurrent);
   Client& constrained = harness.Add(MakeRequest(10, 50), /*constrained=*/true);
   const Client& plain = harness.Add(MakeRequest(10, 50, 1));
   harness.Run(10);

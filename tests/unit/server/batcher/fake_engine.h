@@ -36,6 +36,14 @@ class FakeEngine : public Engine {
                                            .max_mixed_step_tokens = 16,
                                            .max_steps_in_flight = 2};
 
+  // A `page_tokens` of 0 means no prefix cache, and a `state_tokens` of 0 no recurrent layers.
+  static constexpr EngineLimits LimitsWith(int page_tokens, int state_tokens = 0) {
+    EngineLimits limits = kLimits;
+    limits.prefix_page_tokens = page_tokens;
+    limits.state_tokens = state_tokens;
+    return limits;
+  }
+
   explicit FakeEngine(const EngineLimits& limits = kLimits);
 
   [[nodiscard]] const EngineLimits& limits() const override { return limits_; }

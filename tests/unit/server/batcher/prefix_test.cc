@@ -5,14 +5,10 @@
 namespace spillway {
 namespace {
 
-EngineLimits WithPrefixes() {
-  EngineLimits limits = FakeEngine::kLimits;
-  limits.prefix_page_tokens = 4;
-  return limits;
-}
+constexpr EngineLimits kWithPrefixes = FakeEngine::LimitsWith(/*page_tokens=*/4);
 
 TEST(Prefixes, ARepeatedPromptRunsOnlyItsLastPage) {
-  Harness harness(WithPrefixes());
+  Harness harness(kWithPrefixes);
   const Client& first = harness.Add(MakeRequest(100, 1));
   harness.Finish();
   const Client& second = harness.Add(first.request);
@@ -23,7 +19,7 @@ TEST(Prefixes, ARepeatedPromptRunsOnlyItsLastPage) {
 }
 
 TEST(Prefixes, TheNextTurnReusesTheAnswerToo) {
-  Harness harness(WithPrefixes());
+  Harness harness(kWithPrefixes);
   const Client& first = harness.Add(MakeRequest(20, 21));
   harness.Finish();
   TokenRequest next = first.request;
@@ -34,7 +30,7 @@ TEST(Prefixes, TheNextTurnReusesTheAnswerToo) {
 }
 
 TEST(Prefixes, ScoringFillsTheCacheButDoesNotReadIt) {
-  Harness harness(WithPrefixes());
+  Harness harness(kWithPrefixes);
   TokenRequest scoring = MakeRequest(50, 0);
   scoring.score_prompt = true;
   for (int round = 0; round < 2; ++round) {
@@ -48,7 +44,7 @@ TEST(Prefixes, ScoringFillsTheCacheButDoesNotReadIt) {
 }
 
 TEST(Prefixes, CanBeSwitchedOff) {
-  Harness harness(WithPrefixes(), {.prefix_cache = false});
+  Harness harness(kWithPrefixes, {.prefix_cache = false});
   for (int copy = 0; copy < 2; ++copy) {
     harness.Add(MakeRequest(100, 1));
     harness.Finish();
@@ -57,7 +53,7 @@ TEST(Prefixes, CanBeSwitchedOff) {
 }
 
 TEST(Prefixes, ChoicesComputeAndHoldTheirPromptOnce) {
-  Harness harness(WithPrefixes());
+  Harness harness(kWithPrefixes);
   harness.engine.capacity = 400;
   for (int choice = 0; choice < 8; ++choice) harness.Add(MakeRequest(150, 10));
   harness.Finish();
@@ -66,7 +62,7 @@ TEST(Prefixes, ChoicesComputeAndHoldTheirPromptOnce) {
 }
 
 TEST(Prefixes, AShortPromptDoesNotWaitForALongOneThatStartsAlike) {
-  Harness harness(WithPrefixes());
+  Harness harness(kWithPrefixes);
   harness.Add(MakeRequest(150, 1, /*seed=*/1));
   TokenRequest request = harness.Add(MakeRequest(190, 1)).request;
   request.prompt.resize(12);
@@ -77,7 +73,7 @@ TEST(Prefixes, AShortPromptDoesNotWaitForALongOneThatStartsAlike) {
 }
 
 TEST(Prefixes, AChoiceGoesOnWhenTheOneThatItWaitsForIsCancelled) {
-  Harness harness(WithPrefixes());
+  Harness harness(kWithPrefixes);
   const Client& first = harness.Add(MakeRequest(150, 5));
   const Client& second = harness.Add(first.request);
   harness.Run(2);

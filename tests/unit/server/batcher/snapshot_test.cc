@@ -6,13 +6,7 @@ namespace spillway {
 namespace {
 
 constexpr int kStateTokens = 20;
-
-EngineLimits WithStates() {
-  EngineLimits limits = FakeEngine::kLimits;
-  limits.prefix_page_tokens = 4;
-  limits.state_tokens = kStateTokens;
-  return limits;
-}
+constexpr EngineLimits kWithStates = FakeEngine::LimitsWith(/*page_tokens=*/4, kStateTokens);
 
 // The first `shared` tokens of the request's prompt, and then others.
 TokenRequest DivergingAfter(const TokenRequest& request, int shared, int32_t next) {
@@ -29,13 +23,13 @@ int CachedTokensAlone(Harness& harness, const TokenRequest& request) {
 }
 
 TEST(Snapshots, ARepeatedPromptResumesAtItsLastPage) {
-  Harness harness(WithStates());
+  Harness harness(kWithStates);
   EXPECT_EQ(CachedTokensAlone(harness, MakeRequest(100, 1)), 0);
   EXPECT_EQ(CachedTokensAlone(harness, MakeRequest(100, 1)), 96);
 }
 
 TEST(Snapshots, TheNextTurnResumesAfterTheAnswer) {
-  Harness harness(WithStates());
+  Harness harness(kWithStates);
   const Client& first = harness.Add(MakeRequest(20, 22));
   harness.Finish();
   TokenRequest next = first.request;
@@ -44,7 +38,7 @@ TEST(Snapshots, TheNextTurnResumesAfterTheAnswer) {
 }
 
 TEST(Snapshots, AnotherChatResumesAtTheBoundaryBeforeItDiverges) {
-  Harness harness(WithStates());
+  Harness harness(kWithStates);
   TokenRequest request = MakeRequest(150, 1);
   request.reuse.boundaries = {42, 101};
   CachedTokensAlone(harness, request);
@@ -53,7 +47,7 @@ TEST(Snapshots, AnotherChatResumesAtTheBoundaryBeforeItDiverges) {
 }
 
 TEST(Snapshots, WherePromptsDivergedOnceTheThirdResumes) {
-  Harness harness(WithStates());
+  Harness harness(kWithStates);
   const TokenRequest request = MakeRequest(150, 1);
   CachedTokensAlone(harness, request);
   EXPECT_EQ(CachedTokensAlone(harness, DivergingAfter(request, 70, 1)), 0);
@@ -61,7 +55,7 @@ TEST(Snapshots, WherePromptsDivergedOnceTheThirdResumes) {
 }
 
 TEST(Snapshots, ChoicesAndABurstComputeWhatTheyShareOnce) {
-  Harness harness(WithStates());
+  Harness harness(kWithStates);
   const TokenRequest request = harness.Add(MakeRequest(150, 5)).request;
   const Client& choice = harness.Add(request);
   const Client& other = harness.Add(DivergingAfter(request, 90, 1));
@@ -71,7 +65,7 @@ TEST(Snapshots, ChoicesAndABurstComputeWhatTheyShareOnce) {
 }
 
 TEST(Snapshots, NoneIsKeptOfAnAnswerThatWillNotReturn) {
-  Harness harness(WithStates());
+  Harness harness(kWithStates);
   TokenRequest request = MakeRequest(50, 40);
   request.reuse.output = false;
   CachedTokensAlone(harness, request);
@@ -79,7 +73,7 @@ TEST(Snapshots, NoneIsKeptOfAnAnswerThatWillNotReturn) {
 }
 
 TEST(Snapshots, AdmissionLeavesRoomForEachState) {
-  Harness harness(WithStates());
+  Harness harness(kWithStates);
   harness.engine.capacity = 4 * (kStateTokens + 10) + 5;
   for (int seed = 0; seed < 8; ++seed) harness.Add(MakeRequest(3, 8, seed));
   harness.Finish();
