@@ -58,8 +58,8 @@ nlohmann::json NestedConfig(const RandomShape& shape, int end_token) {
                {"linear_conv_kernel_dim", linear.conv_taps},
                {"linear_num_key_heads", linear.key_heads},
                {"linear_num_value_heads", linear.value_heads},
-               {"linear_key_head_dim", delta_net.head_dim},
-               {"linear_value_head_dim", delta_net.head_dim}});
+               {"linear_key_head_dim", linear.head_dim},
+               {"linear_value_head_dim", linear.head_dim}});
   text["rope_parameters"] = {
       {"rope_type", "default"}, {"rope_theta", 1e7}, {"partial_rotary_factor", 0.25}};
   for (int layer = 0; layer < shape.layers; ++layer) {

@@ -66,7 +66,7 @@ std::vector<float> NormalValues(uint64_t seed, int count, float deviation) {
 TensorToWrite::Fill UniformHalves(uint64_t seed, float min, float max) {
   std::array<uint16_t, 256> levels{};
   for (size_t level = 0; level < levels.size(); ++level) {
-    levels[level] = FloatToHalf(least + (most - min) * static_cast<float>(level) / 255);
+    levels[level] = FloatToHalf(min + (max - min) * static_cast<float>(level) / 255);
   }
   return ShapedWords(seed, [levels](uint64_t word) {
     const auto half = [&](int shift) { return uint64_t{levels[(word >> shift) & 0xFF]} << shift; };
