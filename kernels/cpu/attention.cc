@@ -1,19 +1,19 @@
-#include "kernels/cpu/attention.h"
-
 #include <algorithm>
+
+#include "kernels/cpu/cpu_ops.h"
 
 namespace spillway {
 namespace {
 
-// Decoding splits its keys while that gives no more tasks than this.
+// Decoding splits each head's keys over several tasks, up to this many tasks for each thread.
 constexpr int kSplitTasksPerThread = 4;
-constexpr int kLeastKeysInSplit = 128;
+constexpr int kMinKeysInSplit = 128;
 
 size_t PartialListFloats(const HeadShape& shape) {
   return PartialFloats(shape) * (shape.heads / shape.kv_heads);
 }
 
-// The workspace is each thread's scratch, then the lists of partials.
+// The workspace is each thread's scratch, then the partial results of the splits.
 float* ScratchOf(const AttentionOp& op, int thread) {
   return static_cast<float*>(op.workspace) + thread * AttentionScratchFloats(op.shape);
 }
@@ -29,7 +29,7 @@ int SplitsPerHead(const AttentionOp& op, int threads) {
     longest = std::max(longest, KeysSeen(op, sequence));
   }
   const int room = kSplitTasksPerThread * threads / (op.single_row_sequences * op.shape.kv_heads);
-  return std::max(1, std::min(room, longest / kLeastKeysInSplit));
+  return std::max(1, std::min(room, longest / kMinKeysInSplit));
 }
 
 void AttendSingleRows(const KernelSet& kernels, ThreadPool& pool, const AttentionOp& op) {

@@ -3,13 +3,8 @@
 #include <algorithm>
 
 #include "base/core_count.h"
-#include "kernels/cpu/attention.h"
-#include "kernels/cpu/delta_net.h"
-#include "kernels/cpu/experts/experts.h"
-#include "kernels/cpu/experts/router.h"
-#include "kernels/cpu/matmul/matmul.h"
+#include "kernels/cpu/cpu_ops.h"
 #include "kernels/cpu/processor.h"
-#include "kernels/cpu/sampler.h"
 #include "kernels/cpu/solver/cpu_solver.h"
 #include "kernels/reference/host_device.h"
 #include "kernels/reference/reference_ops.h"
@@ -17,7 +12,7 @@
 namespace spillway {
 namespace {
 
-constexpr int kMostThreads = 1024;
+constexpr int kMaxThreads = 1024;
 
 std::string DeviceName() {
   const std::string processor = ProcessorName();
@@ -45,7 +40,7 @@ class CpuDevice final : public HostDevice {
         kernels_(kernels),
         pool_(std::move(pool)),
         solver_(MakeCpuSolver(options.instruction_set, *pool_)),
-        least_weights_for_byte_inputs_(options.least_weights_for_byte_inputs) {}
+        min_weights_for_byte_inputs_(options.min_weights_for_byte_inputs) {}
 
   [[nodiscard]] Solver* solver() override { return solver_.get(); }
 
@@ -53,7 +48,7 @@ class CpuDevice final : public HostDevice {
                                                        const UploadOptions& options) override {
     const size_t weights = static_cast<size_t>(OutputsOf(matrix)) * InputsOf(matrix);
     return PackMatrix(matrix, options, kernels_.panel_width,
-                      weights >= least_weights_for_byte_inputs_);
+                      weights >= min_weights_for_byte_inputs_);
   }
 
   [[nodiscard]] size_t MatMulWorkspace(const DeviceMatrix& matrix, int rows) const override {
@@ -130,15 +125,15 @@ class CpuDevice final : public HostDevice {
   const KernelSet& kernels_;
   std::unique_ptr<ThreadPool> pool_;
   std::unique_ptr<Solver> solver_;
-  size_t least_weights_for_byte_inputs_;
+  size_t min_weights_for_byte_inputs_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Device>> OpenCpuDevice(const CpuOptions& options) {
-  if (options.threads < 0 || options.threads > kMostThreads) {
+  if (options.threads < 0 || options.threads > kMaxThreads) {
     return InvalidArgument("cannot run on {} threads; give --threads a number from 1 to {}",
-                           options.threads, kMostThreads);
+                           options.threads, kMaxThreads);
   }
   const KernelSet* kernels =
       options.instruction_set ? KernelsFor(*options.instruction_set) : &BestKernels();

@@ -16,11 +16,15 @@ struct CpuOptions {
   std::optional<InstructionSet> instruction_set;  // by default the best that the processor has
   // Matrices of up to 4 bits with this many weights round their inputs to 8 bits instead of 16,
   // which is faster. Smaller ones would gain little time, and small models lose the most precision.
-  size_t least_weights_for_byte_inputs = size_t{1} << 21;
+  size_t min_weights_for_byte_inputs = size_t{1} << 21;
 };
 
 // Ops run on the calling thread and the device's own workers, and are done when Run returns.
 // FailedPrecondition means that the processor lacks the instruction set asked for.
 absl::StatusOr<std::unique_ptr<Device>> OpenCpuDevice(const CpuOptions& options);
+
+// What the CPU device would take for a matrix whose inputs arrive in order. `shape` needs no
+// values, codes or scales.
+size_t CpuMatrixBytes(const Matrix& shape, std::optional<InstructionSet> instruction_set);
 
 }  // namespace spillway

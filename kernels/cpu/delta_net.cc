@@ -1,4 +1,4 @@
-#include "kernels/cpu/delta_net.h"
+#include "kernels/cpu/cpu_ops.h"
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -7,7 +7,7 @@
 namespace spillway {
 namespace {
 
-// Whatever a state is not told again decays into subnormal numbers, on which x86 is slow.
+// Entries of a state that are not written again decay into subnormal numbers, on which x86 is slow.
 class SubnormalsAsZero {
 #if defined(__x86_64__)
  public:
@@ -34,13 +34,13 @@ void RunDeltaNet(const KernelSet& kernels, ThreadPool& pool, const DeltaNetOp& o
   const int heads = op.shape.value_heads;
   pool.Run(op.sequence_count * heads, [&](int index, int thread) {
     [[maybe_unused]] const SubnormalsAsZero flushing;
-    // The long sequences are the last, and go first.
+    // The long sequences come last in the op, and are started first.
     const DeltaTask task(op, op.sequence_count - 1 - index / heads);
     float* scratch = static_cast<float*>(op.workspace) + thread * DeltaScratchFloats(op.shape);
     kernels.advance_delta_head(task, index % heads, scratch);
   });
   pool.ForEachRow(op.sequence_count, op.shape.conv_channels(),
-                  [&](int index) { DeltaTask(op, index).RememberLastRows(); });
+                  [&](int index) { DeltaTask(op, index).SaveConvInputs(); });
 }
 
 }  // namespace spillway

@@ -25,14 +25,15 @@ class DeltaTask {
     return state_ + head * op_.shape.key_dim * op_.shape.value_dim;
   }
 
-  // Rows count from the sequence's first in the step. Of earlier ones, only q, k and v are left.
+  // Rows count from the sequence's first in the step. A negative row is an earlier token, of which
+  // the state holds only q, k and v.
   [[nodiscard]] const float* Projected(int row) const {
     if (row < 0) return SlotOf(row);
     return op_.projected + static_cast<size_t>(first_row() + row) * op_.stride;
   }
 
-  // Once every head is done, since several read the same q and k.
-  void RememberLastRows() const {
+  // Call it only once every head is done, since several heads read the same q and k.
+  void SaveConvInputs() const {
     for (int row = std::max(rows() - op_.shape.conv_taps, 0); row < rows(); ++row) {
       std::copy_n(Projected(row), op_.shape.conv_channels(), SlotOf(row));
     }

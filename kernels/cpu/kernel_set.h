@@ -1,6 +1,6 @@
 #pragma once
 
-// The border between code for any processor, which plans work and shares it among threads, and
+// The interface between code for any processor, which plans work and shares it among threads, and
 // the kernels in simd/, which are compiled once for each instruction set.
 
 #include <algorithm>
@@ -11,13 +11,13 @@
 
 #include "kernels/api/ops.h"
 #include "kernels/cpu/delta_task.h"
-#include "kernels/cpu/experts/tiled_product.h"
+#include "kernels/cpu/experts/tiled_matmul.h"
 #include "kernels/cpu/matmul/packed_matrix.h"
 
 namespace spillway {
 
-// A product's inputs are rewritten into its workspace as [tile][block][row of the tile], so that
-// a kernel reads them in one stream. Only the last tile may have fewer rows.
+// A matmul's inputs are rewritten into its workspace as [tile][block][row of the tile], so that a
+// kernel reads them in one stream. Only the last tile may have fewer rows.
 using FloatBlock = std::array<float, kBlockInputs>;
 
 template <int kInputBits>
@@ -54,14 +54,14 @@ struct MatMulKernels {
 };
 
 inline constexpr int kKeysPerBlock = 32;
-inline constexpr int kMostLanes = 16;
+inline constexpr int kMaxLanes = 16;
 
 // Attention's buffers hold head channels padded to this.
-constexpr int PaddedHeadDim(const HeadShape& shape) { return RoundUp(shape.head_dim, kMostLanes); }
+constexpr int PaddedHeadDim(const HeadShape& shape) { return RoundUp(shape.head_dim, kMaxLanes); }
 
-// The attention of one query over some of its keys is PaddedHeadDim weighted sums of values,
-// then the highest score, then the total weight, relative to that score.
-constexpr size_t PartialFloats(const HeadShape& shape) { return PaddedHeadDim(shape) + kMostLanes; }
+// A partial result is one query's attention over some of its keys: PaddedHeadDim weighted sums of
+// values, then the highest score, then the total weight, relative to that score.
+constexpr size_t PartialFloats(const HeadShape& shape) { return PaddedHeadDim(shape) + kMaxLanes; }
 
 struct AttentionTask {
   const AttentionOp& op;
@@ -70,16 +70,17 @@ struct AttentionTask {
   float* scratch;  // AttentionScratchFloats, for this thread alone
 };
 
-// A block of the cache, and then a tile's queries and sums, or one row's queries and weights.
+// Room for a block of the KV cache, and then a tile's queries and sums, or one row's queries and
+// weights.
 constexpr size_t AttentionScratchFloats(const HeadShape& shape) {
   const size_t padded = PaddedHeadDim(shape);
   const size_t one_row = (padded + kKeysPerBlock) * (shape.heads / shape.kv_heads);
-  return kKeysPerBlock * padded + std::max(padded * 4 * kMostLanes, one_row);
+  return kKeysPerBlock * padded + std::max(padded * 4 * kMaxLanes, one_row);
 }
 
 inline constexpr int kDeltaTileRows = 32;
 
-constexpr size_t PaddedToPanels(int count) { return RoundUp(count, 2 * kMostLanes); }
+constexpr size_t PaddedToPanels(int count) { return RoundUp(count, 2 * kMaxLanes); }
 
 // One head's q, k and v.
 constexpr size_t DeltaRowFloats(const DeltaShape& shape) {
@@ -120,8 +121,8 @@ struct KernelSet {
   void (*rope_row)(const RopeKvOp& op, int row);
 
   // `source` is a whole row in float16 or float32, which the matrix may gather.
-  void (*prepare_tile_row)(const TiledProduct& product, int row, const void* source, DType dtype);
-  void (*multiply_tiled)(const TiledProduct& product, Interval tiles);
+  void (*prepare_tile_row)(const TiledMatMul& matmul, int row, const void* source, DType dtype);
+  void (*multiply_tiled)(const TiledMatMul& matmul, Interval tiles);
   void (*combine_row)(const CombineOp& op, int row);
 
   // A kv head's queries are numbered [row of the sequence][query head that reads it].
@@ -136,12 +137,12 @@ struct KernelSet {
   void (*advance_delta_head)(const DeltaTask& task, int head, float* scratch);
 
   LogitScan (*scan)(std::span<const float> values);
-  // The first index from `start` on whose value is at least `floor`, or the size.
-  int (*find_at_least)(std::span<const float> values, int start, float floor);
+  // The first index from `start` on whose value is at least `threshold`, or the size.
+  int (*find_at_least)(std::span<const float> values, int start, float threshold);
   // Writes exp((value - highest) * factor). `weights` may be `values`.
   void (*exponentiate)(std::span<const float> values, float highest, float factor, float* weights);
-  // Of the values that are at least `floor`, which is positive.
-  Tally (*tally)(std::span<const float> values, float floor);
+  // Counts and sums the values that are at least `threshold`, which is positive.
+  Tally (*tally)(std::span<const float> values, float threshold);
 };
 
 // clang-format off

@@ -1,9 +1,9 @@
-#include "kernels/cpu/sampler.h"
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
+
+#include "kernels/cpu/cpu_ops.h"
 
 namespace spillway {
 namespace {
@@ -48,16 +48,17 @@ void ApplyMask(const uint32_t* words, std::span<float> logits) {
   }
 }
 
-// The highest floor, from `lowest` to 1, at which the weights left still reach `target` by some
-// measure. Positive floats are ordered like their bits, so 30 vector passes replace a sort.
+// Returns the highest threshold, from `lowest` to 1, such that the count or the sum of the weights
+// at or above it still reaches `target`. Positive floats are ordered like their bits, so 30 vector
+// passes replace a sort.
 template <typename Measure>
-float HighestFloor(const KernelSet& kernels, std::span<const float> weights, float lowest,
-                   Measure Tally::* measure, Measure target) {
+float HighestThreshold(const KernelSet& kernels, std::span<const float> weights, float lowest,
+                       Measure Tally::* measure, Measure target) {
   auto enough = std::bit_cast<uint32_t>(lowest);
   uint32_t too_high = std::bit_cast<uint32_t>(1.0F) + 1;
   int count_enough = static_cast<int>(weights.size()) + 1;
   int count_too_high = 0;
-  // Once a single token lies between the two, every floor left keeps the same tokens.
+  // Once a single token lies between the two, every remaining threshold keeps the same tokens.
   while (too_high - enough > 1 && count_enough - count_too_high > 1) {
     const uint32_t middle = enough + (too_high - enough) / 2;
     const Tally tally = kernels.tally(weights, std::bit_cast<float>(middle));
@@ -69,24 +70,24 @@ float HighestFloor(const KernelSet& kernels, std::span<const float> weights, flo
 }
 
 // The largest of `weights` is 1.
-float FloorOfKept(const KernelSet& kernels, std::span<const float> weights,
-                  const SampleRow& settings) {
-  float floor = Limits::min();
+float KeptThreshold(const KernelSet& kernels, std::span<const float> weights,
+                    const SampleRow& settings) {
+  float threshold = Limits::min();
   if (settings.top_k > 0 && settings.top_k < std::ssize(weights)) {
-    floor = HighestFloor(kernels, weights, floor, &Tally::count, settings.top_k);
+    threshold = HighestThreshold(kernels, weights, threshold, &Tally::count, settings.top_k);
   }
   if (settings.top_p < 1) {
-    const double target = settings.top_p * kernels.tally(weights, floor).sum;
-    floor = HighestFloor(kernels, weights, floor, &Tally::sum, target);
+    const double target = settings.top_p * kernels.tally(weights, threshold).sum;
+    threshold = HighestThreshold(kernels, weights, threshold, &Tally::sum, target);
   }
-  return std::clamp(settings.min_p, floor, 1.0F);
+  return std::clamp(settings.min_p, threshold, 1.0F);
 }
 
 // Narrows to the part that holds the draw, then to a part of that, down to one token. Where
 // rounding leaves the draw beyond every part, it takes the last that has any weight.
-int32_t DrawToken(const KernelSet& kernels, std::span<const float> weights, float floor,
+int32_t DrawToken(const KernelSet& kernels, std::span<const float> weights, float threshold,
                   float uniform) {
-  double remaining = uniform * kernels.tally(weights, floor).sum;
+  double remaining = uniform * kernels.tally(weights, threshold).sum;
   std::span<const float> chosen = weights;
   for (const size_t part_size : {2048, 32, 1}) {
     const std::span<const float> whole = chosen;
@@ -94,7 +95,7 @@ int32_t DrawToken(const KernelSet& kernels, std::span<const float> weights, floa
     double passed = 0;
     for (size_t start = 0; start < whole.size() && passed <= remaining; start += part_size) {
       const auto part = whole.subspan(start, std::min(part_size, whole.size() - start));
-      const Tally tally = kernels.tally(part, floor);
+      const Tally tally = kernels.tally(part, threshold);
       if (tally.count == 0) continue;
       chosen = part;
       before_chosen = passed;
@@ -119,7 +120,7 @@ int32_t ChooseToken(const KernelSet& kernels, const SampleOp& op, const SampleRo
   }
   kernels.exponentiate(logits, highest, std::min(1 / settings.temperature, Limits::max()),
                        scratch.data());
-  return DrawToken(kernels, scratch, FloorOfKept(kernels, scratch, settings), settings.uniform);
+  return DrawToken(kernels, scratch, KeptThreshold(kernels, scratch, settings), settings.uniform);
 }
 
 // Fills `top` with tokens and their logits.
@@ -128,8 +129,8 @@ void FindLikeliest(const KernelSet& kernels, std::span<const float> logits,
   if (top.empty()) return;
   std::ranges::fill(top, TokenLogprob{0, -Limits::infinity()});
   for (int token = 0;; ++token) {
-    const float floor = std::nextafter(top.back().logprob, Limits::infinity());
-    token = kernels.find_at_least(logits, token, floor);
+    const float threshold = std::nextafter(top.back().logprob, Limits::infinity());
+    token = kernels.find_at_least(logits, token, threshold);
     if (token == std::ssize(logits)) return;
     size_t place = top.size() - 1;
     for (; place > 0 && top[place - 1].logprob < logits[token]; --place) {

@@ -8,7 +8,7 @@
 namespace spillway::reference {
 namespace {
 
-constexpr double kDeltaLengthEpsilon = 1e-6;
+constexpr double kL2NormEpsilon = 1e-6;
 
 // Moves `history`, [conv_taps][conv_channels], on by one row, and returns that row's q, k and v.
 std::vector<double> Convolve(const DeltaNetOp& op, const float* projected, float* history) {
@@ -45,15 +45,15 @@ void AdvanceHead(const DeltaNetOp& op, size_t row, size_t head, std::span<const 
   const double b = z[shape.values() + head];
   const double a = z[shape.values() + shape.value_heads + head];
 
-  const double q_scale = 1 / std::sqrt((SumOfSquares(q) + kDeltaLengthEpsilon) * shape.key_dim);
-  const double k_scale = 1 / std::sqrt(SumOfSquares(k) + kDeltaLengthEpsilon);
+  const double q_scale = 1 / std::sqrt((SumOfSquares(q) + kL2NormEpsilon) * shape.key_dim);
+  const double k_scale = 1 / std::sqrt(SumOfSquares(k) + kL2NormEpsilon);
   const double decay = std::exp(-op.decay_rates[head] * Softplus(a + op.step_biases[head]));
   std::vector<double> read(v.size());
   for (size_t j = 0; j < v.size(); ++j) {
     float* column = matrix + j * k.size();
-    double recalled = 0;
-    for (size_t i = 0; i < k.size(); ++i) recalled += decay * column[i] * k[i] * k_scale;
-    const double correction = Sigmoid(b) * (v[j] - recalled);
+    double predicted = 0;
+    for (size_t i = 0; i < k.size(); ++i) predicted += decay * column[i] * k[i] * k_scale;
+    const double correction = Sigmoid(b) * (v[j] - predicted);
     for (size_t i = 0; i < k.size(); ++i) {
       const double updated = decay * column[i] + k[i] * k_scale * correction;
       column[i] = static_cast<float>(updated);

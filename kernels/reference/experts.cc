@@ -18,8 +18,8 @@ float Widen(DType dtype, uint32_t bits) {
 }
 
 // From [rows][inputs] to [rows][outputs].
-std::vector<float> TiledProduct(const TiledMatrix& matrix, const std::byte* strips,
-                                const std::vector<float>& x) {
+std::vector<float> TiledMatMul(const TiledMatrix& matrix, const std::byte* strips,
+                               const std::vector<float>& x) {
   const size_t rows = x.size() / matrix.inputs;
   std::vector<float> y(rows * matrix.outputs);
   std::vector<float> weights(matrix.inputs);
@@ -44,13 +44,13 @@ void RunJob(const ExpertsOp& op, const ExpertJob& job) {
       x.push_back(static_cast<float>(LoadElement(op.input, op.place_rows[place], column)));
     }
   }
-  const std::vector<float> gate_up = TiledProduct(format.gate_up(), job.record, x);
+  const std::vector<float> gate_up = TiledMatMul(format.gate_up(), job.record, x);
   std::vector<float> hidden(gate_up.size() / 2);
   for (size_t i = 0; i < hidden.size(); ++i) {
     hidden[i] = static_cast<float>(Activate(op.activation, gate_up[2 * i]) * gate_up[2 * i + 1]);
   }
   const size_t first = static_cast<size_t>(job.slice) * op.choices + job.first_place;
-  std::ranges::copy(TiledProduct(format.down(), job.record + format.down_offset(), hidden),
+  std::ranges::copy(TiledMatMul(format.down(), job.record + format.down_offset(), hidden),
                     op.outputs + first * format.hidden_size);
 }
 

@@ -60,17 +60,15 @@ class FinishedTransfer final : public Transfer {
   double seconds_;
 };
 
-// Weights are read in long streams, which otherwise miss the TLB at every page.
-void PreferHugePages(std::byte* memory, size_t bytes) {
+}  // namespace
+
+void AdviseHugePages(std::byte* memory, size_t bytes) {
   constexpr size_t kHugePage = 2 * kMiB;
   const auto start = reinterpret_cast<uintptr_t>(memory);
   const size_t skipped = RoundUp(start, kHugePage) - start;
   if (bytes < skipped + kHugePage) return;
   madvise(memory + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
-
-// Leaves room for the rest of the process and of the machine.
-}  // namespace
 
 absl::StatusOr<Buffer> AllocateHost(size_t bytes) {
   void* memory = nullptr;
@@ -96,7 +94,7 @@ absl::StatusOr<Buffer> HostDevice::UploadBytes(const void* source, size_t bytes)
 
 absl::StatusOr<Buffer> HostDevice::AllocateBytes(size_t bytes) {
   SPILLWAY_ASSIGN_OR_RETURN(Buffer buffer, AllocateHost(bytes));
-  PreferHugePages(buffer.get(), bytes);
+  AdviseHugePages(buffer.get(), bytes);
   return buffer;
 }
 

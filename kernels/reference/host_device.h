@@ -8,8 +8,10 @@ namespace spillway {
 
 // Uninitialised and 64-byte aligned. Running out of memory is ResourceExhausted.
 absl::StatusOr<Buffer> AllocateHost(size_t bytes);
+// For weights. They are read in long streams, which otherwise miss the TLB at every page.
+void AdviseHugePages(std::byte* memory, size_t bytes);
 
-// The part of a device that follows from using host memory and doing each op as it is queued.
+// A base for devices that use host memory and run each op as soon as it is queued.
 class HostDevice : public Device {
  public:
   [[nodiscard]] const DeviceInfo& info() const final { return info_; }

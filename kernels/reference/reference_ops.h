@@ -35,7 +35,8 @@ void Route(const RouteOp& op);
 void Experts(const ExpertsOp& op);
 void Combine(const CombineOp& op);
 
-// All that a RouteOp writes once its choices are made: places, jobs and the host's copies.
+// Writes the rest of a RouteOp's outputs once its choices are made: places, jobs and the host's
+// copies.
 void PublishChoices(const RouteOp& op);
 
 // One weight of a matrix in host memory. `place` counts the inputs in their stored order.

@@ -11,7 +11,7 @@
 namespace spillway::reference {
 namespace {
 
-void MultiplyPlainly(const GemmOp& op) {
+void ScalarGemm(const GemmOp& op) {
   std::vector<float> right(static_cast<size_t>(op.depth) * op.columns);
   const Plane widened = {right.data(), op.columns};
   for (int k = 0; k < op.depth; ++k) {
@@ -42,7 +42,7 @@ void ForEachTask(Extent extent, Task task) {
 }  // namespace
 
 void ScalarSolver::Run(const GemmOp& op) {
-  for (int block = 0; block < op.blocks(); ++block) MultiplyPlainly(op.Block(block));
+  for (int block = 0; block < op.blocks(); ++block) ScalarGemm(op.Block(block));
 }
 
 void ScalarSolver::Run(const MagnitudesOp& op) {

@@ -9,7 +9,7 @@
 namespace spillway::reference {
 namespace {
 
-// In float32, which decides what ties.
+// This uses float32 like the real devices, since the precision decides which logits tie.
 std::vector<float> AdjustedLogits(std::span<const float> logits, const SampleRow& settings,
                                   const TokenAdjustment* adjustments, const int32_t* slot_tokens) {
   std::map<int32_t, TokenAdjustment> by_token;

@@ -1,25 +1,24 @@
-#include "kernels/cpu/experts/experts.h"
-
 #include <algorithm>
 #include <atomic>
 #include <vector>
 
-#include "kernels/cpu/matmul/fetch_ahead.h"
+#include "kernels/cpu/cpu_ops.h"
+#include "kernels/cpu/matmul/task_scheduling.h"
 
 namespace spillway {
 namespace {
 
-constexpr int kMostJobRows = 64;
+constexpr int kMaxJobRows = 64;
 constexpr size_t kLine = 64;
 
 // Work is counted in bytes of weights, each read once for this many rows.
 constexpr int kRowsPerRead = 4;
-constexpr size_t kLeastTaskWork = 24 * kKiB;
+constexpr size_t kMinTaskWork = 24 * kKiB;
 
 // The workspace has each thread's prepared rows, then hidden values as [slice][place][width].
 size_t ThreadScratchBytes(const ExpertFormat& format, int choices) {
   const size_t row = std::max(PreparedRowBytes(format.gate_up()), PreparedRowBytes(format.down()));
-  return RoundUp(row * std::min(choices, kMostJobRows), 2 * kLine);
+  return RoundUp(row * std::min(choices, kMaxJobRows), 2 * kLine);
 }
 
 struct ExpertTask {
@@ -29,7 +28,7 @@ struct ExpertTask {
 };
 
 // All of gate_up's tasks come before down's in one round of the pool. A task of down waits only for
-// its own job, and fetches its weights meanwhile, so memory stays busy between the two.
+// its own job's gate_up, and prefetches its weights meanwhile, so the memory bus never idles.
 class ExpertsRun {
  public:
   ExpertsRun(const KernelSet& kernels, const ExpertsOp& op, int threads)
@@ -49,17 +48,17 @@ class ExpertsRun {
 
   void RunTask(int index, int thread) {
     const ExpertTask& task = tasks_[index];
-    const TiledProduct product = ProductOf(task, thread);
-    const std::span weights(product.strips + product.matrix.offset(task.tiles.begin, 0),
-                            product.matrix.offset(task.tiles.end - task.tiles.begin, 0));
-    FetchWhileWaiting(weights, [&] {
+    const TiledMatMul matmul = MatMulOf(task, thread);
+    const std::span weights(matmul.strips + matmul.matrix.offset(task.tiles.begin, 0),
+                            matmul.matrix.offset(task.tiles.end - task.tiles.begin, 0));
+    PrefetchWhileWaiting(weights, [&] {
       return !task.is_down || finished_tiles_[task.job].count == gate_up_tiles_;
     });
     if (const int key = 2 * task.job + task.is_down; prepared_[thread].key != key) {
-      Prepare(product, task);
+      Prepare(matmul, task);
       prepared_[thread].key = key;
     }
-    kernels_.multiply_tiled(product, task.tiles);
+    kernels_.multiply_tiled(matmul, task.tiles);
     if (!task.is_down) finished_tiles_[task.job].count += task.tiles.end - task.tiles.begin;
   }
 
@@ -71,7 +70,8 @@ class ExpertsRun {
     int key = -1;
   };
 
-  // Tasks shrink with the work that is left: long streams first, and an even finish.
+  // Tasks shrink with the work that is left, so that reads are long at first and the threads finish
+  // together.
   void AddTasks(bool is_down) {
     const TiledMatrix matrix = is_down ? op_.format.down() : op_.format.gate_up();
     const auto tile_work = [bytes = matrix.offset(1, 0)](const ExpertJob& job) {
@@ -82,7 +82,7 @@ class ExpertsRun {
     for (int job = 0; job < std::ssize(jobs_); ++job) {
       const size_t work = tile_work(jobs_[job]);
       for (int tile = 0; work > 0 && tile < matrix.tiles();) {
-        const size_t share = std::max(left / (2 * prepared_.size()), kLeastTaskWork + work - 1);
+        const size_t share = std::max(left / (2 * prepared_.size()), kMinTaskWork + work - 1);
         const auto count = static_cast<int>(std::min<size_t>(share / work, matrix.tiles() - tile));
         tasks_.push_back({job, is_down, {tile, tile + count}});
         tile += count;
@@ -104,7 +104,7 @@ class ExpertsRun {
            FirstOutputRow(job) * op_.format.width;
   }
 
-  [[nodiscard]] TiledProduct ProductOf(const ExpertTask& task, int thread) const {
+  [[nodiscard]] TiledMatMul MatMulOf(const ExpertTask& task, int thread) const {
     const ExpertFormat& format = op_.format;
     const ExpertJob& job = jobs_[task.job];
     if (task.is_down) {
@@ -121,16 +121,16 @@ class ExpertsRun {
     return {matrix, job.record, job.rows, Scratch(thread), true, op_.activation, Hidden(job)};
   }
 
-  void Prepare(const TiledProduct& product, const ExpertTask& task) const {
+  void Prepare(const TiledMatMul& matmul, const ExpertTask& task) const {
     const ExpertJob& job = jobs_[task.job];
     for (int row = 0; row < job.rows; ++row) {
       if (task.is_down) {
-        kernels_.prepare_tile_row(product, row, Hidden(job) + row * op_.format.width, DType::kF32);
+        kernels_.prepare_tile_row(matmul, row, Hidden(job) + row * op_.format.width, DType::kF32);
         continue;
       }
       const size_t source = op_.place_rows[job.first_place + row];
       const auto* input = static_cast<const uint16_t*>(op_.input.data) + source * op_.input.stride;
-      kernels_.prepare_tile_row(product, row, input, DType::kF16);
+      kernels_.prepare_tile_row(matmul, row, input, DType::kF16);
     }
   }
 
@@ -152,7 +152,7 @@ size_t ExpertsWorkspaceBytes(const ExpertFormat& format, int choices, int thread
 }
 
 void RunExperts(const KernelSet& kernels, ThreadPool& pool, const ExpertsOp& op) {
-  SPILLWAY_CHECK(op.input.dtype == DType::kF16 && op.job_rows <= kMostJobRows);
+  SPILLWAY_CHECK(op.input.dtype == DType::kF16 && op.job_rows <= kMaxJobRows);
   ExpertsRun run(kernels, op, pool.threads());
   pool.Run(run.tasks(), [&](int index, int thread) { run.RunTask(index, thread); });
 }

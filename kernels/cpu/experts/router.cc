@@ -1,7 +1,7 @@
-#include "kernels/cpu/experts/router.h"
-
 #include <cmath>
 #include <limits>
+
+#include "kernels/cpu/cpu_ops.h"
 
 namespace spillway {
 namespace {

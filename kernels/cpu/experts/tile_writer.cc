@@ -11,7 +11,7 @@
 namespace spillway {
 namespace {
 
-// The targets as one matrix.
+// Addresses all of the targets as if they were one matrix.
 class TileGrid {
  public:
   TileGrid(const TileSource& source, const TiledMatrix& block, std::span<std::byte* const> targets)
@@ -44,7 +44,7 @@ class TileGrid {
   int input_blocks_;
 };
 
-// Works a strip of all tiles at a time, since the source's rows run across its outputs.
+// Writes one strip of every tile at a time, since the source's rows run across its outputs.
 class CodeWriter {
  public:
   CodeWriter(const TileSource& source, const TiledMatrix& block, const TileGrid& grid)

@@ -12,13 +12,13 @@ namespace spillway {
 // Stands for an input or output that only pads a matrix.
 inline constexpr int32_t kPaddingIndex = -1;
 
-// Matrices with the same inputs, as one: its output n * parts + p is parts[p]'s output rows[n].
-// It is cut into equal blocks, either by outputs or by inputs, one for each target.
+// Interleaves matrices that have the same inputs into one. Its output n * parts + p is parts[p]'s
+// output rows[n]. It is cut into equal blocks, either by outputs or by inputs, one for each target.
 struct TileSource {
   std::span<const Matrix* const> parts;
   std::span<const int32_t> rows;
-  // The source's input at each place. Where codes stay codes, this must be their sorted order if
-  // they have one, and no scale set may span groups.
+  // The source's input for each column. If the result is quantized too, this must be the source's
+  // input_order (where it has one), and no scale set may span groups.
   std::span<const int32_t> columns;
   float factor = 1;  // multiplies the scales and offsets of codes
 };

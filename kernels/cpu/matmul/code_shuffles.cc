@@ -7,7 +7,7 @@
 namespace spillway {
 namespace {
 
-// Every processor that we run on has vectors of this size.
+// Every supported processor has vectors of this size.
 using FourWords = uint32_t __attribute__((vector_size(16)));
 using SixteenBytes = uint8_t __attribute__((vector_size(16)));
 using ByteSquare = std::array<SixteenBytes, 16>;
@@ -67,7 +67,7 @@ bool IsAlignedRun(std::span<const int32_t> inputs, int count) {
 }
 
 // Four of these in a row transpose the square.
-[[gnu::always_inline]] inline ByteSquare Riffle(const ByteSquare& square) {
+[[gnu::always_inline]] inline ByteSquare InterleaveHalves(const ByteSquare& square) {
   ByteSquare result;
 #pragma GCC unroll 8
   for (int i = 0; i < 8; ++i) {
@@ -94,7 +94,7 @@ void InterleaveNibbles(const uint32_t* rows, size_t stride, std::byte* target) {
     square[byte] = __builtin_bit_cast(SixteenBytes, (near & kLow) | (far & kLow) << 4);
     square[byte + 2] = __builtin_bit_cast(SixteenBytes, (near >> 4 & kLow) | (far & ~kLow));
   }
-  square = Riffle(Riffle(Riffle(Riffle(square))));
+  square = InterleaveHalves(InterleaveHalves(InterleaveHalves(InterleaveHalves(square))));
   std::memcpy(target, &square, sizeof(square));
 }
 
@@ -129,7 +129,7 @@ const uint32_t* GatherCodeRow(const QuantizedMatrix& matrix, std::span<const int
   if (is_run && matrix.bits == field_bits) return fields[0].row;
   int n = 0;
   if (is_run && field_bits == 4) {
-    // A copy, which the compiler knows that no store changes.
+    // These are copied so that the compiler knows that no store changes them.
     const QuantizedMatrix shape = {matrix.outputs, matrix.inputs, matrix.bits};
     const CodeField first = fields[0];
     for (; n + 4 <= shape.outputs; n += 4) SpreadWords(shape, first, bias, n, scratch);

@@ -1,21 +1,20 @@
-#include "kernels/cpu/matmul/matmul.h"
-
 #include <algorithm>
 #include <atomic>
 #include <cstring>
 
-#include "kernels/cpu/matmul/fetch_ahead.h"
-#include "kernels/cpu/matmul/shrinking_tasks.h"
+#include "kernels/cpu/cpu_ops.h"
+#include "kernels/cpu/matmul/task_scheduling.h"
 
 namespace spillway {
 namespace {
 
-// A band of rows stays in a core's own cache while the weights stream past it.
+// Input rows are processed in bands, each of which stays in a core's L2 cache while the weights
+// stream past it.
 constexpr size_t kBandBytes = 256 * kKiB;
-constexpr int kLeastTilesInBand = 8;
+constexpr int kMinTilesInBand = 8;
 
 // Below this many bytes of weights, times tiles, a task costs more to hand over than to do.
-constexpr size_t kLeastTaskBytes = 32 * kKiB;
+constexpr size_t kMinTaskBytes = 32 * kKiB;
 
 const MatMulKernels& MatMulFor(const KernelSet& kernels, const PackedMatrix& matrix) {
   if (matrix.packing != Packing::kBlockGroups) return kernels.float_matmul;
@@ -34,8 +33,9 @@ void DropPaddingGroup(const PackedMatrix& matrix, float* sums) {
   }
 }
 
-// Weights as equal columns, which are panels or tiles, and the bands of rows that meet them.
-struct ProductGrid {
+// The work of a matmul as a grid. A column is one panel or tile of the weights, and it is
+// multiplied by each band of input rows.
+struct MatMulGrid {
   const std::byte* weights;
   size_t column_bytes;
   int columns;
@@ -44,15 +44,14 @@ struct ProductGrid {
 };
 
 // Prepares every row and multiplies in one round of the pool. Threads that have no row to prepare
-// fetch their weights meanwhile, so memory stays busy.
-void PrepareAndMultiply(ThreadPool& pool, const MatMulOp& op, const ProductGrid& grid,
+// prefetch their weights meanwhile, so the memory bus never idles.
+void PrepareAndMultiply(ThreadPool& pool, const MatMulOp& op, const MatMulGrid& grid,
                         absl::FunctionRef<void(int row)> prepare,
                         absl::FunctionRef<void(int band, Interval columns)> multiply) {
   const ShrinkingTasks rows(op.rows, 1, pool.threads());
   const size_t column_work = grid.column_bytes * grid.reads_in_band;
   const ShrinkingTasks cells(grid.bands * grid.columns,
-                             static_cast<int>(CeilDiv(kLeastTaskBytes, column_work)),
-                             pool.threads());
+                             static_cast<int>(CeilDiv(kMinTaskBytes, column_work)), pool.threads());
   if (op.rows == 1 && cells.count() == 1) {
     prepare(0);
     return multiply(0, {0, grid.columns});
@@ -69,8 +68,8 @@ void PrepareAndMultiply(ThreadPool& pool, const MatMulOp& op, const ProductGrid&
     for (auto [cell, end] = cells[task - rows.count()]; cell < end;) {
       const int first = cell % grid.columns;
       const int count = std::min(end - cell, grid.columns - first);
-      FetchWhileWaiting({grid.weights + first * grid.column_bytes, count * grid.column_bytes},
-                        [&] { return prepared.tasks == rows.count(); });
+      PrefetchWhileWaiting({grid.weights + first * grid.column_bytes, count * grid.column_bytes},
+                           [&] { return prepared.tasks == rows.count(); });
       multiply(cell / grid.columns, {first, first + count});
       cell += count;
     }
@@ -82,28 +81,28 @@ void RunTiledMatMul(const KernelSet& kernels, ThreadPool& pool, const MatMulOp& 
   const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
   const TiledMatrix& tiled = matrix.tiled;
   const size_t row_bytes = PreparedRowBytes(tiled);
-  const int band_rows = RoundUp(static_cast<int>(kBandBytes / row_bytes) + 1, kMostLanes / 2);
+  const int band_rows = RoundUp(static_cast<int>(kBandBytes / row_bytes) + 1, kMaxLanes / 2);
   auto* prepared = static_cast<std::byte*>(op.workspace);
   const auto sums = [&](size_t row) {
     return reinterpret_cast<float*>(prepared + op.rows * row_bytes) + row * tiled.outputs;
   };
-  const auto product = [&](int band) {
+  const auto matmul = [&](int band) {
     const int row = band * band_rows;
-    return TiledProduct{.matrix = tiled,
-                        .strips = tiled.strips,
-                        .rows = std::min(band_rows, op.rows - row),
-                        .prepared = prepared + row * row_bytes,
-                        .output = sums(row)};
+    return TiledMatMul{.matrix = tiled,
+                       .strips = tiled.strips,
+                       .rows = std::min(band_rows, op.rows - row),
+                       .prepared = prepared + row * row_bytes,
+                       .output = sums(row)};
   };
   const auto prepare = [&](int row) {
     const float* input =
         static_cast<const float*>(op.input.data) + ptrdiff_t{row} * op.input.stride;
-    kernels.prepare_tile_row(product(row / band_rows), row % band_rows, input, DType::kF32);
+    kernels.prepare_tile_row(matmul(row / band_rows), row % band_rows, input, DType::kF32);
   };
-  const ProductGrid grid = {tiled.strips, tiled.offset(1, 0), tiled.tiles(),
-                            CeilDiv(op.rows, band_rows), std::min(op.rows, band_rows)};
+  const MatMulGrid grid = {tiled.strips, tiled.offset(1, 0), tiled.tiles(),
+                           CeilDiv(op.rows, band_rows), std::min(op.rows, band_rows)};
   PrepareAndMultiply(pool, op, grid, prepare, [&](int band, Interval tiles) {
-    kernels.multiply_tiled(product(band), tiles);
+    kernels.multiply_tiled(matmul(band), tiles);
   });
   pool.ForEachRow(op.rows, tiled.outputs, [&](int row) {
     DropPaddingGroup(matrix, sums(row));
@@ -130,10 +129,10 @@ void RunMatMul(const KernelSet& kernels, ThreadPool& pool, const MatMulOp& op) {
   const MatMulKernels& kernel = MatMulFor(kernels, matrix);
   const int tiles = CeilDiv(op.rows, kernel.tile_rows);
   const auto fitting = static_cast<int>(kBandBytes / (kernel.tile_rows * PreparedRowBytes(matrix)));
-  const int band_tiles = CeilDiv(tiles, CeilDiv(tiles, std::max(fitting, kLeastTilesInBand)));
+  const int band_tiles = CeilDiv(tiles, CeilDiv(tiles, std::max(fitting, kMinTilesInBand)));
   const int band_rows = band_tiles * kernel.tile_rows;
-  const ProductGrid grid = {matrix.panel(0), matrix.panel_bytes, matrix.panels,
-                            CeilDiv(op.rows, band_rows), band_tiles};
+  const MatMulGrid grid = {matrix.panel(0), matrix.panel_bytes, matrix.panels,
+                           CeilDiv(op.rows, band_rows), band_tiles};
   const auto prepare = [&](int row) { kernel.prepare_row(op, row); };
   PrepareAndMultiply(pool, op, grid, prepare, [&](int band, Interval panels) {
     kernel.multiply(op, {band * band_rows, std::min(op.rows, (band + 1) * band_rows)}, panels);

@@ -1,33 +1,23 @@
 #include "kernels/cpu/matmul/packed_matrix.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <numeric>
 
+#include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/experts/tile_writer.h"
 #include "kernels/cpu/kernel_set.h"
 #include "kernels/cpu/matmul/code_shuffles.h"
-#include "kernels/cpu/matmul/matrix_bytes.h"
 #include "kernels/cpu/processor.h"
 #include "kernels/reference/host_device.h"
 
 namespace spillway {
 namespace {
 
-// Streaming weights through small pages misses the TLB every few dozen loads.
-void AskForHugePages(std::byte* data, size_t bytes) {
-  constexpr size_t kHugePage = 2 * kMiB;
-  void* start = data;
-  if (std::align(kHugePage, kHugePage, start, bytes) == nullptr) return;
-  madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-}
-
 absl::Status AllocateData(PackedMatrix& packed) {
   SPILLWAY_ASSIGN_OR_RETURN(packed.data, AllocateHost(packed.data_bytes));
-  AskForHugePages(packed.data.get(), packed.data_bytes);
+  AdviseHugePages(packed.data.get(), packed.data_bytes);
   std::memset(packed.data.get(), 0, packed.data_bytes);
   return absl::OkStatus();
 }
@@ -59,7 +49,7 @@ void PackDense(const DenseMatrix& matrix, PackedMatrix& packed) {
       rows = narrowed.data();
     }
     auto* target = reinterpret_cast<uint16_t*>(packed.panel(panel));
-    // A block at a time, so that both sides of the transposition stay in the nearest cache.
+    // A block at a time, so that both sides of the transposition stay in L1.
     for (size_t block = 0; block < inputs; block += kBlockInputs) {
       const size_t end = std::min(inputs, block + kBlockInputs);
       for (size_t lane = 0; lane < lanes; ++lane) {
@@ -69,7 +59,7 @@ void PackDense(const DenseMatrix& matrix, PackedMatrix& packed) {
   }
 }
 
-// Packs one panel's codes for the places from `begin` to `end` in the order of groups.
+// Packs one panel's codes for the inputs from `begin` to `end` in the order of groups.
 void PackCodes(const QuantizedMatrix& matrix, const PackedMatrix& packed, int panel, int begin,
                int end, uint32_t* __restrict target) {
   const int first = panel * packed.width;
@@ -98,7 +88,7 @@ void PackGroupCodes(const QuantizedMatrix& matrix, const PackedMatrix& packed, i
     return PackCodes(matrix, packed, panel, begin, end, reinterpret_cast<uint32_t*>(target));
   }
   for (int first = begin; first < end; first += kBlockInputs) {
-    std::array<uint32_t, size_t{4} * 2 * kMostLanes> rows{};
+    std::array<uint32_t, size_t{4} * 2 * kMaxLanes> rows{};
     PackCodes(matrix, packed, panel, first, std::min(end, first + kBlockInputs), rows.data());
     FoldPieces(std::span(rows).first(size_t{4} * packed.width), matrix.bits, target);
     target += sizeof(uint32_t) * packed.block_rows * packed.width;

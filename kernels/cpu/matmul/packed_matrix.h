@@ -26,7 +26,7 @@ enum class Packing : uint8_t {
   // as the pieces of a TiledMatrix are.
   kBlockGroups,
   // Groups of a multiple of 16 inputs or outputs: not panels, but a TiledMatrix, times `unit`.
-  // An odd number of groups across outputs gains one of zeros.
+  // An odd number of groups across outputs is padded with a group of zeros.
   kTiles,
   // Any other grouping: blocks of codes alone, decoded to floats through GroupTables.
   kTableGroups,

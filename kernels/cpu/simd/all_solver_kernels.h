@@ -4,7 +4,7 @@
 // includes solver_kernels.h, for the reason that prelude.h gives.
 
 #include "kernels/api/solver/column_math.h"
-#include "kernels/cpu/simd/solver_product.h"
+#include "kernels/cpu/simd/solver_gemm.h"
 
 namespace spillway::SPILLWAY_TARGET {
 

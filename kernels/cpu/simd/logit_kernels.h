@@ -18,11 +18,12 @@ inline LogitScan Scan(std::span<const float> values) {
   return {MaxOfLanes(highest), MaxOfLanes(largest_bits) < As<int32_t>(kInfinity)};
 }
 
-inline int FindAtLeast(std::span<const float> values, int start, float floor) {
+inline int FindAtLeast(std::span<const float> values, int start, float threshold) {
   const int size = static_cast<int>(values.size());
-  while (start + kLanes <= size && LaneBits(Load(&values[start]) >= floor) == 0) start += kLanes;
+  while (start + kLanes <= size && LaneBits(Load(&values[start]) >= threshold) == 0)
+    start += kLanes;
   for (; start < size; ++start) {
-    if (values[start] >= floor) break;
+    if (values[start] >= threshold) break;
   }
   return start;
 }
@@ -35,7 +36,7 @@ inline void Exponentiate(std::span<const float> values, float highest, float fac
   }
 }
 
-inline Tally TallyAtLeast(std::span<const float> values, float floor) {
+inline Tally TallyAtLeast(std::span<const float> values, float threshold) {
   // Runs are added in double precision, or the long tail would vanish beside one likely token.
   constexpr int kRun = 64 * kLanes;
   const int size = static_cast<int>(values.size());
@@ -45,7 +46,7 @@ inline Tally TallyAtLeast(std::span<const float> values, float floor) {
     Floats sums{};
     for (int i = start; i < std::min(size, start + kRun); i += kLanes) {
       const Floats vector = LoadUpTo(&values[i], size - i);
-      const Ints kept = vector >= floor;
+      const Ints kept = vector >= threshold;
       sums += As<Floats>(As<Ints>(vector) & kept);
       counts -= kept;
     }

@@ -117,7 +117,7 @@ inline void SaturateToHalves(const float* values, int count, uint16_t* target) {
   if (i < count) FromFloats(values + i, count - i, DType::kF16, target + i);
 }
 
-inline void CacheAsCodes(const RopeKvOp& op, int row, float* keys_and_values) {
+inline void CacheAsInt8(const RopeKvOp& op, int row, float* keys_and_values) {
   const int dim = op.shape.head_dim;
   if (op.key_offsets != nullptr) {
     for (int i = 0; i < op.shape.kv_heads * dim; ++i) keys_and_values[i] -= op.key_offsets[i];
@@ -139,7 +139,7 @@ inline void RopeRow(const RopeKvOp& op, int row) {
   }
   RotateHeads(op, qkv, op.positions[row]);
   if (op.cache.format == KvFormat::kInt8) {
-    CacheAsCodes(op, row, qkv + heads * head_size);
+    CacheAsInt8(op, row, qkv + heads * head_size);
     return;
   }
   auto* page = reinterpret_cast<uint16_t*>(op.cache.base + op.row_pages[row] * op.cache.page_bytes);

@@ -35,8 +35,8 @@ class CpuSolver final : public Solver {
   void Run(const GemmOp& op) override {
     const int rows = op.Block(0).rows;
     const int large_tiles =
-        op.blocks() * CeilDiv(rows, kMostTileSide) * CeilDiv(op.columns, kMostTileSide);
-    const int side = large_tiles >= 4 * pool_.threads() ? kMostTileSide : kLeastTileSide;
+        op.blocks() * CeilDiv(rows, kMaxTileSide) * CeilDiv(op.columns, kMaxTileSide);
+    const int side = large_tiles >= 4 * pool_.threads() ? kMaxTileSide : kMinTileSide;
     const int down = CeilDiv(rows, side);
     const int across = CeilDiv(op.columns, side);
     pool_.Run(op.blocks() * down * across, [&](int task, int thread) {
@@ -52,8 +52,8 @@ class CpuSolver final : public Solver {
   }
 
   void Run(const MagnitudesOp& op) override {
-    pool_.Run(CeilDiv(op.width, kMostTileSide), [&](int task, int /*thread*/) {
-      kernels_.add_magnitudes(op, NthInterval(task, kMostTileSide, op.width));
+    pool_.Run(CeilDiv(op.width, kMaxTileSide), [&](int task, int /*thread*/) {
+      kernels_.add_magnitudes(op, NthInterval(task, kMaxTileSide, op.width));
     });
   }
 
@@ -74,7 +74,7 @@ class CpuSolver final : public Solver {
   }
 
  private:
-  // Squares keep a transposed source in the cache.
+  // Square tiles keep a transposed source in the cache.
   template <typename Op>
   void RunInSquares(const Op& op) {
     constexpr int kSide = 64;

@@ -8,20 +8,20 @@
 
 namespace spillway {
 
-// A task of a product is a square of the result, worked through kTileDepth rows of the operands at
-// a time. Each side is a multiple of kLeastTileSide.
-inline constexpr int kLeastTileSide = 96;
-inline constexpr int kMostTileSide = 192;
+// A task of a GEMM is a square tile of the result, and it packs kTileDepth rows of the operands at
+// a time. Each side is a multiple of kMinTileSide.
+inline constexpr int kMinTileSide = 96;
+inline constexpr int kMaxTileSide = 192;
 inline constexpr int kTileDepth = 128;
 
 // A thread's copies of both operands. An odd number of cache lines lie between the left's rows.
 struct alignas(64) TileOperands {
-  std::array<std::array<float, kMostTileSide + 16>, kTileDepth> left;
-  std::array<float, kMostTileSide * kTileDepth> right;
+  std::array<std::array<float, kMaxTileSide + 16>, kTileDepth> left;
+  std::array<float, kMaxTileSide * kTileDepth> right;
 };
 
 struct SolverKernels {
-  // For a product without blocks.
+  // For an op without diagonal blocks.
   void (*multiply)(const GemmOp& op, Interval rows, Interval columns, TileOperands& operands);
   void (*add_magnitudes)(const MagnitudesOp& op, Interval columns);
   void (*apply)(const ColumnOp& op, int row, Interval columns);

@@ -5,7 +5,7 @@
 #include "engine/quantize/quantize_on_load.h"
 #include "engine/runtime/engine_limits.h"
 #include "engine/runtime/load_engine.h"
-#include "kernels/cpu/matmul/matrix_bytes.h"
+#include "kernels/cpu/cpu_device.h"
 #include "kernels/cuda/matmul/layout_choice.h"
 
 namespace spillway {

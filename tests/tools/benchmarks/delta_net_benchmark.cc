@@ -1,4 +1,4 @@
-// Times the CPU's DeltaNetOp at the size of Qwen3.5-35B-A3B, beside the 4-bit products before and
+// Times the CPU's DeltaNetOp at the size of Qwen3.5-35B-A3B, beside the 4-bit matmuls before and
 // after it. The layers take turns, so that no cache holds a state or a matrix.
 // Usage: delta_net_benchmark [threads [instruction set, 0 to 3]]
 
@@ -19,8 +19,8 @@ using Clock = std::chrono::steady_clock;
 constexpr DeltaShape kShape = {16, 32, 128, 128, 4};
 constexpr int kHidden = 2048;
 constexpr int kLayers = 8;
-constexpr int kMostRows = 512;
-constexpr int kMostSequences = 8;
+constexpr int kMaxRows = 512;
+constexpr int kMaxSequences = 8;
 constexpr int kRounds = 5;
 
 QuantizedMatrix RandomMatrix(int outputs, int inputs, Random& random) {
@@ -41,14 +41,13 @@ class DeltaNetBenchmark {
     const Matrix after = RandomMatrix(kHidden, kShape.values(), random_);
     for (int i = 0; i < kLayers; ++i) {
       layers_.push_back({device.Upload(before, {}).value(), device.Upload(after, {}).value(),
-                         Put(std::vector<float>(kMostSequences * kShape.state_bytes() / 4))});
+                         Put(std::vector<float>(kMaxSequences * kShape.state_bytes() / 4))});
     }
-    hidden_ = {Put(random_.Normals(kMostRows * kHidden)), DType::kF32, kHidden};
-    const size_t workspace =
-        std::max({device.MatMulWorkspace(*layers_[0].before, kMostRows),
-                  device.MatMulWorkspace(*layers_[0].after, kMostRows),
-                  device.DeltaNetWorkspace(kShape, kMostRows, kMostSequences)});
-    projected_ = {Put(random_.Normals(kMostRows * kShape.projected_width())), DType::kF32,
+    hidden_ = {Put(random_.Normals(kMaxRows * kHidden)), DType::kF32, kHidden};
+    const size_t workspace = std::max({device.MatMulWorkspace(*layers_[0].before, kMaxRows),
+                                       device.MatMulWorkspace(*layers_[0].after, kMaxRows),
+                                       device.DeltaNetWorkspace(kShape, kMaxRows, kMaxSequences)});
+    projected_ = {Put(random_.Normals(kMaxRows * kShape.projected_width())), DType::kF32,
                   kShape.projected_width()};
     op_ = {
         .shape = kShape,
@@ -59,9 +58,9 @@ class DeltaNetBenchmark {
         .step_biases = Put(random_.Normals(kShape.value_heads)),
         .norm = Put(random_.Normals(kShape.value_dim)),
         .norm_epsilon = 1e-6F,
-        .output = {Put(random_.Normals(kMostRows * kShape.values())), DType::kF32, kShape.values()},
+        .output = {Put(random_.Normals(kMaxRows * kShape.values())), DType::kF32, kShape.values()},
         .workspace = Put(std::vector<float>(CeilDiv(workspace, sizeof(float))))};
-    result_ = {Put(std::vector<float>(kMostRows * kHidden)), DType::kF32, kHidden};
+    result_ = {Put(std::vector<float>(kMaxRows * kHidden)), DType::kF32, kHidden};
   }
 
   void PrintCase(int count, int rows) {
@@ -77,16 +76,16 @@ class DeltaNetBenchmark {
     op.sequences = sequences.data();
     op.states = states.data();
     std::vector<double> mixing;
-    std::vector<double> products;
+    std::vector<double> matmuls;
     for (int turn = 0; turn < kRounds * kLayers; ++turn) {
       const Layer& layer = layers_[turn % kLayers];
       op.state_layer = {reinterpret_cast<std::byte*>(layer.states), kShape.state_bytes()};
-      const double before = TimeProduct(*layer.before, op.rows, hidden_, projected_);
+      const double before = TimeMatMul(*layer.before, op.rows, hidden_, projected_);
       mixing.push_back(Time(op));
-      products.push_back(before + TimeProduct(*layer.after, op.rows, op.output, result_));
+      matmuls.push_back(before + TimeMatMul(*layer.after, op.rows, op.output, result_));
     }
     fmt::print("{:>9} {:>5} {:>9.1f} {:>9.1f}\n", count, rows, Median(mixing) / op.rows,
-               Median(products) / op.rows);
+               Median(matmuls) / op.rows);
   }
 
  private:
@@ -113,7 +112,7 @@ class DeltaNetBenchmark {
     return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
   }
 
-  double TimeProduct(const DeviceMatrix& matrix, int rows, Rows input, Rows output) {
+  double TimeMatMul(const DeviceMatrix& matrix, int rows, Rows input, Rows output) {
     return Time(MatMulOp{.rows = rows,
                          .matrix = &matrix,
                          .input = input,
@@ -142,12 +141,12 @@ absl::Status RunBenchmark(std::span<char* const> arguments) {
   CpuOptions options = {threads};
   if (instruction_set >= 0) options.instruction_set = static_cast<InstructionSet>(instruction_set);
   SPILLWAY_ASSIGN_OR_RETURN(const auto device, OpenCpuDevice(options));
-  fmt::print("{}: {}\nmicroseconds for a token in a layer\nsequences  rows  DeltaNet  products\n",
+  fmt::print("{}: {}\nmicroseconds for a token in a layer\nsequences  rows  DeltaNet   matmuls\n",
              device->info().name, device->info().kernels);
   DeltaNetBenchmark benchmark(*device);
   benchmark.PrintCase(1, 1);
-  benchmark.PrintCase(kMostSequences, 1);
-  benchmark.PrintCase(1, kMostRows);
+  benchmark.PrintCase(kMaxSequences, 1);
+  benchmark.PrintCase(1, kMaxRows);
   return absl::OkStatus();
 }
 

@@ -12,7 +12,7 @@
 #include "absl/strings/numbers.h"
 #include "base/thread_pool.h"
 #include "kernels/cpu/cpu_device.h"
-#include "kernels/cpu/experts/tiled_product.h"
+#include "kernels/cpu/experts/tiled_matmul.h"
 
 namespace spillway {
 namespace {

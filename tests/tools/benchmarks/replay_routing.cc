@@ -118,7 +118,7 @@ int ReplayTraces(const std::vector<std::string_view>& paths, bool check) {
   fmt::print("{:>6} {:>9} {:>8} {:>19}  trace\n", "LRU", "frequency", "Spillway",
              "fetching every miss");
   double total_lead = 0;
-  double least_lead = 100;
+  double min_lead = 100;
   for (const std::string_view path : paths) {
     const absl::StatusOr<RecordedRouting> trace = ReadRecordedRouting(path);
     if (!trace.ok()) {
@@ -135,11 +135,11 @@ int ReplayTraces(const std::vector<std::string_view>& paths, bool check) {
                trace->experts);
     const double lead = ours - std::max(lru, frequency);
     total_lead += lead;
-    least_lead = std::min(least_lead, lead);
+    min_lead = std::min(min_lead, lead);
   }
   fmt::print("Points over the better simple policy: {:+.1f} on average, {:+.1f} at worst\n",
-             total_lead / paths.size(), least_lead);
-  if (!check || (total_lead > 0 && least_lead >= -1)) return 0;
+             total_lead / paths.size(), min_lead);
+  if (!check || (total_lead > 0 && min_lead >= -1)) return 0;
   fmt::print(stderr, "the policy must lead on average, and never trail by more than a point\n");
   return 1;
 }

@@ -12,7 +12,7 @@
 namespace spillway {
 namespace {
 
-constexpr int kMostTraceLayers = 1024;
+constexpr int kMaxTraceLayers = 1024;
 
 bool AddJsonLine(const std::string& line, RecordedRouting& trace) try {
   trace.tokens.push_back(nlohmann::json::parse(line).at("layers").get<RecordedRouting::Token>());
@@ -32,7 +32,7 @@ bool AddCsvLine(const std::string& line, std::pair<int, int>& last_step, Recorde
       5) {
     return line.starts_with("turn,phase,step,layer,slot,expert");
   }
-  if (layer < 0 || layer >= kMostTraceLayers) return false;
+  if (layer < 0 || layer >= kMaxTraceLayers) return false;
   if (phase != 1) return true;
   if (trace.tokens.empty() || last_step != std::pair(turn, step)) trace.tokens.emplace_back();
   last_step = {turn, step};

@@ -15,7 +15,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenTarget(const Target& target) {
   return OpenCpuDevice(
       {.threads = 3,
        .instruction_set = target.cpu_chooses ? std::nullopt : target.instruction_set,
-       .least_weights_for_byte_inputs = target.byte_inputs ? 0 : SIZE_MAX});
+       .min_weights_for_byte_inputs = target.byte_inputs ? 0 : SIZE_MAX});
 }
 
 }  // namespace

@@ -82,7 +82,7 @@ inline void WidenCached(const AttentionTask& task, int cached_head, Interval pos
   const int dim = task.op.shape.head_dim;
   const size_t padded = PaddedHeadDim(task.op.shape);
   const int count = std::min(kKeysPerBlock, positions.end - positions.begin);
-  if (count < kKeysPerBlock || dim % kMostLanes != 0) {
+  if (count < kKeysPerBlock || dim % kMaxLanes != 0) {
     std::memset(block, 0, kKeysPerBlock * padded * sizeof(float));
   }
   if (task.op.cache.format == KvFormat::kInt8) {
@@ -91,7 +91,7 @@ inline void WidenCached(const AttentionTask& task, int cached_head, Interval pos
   }
   for (int position = positions.begin; position < positions.begin + count; ++position) {
     const uint16_t* halves = CachedAt(task, cached_head, position);
-    // Pages are scattered, so the hardware cannot guess the next block.
+    // Pages are scattered, so the hardware cannot prefetch the next block.
     const uint16_t* ahead =
         CachedAt(task, cached_head, std::min(position + kKeysPerBlock, positions.end - 1));
     int i = 0;

@@ -7,7 +7,7 @@
 
 namespace spillway::SPILLWAY_TARGET {
 
-// Lane i is the query's product with key i.
+// Lane i is the query's dot product with key i.
 inline Floats ScoreKeys(const float* query, const float* keys, size_t padded) {
   std::array<Floats, kLanes> sums{};
   for (size_t i = 0; i < padded; i += kLanes) {
@@ -28,8 +28,8 @@ inline Floats ScoreKeys(const float* query, const float* keys, size_t padded) {
 }
 
 // Scores `count` keys, and rescales the partial to the highest score so far.
-inline void WeighKeys(const float* query, const float* keys, int count, size_t padded,
-                      float* partial, float* weights) {
+inline void UpdateSoftmax(const float* query, const float* keys, int count, size_t padded,
+                          float* partial, float* weights) {
   Floats highest_lanes = Splat(partial[padded]);
   for (int key = 0; key < kKeysPerBlock; key += kLanes) {
     const Floats scores = LaneNumbers(kLaneSequence) + key < count
@@ -97,8 +97,8 @@ inline void AttendKeys(const AttentionTask& task, Interval keys, float* partials
   for (; keys.begin < keys.end; keys.begin += kKeysPerBlock) {
     WidenCached(task, task.kv_head, keys, block);
     for (size_t head = 0; head < static_cast<size_t>(group); ++head) {
-      WeighKeys(queries + head * padded, block, keys.end - keys.begin, padded,
-                partials + head * partial_size, weights + head * kKeysPerBlock);
+      UpdateSoftmax(queries + head * padded, block, keys.end - keys.begin, padded,
+                    partials + head * partial_size, weights + head * kKeysPerBlock);
     }
     WidenCached(task, shape.kv_heads + task.kv_head, keys, block);
     for (size_t head = 0; head < static_cast<size_t>(group); ++head) {

@@ -1,7 +1,7 @@
 #pragma once
 
-// Attention for a tile of queries, one in each lane of two vectors. Both of its products then
-// multiply vectors by single numbers, and the running softmax never crosses lanes.
+// Attention for a tile of queries, one in each lane of two vectors. Both of its matmuls then
+// multiply vectors by scalars, and the online softmax never crosses lanes.
 
 #include "kernels/cpu/simd/attention/attention_io.h"
 
@@ -67,7 +67,7 @@ class QueryTile {
       WidenCached(task_, task_.kv_head, {start, end}, block_);
       MixVectors(block_, padded_, 1, queries_, dim_, nullptr, scores_.data(), kKeysPerBlock);
       if (start < first_seen_.back() || start + kKeysPerBlock - 1 > last_seen_.front()) Mask(start);
-      const FloatsPair keep = {Weigh(0), Weigh(1)};
+      const FloatsPair keep = {UpdateSoftmax(0), UpdateSoftmax(1)};
       WidenCached(task_, task_.op.shape.kv_heads + task_.kv_head, {start, end}, block_);
       MixVectors(block_, 1, padded_, scores_.data(), kKeysPerBlock, &keep, mixed_, dim_);
     }
@@ -95,8 +95,8 @@ class QueryTile {
     }
   }
 
-  // Turns half of the scores into weights, and returns the factor for all that came before.
-  Floats Weigh(size_t half) {
+  // Turns half of the scores into weights, and returns the factor that rescales the earlier sums.
+  Floats UpdateSoftmax(size_t half) {
     Floats highest = highest_[half];
     for (size_t i = half * kLanes; i < scores_.size(); i += kPanelWidth) {
       highest = Max(Load(&scores_[i]), highest);

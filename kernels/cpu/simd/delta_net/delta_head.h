@@ -7,7 +7,7 @@
 
 namespace spillway::SPILLWAY_TARGET {
 
-inline constexpr float kDeltaLengthEpsilon = 1e-6F;
+inline constexpr float kL2NormEpsilon = 1e-6F;
 
 // The rows that one row's convolution reads, with their weights.
 class ConvWindow {
@@ -15,7 +15,7 @@ class ConvWindow {
   ConvWindow(const DeltaTask& task, int row)
       : activation_(task.op().activation),
         taps_(std::min(task.op().shape.conv_taps, task.earlier_tokens() + row + 1)),
-        // Rows lie too far apart for the hardware to guess.
+        // Rows lie too far apart for the hardware to prefetch.
         ahead_(task.Projected(std::min(row + 2, task.rows() - 1))) {
     const DeltaShape& shape = task.op().shape;
     for (int age = 0; age < taps_; ++age) {
@@ -42,10 +42,10 @@ class ConvWindow {
     return SumOfLanes(squares);
   }
 
-  // Also divides by the length, and by the root of `divisor`.
-  void ConvolveToUnit(int first_channel, int count, float divisor, float* results) const {
+  // Convolves, and then divides by the L2 norm and by the square root of `divisor`.
+  void ConvolveAndNormalise(int first_channel, int count, float divisor, float* results) const {
     const float squares = Convolve(first_channel, count, results);
-    const float scale = 1 / std::sqrt((squares + kDeltaLengthEpsilon) * divisor);
+    const float scale = 1 / std::sqrt((squares + kL2NormEpsilon) * divisor);
     for (int i = 0; i < count; i += kLanes) Store(Load(results + i) * scale, results + i);
   }
 
@@ -61,7 +61,7 @@ inline DeltaRow PrepareDeltaRow(const DeltaTask& task, int row, int head, float*
   const DeltaNetOp& op = task.op();
   const DeltaShape& shape = op.shape;
   const float* z = task.Projected(row) + shape.conv_channels();
-  for (int i = 0; i < shape.value_dim; i += kMostLanes) {
+  for (int i = 0; i < shape.value_dim; i += kMaxLanes) {
     __builtin_prefetch(z + head * shape.value_dim + i, 0, 2);
   }
   const float* b = z + shape.values() + head;
@@ -71,11 +71,11 @@ inline DeltaRow PrepareDeltaRow(const DeltaTask& task, int row, int head, float*
                              .key = scratch + PaddedToPanels(shape.key_dim),
                              .values = scratch + 2 * PaddedToPanels(shape.key_dim),
                              .decay = std::exp(-op.decay_rates[head] * softplus),
-                             .strength = 1 / (1 + std::exp(-*b))};
+                             .beta = 1 / (1 + std::exp(-*b))};
   const ConvWindow window(task, row);
   const int first_key = head / (shape.value_heads / shape.key_heads) * shape.key_dim;
-  window.ConvolveToUnit(first_key, shape.key_dim, shape.key_dim, prepared.query);
-  window.ConvolveToUnit(shape.keys() + first_key, shape.key_dim, 1, prepared.key);
+  window.ConvolveAndNormalise(first_key, shape.key_dim, shape.key_dim, prepared.query);
+  window.ConvolveAndNormalise(shape.keys() + first_key, shape.key_dim, 1, prepared.key);
   Store(Floats{}, prepared.values + RoundUp(shape.value_dim, kPanelWidth) - kLanes);
   window.Convolve(2 * shape.keys() + head * shape.value_dim, shape.value_dim, prepared.values);
   return prepared;

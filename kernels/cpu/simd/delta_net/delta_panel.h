@@ -7,16 +7,16 @@
 
 namespace spillway::SPILLWAY_TARGET {
 
-// What one row brings to one head.
+// One row's inputs for one head. S is the head's matrix, as in DeltaNetOp.
 struct DeltaRow {
   float* query;
   float* key;
   float* values;  // padded to whole panels; S^T q takes their place
   float decay;
-  float strength;
+  float beta;
 };
 
-inline FloatsPair RecallFromPanel(const float* panel, const float* key, int key_dim) {
+inline FloatsPair MultiplyPanelByKey(const float* panel, const float* key, int key_dim) {
   Floats low{};
   Floats high{};
   for (int i = 0; i < key_dim; ++i, panel += kPanelWidth) {
@@ -26,18 +26,18 @@ inline FloatsPair RecallFromPanel(const float* panel, const float* key, int key_
   return {low, high};
 }
 
-// Takes S^T k for this row. The same pass works it out for `next_key`, or after the last row
-// fetches the next panel.
+// `predicted` is S^T k for this row. The same pass computes and returns it for `next_key`, or after
+// the last row prefetches the next panel.
 template <bool kLast>
 FloatsPair AdvancePanelOneRow(float* panel, int key_dim, const DeltaRow& row, int column,
-                              FloatsPair recalled, const float* next_key) {
+                              FloatsPair predicted, const float* next_key) {
   const float* query = row.query;
   const float* key = row.key;
   const Floats decay = Splat(row.decay);
   const size_t panel_floats = static_cast<size_t>(key_dim) * kPanelWidth;
   float* values = row.values + column;
-  const FloatsPair corrections = {row.strength * (Load(values) - decay * recalled[0]),
-                                  row.strength * (Load(values + kLanes) - decay * recalled[1])};
+  const FloatsPair corrections = {row.beta * (Load(values) - decay * predicted[0]),
+                                  row.beta * (Load(values + kLanes) - decay * predicted[1])};
   FloatsPair read{};
   FloatsPair next{};
   for (int i = 0; i < key_dim; ++i, panel += kPanelWidth) {
@@ -63,12 +63,12 @@ FloatsPair AdvancePanelOneRow(float* panel, int key_dim, const DeltaRow& row, in
 }
 
 inline void AdvancePanel(float* panel, int key_dim, std::span<const DeltaRow> rows, int column) {
-  FloatsPair recalled = RecallFromPanel(panel, rows[0].key, key_dim);
+  FloatsPair predicted = MultiplyPanelByKey(panel, rows[0].key, key_dim);
   for (size_t i = 0; i + 1 < rows.size(); ++i) {
-    recalled =
-        AdvancePanelOneRow<false>(panel, key_dim, rows[i], column, recalled, rows[i + 1].key);
+    predicted =
+        AdvancePanelOneRow<false>(panel, key_dim, rows[i], column, predicted, rows[i + 1].key);
   }
-  AdvancePanelOneRow<true>(panel, key_dim, rows.back(), column, recalled, nullptr);
+  AdvancePanelOneRow<true>(panel, key_dim, rows.back(), column, predicted, nullptr);
 }
 
 // A last panel that is not whole is stored without padding, and is advanced in `spare_panel`.

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/cpu/simd/experts/output_group_products.h"
-#include "kernels/cpu/simd/experts/small_group_products.h"
+#include "kernels/cpu/simd/experts/output_group_matmul.h"
+#include "kernels/cpu/simd/experts/small_group_matmul.h"
 #include "kernels/cpu/simd/experts/streamed_tiles.h"
 #include "kernels/cpu/simd/experts/tile_inputs.h"
 
@@ -14,24 +14,24 @@ inline Floats GatePairs(Activation activation, const float* pairs) {
 }
 
 // Where groups run across outputs, a tile's pairs of rows are one output of each group apart.
-inline void ScatterTileRow(const TiledProduct& product, int tile, size_t row,
+inline void ScatterTileRow(const TiledMatMul& matmul, int tile, size_t row,
                            const std::array<float, kTileOutputs>& y) {
-  const TiledMatrix& matrix = product.matrix;
+  const TiledMatrix& matrix = matmul.matrix;
   const size_t groups = matrix.outputs / matrix.encoding.output_group;
   const size_t start = row * matrix.outputs + matrix.OutputOf(tile * kTileOutputs);
-  for (int i = 0; !product.gated && i < kTileOutputs; i += 2) {
-    std::memcpy(product.output + start + i / 2 * groups, &y[i], 2 * sizeof(float));
+  for (int i = 0; !matmul.gated && i < kTileOutputs; i += 2) {
+    std::memcpy(matmul.output + start + i / 2 * groups, &y[i], 2 * sizeof(float));
   }
-  for (int i = 0; product.gated && i < kTileOutputs; i += kPanelWidth) {
-    const Floats hidden = GatePairs(product.activation, &y[i]);
+  for (int i = 0; matmul.gated && i < kTileOutputs; i += kPanelWidth) {
+    const Floats hidden = GatePairs(matmul.activation, &y[i]);
     for (int lane = 0; lane < kLanes; ++lane) {
-      product.output[(start + (i / 2 + lane) * groups) / 2] = hidden[lane];
+      matmul.output[(start + (i / 2 + lane) * groups) / 2] = hidden[lane];
     }
   }
 }
 
 template <int kLaneStep, int kVectorStep>
-[[gnu::noinline]] void StoreTileRow(const TiledProduct& product, int tile, size_t row,
+[[gnu::noinline]] void StoreTileRow(const TiledMatMul& matmul, int tile, size_t row,
                                     const TileSums& sums) {
   std::array<float, kTileOutputs> y;
   SPILLWAY_UNROLL
@@ -44,32 +44,32 @@ template <int kLaneStep, int kVectorStep>
                   reinterpret_cast<const float*>(&runs) + i * kPanelLines, sizeof(Floats) / 2);
     }
   }
-  if (product.matrix.encoding.output_group != 0) return ScatterTileRow(product, tile, row, y);
-  const size_t start = row * product.matrix.outputs + tile * kTileOutputs;
-  if (!product.gated) {
-    const int available = product.matrix.outputs - tile * kTileOutputs;
+  if (matmul.matrix.encoding.output_group != 0) return ScatterTileRow(matmul, tile, row, y);
+  const size_t start = row * matmul.matrix.outputs + tile * kTileOutputs;
+  if (!matmul.gated) {
+    const int available = matmul.matrix.outputs - tile * kTileOutputs;
     for (int i = 0; i < kTileOutputs; i += kLanes) {
-      StoreUpTo(Load(&y[i]), product.output + start + i, available - i);
+      StoreUpTo(Load(&y[i]), matmul.output + start + i, available - i);
     }
     return;
   }
   for (int i = 0; i < kTileOutputs; i += kPanelWidth) {
-    Store(GatePairs(product.activation, &y[i]), product.output + (start + i) / 2);
+    Store(GatePairs(matmul.activation, &y[i]), matmul.output + (start + i) / 2);
   }
 }
 
 // Takes as many of the remaining rows as a kernel exists for, and returns their number.
-template <typename Kernel, int kRows = kMostPassRows, int kEveryCountUpTo = 2>
+template <typename Kernel, int kRows = kMaxPassRows, int kEveryCountUpTo = 2>
 int MultiplyPass(const TilePass& pass, int tile) {
   if constexpr (kRows > 1) {
     constexpr int kFewer = kRows > kEveryCountUpTo ? kRows / 2 : kRows - 1;
-    if (pass.product.rows - pass.first_row < kRows)
+    if (pass.matmul.rows - pass.first_row < kRows)
       return MultiplyPass<Kernel, kFewer, kEveryCountUpTo>(pass, tile);
   }
   std::array<TileSums, kRows> sums{};
   Kernel::template Multiply<kRows>(pass, sums.data());
   for (int row = 0; row < kRows; ++row) {
-    StoreTileRow<Kernel::kLaneStep, Kernel::kVectorStep>(pass.product, tile, pass.first_row + row,
+    StoreTileRow<Kernel::kLaneStep, Kernel::kVectorStep>(pass.matmul, tile, pass.first_row + row,
                                                          sums[row]);
   }
   return kRows;
@@ -79,54 +79,54 @@ using PassFunction = int (*)(const TilePass& pass, int tile);
 
 inline PassFunction PassFor(const TileEncoding& encoding) {
   const bool bytes = encoding.bits == 8;
-  if (encoding.bits == 16) return MultiplyPass<ValueTiles, kMostPassRows, 4>;
+  if (encoding.bits == 16) return MultiplyPass<DenseTiles, kMaxPassRows, 4>;
   if (encoding.output_group != 0) {
     return bytes ? MultiplyPass<OutputGroupTiles<8>> : MultiplyPass<OutputGroupTiles<4>>;
   }
   if (encoding.set_inputs == kStepInputs) {
-    return bytes ? MultiplyPass<StepTiles<8>> : MultiplyPass<StepTiles<4>>;
+    return bytes ? MultiplyPass<SmallGroupTiles<8>> : MultiplyPass<SmallGroupTiles<4>>;
   }
   if (encoding.bits < 4) return MultiplyPass<CodeTiles<4, true>>;
-  return bytes ? MultiplyPass<CodeTiles<8>, kMostPassRows, 4>
-               : MultiplyPass<CodeTiles<4>, kMostPassRows, 4>;
+  return bytes ? MultiplyPass<CodeTiles<8>, kMaxPassRows, 4>
+               : MultiplyPass<CodeTiles<4>, kMaxPassRows, 4>;
 }
 
 template <typename Kernel>
-void MultiplyOneRow(const TiledProduct& product, Interval tiles) {
-  const std::byte* end = product.strips + product.matrix.offset(tiles.end, 0);
+void MultiplyOneRow(const TiledMatMul& matmul, Interval tiles) {
+  const std::byte* end = matmul.strips + matmul.matrix.offset(tiles.end, 0);
   ForEachStreams(tiles, 1, [&](Streams streams) {
-    // The caller has asked for the start of the first stream only.
+    // The caller has prefetched the start of the first stream only.
     for (int stream = 1; streams.first == tiles.begin && stream < streams.count; ++stream) {
-      const std::byte* start = product.strips + product.matrix.offset(streams[stream], 0);
-      PrefetchTiles<kTilePrefetchBytes / kMostStreams>(start, end, 0);
+      const std::byte* start = matmul.strips + matmul.matrix.offset(streams[stream], 0);
+      PrefetchTiles<kTilePrefetchBytes / kMaxStreams>(start, end, 0);
     }
-    std::array<TileSums, kMostStreams> sums{};
-    Kernel::MultiplyRow(product, streams, end, sums.data());
+    std::array<TileSums, kMaxStreams> sums{};
+    Kernel::MultiplyRow(matmul, streams, end, sums.data());
     for (int stream = 0; stream < streams.count; ++stream) {
-      StoreTileRow<Kernel::kLaneStep, Kernel::kVectorStep>(product, streams[stream], 0,
+      StoreTileRow<Kernel::kLaneStep, Kernel::kVectorStep>(matmul, streams[stream], 0,
                                                            sums[stream]);
     }
   });
 }
 
-inline void MultiplyTiled(const TiledProduct& product, Interval tiles) {
-  const TiledMatrix& matrix = product.matrix;
+inline void MultiplyTiled(const TiledMatMul& matmul, Interval tiles) {
+  const TiledMatrix& matrix = matmul.matrix;
   const TileEncoding& encoding = matrix.encoding;
-  if (product.rows == 1 && tiles.end - tiles.begin > 1 && encoding.output_group == 0 &&
+  if (matmul.rows == 1 && tiles.end - tiles.begin > 1 && encoding.output_group == 0 &&
       encoding.set_inputs != kStepInputs) {
-    if (encoding.bits == 4) return MultiplyOneRow<StreamedTiles<4>>(product, tiles);
-    if (encoding.bits == 8) return MultiplyOneRow<StreamedTiles<8>>(product, tiles);
+    if (encoding.bits == 4) return MultiplyOneRow<StreamedTiles<4>>(matmul, tiles);
+    if (encoding.bits == 8) return MultiplyOneRow<StreamedTiles<8>>(matmul, tiles);
   }
   const auto multiply = PassFor(encoding);
   const size_t tile_bytes = matrix.offset(1, 0);
   for (int tile = tiles.begin; tile < tiles.end; ++tile) {
-    TilePass pass = {product, product.strips + tile * tile_bytes,
-                     product.strips + tiles.end * tile_bytes};
+    TilePass pass = {matmul, matmul.strips + tile * tile_bytes,
+                     matmul.strips + tiles.end * tile_bytes};
     if (matrix.encoding.output_group != 0) {
-      pass.scales = product.strips + matrix.scales_offset(tile, 0);
-      pass.scales_end = product.strips + matrix.scales_offset(tiles.end, 0);
+      pass.scales = matmul.strips + matrix.scales_offset(tile, 0);
+      pass.scales_end = matmul.strips + matrix.scales_offset(tiles.end, 0);
     }
-    while (pass.first_row < product.rows) pass.first_row += multiply(pass, tile);
+    while (pass.first_row < matmul.rows) pass.first_row += multiply(pass, tile);
   }
 }
 

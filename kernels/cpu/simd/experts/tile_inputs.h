@@ -1,14 +1,14 @@
 #pragma once
 
-// Rewrites a job's rows for a product with tiles.
+// Converts rows of input into the chunks that the kernels for a TiledMatrix read.
 
 #include "kernels/cpu/simd/vector/vector_math.h"
 
 namespace spillway::SPILLWAY_TARGET {
 
-inline constexpr int kMostSetInputs = 4 * kChunkInputs;
+inline constexpr int kMaxSetInputs = 4 * kChunkInputs;
 
-// `count` inputs from place `first` on, with zeros after the matrix's last.
+// Reads `count` inputs from `first` on, in the matrix's order, with zeros after the matrix's last.
 inline void ReadTileInputs(const TiledMatrix& matrix, const void* source, DType dtype, int first,
                            int count, float* target) {
   const int present = std::clamp(matrix.inputs - first, 0, count);
@@ -20,7 +20,7 @@ inline void ReadTileInputs(const TiledMatrix& matrix, const void* source, DType 
     return;
   }
   const auto* halves = static_cast<const uint16_t*>(source);
-  std::array<uint16_t, kMostSetInputs> gathered;
+  std::array<uint16_t, kMaxSetInputs> gathered;
   if (matrix.gather == nullptr && present == count) {
     halves += first;
   } else {
@@ -36,15 +36,15 @@ inline void ReadTileInputs(const TiledMatrix& matrix, const void* source, DType 
 // One scale serves a whole set, so that its products add up in integers.
 inline void RoundSet(const float* inputs, int count, int set_inputs, RoundedChunk* chunks,
                      int stride) {
-  constexpr float kLargestValue = std::numeric_limits<int16_t>::max();
+  constexpr float kMaxValue = std::numeric_limits<int16_t>::max();
   // Compared as integers, so that NaN is the largest and reaches the result through the scale.
   Ints largest_bits{};
   for (int i = 0; i < count; i += kLanes) {
     largest_bits = Max(largest_bits, As<Ints>(Abs(Load(inputs + i))));
   }
   const auto largest = As<float>(MaxOfLanes(largest_bits));
-  const Floats factor = Splat(largest > 1e-30F ? kLargestValue / largest : 0);
-  chunks->scale = largest * (1 / kLargestValue);
+  const Floats factor = Splat(largest > 1e-30F ? kMaxValue / largest : 0);
+  chunks->scale = largest * (1 / kMaxValue);
   for (unsigned i = 0, set = 0; i < static_cast<unsigned>(count); ++set) {
     Floats sum{};
     for (const unsigned end = i + set_inputs; i < end; i += kLanes) {
@@ -76,27 +76,27 @@ inline void SpreadInputs(const float* inputs, int field_bits, SpreadChunk& chunk
   }
 }
 
-inline void PrepareTileRow(const TiledProduct& product, int row, const void* source, DType dtype) {
-  const TiledMatrix& matrix = product.matrix;
+inline void PrepareTileRow(const TiledMatMul& matmul, int row, const void* source, DType dtype) {
+  const TiledMatrix& matrix = matmul.matrix;
   const TileEncoding& encoding = matrix.encoding;
   const int step = encoding.bits == 16 ? kChunkInputs : std::max(kChunkInputs, encoding.set_inputs);
   const int end =
       encoding.output_group == 0 ? matrix.inputs : RoundUp(matrix.inputs, matrix.strip_inputs());
-  std::array<float, kMostSetInputs> inputs{};
+  std::array<float, kMaxSetInputs> inputs{};
   for (int first = 0; first < end; first += step) {
-    const int index = first / kChunkInputs * product.rows + row;
+    const int index = first / kChunkInputs * matmul.rows + row;
     if (encoding.bits == 16) {
-      FloatChunk& chunk = static_cast<FloatChunk*>(product.prepared)[index];
+      FloatChunk& chunk = static_cast<FloatChunk*>(matmul.prepared)[index];
       ReadTileInputs(matrix, source, dtype, first, step, chunk.data());
       continue;
     }
     ReadTileInputs(matrix, source, dtype, first, step, inputs.data());
     if (encoding.output_group != 0) {
       SpreadInputs(inputs.data(), matrix.field_bits(),
-                   static_cast<SpreadChunk*>(product.prepared)[index]);
+                   static_cast<SpreadChunk*>(matmul.prepared)[index]);
     } else {
       RoundSet(inputs.data(), step, encoding.set_inputs,
-               static_cast<RoundedChunk*>(product.prepared) + index, product.rows);
+               static_cast<RoundedChunk*>(matmul.prepared) + index, matmul.rows);
     }
   }
 }

@@ -6,7 +6,7 @@
 
 namespace spillway::SPILLWAY_TARGET {
 
-// The first vector of each of the four pieces.
+// Returns the first vector of each of the four pieces.
 template <int kPieceSize>
 [[gnu::always_inline]] inline std::array<Words, 4> Unfold(const std::byte* folded, int bits) {
   constexpr uint32_t kOnes = 0x11111111;

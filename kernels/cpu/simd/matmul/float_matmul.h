@@ -1,6 +1,6 @@
 #pragma once
 
-// Weights widened to float32 in registers, times unrounded inputs.
+// The matmul with float32 inputs. Weights are converted to float32 in registers.
 
 #include "kernels/cpu/simd/matmul/matmul_tiles.h"
 
@@ -73,7 +73,7 @@ struct FloatKernel {
   using Block = FloatBlock;
   static constexpr bool kHasOutliers = false;
 
-  // Few rows take turns between two sets of sums, to hide the latency of addition.
+  // With few rows, the inputs alternate between two sets of sums, to hide the latency of addition.
   template <int kRows>
   using Sums = std::array<FloatsPair, size_t{kRows <= 2 ? 2 : 1} * kRows>;
 
@@ -110,9 +110,9 @@ struct FloatKernel {
     for (int stream = 0; stream < streams; ++stream) readers[stream] = {matrix, panels[stream]};
     std::array<Sums<kRows>, kStreamsFor<kRows>> sums{};
     for (int block = 0; block < matrix.blocks; ++block, inputs += kRows) {
-      SPILLWAY_KEEP_LOOP
+      SPILLWAY_NO_UNROLL
       for (int first = 0; first < kBlockInputs; first += kTurnInputs) {
-        SPILLWAY_KEEP_LOOP
+        SPILLWAY_NO_UNROLL
         for (int stream = 0; stream < streams; ++stream) {
           Reader reader = readers[stream];
           AddInputs<kRows, kTurnInputs>(reader, ahead, inputs, first, sums[stream]);

@@ -1,7 +1,8 @@
 #pragma once
 
-// Codes times rounded inputs, in integers within each block. A group's offset multiplies the sum of
-// its inputs, so real-valued zero points cost nothing in the inner loop.
+// The matmul with quantized inputs, which uses integer dot products within each block. A group's
+// offset multiplies the sum of its inputs, so real-valued zero points cost nothing in the inner
+// loop.
 
 #include "kernels/cpu/simd/experts/unfold.h"
 #include "kernels/cpu/simd/matmul/round_inputs.h"
@@ -80,7 +81,7 @@ struct IntegerKernel {
       }
       weights += kRowBytes;
       for (int block = std::min(left, matrix.group_blocks); block > 0; --block) {
-        SPILLWAY_KEEP_LOOP
+        SPILLWAY_NO_UNROLL
         for (int stream = 0; stream < streams; ++stream) {
           const std::byte* codes = weights + stream * step;
           Prefetch<kFolded ? 3 * kRowBytes : kBlockBytes>(codes + ahead);
@@ -104,7 +105,7 @@ struct IntegerKernel {
     }
   }
 
-  // Their share of the offsets is already in the sums, through `group_sum`.
+  // The outliers' share of the offsets is already in the sums, through `group_sum`.
   [[gnu::noinline]] static void AddOutliers(const MatMulOp& op, int row, int panel,
                                             std::span<FloatsPair> sums) {
     const std::byte* weights = MatrixOf(op).panel(panel);

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the integer and the float products share. A tile is a few rows times one panel.
+// What the integer and the float matmuls share. A tile is a few rows times one panel.
 
 #include "kernels/cpu/simd/matmul/streams.h"
 #include "kernels/cpu/simd/vector/vector_math.h"
@@ -11,8 +11,8 @@ inline const PackedMatrix& MatrixOf(const MatMulOp& op) {
   return static_cast<const PackedMatrix&>(*op.matrix);
 }
 
-// The hardware's own prefetching stops at each page, and keeps too few loads in flight. Streams
-// share this distance.
+// The hardware's own prefetching stops at each page, and keeps too few loads in flight. Where a
+// kernel reads several streams, they divide this distance between them.
 inline constexpr int kPrefetchBytes = 4096;
 
 template <int kBytes>

@@ -17,7 +17,8 @@ inline Outlier* OutliersOf(const MatMulOp& op, size_t row) {
   return static_cast<Outlier*>(after_blocks) + row * OutlierSlots(matrix);
 }
 
-// Six times the mean size, which normal values almost never pass, or more if the list needs it.
+// The threshold is six times the mean magnitude, which normally distributed values almost never
+// exceed. It is raised until the outliers fit in their list.
 inline float OutlierThreshold(const MatMulOp& op, size_t row) {
   const float* inputs = static_cast<const float*>(op.input.data) + row * op.input.stride;
   const int size = op.matrix->inputs();
@@ -60,21 +61,21 @@ inline float TakeOutliers(const PackedMatrix& matrix, int group, int block, floa
 // Returns the sum of the values as rounded.
 template <typename Block>
 float RoundBlock(const float* inputs, float unit, Block& block) {
-  constexpr float kLargestValue = std::numeric_limits<typename Block::Value>::max();
+  constexpr float kMaxValue = std::numeric_limits<typename Block::Value>::max();
   // Compared as integers, so that NaN is the largest and reaches the result through the scale.
   Ints largest_bits{};
   for (int i = 0; i < kBlockInputs; i += kLanes) {
     largest_bits = Max(largest_bits, As<Ints>(Abs(Load(inputs + i))));
   }
   const auto largest = As<float>(MaxOfLanes(largest_bits));
-  const Floats factor = Splat(largest > 1e-30F ? kLargestValue / largest : 0);
+  const Floats factor = Splat(largest > 1e-30F ? kMaxValue / largest : 0);
   Floats sum{};
   for (int i = 0; i < kBlockInputs; i += kLanes) {
     const Floats rounded = MulAdd(Load(inputs + i), factor, Splat(kRounder));
     StoreIntegers(As<Ints>(As<Words>(rounded) - As<uint32_t>(kRounder)), &block.values[i]);
     sum += rounded - kRounder;
   }
-  block.scale = largest * (unit / kLargestValue);
+  block.scale = largest * (unit / kMaxValue);
   return SumOfLanes(sum) * block.scale;
 }
 

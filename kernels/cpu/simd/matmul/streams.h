@@ -1,20 +1,20 @@
 #pragma once
 
-// With few rows a product waits for memory, and a core reads several distant streams in turn much
-// faster than one, since its prefetcher runs ahead in each.
+// With few rows a matmul is bound by memory. A core reads several distant runs of memory (streams)
+// in turn much faster than one, since its prefetcher runs ahead in each.
 
 #include "kernels/cpu/simd/vector/vector.h"
 
 namespace spillway::SPILLWAY_TARGET {
 
-inline constexpr int kMostStreams = 4;
-inline constexpr int kMostStreamedRows = 2;
+inline constexpr int kMaxStreams = 4;
+inline constexpr int kMaxStreamedRows = 2;
 
 template <int kRows>
-inline constexpr int kStreamsFor = kRows <= kMostStreamedRows ? kMostStreams : 1;
+inline constexpr int kStreamsFor = kRows <= kMaxStreamedRows ? kMaxStreams : 1;
 
-// For a loop over streams, whose body is long.
-#define SPILLWAY_KEEP_LOOP SPILLWAY_PRAGMA(GCC unroll 1)
+// Prevents unrolling, for a loop over streams whose body is long.
+#define SPILLWAY_NO_UNROLL SPILLWAY_PRAGMA(GCC unroll 1)
 
 // The panels or tiles that a kernel reads together.
 struct Streams {
@@ -34,7 +34,7 @@ struct Streams {
 template <typename Function>
 void ForEachStreams(Interval items, int rows, Function each) {
   const int size = items.end - items.begin;
-  const int run = rows <= kMostStreamedRows ? CeilDiv(size, kMostStreams) : size;
+  const int run = rows <= kMaxStreamedRows ? CeilDiv(size, kMaxStreams) : size;
   for (int i = 0; i < run; ++i) each(Streams{items.begin + i, run, CeilDiv(size - i, run)});
 }
 

@@ -62,8 +62,8 @@ struct CodeDots {
     const auto right = As<__m256i>(inputs);
     Sums added = sums + As<Sums>(kInputBits == 8 ? _mm256_maddubs_epi16(left, right)
                                                  : _mm256_madd_epi16(left, right));
-    // Stops GCC from putting off the additions, which spills every product. On the member itself,
-    // this would keep the sums in memory.
+    // Stops GCC from deferring the additions, which spills every product. Applied to the member
+    // itself, this barrier would keep the sums in memory.
     asm("" : "+x"(added));
     sums = added;
   }

@@ -9,7 +9,7 @@ namespace spillway::SPILLWAY_TARGET {
 inline constexpr int kLanes = SPILLWAY_TARGET_LANES;
 inline constexpr int kPanelWidth = 2 * kLanes;
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
-static_assert(kLanes <= kMostLanes);
+static_assert(kLanes <= kMaxLanes);
 
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
@@ -64,7 +64,7 @@ inline Floats LoadOrdered(const float* values, const int32_t* order, int start, 
   return Load(gathered.data());
 }
 
-// `right` where either is NaN.
+// Both give `right` where either is NaN.
 template <typename Vector>
 Vector Max(Vector left, Vector right) {
   return left > right ? left : right;

@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "kernels/cpu/cpu_device.h"
-#include "kernels/cpu/matmul/matrix_bytes.h"
 #include "tests/unit/support/random.h"
 
 namespace spillway {
@@ -38,7 +37,7 @@ QuantizedMatrix FillRandomly(QuantizedMatrix matrix, float magnitude, Random& ra
   return matrix;
 }
 
-// The product with the identity reads every weight back.
+// Multiplying by the identity reads every weight back.
 void ExpectWeightsSurvive(Device& device, const Matrix& matrix, double tolerance) {
   const size_t inputs = InputsOf(matrix);
   const int outputs = OutputsOf(matrix);
@@ -103,7 +102,7 @@ TEST(PackedMatrixTest, AddsOnlyTwoHalvesToEachGroup) {
 // In one 8-bit block with an outlier, ordinary inputs would lose most of their precision.
 TEST(PackedMatrixTest, OutliersLeaveOtherInputsTheirPrecision) {
   constexpr int kInputs = 320;
-  const auto device = OpenCpuDevice({.threads = 1, .least_weights_for_byte_inputs = 0}).value();
+  const auto device = OpenCpuDevice({.threads = 1, .min_weights_for_byte_inputs = 0}).value();
   for (const int bits : {1, 2, 3, 4, 8}) {
     Random random(bits);
     QuantizedMatrix shape{.outputs = 40, .inputs = kInputs, .bits = bits, .group_size = 96};
@@ -125,7 +124,7 @@ TEST(PackedMatrixTest, OutliersLeaveOtherInputsTheirPrecision) {
 
 // Rounding to integers must not hide a broken row from the check on its logits.
 TEST(PackedMatrixTest, NonFiniteInputsSpoilOnlyTheirOwnRow) {
-  const auto device = OpenCpuDevice({.threads = 1, .least_weights_for_byte_inputs = 0}).value();
+  const auto device = OpenCpuDevice({.threads = 1, .min_weights_for_byte_inputs = 0}).value();
   Random random(1);
   std::vector<float> inputs = random.Normals(size_t{3} * 64);
   inputs[5] = std::numeric_limits<float>::quiet_NaN();

@@ -1,9 +1,9 @@
-#include "kernels/cpu/matmul/shrinking_tasks.h"
-
 #include <gtest/gtest.h>
 
 #include <random>
 #include <vector>
+
+#include "kernels/cpu/matmul/task_scheduling.h"
 
 namespace spillway {
 namespace {
@@ -12,13 +12,13 @@ TEST(ShrinkingTasksTest, CoverEveryItemOnceInTasksThatNeverGrow) {
   std::mt19937 random(1);
   for (int round = 0; round < 2000; ++round) {
     const auto items = static_cast<int>(random() % (1U << random() % 30));
-    const auto least = static_cast<int>(1 + random() % 20);
-    const ShrinkingTasks tasks(items, least, static_cast<int>(1 + random() % 70));
+    const auto min_size = static_cast<int>(1 + random() % 20);
+    const ShrinkingTasks tasks(items, min_size, static_cast<int>(1 + random() % 70));
     Interval before = {-items, 0};
     for (int i = 0; i < tasks.count(); before = tasks[i++]) {
       const auto [begin, end] = tasks[i];
       ASSERT_EQ(begin, before.end);
-      ASSERT_GE(end - begin, end == items ? 1 : least);
+      ASSERT_GE(end - begin, end == items ? 1 : min_size);
       ASSERT_LE(end - begin, before.end - before.begin);
     }
     ASSERT_EQ(before.end, items);

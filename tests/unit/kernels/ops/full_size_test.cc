@@ -16,7 +16,7 @@ class FullSizeTest : public DeviceTest {
 
   void Check(MatMulCase test, bool fits_half) {
     if (!test.dense) test.rows = {1, 4, 16, 32, 64, 128, 512, 2048};
-    test.most_compared_rows = 3;
+    test.max_compared_rows = 3;
     test.group_size = 128;
     test.values = {Values::kRandom};
     test.input_fits_half = {fits_half};
@@ -24,7 +24,7 @@ class FullSizeTest : public DeviceTest {
   }
 };
 
-TEST_P(FullSizeTest, AttentionProducts) {
+TEST_P(FullSizeTest, AttentionMatMuls) {
   Check({.outputs = 4608, .inputs = 3584, .bias = true}, true);
   Check({.outputs = 3584, .inputs = 3584, .epilogue = Epilogue::kAccumulate}, true);
 }

@@ -250,7 +250,7 @@ TEST_P(AttentionTest, PrefillsFromTheStart) {
 TEST_P(AttentionTest, PrefillsAfterACachedPrefix) {
   Check({{4, 2, 64}, {{2, 3}, {33, 49}, {70, 333}}});
   Check({{2, 1, 128}, {{1, 900}, {1, 5}, {130, 171}, {9, 3001}}});
-  // On a GPU these are cut into parts. Without a prefix, some parts of the first rows are empty.
+  // On a GPU these split their keys. Without a prefix, some splits of the first rows are empty.
   Check({{7, 1, 128}, {{19, 1500}, {2, 255}, {3, 256}}});
   Check({{8, 1, 256}, {{9, 1500}, {2, 255}}});
   Check({{1, 1, 64}, {{600, 600}}});

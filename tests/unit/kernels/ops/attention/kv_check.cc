@@ -44,7 +44,8 @@ void ExpectSameCache(std::span<const uint16_t> actual, std::span<const uint16_t>
   ExpectClose(found, wanted, head_dim, DType::kF32, [&](size_t i) {
     return found[i] == wanted[i] ? 0 : tolerance + LargestStepAt(wanted, i, head_dim);
   });
-  // Yet they part only beside a boundary. `tolerance` is under a thousandth of a usual step.
+  // They may differ only near a rounding boundary. `tolerance` is under a thousandth of a usual
+  // step.
   size_t written = 0;
   size_t different = 0;
   for (size_t i = 0; i < found.size(); ++i) {

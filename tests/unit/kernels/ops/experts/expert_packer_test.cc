@@ -159,9 +159,9 @@ TEST(ExpertLayoutTest, GivesEachLayerItsOwnEncoding) {
 }
 
 TEST(ExpertLayoutTest, CutsIntoTheFewestSlicesThatFit) {
-  const auto slices = [](int experts, size_t most_bytes) {
+  const auto slices = [](int experts, size_t max_bytes) {
     const ShapesOnly model(4096, {experts, 2, 14336}, {ExpertEncoding{}});
-    const ExpertLayout layout = LayOutExperts(model, most_bytes).value();
+    const ExpertLayout layout = LayOutExperts(model, max_bytes).value();
     EXPECT_EQ(layout.slices * layout.formats.at(0).width, 14336);
     return layout.slices;
   };

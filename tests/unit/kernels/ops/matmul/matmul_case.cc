@@ -81,7 +81,7 @@ class MatMulCheck {
       residual_ = random_.Normals(static_cast<size_t>(rows) * width);
     }
     std::vector<float> actual = Run(device_, matrix_, test_, rows);
-    if (const int kept = test_.most_compared_rows; kept > 0 && kept < rows) {
+    if (const int kept = test_.max_compared_rows; kept > 0 && kept < rows) {
       for (auto* values : {&actual, &inputs_, &residual_}) KeepSpreadRows(*values, rows, kept);
       rows = kept;
     }

@@ -37,7 +37,7 @@ struct MatMulCase {
   OutputLayout output;
   Launch launch = Launch::kOnce;
   // If not 0, the slow oracle sees only so many rows, from the first to the last.
-  int most_compared_rows = 0;
+  int max_compared_rows = 0;
 };
 
 Matrix RandomMatrix(const MatMulCase& test, bool exact, Random& random);

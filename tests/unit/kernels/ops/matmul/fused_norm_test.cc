@@ -5,9 +5,9 @@
 namespace spillway {
 namespace {
 
-class NormedProductTest : public DeviceTest {
+class FusedNormTest : public DeviceTest {
  protected:
-  // The norm's output must be the oracle's, and the product exactly what it is when run alone on
+  // The norm's output must be the oracle's, and the matmul exactly what it is when run alone on
   // that output.
   void Check(const MatMulCase& test, bool ordered, NormKind kind = NormKind::kRms) {
     Random random(test.inputs);
@@ -36,16 +36,16 @@ class NormedProductTest : public DeviceTest {
                         .output = owner.Output(rows, test.inputs, {dtype})};
         };
         const NormOp norm = norm_on(harness, matrix->input_type());
-        MatMulOp product = {.rows = rows,
-                            .matrix = matrix,
-                            .input = norm.output,
-                            .output = harness.Output(rows, test.outputs, {}),
-                            .workspace = harness.Poisoned(device().MatMulWorkspace(*matrix, rows))};
-        harness.Queue(test.launch, [&] { device().RunPair(norm, product); });
-        const std::vector<float> paired = harness.Get(product.output, rows, test.outputs);
-        product.output = harness.Output(rows, test.outputs, {});
-        harness.Queue(Launch::kOnce, [&] { device().Run(product); });
-        EXPECT_EQ(paired, harness.Get(product.output, rows, test.outputs));
+        MatMulOp matmul = {.rows = rows,
+                           .matrix = matrix,
+                           .input = norm.output,
+                           .output = harness.Output(rows, test.outputs, {}),
+                           .workspace = harness.Poisoned(device().MatMulWorkspace(*matrix, rows))};
+        harness.Queue(test.launch, [&] { device().RunPair(norm, matmul); });
+        const std::vector<float> paired = harness.Get(matmul.output, rows, test.outputs);
+        matmul.output = harness.Output(rows, test.outputs, {});
+        harness.Queue(Launch::kOnce, [&] { device().Run(matmul); });
+        EXPECT_EQ(paired, harness.Get(matmul.output, rows, test.outputs));
 
         Harness oracle(Oracle());
         const NormOp expected = norm_on(oracle, DType::kF32);
@@ -59,14 +59,14 @@ class NormedProductTest : public DeviceTest {
   }
 };
 
-TEST_P(NormedProductTest, TakesEveryWidth) {
+TEST_P(FusedNormTest, TakesEveryWidth) {
   for (const int inputs : {8, 100, 200, 3584, 5120, 12000, 17000}) {
     for (const bool ordered : {false, true})
       Check({.rows = {1, 2}, .outputs = 72, .inputs = inputs}, ordered);
   }
 }
 
-TEST_P(NormedProductTest, TakesEveryKindOfWeightAndNorm) {
+TEST_P(FusedNormTest, TakesEveryKindOfWeightAndNorm) {
   Check({.rows = {1}, .outputs = 9000, .bits = 8, .launch = Launch::kRecorded}, false);
   Check({.rows = {1}, .outputs = 8, .inputs = 4096, .dense = DType::kF16}, false);
   Check({.rows = {1}, .order = InputOrder::kGathered}, false);
@@ -74,7 +74,7 @@ TEST_P(NormedProductTest, TakesEveryKindOfWeightAndNorm) {
   Check({.rows = {1}}, true, NormKind::kLayer);
 }
 
-INSTANTIATE_TEST_SUITE_P(, NormedProductTest, testing::ValuesIn(AllTargets()),
+INSTANTIATE_TEST_SUITE_P(, FusedNormTest, testing::ValuesIn(AllTargets()),
                          testing::PrintToStringParamName());
 
 }  // namespace

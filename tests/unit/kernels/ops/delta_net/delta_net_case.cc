@@ -1,4 +1,4 @@
-#include "tests/unit/kernels/ops/delta_net_case.h"
+#include "tests/unit/kernels/ops/delta_net/delta_net_case.h"
 
 #include <gtest/gtest.h>
 
@@ -18,7 +18,7 @@ class DeltaRunner {
     const DeltaShape& shape = test.shape;
     Random random(shape.projected_width());
     std::vector<float> rates(shape.value_heads);
-    for (float& rate : rates) rate = random.Between(0, test.most_decay_rate);
+    for (float& rate : rates) rate = random.Between(0, test.max_decay_rate);
     const size_t stride = kOtherLayerBytes + shape.state_bytes();
     states_ = harness_.Poisoned<std::byte>(count_ * stride);
     op_ = {

@@ -1,15 +1,15 @@
 #pragma once
 
-// A kernel like those of tile_products.h, for scale sets of 16 inputs.
+// A kernel like those of tile_matmul.h, for scale sets of 16 inputs.
 
-#include "kernels/cpu/simd/experts/tile_products.h"
+#include "kernels/cpu/simd/experts/tile_matmul.h"
 
 namespace spillway::SPILLWAY_TARGET {
 
 // A set is a piece of 8-bit codes, or half of the words of a piece of narrower
 // ones.
 template <int kBits>
-struct StepTiles : CodeTiles<kBits> {
+struct SmallGroupTiles : CodeTiles<kBits> {
   using Base = CodeTiles<kBits>;
   static constexpr int kStripInputs = 512 / kBits;
 
@@ -37,10 +37,10 @@ struct StepTiles : CodeTiles<kBits> {
 
   template <int kRows>
   [[gnu::noinline]] static void Multiply(const TilePass& pass, TileSums* __restrict sums) {
-    const TiledMatrix matrix = pass.product.matrix;
+    const TiledMatrix matrix = pass.matmul.matrix;
     UnfoldedStrip unfolded;
     const std::byte* strip = pass.tile;
-    const auto* inputs = static_cast<const RoundedChunk*>(pass.product.prepared) + pass.first_row;
+    const auto* inputs = static_cast<const RoundedChunk*>(pass.matmul.prepared) + pass.first_row;
     for (int left = matrix.inputs; left > 0; left -= kStripInputs) {
       const std::byte* chunk = FieldsOf(strip, pass, unfolded);
       const std::byte* sets = strip + matrix.code_bytes();
@@ -52,7 +52,7 @@ struct StepTiles : CodeTiles<kBits> {
         AddSet<kRows, 1>(chunk, sets, matrix, inputs, sums);
         chunk += Base::kChunkBytes;
         sets += 2 * kScaleSetBytes;
-        inputs += pass.product.rows;
+        inputs += pass.matmul.rows;
       }
       strip = sets;
     }

@@ -1,36 +1,37 @@
 #pragma once
 
-// One tile times a few rows. Each kernel adds to a pair of vectors for each row and panel, where
-// lane [v][j] of vector i is output v + j * kLaneStep + i * kVectorStep of the panel.
+// Kernels that multiply one tile of a TiledMatrix by a few rows. Each kernel adds to a pair of
+// vectors for each row and panel, where lane [v][j] of vector i is output v + j * kLaneStep + i *
+// kVectorStep of the panel.
 
 #include "kernels/cpu/simd/experts/tile_loads.h"
 
 namespace spillway::SPILLWAY_TARGET {
 
 // Half of the registers hold sums.
-inline constexpr int kMostPassRows = kLanes / 2;
+inline constexpr int kMaxPassRows = kLanes / 2;
 
 using TileSums = std::array<FloatsPair, kTilePanels>;
 
 struct TilePass {
-  const TiledProduct& product;
+  const TiledMatMul& matmul;
   const std::byte* tile;
   const std::byte* prefetch_end;
-  // Those of groups across outputs, which lie apart.
+  // Only for groups across outputs, whose scales are stored apart from the codes.
   const std::byte* scales = nullptr;
   const std::byte* scales_end = nullptr;
   int first_row = 0;
 };
 
-// A strip's codes in whole fields.
+// Returns a strip's codes in fields of 4 or 8 bits, unfolding narrower ones into `buffer`.
 [[gnu::always_inline]] inline const std::byte* FieldsOf(const std::byte* strip,
                                                         const TilePass& pass,
                                                         UnfoldedStrip& buffer) {
-  const int bits = pass.product.matrix.encoding.bits;
+  const int bits = pass.matmul.matrix.encoding.bits;
   return bits < 4 ? UnfoldStrip(strip, bits, pass.prefetch_end, buffer) : strip;
 }
 
-// For scale sets of whole chunks. Fields have kBits.
+// For codes in fields of kBits, whose scale sets cover whole chunks.
 template <int kBits, bool kFolded = false>
 struct CodeTiles {
   static constexpr int kLaneStep = 16;
@@ -38,7 +39,7 @@ struct CodeTiles {
   static constexpr int kChunkBytes = kBits / 4 * kPieceBytes;
   using Halves = uint16_t __attribute__((vector_size(4 * kLanes)));
 
-  // With few rows, more sums keep the multipliers from waiting for each other.
+  // With few rows, more accumulators hide the latency of the dot products.
   template <int kRows>
   static constexpr int kSums = kRows <= 2 ? 4 : 2;
   template <int kRows>
@@ -115,15 +116,15 @@ struct CodeTiles {
 
   template <int kRows>
   [[gnu::noinline]] static void Multiply(const TilePass& pass, TileSums* __restrict sums) {
-    const TiledMatrix matrix = pass.product.matrix;
+    const TiledMatrix matrix = pass.matmul.matrix;
     const int bits = kFolded ? matrix.encoding.bits : kBits;
     const int code_bytes = kFolded ? matrix.code_bytes() : kStripCodeBytes;
-    const int stride = pass.product.rows;
+    const int stride = pass.matmul.rows;
     const int set_chunks = matrix.encoding.set_inputs / kChunkInputs;
     const int strip_sets = 512 / kBits / matrix.encoding.set_inputs;
     UnfoldedStrip unfolded;
     const std::byte* strip = pass.tile;
-    const auto* inputs = static_cast<const RoundedChunk*>(pass.product.prepared) + pass.first_row;
+    const auto* inputs = static_cast<const RoundedChunk*>(pass.matmul.prepared) + pass.first_row;
     for (int left = matrix.inputs, set = 0; left > 0; left -= set_chunks * kChunkInputs) {
       if (kFolded && set == 0) UnfoldStrip(strip, bits, pass.prefetch_end, unfolded);
       const std::byte* codes = kFolded ? unfolded.codes.data() : strip;
@@ -149,7 +150,8 @@ struct CodeTiles {
   }
 };
 
-struct ValueTiles {
+// For dense 16-bit weights.
+struct DenseTiles {
   static constexpr int kLaneStep = 8;
   static constexpr int kVectorStep = 16;
 
@@ -173,7 +175,7 @@ struct ValueTiles {
   [[gnu::always_inline]] static void AddPieces(const std::byte* lines, const TilePass& pass,
                                                const FloatChunk* inputs,
                                                std::array<FloatsPair, kRows>& dots) {
-    const DType dtype = pass.product.matrix.dtype;
+    const DType dtype = pass.matmul.matrix.dtype;
     for (int first = 0; first < kChunkInputs; first += 16, lines += 2 * kPieceBytes) {
       PrefetchTiles<kPanelLines * kLineBytes>(lines, pass.prefetch_end);
       for (int quad = 0; quad < 4; quad += kVectorQuads) {
@@ -187,8 +189,8 @@ struct ValueTiles {
   template <int kRows>
   [[gnu::noinline]] static void Multiply(const TilePass& pass, TileSums* __restrict sums) {
     const std::byte* strip = pass.tile;
-    const auto* inputs = static_cast<const FloatChunk*>(pass.product.prepared) + pass.first_row;
-    for (int left = pass.product.matrix.inputs; left > 0; left -= kChunkInputs) {
+    const auto* inputs = static_cast<const FloatChunk*>(pass.matmul.prepared) + pass.first_row;
+    for (int left = pass.matmul.matrix.inputs; left > 0; left -= kChunkInputs) {
       for (int part = 0; part < 2 * kTilePanels; ++part) {
         std::array<FloatsPair, kRows> dots{};
         AddPieces<kRows>(strip + part * kPanelLines * kLineBytes, pass, inputs, dots);
@@ -198,7 +200,7 @@ struct ValueTiles {
         }
       }
       strip += kStripCodeBytes;
-      inputs += pass.product.rows;
+      inputs += pass.matmul.rows;
     }
   }
 };

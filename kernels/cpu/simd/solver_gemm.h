@@ -1,11 +1,13 @@
 #pragma once
 
+// The solver's float32 GEMM. Both operands are packed into a thread's buffers, a tile at a time.
+
 #include "kernels/cpu/simd/vector/vector_math.h"
 #include "kernels/cpu/solver/solver_kernels.h"
 
 namespace spillway::SPILLWAY_TARGET {
 
-static_assert(kLeastTileSide % kPanelWidth == 0 && kLeastTileSide % kFloatTileRows == 0);
+static_assert(kMinTileSide % kPanelWidth == 0 && kMinTileSide % kFloatTileRows == 0);
 
 // Zero beyond the `available` values, which may be none.
 inline Floats LoadWidened(const Rows& rows, int row, int column, int available) {
@@ -40,11 +42,11 @@ inline void CopyOperands(const GemmOp& op, Interval rows, Interval columns, Inte
   }
 }
 
-using PatchSums = std::array<FloatsPair, kFloatTileRows>;
+using MicrotileSums = std::array<FloatsPair, kFloatTileRows>;
 
-// What the registers hold: kFloatTileRows of the tile from `row` on, in one panel.
-inline PatchSums MultiplyPatch(const TileOperands& operands, int row, int panel, int depth) {
-  PatchSums sums = {};
+// The microkernel, whose sums fit in registers: kFloatTileRows rows from `row` on, by one panel.
+inline MicrotileSums GemmMicrokernel(const TileOperands& operands, int row, int panel, int depth) {
+  MicrotileSums sums = {};
   const float* right = &operands.right[panel * kTileDepth * kPanelWidth];
   for (int k = 0; k < depth; ++k, right += kPanelWidth) {
     const FloatsPair values = {Load(right), Load(right + kLanes)};
@@ -58,8 +60,8 @@ inline PatchSums MultiplyPatch(const TileOperands& operands, int row, int panel,
   return sums;
 }
 
-inline void StorePatch(const PatchSums& sums, float factor, bool accumulate, Plane result,
-                       Extent extent) {
+inline void StoreMicrotile(const MicrotileSums& sums, float factor, bool accumulate, Plane result,
+                           Extent extent) {
   for (int i = 0; i < std::min(extent.rows, kFloatTileRows); ++i) {
     for (int half = 0; half < 2 && half * kLanes < extent.columns; ++half) {
       float* target = result.at(i, half * kLanes);
@@ -79,18 +81,18 @@ inline void MultiplyTile(const GemmOp& op, Interval rows, Interval columns,
       const int panel = (column - columns.begin) / kPanelWidth;
       for (int row = rows.begin; row < rows.end; row += kFloatTileRows) {
         if (op.lower_triangle && row + kFloatTileRows <= column) continue;
-        StorePatch(MultiplyPatch(operands, row - rows.begin, panel, depth), op.factor,
-                   op.accumulate || first > 0, op.result.From(row, column),
-                   {rows.end - row, columns.end - column});
+        StoreMicrotile(GemmMicrokernel(operands, row - rows.begin, panel, depth), op.factor,
+                       op.accumulate || first > 0, op.result.From(row, column),
+                       {rows.end - row, columns.end - column});
       }
     }
   }
 }
 
-// At most kMostTileSide columns.
+// At most kMaxTileSide columns.
 inline void AddMagnitudes(const MagnitudesOp& op, Interval columns) {
   const int width = columns.end - columns.begin;
-  std::array<Floats, kMostTileSide / kLanes> sums = {};
+  std::array<Floats, kMaxTileSide / kLanes> sums = {};
   for (int row = 0; row < op.rows; ++row) {
     for (int j = 0; j < width; j += kLanes) {
       sums[j / kLanes] += Abs(LoadWidened(op.input, row, columns.begin + j, width - j));

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <limits>
 
-#include "tests/unit/kernels/ops/delta_net_case.h"
+#include "tests/unit/kernels/ops/delta_net/delta_net_case.h"
 #include "tests/unit/support/device_test.h"
 #include "tests/unit/support/random.h"
 
@@ -36,7 +36,7 @@ class DeltaNetTest : public DeviceTest {
 
 TEST_P(DeltaNetTest, MatchesAtFullSize) {
   ExpectReference({.shape = kQwenDelta, .steps = {{18, 1}, {1, 3}, {1, 1}}});
-  ExpectReference({.shape = {1, 2, 128, 128, 4}, .steps = {{2100}, {1}}, .most_decay_rate = 0.01F});
+  ExpectReference({.shape = {1, 2, 128, 128, 4}, .steps = {{2100}, {1}}, .max_decay_rate = 0.01F});
 }
 
 TEST_P(DeltaNetTest, MatchesAtAnySize) {
@@ -74,7 +74,7 @@ TEST_P(DeltaNetTest, MatchesWithAnyDecayOverALongPrompt) {
   for (const float rate : {0.0F, 0.01F, 16.0F, 1e4F}) {
     SCOPED_TRACE(rate);
     ExpectReference(
-        {.shape = {1, 2, 32, 16, 4}, .steps = {{1100, 2}, {1, 1}}, .most_decay_rate = rate});
+        {.shape = {1, 2, 32, 16, 4}, .steps = {{1100, 2}, {1, 1}}, .max_decay_rate = rate});
   }
 }
 
@@ -124,8 +124,8 @@ TEST_P(DeltaNetTest, ReplaysAGraphForOtherSequences) {
 // The CPU flushes subnormal numbers to zero while it works, also on the caller's thread.
 TEST_P(DeltaNetTest, LeavesTheCallersArithmeticAsItWas) {
   RunDeltaCase(device(), {.shape = {1, 1, 4, 4, 2}, .steps = {{2}}});
-  const volatile float least_normal = std::numeric_limits<float>::min();
-  EXPECT_GT(least_normal / 4, 0);
+  const volatile float min_normal = std::numeric_limits<float>::min();
+  EXPECT_GT(min_normal / 4, 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(, DeltaNetTest, testing::ValuesIn(AllTargets()),

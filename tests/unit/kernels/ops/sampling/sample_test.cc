@@ -1,7 +1,7 @@
 #include <cmath>
 #include <limits>
 
-#include "tests/unit/kernels/ops/sample_case.h"
+#include "tests/unit/kernels/ops/sampling/sample_case.h"
 #include "tests/unit/support/device_test.h"
 #include "tests/unit/support/random.h"
 

@@ -1,4 +1,4 @@
-#include "tests/unit/kernels/ops/sample_case.h"
+#include "tests/unit/kernels/ops/sampling/sample_case.h"
 
 #include <limits>
 

@@ -9,7 +9,7 @@ namespace spillway {
 struct DeltaCase {
   DeltaShape shape;
   std::vector<std::vector<int>> steps;  // the rows of each sequence, which may be 0
-  float most_decay_rate = 0.5F;
+  float max_decay_rate = 0.5F;
   Activation activation = Activation::kSilu;
   bool scatter_output = false;
   OutputLayout output;

@@ -1,16 +1,17 @@
 #pragma once
 
-// A kernel like those of tile_products.h, for groups that run across outputs.
+// A kernel like those of tile_matmul.h, for groups that run across outputs. tile_loads.h defines
+// lines.
 
-#include "kernels/cpu/simd/experts/tile_products.h"
+#include "kernels/cpu/simd/experts/tile_matmul.h"
 
 namespace spillway::SPILLWAY_TARGET {
 
-// All codes of a line are in one group, so lines are used as they lie: the
-// scales go into the inputs, and lanes are added up only at the end of the tile.
+// All codes of a line are in one group, so lines need no transposing:  the scales go into the
+// inputs, and lanes are added up only at the end of the tile.
 //
-// A term is the fields at one place of a piece's words, and holds one input in each lane for two
-// rows that are 8 apart. A lane's word also chooses between rows that are 16 apart.
+// A term is the fields at one bit position of a piece's words, and holds one input in each lane for
+// two rows that are 8 apart. A lane's word also chooses between rows that are 16 apart.
 template <int kBits>
 struct OutputGroupTiles {
   static constexpr int kLaneStep = 16;
@@ -46,18 +47,18 @@ struct OutputGroupTiles {
   }
 
   template <int kRows>
-  [[gnu::always_inline]] static void ScaleInputs(const TiledProduct& product, const std::byte* sets,
+  [[gnu::always_inline]] static void ScaleInputs(const TiledMatMul& matmul, const std::byte* sets,
                                                  const SpreadChunk* inputs, int group, int part,
                                                  ScaledInputs<kRows>& scaled,
                                                  RowSums<kRows>& sums) {
-    const DType dtype = product.matrix.dtype;
-    const Floats lowest = Splat(static_cast<float>(-(1 << (product.matrix.encoding.bits - 1))));
+    const DType dtype = matmul.matrix.dtype;
+    const Floats lowest = Splat(static_cast<float>(-(1 << (matmul.matrix.encoding.bits - 1))));
     std::array<Floats, kRows> offset_sums{};
     SPILLWAY_PRAGMA(GCC unroll 2)
     for (int term = 0; term < kTerms; term += 2) {
       const FloatsPair scales = LoadTermValues<0>(sets, term, dtype);
       const FloatsPair offsets = LoadTermValues<2>(sets, term, dtype);
-      const SpreadChunk* chunks = inputs + term / 4 * product.rows;
+      const SpreadChunk* chunks = inputs + term / 4 * matmul.rows;
       SPILLWAY_UNROLL
       for (int i = 0; i < 2 * kRows; ++i) {
         const Floats x = Load(&chunks[i / 2][(term % 4 + i % 2) * 16 + part * kLanes]);
@@ -100,7 +101,7 @@ struct OutputGroupTiles {
                                                     const std::byte* sets, int eighth) {
     constexpr int kCodeBytes = kStripCodeBytes / 8;
     PrefetchTiles<kSetsBytes / 8>(sets + eighth * kSetsBytes / 8, pass.scales_end);
-    if (pass.product.matrix.encoding.bits < kBits) return;
+    if (pass.matmul.matrix.encoding.bits < kBits) return;
     PrefetchTiles<kCodeBytes>(codes + eighth * kCodeBytes, pass.prefetch_end);
   }
 
@@ -120,26 +121,26 @@ struct OutputGroupTiles {
 
   template <int kRows>
   [[gnu::noinline]] static void Multiply(const TilePass& pass, TileSums* __restrict results) {
-    const TiledProduct& product = pass.product;
-    const TiledMatrix matrix = product.matrix;
+    const TiledMatMul& matmul = pass.matmul;
+    const TiledMatrix matrix = matmul.matrix;
     UnfoldedStrip unfolded;
     ScaledInputs<kRows> scaled;
     RowSums<kRows> sums;
-    const auto* inputs = static_cast<const SpreadChunk*>(product.prepared) + pass.first_row;
+    const auto* inputs = static_cast<const SpreadChunk*>(matmul.prepared) + pass.first_row;
     for (int strip = 0, strips = matrix.strips_per_tile(); strip < strips; ++strip) {
       const std::byte* codes = FieldsOf(pass.tile + strip * matrix.code_bytes(), pass, unfolded);
       const std::byte* sets = pass.scales + strip * kSetsBytes;
       for (int i = 0; i < 2 * kLineParts; ++i) {
         const int group = i / kLineParts;
         const int part = i % kLineParts;
-        ScaleInputs<kRows>(product, sets + i * sizeof(Words), inputs, group, part, scaled, sums);
+        ScaleInputs<kRows>(matmul, sets + i * sizeof(Words), inputs, group, part, scaled, sums);
         for (int line = group; line < 8; line += 2) {
-          // A little at a time, since a burst of requests stalls the arithmetic.
+          // Prefetches are spread out, since a burst of them stalls the arithmetic.
           if (part == 0) PrefetchEighth(pass, codes, sets, line);
           AddLine<kRows>(codes + line * kLineBytes + part * sizeof(Words), scaled, line, sums);
         }
       }
-      inputs += kTerms / 4 * product.rows;
+      inputs += kTerms / 4 * matmul.rows;
     }
     for (int row = 0; row < kRows; ++row)
       AddUpLanes(sums.lines[row], sums.offsets[row], results[row]);

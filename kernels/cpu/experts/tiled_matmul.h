@@ -1,6 +1,6 @@
 #pragma once
 
-// What the plan for an ExpertsOp hands to the kernels.
+// The arguments of the SIMD kernels that multiply by a TiledMatrix, which is the layout of experts.
 
 #include <array>
 
@@ -17,7 +17,7 @@ struct RoundedChunk {
 };
 
 using FloatChunk = std::array<float, kChunkInputs>;
-// For groups across outputs: each input twice, in the lanes of the codes that it meets.
+// For groups across outputs: each input twice, in the lanes of the codes that it is multiplied by.
 using SpreadChunk = std::array<float, 2 * kChunkInputs>;
 
 constexpr size_t PreparedRowBytes(const TiledMatrix& matrix) {
@@ -26,17 +26,17 @@ constexpr size_t PreparedRowBytes(const TiledMatrix& matrix) {
   return chunks * (matrix.encoding.bits == 16 ? sizeof(FloatChunk) : sizeof(RoundedChunk));
 }
 
-// How far ahead of its reads a product asks for weights. The caller asks for the first ones.
+// The distance at which a matmul prefetches its weights. The caller prefetches the first ones.
 inline constexpr size_t kTilePrefetchBytes = 4096;
 
-// Into the second-level cache, which has more requests in flight. GCC drops calls that it does not
-// inline at once, as having no effect.
+// Prefetches into L2, which allows more requests in flight than L1. It must be inlined, or GCC
+// drops the call as having no effect.
 [[gnu::always_inline]] inline void PrefetchTileLine(const std::byte* line) {
   __builtin_prefetch(line, 0, 2);
 }
 
 // A tiled matrix times a few rows.
-struct TiledProduct {
+struct TiledMatMul {
   TiledMatrix matrix;  // for its shape
   const std::byte* strips = nullptr;
   int rows = 0;
