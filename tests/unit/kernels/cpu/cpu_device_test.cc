@@ -9,6 +9,8 @@
 #include <cstring>
 #include <thread>
 
+#include "base/core_count.h"
+
 namespace spillway {
 namespace {
 

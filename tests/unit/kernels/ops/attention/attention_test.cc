@@ -191,8 +191,11 @@ class AttentionTest : public DeviceTest {
           test.shape.heads, test.shape.kv_heads, test.shape.head_dim, test.sequences.size(),
           test.sequences.back().rows, test.sequences.back().length, test.window, sharpness));
       const AttentionStep step(test, format, sharpness);
-      // Queries and probabilities may be rounded to float16, and values are at most 3.5.
-      const double error = 8 * Roundoff(DType::kF16) * (1 + sharpness);
+      // A GPU may round queries and probabilities to float16, and values are at most 3.5. The CPU
+      // keeps float32, but may round a new key to another float16 than the oracle does.
+      const bool float32 = on_cpu() && !(test.rotates && format == KvFormat::kF16);
+      const double error =
+          (float32 ? 512 * Roundoff(DType::kF32) : 8 * Roundoff(DType::kF16)) * (1 + sharpness);
       std::vector<uint16_t> cache;
       std::vector<uint16_t> expected_cache;
       const std::vector<float> actual = step.Run(device(), &cache);
