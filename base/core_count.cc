@@ -21,7 +21,8 @@ struct Core {
   bool has_third_cache = false;
 };
 
-// Hardware threads of one core share its vector units, so a second one adds only hand-overs.
+// Counts physical cores. The hardware threads of one core share its vector units, so a second one
+// adds only synchronization.
 std::map<std::string, Core> CoresOf(std::span<const int> cpus, const std::filesystem::path& root) {
   std::map<std::string, Core> cores;
   for (const int cpu : cpus) {
@@ -68,7 +69,8 @@ std::vector<int> AllowedCpus() {
 
 int UsefulCores(std::span<const int> cpus, const std::filesystem::path& root) {
   const double cores = FastCores(CoresOf(cpus, root));
-  // Rounded down: a group that passes its quota is stopped for the rest of the period.
+  // The quota is rounded down, since a control group that exceeds it is throttled for the rest of
+  // the period.
   return std::max(1, static_cast<int>(std::min(cores, CpuQuota(root).value_or(cores))));
 }
 

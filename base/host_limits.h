@@ -11,7 +11,7 @@ namespace spillway {
 // Bytes that can be taken without swapping or passing a control group's limit.
 size_t AvailableHostMemory(const std::filesystem::path& root = "/");
 
-// What a default budget may take of that, which leaves some for the rest of the system.
+// The part of the available memory that a default budget may take. The rest is left for the system.
 size_t UsableHostMemory();
 
 size_t TotalHostMemory();

@@ -6,7 +6,7 @@
 
 namespace spillway {
 
-// Text from a file, cut short and without control characters, so that a message stays one line.
+// Shortens text from a file and replaces its control characters, so that a message stays one line.
 std::string Excerpt(std::string_view text);
 
 // "a, b, c, ...": the first three items at most.

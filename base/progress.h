@@ -3,8 +3,8 @@
 #include <atomic>
 #include <cstdint>
 
-// Tells slow work from stuck work. Whatever a step waits for reports each piece that it finishes,
-// and a watchdog only asks whether the count has moved.
+// A counter that distinguishes slow work from stuck work. Everything that a step waits for reports
+// each piece that it finishes, and the watchdog only checks that the count has moved.
 
 namespace spillway {
 

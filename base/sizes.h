@@ -20,7 +20,8 @@ inline constexpr size_t kKiB = 1024;
 inline constexpr size_t kMiB = 1024 * kKiB;
 inline constexpr size_t kGiB = 1024 * kMiB;
 
-// Like "1.5GiB", which size flags accept. Rounds up, so a quoted need is always enough.
+// Returns text like "1.5GiB", which size flags accept. It rounds up, so that a size quoted in a
+// message is always enough.
 std::string FormatBytes(size_t bytes);
 
 }  // namespace spillway

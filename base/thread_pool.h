@@ -12,9 +12,9 @@
 
 namespace spillway {
 
-// Runs loops whose passes last microseconds. Tasks go to whichever thread asks first, the caller
-// included, so nobody waits for a worker that is asleep or has no core. Idle workers spin for a
-// moment, then sleep. One thread at a time may call Run.
+// Runs loops whose iterations last microseconds. Tasks go to whichever thread asks first, the
+// caller included, so nobody waits for a worker that is asleep or has no core. Idle workers spin
+// for a moment, then sleep. Only one thread at a time may call Run.
 class ThreadPool {
  public:
   // `thread` is below threads(), and differs between tasks that run at the same time.
@@ -32,10 +32,10 @@ class ThreadPool {
   // Returns once `task` has run for every index below `count`. They start in order.
   void Run(int count, Task task);
 
-  // Calls `each` for every row, on several threads if that outweighs the hand-over.
+  // Calls `each` for every row, on several threads if there is enough work to pay for that.
   void ForEachRow(int rows, int values_per_row, absl::FunctionRef<void(int row)> each);
 
-  // For a task that needs what one with a lower index makes, which is sure to be running.
+  // Lets a task wait for the result of one with a lower index, which has certainly started.
   static void AwaitEarlierTask(absl::FunctionRef<bool()> done);
 
  private:
@@ -45,7 +45,7 @@ class ThreadPool {
   void RunUnclaimed(int thread);
   void Wake(std::atomic<bool>& asleep, std::condition_variable& condition);
 
-  // The loop in progress, which a thread may read only while it holds a claim.
+  // The loop in progress. A thread may read count_ and task_ only after it has claimed an index.
   alignas(64) std::atomic<int> unclaimed_ = 0;
   int count_ = 0;
   const Task* task_ = nullptr;

@@ -1,9 +1,9 @@
 #include "engine/checkpoint/checkpoint.h"
 
 #include <algorithm>
-#include <future>
 
 #include "base/message_text.h"
+#include "base/parallel_for.h"
 #include "engine/checkpoint/safetensors/safetensors.h"
 #include "engine/checkpoint/torch/torch_file.h"
 #include "engine/checkpoint/weights_files.h"
@@ -26,7 +26,8 @@ absl::Status CheckAllPresent(const std::vector<WeightsFile>& files) {
 }
 
 // mixtral-offloading keeps each expert in a file of its own, under names like "w1.W_q" that only
-// the index gives in full. Empty if the shard's names are whole.
+// the index gives in full. Returns the missing prefix, or nothing if the shard's names are
+// complete.
 std::string ModulePrefix(const TensorMap& shard, const std::vector<std::string>& indexed_names) {
   const auto is_whole = [&](const std::string& name) { return shard.contains(name); };
   if (std::ranges::any_of(indexed_names, is_whole)) return "";
@@ -48,30 +49,22 @@ absl::StatusOr<TensorMap> ReadShard(const WeightsFile& file) {
   return renamed;
 }
 
-// Some models have tens of thousands of tensors, whose headers take a noticeable time.
-std::vector<absl::StatusOr<TensorMap>> ReadShards(const std::vector<WeightsFile>& files) {
-  constexpr size_t kReaders = 4;
-  std::vector<absl::StatusOr<TensorMap>> shards(files.size());
-  std::vector<std::future<void>> readers;
-  for (size_t first = 0; first < std::min(kReaders, files.size()); ++first) {
-    readers.push_back(std::async([&, first] {
-      for (size_t i = first; i < files.size(); i += kReaders) shards[i] = ReadShard(files[i]);
-    }));
-  }
-  for (std::future<void>& reader : readers) reader.get();
-  return shards;
-}
-
 }  // namespace
 
 absl::StatusOr<TensorMap> ReadCheckpoint(const std::filesystem::path& path) {
   SPILLWAY_ASSIGN_OR_RETURN(const auto files, ListWeightsFiles(path));
   SPILLWAY_RETURN_IF_ERROR(CheckAllPresent(files));
-  std::vector<absl::StatusOr<TensorMap>> shards = ReadShards(files);
+  // Some models have tens of thousands of tensors, whose headers take a noticeable time to parse.
+  constexpr int kThreads = 4;
+  std::vector<TensorMap> shards(files.size());
+  const auto read = [&](size_t index, int /*thread*/) -> absl::Status {
+    SPILLWAY_ASSIGN_OR_RETURN(shards[index], ReadShard(files[index]));
+    return absl::OkStatus();
+  };
+  SPILLWAY_RETURN_IF_ERROR(ParallelFor(files.size(), kThreads, read));
   TensorMap tensors;
   for (size_t i = 0; i < files.size(); ++i) {
-    SPILLWAY_RETURN_IF_ERROR(shards[i].status());
-    TensorMap& shard = *shards[i];
+    TensorMap& shard = shards[i];
     tensors.merge(shard);
     if (!shard.empty()) {  // merging leaves behind the names that were taken
       return InvalidArgument(

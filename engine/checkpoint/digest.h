@@ -22,8 +22,8 @@ class Digest {
   uint64_t value_ = 1;
 };
 
-// Covers what the headers say, and each file's stamp and a few samples of its
-// data. The samples tell apart models from archives and images that give all files one time.
+// Hashes the headers, and each file's stamp and a few samples of its data. The samples distinguish
+// models from archives and container images, which give all files the same time.
 absl::StatusOr<Digest> DigestCheckpoint(const TensorMap& tensors);
 
 }  // namespace spillway

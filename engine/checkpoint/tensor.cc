@@ -14,9 +14,10 @@
 namespace spillway {
 namespace {
 
-// Pages that were read would count against this process until the whole file is unmapped, and a
-// dense model may be larger than RAM. Whoever else reads them finds them in the page cache.
-std::shared_ptr<const std::byte> LeasePages(const Tensor& tensor, size_t bytes) {
+// Returns a pointer that drops its pages when it is released. They would otherwise count against
+// this process until the whole file is unmapped, and a dense model may be larger than RAM. Any
+// other reader finds them in the page cache.
+std::shared_ptr<const std::byte> DropPagesAfterUse(const Tensor& tensor, size_t bytes) {
   constexpr size_t kLeastWorthDropping = 64 * kKiB;
   if (!tensor.mapped || bytes < kLeastWorthDropping) return tensor.data;
   return {tensor.data.get(), [mapping = tensor.data, bytes](const std::byte* first) {
@@ -26,9 +27,9 @@ std::shared_ptr<const std::byte> LeasePages(const Tensor& tensor, size_t bytes) 
 }
 
 std::shared_ptr<const std::byte> RowMajorData(const Tensor& tensor) {
-  if (!tensor.strided) return LeasePages(tensor, tensor.bytes);
+  if (!tensor.strided) return DropPagesAfterUse(tensor, tensor.bytes);
   const size_t width = ElementBytes(tensor.type).value_or(1);
-  const auto origin = LeasePages(tensor, tensor.strided->SpannedElements() * width);
+  const auto origin = DropPagesAfterUse(tensor, tensor.strided->SpannedElements() * width);
   const auto copy = AllocateShared<uint64_t>(CeilDiv(tensor.bytes, sizeof(uint64_t)));
   auto* target = reinterpret_cast<std::byte*>(copy.get());
   tensor.strided->Gather(origin.get(), width, tensor.bytes / width, target);

@@ -18,13 +18,13 @@ namespace spillway {
 
 using TensorShape = std::vector<int64_t>;
 
-// Elements that do not lie in row-major order. No size is 0.
+// Describes elements that are not stored in row-major order. No size in `shape` is 0.
 struct StridedView {
   std::vector<int64_t> shape;
   std::vector<int64_t> strides;  // in elements
   size_t first = 0;              // how many elements to skip, in row-major order
 
-  // From the element at the origin to the last one, inclusive.
+  // The number of elements from the first to the last one, inclusive.
   [[nodiscard]] size_t SpannedElements() const;
   // Copies `count` elements into row-major order.
   void Gather(const std::byte* origin, size_t element_bytes, size_t count, std::byte* target) const;
@@ -53,15 +53,15 @@ struct Tensor {
 
   // The elements from `first` on, as a smaller tensor.
   [[nodiscard]] Tensor Part(size_t first, TensorShape part_shape) const;
-  // The tensor with row-major `data`, read into a buffer, which maps no page of the file into the
-  // process. Without a pool it stays in the mapping if it can, and its pages leave with it.
-  // Fails if the file has changed.
+  // Returns the tensor with row-major `data`. With a pool, the data is read into a buffer, so no
+  // page of the file is mapped into the process. Without one, it stays in the mapping if it can,
+  // and its pages are dropped when the result is destroyed. Fails if the file has changed.
   [[nodiscard]] absl::StatusOr<Tensor> CopiedInto(BufferPool* pool) const;
 };
 
 using TensorMap = std::map<std::string, Tensor, std::less<>>;
 
-// Those that hold the tensors, in the order of their first tensors.
+// The files that hold the tensors, in the order of their first tensors.
 WatchedFiles FilesOf(const TensorMap& tensors);
 // The bytes of one element, or nothing for a type that is unknown or narrower than a byte.
 std::optional<size_t> ElementBytes(std::string_view type);

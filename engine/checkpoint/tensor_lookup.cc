@@ -32,8 +32,8 @@ TensorLookup::Members TensorLookup::MembersOf(const std::string& module) const {
   return members;
 }
 
-const Tensor* TensorLookup::Shaped(const std::string& name, const Tensor* tensor,
-                                   const TensorShape& shape) {
+const Tensor* TensorLookup::CheckShape(const std::string& name, const Tensor* tensor,
+                                       const TensorShape& shape) {
   if (tensor == nullptr) {
     missing_.push_back(name);
     return nullptr;
@@ -47,7 +47,7 @@ const Tensor* TensorLookup::Shaped(const std::string& name, const Tensor* tensor
 
 const Tensor* TensorLookup::Floats(const std::string& name, const TensorShape& shape) {
   const Tensor* tensor = Peek(name);
-  if (tensor == nullptr || tensor->FloatType()) return Shaped(name, tensor, shape);
+  if (tensor == nullptr || tensor->FloatType()) return CheckShape(name, tensor, shape);
   Refuse(InvalidArgument("{} is stored as {}; use a copy in F16, BF16 or F32, GPTQ or AWQ", name,
                          Excerpt(tensor->type)));
   return nullptr;
@@ -55,7 +55,7 @@ const Tensor* TensorLookup::Floats(const std::string& name, const TensorShape& s
 
 const Tensor* TensorLookup::Words(const std::string& name, const TensorShape& shape) {
   const Tensor* tensor = Peek(name);
-  if (tensor == nullptr || tensor->type == "I32") return Shaped(name, tensor, shape);
+  if (tensor == nullptr || tensor->type == "I32") return CheckShape(name, tensor, shape);
   Refuse(InvalidArgument("{} is packed as {}; use a copy that is packed as I32", name,
                          Excerpt(tensor->type)));
   return nullptr;

@@ -40,7 +40,8 @@ std::optional<NumberedShards> ParseShardName(std::string_view name) {
   return shards;
 }
 
-// Judges the name alone: the hub's cache is made of links that lead out of the folder.
+// Checks only the name, since the files in the Hugging Face cache are links that lead out of the
+// folder.
 bool StaysInFolder(const std::string& name) {
   const fs::path path(name);
   return !name.empty() && name.find('\0') == std::string::npos && path.is_relative() &&
@@ -87,14 +88,14 @@ absl::StatusOr<std::vector<WeightsFile>> ListCopy(const fs::path& entry) {
   return files;
 }
 
-// Lower is better.
+// Ranks the copies of the weights in a folder. The lowest rank is preferred.
 int EntryRank(std::string_view name) {
   const int container = ContainerSuffixOf(name) == ".safetensors" ? 0 : 4;
   if (name == "model.safetensors" || name == "pytorch_model.bin") return container;
   if (name == "model.safetensors.index.json" || name == "pytorch_model.bin.index.json") {
     return container + 1;
   }
-  // Meta's and Mistral's second copy, under other tensor names.
+  // Meta and Mistral ship a second copy, with other tensor names.
   const int foreign = name.starts_with("consolidated") ? 8 : 0;
   return foreign + container + (name.ends_with(kShardIndexSuffix) ? 2 : 3);
 }
@@ -113,7 +114,7 @@ absl::Status NoWeights(const fs::path& folder, const std::set<std::string>& name
       "{} holds no .safetensors file and no torch weights; download them", folder.string()));
 }
 
-// Numbered shards go by the name of the first.
+// A set of numbered shards is listed once, under the name of the first.
 absl::StatusOr<std::set<std::string>> FileNamesIn(const fs::path& folder) {
   std::error_code error;
   std::set<std::string> names;

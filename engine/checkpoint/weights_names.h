@@ -20,11 +20,12 @@ inline constexpr std::string_view kAdapterWeightsStart = "adapter_model";
 inline constexpr std::string_view kHowToMergeAdapter =
     "merge it into its model with PEFT's merge_and_unload(), and save that in a new folder";
 
-// The best first.
+// In order of preference.
 inline constexpr std::array<std::string_view, 4> kContainerSuffixes = {".safetensors", ".bin",
                                                                        ".pt", ".pth"};
 
-// Of a weights file or its index. Empty for any other name.
+// Returns the suffix of a weights file, or of the files that an index lists. Empty for any other
+// name.
 inline std::string_view ContainerSuffixOf(std::string_view name) {
   if (name.ends_with(kShardIndexSuffix)) name.remove_suffix(kShardIndexSuffix.size());
   for (const std::string_view suffix : kContainerSuffixes) {

@@ -68,7 +68,8 @@ int FindCompressedBits(const ImportSite& site) {
   const int inputs = site.slot.inputs;
   const int64_t words = site.SizeOf("weight_packed", 1);
   const int stated = std::min(site.config.bits.value_or(4), 8);
-  // Words with spare bits are another layout, which must not pass for a stream of a greater width.
+  // Words with spare bits are another layout, which must not be mistaken for a stream of wider
+  // codes.
   if (words == CeilDiv(inputs, 32 / stated)) return stated;
   for (const int bits : {stated, 4, 8, 2, 3, 1, 5, 6, 7}) {
     if (words == CeilDiv(inputs * bits, 32)) return bits;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <span>
 
 #include "base/sizes.h"
 #include "engine/checkpoint/digest.h"
@@ -9,8 +10,8 @@
 namespace spillway {
 namespace {
 
-// The usual case, and far quicker to check than to sort.
-bool RisesInRunsOf(std::span<const uint32_t> group_of_input, size_t size) {
+// This is the usual case, and far quicker to check than to sort.
+bool HasConsecutiveGroups(std::span<const uint32_t> group_of_input, size_t size) {
   uint32_t differences = 0;
   for (uint32_t group = 0; !group_of_input.empty(); ++group) {
     const auto run = group_of_input.first(std::min(size, group_of_input.size()));
@@ -18,6 +19,35 @@ bool RisesInRunsOf(std::span<const uint32_t> group_of_input, size_t size) {
     group_of_input = group_of_input.subspan(run.size());
   }
   return differences == 0;
+}
+
+// `name` is that of the tensor, for messages.
+absl::StatusOr<Grouping> GroupByIndex(std::span<const uint32_t> group_of_input, int groups,
+                                      std::string_view name) {
+  const auto inputs = static_cast<int>(group_of_input.size());
+  const auto size = static_cast<int>(std::ranges::count(group_of_input, 0U));
+  const bool fills_groups = size > 0 && CeilDiv(inputs, size) == groups;
+  if (fills_groups && HasConsecutiveGroups(group_of_input, size)) return Grouping{.size = size};
+  // The index may lie in a mapped file, which could change between the check and the use.
+  const std::vector<uint32_t> copy(group_of_input.begin(), group_of_input.end());
+  for (const uint32_t group : copy) {
+    if (group < static_cast<uint32_t>(groups)) continue;
+    return InvalidArgument("{} names group {} of {}; download or quantize the model again", name,
+                           static_cast<int32_t>(group), groups);
+  }
+  absl::Status uneven = InvalidArgument(
+      "{} makes groups of unequal sizes; download or quantize the model again", name);
+  if (!fills_groups) return uneven;
+
+  Grouping grouping{.size = size, .input_order = std::vector<int32_t>(inputs)};
+  std::vector<int> filled(groups);
+  for (int input = 0; input < inputs; ++input) {
+    const auto group = static_cast<int>(copy[input]);
+    const int place = group * size + filled[group];
+    if (++filled[group] > size || place >= inputs) return uneven;
+    grouping.input_order[place] = input;
+  }
+  return grouping;
 }
 
 uint64_t DigestOrder(const std::vector<int32_t>& order) {
@@ -37,16 +67,15 @@ std::optional<Grouping> IndexedGroups(const ImportSite& site, const GroupIndex& 
   const Tensor* stored = site.lookup.Words(name, {site.slot.inputs});
   if (stored == nullptr) return std::nullopt;
   const absl::StatusOr<Tensor> tensor = stored->CopiedInto(site.slot.buffers.get());
-  if (!tensor.ok()) return site.Refuse("{}", MessageOf(tensor.status()));
+  if (!tensor.ok()) return site.Refuse(tensor.status());
   const std::shared_ptr<const uint32_t> words = tensor->Words();
   const std::span entries(words.get(), static_cast<size_t>(site.slot.inputs));
   if (index.may_be_unset && std::ranges::count(entries, ~0U) > 0) {
     return ConsecutiveGroups(site, groups);
   }
-  absl::StatusOr<Grouping> grouping = GroupByIndex(entries, groups);
+  absl::StatusOr<Grouping> grouping = GroupByIndex(entries, groups, name);
   if (grouping.ok()) return *std::move(grouping);
-  return site.Refuse("{} {}; download or quantize the model again", name,
-                     MessageOf(grouping.status()));
+  return site.Refuse(grouping.status());
 }
 
 }  // namespace
@@ -56,7 +85,7 @@ absl::StatusOr<Grouping> StoredGrouping::Read(BufferPool* pool) const {
   SPILLWAY_ASSIGN_OR_RETURN(const Tensor tensor, index->CopiedInto(pool));
   const std::shared_ptr<const uint32_t> words = tensor.Words();
   absl::StatusOr<Grouping> grouping =
-      GroupByIndex({words.get(), tensor.bytes / sizeof(uint32_t)}, groups);
+      GroupByIndex({words.get(), tensor.bytes / sizeof(uint32_t)}, groups, /*name=*/"");
   if (grouping.ok() && grouping->size == size) return grouping;
   return InvalidArgument("the weights changed while they were loading; start again");
 }
@@ -98,36 +127,10 @@ std::optional<int> FindGroupSize(const ImportSite& site, int groups) {
   const bool divides = inputs % groups == 0;
   if (divides && (power == least || !fits(power))) return least;
   if (!divides && fits(power)) return power;
-  site.lookup.Refuse(InvalidArgument(
+  return site.Refuse(
       "cannot tell the size of the {} groups over the {} inputs of {}; set group_size in the "
       "quantization settings",
-      groups, inputs, site.slot.module));
-  return std::nullopt;
-}
-
-absl::StatusOr<Grouping> GroupByIndex(std::span<const uint32_t> group_of_input, int groups) {
-  const auto inputs = static_cast<int>(group_of_input.size());
-  const auto size = static_cast<int>(std::ranges::count(group_of_input, 0U));
-  const bool fills_groups = size > 0 && CeilDiv(inputs, size) == groups;
-  if (fills_groups && RisesInRunsOf(group_of_input, size)) return Grouping{.size = size};
-  // The index may lie in a mapped file, which could change between the check and the use.
-  const std::vector<uint32_t> copy(group_of_input.begin(), group_of_input.end());
-  for (const uint32_t group : copy) {
-    if (group < static_cast<uint32_t>(groups)) continue;
-    return InvalidArgument("names group {} of {}", static_cast<int32_t>(group), groups);
-  }
-  absl::Status uneven = InvalidArgument("makes groups of unequal sizes");
-  if (!fills_groups) return uneven;
-
-  Grouping grouping{.size = size, .input_order = std::vector<int32_t>(inputs)};
-  std::vector<int> filled(groups);
-  for (int input = 0; input < inputs; ++input) {
-    const auto group = static_cast<int>(copy[input]);
-    const int place = group * size + filled[group];
-    if (++filled[group] > size || place >= inputs) return uneven;
-    grouping.input_order[place] = input;
-  }
-  return grouping;
+      groups, inputs, site.slot.module);
 }
 
 }  // namespace spillway

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "engine/formats/importers.h"
@@ -21,8 +20,8 @@ struct GroupIndex {
   bool may_be_unset = false;  // holding -1, it means that the groups are consecutive
 };
 
-// A grouping that was checked. It is read again with the matrix, since a model may have tens of
-// thousands.
+// A grouping that has been validated. Its index is read again with the matrix, since keeping tens
+// of thousands of them would take too much memory.
 struct StoredGrouping {
   int groups = 0;
   int size = 0;
@@ -31,19 +30,17 @@ struct StoredGrouping {
   [[nodiscard]] absl::StatusOr<Grouping> Read(BufferPool* pool) const;
 };
 
-// Also fills in what `format` says about groups. Gives nothing after recording why.
+// Also fills in what `format` says about groups. On failure it records the error and returns
+// nothing.
 std::optional<StoredGrouping> FindGrouping(const ImportSite& site, const GroupIndex& index,
                                            int groups, MatrixFormat& format);
 
-// `stored`, the number of groups that the slot's scales have. If that is unusable, what the
-// settings imply, so that a message about their shape makes sense.
+// Returns `stored`, the number of groups that the slot's scales have. If that is unusable, it
+// returns what the settings imply, so that a message about the scales' shape makes sense.
 int CountGroups(const ImportSite& site, int64_t stored);
 
-// The size of `groups` consecutive groups. The last may be short, so the count alone does not
-// always tell; then it gives nothing, after recording why.
+// Returns the size of `groups` consecutive groups. The last may be short, so the count may be
+// ambiguous; then it records an error and returns nothing.
 std::optional<int> FindGroupSize(const ImportSite& site, int groups);
-
-// From the group of each input. An error's message continues a sentence about the tensor.
-absl::StatusOr<Grouping> GroupByIndex(std::span<const uint32_t> group_of_input, int groups);
 
 }  // namespace spillway

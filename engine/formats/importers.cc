@@ -42,7 +42,7 @@ bool ImportSite::ConfirmShape(std::string_view suffix) const {
   return false;
 }
 
-std::optional<PackedTensors> PackedTensors::IfAll(const std::array<const Tensor*, 3>& found) {
+std::optional<PackedTensors> PackedTensors::IfAllFound(const std::array<const Tensor*, 3>& found) {
   const auto [codes, zeros, scales] = found;
   if (codes == nullptr || zeros == nullptr || scales == nullptr) return std::nullopt;
   return PackedTensors{*codes, *zeros, *scales};

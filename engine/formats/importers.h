@@ -11,12 +11,12 @@
 
 namespace spillway {
 
-// One slot of one checkpoint, as an importer sees it.
+// What an importer is given: the matrix that is wanted, and the checkpoint's settings and tensors.
 struct ImportSite {
   const MatrixSlot& slot;
   const QuantizationConfig& config;
   TensorLookup& lookup;
-  // Searched once, since a model may have tens of thousands of slots.
+  // The module's tensors are looked up once, since a model may have tens of thousands of matrices.
   TensorLookup::Members members = lookup.MembersOf(slot.module);
 
   [[nodiscard]] std::string Name(std::string_view suffix) const {
@@ -35,14 +35,17 @@ struct ImportSite {
   }
 
   // Records why the slot cannot be imported.
+  std::nullopt_t Refuse(const absl::Status& reason) const {
+    lookup.Refuse(reason);
+    return std::nullopt;
+  }
   template <typename... Args>
   std::nullopt_t Refuse(fmt::format_string<Args...> format, Args&&... args) const {
-    lookup.Refuse(InvalidArgument(format, std::forward<Args>(args)...));
-    return std::nullopt;
+    return Refuse(InvalidArgument(format, std::forward<Args>(args)...));
   }
   // The numbers in a small tensor that describes the layer; none if it is absent.
   [[nodiscard]] std::vector<double> Setting(std::string_view suffix) const;
-  // False, after recording why, if that setting is there and is not the slot's outputs and inputs.
+  // Returns false, and records an error, if that setting exists and differs from the slot's shape.
   [[nodiscard]] bool ConfirmShape(std::string_view suffix) const;
 };
 
@@ -52,8 +55,8 @@ struct PackedTensors {
   Tensor zeros;
   Tensor scales;
 
-  // In the order above.
-  static std::optional<PackedTensors> IfAll(const std::array<const Tensor*, 3>& found);
+  // `found` is in the order of the members. Returns nothing if any is null.
+  static std::optional<PackedTensors> IfAllFound(const std::array<const Tensor*, 3>& found);
   [[nodiscard]] absl::StatusOr<PackedTensors> CopiedInto(BufferPool* pool) const;
 };
 
@@ -85,6 +88,6 @@ bool LooksLikeCompressedTensors(const ImportSite& site);
 std::optional<StoredMatrix> ImportCompressedTensors(const ImportSite& site);
 
 // The name of the slot's layout if it is one that has no importer.
-std::optional<std::string> NameForeignLayout(const ImportSite& site);
+std::optional<std::string> NameUnsupportedLayout(const ImportSite& site);
 
 }  // namespace spillway

@@ -11,33 +11,33 @@ namespace {
 
 constexpr int kLargestGroup = std::numeric_limits<int>::max();
 
-std::string FirstStated(std::initializer_list<std::string> reasons) {
+std::string FirstNonEmpty(std::initializer_list<std::string> reasons) {
   for (const std::string& reason : reasons) {
     if (!reason.empty()) return reason;
   }
   return "";
 }
 
-std::string IfFilled(const ConfigFile& source, std::string_view key) {
+std::string KeyIfNotEmpty(const ConfigFile& source, std::string_view key) {
   return source.Section(key).Keys().empty() ? "" : std::string(key);
 }
 
-std::string ForeignSettingOfScheme(const ConfigFile& scheme) {
+std::string UnsupportedSchemeSetting(const ConfigFile& scheme) {
   const ConfigFile weights = scheme.Section("weights");
-  return FirstStated({UnlessOneOf(scheme, "format", {"pack-quantized", "dense"}),
-                      UnlessOneOf(weights, "type", {"int"}),
-                      UnlessOneOf(weights, "strategy", {"group", "channel"})});
+  return FirstNonEmpty({DescribeIfUnknown(scheme, "format", {"pack-quantized", "dense"}),
+                        DescribeIfUnknown(weights, "type", {"int"}),
+                        DescribeIfUnknown(weights, "strategy", {"group", "channel"})});
 }
 
 // Settings for rounding activations or the KV cache change no weight, and are passed over.
-std::string ForeignCompressedSetting(const ConfigFile& settings) {
-  std::string setting =
-      FirstStated({UnlessOneOf(settings, "format", {"pack-quantized", "mixed-precision", "dense"}),
-                   IfFilled(settings, "transform_config"),
-                   UnlessOneOf(settings.Section("sparsity_config"), "format", {"dense"})});
+std::string UnsupportedCompressedSetting(const ConfigFile& settings) {
+  std::string setting = FirstNonEmpty(
+      {DescribeIfUnknown(settings, "format", {"pack-quantized", "mixed-precision", "dense"}),
+       KeyIfNotEmpty(settings, "transform_config"),
+       DescribeIfUnknown(settings.Section("sparsity_config"), "format", {"dense"})});
   const ConfigFile schemes = settings.Section("config_groups");
   for (const std::string& name : schemes.Keys()) {
-    if (setting.empty()) setting = ForeignSettingOfScheme(schemes.Section(name));
+    if (setting.empty()) setting = UnsupportedSchemeSetting(schemes.Section(name));
   }
   return setting;
 }
@@ -49,19 +49,19 @@ bool ScattersGroups(const ConfigFile& weights) {
   return kind == "group" || kind == "dynamic";
 }
 
-std::string ForeignAutoRoundSetting(const ConfigFile& settings) {
-  return FirstStated({UnlessOneOf(settings, "data_type", {"int", "int_sym", "int_asym"}),
-                      UnlessOneOf(settings, "packing_format",
-                                  {"auto_round", "auto_round:auto_gptq", "auto_round:gptq",
-                                   "auto_round:gptqmodel", "auto_round:auto_awq"}),
-                      IfFilled(settings, "rotation_config"),
-                      IfFilled(settings, "spinquant_config")});
+std::string UnsupportedAutoRoundSetting(const ConfigFile& settings) {
+  return FirstNonEmpty({DescribeIfUnknown(settings, "data_type", {"int", "int_sym", "int_asym"}),
+                        DescribeIfUnknown(settings, "packing_format",
+                                          {"auto_round", "auto_round:auto_gptq", "auto_round:gptq",
+                                           "auto_round:gptqmodel", "auto_round:auto_awq"}),
+                        KeyIfNotEmpty(settings, "rotation_config"),
+                        KeyIfNotEmpty(settings, "spinquant_config")});
 }
 
 }  // namespace
 
-std::string UnlessOneOf(const ConfigFile& source, std::string_view key,
-                        std::initializer_list<std::string_view> known) {
+std::string DescribeIfUnknown(const ConfigFile& source, std::string_view key,
+                              std::initializer_list<std::string_view> known) {
   const std::string value = source.LowerCase(key).value_or("");
   if (value.empty() || std::ranges::find(known, value) != known.end()) return "";
   return fmt::format("{} \"{}\"", key, Excerpt(value));
@@ -78,11 +78,11 @@ void ReadHqqSettings(const ConfigFile& settings, QuantizationConfig& config) {
 
 // AutoRound only chooses the codes, and stores them as GPTQ or AWQ does.
 void ReadAutoRoundSettings(const ConfigFile& settings, QuantizationConfig& config) {
-  if (const std::string setting = ForeignAutoRoundSetting(settings); !setting.empty()) {
+  if (const std::string setting = UnsupportedAutoRoundSetting(settings); !setting.empty()) {
     config.unsupported_layout = "auto-round with " + setting;
     return;
   }
-  // Older releases name a kernel instead, and leave it to the tensors.
+  // Older releases name a kernel instead of a packing format, so the tensors have to decide.
   const std::string packing = settings.LowerCase("packing_format").value_or("");
   const bool as_awq = packing.ends_with("awq");
   config.method = as_awq ? "awq" : (packing.empty() ? "" : "gptq");
@@ -95,7 +95,7 @@ void ReadAutoRoundSettings(const ConfigFile& settings, QuantizationConfig& confi
 }
 
 void ReadCompressedTensorsSettings(const ConfigFile& settings, QuantizationConfig& config) {
-  if (const std::string setting = ForeignCompressedSetting(settings); !setting.empty()) {
+  if (const std::string setting = UnsupportedCompressedSetting(settings); !setting.empty()) {
     config.unsupported_layout = "compressed-tensors with " + setting;
     return;
   }

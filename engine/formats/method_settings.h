@@ -11,8 +11,8 @@
 namespace spillway {
 
 // Describes the setting if its value is stated and is none of `known`, in any letter case.
-std::string UnlessOneOf(const ConfigFile& source, std::string_view key,
-                        std::initializer_list<std::string_view> known);
+std::string DescribeIfUnknown(const ConfigFile& source, std::string_view key,
+                              std::initializer_list<std::string_view> known);
 
 // `settings` is the object that names the method, and records any fault.
 void ReadHqqSettings(const ConfigFile& settings, QuantizationConfig& config);

@@ -35,11 +35,12 @@ Setting FindSetting(const SettingSources& sources, Spellings keys) {
   return {sources.front(), *keys.begin()};
 }
 
-std::string Unless(const Setting& setting, Spellings known) {
-  return UnlessOneOf(setting.source, setting.key, known);
+std::string DescribeIfUnknown(const Setting& setting, Spellings known) {
+  return DescribeIfUnknown(setting.source, setting.key, known);
 }
 
-// Producers, and the names of other programs' kernels, stand for the method whose tensors they use.
+// Some configs name the producer or a kernel. This maps such a name to the method whose tensors it
+// uses.
 std::string MethodNamed(std::string name) {
   std::ranges::replace(name, '_', '-');
   const auto is_one_of = [&](Spellings names) { return std::ranges::count(names, name) > 0; };
@@ -49,10 +50,10 @@ std::string MethodNamed(std::string name) {
   return name;
 }
 
-// For GPTQ and AWQ; other methods give these keys other meanings.
-std::string FindForeignLayout(const SettingSources& sources, const std::string& method) {
+// This is only for GPTQ and AWQ, since other methods give these keys other meanings.
+std::string FindUnsupportedSetting(const SettingSources& sources, const std::string& method) {
   if (!method.empty() && method != "gptq" && method != "awq") {
-    return Unless(FindSetting(sources, {"quant_method"}), {});
+    return DescribeIfUnknown(FindSetting(sources, {"quant_method"}), {});
   }
   if (FindSetting(sources, {"is_marlin_format"}).IsOn()) return "is_marlin_format";
   if (FindSetting(sources, {"rotation"}).source.Has("rotation")) return "a rotation";
@@ -61,19 +62,20 @@ std::string FindForeignLayout(const SettingSources& sources, const std::string& 
   if (method == "awq") {
     // The last three are kernels that repack GEMM as they load it.
     for (const Setting& setting : {format, FindSetting(sources, {"version"})}) {
-      if (layout.empty())
-        layout = Unless(setting, {"gemm", "gemv", "quick", "exllama", "exllamav2", "ipex"});
+      if (!layout.empty()) break;
+      layout =
+          DescribeIfUnknown(setting, {"gemm", "gemv", "quick", "exllama", "exllamav2", "ipex"});
     }
   } else {
-    layout = Unless(format, {"gptq", "gptq_v2"});
+    layout = DescribeIfUnknown(format, {"gptq", "gptq_v2"});
   }
   if (!layout.empty()) return layout;
-  return Unless(FindSetting(sources, {"pack_dtype"}), {"int32", "torch.int32"});
+  return DescribeIfUnknown(FindSetting(sources, {"pack_dtype"}), {"int32", "torch.int32"});
 }
 
 using Version = std::array<int, 3>;
 
-// From an entry of meta.quantizer like "gptqmodel:2.2.0".
+// Reads an entry of meta.quantizer like "gptqmodel:2.2.0".
 std::optional<Version> GptqModelVersion(const SettingSources& sources) {
   constexpr std::string_view kProducer = "gptqmodel:";
   const ConfigFile meta = FindSetting(sources, {"meta"}).source.Section("meta");
@@ -111,7 +113,7 @@ bool IsSymmetricThroughout(const SettingSources& sources) {
 }
 
 void ReadGptqOrAwqSettings(const SettingSources& sources, QuantizationConfig& config) {
-  config.unsupported_layout = FindForeignLayout(sources, config.method);
+  config.unsupported_layout = FindUnsupportedSetting(sources, config.method);
   if (!config.unsupported_layout.empty()) return;
   config.bits = FindSetting(sources, {"bits", "w_bit", "wbits"}).Int(1);
   config.group_size = FindSetting(sources, {"group_size", "q_group_size", "groupsize"}).Int(-1);

@@ -16,7 +16,8 @@ enum class GptqZeros : uint8_t {
   kPlain,          // v2
 };
 
-// What a checkpoint says about its quantization. The tensors have the last word where they can.
+// What a checkpoint's settings say about its quantization. Where the tensors show otherwise, the
+// importers go by the tensors.
 struct QuantizationConfig {
   std::string method;  // lower case; empty if unstated
   std::optional<int> bits;
@@ -26,7 +27,7 @@ struct QuantizationConfig {
   bool symmetric = false;   // in every layer, each zero point is 2^(bits - 1)
   bool asymmetric = false;  // every layer needs stored zero points
   GptqZeros zeros = GptqZeros::kFieldMinusOne;
-  bool zeros_are_stated = false;      // or else there are no settings, and `zeros` is only a guess
+  bool zeros_are_stated = false;      // if false, there are no settings and `zeros` is a guess
   bool fieldwise_3bit_zeros = false;  // from GPTQModel 7, 3 bits are exempt from kWordMinusOnes
   // Before GPTQModel 7.3.2, `dynamic` did not change the width that v1's shift assumed.
   bool zeros_follow_global_bits = false;
@@ -44,7 +45,7 @@ struct QuantizationConfig {
 absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem::path& folder,
                                                           const ConfigFile& model_config);
 
-// The refusal of a layout that has no importer. `subject` is a module, or "the model".
+// The error for a layout that has no importer. `subject` is a module, or "the model".
 absl::Status UnsupportedLayout(std::string_view subject, std::string_view layout);
 
 }  // namespace spillway

@@ -13,7 +13,7 @@
 
 namespace spillway {
 
-// Uninitialised; from the pool if there is one.
+// Returns uninitialized words, from the pool if there is one.
 std::shared_ptr<uint32_t> NewWords(BufferPool* pool, size_t count);
 
 // Rows of a matrix, `stride` elements apart. `start` needs no alignment.
@@ -24,7 +24,7 @@ struct StridedRows {
   size_t stride = 0;
 };
 
-// Goes band by band, so that both sides stay in the cache.
+// Transposes a band of rows at a time, so that both sides stay in the cache.
 template <typename Element>
 void TransposeRows(const StridedRows& source, Element* target, size_t target_stride) {
   constexpr size_t kBand = 64 / sizeof(Element);

@@ -56,7 +56,7 @@ Matrix SliceOutputs(const Matrix& matrix, int first, int count) {
                         .codes = codes,
                         .input_order = whole.input_order};
   if (whole.axis == GroupAxis::kOutputs) {
-    // Unless the slice has an equal share of each group, its outputs each become one.
+    // DescribeIfUnknown the slice has an equal share of each group, its outputs each become one.
     slice.group_size = count % whole.groups() == 0 ? count / whole.groups() : 1;
   }
   slice.scales = SliceGroupValues(whole, whole.scales, first, slice);

@@ -45,7 +45,7 @@ size_t MatrixFormat::DeviceBytes(int outputs, int inputs) const {
 std::optional<StoredMatrix> FindMatrix(const MatrixSlot& slot, const QuantizationConfig& config,
                                        TensorLookup& lookup) {
   const ImportSite site{slot, config, lookup};
-  if (const std::optional<std::string> layout = NameForeignLayout(site)) {
+  if (const std::optional<std::string> layout = NameUnsupportedLayout(site)) {
     lookup.Refuse(UnsupportedLayout(slot.module, *layout));
     return std::nullopt;
   }
@@ -56,7 +56,7 @@ std::optional<StoredMatrix> FindMatrix(const MatrixSlot& slot, const Quantizatio
     return StoredMatrix{std::move(matrix->format), std::move(matrix->read), slot.module,
                         slot.outputs, slot.inputs};
   }
-  return ImportDense(site);  // which reports the plainest tensor as missing
+  return ImportDense(site);  // This reports the dense weight as missing.
 }
 
 }  // namespace spillway

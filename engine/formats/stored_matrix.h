@@ -29,7 +29,7 @@ struct MatrixFormat {
   GroupAxis axis = GroupAxis::kInputs;
   int flat_group_size = 0;  // HQQ's own, if its groups do not divide a row and are read as smaller
 
-  // What a config should say.
+  // The group size that a config would state for this matrix.
   [[nodiscard]] int stated_group_size() const {
     return flat_group_size > 0 ? flat_group_size : group_size;
   }
@@ -45,17 +45,18 @@ struct StoredMatrix {
   MatrixFormat format;
   // Keeps the tensors' files mapped. Calls may run concurrently.
   std::function<absl::StatusOr<Matrix>()> read;
-  // As in its slot.
+  // These are copied from the MatrixSlot.
   std::string module;
   int outputs = 0;
   int inputs = 0;
 };
 
-// Decides the format from the slot's own tensors. Gives nothing after recording why in `lookup`.
+// Detects the format from the slot's own tensors. On failure it records the error in `lookup` and
+// returns nothing.
 std::optional<StoredMatrix> FindMatrix(const MatrixSlot& slot, const QuantizationConfig& config,
                                        TensorLookup& lookup);
 
-// For a tensor that has a FloatType() and the slot's shape.
+// Wraps a tensor that has a FloatType() and the slot's shape.
 StoredMatrix DenseMatrixIn(const Tensor& weight, const MatrixSlot& slot);
 
 }  // namespace spillway

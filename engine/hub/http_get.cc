@@ -9,7 +9,7 @@
 #include "absl/strings/strip.h"
 #include "base/sizes.h"
 #include "base/status.h"
-#include "engine/hub/waiting.h"
+#include "engine/hub/callbacks.h"
 
 // From this release on, a redirect to another host, port or scheme drops the Authorization header.
 static_assert(LIBCURL_VERSION_NUM >= 0x075500, "libcurl 7.85 or newer is needed");
@@ -104,7 +104,7 @@ HttpGetReply ReadReply(CURL* curl) {
                      .error_code = ResponseHeader(curl, "X-Error-Code"),
                      .next_page = NextLink(ResponseHeader(curl, "Link")),
                      .retry_after = ParseRetryAfter(ResponseHeader(curl, "Retry-After"))};
-  // The hub describes its quotas in other answers too, which are no reason to wait for them.
+  // The hub sends RateLimit with other answers too, where it is no reason to wait.
   if (!reply.retry_after && reply.code == 429) {
     reply.retry_after = ParseRateLimit(ResponseHeader(curl, "RateLimit"));
   }
@@ -112,7 +112,7 @@ HttpGetReply ReadReply(CURL* curl) {
 }
 
 // Uses libcurl's fixed texts, since its detailed ones can quote signed URLs.
-absl::Status TransportError(CURLcode code, const std::string& endpoint) {
+absl::StatusOr<HttpGetReply> TransportError(CURLcode code, const std::string& endpoint) {
   const char* cause = curl_easy_strerror(code);
   switch (code) {
     case CURLE_PEER_FAILED_VERIFICATION:
@@ -125,8 +125,7 @@ absl::Status TransportError(CURLcode code, const std::string& endpoint) {
     case CURLE_TOO_MANY_REDIRECTS:
       return InvalidArgument("cannot download from {} ({}); check HF_ENDPOINT", endpoint, cause);
     default:
-      return absl::UnavailableError(fmt::format(
-          "the connection to {} failed ({}); check the network and try again", endpoint, cause));
+      return HttpGetReply{.connection_error = cause};
   }
 }
 

@@ -23,7 +23,8 @@ struct HttpGetRequest {
 };
 
 struct HttpGetReply {
-  int code = 0;
+  int code = 0;                                     // 0 if the connection failed
+  std::string connection_error;                     // libcurl's description of that failure
   std::string error_code;                           // the hub's X-Error-Code
   std::string next_page;                            // from Link
   std::optional<std::chrono::seconds> retry_after;  // from Retry-After, or else RateLimit
@@ -31,16 +32,17 @@ struct HttpGetReply {
   [[nodiscard]] bool ok() const { return code == 200 || code == 206; }
 };
 
-// GET requests that follow redirects and share connections. For one thread.
+// Makes GET requests that follow redirects and share connections. Not thread-safe.
 class HttpGetter {
  public:
   // `options` must outlive this.
   explicit HttpGetter(const HubOptions& options);
 
-  // Any answer is a reply. kUnavailable marks the failures that another try may cure.
+  // Any HTTP status is a reply, and so is a failed connection. An error means that retrying is
+  // useless.
   absl::StatusOr<HttpGetReply> Get(const HttpGetRequest& request);
 
-  // Later requests go without it.
+  // Later requests are sent without the token.
   void DropToken() { token_dropped_ = true; }
   [[nodiscard]] bool token_dropped() const { return token_dropped_; }
 

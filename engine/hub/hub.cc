@@ -8,10 +8,10 @@
 #include "engine/checkpoint/weights_names.h"
 #include "engine/hub/cache/repo_cache.h"
 #include "engine/hub/cache/snapshot.h"
+#include "engine/hub/callbacks.h"
 #include "engine/hub/hub_client.h"
 #include "engine/hub/names.h"
 #include "engine/hub/selection.h"
-#include "engine/hub/waiting.h"
 
 namespace spillway {
 namespace {
@@ -28,8 +28,8 @@ absl::StatusOr<std::filesystem::path> PullRepo(const RepoId& id, const RepoCache
   HubClient client(id, options);
   SPILLWAY_ASSIGN_OR_RETURN(const std::string commit, client.FindCommit());
   SPILLWAY_ASSIGN_OR_RETURN(const Listing listing, client.List(commit));
-  SPILLWAY_RETURN_IF_ERROR(CompleteSnapshot(cache, commit, listing, client, options));
-  // Last, so that a failed update leaves the revision on its older, whole snapshot.
+  SPILLWAY_RETURN_IF_ERROR(DownloadSnapshot(cache, commit, listing, client, options));
+  // The ref is written last, so that a failed update leaves it on the older, complete snapshot.
   SPILLWAY_RETURN_IF_ERROR(cache.WriteRef(id.revision, commit));
   return cache.Snapshot(commit);
 }
@@ -44,9 +44,9 @@ absl::Status ConfirmSnapshot(const RepoId& id, const RepoCache& cache, const std
     HubClient client(id, options);
     if (const absl::StatusOr<Listing> listing = client.List(commit, /*retry=*/false);
         listing.ok()) {
-      absl::Status status = CompleteSnapshot(cache, commit, *listing, client, options);
+      absl::Status status = DownloadSnapshot(cache, commit, *listing, client, options);
       if (cache.ReadListing(commit)) return status;
-      if (IsWholeSnapshot(cache, commit, *listing, options.files)) return absl::OkStatus();
+      if (IsCompleteSnapshot(cache, commit, *listing, options.files)) return absl::OkStatus();
     }
     SPILLWAY_RETURN_IF_ERROR(CheckNotCancelled(options));
   }
@@ -61,8 +61,9 @@ absl::StatusOr<std::filesystem::path> ResolveRepo(const RepoId& id, const RepoCa
   if (const std::optional<std::string> commit = cache.ReadRef(id.revision)) {
     if (const std::optional<Listing> listing = cache.ReadListing(*commit)) {
       if (options.files == HubFiles::kModel) SPILLWAY_RETURN_IF_ERROR(CheckNoAdapter(*listing));
-      if (IsWholeSnapshot(cache, *commit, *listing, options.files)) return cache.Snapshot(*commit);
-    } else if (SeemsWholeSnapshot(cache, *commit, options.files)) {
+      if (IsCompleteSnapshot(cache, *commit, *listing, options.files))
+        return cache.Snapshot(*commit);
+    } else if (LooksLikeCompleteSnapshot(cache, *commit, options.files)) {
       SPILLWAY_RETURN_IF_ERROR(ConfirmSnapshot(id, cache, *commit, options));
       return cache.Snapshot(*commit);
     }
@@ -79,8 +80,9 @@ bool NamesWeightsFile(const std::filesystem::path& path) {
   return !ContainerSuffixOf(path.string()).empty() || path.extension() == ".gguf";
 }
 
-absl::Status NeitherPathNorId(const std::string& model, const absl::Status& from_hub) {
-  // "models/qwen" is a valid id too, but beside a folder "models" it is more likely a slip.
+absl::Status UnknownModelError(const std::string& model, const absl::Status& from_hub) {
+  // "models/qwen" is a valid id too, but if a folder "models" exists it is more likely a mistyped
+  // path.
   std::error_code error;
   if (std::filesystem::is_directory(std::filesystem::path(model).parent_path(), error)) {
     return absl::NotFoundError(fmt::format(
@@ -110,7 +112,7 @@ absl::StatusOr<std::filesystem::path> ResolveModel(const std::string& model,
   SPILLWAY_ASSIGN_OR_RETURN(const RepoCache cache, FindRepoCache(*id, options.settings));
   absl::StatusOr<std::filesystem::path> folder = ResolveRepo(*id, cache, options);
   const bool unknown = absl::IsNotFound(folder.status()) || absl::IsUnavailable(folder.status());
-  return unknown && !cache.Exists() ? NeitherPathNorId(model, folder.status()) : folder;
+  return unknown && !cache.Exists() ? UnknownModelError(model, folder.status()) : folder;
 }
 
 absl::StatusOr<std::filesystem::path> PullModel(const std::string& id, const HubOptions& options) {

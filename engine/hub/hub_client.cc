@@ -1,28 +1,53 @@
 #include "engine/hub/hub_client.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
+#include <optional>
 #include <utility>
 
+#include "base/json_fields.h"
 #include "base/sizes.h"
 #include "base/status.h"
 #include "engine/hub/cache/partial_blob.h"
-#include "engine/hub/json_fields.h"
-#include "engine/hub/waiting.h"
+#include "engine/hub/callbacks.h"
 
 namespace spillway {
 namespace {
 
-// Someone is watching when the first request fails. A long download has to outlast a short outage.
+// API calls give up early, since the user is waiting at the start. A long download has to outlast a
+// short outage.
 constexpr int kApiTries = 3;
 constexpr int kDownloadTries = 8;
 constexpr std::chrono::milliseconds kFirstRetryDelay{250};
 constexpr std::chrono::seconds kLongestRetryAfter{300};
 constexpr size_t kLargestApiAnswer = 64 * kMiB;
 constexpr int kMostListingPages = 1000;
+// Values of X-Error-Code.
+constexpr std::string_view kGatedRepo = "GatedRepo";
+constexpr std::string_view kRevisionNotFound = "RevisionNotFound";
 
-std::string CauseOf(const absl::Status& status) {
-  const std::string message = MessageOf(status);
-  return message.substr(0, message.rfind(';'));
+// A failure that another try may cure.
+struct TransientFailure {
+  std::string cause;
+  std::string remedy;
+};
+
+std::optional<TransientFailure> TransientFailureOf(const HttpGetReply& reply,
+                                                   const std::string& endpoint, bool has_token) {
+  if (!reply.connection_error.empty()) {
+    return TransientFailure{
+        fmt::format("the connection to {} failed ({})", endpoint, reply.connection_error),
+        "check the network and try again"};
+  }
+  if (reply.error_code == kGatedRepo || reply.error_code == kRevisionNotFound) return std::nullopt;
+  if (reply.code == 429) {
+    return TransientFailure{
+        "the hub is limiting the rate of requests",
+        has_token ? "try again later" : "try again later, or set HF_TOKEN for a higher limit"};
+  }
+  if (reply.code != 408 && reply.code < 500) return std::nullopt;
+  return TransientFailure{fmt::format("{} answers HTTP {}", endpoint, reply.code),
+                          "try again later"};
 }
 
 }  // namespace
@@ -36,7 +61,8 @@ absl::StatusOr<std::string> HubClient::FindCommit() {
       fmt::format("{}/api/models/{}/revision/{}", endpoint, id_.name, EscapeForUrl(id_.revision));
   std::string text;
   SPILLWAY_RETURN_IF_ERROR(GetText(url, kApiTries, text).status());
-  std::string commit = hub_json::Text(hub_json::Parse(text), "sha");
+  const nlohmann::json answer = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  std::string commit = JsonFields(answer).String("sha").value_or("");
   if (!IsSha1(commit)) {
     return InvalidArgument("{} does not answer like a model hub; check HF_ENDPOINT", endpoint);
   }
@@ -51,7 +77,7 @@ absl::StatusOr<Listing> HubClient::List(const std::string& commit, bool retry) {
     std::string text;
     SPILLWAY_ASSIGN_OR_RETURN(const HttpGetReply reply, GetText(url, retry ? kApiTries : 1, text));
     const absl::Status added = AddTreePage(text, listing);
-    SPILLWAY_RETURN_IF_ERROR(absl::IsPermissionDenied(added) ? Gated() : added);
+    SPILLWAY_RETURN_IF_ERROR(absl::IsPermissionDenied(added) ? GatedError() : added);
     if (reply.next_page.empty()) return listing;
     url = reply.next_page;
   }
@@ -73,15 +99,12 @@ absl::Status HubClient::Download(const std::string& commit, const std::string& n
     report();
     return absl::OkStatus();
   };
-  return GetPatiently(std::move(request), kDownloadTries, [&] { return blob.size(); }).status();
+  return GetWithRetries(std::move(request), kDownloadTries, [&] { return blob.size(); }).status();
 }
 
 absl::StatusOr<HttpGetReply> HubClient::Get(const HttpGetRequest& request) {
   absl::StatusOr<HttpGetReply> reply = http_.Get(request);
-  if (!reply.ok() || reply->code != 401 || options_.settings.token.empty() ||
-      http_.token_dropped()) {
-    return reply;
-  }
+  if (!reply.ok() || reply->code != 401 || !has_token()) return reply;
   http_.DropToken();
   NotifyUser(options_,
              "warning: the hub rejects the token, so trying without it; renew HF_TOKEN or the "
@@ -89,30 +112,31 @@ absl::StatusOr<HttpGetReply> HubClient::Get(const HttpGetRequest& request) {
   return http_.Get(request);
 }
 
-absl::StatusOr<HttpGetReply> HubClient::GetPatiently(HttpGetRequest request, int tries,
-                                                     const std::function<uint64_t()>& held) {
-  uint64_t most_held = held();
+absl::StatusOr<HttpGetReply> HubClient::GetWithRetries(HttpGetRequest request, int tries,
+                                                       const std::function<uint64_t()>& received) {
+  uint64_t most_received = received();
   for (int failures = 1;; ++failures) {
-    request.offset = held();
-    absl::StatusOr<HttpGetReply> reply = Get(request);
-    if (reply.ok() && reply->ok()) return reply;
-    absl::Status failure = reply.ok() ? Refusal(*reply) : reply.status();
-    if (held() > most_held) {
-      most_held = held();
+    request.offset = received();
+    SPILLWAY_ASSIGN_OR_RETURN(HttpGetReply reply, Get(request));
+    if (reply.ok()) return reply;
+    const std::optional<TransientFailure> failure =
+        TransientFailureOf(reply, options_.settings.endpoint, has_token());
+    if (!failure) return ErrorOfReply(reply);
+    if (received() > most_received) {
+      most_received = received();
       failures = 1;
     }
     std::chrono::milliseconds delay = kFirstRetryDelay * (1 << (failures - 1));
-    if (reply.ok() && reply->retry_after) {
-      delay = std::max<std::chrono::milliseconds>(delay, *reply->retry_after);
-    }
-    if (!absl::IsUnavailable(failure) || failures >= tries) return failure;
+    if (reply.retry_after) delay = std::max<std::chrono::milliseconds>(delay, *reply.retry_after);
+    const std::string message = failure->cause + "; " + failure->remedy;
+    if (failures >= tries) return absl::UnavailableError(message);
     if (delay > kLongestRetryAfter) {
       return absl::UnavailableError(
-          fmt::format("{} (it asks for a wait of {} s)", MessageOf(failure), delay.count() / 1000));
+          fmt::format("{} (it asks for a wait of {} s)", message, delay.count() / 1000));
     }
     if (delay >= std::chrono::seconds(1)) {
       NotifyUser(options_,
-                 fmt::format("{}; trying again in {} s", CauseOf(failure), delay.count() / 1000));
+                 fmt::format("{}; trying again in {} s", failure->cause, delay.count() / 1000));
     }
     SPILLWAY_RETURN_IF_ERROR(SleepUnlessCancelled(options_, delay));
   }
@@ -128,25 +152,15 @@ absl::StatusOr<HttpGetReply> HubClient::GetText(const std::string& url, int trie
     text += bytes;
     return absl::OkStatus();
   };
-  return GetPatiently({.url = url, .on_data = collect}, tries, [] { return uint64_t{0}; });
+  return GetWithRetries({.url = url, .on_data = collect}, tries, [] { return uint64_t{0}; });
 }
 
-absl::Status HubClient::Refusal(const HttpGetReply& reply) const {
+absl::Status HubClient::ErrorOfReply(const HttpGetReply& reply) const {
   const HubSettings& settings = options_.settings;
-  const bool has_token = !settings.token.empty() && !http_.token_dropped();
-  if (reply.error_code == "GatedRepo") return Gated();
-  if (reply.error_code == "RevisionNotFound") {
+  if (reply.error_code == kGatedRepo) return GatedError();
+  if (reply.error_code == kRevisionNotFound) {
     return InvalidArgument("{} has no revision {}; see its branches and tags at {}/{}", id_.name,
                            id_.revision, settings.endpoint, id_.name);
-  }
-  if (reply.code == 429) {
-    return absl::UnavailableError(
-        fmt::format("the hub is limiting the rate of requests; try again later{}",
-                    has_token ? "" : ", or set HF_TOKEN for a higher limit"));
-  }
-  if (reply.code == 408 || reply.code >= 500) {
-    return absl::UnavailableError(
-        fmt::format("{} answers HTTP {}; try again later", settings.endpoint, reply.code));
   }
   if (http_.token_dropped() && (reply.code == 401 || reply.code == 404)) {
     return absl::UnauthenticatedError(
@@ -166,7 +180,7 @@ absl::Status HubClient::Refusal(const HttpGetReply& reply) const {
                   settings.endpoint, id_.ToString(), reply.code));
 }
 
-absl::Status HubClient::Gated() const {
+absl::Status HubClient::GatedError() const {
   return absl::PermissionDeniedError(fmt::format(
       "{0} is gated; ask for access at {1}/{0} and set HF_TOKEN to that account's token", id_.name,
       options_.settings.endpoint));

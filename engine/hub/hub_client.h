@@ -12,8 +12,8 @@ namespace spillway {
 
 class PartialBlob;
 
-// The hub's API for one repository, with retries, and its refusals put into a user's words.
-// For one thread.
+// The hub's API for one repository. It retries, and turns HTTP errors into messages for the user.
+// Not thread-safe.
 class HubClient {
  public:
   // `options` must outlive this.
@@ -26,15 +26,19 @@ class HubClient {
   absl::Status Download(const std::string& commit, const std::string& name, PartialBlob& blob);
 
  private:
-  // Tries once without a token that is rejected, since a public model needs none.
+  // If the hub rejects the token, this tries again without it, since a public model needs none.
   absl::StatusOr<HttpGetReply> Get(const HttpGetRequest& request);
-  // Gives up after `tries` failures in a row that added nothing to `held()`, the count of bytes
+  // Gives up after `tries` failures in a row that added nothing to `received()`, the count of bytes
   // that need not be asked for again.
-  absl::StatusOr<HttpGetReply> GetPatiently(HttpGetRequest request, int tries,
-                                            const std::function<uint64_t()>& held);
+  absl::StatusOr<HttpGetReply> GetWithRetries(HttpGetRequest request, int tries,
+                                              const std::function<uint64_t()>& received);
   absl::StatusOr<HttpGetReply> GetText(const std::string& url, int tries, std::string& text);
-  [[nodiscard]] absl::Status Refusal(const HttpGetReply& reply) const;
-  [[nodiscard]] absl::Status Gated() const;
+  [[nodiscard]] bool has_token() const {
+    return !options_.settings.token.empty() && !http_.token_dropped();
+  }
+  // The error for a reply that is not worth a retry.
+  [[nodiscard]] absl::Status ErrorOfReply(const HttpGetReply& reply) const;
+  [[nodiscard]] absl::Status GatedError() const;
 
   RepoId id_;
   const HubOptions& options_;

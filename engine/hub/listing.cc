@@ -1,11 +1,12 @@
 #include "engine/hub/listing.h"
 
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "absl/strings/escaping.h"
+#include "base/json_fields.h"
 #include "base/sizes.h"
 #include "base/status.h"
-#include "engine/hub/json_fields.h"
 #include "engine/hub/names.h"
 
 namespace spillway {
@@ -21,7 +22,7 @@ absl::Status AddListedFile(const std::string& name, const nlohmann::json& size, 
     return InvalidArgument("the hub lists \"{}\", which {}; use another repository",
                            absl::CHexEscape(name.substr(0, 100)), flaw);
   };
-  if (!IsContainedName(name)) return refuse("lies outside the model's folder");
+  if (!IsSafeRelativePath(name)) return refuse("lies outside the model's folder");
   if (!size.is_number_unsigned() || size.get<uint64_t>() > kLargestFile) {
     return refuse("has no valid size");
   }
@@ -36,18 +37,19 @@ absl::Status AddListedFile(const std::string& name, const nlohmann::json& size, 
 }  // namespace
 
 absl::Status AddTreePage(std::string_view page, Listing& listing) {
-  const nlohmann::json entries = hub_json::Parse(page);
+  const nlohmann::json entries = nlohmann::json::parse(page, nullptr, /*allow_exceptions=*/false);
   if (!entries.is_array()) {
     return InvalidArgument("the hub's answer is not a list of files; check HF_ENDPOINT");
   }
-  for (const nlohmann::json& entry : entries) {
-    if (hub_json::Text(entry, "type") != "file") continue;
-    ListedFile file{.git_sha1 = hub_json::Text(entry, "oid"),
-                    .sha256 = hub_json::Text(hub_json::Field(entry, "lfs"), "oid"),
-                    .xet_hash = hub_json::Text(entry, "xetHash")};
+  for (const nlohmann::json& item : entries) {
+    const JsonFields entry(item);
+    if (entry.String("type") != "file") continue;
+    ListedFile file{.git_sha1 = entry.String("oid").value_or(""),
+                    .sha256 = entry.Section("lfs").String("oid").value_or(""),
+                    .xet_hash = entry.String("xetHash").value_or("")};
     if (file.hash().starts_with('*')) return absl::PermissionDeniedError("the hashes are hidden");
-    SPILLWAY_RETURN_IF_ERROR(AddListedFile(
-        hub_json::Text(entry, "path"), hub_json::Field(entry, "size"), std::move(file), listing));
+    SPILLWAY_RETURN_IF_ERROR(AddListedFile(entry.String("path").value_or(""), entry.Value("size"),
+                                           std::move(file), listing));
   }
   return absl::OkStatus();
 }
@@ -70,17 +72,18 @@ std::string FormatListingRecord(const Listing& listing) {
 }
 
 std::optional<Listing> ParseListingRecord(std::string_view text) {
-  const nlohmann::json record = hub_json::Parse(text);
-  const nlohmann::json& files = hub_json::Field(record, "files");
-  if (hub_json::Field(record, "format_version") != kRecordVersion || !files.is_object()) {
+  const nlohmann::json record = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  const JsonFields fields(record);
+  if (fields.Value("format_version") != kRecordVersion || !fields.IsObject("files")) {
     return std::nullopt;
   }
   Listing listing;
-  for (const auto& [name, entry] : files.items()) {
-    ListedFile file{.git_sha1 = hub_json::Text(entry, "blob_id"),
-                    .sha256 = hub_json::Text(entry, "lfs_sha256"),
-                    .xet_hash = hub_json::Text(entry, "xet_hash")};
-    if (!AddListedFile(name, hub_json::Field(entry, "size"), std::move(file), listing).ok()) {
+  for (const auto& [name, item] : fields.Value("files").items()) {
+    const JsonFields entry(item);
+    ListedFile file{.git_sha1 = entry.String("blob_id").value_or(""),
+                    .sha256 = entry.String("lfs_sha256").value_or(""),
+                    .xet_hash = entry.String("xet_hash").value_or("")};
+    if (!AddListedFile(name, entry.Value("size"), std::move(file), listing).ok()) {
       return std::nullopt;
     }
   }

@@ -23,7 +23,7 @@ struct ListedFile {
   bool operator==(const ListedFile&) const = default;
 };
 
-// By name. Whatever the parsers below put here is safe to use in a path.
+// The key is the file's name. Every name that the parsers below accept is safe to use in a path.
 using Listing = std::map<std::string, ListedFile>;
 
 // Adds one page of the hub's tree API. kPermissionDenied means that the hub hides the hashes, as it

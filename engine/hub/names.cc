@@ -9,7 +9,7 @@
 namespace spillway {
 namespace {
 
-bool Holds(std::string_view text, std::string_view part) {
+bool HasSubstring(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
@@ -17,10 +17,12 @@ bool Holds(std::string_view text, std::string_view part) {
 bool IsRepoPart(std::string_view part) {
   constexpr size_t kLongest = 96;
   const auto is_word = [](char letter) { return absl::ascii_isalnum(letter) || letter == '_'; };
-  const auto is_inner = [&](char letter) { return is_word(letter) || Holds(".-", {&letter, 1}); };
+  const auto is_inner = [&](char letter) {
+    return is_word(letter) || HasSubstring(".-", {&letter, 1});
+  };
   return !part.empty() && part.size() <= kLongest && is_word(part.front()) &&
-         is_word(part.back()) && std::ranges::all_of(part, is_inner) && !Holds(part, "--") &&
-         !Holds(part, "..");
+         is_word(part.back()) && std::ranges::all_of(part, is_inner) && !HasSubstring(part, "--") &&
+         !HasSubstring(part, "..");
 }
 
 bool IsLowerHex(std::string_view text) {
@@ -39,13 +41,14 @@ std::optional<RepoId> ParseRepoId(std::string_view text) {
   if (slash != std::string_view::npos && !IsRepoPart(name.substr(slash + 1))) return std::nullopt;
   RepoId id{.name = std::string(name)};
   if (at != std::string_view::npos) id.revision = text.substr(at + 1);
-  if (!IsContainedName(id.revision)) return std::nullopt;
+  if (!IsSafeRelativePath(id.revision)) return std::nullopt;
   return id;
 }
 
-bool IsContainedName(std::string_view name) {
+bool IsSafeRelativePath(std::string_view name) {
   const std::string framed = fmt::format("/{}/", name);
-  return !Holds(framed, "//") && !Holds(framed, "/./") && !Holds(framed, "/../") &&
+  return !HasSubstring(framed, "//") && !HasSubstring(framed, "/./") &&
+         !HasSubstring(framed, "/../") &&
          std::ranges::none_of(name, [](char letter) { return absl::ascii_iscntrl(letter); });
 }
 
@@ -56,7 +59,8 @@ bool IsSha256(std::string_view text) { return text.size() == 64 && IsLowerHex(te
 std::string EscapeForUrl(std::string_view text, std::string_view kept) {
   std::string escaped;
   for (const char letter : text) {
-    if (absl::ascii_isalnum(letter) || Holds("-._~", {&letter, 1}) || Holds(kept, {&letter, 1})) {
+    if (absl::ascii_isalnum(letter) || HasSubstring("-._~", {&letter, 1}) ||
+        HasSubstring(kept, {&letter, 1})) {
       escaped += letter;
     } else {
       escaped += fmt::format("%{:02X}", static_cast<unsigned char>(letter));

@@ -20,7 +20,7 @@ struct RepoId {
 std::optional<RepoId> ParseRepoId(std::string_view text);
 
 // Whether a folder joined with `name` is certain to lie inside that folder.
-bool IsContainedName(std::string_view name);
+bool IsSafeRelativePath(std::string_view name);
 
 bool IsSha1(std::string_view text);
 bool IsSha256(std::string_view text);

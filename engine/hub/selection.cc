@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <nlohmann/json.hpp>
 #include <set>
 #include <string_view>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
+#include "base/json_fields.h"
 #include "base/status.h"
 #include "engine/checkpoint/weights_names.h"
-#include "engine/hub/json_fields.h"
 #include "engine/hub/names.h"
 
 namespace spillway {
@@ -40,7 +41,7 @@ size_t CutShardNumber(std::string& stem) {
   return count;
 }
 
-// By the name that each would have as one file.
+// The key is the name that the set would have as one file.
 std::map<std::string, WeightSet> FindWeightSets(const Listing& listing, bool safetensors) {
   std::map<std::string, WeightSet> sets;
   for (const auto& [name, file] : listing) {
@@ -87,7 +88,9 @@ absl::StatusOr<std::string> ChooseSet(const std::map<std::string, WeightSet>& se
   if (sets.size() == 1) return sets.begin()->first;
   if (listing.contains("quantize_config.json")) {
     SPILLWAY_ASSIGN_OR_RETURN(const std::string config, read("quantize_config.json"));
-    const std::string stem = hub_json::Text(hub_json::Parse(config), "model_file_base_name");
+    const nlohmann::json settings =
+        nlohmann::json::parse(config, nullptr, /*allow_exceptions=*/false);
+    const std::string stem = JsonFields(settings).String("model_file_base_name").value_or("");
     for (const std::string_view suffix : kContainerSuffixes) {
       if (std::string name = stem + std::string(suffix); sets.contains(name)) return name;
     }
@@ -100,8 +103,9 @@ absl::StatusOr<std::string> ChooseSet(const std::map<std::string, WeightSet>& se
 
 absl::StatusOr<std::vector<std::string>> ShardsOfIndex(std::string_view text,
                                                        const Listing& listing) {
-  const nlohmann::json index = hub_json::Parse(text);
-  const nlohmann::json& weight_map = hub_json::Field(index, "weight_map");
+  const nlohmann::json index = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  const JsonFields fields(index);
+  const nlohmann::json& weight_map = fields.Value("weight_map");
   if (!weight_map.is_object() || weight_map.empty()) {
     return InvalidArgument("the shard index has no weight_map; use another repository");
   }
@@ -112,7 +116,7 @@ absl::StatusOr<std::vector<std::string>> ShardsOfIndex(std::string_view text,
       return InvalidArgument(
           "the shard index names \"{}\", which {}; use another repository",
           absl::CHexEscape(name.substr(0, 100)),
-          IsContainedName(name) ? "the repository lacks" : "lies outside the model's folder");
+          IsSafeRelativePath(name) ? "the repository lacks" : "lies outside the model's folder");
     }
     shards.insert(name);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
-// Which of a repository's files a model needs. Many hold their weights several times over.
+// Selects the files of a repository that a model needs. Many repositories hold several copies of
+// their weights.
 
 #include <functional>
 #include <string>
@@ -14,13 +15,15 @@ namespace spillway {
 // The config, tokenizer and template files that are listed.
 std::vector<std::string> SelectMetadata(const Listing& listing);
 
-// Refuses a repository with an adapter, which would be left behind and so change nothing.
+// Refuses a repository with an adapter, which would not be downloaded and so would silently have no
+// effect.
 absl::Status CheckNoAdapter(const Listing& listing);
 
 // Gives the content of a small listed file, fetching it if need be.
 using ListedFileReader = std::function<absl::StatusOr<std::string>(const std::string& name)>;
 
-// One whole set of safetensors files, or else of torch files. Its index goes through `read`.
+// Selects one complete set of safetensors files, or else of torch files. Any index is read through
+// `read`.
 absl::StatusOr<std::vector<std::string>> SelectWeights(const Listing& listing,
                                                        const ListedFileReader& read);
 

@@ -8,12 +8,12 @@
 
 namespace spillway {
 
-// Reuses buffers of equal size. Fresh ones cost a page fault for every 4 KiB, and threads that
-// fault and unmap side by side wait for each other. Must be owned by a shared_ptr; the idle buffers
-// go with it, and those in use may outlive it. For any thread.
+// Reuses buffers of equal size. A fresh buffer costs a page fault for every 4 KiB, and threads that
+// fault and unmap at the same time wait for each other. The pool must be owned by a shared_ptr.
+// Idle buffers are freed with it, and those in use may outlive it. Thread-safe.
 class BufferPool : public std::enable_shared_from_this<BufferPool> {
  public:
-  // Uninitialised.
+  // The words are not initialized.
   std::shared_ptr<uint32_t> TakeWords(size_t count);
 
  private:

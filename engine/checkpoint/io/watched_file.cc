@@ -26,7 +26,7 @@ bool SameTime(const timespec& left, const timespec& right) {
 
 }  // namespace
 
-// No program can set the time of the last change, but some file systems do not keep it.
+// No program can set the ctime, but some file systems do not keep it, so the mtime counts too.
 std::string FileStamp(const struct stat& facts) {
   return fmt::format("{} {}.{} {}.{} {}", facts.st_size, facts.st_mtim.tv_sec,
                      facts.st_mtim.tv_nsec, facts.st_ctim.tv_sec, facts.st_ctim.tv_nsec,
@@ -74,11 +74,11 @@ absl::Status WatchedFile::CheckUnchanged() const {
 bool WatchedFile::WasRewritten(const struct stat& now) const {
   if (now.st_size != opened_.st_size || !SameTime(now.st_mtim, opened_.st_mtim)) return true;
   if (SameTime(now.st_ctim, opened_.st_ctim)) return false;
-  // Either a writer put the old time back, or something harmless happened: the file was moved,
-  // removed, linked, or given another owner or mode.
+  // Only the ctime differs. Either a writer restored the mtime, or something harmless happened: the
+  // file was moved, removed, linked, or given another owner or mode.
   struct stat named = {};
   if (stat(path().c_str(), &named) != 0) return false;
-  // A replaced file still reads as it did, but the files beside it may be those of its successor.
+  // A replaced file still reads as it did, but the files beside it may belong to the new version.
   if (named.st_ino != now.st_ino) return true;
   return std::tie(now.st_nlink, now.st_mode, now.st_uid, now.st_gid) ==
          std::tie(opened_.st_nlink, opened_.st_mode, opened_.st_uid, opened_.st_gid);

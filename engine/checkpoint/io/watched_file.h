@@ -19,7 +19,8 @@ namespace spillway {
 // time were kept.
 std::string FileStamp(const struct stat& facts);
 
-// A regular file, open for reading. Its size and stamp are those at opening. For any thread.
+// A regular file, open for reading, that detects whether another program has changed it since it
+// was opened. size() and stamp() describe it as it was then. Thread-safe.
 class WatchedFile {
  public:
   static absl::StatusOr<std::shared_ptr<const WatchedFile>> Open(const std::filesystem::path& path);
@@ -30,8 +31,8 @@ class WatchedFile {
 
   // Fails if the file has changed since it was opened.
   absl::Status Read(size_t offset, size_t bytes, void* target) const;
-  // Null if the file is empty. The mapping does not keep the file open. What is read through it
-  // can be trusted only once CheckUnchanged has passed afterwards.
+  // Returns null if the file is empty. The mapping does not keep the file open. What is read
+  // through it can be trusted only once CheckUnchanged has passed afterwards.
   [[nodiscard]] absl::StatusOr<std::shared_ptr<const std::byte>> Map() const;
   // Fails if the file has been cut, written or replaced, or if its mapping could not be read.
   [[nodiscard]] absl::Status CheckUnchanged() const;
@@ -48,11 +49,11 @@ class WatchedFile {
 
 using WatchedFiles = std::vector<std::shared_ptr<const WatchedFile>>;
 
-// A change explains any other failure of the work that read the files, so check this first.
+// A changed file can cause any other failure of the work that read it, so report this one first.
 absl::Status CheckUnchanged(const WatchedFiles& files);
 
-// A whole file, read-only. It stays mapped while any pointer that shares `data` lives. A writer can
-// change it meanwhile; see WatchedFile::CheckUnchanged.
+// A whole file, mapped read-only for as long as any pointer that shares `data` lives. Another
+// program can change it meanwhile; see WatchedFile::CheckUnchanged.
 struct MappedFile {
   std::shared_ptr<const std::byte> data;  // null if the file is empty
   size_t size = 0;

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/json_fields.h"
 #include "base/message_text.h"
 #include "engine/checkpoint/io/watched_file.h"
 #include "engine/checkpoint/lenient_json.h"
@@ -18,11 +19,10 @@ static_assert(std::endian::native == std::endian::little, "tensors are used as t
 
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 
-std::optional<TensorShape> ParseSizes(const nlohmann::json& entry, const char* key) {
-  const auto list = entry.find(key);
-  if (list == entry.end() || !list->is_array()) return std::nullopt;
+std::optional<TensorShape> ParseSizes(const nlohmann::json& list) {
+  if (!list.is_array()) return std::nullopt;
   TensorShape sizes;
-  for (const nlohmann::json& item : *list) {
+  for (const nlohmann::json& item : list) {
     if (!item.is_number_unsigned()) return std::nullopt;
     if (item.get<uint64_t>() > uint64_t{std::numeric_limits<int64_t>::max()}) return std::nullopt;
     sizes.push_back(item.get<int64_t>());
@@ -41,19 +41,18 @@ bool FillsShape(const Tensor& tensor) {
   return bytes == tensor.bytes;
 }
 
-absl::StatusOr<Tensor> ParseTensor(const std::string& name, const nlohmann::json& entry,
+absl::StatusOr<Tensor> ParseTensor(const std::string& name, const JsonFields& entry,
                                    const MappedFile& file, size_t data_start) {
-  const auto type = entry.find("dtype");
-  std::optional<TensorShape> shape = ParseSizes(entry, "shape");
-  const TensorShape offsets = ParseSizes(entry, "data_offsets").value_or(TensorShape());
-  if (type == entry.end() || !type->is_string() || !shape || offsets.size() != 2 ||
-      offsets[0] > offsets[1]) {
+  std::optional<std::string> type = entry.String("dtype");
+  std::optional<TensorShape> shape = ParseSizes(entry.Value("shape"));
+  const TensorShape offsets = ParseSizes(entry.Value("data_offsets")).value_or(TensorShape());
+  if (!type || !shape || offsets.size() != 2 || offsets[0] > offsets[1]) {
     return InvalidArgument("has a malformed entry for {}", Excerpt(name));
   }
   if (std::cmp_greater(offsets[1], file.size - data_start)) {
     return InvalidArgument("is cut short at {} bytes", file.size);
   }
-  Tensor tensor{.type = type->get<std::string>(),
+  Tensor tensor{.type = *std::move(type),
                 .shape = *std::move(shape),
                 .data = {file.data, file.data.get() + data_start + offsets[0]},
                 .bytes = static_cast<size_t>(offsets[1] - offsets[0]),
@@ -93,8 +92,9 @@ absl::StatusOr<TensorMap> ParseSafetensors(const MappedFile& file) {
   TensorMap tensors;
   for (const auto& entry : header->items()) {
     if (entry.key() == "__metadata__") continue;
-    SPILLWAY_ASSIGN_OR_RETURN(tensors[entry.key()], ParseTensor(entry.key(), entry.value(), file,
-                                                                kLengthBytes + header_bytes));
+    SPILLWAY_ASSIGN_OR_RETURN(
+        tensors[entry.key()],
+        ParseTensor(entry.key(), JsonFields(entry.value()), file, kLengthBytes + header_bytes));
   }
   if (AnyOverlap(tensors)) return InvalidArgument("has tensors that overlap");
   return tensors;

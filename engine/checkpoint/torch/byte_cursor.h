@@ -5,8 +5,8 @@
 
 namespace spillway {
 
-// Reads borrowed bytes in order. Past their end it gives nothing or 0, and remembers, so that a
-// reader can take a whole record and check once.
+// Reads borrowed bytes in order. A read past the end returns nothing or 0 and sets overran(), so a
+// caller can read a whole record and check once.
 class ByteCursor {
  public:
   explicit ByteCursor(std::string_view bytes, uint64_t start = 0) : rest_(bytes) { Take(start); }
@@ -25,7 +25,7 @@ class ByteCursor {
     return taken;
   }
 
-  // Unsigned and little-endian, of at most 8 bytes.
+  // Reads an unsigned little-endian number of at most 8 bytes.
   uint64_t Number(size_t bytes) {
     uint64_t number = 0;
     int shift = 0;
@@ -36,7 +36,7 @@ class ByteCursor {
     return number;
   }
 
-  // Without its line feed.
+  // Reads a line, and returns it without its line feed.
   std::string_view Line() {
     const std::string_view line = Take(rest_.find('\n'));
     Take(1);

@@ -27,12 +27,12 @@ constexpr KnownName TypeName(std::string_view name, std::string_view type) {
 }
 
 constexpr std::array kKnownNames = {
-    KnownName{"collections", "OrderedDict", Kind::kMakesDict},
-    KnownName{"torch._utils", "_rebuild_tensor_v2", Kind::kMakesTensor},
-    KnownName{"torch._utils", "_rebuild_tensor_v3", Kind::kMakesTensor},
-    KnownName{"torch._utils", "_rebuild_parameter", Kind::kPassesOn},
-    KnownName{"torch._utils", "_rebuild_parameter_with_state", Kind::kPassesOn},
-    KnownName{"torch", "Size", Kind::kPassesOn},
+    KnownName{"collections", "OrderedDict", Kind::kDictConstructor},
+    KnownName{"torch._utils", "_rebuild_tensor_v2", Kind::kTensorConstructor},
+    KnownName{"torch._utils", "_rebuild_tensor_v3", Kind::kTensorConstructor},
+    KnownName{"torch._utils", "_rebuild_parameter", Kind::kIdentity},
+    KnownName{"torch._utils", "_rebuild_parameter_with_state", Kind::kIdentity},
+    KnownName{"torch", "Size", Kind::kIdentity},
     KnownName{"torch.storage", "UntypedStorage"},
     TypeName("DoubleStorage", "F64"),
     TypeName("FloatStorage", "F32"),
@@ -88,7 +88,7 @@ enum class Opcode : uint8_t {
   kFrame = 0x95,
 };
 
-// After a fault, operations go on harmlessly with object 0 until the opcode's end.
+// After an error, the rest of the current opcode runs harmlessly on object 0.
 class PickleMachine {
  public:
   explicit PickleMachine(std::string_view pickle) : input_(pickle), objects_(1) {}
@@ -97,7 +97,7 @@ class PickleMachine {
     while (status_.ok()) {
       const auto opcode = static_cast<Opcode>(input_.Number(1));
       if (opcode == Opcode::kStop) break;
-      if (!ReadValue(opcode) && !Combine(opcode)) {
+      if (!RunValueOpcode(opcode) && !RunStackOpcode(opcode)) {
         Fail(fmt::format("the unexpected opcode {:#04x}", static_cast<int>(opcode)));
       }
       if (input_.overran()) return DamagedTorchFile("its pickle ends early");
@@ -109,7 +109,7 @@ class PickleMachine {
   }
 
  private:
-  bool ReadValue(Opcode opcode) {
+  bool RunValueOpcode(Opcode opcode) {
     // clang-format off
     switch (opcode) {
       case Opcode::kProtocol: input_.Take(1); break;
@@ -128,21 +128,21 @@ class PickleMachine {
       case Opcode::kEmptyList:
       case Opcode::kEmptyTuple: Push({Kind::kSequence}); break;
       case Opcode::kGlobal: ReadName(); break;
-      case Opcode::kGet1: Recall(input_.Number(1)); break;
-      case Opcode::kGet4: Recall(input_.Number(4)); break;
+      case Opcode::kGet1: PushFromMemo(input_.Number(1)); break;
+      case Opcode::kGet4: PushFromMemo(input_.Number(4)); break;
       default: return false;
     }
     // clang-format on
     return true;
   }
 
-  bool Combine(Opcode opcode) {
+  bool RunStackOpcode(Opcode opcode) {
     // clang-format off
     switch (opcode) {
       case Opcode::kMark: marks_.push_back(stack_.size()); break;
-      case Opcode::kPut1: Remember(input_.Number(1)); break;
-      case Opcode::kPut4: Remember(input_.Number(4)); break;
-      case Opcode::kMemoize: Remember(memo_.size()); break;
+      case Opcode::kPut1: StoreInMemo(input_.Number(1)); break;
+      case Opcode::kPut4: StoreInMemo(input_.Number(4)); break;
+      case Opcode::kMemoize: StoreInMemo(memo_.size()); break;
       case Opcode::kTuple1: PushTuple(PopLast(1)); break;
       case Opcode::kTuple2: PushTuple(PopLast(2)); break;
       case Opcode::kTuple3: PushTuple(PopLast(3)); break;
@@ -186,13 +186,13 @@ class PickleMachine {
         {Kind::kInteger, static_cast<int64_t>(input_.Number(bytes) << unused_bits) >> unused_bits});
   }
 
-  bool Holds(size_t count) {
+  bool HasOperands(size_t count) {
     const bool enough = stack_.size() >= count + (marks_.empty() ? 0 : marks_.back());
     if (!enough) Fail("an opcode without its operands");
     return enough;
   }
 
-  uint32_t Top() { return Holds(1) ? stack_.back() : 0; }
+  uint32_t Top() { return HasOperands(1) ? stack_.back() : 0; }
 
   uint32_t Pop() {
     const uint32_t top = Top();
@@ -201,7 +201,7 @@ class PickleMachine {
   }
 
   std::vector<uint32_t> PopLast(size_t count) {
-    if (!Holds(count)) return {};
+    if (!HasOperands(count)) return {};
     std::vector<uint32_t> items(stack_.end() - static_cast<ptrdiff_t>(count), stack_.end());
     stack_.resize(stack_.size() - count);
     return items;
@@ -217,7 +217,7 @@ class PickleMachine {
     return items;
   }
 
-  // Their number is limited because a few bytes can copy the same ones again and again.
+  // The number of arguments is limited, because a few bytes can copy the same ones again and again.
   std::vector<uint32_t> PopArguments() {
     const PickleObject& tuple = objects_[Pop()];
     if (tuple.kind == Kind::kSequence && tuple.items.size() <= kMostPickleArguments) {
@@ -237,7 +237,7 @@ class PickleMachine {
   }
 
   // Python numbers its memo in order, from 0 or from 1.
-  void Remember(size_t key) {
+  void StoreInMemo(size_t key) {
     if (key > memo_.size() + 1 || key > kMostPickleObjects) {
       Fail("a memo out of order");
       return;
@@ -246,7 +246,7 @@ class PickleMachine {
     memo_[key] = Top();
   }
 
-  void Recall(size_t key) {
+  void PushFromMemo(size_t key) {
     if (key >= memo_.size()) Fail("a reference to nothing");
     if (status_.ok()) stack_.push_back(memo_[key]);
   }
@@ -276,11 +276,11 @@ class PickleMachine {
   void Reduce() {
     std::vector<uint32_t> arguments = PopArguments();
     const Kind callee = objects_[Pop()].kind;
-    if (callee == Kind::kMakesTensor) {
+    if (callee == Kind::kTensorConstructor) {
       Push({.kind = Kind::kTensor, .items = std::move(arguments)});
-    } else if (callee == Kind::kMakesDict && arguments.empty()) {
+    } else if (callee == Kind::kDictConstructor && arguments.empty()) {
       Push({Kind::kDict});
-    } else if (callee == Kind::kPassesOn && !arguments.empty()) {
+    } else if (callee == Kind::kIdentity && !arguments.empty()) {
       stack_.push_back(arguments.front());
     } else {
       Fail("a malformed call");

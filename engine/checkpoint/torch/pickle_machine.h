@@ -18,11 +18,11 @@ struct PickleObject {
     kDict,     // `items` are keys and values in turn
     kStorage,  // `items` are those of its persistent id
     kTensor,   // `items` are the arguments that would rebuild it
-    // Names.
+    // The remaining kinds are the Python globals that a pickle may name.
     kElementType,  // `text` is as safetensors spells it, or empty for an untyped storage
-    kMakesDict,
-    kMakesTensor,
-    kPassesOn,  // stands for its first argument
+    kDictConstructor,
+    kTensorConstructor,
+    kIdentity,  // stands for its first argument
   };
 
   Kind kind = Kind::kOther;
@@ -36,8 +36,9 @@ struct PickleGraph {
   uint32_t root = 0;
 };
 
-// Follows the opcodes that torch.save writes for a state dict, and refuses any other, and any name
-// outside a fixed list. The result points into `pickle`. An error reads on from the file's name.
+// Follows the opcodes that torch.save writes for a state dict. It refuses any other opcode, and any
+// name outside a fixed list. The result points into `pickle`. The caller puts the file's name
+// before an error's message.
 absl::StatusOr<PickleGraph> ParsePickle(std::string_view pickle);
 
 // "is damaged (...); download it again"

@@ -21,8 +21,8 @@ struct PickledTensor {
 };
 
 // Reads the state dict in the data.pkl of torch.save. It interprets a fixed list of names and
-// executes nothing. Time and memory are linear in the input. An error reads on from the file's
-// name.
+// executes nothing. Time and memory are linear in the input. The caller puts the file's name before
+// an error's message.
 absl::StatusOr<std::vector<PickledTensor>> ReadPickledTensors(std::string_view pickle);
 
 }  // namespace spillway

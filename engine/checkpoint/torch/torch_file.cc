@@ -52,7 +52,7 @@ class TorchArchive {
 };
 
 // A stride of 0 repeats elements, so the size of a copy needs a limit of its own.
-bool LiesInStorage(const PickledTensor& tensor, size_t storage_elements, size_t most_elements) {
+bool FitsInStorage(const PickledTensor& tensor, size_t storage_elements, size_t most_elements) {
   if (std::ranges::count(tensor.shape, 0) > 0) {
     return std::cmp_less_equal(tensor.offset, storage_elements);
   }
@@ -105,7 +105,7 @@ absl::StatusOr<std::vector<TorchTensor>> ListTorchTensors(std::string_view archi
   for (PickledTensor& tensor : pickled) {
     SPILLWAY_ASSIGN_OR_RETURN(const auto storage, entries.Content("data/" + tensor.storage));
     const size_t width = ElementBytes(tensor.type).value_or(1);
-    if (!LiesInStorage(tensor, storage.size() / width, archive.size() / width)) {
+    if (!FitsInStorage(tensor, storage.size() / width, archive.size() / width)) {
       return DamagedTorchFile(Excerpt(tensor.name) + " is larger than its data");
     }
     const size_t offset = storage.data() - archive.data() + tensor.offset * width;

@@ -21,8 +21,8 @@ struct TorchTensor {
   size_t file_offset = 0;        // of the first element
 };
 
-// Reads the ZIP directory and the pickle in `archive`, and no tensor's data. An error reads on from
-// the file's name.
+// Reads the ZIP directory and the pickle in `archive`, but no tensor's data. The caller puts the
+// file's name before an error's message.
 absl::StatusOr<std::vector<TorchTensor>> ListTorchTensors(std::string_view archive);
 
 // Maps the tensors of a .pt, .pth or .bin file.

@@ -45,7 +45,7 @@ absl::StatusOr<ZipEnd> ReadZipEnd(std::string_view archive) {
   return ZipEnd{entries, offset};
 }
 
-// Empty if there is none.
+// Returns the ZIP64 field among an entry's extra fields, or an empty view.
 std::string_view FindZip64Field(std::string_view extras) {
   for (ByteCursor fields(extras); fields.left() > 0;) {
     const uint64_t id = fields.Number(2);

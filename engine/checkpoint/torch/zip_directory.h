@@ -20,7 +20,7 @@ struct ZipEntry {
 // The names point into the archive.
 using ZipDirectory = std::map<std::string_view, ZipEntry>;
 
-// Errors read on from the file's name.
+// The caller puts the file's name before an error's message.
 absl::StatusOr<ZipDirectory> ReadZipDirectory(std::string_view archive);
 // The part of `archive` that is the entry's content.
 absl::StatusOr<std::string_view> FindZipContent(std::string_view archive, const ZipEntry& entry);

@@ -1,15 +1,14 @@
 #include "engine/experts/disk/expert_file.h"
 
-#include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/vfs.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 
 #include "engine/experts/disk/expert_folder.h"
 #include "engine/experts/disk/partial_file.h"
+#include "engine/experts/disk/uncached_io.h"
 #include "engine/experts/expert_packer.h"
 #include "engine/experts/host/host_arena.h"
 
@@ -58,22 +57,23 @@ absl::StatusOr<std::shared_ptr<const ExpertFile>> ExpertFile::OpenOrWrite(
 
 absl::Status ExpertFile::Read(RecordId record, std::byte* target) const {
   const std::error_code error =
-      file_.Read(format_.OffsetOf(record), {target, format_.BytesOf(record)});
-  if (error && error != std::errc::no_message_available) {
+      ReadUncached(file_, format_.OffsetOf(record), {target, format_.BytesOf(record)});
+  if (error && error != kEndOfFile) {
     return absl::UnavailableError(
         fmt::format("cannot read {}: {}; check the disk, or choose another --expert-folder",
                     path_.string(), error.message()));
   }
   if (!error && format_.Checksum(record, target) == checksums_[record]) return absl::OkStatus();
-  if (file_.IsAt(path_)) unlink(path_.c_str());
+  file_.Remove();
   return absl::DataLossError(
       fmt::format("{} was cut or changed; restart to write it again", path_.string()));
 }
 
 bool ExpertFile::OpenExisting(std::span<std::byte> front) {
   const std::string& header = format_.header();
-  UncachedFile file;
-  if (file.Open(path_, O_RDONLY) || file.size() != format_.file_bytes() || file.Read(0, front) ||
+  File file;
+  if (OpenUncached(path_, O_RDONLY, file) || file.size() != format_.file_bytes() ||
+      ReadUncached(file, 0, front) ||
       std::memcmp(front.data(), header.data(), header.size()) != 0) {
     return false;
   }
@@ -84,7 +84,7 @@ bool ExpertFile::OpenExisting(std::span<std::byte> front) {
 }
 
 absl::Status ExpertFile::WriteRecords(const ModelSource& model, const ExpertLayout& layout,
-                                      const UncachedFile& target, int threads) {
+                                      const File& target, int threads) {
   // RAM is short whenever this file is needed.
   constexpr size_t kMostBufferBytes = 512 * kMiB;
   const size_t expert_bytes = layout.slices * layout.slot_bytes();
@@ -98,18 +98,19 @@ absl::Status ExpertFile::WriteRecords(const ModelSource& model, const ExpertLayo
     for (int slice = 0; slice < layout.slices; ++slice) {
       checksums_[first + slice] = format_.Checksum(first + slice, records + slice * bytes);
     }
-    const auto error = target.Write(format_.OffsetOf(first), {records, layout.slices * bytes});
+    const auto error =
+        WriteUncached(target, format_.OffsetOf(first), {records, layout.slices * bytes});
     return error ? ExpertWriteError(path_, error) : absl::OkStatus();
   };
   return PackAllExperts(model, layout, threads, {place, write});
 }
 
-absl::Status ExpertFile::WriteFront(std::span<std::byte> front, const UncachedFile& target) const {
+absl::Status ExpertFile::WriteFront(std::span<std::byte> front, const File& target) const {
   const std::string& header = format_.header();
   std::ranges::fill(front, std::byte{0});
   std::memcpy(front.data(), header.data(), header.size());
   std::memcpy(&front[header.size()], checksums_.data(), std::span(checksums_).size_bytes());
-  const std::error_code error = target.Write(0, front);
+  const std::error_code error = WriteUncached(target, 0, front);
   return error ? ExpertWriteError(path_, error) : absl::OkStatus();
 }
 

@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
+#include "base/file.h"
 #include "engine/experts/disk/expert_file_format.h"
-#include "engine/experts/disk/uncached_file.h"
 #include "engine/experts/expert_options.h"
 #include "engine/weights/model_source.h"
 
@@ -31,13 +31,13 @@ class ExpertFile {
  private:
   [[nodiscard]] bool OpenExisting(std::span<std::byte> front);
   absl::Status WriteRecords(const ModelSource& model, const ExpertLayout& layout,
-                            const UncachedFile& target, int threads);
-  absl::Status WriteFront(std::span<std::byte> front, const UncachedFile& target) const;
+                            const File& target, int threads);
+  absl::Status WriteFront(std::span<std::byte> front, const File& target) const;
 
   std::filesystem::path path_;
   ExpertFileFormat format_;
   std::vector<uint64_t> checksums_;
-  UncachedFile file_;
+  File file_;
 };
 
 }  // namespace spillway

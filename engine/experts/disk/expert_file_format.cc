@@ -11,14 +11,14 @@
 namespace spillway {
 namespace {
 
-// One-to-one in each argument, so a change to a single word always shows.
-uint64_t StirIntoDigest(uint64_t digest, uint64_t word) {
+// This is one-to-one in each argument, so a change to a single word always changes the digest.
+uint64_t MixIntoDigest(uint64_t digest, uint64_t word) {
   return std::rotl((digest ^ word) * 0x9E3779B97F4A7C15, 29);
 }
 
 uint64_t DigestOfText(std::string_view text) {
   uint64_t digest = text.size();
-  for (const unsigned char letter : text) digest = StirIntoDigest(digest, letter);
+  for (const unsigned char letter : text) digest = MixIntoDigest(digest, letter);
   return digest;
 }
 
@@ -31,7 +31,7 @@ void AppendHeaderWords(std::string& header, std::initializer_list<int> words) {
 
 std::string ExpertFileName(std::string_view model_name, std::string_view origin) {
   constexpr size_t kLongestName = 96;
-  // The end of a long path says the most.
+  // A long path is cut at its start, since its end is the more telling part.
   if (model_name.size() > kLongestName) model_name.remove_prefix(model_name.size() - kLongestName);
   std::string name;
   for (const unsigned char letter : model_name) {
@@ -92,11 +92,11 @@ uint64_t ExpertFileFormat::Checksum(RecordId record, const std::byte* content) c
     for (int lane = 0; lane < kLanes; ++lane) {
       uint64_t word = 0;
       std::memcpy(&word, content + lane * sizeof(word), sizeof(word));
-      lanes[lane] = StirIntoDigest(lanes[lane], word);
+      lanes[lane] = MixIntoDigest(lanes[lane], word);
     }
   }
-  uint64_t digest = StirIntoDigest(header_digest_, record);
-  for (const uint64_t lane : lanes) digest = StirIntoDigest(digest, lane);
+  uint64_t digest = MixIntoDigest(header_digest_, record);
+  for (const uint64_t lane : lanes) digest = MixIntoDigest(digest, lane);
   return digest;
 }
 

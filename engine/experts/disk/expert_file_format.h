@@ -18,7 +18,7 @@ inline constexpr std::string_view kExpertFileMagic = "spillway experts";
 
 // Like "Mixtral-8x7B-3f2a09c1d4e5b678.experts".
 std::string ExpertFileName(std::string_view model_name, std::string_view origin);
-// What follows the model's name in that.
+// The part of that name after the model's name.
 std::string ExpertFileEnding(std::string_view origin);
 
 // What the header of every version starts with.
@@ -30,7 +30,7 @@ struct ExpertFileLabel {
 // Nothing if it is not a file of experts.
 std::optional<ExpertFileLabel> ReadExpertFileLabel(const std::filesystem::path& path);
 
-// Where things lie in the disk tier's file. Numbers are little-endian.
+// The layout of the expert file. Numbers are little-endian.
 //
 // Its front is a header (the magic, the version, the origin and the layout), then a 64-bit
 // checksum for each record, padded to kRecordAlignment. The records follow in order, end to end.
@@ -48,7 +48,8 @@ class ExpertFileFormat {
     return offsets_[record + 1] - offsets_[record];
   }
 
-  // It covers the header and the record's number too, so another file's record does not pass.
+  // The checksum also covers the header and the record's number, so another file's record does not
+  // pass.
   [[nodiscard]] uint64_t Checksum(RecordId record, const std::byte* content) const;
 
  private:

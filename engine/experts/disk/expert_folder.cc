@@ -1,20 +1,18 @@
 #include "engine/experts/disk/expert_folder.h"
 
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <sstream>
 
+#include "base/file.h"
 #include "engine/experts/disk/expert_file_format.h"
-#include "engine/experts/disk/uncached_file.h"
 
 namespace spillway {
 namespace {
 
-// No path can hold it.
+// No path can contain this character.
 constexpr char kOriginSeparator = '\0';
 
 bool HasExpertFileName(const std::filesystem::path& path, std::string_view suffix) {
@@ -34,7 +32,7 @@ bool AnyWeightsChanged(const std::string& origin) {
   next(skipped);  // the fingerprint
   for (std::string path, stamp; next(path) && next(stamp);) {
     struct stat facts = {};
-    // Weights that this user may not see can still be there for another.
+    // Weights that this user may not access can still exist for another user.
     if (stat(path.c_str(), &facts) == 0 ? FileStamp(facts) != stamp : errno == ENOENT) return true;
   }
   return false;
@@ -66,15 +64,12 @@ std::filesystem::path ExpertFileNameFor(std::string_view origin) {
 }
 
 void RemoveStaleExpertFiles(const std::filesystem::path& folder) {
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::filesystem::path& path = entry->path();
+  for (const std::filesystem::path& path : ListFolder(folder)) {
     const bool partial = HasExpertFileName(path, ".experts.partial");
     if (!partial && !HasExpertFileName(path, ".experts")) continue;
-    UncachedFile file;
-    if (file.Open(path, O_RDWR | O_NOFOLLOW)) continue;
-    if ((partial || IsStale(path)) && !file.TryLock() && file.IsAt(path)) unlink(path.c_str());
+    File file;
+    if (file.OpenRegular(path, O_RDWR | O_NOFOLLOW)) continue;
+    if ((partial || IsStale(path)) && !file.TryLock()) file.Remove();
   }
 }
 

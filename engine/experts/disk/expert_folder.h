@@ -1,6 +1,6 @@
 #pragma once
 
-// Which weights each file in the experts' folder is for, and which files are of no more use.
+// Names the files in the expert folder after their weights, and removes stale ones.
 
 #include <filesystem>
 #include <string>

@@ -2,37 +2,37 @@
 
 #include <filesystem>
 #include <memory>
+#include <utility>
 
+#include "base/file.h"
 #include "base/status.h"
-#include "engine/experts/disk/uncached_file.h"
 #include "engine/experts/expert_options.h"
 
 namespace spillway {
 
 absl::Status ExpertWriteError(const std::filesystem::path& path, std::error_code error);
 
-// An expert file while it is written: locked, under a temporary name, and removed unless it is
-// published. One process at a time has it.
+// An expert file that is being written. It is locked, has a temporary name, and is removed unless
+// it is published.
 class PartialFile {
  public:
-  // Waits while another process has it, for as long as that one keeps writing.
+  // Waits for another process that holds the lock, for as long as that process keeps writing.
   static absl::StatusOr<std::unique_ptr<PartialFile>> Lock(const std::filesystem::path& target,
                                                            const ExpertOptions& options);
-  PartialFile(const std::filesystem::path& target, UncachedFile locked);
-  ~PartialFile();
+  PartialFile(std::filesystem::path target, File locked)
+      : target_(std::move(target)), file_(std::move(locked)) {}
+  ~PartialFile() { file_.Remove(); }
 
-  [[nodiscard]] const UncachedFile& file() const { return file_; }
+  [[nodiscard]] const File& file() const { return file_; }
 
   // Removes whatever lies at the target, checks for space and sets the size.
   absl::Status Reserve(size_t bytes) const;
-  // Syncs first, so that a crash cannot leave part of the content under the target's name.
-  // The result keeps a shared lock.
-  absl::StatusOr<UncachedFile> Publish();
+  // Syncs the file and gives it the target's name. The result keeps a shared lock.
+  absl::StatusOr<File> Publish();
 
  private:
   std::filesystem::path target_;
-  std::filesystem::path path_;
-  UncachedFile file_;
+  File file_;
 };
 
 }  // namespace spillway

@@ -9,7 +9,7 @@
 namespace spillway {
 namespace {
 
-// Enough to keep an NVMe drive busy while some of them check what they have read.
+// This many threads keep an NVMe drive busy while some of them verify checksums.
 constexpr int kReaderThreads = 8;
 
 absl::Status StuckDiskError() {
@@ -34,11 +34,11 @@ struct RecordReaders::Shared {
 };
 
 absl::StatusOr<std::unique_ptr<RecordReaders>> RecordReaders::Start(
-    ReadRecord read, std::chrono::milliseconds patience) try {
+    ReadRecord read, std::chrono::milliseconds timeout) try {
   std::unique_ptr<RecordReaders> readers(new RecordReaders);
   readers->shared_ = std::make_shared<Shared>();
   readers->shared_->read = std::move(read);
-  readers->patience_ = patience;
+  readers->timeout_ = timeout;
   for (int index = 0; index < kReaderThreads; ++index) {
     readers->threads_.emplace_back(Work, readers->shared_);
   }
@@ -68,7 +68,7 @@ absl::Status RecordReaders::Read(std::span<const Request> requests) {
     shared.posted.notify_one();
   }
   while (!shared.idle()) {
-    const auto deadline = shared.last_progress + patience_;
+    const auto deadline = shared.last_progress + timeout_;
     if (std::chrono::steady_clock::now() >= deadline) {
       shared.waiting = {};
       return StuckDiskError();

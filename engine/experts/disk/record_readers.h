@@ -12,12 +12,12 @@
 
 namespace spillway {
 
-// Runs on many threads at once. A stuck call outlives its caller, so the function must own all that
-// it touches, the target included.
+// This is called on many threads at once. A stuck call outlives its caller, so the function must
+// own all that it touches, the target included.
 using ReadRecord = std::function<absl::Status(RecordId record, std::byte* target)>;
 
-// Reads records side by side on its own threads, so that the one thread that uses it can give up on
-// a stuck disk. Destruction does not wait for a stuck read.
+// Reads records in parallel on its own threads, so that the calling thread can give up on a stuck
+// disk. The destructor does not wait for a stuck read.
 class RecordReaders {
  public:
   struct Request {
@@ -26,12 +26,12 @@ class RecordReaders {
   };
 
   static absl::StatusOr<std::unique_ptr<RecordReaders>> Start(ReadRecord read,
-                                                              std::chrono::milliseconds patience);
+                                                              std::chrono::milliseconds timeout);
   ~RecordReaders();
 
-  // Fails if a read does, or if none ends within the patience.
+  // Fails if a read does, or if none ends within the timeout.
   absl::Status Read(std::span<const Request> requests);
-  // Fails while a read that was given up on may yet write to its target. Read may not be called.
+  // Fails while a read that timed out may still write to its target. Read must not be called then.
   [[nodiscard]] absl::Status CheckIdle() const;
 
  private:
@@ -41,7 +41,7 @@ class RecordReaders {
   static void Work(const std::shared_ptr<Shared>& shared);
 
   std::shared_ptr<Shared> shared_;
-  std::chrono::milliseconds patience_{};
+  std::chrono::milliseconds timeout_{};
   std::vector<std::thread> threads_;
 };
 

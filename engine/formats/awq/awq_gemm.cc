@@ -89,9 +89,9 @@ std::optional<StoredMatrix> ImportAwqGemm(const ImportSite& site) {
   const int groups = CountGroups(site, site.SizeOf("scales", 0));
   const int row_words = slot.outputs / kNibbles;
   const std::optional<PackedTensors> stored =
-      PackedTensors::IfAll({site.lookup.Words(site.Name("qweight"), {slot.inputs, row_words}),
-                            site.lookup.Words(site.Name("qzeros"), {groups, row_words}),
-                            site.lookup.Floats(site.Name("scales"), {groups, slot.outputs})});
+      PackedTensors::IfAllFound({site.lookup.Words(site.Name("qweight"), {slot.inputs, row_words}),
+                                 site.lookup.Words(site.Name("qzeros"), {groups, row_words}),
+                                 site.lookup.Floats(site.Name("scales"), {groups, slot.outputs})});
   if (!stored) return std::nullopt;
   const std::optional<int> group_size = FindGroupSize(site, groups);
   if (!group_size) return std::nullopt;

@@ -16,7 +16,7 @@ int GemvZeroWords(int inputs, int group_size) {
   return RoundUp(CeilDiv(CeilDiv(inputs, group_size), 8), multiple);
 }
 
-// The groups up to the last that has a scale, going by the first `outputs`.
+// Counts the groups up to the last one that has a nonzero scale in the first `outputs` rows.
 absl::StatusOr<int> CountFilledGroups(const Tensor& scales, int64_t outputs, BufferPool* pool) {
   const int64_t columns = scales.shape[1];
   const Tensor first_rows = scales.Part(0, {std::min(scales.shape[0], outputs), columns});
@@ -37,18 +37,20 @@ std::optional<int> FindGemvGroupSize(const ImportSite& site, const Tensor& scale
   const int stated = setting < 0 ? inputs : std::min(setting, inputs);
   const int stated_groups = stated == 0 ? 0 : CeilDiv(inputs, stated);
   BufferPool* pool = site.slot.buffers.get();
-  // A few outputs can confirm the settings. Overruling them takes all, since some may be pruned.
+  // A few outputs can confirm the settings. Overruling them needs all outputs, since some may be
+  // pruned.
   absl::StatusOr<int> filled = CountFilledGroups(scales, 16, pool);
   if (filled.ok() && *filled != stated_groups && *filled != columns) {
     filled = CountFilledGroups(scales, site.slot.outputs, pool);
   }
-  if (!filled.ok()) return site.Refuse("{}", MessageOf(filled.status()));
+  if (!filled.ok()) return site.Refuse(filled.status());
   const auto is_padded_for = [&](int size) {
     return int64_t{8} * GemvZeroWords(inputs, size) == columns ||
            RoundUp(CeilDiv(inputs, size), 8) == columns;
   };
-  // With no empty column, the settings are wrong or else the padding is not zeros. And equal
-  // groups are what AutoAWQ writes, though a short last group would have as many scales.
+  // Two cases are ambiguous. If no column is empty, either the settings are wrong or the padding is
+  // not zeros. And if the stated size leaves a short last group, equal groups, which AutoAWQ
+  // writes, may have just as many scales.
   const bool may_be_padding =
       *filled == columns && stated_groups > 0 && stated_groups < columns && is_padded_for(stated);
   const bool may_be_equal =
@@ -60,9 +62,7 @@ std::optional<int> FindGemvGroupSize(const ImportSite& site, const Tensor& scale
         setting, site.slot.module, *filled, inputs);
   }
   const std::optional<int> size = FindGroupSize(site, std::min(*filled, inputs));
-  if (!size || is_padded_for(*size)) {
-    return size;
-  }
+  if (!size || is_padded_for(*size)) return size;
   return site.Refuse("cannot tell the group size of {}; set it in the quantization settings",
                      site.slot.module);
 }
@@ -103,7 +103,7 @@ bool LooksLikeAwqGemv(const ImportSite& site) {
 std::optional<StoredMatrix> ImportAwqGemv(const ImportSite& site) {
   const MatrixSlot& slot = site.slot;
   const int64_t width = std::max<int64_t>(1, CeilDiv(site.SizeOf("scales", 1), 8));
-  const std::optional<PackedTensors> stored = PackedTensors::IfAll(
+  const std::optional<PackedTensors> stored = PackedTensors::IfAllFound(
       {site.lookup.Words(site.Name("qweight"), {slot.outputs, CeilDiv(slot.inputs, 8)}),
        site.lookup.Words(site.Name("qzeros"), {slot.outputs, width}),
        site.lookup.Floats(site.Name("scales"), {slot.outputs, 8 * width})});

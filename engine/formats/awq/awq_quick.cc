@@ -100,7 +100,7 @@ std::optional<StoredMatrix> ImportAwqQuick(const ImportSite& site) {
         slot.outputs, slot.inputs, slot.module);
   }
   const int groups = CountGroups(site, site.SizeOf("scales", 0));
-  const std::optional<PackedTensors> stored = PackedTensors::IfAll(
+  const std::optional<PackedTensors> stored = PackedTensors::IfAllFound(
       {site.lookup.Words(site.Name("qweight"), {slot.inputs / 4, slot.outputs / 2}),
        site.lookup.Words(site.Name("qzeros"), {groups, slot.outputs / 4}),
        site.lookup.Floats(site.Name("scales"), {groups, int64_t{2} * slot.outputs})});

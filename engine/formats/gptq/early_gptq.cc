@@ -43,7 +43,7 @@ std::optional<StoredMatrix> ImportEarlyGptq(const ImportSite& site) {
   for (const int width : {2, 3, 8}) {
     if (site.SizeOf("qweight", 0) == CeilDiv(slot.inputs * width, 32)) bits = width;
   }
-  const std::optional<PackedTensors> stored = PackedTensors::IfAll(
+  const std::optional<PackedTensors> stored = PackedTensors::IfAllFound(
       {site.lookup.Words(site.Name("qweight"), {CeilDiv(slot.inputs * bits, 32), slot.outputs}),
        site.lookup.Floats(site.Name("zeros"), {slot.outputs, 1}),
        site.lookup.Floats(site.Name("scales"), {slot.outputs, 1})});

@@ -22,7 +22,7 @@ uint32_t SubtractedWord(int bits, size_t index) {
 }
 
 // Adds one to each field, with no carry into the next. `row` ends in a spare word.
-void RaiseFields(std::vector<uint32_t>& row, int bits) {
+void IncrementFields(std::vector<uint32_t>& row, int bits) {
   for (size_t index = 0; (index + 1) * bits <= 32 * (row.size() - 1); ++index) {
     const uint32_t field = FieldOfStream(row.data(), 1, bits, index);
     const uint64_t flips = uint64_t{(field ^ (field + 1)) & ((1U << bits) - 1)}
@@ -58,7 +58,7 @@ int ZeroRowWords(const ImportSite& site, int bits) {
   return CeilDiv(outputs * bits, 32);
 }
 
-// The width that both packed tensors agree on; failing that, the stated one.
+// Returns the bits that the shapes of qweight and qzeros agree on, or else the stated bits.
 int FindGptqBits(const ImportSite& site) {
   const int stated = std::min(site.config.bits.value_or(4), 8);
   for (const int bits : {stated, 4, 8, 2, 3, 1, 5, 6, 7}) {
@@ -102,7 +102,7 @@ std::vector<float> UnpackGptqZeros(const Tensor& qzeros, int bits, ZeroShift shi
       row[i] = words.get()[group * row_words + i];
       if (by_words) row[i] += SubtractedWord(shift.bits, i);
     }
-    if (by_fields && !by_own_fields) RaiseFields(row, shift.bits);
+    if (by_fields && !by_own_fields) IncrementFields(row, shift.bits);
     for (size_t output = 0; output < kept_outputs; ++output) {
       const size_t bit = output * bits;
       const uint64_t pair = row[bit / 32] | uint64_t{row[bit / 32 + 1]} << 32;
@@ -124,7 +124,7 @@ std::optional<GptqTensors> FindGptqTensors(const ImportSite& site) {
     return site.Refuse("{} is {}-bit GPTQ; use a copy with 2, 3, 4 or 8 bits", slot.module, bits);
   }
   const int groups = CountGroups(site, site.SizeOf("scales", 0));
-  const std::optional<PackedTensors> packed = PackedTensors::IfAll(
+  const std::optional<PackedTensors> packed = PackedTensors::IfAllFound(
       {site.lookup.Words(site.Name("qweight"), {CeilDiv(slot.inputs * bits, 32), slot.outputs}),
        site.lookup.Words(site.Name("qzeros"), {groups, ZeroRowWords(site, bits)}),
        site.lookup.Floats(site.Name("scales"), {groups, slot.outputs})});

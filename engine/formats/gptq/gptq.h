@@ -16,18 +16,19 @@ struct GptqTensors {
   PackedTensors packed;
 };
 
-// What version 1 did to the words of qzeros, taking them for fields of `bits`.
+// How version 1 altered the words of qzeros, which it treated as fields of `bits`.
 struct ZeroShift {
   GptqZeros rule = GptqZeros::kPlain;
   int bits = 0;
 };
 
-// Gives nothing after recording why.
+// On failure this records the error and returns nothing.
 std::optional<GptqTensors> FindGptqTensors(const ImportSite& site);
 
 ZeroShift ZeroShiftFor(const QuantizationConfig& config, int bits);
 
-// [rows of qzeros][outputs], for the first `outputs`. Those that qzeros lacks are in the middle.
+// Returns [rows of qzeros][outputs], for the first `outputs`. Zero points that qzeros lacks are
+// 2^(bits - 1).
 std::vector<float> UnpackGptqZeros(const Tensor& qzeros, int bits, ZeroShift shift, size_t outputs);
 
 }  // namespace spillway

@@ -70,11 +70,11 @@ absl::Status SampleGroups(const GptqTensors& stored, QuantizationConfig config,
 }
 
 // Fewer groups than this could show anything by chance.
-constexpr size_t kFewestTellingGroups = 32;
+constexpr size_t kMinSampleGroups = 32;
 
 // Symmetric quantization puts every zero point in the middle, which only the right rule shows.
 bool IsSymmetricUnder(GptqZeros rule, std::span<const GroupSample> samples) {
-  return samples.size() >= kFewestTellingGroups &&
+  return samples.size() >= kMinSampleGroups &&
          std::ranges::all_of(samples, [&](const GroupSample& sample) {
            return sample.Zero(rule) == static_cast<float>(1 << (sample.bits - 1));
          });
@@ -100,7 +100,7 @@ bool CentresBetter(GptqZeros rule, GptqZeros other, std::span<const GroupSample>
     gains += gain;
     squared_gains += gain * gain;
   }
-  if (count < kFewestTellingGroups) return false;
+  if (count < kMinSampleGroups) return false;
   const double gain = gains / count;
   const double error = std::sqrt(std::max(squared_gains / count - gain * gain, 0.0) / count);
   return std::abs(weights / count) < kLargestMeanWeight &&
@@ -123,8 +123,8 @@ absl::StatusOr<GptqZeros> DetectGptqZeros(std::span<const MatrixSlot> matrices,
     const bool label_fits = config.zeros_are_stated && CentresBetter(config.zeros, rule, samples);
     if (IsSymmetricUnder(rule, samples) && !label_fits) return rule;
   }
-  // A step of 8 bits is so fine that real weights may be off centre by a good part of one. So
-  // those count only where there is nothing else to go by.
+  // An 8-bit step is so fine that real weights may be off centre by a good part of one. So 8-bit
+  // samples count only if there is no other evidence.
   const auto is_fine = [](const GroupSample& sample) { return sample.bits == 8; };
   if (config.zeros_are_stated || !std::ranges::all_of(samples, is_fine)) {
     std::erase_if(samples, is_fine);

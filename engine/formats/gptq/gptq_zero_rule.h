@@ -6,9 +6,9 @@
 
 namespace spillway {
 
-// Tells from the first inputs of some GPTQ matrices how their zero points are stored. Weights
-// average about zero, and a wrong rule moves them by a whole step. What the config implies stands
-// unless the weights clearly contradict it. If neither settles the matter, that is an error.
+// Detects how zero points are stored, from the first inputs of some GPTQ matrices. Weights average
+// about zero, and a wrong rule moves them by a whole step. The config's rule is kept unless the
+// weights clearly contradict it. It is an error if neither decides.
 absl::StatusOr<GptqZeros> DetectGptqZeros(std::span<const MatrixSlot> matrices,
                                           const QuantizationConfig& config, TensorLookup& lookup);
 

@@ -41,7 +41,7 @@ absl::StatusOr<Matrix> ReadHqq(const HqqTensors& stored) {
                                 .zeros = stored.groups.Arrange(std::move(zeros))});
 }
 
-// False, after recording why, if the layer states the setting and has another value for it.
+// Returns false, and records an error, if the layer states another value for the setting.
 bool ConfirmHqqSetting(const ImportSite& site, std::string_view suffix, int64_t found) {
   const std::vector<double> stated = site.Setting(suffix);
   if (stated.empty() || stated.front() == static_cast<double>(found)) return true;
@@ -79,8 +79,9 @@ std::optional<HqqPacking> FindHqqPacking(const ImportSite& site, const Tensor& c
         site.slot.inputs);
   }
   if (field_bits == 8 && stated >= 5 && stated <= 7) packing.bits = static_cast<int>(stated);
-  if (stated != packing.bits && !ConfirmHqqSetting(site, "nbits", packing.bits))
+  if (stated != packing.bits && !ConfirmHqqSetting(site, "nbits", packing.bits)) {
     return std::nullopt;
+  }
   return packing;
 }
 
@@ -107,7 +108,7 @@ std::optional<HqqGroups> FindHqqGroups(const ImportSite& site, const HqqValues& 
   return HqqGroups(site.slot, count, axis == 1 ? GroupAxis::kInputs : GroupAxis::kOutputs);
 }
 
-// Marks all the settings as known, also those that the other tensors make redundant.
+// Marks all the settings as used, also those that the other tensors make redundant.
 void TakeHqqSettings(const ImportSite& site) {
   constexpr std::array kSettings = {"axis",
                                     "channel_wise",

@@ -20,7 +20,8 @@ void ExtractFields(const std::byte* __restrict packed, size_t count, int shift, 
   }
 }
 
-// A byte for each of `count` codes from flat index `first`. They may lie in several slabs.
+// Extracts `count` codes from flat index `first` on, a byte for each. They may lie in several
+// slabs.
 void ExtractCodes(const Tensor& packed, const HqqPacking& packing, size_t first, size_t count,
                   uint8_t* codes) {
   const size_t slab_size = packed.bytes / packing.element_bytes();
@@ -36,8 +37,9 @@ void ExtractCodes(const Tensor& packed, const HqqPacking& packing, size_t first,
   }
 }
 
-// Closes the gaps between the eight codes in each word, and returns the words' former union.
-uint64_t SqueezeCodes(std::span<uint64_t> words, int bits) {
+// Closes the gaps between the eight codes in each word. Returns the bitwise OR of the original
+// words.
+uint64_t CompactCodes(std::span<uint64_t> words, int bits) {
   constexpr uint64_t kBytes = 0x00FF00FF00FF00FF;
   constexpr uint64_t kPairs = 0x0000FFFF0000FFFF;
   constexpr uint64_t kHalf = 0x00000000FFFFFFFF;
@@ -79,7 +81,7 @@ absl::StatusOr<std::shared_ptr<const uint32_t>> UnpackHqqCodes(const Tensor& pac
       row.back() = 0;
       ExtractCodes(packed, packing, (first + i) * inputs, inputs,
                    reinterpret_cast<uint8_t*>(row.data()));
-      seen |= SqueezeCodes(row, packing.bits);
+      seen |= CompactCodes(row, packing.bits);
       JoinCodes(row, packing.bits, &band[i * stride]);
     }
     TransposeRows({band.data(), rows, row_words, stride}, codes.get() + first, outputs);

@@ -24,7 +24,7 @@ struct HqqValues {
   [[nodiscard]] absl::StatusOr<std::vector<float>> Read(BufferPool* pool) const;
 };
 
-// `kind` is "scale" or "zero". Gives nothing after recording why.
+// `kind` is "scale" or "zero". On failure this records the error and returns nothing.
 std::optional<HqqValues> FindHqqValues(const ImportSite& site, std::string_view kind);
 
 // HQQ groups the flat run of weights, [outputs][inputs], with no regard for rows: axis 1 takes
@@ -37,11 +37,11 @@ class HqqGroups {
 
   [[nodiscard]] GroupAxis axis() const { return axis_; }
   [[nodiscard]] int size() const { return static_cast<int>(size_); }
-  // Of HQQ's groups, or 0 if they are the canonical ones.
+  // The size of HQQ's groups, or 0 if they are the canonical ones.
   [[nodiscard]] int flat_size() const {
     return stored_size_ == size_ ? 0 : static_cast<int>(std::min<size_t>(stored_size_, INT_MAX));
   }
-  // From a value for each of HQQ's groups to one for each canonical group.
+  // Converts a value for each HQQ group to one for each canonical group.
   [[nodiscard]] std::vector<float> Arrange(std::vector<float> values) const;
 
  private:

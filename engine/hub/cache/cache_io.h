@@ -6,48 +6,26 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
+#include <system_error>
 
 #include "absl/status/statusor.h"
+#include "base/file.h"
 
 namespace spillway {
 
-// The message for a failed write, with the remedy that suits `error_number`.
-absl::Status CacheWriteError(const std::filesystem::path& path, int error_number);
+// The message for a failed write, with the remedy that suits the error.
+absl::Status CacheWriteError(const std::filesystem::path& path, std::error_code error);
 
-// An open file in the cache. Closing it, or the death of the process, releases its lock.
-class CacheFile {
- public:
-  // Opens for reading and appending, creating the file and its folders if need be.
-  static absl::StatusOr<CacheFile> Open(const std::filesystem::path& path);
+// Opens for reading and writing, and creates the file and its folders if they are missing.
+absl::StatusOr<File> OpenCacheFile(const std::filesystem::path& path);
 
-  CacheFile(CacheFile&& other) noexcept
-      : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
-  CacheFile& operator=(CacheFile&&) = delete;
-  ~CacheFile();
-
-  // Takes the flock() that huggingface_hub takes. False means open it anew and try again.
-  [[nodiscard]] bool TryLock() const;
-  // Reads on from the last read, into the whole of `buffer` or less. Empty at the end.
-  [[nodiscard]] std::string_view Read(std::string& buffer) const;
-  absl::Status Append(std::string_view bytes) const;
-  absl::Status Clear() const;
-  // Flushes first, so that a crash cannot leave `target` with part of the content.
-  absl::Status MoveTo(const std::filesystem::path& target) const;
-  void Remove() const;
-
- private:
-  CacheFile(std::filesystem::path path, int descriptor)
-      : path_(std::move(path)), descriptor_(descriptor) {}
-
-  std::filesystem::path path_;
-  int descriptor_;
-};
+// Takes the flock() that huggingface_hub takes. After false, open the file again before retrying.
+[[nodiscard]] bool TryLockCacheFile(const File& file);
 
 // Nothing if the file is unreadable, or too large to be a config, an index or a record.
 std::optional<std::string> ReadSmallCacheFile(const std::filesystem::path& path);
 
-// Readers see the old content or the new. Needs no write access if they are the same.
+// Replaces the file atomically. It needs no write access if the content is the same.
 absl::Status ReplaceCacheFile(const std::filesystem::path& path, std::string_view content);
 
 }  // namespace spillway

@@ -1,30 +1,36 @@
 #include "engine/hub/cache/partial_blob.h"
 
+#include <algorithm>
 #include <array>
 #include <string>
 #include <utility>
 
 #include "base/sizes.h"
 #include "base/status.h"
-#include "engine/hub/waiting.h"
+#include "engine/hub/cache/cache_io.h"
+#include "engine/hub/callbacks.h"
 
 namespace spillway {
 
 absl::StatusOr<PartialBlob> PartialBlob::Open(const std::filesystem::path& blob,
                                               const ListedFile& file, const HubOptions& options) {
-  SPILLWAY_ASSIGN_OR_RETURN(CacheFile opened, CacheFile::Open(blob.string() + ".incomplete"));
+  SPILLWAY_ASSIGN_OR_RETURN(File opened, OpenCacheFile(blob.string() + ".incomplete"));
+  const uint64_t stored = opened.size();
   PartialBlob partial(blob, file, std::move(opened));
-  std::string buffer(kMiB, '\0');
-  for (auto bytes = partial.file_.Read(buffer); !bytes.empty();
-       bytes = partial.file_.Read(buffer)) {
+  std::string buffer;
+  while (partial.size() < stored) {
     SPILLWAY_RETURN_IF_ERROR(CheckNotCancelled(options));
-    partial.Hash(bytes);
+    buffer.resize(std::min<uint64_t>(kMiB, stored - partial.size()));
+    if (stored > file.size || partial.file_.Read(partial.size(), buffer.data(), buffer.size())) {
+      SPILLWAY_RETURN_IF_ERROR(partial.Clear());
+      break;
+    }
+    partial.Hash(buffer);
   }
-  if (partial.size() > file.size) SPILLWAY_RETURN_IF_ERROR(partial.Clear());
   return partial;
 }
 
-PartialBlob::PartialBlob(std::filesystem::path blob, ListedFile listed, CacheFile file)
+PartialBlob::PartialBlob(std::filesystem::path blob, ListedFile listed, File file)
     : blob_(std::move(blob)),
       listed_(std::move(listed)),
       file_(std::move(file)),
@@ -34,7 +40,7 @@ PartialBlob::PartialBlob(std::filesystem::path blob, ListedFile listed, CacheFil
 
 absl::Status PartialBlob::Append(std::string_view bytes) {
   if (bytes.size() > listed_.size - size_) return Discard();
-  SPILLWAY_RETURN_IF_ERROR(file_.Append(bytes));
+  SPILLWAY_RETURN_IF_ERROR(StatusOf(file_.Write(size_, bytes.data(), bytes.size())));
   Hash(bytes);
   return absl::OkStatus();
 }
@@ -45,12 +51,13 @@ absl::Status PartialBlob::Finish() {
   SPILLWAY_CHECK(EVP_DigestFinal_ex(hash_.get(), digest.data(), &length) == 1);
   std::string hex;
   for (unsigned i = 0; i < length; ++i) hex += fmt::format("{:02x}", digest[i]);
-  return size_ == listed_.size && hex == listed_.hash() ? file_.MoveTo(blob_) : Discard();
+  if (size_ != listed_.size || hex != listed_.hash()) return Discard();
+  return StatusOf(file_.SyncAndRename(blob_));
 }
 
 absl::Status PartialBlob::Clear() {
   RestartHash();
-  return file_.Clear();
+  return StatusOf(file_.Resize(0));
 }
 
 void PartialBlob::RestartHash() {
@@ -64,6 +71,10 @@ void PartialBlob::RestartHash() {
 void PartialBlob::Hash(std::string_view bytes) {
   SPILLWAY_CHECK(EVP_DigestUpdate(hash_.get(), bytes.data(), bytes.size()) == 1);
   size_ += bytes.size();
+}
+
+absl::Status PartialBlob::StatusOf(std::error_code error) const {
+  return error ? CacheWriteError(blob_, error) : absl::OkStatus();
 }
 
 absl::Status PartialBlob::Discard() {

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "engine/hub/cache/cache_io.h"
+#include "base/file.h"
 #include "engine/hub/hub.h"
 #include "engine/hub/listing.h"
 
@@ -18,7 +18,7 @@ namespace spillway {
 // only once its hash is right. The caller holds the blob's lock.
 class PartialBlob {
  public:
-  // Takes over what an earlier run left.
+  // Resumes from whatever an earlier run left.
   static absl::StatusOr<PartialBlob> Open(const std::filesystem::path& blob, const ListedFile& file,
                                           const HubOptions& options);
 
@@ -32,15 +32,16 @@ class PartialBlob {
   absl::Status Clear();
 
  private:
-  PartialBlob(std::filesystem::path blob, ListedFile listed, CacheFile file);
+  PartialBlob(std::filesystem::path blob, ListedFile listed, File file);
 
   void RestartHash();
   void Hash(std::string_view bytes);
+  [[nodiscard]] absl::Status StatusOf(std::error_code error) const;
   absl::Status Discard();
 
   std::filesystem::path blob_;
   ListedFile listed_;
-  CacheFile file_;
+  File file_;
   std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> hash_;
   uint64_t size_ = 0;
 };

@@ -6,8 +6,9 @@
 #include "absl/strings/str_replace.h"
 #include "base/sizes.h"
 #include "base/status.h"
+#include "engine/hub/cache/cache_io.h"
+#include "engine/hub/callbacks.h"
 #include "engine/hub/names.h"
-#include "engine/hub/waiting.h"
 
 namespace spillway {
 
@@ -70,21 +71,19 @@ uint64_t RepoCache::BytesToFetch(const ListedFile& file) const {
 }
 
 absl::Status RepoCache::CheckSpace(uint64_t bytes) const {
-  std::error_code error;
-  const fs::space_info space = fs::space(folder_, error);
-  // Some FUSE file systems report no capacity at all.
-  if (error || space.capacity == 0 || bytes <= space.available) return absl::OkStatus();
+  const std::optional<size_t> free = FreeDiskBytes(folder_);
+  if (!free || bytes <= *free) return absl::OkStatus();
   return absl::ResourceExhaustedError(fmt::format(
       "the download needs {} but {} has {} free; free some space, or set HF_HOME to a larger disk",
-      FormatBytes(bytes), folder_.parent_path().string(), FormatBytes(space.available)));
+      FormatBytes(bytes), folder_.parent_path().string(), FormatBytes(*free)));
 }
 
-absl::StatusOr<CacheFile> RepoCache::Lock(const std::string& name, const ListedFile& file,
-                                          const HubOptions& options) const {
+absl::StatusOr<File> RepoCache::Lock(const std::string& name, const ListedFile& file,
+                                     const HubOptions& options) const {
   constexpr std::chrono::milliseconds kPollInterval{100};
   for (bool first = true;; first = false) {
-    SPILLWAY_ASSIGN_OR_RETURN(CacheFile lock, CacheFile::Open(locks_ / (file.hash() + ".lock")));
-    if (lock.TryLock()) return lock;
+    SPILLWAY_ASSIGN_OR_RETURN(File lock, OpenCacheFile(locks_ / (file.hash() + ".lock")));
+    if (TryLockCacheFile(lock)) return lock;
     if (first) NotifyUser(options, "waiting for another process that is downloading " + name);
     SPILLWAY_RETURN_IF_ERROR(SleepUnlessCancelled(options, kPollInterval));
   }
@@ -95,24 +94,22 @@ absl::Status RepoCache::Link(const std::string& commit, const std::string& name,
   const fs::path link = Snapshot(commit) / name;
   std::error_code error;
   fs::create_directories(link.parent_path(), error);
-  if (error) return CacheWriteError(link, error.value());
+  if (error) return CacheWriteError(link, error);
   fs::remove(link, error);
   fs::create_symlink(Blob(file).lexically_relative(link.parent_path()), link, error);
   // Where links cannot be made, as on exFAT, the snapshot holds the file itself.
   if (error) fs::rename(Blob(file), link, error);
-  return error ? CacheWriteError(link, error.value()) : absl::OkStatus();
+  return error ? CacheWriteError(link, error) : absl::OkStatus();
 }
 
-void RepoCache::RemoveLeftovers() const {
-  std::error_code error;
-  for (fs::directory_iterator entry(folder_ / "blobs", error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
+void RepoCache::RemoveAbandonedDownloads() const {
+  for (const fs::path& blob : ListFolder(folder_ / "blobs")) {
+    const std::string name = blob.filename();
     if (!name.ends_with(".incomplete")) continue;
     // huggingface_hub may put a random part between the hash and the suffix.
-    const auto lock = CacheFile::Open(locks_ / (name.substr(0, name.find('.')) + ".lock"));
+    const auto lock = OpenCacheFile(locks_ / (name.substr(0, name.find('.')) + ".lock"));
     std::error_code ignored;
-    if (lock.ok() && lock->TryLock()) fs::remove(entry->path(), ignored);
+    if (lock.ok() && TryLockCacheFile(*lock)) fs::remove(blob, ignored);
   }
 }
 

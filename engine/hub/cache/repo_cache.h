@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "engine/hub/cache/cache_io.h"
+#include "base/file.h"
 #include "engine/hub/hub.h"
 #include "engine/hub/listing.h"
 
@@ -39,14 +39,14 @@ class RepoCache {
   [[nodiscard]] uint64_t BytesToFetch(const ListedFile& file) const;
   absl::Status CheckSpace(uint64_t bytes) const;
 
-  // Waits for the right to write the blob, which lasts as long as the result.
-  absl::StatusOr<CacheFile> Lock(const std::string& name, const ListedFile& file,
-                                 const HubOptions& options) const;
+  // Waits for the blob's lock, which is held until the result is closed.
+  absl::StatusOr<File> Lock(const std::string& name, const ListedFile& file,
+                            const HubOptions& options) const;
   // Puts a finished blob into the snapshot. The caller holds its lock.
   absl::Status Link(const std::string& commit, const std::string& name,
                     const ListedFile& file) const;
   // Deletes the partial downloads that no process is working on.
-  void RemoveLeftovers() const;
+  void RemoveAbandonedDownloads() const;
 
  private:
   std::filesystem::path folder_;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/status.h"
+#include "engine/hub/cache/cache_io.h"
 #include "engine/hub/cache/partial_blob.h"
 #include "engine/hub/selection.h"
 
@@ -60,7 +61,7 @@ struct SnapshotFetcher {
   absl::Status Fetch(const std::string& name) const {
     if (Has(name)) return absl::OkStatus();
     const ListedFile& file = listing.at(name);
-    SPILLWAY_ASSIGN_OR_RETURN(const CacheFile lock, cache.Lock(name, file, options));
+    SPILLWAY_ASSIGN_OR_RETURN(const File lock, cache.Lock(name, file, options));
     if (Has(name)) return absl::OkStatus();
     if (!HasListedSize(cache.Blob(file), file)) SPILLWAY_RETURN_IF_ERROR(DownloadBlob(name));
     return cache.Link(commit, name, file);
@@ -79,8 +80,8 @@ struct SnapshotFetcher {
 
 }  // namespace
 
-bool IsWholeSnapshot(const RepoCache& cache, const std::string& commit, const Listing& listing,
-                     HubFiles files) {
+bool IsCompleteSnapshot(const RepoCache& cache, const std::string& commit, const Listing& listing,
+                        HubFiles files) {
   const std::filesystem::path snapshot = cache.Snapshot(commit);
   const auto check = [&](const std::vector<std::string>& names) {
     for (const std::string& name : names) {
@@ -91,19 +92,19 @@ bool IsWholeSnapshot(const RepoCache& cache, const std::string& commit, const Li
   return ProvideNeededFiles(snapshot, listing, files, check, check).ok();
 }
 
-bool SeemsWholeSnapshot(const RepoCache& cache, const std::string& commit, HubFiles files) {
+bool LooksLikeCompleteSnapshot(const RepoCache& cache, const std::string& commit, HubFiles files) {
   const Listing present = cache.ListSnapshot(commit);
   return present.contains("config.json") &&
          (present.contains("tokenizer.json") || present.contains("tokenizer.model") ||
           (present.contains("vocab.json") && present.contains("merges.txt"))) &&
-         IsWholeSnapshot(cache, commit, present, files);
+         IsCompleteSnapshot(cache, commit, present, files);
 }
 
-absl::Status CompleteSnapshot(const RepoCache& cache, const std::string& commit,
+absl::Status DownloadSnapshot(const RepoCache& cache, const std::string& commit,
                               const Listing& listing, HubClient& client,
                               const HubOptions& options) {
   if (options.files == HubFiles::kModel) SPILLWAY_RETURN_IF_ERROR(CheckNoAdapter(listing));
-  // The record comes first, so that whatever a killed run leaves is known to be partial.
+  // The listing is written first, so that whatever a killed run leaves is known to be partial.
   if (!cache.ReadListing(commit)) SPILLWAY_RETURN_IF_ERROR(cache.WriteListing(commit, listing));
   const std::filesystem::path snapshot = cache.Snapshot(commit);
   const SnapshotFetcher fetch{cache, commit, listing, client, options};
@@ -119,7 +120,7 @@ absl::Status CompleteSnapshot(const RepoCache& cache, const std::string& commit,
   SPILLWAY_RETURN_IF_ERROR(
       ProvideNeededFiles(snapshot, listing, options.files, fetch, fetch_weights));
   // After metadata alone, a partial weights file is still worth resuming.
-  if (options.files == HubFiles::kModel) cache.RemoveLeftovers();
+  if (options.files == HubFiles::kModel) cache.RemoveAbandonedDownloads();
   return absl::OkStatus();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// Deciding whether a snapshot is whole, and making it so.
+// Checks whether a snapshot has all the files that a model needs, and downloads those that it
+// lacks.
 
 #include <string>
 
@@ -13,15 +14,15 @@
 namespace spillway {
 
 // Whether the snapshot has every needed file of `listing`, each at its full size.
-bool IsWholeSnapshot(const RepoCache& cache, const std::string& commit, const Listing& listing,
-                     HubFiles files);
+bool IsCompleteSnapshot(const RepoCache& cache, const std::string& commit, const Listing& listing,
+                        HubFiles files);
 
-// The best guess for a snapshot without a listing, as transformers leaves them: whether it has a
+// transformers leaves snapshots without a listing. This guesses that one is complete if it has a
 // config, a tokenizer and a whole set of weights.
-bool SeemsWholeSnapshot(const RepoCache& cache, const std::string& commit, HubFiles files);
+bool LooksLikeCompleteSnapshot(const RepoCache& cache, const std::string& commit, HubFiles files);
 
 // Records the listing, then fetches the needed files that the snapshot lacks.
-absl::Status CompleteSnapshot(const RepoCache& cache, const std::string& commit,
+absl::Status DownloadSnapshot(const RepoCache& cache, const std::string& commit,
                               const Listing& listing, HubClient& client, const HubOptions& options);
 
 }  // namespace spillway

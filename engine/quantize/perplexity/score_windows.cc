@@ -126,8 +126,9 @@ absl::StatusOr<TokenScores> ScoreWindows(const Scorers& scorers, const TokenWind
     step_rows = pair.emplace(std::move(created)).most_rows();
   }
   double total = 0;
-  for (const std::vector<int32_t>& window : windows)
+  for (const std::vector<int32_t>& window : windows) {
     total += static_cast<double>(window.size() - 1);
+  }
 
   TokenScores scores;
   for (size_t index = 0; index < windows.size(); ++index) {

@@ -10,6 +10,7 @@
 
 #include "engine/experts/disk/expert_folder.h"
 #include "engine/experts/disk/partial_file.h"
+#include "engine/experts/disk/uncached_io.h"
 #include "tests/unit/engine/experts/tier_fixture.h"
 
 namespace spillway {
@@ -154,7 +155,7 @@ TEST_F(ExpertFileTest, ASecondLoadWaitsForTheFirstAndUsesItsFile) {
   EXPECT_THAT(folder_.Names(), ElementsAre(name_));
 }
 
-TEST_F(ExpertFileTest, AWriterThatStandsStillIsReportedAndLeftAlone) {
+TEST_F(ExpertFileTest, AStalledWriterIsReportedAndLeftAlone) {
   const auto other = PartialFile::Lock(path_, options_).value();
   options_.patience = std::chrono::milliseconds(100);
   EXPECT_THAT(MessageOf(Load(model_, 4).status()), HasSubstr("another process holds"));
@@ -197,14 +198,14 @@ TEST_F(ExpertFileTest, AnUnusableFolderNamesTheRemedies) {
 
 // Direct transfers refuse this alignment, as some file systems refuse any.
 TEST_F(ExpertFileTest, FallsBackToThePageCacheWhereDirectTransfersFail) {
-  UncachedFile file;
-  ASSERT_FALSE(file.Open(path_, O_RDWR | O_CREAT));
+  File file;
+  ASSERT_FALSE(OpenUncached(path_, O_RDWR | O_CREAT, file));
   const std::vector written(77, std::byte{5});
-  ASSERT_FALSE(file.Write(3, written));
+  ASSERT_FALSE(WriteUncached(file, 3, written));
   std::vector<std::byte> read(77);
-  ASSERT_FALSE(file.Read(3, read));
+  ASSERT_FALSE(ReadUncached(file, 3, read));
   EXPECT_EQ(read, written);
-  EXPECT_EQ(file.Read(4, read), std::errc::no_message_available);
+  EXPECT_EQ(ReadUncached(file, 4, read), kEndOfFile);
 }
 
 }  // namespace

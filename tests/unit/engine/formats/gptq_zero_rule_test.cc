@@ -43,7 +43,7 @@ bool DecodesAs(const absl::StatusOr<OpenedModel>& model, const PlainQuantized& u
          Decoded(model->source->ReadLayer(0).value().ffn.up.value().matrix) == up.Weights();
 }
 
-TEST(GptqZeroRule, IsToldFromTheWeightsWhateverTheSettingsSay) {
+TEST(GptqZeroRule, IsDetectedFromTheWeightsWhateverTheSettingsSay) {
   for (const int bits : {2, 3, 4}) {
     const PlainQuantized up = WeightsAboutZero(bits);
     for (const ZeroStyle style :
@@ -56,7 +56,7 @@ TEST(GptqZeroRule, IsToldFromTheWeightsWhateverTheSettingsSay) {
   }
 }
 
-TEST(GptqZeroRule, IsToldFromSymmetricZeroPointsAtAnyWidth) {
+TEST(GptqZeroRule, IsDetectedFromSymmetricZeroPointsAtAnyWidth) {
   PlainQuantized up = WeightsAboutZero(8);
   std::ranges::fill(up.zeros, 128);
   EXPECT_TRUE(DecodesAs(OpenWithUp(up, ZeroStyle::kMinusOneByField, "{}"), up));

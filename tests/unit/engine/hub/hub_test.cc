@@ -49,7 +49,7 @@ TEST(RepoId, RejectsPaths) {
   }
 }
 
-TEST(Names, AContainedNameStaysInsideItsFolder) {
+TEST(Names, ASafeRelativePathStaysInsideItsFolder) {
   std::mt19937 random(7);
   int contained = 0;
   for (int trial = 0; trial < 5000; ++trial) {
@@ -58,7 +58,7 @@ TEST(Names, AContainedNameStaysInsideItsFolder) {
     const std::filesystem::path joined = std::filesystem::path("/top") / name;
     const bool plain = joined.string() == joined.lexically_normal().string() &&
                        joined.string() == "/top/" + name && joined.has_filename();
-    EXPECT_EQ(IsContainedName(name), plain) << name;
+    EXPECT_EQ(IsSafeRelativePath(name), plain) << name;
     contained += plain ? 1 : 0;
   }
   EXPECT_GT(contained, 500);
@@ -69,7 +69,7 @@ TEST(Names, EscapesForUrls) {
   EXPECT_EQ(EscapeForUrl("a b/é?#%.json", "/"), "a%20b/%C3%A9%3F%23%25.json");
 }
 
-TEST(Listing, SurvivesItsRecord) {
+TEST(Listing, RoundTripsThroughItsRecord) {
   const Listing listing = {{"a.json", {3, std::string(40, 'a')}},
                            {"b/é", {1ULL << 40, std::string(40, 'b'), std::string(64, 'c'), "x"}}};
   EXPECT_EQ(ParseListingRecord(FormatListingRecord(listing)), listing);

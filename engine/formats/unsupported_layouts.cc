@@ -1,5 +1,5 @@
-// Layouts that have no importer. Some share tensor names with one that has, so they are ruled
-// out first.
+// Recognises layouts that have no importer. Some share tensor names with a supported layout, so
+// they are ruled out first.
 
 #include <array>
 
@@ -8,29 +8,29 @@
 namespace spillway {
 namespace {
 
-struct TellingTensor {
+struct MarkerTensor {
   std::string_view suffix;
   std::string_view layout;
 };
 
-constexpr std::array kTellingTensors = {
-    TellingTensor{"weight_global_scale", "NVFP4"},
-    TellingTensor{"scaled_zeros", "AWQ GEMV-fast"},
-    TellingTensor{"weight_scale_inv", "block-scaled FP8"},
-    TellingTensor{"weight.absmax", "bitsandbytes 4-bit"},
-    TellingTensor{"SCB", "bitsandbytes 8-bit"},
-    TellingTensor{"B", "Marlin"},
-    TellingTensor{"q_weight", "EXL2"},
-    TellingTensor{"trellis", "EXL3"},
-    TellingTensor{"codebooks", "AQLM"},
-    TellingTensor{"biases", "MLX"},
+constexpr std::array kMarkerTensors = {
+    MarkerTensor{"weight_global_scale", "NVFP4"},
+    MarkerTensor{"scaled_zeros", "AWQ GEMV-fast"},
+    MarkerTensor{"weight_scale_inv", "block-scaled FP8"},
+    MarkerTensor{"weight.absmax", "bitsandbytes 4-bit"},
+    MarkerTensor{"SCB", "bitsandbytes 8-bit"},
+    MarkerTensor{"B", "Marlin"},
+    MarkerTensor{"q_weight", "EXL2"},
+    MarkerTensor{"trellis", "EXL3"},
+    MarkerTensor{"codebooks", "AQLM"},
+    MarkerTensor{"biases", "MLX"},
 };
 
 }  // namespace
 
-std::optional<std::string> NameForeignLayout(const ImportSite& site) {
-  for (const TellingTensor& telling : kTellingTensors) {
-    if (site.Peek(telling.suffix) != nullptr) return std::string(telling.layout);
+std::optional<std::string> NameUnsupportedLayout(const ImportSite& site) {
+  for (const MarkerTensor& marker : kMarkerTensors) {
+    if (site.Peek(marker.suffix) != nullptr) return std::string(marker.layout);
   }
   const Tensor* weight = site.Peek("weight");
   if (weight != nullptr && site.Peek("weight_scale") != nullptr) {

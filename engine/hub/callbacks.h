@@ -1,6 +1,6 @@
 #pragma once
 
-// What the blocking parts of a download share: telling the user, and giving up when asked.
+// Calls of HubOptions' callbacks, which the blocking parts of a download share.
 
 #include <algorithm>
 #include <chrono>

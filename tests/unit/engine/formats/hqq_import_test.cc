@@ -103,7 +103,7 @@ void StoreQuantized(std::mt19937& random, const std::string& kind, int columns,
   tensors["m.meta.meta_" + kind + ".zero"] = FloatTensor(shape, zeros);
 }
 
-TEST(SavedHqq, DecodesEveryWidthOnBothAxes) {
+TEST(HqqImport, DecodesEveryWidthOnBothAxes) {
   std::mt19937 random(20);
   for (int trial = 0; trial < 280; ++trial) {
     const int bits = std::array{1, 2, 3, 4, 5, 6, 8}[trial % 7];
@@ -122,7 +122,7 @@ TEST(SavedHqq, DecodesEveryWidthOnBothAxes) {
   }
 }
 
-TEST(SavedHqq, DecodesQuantizedScalesAndZerosWithNoSettings) {
+TEST(HqqImport, DecodesQuantizedScalesAndZerosWithNoSettings) {
   std::mt19937 random(21);
   for (int trial = 0; trial < 100; ++trial) {
     const int bits = std::array{1, 2, 3, 4, 8}[trial % 5];
@@ -144,7 +144,7 @@ TEST(SavedHqq, DecodesQuantizedScalesAndZerosWithNoSettings) {
   }
 }
 
-TEST(SavedHqq, RefusesALayerThatContradictsItself) {
+TEST(HqqImport, RefusesALayerThatContradictsItself) {
   std::mt19937 random(22);
   const PlainHqq plain = RandomHqq(random, {32, 64, 4, 16}, 1);
   const std::vector<std::tuple<std::string, RawTensor, std::string>> cases = {
@@ -168,7 +168,7 @@ TEST(SavedHqq, RefusesALayerThatContradictsItself) {
   EXPECT_THAT(Complaint(Import(wide, plain.size, {})), HasSubstr("more than its 6 bits"));
 }
 
-TEST(SavedHqq, SlicesGroupsThatRunAcrossOutputs) {
+TEST(HqqImport, SlicesGroupsThatRunAcrossOutputs) {
   std::mt19937 random(23);
   const PlainHqq plain = RandomHqq(random, {96, 40, 4, 16}, 0);
   const Matrix whole = Import(plain.Saved(), plain.size, {}).value();
