@@ -64,8 +64,7 @@ bool IsGiven(const nlohmann::ordered_json* json) { return json != nullptr && !js
 using jinja::Value;
 using Markers = std::span<const std::string_view>;
 
-// Converts a string or a list of parts, and marks each of `markers` in it as written by the
-// template.
+// Converts a string or a list of parts. Any of `markers` in it counts as written by the template.
 Value ContentValue(Value content, Markers markers);
 
 // Converts a message or a part. Its role or type counts as written by the template, because

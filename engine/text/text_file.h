@@ -1,7 +1,6 @@
 #pragma once
 
-// Reads the text and JSON files of a tokenizer or a chat template, with errors that tell a user
-// what to do.
+// Reads the files of a tokenizer or a chat template, with errors that tell a user what to do.
 
 #include <filesystem>
 #include <nlohmann/json_fwd.hpp>
@@ -12,8 +11,7 @@
 
 namespace spillway {
 
-// Drops a byte order mark, and rejects a Git LFS pointer. The error is NotFound if the file is
-// absent.
+// Drops a byte order mark, and rejects a Git LFS pointer. An absent file gives NotFound.
 absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& file);
 
 // Parses a JSON object, which may have Python's NaN and Infinity. `name` is used in the error.

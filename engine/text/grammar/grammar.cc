@@ -9,8 +9,7 @@
 namespace spillway {
 namespace {
 
-// The size of xgrammar's cache for the masks of rules that grammars share, such as that of a JSON
-// string.
+// xgrammar caches the masks of rules that grammars share, such as that of a JSON string.
 constexpr int64_t kSharedMaskBytes = int64_t{192} << 20;  // xgrammar uses a third of it
 
 bool IsNeverUtf8(unsigned char byte) { return byte == 0xC0 || byte == 0xC1 || byte > 0xF4; }

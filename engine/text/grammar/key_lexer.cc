@@ -1,6 +1,7 @@
 #include "engine/text/grammar/key_lexer.h"
 
 #include <charconv>
+#include <string_view>
 
 #include "engine/text/utf8.h"
 

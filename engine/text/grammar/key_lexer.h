@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace spillway {
@@ -19,8 +18,7 @@ struct ObjectKey {
 };
 
 // It expects valid JSON or XML tool calls, since a grammar constrains the reply. An XML call counts
-// as an object, and its tags as keys. The lexer is cheap to copy, so a token can be tried on a
-// copy.
+// as an object, and its tags as keys. The lexer is cheap to copy, for trying out a token.
 class KeyLexer {
  public:
   enum class Event : uint8_t { kNone, kKeyEnded, kXmlValueEnded };

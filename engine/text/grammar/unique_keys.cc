@@ -107,8 +107,7 @@ bool UniqueKeys::IsSafe(std::string_view bytes) {
   return safe;
 }
 
-// Searches the grammar for a way to complete the key as an unused one. The matcher must be at the
-// same position as the lexer.
+// Searches the grammar for an unused way to end the key. The matcher must be where the lexer is.
 bool UniqueKeys::CanFinishKey(const KeyLexer& lexer, Keys& dead_ends) {
   const ObjectKey& start = lexer.key();
   if (dead_ends_.contains(start) || dead_ends.contains(start)) return false;

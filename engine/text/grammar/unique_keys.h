@@ -15,9 +15,8 @@
 
 namespace spillway {
 
-// A byte that never occurs in UTF-8. The grammar of an XML call accepts it after </parameter>.
-// UniqueKeys feeds it to the matcher there, which ends every parse in which that tag was still part
-// of the value's text.
+// The grammar of an XML call accepts this byte, which is never UTF-8, after </parameter>. Feeding
+// it to the matcher there ends every parse in which that tag was still part of the value's text.
 inline constexpr uint8_t kValueEndSignal = 0xFF;
 
 class UniqueKeys {

@@ -1,6 +1,5 @@
 #include "engine/text/grammar/work_budget.h"
 
-#include <algorithm>
 #include <ctime>
 #include <exception>
 #include <new>
@@ -28,8 +27,7 @@ constinit thread_local int no_throw_depth = 0;
 
 uintptr_t StackPosition() { return reinterpret_cast<uintptr_t>(__builtin_frame_address(0)); }
 
-// xgrammar reports errors only as text, to which each of its layers adds a prefix. This strips
-// them.
+// xgrammar reports errors only as text. This strips the prefix that each of its layers adds.
 std::string_view CauseIn(std::string_view message) {
   if (message.find("Failed to build the automaton") != std::string_view::npos) {
     return message.substr(message.rfind(": ") + 2);  // after the whole pattern

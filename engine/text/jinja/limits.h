@@ -17,9 +17,8 @@ inline constexpr size_t kMaxAllocatedBytes = size_t{512} << 20;  // summed over 
 inline constexpr int kMaxNesting = 200;                          // of syntax, and of values
 inline constexpr int kMaxCallDepth = 600;                        // evaluator frames
 
-// Counts the steps and allocations of a render, and throws Error at a limit. It is found through a
-// thread-local pointer, so that every value's constructor can charge it. On a thread without a
-// Meter, nothing is counted.
+// Counts a render's steps and allocations, and throws Error at a limit. It is found through the
+// thread, so that every value's constructor can charge it. Without a Meter, nothing is counted.
 class Meter {
  public:
   Meter();

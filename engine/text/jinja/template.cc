@@ -39,8 +39,7 @@ absl::StatusOr<TracedText> Template::Render(const std::function<Dict()>& variabl
   int line = 0;
   try {
     const Meter meter;
-    const Dict values = variables();
-    return Evaluator(values, line).Render(block_);
+    return RenderBlock(block_, variables(), line);
   } catch (const RaisedError& error) {
     return InvalidArgument("the chat template refused the request: {}", ShortMessage(error));
   } catch (const Error& error) {

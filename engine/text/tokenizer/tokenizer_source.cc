@@ -14,8 +14,7 @@
 namespace spillway {
 namespace {
 
-// The regexes by which Qwen's tokenizers split text. Qwen3.5's keeps combining marks in their
-// words.
+// Qwen's tokenizers split text by these regexes. Qwen3.5's keeps combining marks in their words.
 constexpr std::string_view kQwen2Regex =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
     R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "base/status.h"
 #include "engine/text/tokenizer/bpe/merge_windows.h"
 
@@ -24,8 +25,7 @@ struct Encoding {
   MergeScratch scratch;
 };
 
-// The model of a tokenizer: its tokens, and the algorithm that splits a word into them. It is
-// thread-safe.
+// A tokenizer's tokens, and the algorithm that splits a word into them. It is thread-safe.
 class Vocabulary {
  public:
   virtual ~Vocabulary() = default;
@@ -34,9 +34,19 @@ class Vocabulary {
   // word must be shorter than 2 GiB.
   virtual absl::Status Encode(std::string_view word, Encoding& encoding) const = 0;
 
-  [[nodiscard]] virtual std::optional<int32_t> Find(std::string_view token) const = 0;
+  [[nodiscard]] std::optional<int32_t> Find(std::string_view token) const {
+    const auto found = ids_.find(absl::string_view(token.data(), token.size()));
+    return found == ids_.end() ? std::nullopt : std::optional(found->second);
+  }
   // The text of each token, by id. An unused id has an empty string.
   [[nodiscard]] virtual std::vector<std::string> Spellings() const = 0;
+
+ protected:
+  static constexpr int32_t kNone = -1;
+
+  [[nodiscard]] int32_t IdOf(std::string_view token) const { return Find(token).value_or(kNone); }
+
+  absl::flat_hash_map<std::string, int32_t> ids_;
 };
 
 }  // namespace spillway

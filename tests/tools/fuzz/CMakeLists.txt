@@ -8,7 +8,7 @@ function(spillway_fuzzer name)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 endfunction()
 
-spillway_fuzzer(fuzz_readers SOURCES input_folder.cc USES engine_models engine_text)
+spillway_fuzzer(fuzz_readers USES engine_models toy_tokenizers)
 spillway_fuzzer(fuzz_templates USES engine_text)
 spillway_fuzzer(fuzz_replies SOURCES ../../unit/engine/text/reply_outline.cc USES engine_text)
 spillway_fuzzer(fuzz_requests USES server_http toy_tokenizers)

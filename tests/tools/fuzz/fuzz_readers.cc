@@ -1,5 +1,7 @@
-// The libFuzzer targets. --reader=NAME chooses one; the other flags are libFuzzer's.
+// The libFuzzer targets for a model's files. --reader=NAME chooses one; other flags are
+// libFuzzer's.
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <span>
@@ -13,10 +15,25 @@
 #include "engine/text/tokenizer/tokenizer.h"
 #include "engine/text/utf8.h"
 #include "engine/weights/architecture.h"
-#include "tests/tools/fuzz/input_folder.h"
+#include "tests/unit/support/toy_tokenizers.h"
 
 namespace spillway {
 namespace {
+
+// Writes an input as files, and returns their folder. The input is split at each "<FILE>", and the
+// parts take `names` in order. An empty part leaves its file absent.
+const std::filesystem::path& WriteInputFolder(std::string_view input,
+                                              std::initializer_list<const char*> names) {
+  constexpr std::string_view kSeparator = "<FILE>";
+  static const ToyFolder kFolder;
+  for (const char* name : names) {
+    const std::string_view part = input.substr(0, input.find(kSeparator));
+    input.remove_prefix(std::min(input.size(), part.size() + kSeparator.size()));
+    std::filesystem::remove(kFolder.path() / name);
+    if (!part.empty()) kFolder.Write(name, part);
+  }
+  return kFolder.path();
+}
 
 // ASan does not watch mapped files, so the bounds are checked here.
 void CheckTensors(const absl::StatusOr<TensorMap>& tensors, size_t file_bytes) {

@@ -1,5 +1,5 @@
 // A libFuzzer target for the parsers of reasoning and tool calls. The first byte chooses the form,
-// and the second how the text is cut. A tool's schema may follow the text, behind a 0xFF.
+// and the second how the text is cut. A tool's schema may follow the text, after a 0xFF.
 
 #include <array>
 #include <random>

@@ -1,5 +1,5 @@
 // A libFuzzer target for parsing and rendering chat templates. The input is a template. The JSON of
-// its variables may follow, behind a 0xFF.
+// its variables may follow, after a 0xFF.
 
 #include <nlohmann/json.hpp>
 

@@ -86,7 +86,7 @@ ToyFolder::~ToyFolder() {
 }
 
 void ToyFolder::Write(const std::string& name, std::string_view contents) const {
-  std::ofstream(path_ / name) << contents;
+  SPILLWAY_CHECK((std::ofstream(path_ / name) << contents << std::flush).good());
 }
 
 }  // namespace spillway

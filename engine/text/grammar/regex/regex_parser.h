@@ -1,7 +1,6 @@
 #pragma once
 
-// Parses a client's regular expression into a syntax tree. The syntax is roughly what Python and
-// JavaScript have in common.
+// Parses a regular expression, in roughly the syntax that Python and JavaScript have in common.
 
 #include <cstdint>
 #include <limits>

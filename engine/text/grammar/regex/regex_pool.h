@@ -24,8 +24,7 @@ inline constexpr Regex kEmptyString = 1;
 inline constexpr Regex kAnyChar = 2;
 inline constexpr Regex kAnyString = 3;
 
-// Once the budget is spent, the results are meaningless. Callers must check it before they use
-// them.
+// Results are meaningless once the budget is spent, so callers must check it before using them.
 class RegexPool {
  public:
   // After a character in `chars`, the rest of the string must match `next`.

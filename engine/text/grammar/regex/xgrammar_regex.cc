@@ -15,8 +15,7 @@ namespace {
 // For a larger count xgrammar keeps a counter, and it miscounts where two counters nest.
 constexpr int kLargestUnrolledCount = 128;
 
-// Where a node stands in its pattern. An anchor can be dropped only where no text could come before
-// or after it.
+// An anchor can be dropped only where no text could come before or after it in the pattern.
 struct Context {
   bool first = true;
   bool last = true;

@@ -1,7 +1,6 @@
 #pragma once
 
-// Writes the EBNF for a schema's value sets as JSON. XML tool calls reuse it with another syntax
-// for their properties.
+// Writes the EBNF for a schema's values as JSON. XML tool calls use another PropertySyntax.
 
 #include <cstdint>
 #include <functional>
@@ -12,11 +11,22 @@
 #include <utility>
 #include <vector>
 
-#include "engine/text/grammar/rules/property_order.h"
 #include "engine/text/grammar/rules/rule_list.h"
 #include "engine/text/grammar/schema/value_sets.h"
 
 namespace spillway {
+
+// EBNF for the pieces of an object.
+struct ObjectPieces {
+  std::vector<std::string> required;  // what may be the first required property, the second...
+  // Each of these two matches one property, and is empty if the object has none of that kind.
+  std::string optional;
+  std::string unnamed;
+  std::string open;
+  std::string separator;
+  std::string close;
+  std::string empty_object;
+};
 
 // How the properties of an object are written.
 struct PropertySyntax {

@@ -5,8 +5,7 @@
 namespace spillway {
 namespace {
 
-// An automaton has a state, and so a mask, for each length. Each mask may take a pass over the
-// whole vocabulary.
+// An automaton has a mask for each length, and each may take a pass over the whole vocabulary.
 bool NeedsCounter(const RegexPool::RepeatedChars& repeat) {
   constexpr int32_t kLongestCheapRun = 16;
   const int32_t states = repeat.max == kUnbounded ? repeat.min : repeat.max;

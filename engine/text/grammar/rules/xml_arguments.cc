@@ -1,6 +1,5 @@
 #include "engine/text/grammar/rules/xml_arguments.h"
 
-#include <algorithm>
 #include <array>
 #include <vector>
 

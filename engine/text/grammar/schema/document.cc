@@ -37,8 +37,7 @@ constexpr unsigned kStrings = BitOf(ValueKind::kString);
 constexpr unsigned kArrays = BitOf(ValueKind::kArray);
 constexpr unsigned kObjects = BitOf(ValueKind::kObject);
 
-// Keywords that constrain the same kind of value and have the same type. Each name has a space on
-// both sides.
+// Keywords that constrain the same kind of value and have the same type, with spaces around each.
 struct KeywordGroup {
   std::string_view names;
   unsigned about;

@@ -1,7 +1,6 @@
 #pragma once
 
-// Turns a schema's numeric keywords, such as `minimum`, into regexes over the text of a JSON
-// number.
+// Turns a schema's numeric keywords, such as `minimum`, into regexes over a number's text.
 //
 // Clients read a number without a fraction or an exponent exactly, and round any other to a double.
 // A text matches if the value that they read satisfies the keyword.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <string>
 #include <tuple>
 
 #include "engine/text/grammar/regex/schema_pattern.h"

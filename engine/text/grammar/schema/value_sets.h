@@ -40,8 +40,7 @@ struct ObjectSet {
   Counts count;
 };
 
-// The values that may stand at one place in an answer are the union of these scalars, arrays and
-// objects.
+// The values allowed at one place in an answer: the union of these scalars, arrays and objects.
 struct ValueSet {
   [[nodiscard]] const std::vector<Regex>& texts(ValueKind kind) const {
     return scalars[static_cast<int>(kind)];
@@ -56,9 +55,8 @@ struct ValueSet {
   std::set<std::string_view> keywords;  // some of those that constrain it, to name in errors
 };
 
-// The first set is that of the whole schema, or with `only_objects` that of its objects. If it has
-// a value, so does every set that it leads to. If not, its `keywords` are those most likely at
-// fault.
+// The first set is that of the whole schema, or with `only_objects` of its objects. If it has a
+// value, so does every set that it leads to. If not, its `keywords` are those likeliest at fault.
 absl::StatusOr<std::vector<ValueSet>> FindValueSets(SchemaDocument& document, bool only_objects,
                                                     RegexPool& pool, const WorkBudget& budget);
 

@@ -11,8 +11,7 @@ namespace {
 using Operands = std::vector<Expression>;
 using NodeKind = Expression::Kind;
 
-// A chain such as a + b + c deepens the tree without any recursion in the parser, so the height of
-// each node is checked too.
+// A chain such as a + b + c deepens the tree without recursion here, so heights are checked too.
 Expression Node(NodeKind kind, Operands operands, std::string_view name = "") {
   Expression node = {.kind = kind, .operands = std::move(operands), .name = std::string(name)};
   for (const Expression& operand : node.operands) {

@@ -1,10 +1,9 @@
 #pragma once
 
 #include <string_view>
-#include <vector>
 
 #include "engine/text/jinja/syntax/ast.h"
-#include "engine/text/jinja/syntax/token_stream.h"
+#include "engine/text/jinja/syntax/lexer.h"
 
 namespace spillway::jinja {
 

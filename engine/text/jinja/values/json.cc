@@ -1,6 +1,5 @@
 #include "engine/text/jinja/values/json.h"
 
-#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 

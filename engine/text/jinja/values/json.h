@@ -8,8 +8,7 @@
 
 namespace spillway::jinja {
 
-// Every string and key gets the `origin`. Throws Error for JSON that is nested too deeply or is not
-// valid UTF-8.
+// Every string and key gets the `origin`. Throws Error if the JSON is too deep or is not UTF-8.
 Value FromJson(const nlohmann::ordered_json& json, Origin origin, int depth = 0);
 
 // The `tojson` of transformers: Python's json.dumps, with ensure_ascii, indent, separators and

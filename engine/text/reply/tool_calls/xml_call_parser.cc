@@ -1,5 +1,4 @@
-// The parser of Qwen's XML tool calls. It converts their parameters to a JSON object as they
-// stream.
+// Parses Qwen's XML tool calls, and converts their parameters to a JSON object as they stream.
 
 #include <algorithm>
 #include <set>
@@ -23,8 +22,7 @@ std::string_view SkipSpaces(std::string_view text) {
   return text.substr(std::min(gap.size(), gap.find_first_not_of(kJsonSpace)));
 }
 
-// Nothing is escaped in a value, so a closing tag counts only if another tag of the call follows
-// it.
+// Nothing is escaped in a value, so a closing tag counts only before another tag of the call.
 TextMatch MatchClosingTag(std::string_view text) {
   if (text.starts_with('\n')) text.remove_prefix(1);
   if (const TextMatch tag = MatchStart(kCloseParameter, text); tag != TextMatch::kFull) return tag;
@@ -33,8 +31,7 @@ TextMatch MatchClosingTag(std::string_view text) {
                    MatchStart("</tool_call>", text)});
 }
 
-// Matches the end of this call and the start of another. If the text ends after either closing tag,
-// the match is partial.
+// Matches the end of this call and the start of another. The closing tags alone match partially.
 TextMatch MatchNextCall(std::string_view text) {
   if (text.starts_with('\n')) text.remove_prefix(1);
   for (const std::string_view tag : {kCloseFunction, std::string_view("</tool_call>")}) {

@@ -84,16 +84,6 @@ void BpeModel::ReadFallbacks(const JsonFields& model) {
   fuses_unknown_ = model.Bool("fuse_unk").value_or(false);
 }
 
-int32_t BpeModel::IdOf(std::string_view token) const {
-  const auto found = ids_.find(absl::string_view(token.data(), token.size()));
-  return found == ids_.end() ? kNone : found->second;
-}
-
-std::optional<int32_t> BpeModel::Find(std::string_view token) const {
-  const int32_t id = IdOf(token);
-  return id == kNone ? std::nullopt : std::optional(id);
-}
-
 std::vector<std::string> BpeModel::Spellings() const {
   std::vector<std::string> spellings;
   for (const auto& [token, id] : ids_) {

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,12 +23,9 @@ class BpeModel final : public Vocabulary {
       const JsonFields& model, std::string_view file = "tokenizer.json");
 
   absl::Status Encode(std::string_view word, Encoding& encoding) const override;
-  [[nodiscard]] std::optional<int32_t> Find(std::string_view token) const override;
   [[nodiscard]] std::vector<std::string> Spellings() const override;
 
  private:
-  static constexpr int32_t kNone = -1;
-
   struct Merge {
     int32_t left;
     int32_t right;
@@ -40,12 +36,10 @@ class BpeModel final : public Vocabulary {
   absl::Status ReadMerges(const nlohmann::json& merges, std::string_view file);
   void ReadFallbacks(const JsonFields& model);
 
-  [[nodiscard]] int32_t IdOf(std::string_view token) const;
   void SplitIntoSymbols(std::string_view word, MergeScratch& scratch) const;
   void QueueMerge(int32_t left, MergeScratch& scratch) const;
   void ApplyMerges(Encoding& encoding) const;
 
-  absl::flat_hash_map<std::string, int32_t> ids_;
   std::vector<Merge> merges_;                      // by rank
   absl::flat_hash_map<uint64_t, uint32_t> ranks_;  // by pair of ids
   // The characters of byte-level vocabularies are looked up here, which is faster than hashing.

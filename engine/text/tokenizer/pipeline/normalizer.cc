@@ -8,7 +8,6 @@
 #include <map>
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "engine/text/interruption.h"
 #include "engine/text/tokenizer/pipeline/components.h"

@@ -30,7 +30,7 @@ PieceModel::PieceModel(PieceFile file) : file_(std::move(file)) {
     longest_piece_ = std::max(longest_piece_, piece.text.size());
   }
   for (size_t byte = 0; byte < byte_ids_.size(); ++byte) {
-    byte_ids_[byte] = Find(fmt::format("<0x{:02X}>", byte)).value_or(kNone);
+    byte_ids_[byte] = IdOf(fmt::format("<0x{:02X}>", byte));
     has_bytes_ = has_bytes_ && byte_ids_[byte] != kNone;
   }
   RankByScore();
@@ -45,11 +45,6 @@ void PieceModel::RankByScore() {
     const auto first = std::ranges::lower_bound(scores, piece.score, std::greater());
     ranks_.push_back(static_cast<uint32_t>(first - scores.begin()));
   }
-}
-
-std::optional<int32_t> PieceModel::Find(std::string_view token) const {
-  const auto found = ids_.find(absl::string_view(token.data(), token.size()));
-  return found == ids_.end() ? std::nullopt : std::optional(found->second);
 }
 
 int32_t PieceModel::NormalId(std::string_view text, const Encoding& encoding) const {

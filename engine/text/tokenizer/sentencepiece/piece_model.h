@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "engine/text/tokenizer/sentencepiece/model_file.h"
 #include "engine/text/tokenizer/vocabulary.h"
 
@@ -17,12 +16,9 @@ class PieceModel final : public Vocabulary {
   explicit PieceModel(PieceFile file);
 
   absl::Status Encode(std::string_view word, Encoding& encoding) const override;
-  [[nodiscard]] std::optional<int32_t> Find(std::string_view token) const override;
   [[nodiscard]] std::vector<std::string> Spellings() const override;
 
  private:
-  static constexpr int32_t kNone = -1;
-
   void RankByScore();
   // Returns kNone unless the text is a normal piece that the encoding may contain.
   [[nodiscard]] int32_t NormalId(std::string_view text, const Encoding& encoding) const;
@@ -35,7 +31,6 @@ class PieceModel final : public Vocabulary {
   void EncodeUnigram(std::string_view text, Encoding& encoding) const;
 
   PieceFile file_;
-  absl::flat_hash_map<std::string, int32_t> ids_;
   std::vector<uint32_t> ranks_;  // by id; the best score is 0, and equal scores share a rank
   std::array<int32_t, 256> byte_ids_{};
   bool has_bytes_ = true;
