@@ -28,8 +28,8 @@ class ReplyWriter {
 struct ParsedRequest {
   GenerationRequest request;
   std::unique_ptr<ReplyWriter> writer;
-  // These two tell the transport what the writer's memory is to be charged for.
-  size_t echoed_bytes = 0;      // to repeat parts of the request
+  // The transport charges the request's ticket for the memory that these two imply.
+  size_t echoed_bytes = 0;      // what it takes to repeat parts of the request
   bool repeats_output = false;  // a stream's last events repeat all that it has sent
 };
 

@@ -47,8 +47,8 @@ class Call final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBu
   void StopReading(const absl::Status& status);
   // Cancels the open exchanges, and ends as this error unless another came first.
   void Fail(const absl::Status& error);
-  // Gives up on a client that has kept the call waiting for more than `timeout_ticks` ticks, or at
-  // once if what it has not read belongs to an evicted request.
+  // Ends a call whose client has stalled for more than `timeout_ticks`, or for two ticks if its
+  // unread responses belong to an evicted request.
   void Tick(int64_t timeout_ticks);
 
   // Exchanges call the methods below.

@@ -41,7 +41,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   void Send(const google::protobuf::Message& response);
   void SkipUpdate();
   void SendLast(const google::protobuf::Message& response);
-  // An error becomes the status of a call that has this one request, or whose errors end it.
+  // Records the outcome. An error also ends the call, if errors_end_call().
   void End(const absl::Status& status);
 
   // The call reports that a response was written, or never will be.

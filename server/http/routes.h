@@ -3,6 +3,7 @@
 #include <memory>
 #include <string_view>
 
+#include "server/api/dialect.h"
 #include "server/http/messages.h"
 #include "server/service/service.h"
 #include "server/service/telemetry/request_record.h"

@@ -14,7 +14,7 @@ std::string CompletionLogprobs(std::span<const ReplyToken> tokens, const Tokeniz
                                bool as_ids);
 std::string ChatLogprobs(std::span<const ReplyToken> tokens, const Tokenizer& tokenizer,
                          bool as_ids);
-// One token of the latter, which is also how the Responses API lists them.
+// One token in chat's shape, which the Responses API uses too.
 std::string ChatLogprobEntry(const ReplyToken& token, const Tokenizer& tokenizer, bool as_ids);
 
 }  // namespace spillway

@@ -17,7 +17,7 @@ std::optional<std::string> CallItemMembers(const ClientTool& tool, const std::st
     const bool is_json = IsJson(arguments);
     if (!is_json && builtin->strict) return std::nullopt;
     std::string value = is_json ? arguments : Quote(arguments);
-    // An event's data is one line. In JSON, these are only white space.
+    // An event's data must be one line, and line breaks in JSON are only white space.
     std::erase_if(value, [](char byte) { return byte == '\n' || byte == '\r'; });
     return fmt::format(R"("type":"{}_call","call_id":{},"{}":{}{})", builtin->type, Quote(call_id),
                        builtin->member, value,
@@ -108,7 +108,7 @@ void OutputItems::CloseCall() {
   if (open_->tool.builtin != nullptr) {
     EmitItemAdded();
   } else if (open_->tool.custom) {
-    // Which argument is the input is known only once all are there.
+    // The input can be picked out only once the arguments are complete.
     const std::string input = Quote(CustomInputOfArguments(open_->text));
     events_.Add("response.custom_tool_call_input.delta",
                 fmt::format(R"({},"delta":{})", PositionMembers(), input));

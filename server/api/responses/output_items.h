@@ -29,7 +29,7 @@ class EventWriter {
 // events. One item is open at a time, and a piece of another kind completes it.
 class OutputItems {
  public:
-  // Both must outlive it.
+  // The events and the catalog must outlive it.
   OutputItems(EventWriter& events, const ToolCatalog& catalog)
       : events_(events), catalog_(catalog) {}
 
@@ -49,7 +49,7 @@ class OutputItems {
   struct Item {
     Kind kind = Kind::kMessage;
     std::string id;
-    std::string text;  // of a call, its arguments
+    std::string text;  // or a call's arguments
     std::string logprobs;
     ReplyToolCall call;  // its first piece
     ClientTool tool;

@@ -17,8 +17,8 @@ std::string TextOrJson(const Fields& item, const char* key) {
   return value == nullptr || value->is_string() ? item.RequiredString(key) : value->dump();
 }
 
-// Tools that an item brings are read with the others. A search that a provider ran in an earlier
-// turn has left nothing else for the model to see.
+// The tools in these items are read by ReadResponseTools. A search that a provider ran in an
+// earlier turn has left nothing else for the model to see.
 bool AddsNoMessage(const Fields& item, const std::string& type) {
   if (type == "additional_tools" || type == "web_search_call") return true;
   return (type == "tool_search_call" || type == "tool_search_output") &&
@@ -106,7 +106,7 @@ class InputItems {
     }
   }
 
-  // Their definitions join the other tools, so the result need only name them.
+  // The found tools are offered with the others, so the search's result need only name them.
   [[nodiscard]] std::string NamesOfFoundTools(const Fields& item) const {
     std::string names;
     for (const Fields& found : item.Objects("tools")) {
@@ -141,7 +141,7 @@ class InputItems {
 
 std::vector<ChatMessage> ReadInput(const Fields& fields, const ToolCatalog& catalog) {
   std::vector<ChatMessage> messages;
-  // As a developer message, it joins any system message of the input.
+  // As a developer message, the instructions are joined with any system message of the input.
   if (std::string instructions = fields.String("instructions").value_or("");
       !instructions.empty()) {
     messages.push_back({.role = "developer", .content = std::move(instructions)});

@@ -30,7 +30,7 @@ class ResponseWriter final : public ReplyWriter {
  private:
   void AddUpdate(const Update& update);
   void CollectLogprobs(const ReplyChoice& piece, int64_t reasoning_tokens);
-  // Both give the response as it stands after the last update, or at the start if that is null.
+  // These two describe the response after the update `last`, or at its start if `last` is null.
   [[nodiscard]] std::string_view StatusAfter(const Update* last) const;
   [[nodiscard]] std::string ResponseObject(const Update* last) const;
 

@@ -10,7 +10,7 @@ namespace spillway {
 absl::StatusOr<const ServedModel*> FindKserveModel(const Service& service, std::string_view name,
                                                    std::string_view version);
 
-// Each answers one request: that of ModelInfer, or one of those of ModelStreamInfer.
+// These answer the request of a ModelInfer call, and one request of a ModelStreamInfer call.
 void AnswerKserveCall(const std::shared_ptr<Exchange>& exchange);
 void AnswerInKserveStream(const std::shared_ptr<Exchange>& exchange);
 

@@ -13,6 +13,7 @@
 #include "server/http/connection/request_parser.h"
 #include "server/http/connection/transfer_deadline.h"
 #include "server/http/connection/wire_buffer.h"
+#include "server/http/cors.h"
 #include "server/http/messages.h"
 #include "server/service/service.h"
 #include "server/service/telemetry/request_record.h"
