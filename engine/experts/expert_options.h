@@ -27,7 +27,7 @@ struct ExpertOptions {
   std::filesystem::path routing_trace;
 
   // A read or a CPU job that makes no progress for this long is stuck.
-  std::chrono::milliseconds patience = std::chrono::seconds(30);
+  std::chrono::milliseconds stall_timeout = std::chrono::seconds(30);
   // Reports slow work during loading, such as writing the disk tier's file.
   std::function<void(const std::string&)> tell_user = [](const std::string&) {};
 };

@@ -23,12 +23,12 @@ ExpertCache::ExpertCache(Parts parts)
       worker_(std::make_unique<HostWorker>(std::move(parts_.host_device))),
       planner_(parts_.layout, parts_.options.misses, *parts_.policy, slots_, costs_),
       executor_(parts_.device, parts_.layout, slots_, *parts_.host, *worker_, costs_.host,
-                parts_.options.patience),
+                parts_.options.stall_timeout),
       prefetcher_(parts_.layout, slots_, *parts_.host, costs_.transfer, totals_) {}
 
 ExpertCache::~ExpertCache() {
   parts_.device.InsertFence()->Wait().IgnoreError();
-  if (!worker_->busy() || worker_->Finish(parts_.options.patience).ok()) return;
+  if (!worker_->busy() || worker_->Finish(parts_.options.stall_timeout).ok()) return;
   // A stuck worker cannot be joined and may still wake, so it and what it uses are never freed.
   static auto& abandoned = *std::make_unique<std::vector<std::shared_ptr<void>>>().release();
   abandoned.insert(abandoned.end(), {std::move(worker_), std::move(parts_.host), staging_});

@@ -28,7 +28,7 @@ absl::StatusOr<std::unique_ptr<PartialFile>> PartialFile::Lock(const std::filesy
 
   const std::filesystem::path path = target.string() + ".partial";
   std::filesystem::file_time_type last_write;
-  Clock::time_point deadline = Clock::now() + options.patience;
+  Clock::time_point deadline = Clock::now() + options.stall_timeout;
   for (bool told = false; Clock::now() <= deadline;) {
     File file;
     error = OpenUncached(path, O_RDWR | O_CREAT | O_NOFOLLOW, file);
@@ -44,7 +44,8 @@ absl::StatusOr<std::unique_ptr<PartialFile>> PartialFile::Lock(const std::filesy
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     const auto written = std::filesystem::last_write_time(path, error);
-    if (std::exchange(last_write, written) != written) deadline = Clock::now() + options.patience;
+    if (std::exchange(last_write, written) != written)
+      deadline = Clock::now() + options.stall_timeout;
   }
   return absl::DeadlineExceededError(fmt::format(
       "another process holds {} but is not writing it; stop it, or choose another --expert-folder",

@@ -144,7 +144,8 @@ absl::StatusOr<std::unique_ptr<HostTier>> StartCachedHostTier(RecordStore store,
   // The readers share the pages, so a read that ends after the tier does still finds them mapped.
   ReadRecord read = [read = std::move(store.read), pages = arena.memory()](
                         RecordId record, std::byte* target) { return read(record, target); };
-  SPILLWAY_ASSIGN_OR_RETURN(auto readers, RecordReaders::Start(std::move(read), options.patience));
+  SPILLWAY_ASSIGN_OR_RETURN(auto readers,
+                            RecordReaders::Start(std::move(read), options.stall_timeout));
   auto tier = std::make_unique<CachedHostTier>(layout, policy, std::move(arena), std::move(readers),
                                                std::move(store.file));
   SPILLWAY_RETURN_IF_ERROR(tier->FillAndPin(device, options.pinned_bytes.value_or(SIZE_MAX)));

@@ -137,7 +137,7 @@ TEST_F(ExpertCacheTest, AFailedReadIsAnErrorOnEveryPath) {
 
 TEST_F(ExpertCacheTest, AStuckWorkerIsAnErrorAndDoesNotBlockUnloading) {
   settings_.options.misses = MissPath::kCpu;
-  settings_.options.patience = std::chrono::milliseconds(50);
+  settings_.options.stall_timeout = std::chrono::milliseconds(50);
   const auto step_and_unload = [&] {
     {
       CacheRig rig(model_, settings_);

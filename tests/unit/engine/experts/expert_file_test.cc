@@ -157,7 +157,7 @@ TEST_F(ExpertFileTest, ASecondLoadWaitsForTheFirstAndUsesItsFile) {
 
 TEST_F(ExpertFileTest, AStalledWriterIsReportedAndLeftAlone) {
   const auto other = PartialFile::Lock(path_, options_).value();
-  options_.patience = std::chrono::milliseconds(100);
+  options_.stall_timeout = std::chrono::milliseconds(100);
   EXPECT_THAT(MessageOf(Load(model_, 4).status()), HasSubstr("another process holds"));
   EXPECT_THAT(folder_.Names(), ElementsAre(name_ + ".partial"));
 }

@@ -86,8 +86,8 @@ class BadDiskTest : public TierFixture {
     std::latch landed{1};
   };
 
-  absl::Status Start(std::chrono::milliseconds patience) {
-    options_.patience = patience;
+  absl::Status Start(std::chrono::milliseconds stall_timeout) {
+    options_.stall_timeout = stall_timeout;
     disk_ = std::make_shared<Disk>();
     const auto read = [disk = disk_](RecordId record, std::byte* target) {
       if (record == 1) return absl::UnavailableError("bad sector");
@@ -104,10 +104,10 @@ class BadDiskTest : public TierFixture {
     return absl::OkStatus();
   }
 
-  // On a busy machine the patience can run out before the read has even begun.
+  // On a busy machine the timeout can pass before the read has even begun.
   absl::Status StartAndGetStuck(const std::vector<RecordId>& ids) {
-    for (std::chrono::milliseconds patience(20);; patience *= 2) {
-      absl::Status status = Start(patience);
+    for (std::chrono::milliseconds stall_timeout(20);; stall_timeout *= 2) {
+      absl::Status status = Start(stall_timeout);
       if (status.ok()) status = Acquire(ids);
       if (disk_->hangs || !absl::IsDeadlineExceeded(status)) return status;
       disk_->let_go.count_down();
