@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Measures the table of docs/performance.md; see --help. SPILLWAY names the binary, such as a
-# bundle's. Without it the server is built first.
+# Measures the models, formats and kernel tiers of docs/performance.md; see --help. SPILLWAY names
+# the binary, such as a bundle's. Without it the server is built first.
 
 source "$(dirname -- "${BASH_SOURCE[0]}")/lib/common.sh"
 

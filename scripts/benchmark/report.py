@@ -8,8 +8,8 @@ from pathlib import Path
 from scripts.benchmark.routing import Routing
 from scripts.benchmark.rows import COST_UNITS, ROWS, Row
 
-COLUMNS = "{:<33} {:>8} {:<8} {:>8} {:>9} {:>8}  {:<7} {}"
-HEADER = COLUMNS.format("row", "median", "", "of limit", "llama.cpp", "target", "verdict", "")
+COLUMNS = "{:<33} {:>8} {:<8} {:>8} {:>8}  {:<7} {}"
+HEADER = COLUMNS.format("row", "median", "", "of limit", "target", "verdict", "")
 
 
 def figure(value: float | None) -> str:
@@ -23,7 +23,6 @@ class Result:
     name: str
     unit: str
     limit: float | None
-    llama_cpp: float | None
     runs: list[float] = field(default_factory=list)
     median: float | None = None
     target: float | None = None
@@ -36,7 +35,7 @@ class Result:
 
     @staticmethod
     def blank(row: Row) -> "Result":
-        return Result(row.name, COST_UNITS.get(row.workload, "tokens/s"), row.limit, row.llama_cpp)
+        return Result(row.name, COST_UNITS.get(row.workload, "tokens/s"), row.limit)
 
     def judge(self, row: Row, base: "Result | None", routing: Routing | None) -> None:
         self.median = statistics.median(self.runs)
@@ -74,7 +73,7 @@ class Result:
     def __str__(self) -> str:
         share = f"{self.median / self.limit:.0%}" if self.median and self.limit else ""
         unit = self.unit if self.runs else ""
-        others = figure(self.llama_cpp), figure(self.target), self.verdict, "; ".join(self.notes)
+        others = figure(self.target), self.verdict, "; ".join(self.notes)
         return COLUMNS.format(self.name, figure(self.median), unit, share, *others).rstrip()
 
 
@@ -117,6 +116,7 @@ class Report:
                         report.conditions[name] += f" | {text}"
                 report.routing |= {name: Routing(**it) for name, it in saved["routing"].items()}
                 for name, row in saved["rows"].items():
+                    row.pop("llama_cpp", None)  # files from release 0.1.0 have this key
                     if row["runs"] or name not in report.rows:
                         report.rows[name] = Result(**row)
             except (ValueError, KeyError, TypeError, AttributeError):

@@ -1,9 +1,9 @@
 """What is measured, and what each figure is held against.
 
-Limits, targets and llama.cpp's figures are for one H100 80GB on PCIe 5 with 16 Xeon cores. A limit
-is the bytes that a workload must move, over what that machine moves in a second: 3.1 TB from GPU
-memory, and 115 GB from host memory by the link and the CPU together. Dense prefill is limited by
-its products at cuBLAS's rate, and offloaded prefill by the link at 45 GB/s.
+Limits and targets are for one H100 80GB on PCIe 5 with 16 Xeon cores. A limit is the speed at which
+that machine can move a workload's bytes: 3.1 TB/s from GPU memory, and 115 GB/s from host memory by
+PCIe and the CPU together. Dense prefill is limited by its matmuls at cuBLAS's rate, and offloaded
+prefill by PCIe at 45 GB/s.
 """
 
 from dataclasses import dataclass, replace
@@ -39,7 +39,6 @@ class Row:
     workload: str
     target: float | None = None
     limit: float | None = None
-    llama_cpp: float | None = None
     base: "Row | None" = None  # with one, the target is a share of its figure
     by_bytes: bool = False  # the share is of bytes a second, not tokens
 
@@ -78,18 +77,18 @@ COST_UNITS = {
 EXTRA = "extra"
 
 DENSE = Setup("qwen2-7b", Model("qwen2-7b"))
-DECODE_1 = Row("dense", DENSE, "decode-1", target=420, limit=690, llama_cpp=302)
-DECODE_16 = Row("dense", DENSE, "decode-16", target=4800, limit=9900, llama_cpp=2180)
-DECODE_64 = Row("dense", DENSE, "decode-64", target=11_000, limit=30_000, llama_cpp=4840)
-PREFILL = Row("dense", DENSE, "prefill", target=30_000, limit=52_800, llama_cpp=12_570)
+DECODE_1 = Row("dense", DENSE, "decode-1", target=420, limit=690)
+DECODE_16 = Row("dense", DENSE, "decode-16", target=4800, limit=9900)
+DECODE_64 = Row("dense", DENSE, "decode-64", target=11_000, limit=30_000)
+PREFILL = Row("dense", DENSE, "prefill", target=30_000, limit=52_800)
 
 
-def expert_rows(name: str, model: Model, experts: str, *figures: tuple[float, ...]) -> list[Row]:
-    """Each figure is a target, a limit and llama.cpp's."""
+def expert_rows(name: str, model: Model, experts: str, *figures: tuple[float, float]) -> list[Row]:
+    """Each figure is a target and a limit."""
     setup = Setup(f"{name}-{experts}", model, experts)
     return [
-        Row(experts, setup, workload, target, limit, peer)
-        for workload, (target, limit, peer) in zip(
+        Row(experts, setup, workload, target, limit)
+        for workload, (target, limit) in zip(
             ("decode-1", "decode-16", "prefill"), figures, strict=False
         )
     ]
@@ -149,15 +148,11 @@ ROWS = [
     *tier_rows("sm80", 0.85, 0.85, 0.85, 0.7),
     *tier_rows("sm75", 0.7),
     *tier_rows("portable", 0.5),
-    *expert_rows("qwen3-skewed", SKEWED, "offloaded", (200, 950, 98), (580, 1260, 146)),
-    *expert_rows(
-        "qwen3", QWEN3, "offloaded", (90, 162, 49), (150, 252, 64), (11_000, 16_300, 6300)
-    ),
-    *expert_rows("qwen3", QWEN3, "resident", (400, 1460, 306), (2200, 4240, 1060)),
-    *expert_rows(
-        "mixtral", MIXTRAL, "offloaded", (19, 26, 12.3), (68, 105, 33), (7500, 10_500, 3840)
-    ),
-    *expert_rows("mixtral", MIXTRAL, "resident", (290, 450, 202), (1200, 1960, 709)),
+    *expert_rows("qwen3-skewed", SKEWED, "offloaded", (200, 950), (580, 1260)),
+    *expert_rows("qwen3", QWEN3, "offloaded", (90, 162), (150, 252), (11_000, 16_300)),
+    *expert_rows("qwen3", QWEN3, "resident", (400, 1460), (2200, 4240)),
+    *expert_rows("mixtral", MIXTRAL, "offloaded", (19, 26), (68, 105), (7500, 10_500)),
+    *expert_rows("mixtral", MIXTRAL, "resident", (290, 450), (1200, 1960)),
     *hybrid_rows("qwen3.5-skewed", QWEN35_SKEWED, "offloaded", 150),
     *hybrid_rows("qwen3.5", QWEN35, "resident", 300),
     *format_rows("gptq-act-order", 0.95, 0.95, 0.95, 0.95),

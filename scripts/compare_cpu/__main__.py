@@ -2,12 +2,14 @@
 
 Both get the same shape with random weights: GPTQ 4-bit in groups of 128, and Q4_0. A ratio below 1
 is no error. SPILLWAY names the binary, and LLAMA_BATCHED_BENCH llama.cpp's llama-batched-bench.
+Name a build for this processor: the default, from conda-forge, lacks AVX and gets no ratio.
 """
 
 import argparse
 import json
 import math
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -28,6 +30,12 @@ PATIENCE = 3600
 MOST_OTHER_WORK = 0.05
 # The spaces keep a figure that outgrows its column apart from its neighbours.
 COLUMNS = "{:<12} {:>9} {:>10} {:>7} {:>11}"
+NO_AVX = """
+This llama.cpp was built without AVX, which makes it many times slower than it should be, so it gets
+no ratio. For a fair comparison, set LLAMA_BATCHED_BENCH to a build for this processor."""
+UNKNOWN_FEATURES = """
+No llama-completion beside this llama.cpp lists its instruction sets. The ratios are fair only if it
+was built for this processor."""
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -51,8 +59,18 @@ def kernels_and_threads(log: Path) -> tuple[str, int]:
     return found[1], int(found[2])
 
 
+def lacks_avx(features: list[str]) -> bool:
+    if platform.machine() != "x86_64" or not features:
+        return False
+    return not any(name.startswith("AVX") for name in features)
+
+
 def print_table(
-    workloads: list[Workload], runs: int, contenders: tuple[Spillway, LlamaCpp], others: OtherWork
+    workloads: list[Workload],
+    runs: int,
+    contenders: tuple[Spillway, LlamaCpp],
+    others: OtherWork,
+    no_avx: bool = False,
 ) -> None:
     print("\n" + COLUMNS.format("Tokens/s", "Spillway", "llama.cpp", "Ratio", "Other work"))
     for workload in workloads:
@@ -61,6 +79,8 @@ def print_table(
         busy = others.share()
         ours, theirs = map(statistics.median, zip(*rounds, strict=True))
         ratio = f"{ours / theirs:.2f}" if busy <= MOST_OTHER_WORK else "busy"
+        if no_avx:
+            ratio = "no AVX"
         cells = (workload.name, f"{ours:.2f}", f"{theirs:.2f}", ratio, f"{busy:.0%}")
         print(COLUMNS.format(*cells), flush=True)
     print(f"\nThere is no ratio where other work took over {MOST_OTHER_WORK:.0%} of the CPUs.")
@@ -90,16 +110,22 @@ def compare(arguments: argparse.Namespace, folder: Path) -> None:
         server.check_generation(prompt_tokens=16, tokens=8)
         kernels, threads = kernels_and_threads(log)
         llama_cpp = LlamaCpp(Path(peer), theirs, threads, shlex.split(arguments.llama_flags))
+        version, features = llama_cpp.version(), llama_cpp.features()
+        built_with = " ".join(features) or "unknown features"
         prompt, decode = arguments.prompt_tokens, arguments.decode_tokens
         print(f"CPU        {describe_hardware()['CPU']}")
         print(f"Spillway   {program.run('--version').strip()}, {kernels}, through HTTP")
-        print(f"llama.cpp  {llama_cpp.describe()}, {arguments.llama_flags}")
+        print(f"llama.cpp  {version}, with {built_with}, {arguments.llama_flags}")
         print(f"Method     {arguments.shape} with random weights, --threads {threads};")
         print(f"           {decode} tokens after {prompt}; the median of {arguments.runs}")
+        no_avx = lacks_avx(features)
+        if no_avx or not features:
+            print(NO_AVX if no_avx else UNKNOWN_FEATURES)
         workloads = [Workload(streams, prompt, decode) for streams in (1, 8)]
         workloads.append(Workload(1, arguments.prefill_tokens))
         others = OtherWork(server.process.pid)
-        print_table(workloads, arguments.runs, (Spillway(program, server), llama_cpp), others)
+        contenders = Spillway(program, server), llama_cpp
+        print_table(workloads, arguments.runs, contenders, others, no_avx)
     finally:
         server.process.kill()
         server.process.wait()

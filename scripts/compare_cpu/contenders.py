@@ -61,16 +61,18 @@ class LlamaCpp:
         for library in ("OMP", "MKL", "OPENBLAS"):
             self._program.environment[f"{library}_NUM_THREADS"] = str(threads)
 
-    def describe(self) -> str:
-        """Its version and the instruction sets that it was built for, which decide its speed."""
+    def version(self) -> str:
         version = re.search(r"^version: (.+)", output_of(self._binary, "--version"), re.MULTILINE)
         if not version:
             raise Failure("LLAMA_BATCHED_BENCH must name llama.cpp's llama-batched-bench")
+        return version[1]
+
+    def features(self) -> list[str]:
+        """The instruction sets that it was built for, which decide its speed. Empty if unknown."""
         # The benchmark does not list them, but this program beside it does.
         lister = self._binary.with_name("llama-completion")
         said = output_of(lister, *self._flags, "-c", 256, "-n", 0) if lister.exists() else ""
-        features = re.findall(r"(\w+) = 1 \|", said.partition("| CPU :")[2].partition("\n")[0])
-        return f"{version[1]}, with {' '.join(features) or 'unknown features'}"
+        return re.findall(r"(\w+) = 1 \|", said.partition("| CPU :")[2].partition("\n")[0])
 
     def measure(self, workload: Workload) -> float:
         streams, prompt, decode = workload.streams, workload.prompt_tokens, workload.decode_tokens

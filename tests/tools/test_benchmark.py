@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 import pytest
 
 from scripts.benchmark import program
+from scripts.benchmark.chart import draw_chart
 from scripts.benchmark.measure import Method, measure_rows
 from scripts.benchmark.report import Report, Result
 from scripts.benchmark.routing import Routing, lru_hit_percent
@@ -81,7 +82,9 @@ def test_every_kind_of_row_is_measured_and_one_failure_stops_no_other(models, mo
     assert results["qwen2-7b/long-prompt"]["target"] == results["qwen2-7b/prefill"]["median"] / 2
 
     drawn = {element.text for element in ElementTree.parse("out.svg").iter()}
-    assert "mixtral-resident/decode-16" in drawn and "qwen3-skewed-offloaded/decode-1" not in drawn
+    assert drawn & set(NAMED) == {"qwen2-7b/idle-memory"} | {
+        name for name, result in results.items() if result["verdict"] != "invalid"
+    }
     assert run([SCRIPT, "--show", "out.json"]).stdout == done.stdout
 
 
@@ -173,6 +176,22 @@ def test_bad_input_gets_one_line(models, arguments, cause):
     assert done.returncode == 1 and cause in done.stderr and done.stderr.count("\n") == 1
 
 
+def test_the_chart_gives_each_workload_its_own_scale():
+    medians = {"a/decode-1": 100, "a/prefill": 30_000, "b/decode-1": 25}
+    rows = {name: Result(name, "tokens/s", None, median=it) for name, it in medians.items()}
+    _background, *bars = ElementTree.fromstring(draw_chart(Report({}, rows))).findall("{*}rect")
+    fast, slow, prefill = (float(bar.get("width")) for bar in bars)
+    assert fast == 4 * slow == prefill > 0
+
+
+def test_a_peer_s_figure_in_saved_results_is_not_shown(tmp_path):
+    row = {"name": "a/prefill", "unit": "tokens/s", "limit": None, "runs": [7], "median": 7}
+    results = {"conditions": {}, "routing": {}, "rows": {"a/prefill": row | {"llama_cpp": 302}}}
+    (tmp_path / "saved.json").write_text(json.dumps(results))
+    (loaded,) = Report.load([tmp_path / "saved.json"]).rows.values()
+    assert str(loaded).split() == ["a/prefill", "7", "tokens/s"]
+
+
 def test_the_lru_replay_on_routing_with_known_hits():
     draw = random.Random(0)
     uniform = [[draw.sample(range(128), 8) for _ in range(48)] for _ in range(128)]
@@ -197,7 +216,7 @@ def test_the_lru_replay_on_routing_with_known_hits():
     ],
 )
 def test_verdicts(name, median, routing, verdict):
-    base = Result("base", "", None, None, median=400, token_bytes=4)
-    result = Result(name, "", None, None, runs=[0, median, 1e9], token_bytes=8)
+    base = Result("base", "", None, median=400, token_bytes=4)
+    result = Result(name, "", None, runs=[0, median, 1e9], token_bytes=8)
     result.judge(NAMED[name], base, routing)
     assert result.verdict == verdict

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import shlex
 import subprocess
@@ -60,6 +61,7 @@ def test_both_programs_get_the_same_work(compare, monkeypatch):
     done = compare()
     assert done.returncode == 0, done.stderr
     assert "7 (abc), with SSE3 AVX2" in done.stdout
+    assert "fair" not in done.stdout and "no AVX" not in done.stdout
     assert [theirs for _, theirs in rows_of(done.stdout)] == [2, 2, 30]
     asked = Path("asked").read_text().splitlines()[-3:]
     lengths = ("-npl 1 -npp 16 -ntg 64 ", "-npl 8 -npp 16 -ntg 64 ", "-npl 1 -npp 512 ")
@@ -67,10 +69,21 @@ def test_both_programs_get_the_same_work(compare, monkeypatch):
         assert "-t 1 -tb 1 " in line and wanted in line
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 has AVX")
+def test_a_peer_without_avx_gets_a_warning_and_no_ratio(compare, monkeypatch):
+    stand_in(monkeypatch, STAND_IN.replace("AVX2 = 1", "AVX2 = 0"))
+    Path("llama-completion").symlink_to("peer")
+    done = compare()
+    assert done.returncode == 0, done.stderr
+    assert "was built without AVX" in done.stdout
+    assert len(re.findall(r"\d +no AVX +\d+%$", done.stdout, re.MULTILINE)) == 3
+
+
 def test_a_failing_peer_is_named(compare, monkeypatch):
     stand_in(monkeypatch, STAND_IN + "echo 'no such flag' >&2\nexit 1")
     done = compare()
     assert (done.returncode, done.stderr) == (1, "spillway: llama.cpp failed: no such flag\n")
+    assert "unknown features" in done.stdout and "fair only if" in done.stdout
 
 
 @pytest.mark.skipif("LLAMA_BATCHED_BENCH" not in os.environ, reason="needs LLAMA_BATCHED_BENCH")
