@@ -16,7 +16,8 @@ struct MatrixSlot {
   int outputs = 0;
   int inputs = 0;
   bool transposed = false;  // if dense, it is stored as [inputs][outputs]
-  // If set, the tensors are read into these buffers and not through the file's mapping.
+  // If set, the tensors are read into these buffers and not through the file's mapping, so that
+  // loading many experts leaves none of their files' pages in the process.
   std::shared_ptr<BufferPool> buffers;
 };
 

@@ -42,6 +42,7 @@ std::pair<int, size_t> Dissimilarity(std::string_view typed, std::string_view na
 }
 
 // Returns a flag's name without any value that is attached to it, with or without a separator.
+// The value could be an API key, so no message may repeat it.
 std::string_view FlagNameIn(std::string_view word) {
   constexpr std::string_view kKey = "key";
   if (!word.starts_with("--")) return word.substr(0, 2);

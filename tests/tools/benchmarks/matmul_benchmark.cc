@@ -3,6 +3,7 @@
 //
 // `layer` times the shapes one after the other, `chosen` each alone, and `all` each under every
 // tiling: the data behind the rules that choose one. `all` also checks that the results agree.
+// One layer of Qwen2-7B is 4:3584x4608 4:3584x3584 4:3584x37888 4:18944x3584.
 
 #include <fmt/core.h>
 

@@ -1,6 +1,7 @@
 // The tiled matmul for sm80. Weights are the 16-row operand of the tensor cores and tokens the
 // 8-column one, so a small batch wastes little. Both stream through a ring of stages, by
-// asynchronous copies.
+// asynchronous copies. On Hopper it trails that card's own kernel from 16 to 64 rows, because each
+// tensor-core instruction holds up the dequantizing around it and split sums meet in global memory.
 
 #include "kernels/cuda/matmul/tiled/strip_mma.cuh"
 #include "kernels/cuda/matmul/tiled/tiled_kernel.cuh"
