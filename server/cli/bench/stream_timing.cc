@@ -21,7 +21,7 @@ void DecodeWindow::Record(int stream, int count, double seconds) {
     closed_ = true;
     closed_at_ = seconds;
   } else {
-    given_up_ = count > most_tokens_ && seconds - latest_start_ > kMinWaitSeconds;
+    given_up_ = count > max_tokens_ && seconds - latest_start_ > kMinWaitSeconds;
   }
 }
 

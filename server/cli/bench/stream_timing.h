@@ -15,9 +15,9 @@ namespace spillway {
 // cut a step at the same place.
 class DecodeWindow {
  public:
-  // No stream should need more than `most_tokens` if the server runs them all together.
-  DecodeWindow(int streams, int tokens, int64_t most_tokens)
-      : tokens_(tokens), most_tokens_(most_tokens), counts_(streams) {}
+  // No stream should need more than `max_tokens` if the server runs them all together.
+  DecodeWindow(int streams, int tokens, int64_t max_tokens)
+      : tokens_(tokens), max_tokens_(max_tokens), counts_(streams) {}
 
   // `count` is the stream's total so far. Call it in order of time.
   void Record(int stream, int count, double seconds);
@@ -34,7 +34,7 @@ class DecodeWindow {
   [[nodiscard]] bool AllKeptUpWith(int stream) const;
 
   int tokens_;
-  int64_t most_tokens_;
+  int64_t max_tokens_;
   std::vector<int> counts_;
   std::vector<int> counts_at_opening_;
   int started_ = 0;

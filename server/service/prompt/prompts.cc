@@ -38,23 +38,23 @@ absl::StatusOr<TokenIds> EncodePrompt(const Prompt& prompt, std::optional<bool> 
   // Counting goes on a little past the context, so that a client can trim its history by the exact
   // excess.
   constexpr size_t kCountedExcess = 8192;
-  const size_t most_ids = must_fit ? model.max_context + kCountedExcess : SIZE_MAX;
+  const size_t max_ids = must_fit ? model.max_context + kCountedExcess : SIZE_MAX;
   absl::StatusOr<TokenIds> ids;
   if (const auto* conversation = std::get_if<Conversation>(&prompt)) {
     SPILLWAY_ASSIGN_OR_RETURN(const TracedText text, RenderConversation(*conversation, model));
     if (must_fit) SPILLWAY_RETURN_IF_ERROR(CheckTextLength(prompt, text.size(), model));
     ids = Interruptible([&] {
       return model.tokenizer->EncodeChat(text, model.template_traits.framing_tokens,
-                                         add_special_tokens.value_or(false), most_ids);
+                                         add_special_tokens.value_or(false), max_ids);
     });
   } else {
     ids = Interruptible([&] {
       return model.tokenizer->Encode(std::get<std::string>(prompt),
-                                     add_special_tokens.value_or(true), most_ids);
+                                     add_special_tokens.value_or(true), max_ids);
     });
   }
   if (absl::IsOutOfRange(ids.status())) {
-    return PromptTooLong(prompt, model.max_context, fmt::format("at least {}", most_ids));
+    return PromptTooLong(prompt, model.max_context, fmt::format("at least {}", max_ids));
   }
   if (!ids.ok()) return WithParam(ids.status(), PromptParam(prompt));
   return ids;

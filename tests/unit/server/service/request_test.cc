@@ -91,11 +91,11 @@ TEST(ServiceRequest, EchoIsBoundedOverAllChoices) {
     request.output.logprobs = logprobs;
     return rig.Run(request).status;
   };
-  const int most_with_alternatives = kMaxEchoedEntries / 21;
+  const int max_with_alternatives = kMaxEchoedEntries / 21;
   EXPECT_EQ(ParamOf(echo(kMaxEchoedEntries / 4 + 1, 4, std::nullopt)), "echo");
-  EXPECT_EQ(ParamOf(echo(most_with_alternatives / 2 + 1, 2, 20)), "echo");
-  EXPECT_TRUE(echo(most_with_alternatives / 2, 2, 20).ok());
-  EXPECT_TRUE(echo(most_with_alternatives + 1, 1, 20).ok());
+  EXPECT_EQ(ParamOf(echo(max_with_alternatives / 2 + 1, 2, 20)), "echo");
+  EXPECT_TRUE(echo(max_with_alternatives / 2, 2, 20).ok());
+  EXPECT_TRUE(echo(max_with_alternatives + 1, 1, 20).ok());
 }
 
 GenerationRequest AskForAlternatives(int64_t n, int64_t max_tokens, bool stream = false) {
@@ -106,16 +106,16 @@ GenerationRequest AskForAlternatives(int64_t n, int64_t max_tokens, bool stream 
 }
 
 TEST(ServiceRequest, UnstreamedLogprobsAreBoundedOverAllChoices) {
-  constexpr int kMost = kMaxHeldLogprobs / 21;
+  constexpr int kMaxTokens = kMaxHeldLogprobs / 21;
   Rig rig({kToyEos});
-  const absl::Status refusal = rig.Run(AskForAlternatives(4, kMost / 4 + 1)).status;
+  const absl::Status refusal = rig.Run(AskForAlternatives(4, kMaxTokens / 4 + 1)).status;
   EXPECT_TRUE(absl::IsInvalidArgument(refusal));
   EXPECT_THAT(MessageOf(refusal), testing::HasSubstr("stream, or lower n, max_tokens or logprobs"));
   EXPECT_EQ(rig.batcher.stats().generated_tokens, 0);
 
-  EXPECT_TRUE(rig.Run(AskForAlternatives(4, kMost / 4)).status.ok());
-  EXPECT_TRUE(rig.Run(AskForAlternatives(1, 2 * kMost)).status.ok());
-  EXPECT_TRUE(rig.Run(AskForAlternatives(4, kMost, /*stream=*/true)).status.ok());
+  EXPECT_TRUE(rig.Run(AskForAlternatives(4, kMaxTokens / 4)).status.ok());
+  EXPECT_TRUE(rig.Run(AskForAlternatives(1, 2 * kMaxTokens)).status.ok());
+  EXPECT_TRUE(rig.Run(AskForAlternatives(4, kMaxTokens, /*stream=*/true)).status.ok());
   GenerationRequest plain = AskForAlternatives(4, kMaxHeldLogprobs);
   plain.output.logprobs.reset();
   EXPECT_TRUE(rig.Run(plain).status.ok());
