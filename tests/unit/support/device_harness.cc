@@ -40,7 +40,8 @@ const DeviceMatrix* Harness::Put(const Matrix& matrix, const UploadOptions& opti
 
 void* Harness::Poisoned(size_t bytes) { return Put(std::vector<uint8_t>(bytes, 0xFF)); }
 
-Rows Harness::Output(int rows, int width, OutputLayout layout, const std::vector<float>& initial) {
+Rows Harness::Output(int rows, int width, OutputRowsLayout layout,
+                     const std::vector<float>& initial) {
   const size_t stride = width + layout.padding;
   std::vector<float> values(rows * stride, std::numeric_limits<float>::quiet_NaN());
   for (size_t i = 0; i < initial.size(); ++i) {

@@ -10,7 +10,7 @@
 namespace spillway {
 
 // Where an op's output lies: `padding` unused columns come before each row.
-struct OutputLayout {
+struct OutputRowsLayout {
   DType dtype = DType::kF32;
   int padding = 0;
 };
@@ -42,7 +42,7 @@ class Harness {
     return static_cast<T*>(Poisoned(count * sizeof(T)));
   }
   // Poisoned, except where `initial` gives [rows][width] values.
-  Rows Output(int rows, int width, OutputLayout layout, const std::vector<float>& initial = {});
+  Rows Output(int rows, int width, OutputRowsLayout layout, const std::vector<float>& initial = {});
 
   // With kRecorded, `before_launch` runs between recording and launching.
   void Queue(

@@ -7,8 +7,9 @@
 namespace spillway {
 namespace {
 
-constexpr std::array kRowLayouts = {OutputLayout{DType::kF32, 0}, OutputLayout{DType::kF32, 3},
-                                    OutputLayout{DType::kF16, 0}, OutputLayout{DType::kBF16, 8}};
+constexpr std::array kRowLayouts = {
+    OutputRowsLayout{DType::kF32, 0}, OutputRowsLayout{DType::kF32, 3},
+    OutputRowsLayout{DType::kF16, 0}, OutputRowsLayout{DType::kBF16, 8}};
 
 class RowOpsTest : public DeviceTest {};
 
@@ -54,7 +55,7 @@ struct NormCase {
   NormKind kind;
   int width;
   bool with_options;
-  OutputLayout layout;
+  OutputRowsLayout layout;
 };
 
 // Row r has the deviation 100^(r % 4 - 1): epsilon matters in the first, and the last is beyond
@@ -106,7 +107,7 @@ TEST_P(RowOpsTest, Gates) {
   constexpr int kRows = 5;
   for (const Activation activation : {Activation::kNone, Activation::kSilu, Activation::kGeluTanh,
                                       Activation::kGelu, Activation::kRelu}) {
-    for (const OutputLayout layout : kRowLayouts) {
+    for (const OutputRowsLayout layout : kRowLayouts) {
       const int width = layout.padding == 3 ? 101 : 1536;
       SCOPED_TRACE(fmt::format("activation {}, width {}", static_cast<int>(activation), width));
       std::vector<float> input = Random(width).Normals(size_t{2} * kRows * width, 2);

@@ -20,7 +20,7 @@ struct AttentionCase {
   std::vector<RowsAndLength> sequences;  // those with one row first
   int window = 0;
   bool scatter_output = false;
-  OutputLayout output;
+  OutputRowsLayout output;
   Launch launch = Launch::kOnce;
   // The step's own tokens are not yet rotated or cached, and a RopeKvOp comes first.
   bool rotates = false;
@@ -270,8 +270,8 @@ TEST_P(AttentionTest, SeesOnlyItsWindow) {
 
 TEST_P(AttentionTest, WritesEveryOutputLayout) {
   for (const bool scatter : {false, true}) {
-    for (const OutputLayout layout :
-         {OutputLayout{DType::kF32, 3}, {DType::kF16, 0}, {DType::kBF16, 8}}) {
+    for (const OutputRowsLayout layout :
+         {OutputRowsLayout{DType::kF32, 3}, {DType::kF16, 0}, {DType::kBF16, 8}}) {
       Check({.sequences = {{1, 20}, {1, 1200}, {40, 50}},
              .scatter_output = scatter,
              .output = layout});

@@ -12,7 +12,7 @@ struct DeltaCase {
   float max_decay_rate = 0.5F;
   Activation activation = Activation::kSilu;
   bool scatter_output = false;
-  OutputLayout output;
+  OutputRowsLayout output;
   // The first step is recorded, and launched again for the others, which must have its sizes.
   bool replays = false;
   int broken_sequence = -1;  // all its inputs are NaN

@@ -34,7 +34,7 @@ struct MatMulCase {
   bool bias = false;
   Epilogue epilogue = Epilogue::kStore;
   Activation activation = Activation::kNone;
-  OutputLayout output;
+  OutputRowsLayout output;
   Launch launch = Launch::kOnce;
   // If not 0, the slow oracle sees only so many rows, from the first to the last.
   int max_compared_rows = 0;

@@ -64,9 +64,10 @@ TEST_P(MatMulTest, TakesNarrowCodesInEveryGroupSize) {
 }
 
 TEST_P(MatMulTest, AppliesEveryEpilogueInEachTileEncoding) {
-  for (const auto& [epilogue, layout] : {std::pair{Epilogue::kStore, OutputLayout{DType::kF16, 0}},
-                                         {Epilogue::kGate, {DType::kBF16, 3}},
-                                         {Epilogue::kAccumulate, {DType::kF32, 8}}}) {
+  for (const auto& [epilogue, layout] :
+       {std::pair{Epilogue::kStore, OutputRowsLayout{DType::kF16, 0}},
+        {Epilogue::kGate, {DType::kBF16, 3}},
+        {Epilogue::kAccumulate, {DType::kF32, 8}}}) {
     const bool accumulates = epilogue == Epilogue::kAccumulate;
     MatMulCase test = {.rows = {1, 20, on_cpu() ? 70 : 600},
                        .outputs = 192,
@@ -210,8 +211,10 @@ TEST_P(MatMulTest, AppliesEveryActivation) {
 
 TEST_P(MatMulTest, WritesEveryOutputLayout) {
   for (const Epilogue epilogue : {Epilogue::kStore, Epilogue::kGate, Epilogue::kAccumulate}) {
-    for (const OutputLayout layout :
-         {OutputLayout{DType::kF32, 3}, {DType::kF32, 8}, {DType::kF16, 0}, {DType::kBF16, 3}}) {
+    for (const OutputRowsLayout layout : {OutputRowsLayout{DType::kF32, 3},
+                                          {DType::kF32, 8},
+                                          {DType::kF16, 0},
+                                          {DType::kBF16, 3}}) {
       if (epilogue == Epilogue::kAccumulate && layout.dtype != DType::kF32) continue;
       CheckEachFormat({.rows = {2, 600},
                        .outputs = layout.padding == 3 ? 50 : 64,
