@@ -46,7 +46,7 @@ def test_the_plan_is_close_to_what_loading_does(tmp_path):
     with Server(folder, *flags, "--device", "cpu", "--expert-folder", tmp_path) as server:
         weights = server.pool_bytes("weights")
         experts = server.pool_bytes("experts")
-    assert whole["memory"]["weights_bytes"] == pytest.approx(weights, rel=0.03)
+    assert whole["memory"]["weights_bytes"] == pytest.approx(weights, rel=0.001)
     assert plan["slots"] * plan["slot_bytes"] == experts
 
 

@@ -45,6 +45,12 @@ def llama(save):
     return save(random_model(LONG_LLAMA))
 
 
+@pytest.fixture(scope="module")
+def on_cpu(tiny_server):
+    """The CPU's bounds are about four times its errors. A GPU rounds its activations."""
+    return tiny_server.on_cpu()
+
+
 def windows_of(folder, length):
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     opening, ids = tokenizer.encode("").ids, tokenizer.encode(TEXT, add_special_tokens=False).ids
@@ -88,7 +94,7 @@ def refusal(folder, *flags):
         (Case("gpt2"), False, [], POSITIONS, None),
     ],
 )
-def test_perplexity_is_that_of_transformers(save, case, with_bos, flags, length, count):
+def test_perplexity_is_that_of_transformers(save, on_cpu, case, with_bos, flags, length, count):
     model = random_model(case)
     folder = save(model, with_bos)
     windows = windows_of(folder, length)[:count]
@@ -96,8 +102,9 @@ def test_perplexity_is_that_of_transformers(save, case, with_bos, flags, length,
     found = score(folder, *flags)
     assert (found["tokens"], found["windows"]) == (len(losses), len(windows))
     expected = losses.mean().exp().item()
-    assert found["perplexity"] == pytest.approx(expected, rel=2e-3)
-    assert found["perplexity_error"] == pytest.approx(expected * standard_error(losses), rel=5e-3)
+    assert found["perplexity"] == pytest.approx(expected, rel=4e-4 if on_cpu else 2e-3)
+    error = expected * standard_error(losses)
+    assert found["perplexity_error"] == pytest.approx(error, rel=1e-3 if on_cpu else 5e-3)
 
 
 # The small budget makes the engines take their logits in several chunks.
@@ -145,14 +152,15 @@ def test_flags_that_cost_precision_leave_the_reference_alone(llama):
     assert f"Perplexity     {same['perplexity']:.4f} ± " in text and "top token 100.00%" in text
 
 
-def test_offloaded_experts_are_scored(save, tmp_path):
+def test_offloaded_experts_are_scored(save, on_cpu, tmp_path):
     model = random_expert_model(MIXTRAL)
     folder = save(model)
     _, losses = predictions(model, windows_of(folder, POSITIONS))
     offloading = ("--expert-cache", 0, "--host-memory", 0, "--expert-folder", tmp_path)
     found = score(folder, "--reference", folder, *offloading)
     assert list(tmp_path.iterdir()) and found["kl_divergence"] < 1e-4
-    assert found["perplexity"] == pytest.approx(losses.mean().exp().item(), rel=0.01)
+    expected = losses.mean().exp().item()
+    assert found["perplexity"] == pytest.approx(expected, rel=4e-3 if on_cpu else 0.01)
 
 
 def test_a_reference_that_reads_text_differently_is_refused(llama, save, tmp_path):

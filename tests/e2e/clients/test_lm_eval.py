@@ -5,10 +5,8 @@ import numpy as np
 import pytest
 
 from tests.e2e.clients.manual import OFFLINE, example
+from tests.support import bounds
 from tests.support.server import BASE_MODEL, ROOT
-
-# For a token's log-probability, as in tests/parity/models/test_models.py.
-MEAN_ERROR, LARGEST_ERROR = 0.03, 0.2
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +49,7 @@ def test_continuations_are_scored_alike(reports, base_server, task, count):
     tokens = np.array([len(base_server.tokenize(text)) for text in scored_texts(reports[0], task)])
     errors = np.abs(served[:, 0] - expected[:, 0]) / tokens
     assert len(errors) == count
-    assert errors.mean() <= MEAN_ERROR and errors.max() <= LARGEST_ERROR
+    bounds.LM_EVAL.check(base_server, errors)
     is_greedy = served[:, 1].tolist()
     assert is_greedy == expected[:, 1].tolist() and set(is_greedy) == {False, True}
 
@@ -59,7 +57,9 @@ def test_continuations_are_scored_alike(reports, base_server, task, count):
 def test_whole_passages_are_scored_alike(reports, base_server):
     served, expected = (np.array(responses(report, "whole_passage")) for report in reports)
     tokens = [len(base_server.tokenize(text)) for text in scored_texts(reports[0], "whole_passage")]
-    assert len(tokens) == 2 and max(np.abs(served - expected) / tokens) <= MEAN_ERROR
+    assert len(tokens) == 2
+    for mean_error in np.abs(served - expected) / tokens:
+        bounds.LM_EVAL.check(base_server, [mean_error])
 
 
 def test_generations_are_equal(reports):

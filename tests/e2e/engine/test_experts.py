@@ -43,11 +43,6 @@ def scores_of(server, tokens):
     return choice["logprobs"]["token_logprobs"][1:]
 
 
-def assert_close(server, got, wanted):
-    errors = [abs(one - other) for one, other in zip(got, wanted, strict=True)]
-    bounds.RESCORED_EXPERTS.check(server, errors)
-
-
 def assert_agrees(server, resident):
     """Sends prompts of several lengths at once, so that they also decode together."""
     prompts = [random_prompt(seed, length) for seed, length in enumerate((1, 9, 70, 300))]
@@ -57,7 +52,7 @@ def assert_agrees(server, resident):
         got += choice["logprobs"]["token_logprobs"][1:]
         wanted += scores_of(resident, token_ids(choice))
     assert len(got) == sum(len(prompt) + 47 for prompt in prompts)
-    assert_close(server, got, wanted)
+    bounds.RESCORED_EXPERTS.compare(server, got, wanted)
 
 
 @pytest.fixture(scope="module")
@@ -169,7 +164,9 @@ def test_routing_can_be_traced(model, from_disk, tmp_path):
 def test_a_budget_below_the_least_is_refused_with_one_that_works(model, resident):
     with Server(model, "--threads", 1, "--memory-budget", least_budget(model)) as server:
         prompt = random_prompt(0, 60)
-        assert_close(server, scores_of(server, prompt), scores_of(resident, prompt))
+        bounds.RESCORED_EXPERTS.compare(
+            server, scores_of(server, prompt), scores_of(resident, prompt)
+        )
         assert server.pool_bytes() <= server.metric("spillway_memory_budget_bytes")
 
 
@@ -246,7 +243,7 @@ def test_a_shard_of_equal_size_and_time_is_not_taken_for_the_old_one(model, from
         (tmp_path / "newer").replace(shard)
     with Server(copy, *from_disk) as server, Server(copy, "--threads", 1) as resident:
         after = scores_of(server, prompt)
-        assert_close(server, after, scores_of(resident, prompt))
+        bounds.RESCORED_EXPERTS.compare(server, after, scores_of(resident, prompt))
     changes = [abs(one - other) for one, other in zip(before, after, strict=True)]
     assert max(changes) > bounds.GPU_EXPERTS.largest
 
@@ -326,7 +323,7 @@ def test_a_stream_goes_on_during_a_long_prefill(model, resident, from_disk):
             started = now["spillway_prompt_tokens_total"] > read_before
             if started and now["spillway_requests_running"] == 2:
                 counts.add(now["spillway_generated_tokens_total"])
-        assert_close(server, reply.result(), wanted)
+        bounds.RESCORED_EXPERTS.compare(server, reply.result(), wanted)
         return len(counts) > 1
 
     with (
@@ -354,7 +351,7 @@ def test_prompts_survive_cancellations_in_a_tight_budget(model, resident, expert
     with Server(model, *flags) as server, ThreadPoolExecutor(len(prompts)) as pool:
         for choice in pool.map(ask, prompts):
             got = choice["logprobs"]["token_logprobs"][1:]
-            assert_close(server, got, scores_of(resident, token_ids(choice)))
+            bounds.RESCORED_EXPERTS.compare(server, got, scores_of(resident, token_ids(choice)))
         server.wait_for_load(running=0, waiting=0)
         assert server.outcomes("cancelled") > 0
         assert server.pool_bytes() <= budget

@@ -53,4 +53,4 @@ def test_scoring_4096_tokens_of_a_large_vocabulary_stays_within_the_budget(tiny_
         state = weights[prompt[position - 1]]
         logits = weights @ (state / np.sqrt(np.mean(state**2)))
         expected = logits[prompt[position]] - np.log(np.exp(logits).sum())
-        assert scores[position] == pytest.approx(expected, abs=0.06)
+        assert scores[position] == pytest.approx(expected, abs=3e-4 if on_cpu else 0.06)

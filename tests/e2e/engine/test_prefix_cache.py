@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.support import bounds
 from tests.support.sequences import assert_rescored, generate, periodic_prompt
 from tests.support.server import Server, wait_until
 
@@ -47,7 +48,7 @@ def test_outputs_after_a_hit_agree_with_a_rescoring(chat_server):
         outputs = list(pool.map(lambda prompt: generate(chat_server, prompt, 16), prompts))
     assert chat_server.metric("spillway_cached_prompt_tokens_total") - before >= 3 * 128
     for prompt, output in zip(prompts, outputs, strict=True):
-        assert_rescored(chat_server, prompt, *output)
+        assert_rescored(chat_server, prompt, *output, bounds.RESCORED_TRAINED)
 
 
 def test_prefixes_are_evicted_before_any_sequence_is_preempted(tiny_model, tiny_server):

@@ -11,6 +11,7 @@ import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
+from tests.support import bounds
 from tests.support.grpc_client import connect, fails_with, pb
 from tests.support.server import token_ids
 
@@ -93,7 +94,7 @@ def test_a_batch_is_echoed_and_scored(stub, tiny_server):
     assert not first.token.HasField("logprob") and all(len(entry.top) == 2 for entry in rest)
     expected = tiny_server.complete(prompt=PROMPT, echo=True, max_tokens=0, logprobs=0)["logprobs"]
     scores = [entry.token.logprob for entry in rest]
-    assert scores == pytest.approx(expected["token_logprobs"][1:], abs=0.2)
+    bounds.PROTOCOLS.compare(tiny_server, scores, expected["token_logprobs"][1:])
 
 
 def test_tokenizing_and_model_information(stub, tiny_server):

@@ -13,6 +13,7 @@ from grpc_tools import protoc
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import InferenceServerException
 
+from tests.support import bounds
 from tests.support.grpc_client import DIRECT, PROTO_ROOT
 from tests.support.server import TIMEOUT, token_ids
 from tests.support.triton_client import (
@@ -166,7 +167,7 @@ def test_further_outputs_match_http(client, tiny_server, stream):
         assert [int(next(iter(place))) for place in places] == token_ids(expected)
         assert all([facts["rank"] for facts in place.values()] == [1, 2] for place in places)
         scores = [next(iter(place.values()))["logprob"] for place in places]
-        assert scores == pytest.approx(expected["logprobs"]["token_logprobs"], abs=0.2)
+        bounds.PROTOCOLS.compare(tiny_server, scores, expected["logprobs"]["token_logprobs"])
         assert results[-1].as_numpy("cumulative_logprob")[choice] == pytest.approx(sum(scores))
 
 

@@ -65,7 +65,7 @@ CASES = {
 
 
 def assert_serves_whole_checkpoint(model, folder):
-    assert "ignoring" not in assert_serves_as(model, folder)
+    assert "ignoring" not in assert_serves_as(model, folder, within=bounds.HYBRID)
 
 
 def is_narrow(module):
@@ -222,7 +222,7 @@ def test_quantizing_at_load_keeps_b_and_a(folder):
     exact = partial(packing.gptq, size=64)  # rounds to values that HQQ keeps
     packing.pack_tensors(fused_tensors(model), lambda module: None if is_narrow(module) else exact)
     model.save_pretrained(folder)
-    assert_serves_as(model, folder, "--quantize", "hqq:4")
+    assert_serves_as(model, folder, "--quantize", "hqq:4", within=bounds.ROUNDED)
     report = json.loads(spillway("inspect", folder, "--quantize", "hqq:4", "--json"))
     bits = {role: group["bits"] for group in report["groups"] for role in group["roles"]}
     found = [bits[f"delta {name}"] for name in ("qkv", "z", "b", "a", "output")]
@@ -233,7 +233,7 @@ def test_quantizing_at_load_keeps_b_and_a(folder):
 def test_eight_bit_head_and_cache(folder):
     model = random_hybrid(CASES["tied-with-biases"])
     model.save_pretrained(folder)
-    assert_serves_as(model, folder, "--kv-bits", 8, "--head-bits", 8)
+    assert_serves_as(model, folder, "--kv-bits", 8, "--head-bits", 8, within=bounds.ROUNDED)
 
 
 @torch.no_grad()

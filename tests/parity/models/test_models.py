@@ -165,7 +165,7 @@ def test_real_model(name):
     folder = real_model(name)
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     with Server(folder) as server:
-        assert_matches(server, model, bounds.DENSE, passages(folder, 1)[0], max_tokens=16)
+        assert_matches(server, model, bounds.TRAINED, passages(folder, 1)[0], max_tokens=16)
 
 
 def test_perplexity_after_quantizing_at_load():

@@ -79,7 +79,7 @@ def inspect(folder, *flags):
 def test_both_options_stay_close_to_the_dense_model(name, folder):
     model = random_model(CASES[name])
     model.save_pretrained(folder)
-    assert_serves_as(model, folder, "--kv-bits", 8, "--head-bits", 8)
+    assert_serves_as(model, folder, "--kv-bits", 8, "--head-bits", 8, within=bounds.ROUNDED)
 
 
 @pytest.mark.parametrize("head_dim", [64, 80])
@@ -143,12 +143,12 @@ def test_plans_logs_and_gauges_follow(folder):
     def load(*flags):
         with Server(folder, *budget, *flags) as server:
             context = server.call("/v1/models")["data"][0]["max_model_len"]
-            return context, server.pool_bytes("weights"), server.log()
+            return context, server.pool_bytes("weights"), server.log(), server.on_cpu()
 
-    wide_context, wide_weights, wide_log = load()
-    context, weights, log = load(*options)
+    wide_context, wide_weights, wide_log, on_cpu = load()
+    context, weights, log, _ = load(*options)
     assert context > 1.85 * wide_context
-    assert wide_weights - weights == pytest.approx(saved, rel=0.15)
+    assert wide_weights - weights == pytest.approx(saved, rel=0.01 if on_cpu else 0.15)
     assert "8-bit head" in log and "8-bit cache" in log and "8-bit" not in wide_log
 
 

@@ -52,7 +52,7 @@ def saved_model(case, folder):
 
 def assert_as_good_as(model, folder):
     with Server(folder) as server:
-        assert_matches(server, model, bounds.EXPERTS, max_tokens=50)
+        assert_matches(server, model, bounds.QUANTIZED, max_tokens=50)
 
 
 @pytest.mark.parametrize("method", ["gptq", "awq"])

@@ -64,7 +64,7 @@ def test_eight_bits_keep_the_answers(method, folder):
     flags = ["--act-order"] if method == "gptq" else []
     result, _ = quantize(folder, method, *EIGHT_BITS, *flags, windows=2)
     with Server(result) as server:
-        assert_matches(server, model, bounds.EXPERTS, max_tokens=50)
+        assert_matches(server, model, bounds.QUANTIZED, max_tokens=50)
         assert "ignoring" not in server.log()
     written = tensors_in(result)
     dense = {

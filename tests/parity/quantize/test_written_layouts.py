@@ -1,6 +1,7 @@
 """What `spillway quantize` writes, as GPTQModel, AutoAWQ, hqq and transformers read it."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -119,5 +120,7 @@ def test_producers_decode_the_same_weights(name, folder):
     )
     assert not report["missing_keys"]
     assert all(key.endswith(".act.scales") for key in report["unexpected_keys"])
+    has_experts = case in (MIXTRAL, QWEN2_MOE)
+    within = bounds.EXPERTS if has_experts else replace(bounds.EXPERTS, cpu=bounds.DENSE.cpu)
     with Server(packed, "--threads", 1) as server:
-        assert_matches(server, model, bounds.EXPERTS, max_tokens=1)
+        assert_matches(server, model, within, max_tokens=1)
