@@ -74,7 +74,7 @@ class Target(Server):
         # Some sandboxes give only the total.
         memory: float = int(status.get("RssAnon", status["VmRSS"]).split()[0]) << 10
         metrics = self.metrics()
-        if any(name.startswith("model_info") and 'device="cpu"' in name for name in metrics):
+        if any(name.startswith("model_info") and 'device="cpu' in name for name in metrics):
             memory -= pool_bytes(metrics, "prefix", "experts")
         # The server may not yet have noticed that a connection, such as that scrape's, has closed.
         descriptors = []

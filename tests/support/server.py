@@ -224,7 +224,8 @@ class Server:
         return int(re.search(rf"{name}:\s*(\d+) kB", status)[1]) << 10
 
     def on_cpu(self):
-        return 'device="cpu"' in self.request("/metrics")[1]
+        """The label goes on with the processor's name, as in `cpu (AMD EPYC)`."""
+        return 'device="cpu' in self.request("/metrics")[1]
 
     def outcomes(self, outcome):
         return self.metric("spillway_requests_total", outcome=outcome)

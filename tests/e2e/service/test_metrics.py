@@ -32,6 +32,12 @@ def test_metrics_count_requests_on_both_protocols(tiny_server):
     assert 0 < weights < after["spillway_memory_budget_bytes"]
 
 
+def test_the_device_label_shows_the_cpu(tiny_model):
+    """The tests choose their tolerances by it."""
+    with Server(tiny_model, "--threads", 1, "--device", "cpu") as server:
+        assert server.on_cpu()
+
+
 def test_the_gateways_gauges_follow_the_load(tiny_model, tiny_server):
     name = 'odd "name" \\'
     flags = ("--max-batch", 1, "--memory-budget", "8MiB", "--served-model-name", name)
