@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <optional>
+#include <span>
 
 namespace spillway {
 
@@ -18,5 +19,12 @@ size_t TotalHostMemory();
 
 // The tightest control group quota, in cores.
 std::optional<double> CpuQuota(const std::filesystem::path& root = "/");
+
+// One thread for each physical core that this process may run on, except very slow ones, within its
+// control group's quota.
+int DefaultThreadCount();
+
+// DefaultThreadCount for a process that may run on these CPUs.
+int UsefulCores(std::span<const int> cpus, const std::filesystem::path& root);
 
 }  // namespace spillway

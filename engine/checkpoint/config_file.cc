@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cctype>
 #include <nlohmann/json.hpp>
-#include <utility>
 
 #include "base/file.h"
 #include "base/message_text.h"

@@ -4,7 +4,6 @@
 #include <charconv>
 #include <map>
 #include <set>
-#include <string>
 
 #include "base/file.h"
 #include "base/message_text.h"

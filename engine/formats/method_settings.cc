@@ -1,10 +1,9 @@
-#include "engine/formats/method_settings.h"
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "base/message_text.h"
+#include "engine/formats/quantization_config.h"
 
 namespace spillway {
 namespace {

@@ -4,10 +4,7 @@
 #include <array>
 #include <cctype>
 #include <charconv>
-#include <initializer_list>
 #include <limits>
-
-#include "engine/formats/method_settings.h"
 
 namespace spillway {
 namespace {

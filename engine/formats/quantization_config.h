@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <initializer_list>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "engine/checkpoint/config_file.h"
 
@@ -47,5 +49,16 @@ absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem:
 
 // The error for a layout that has no importer. `subject` is a module, or "the model".
 absl::Status UnsupportedLayout(std::string_view subject, std::string_view layout);
+
+// The settings of methods that have keys of their own.
+
+// Describes the setting if its value is stated and is none of `known`, in any letter case.
+std::string DescribeIfUnknown(const ConfigFile& source, std::string_view key,
+                              std::initializer_list<std::string_view> known);
+
+// `settings` is the object that names the method, and records any fault.
+void ReadHqqSettings(const ConfigFile& settings, QuantizationConfig& config);
+void ReadAutoRoundSettings(const ConfigFile& settings, QuantizationConfig& config);
+void ReadCompressedTensorsSettings(const ConfigFile& settings, QuantizationConfig& config);
 
 }  // namespace spillway

@@ -10,10 +10,9 @@
 #include "engine/checkpoint/io/watched_file.h"
 #include "engine/checkpoint/weights_files.h"
 #include "engine/checkpoint/weights_names.h"
-#include "engine/formats/gptq/gptq_zero_rule.h"
+#include "engine/formats/gptq/gptq.h"
 #include "engine/models/find_model.h"
 #include "engine/models/model_settings.h"
-#include "engine/models/unused_tensors.h"
 #include "engine/weights/expert_encoding.h"
 
 namespace spillway {

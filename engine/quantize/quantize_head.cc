@@ -1,5 +1,3 @@
-#include "engine/quantize/quantize_head.h"
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -8,6 +6,7 @@
 
 #include "base/parallel_for.h"
 #include "base/sizes.h"
+#include "engine/quantize/quantize_on_load.h"
 
 namespace spillway {
 namespace {

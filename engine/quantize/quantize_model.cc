@@ -6,7 +6,6 @@
 #include "engine/quantize/output/folder/staged_folder.h"
 #include "engine/quantize/pipeline/calibrated_layers.h"
 #include "engine/quantize/pipeline/host_weights.h"
-#include "engine/quantize/verify/device_check.h"
 #include "engine/quantize/verify/verification.h"
 #include "engine/weights/expert_encoding.h"
 

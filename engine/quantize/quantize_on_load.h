@@ -19,4 +19,13 @@ absl::StatusOr<QuantizeRequest> ParseQuantizeRequest(std::string_view text);
 // Refuses a model that is not dense.
 absl::StatusOr<OpenedModel> QuantizeOnLoad(OpenedModel model, const QuantizeRequest& request);
 
+// Rounds to the nearest of 255 even steps around zero, in groups of 64 inputs. Fails only for
+// weights that are not finite.
+absl::StatusOr<QuantizedMatrix> RoundToEightBits(const DenseMatrix& matrix, int threads);
+
+// Returns the model with a source that rounds its head to 8 bits as it is read. A tied head becomes
+// a copy beside the embedding, which stays dense. A head that is stored quantized is kept, with a
+// warning.
+OpenedModel WithEightBitHead(OpenedModel model, int threads);
+
 }  // namespace spillway

@@ -24,16 +24,11 @@ absl::Status BlockRunner::Allocate() {
   SPILLWAY_ASSIGN_OR_RETURN(input_, device_.AllocateStaging(bytes));
   SPILLWAY_ASSIGN_OR_RETURN(output_, device_.AllocateStaging(bytes));
   SPILLWAY_ASSIGN_OR_RETURN(step_inputs_, device_.AllocateStaging(LayOutInputs(largest).bytes));
-  SPILLWAY_ASSIGN_OR_RETURN(kv_, NewRegion(Pool::kKv));
-  SPILLWAY_ASSIGN_OR_RETURN(states_, NewRegion(Pool::kStates));
-  SPILLWAY_ASSIGN_OR_RETURN(scratch_, NewRegion(Pool::kScratch));
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::unique_ptr<Region>> BlockRunner::NewRegion(Pool pool) {
   const size_t extent = ChooseExtent(budget_.limit(), device_.info().granule);
-  SPILLWAY_ASSIGN_OR_RETURN(auto range, device_.ReserveAddresses(RoundUp(budget_.limit(), extent)));
-  return std::make_unique<Region>(std::move(range), extent, budget_, pool);
+  SPILLWAY_ASSIGN_OR_RETURN(kv_, Region::Create(device_, extent, budget_, Pool::kKv));
+  SPILLWAY_ASSIGN_OR_RETURN(states_, Region::Create(device_, extent, budget_, Pool::kStates));
+  SPILLWAY_ASSIGN_OR_RETURN(scratch_, Region::Create(device_, extent, budget_, Pool::kScratch));
+  return absl::OkStatus();
 }
 
 absl::Status BlockRunner::Load(BlockKind kind, int layer, const LayerWeights& weights) {

@@ -42,7 +42,6 @@ class BlockRunner {
 
  private:
   absl::Status Allocate();
-  [[nodiscard]] absl::StatusOr<std::unique_ptr<Region>> NewRegion(Pool pool);
   void QueueObserved(const ForwardPass& pass, const BlockObserver& observer) const;
   void QueueOutput(const ForwardPass& pass, float* output) const;
 

@@ -36,7 +36,7 @@ class ScratchPlanner {
   ScratchPlanner(const ModelSpec& spec, const DeviceWeights& weights, ExpertLayout experts,
                  const Device& device, size_t logit_bytes);
 
-  // A step that runs in parts keeps its residual elsewhere.
+  // A step that is split by layers keeps its residual elsewhere.
   ScratchPlan Plan(const StepShape& shape, bool with_residual = true);
 
  private:

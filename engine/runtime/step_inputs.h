@@ -2,8 +2,6 @@
 
 // Turns a StepPlan into the one block of memory that tells the device about a step.
 
-#include <vector>
-
 #include "engine/kv/kv_cache.h"
 #include "engine/layers/step_context.h"
 #include "engine/memory/layout.h"

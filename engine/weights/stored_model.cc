@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/formats/slice_outputs.h"
+#include "engine/formats/matrix_edits.h"
 
 namespace spillway {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/core_count.h"
+#include "base/host_limits.h"
 #include "kernels/cpu/cpu_ops.h"
 #include "kernels/cpu/processor.h"
 #include "kernels/cpu/solver/cpu_solver.h"

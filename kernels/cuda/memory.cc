@@ -5,8 +5,7 @@
 #include <algorithm>
 #include <map>
 
-#include "kernels/cuda/driver.h"
-#include "kernels/cuda/errors.h"
+#include "kernels/cuda/runtime_api.h"
 
 namespace spillway::cuda {
 namespace {

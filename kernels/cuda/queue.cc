@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "kernels/cuda/errors.h"
+#include "kernels/cuda/runtime_api.h"
 
 namespace spillway::cuda {
 namespace {

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <nlohmann/json.hpp>
-#include <utility>
 
 #include "engine/text/json_strings.h"
 #include "server/service/admission/json_bounds.h"

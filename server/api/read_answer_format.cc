@@ -1,7 +1,6 @@
-#include "server/api/read_answer_format.h"
-
 #include <utility>
 
+#include "server/api/read_settings.h"
 #include "server/service/errors.h"
 
 namespace spillway {

@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "kernels/api/sample_op.h"
-#include "server/api/read_answer_format.h"
 
 namespace spillway {
 namespace {

@@ -15,4 +15,8 @@ GenerationRequest ReadSettings(const Fields& fields, std::optional<int64_t> fall
 
 int64_t ReadTopLogprobs(const Fields& fields);
 
+// Reads whichever field constrains the answer, be it OpenAI's or another server's. More than one is
+// a fault.
+AnswerFormat ReadAnswerFormat(const Fields& fields);
+
 }  // namespace spillway

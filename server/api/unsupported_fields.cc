@@ -1,7 +1,6 @@
 #include "server/api/unsupported_fields.h"
 
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 
 #include "server/service/errors.h"

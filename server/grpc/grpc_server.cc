@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <future>
 #include <utility>
 
@@ -21,7 +20,6 @@
 #include "server/grpc/library_logs.h"
 #include "server/grpc/native/service.h"
 #include "server/grpc/open_calls.h"
-#include "server/service/listening_socket.h"
 #include "server/service/request_limits.h"
 
 namespace spillway {

@@ -1,7 +1,5 @@
 #include "server/http/generation_handler.h"
 
-#include <utility>
-
 #include "server/service/admission/json_bounds.h"
 #include "server/service/admission/request_bytes.h"
 

@@ -8,11 +8,9 @@
 #include <boost/asio/steady_timer.hpp>
 #include <thread>
 #include <utility>
-#include <vector>
 
 #include "server/http/connection/connection.h"
 #include "server/service/catch_exceptions.h"
-#include "server/service/listening_socket.h"
 
 namespace spillway {
 namespace {

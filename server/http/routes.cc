@@ -7,8 +7,7 @@
 #include <optional>
 #include <utility>
 
-#include "server/api/openai/completions.h"
-#include "server/api/openai/model_queries.h"
+#include "server/api/openai/openai.h"
 #include "server/api/responses/responses.h"
 #include "server/http/cors.h"
 #include "server/http/generation_handler.h"

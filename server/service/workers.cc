@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <iterator>
-#include <utility>
 
 #include "base/sizes.h"
 #include "server/service/catch_exceptions.h"

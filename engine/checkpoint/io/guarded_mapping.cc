@@ -1,11 +1,11 @@
-#include "engine/checkpoint/io/guarded_mapping.h"
-
 #include <sys/mman.h>
 
 #include <csignal>
 #include <cstdint>
 #include <list>
 #include <mutex>
+
+#include "engine/checkpoint/io/watched_file.h"
 
 namespace spillway {
 namespace {

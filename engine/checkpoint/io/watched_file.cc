@@ -3,8 +3,6 @@
 #include <system_error>
 #include <tuple>
 
-#include "engine/checkpoint/io/guarded_mapping.h"
-
 namespace spillway {
 namespace {
 

@@ -1,7 +1,6 @@
 #include "engine/checkpoint/torch/zip_directory.h"
 
 #include <algorithm>
-#include <string>
 
 #include "engine/checkpoint/torch/byte_cursor.h"
 #include "engine/checkpoint/torch/pickle_machine.h"

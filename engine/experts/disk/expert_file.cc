@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "engine/experts/disk/expert_folder.h"
 #include "engine/experts/disk/partial_file.h"
 #include "engine/experts/disk/uncached_io.h"
 #include "engine/experts/expert_packer.h"

@@ -1,5 +1,3 @@
-#include "engine/experts/disk/expert_folder.h"
-
 #include <fnmatch.h>
 #include <sys/stat.h>
 
@@ -7,6 +5,7 @@
 #include <sstream>
 
 #include "base/file.h"
+#include "engine/experts/disk/expert_file.h"
 #include "engine/experts/disk/expert_file_format.h"
 
 namespace spillway {

@@ -1,5 +1,3 @@
-#include "engine/formats/gptq/gptq_zero_rule.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>

@@ -1,11 +1,10 @@
-#include "engine/layers/attention/rotary.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <numbers>
 
 #include "base/message_text.h"
+#include "engine/layers/attention/attention_config.h"
 
 namespace spillway {
 namespace {

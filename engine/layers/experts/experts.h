@@ -5,10 +5,25 @@
 
 #include <vector>
 
+#include "engine/checkpoint/config_file.h"
 #include "engine/experts/expert_store.h"
 #include "engine/layers/feed_forward/feed_forward.h"
+#include "engine/weights/architecture.h"
+#include "engine/weights/weight_finder.h"
 
 namespace spillway {
+
+// Finds a layer's router, its routed experts, and a shared expert unless `shared_width` is 0.
+// Routed experts may be stored one by one, or fused into two dense tensors. `layer` must have its
+// prefix.
+void FindExperts(int shared_width, WeightFinder& finder, StoredLayer& layer);
+
+// `defaults` with the count and top_k that config.json states. The count may be 0 only if
+// `min_count` is.
+ExpertSpec ReadExpertCounts(const ConfigFile& config, ExpertSpec defaults, int min_count);
+
+// Gives experts to the layers that decoder_sparse_step and mlp_only_layers choose.
+void ApplyQwenExperts(const ConfigFile& config, const ExpertSpec& defaults, Architecture& model);
 
 struct DeviceExpertBlock {
   DeviceFeedForward shared;  // without a shared expert, it has only the block's norm

@@ -1,9 +1,8 @@
-#include "engine/layers/experts/experts_config.h"
-
 #include <algorithm>
 #include <limits>
 
 #include "engine/layers/config_keys.h"
+#include "engine/layers/experts/experts.h"
 #include "kernels/api/expert_ops.h"
 
 namespace spillway {

@@ -1,7 +1,6 @@
-#include "engine/layers/experts/find_experts.h"
-
 #include <algorithm>
-#include <array>
+
+#include "engine/layers/experts/experts.h"
 
 namespace spillway {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engine/formats/awq/divided_inputs.h"
+#include "engine/formats/matrix_edits.h"
 
 namespace spillway {
 

@@ -1,8 +1,7 @@
 #include "engine/layers/config_keys.h"
 #include "engine/layers/delta_net/delta_net.h"
-#include "engine/layers/experts/experts_config.h"
+#include "engine/layers/experts/experts.h"
 #include "engine/models/families/families.h"
-#include "engine/models/families/llama_like.h"
 
 namespace spillway {
 namespace {
@@ -19,11 +18,8 @@ Architecture DescribeQwen35Like(const ConfigFile& config, LlamaLikeDefaults defa
   model.tied_head |= config.Bool("tie_word_embeddings").value_or(false);
   model.zero_centred_norms = true;
   for (LayerSpec& layer : model.spec.layers) layer.attention().gated = true;
-  model.names.query_norm = "self_attn.q_norm";
-  model.names.key_norm = "self_attn.k_norm";
   model.names.other_parts = {"visual", "vision_tower", "mtp"};
-  const bool attention_bias = text.Bool("attention_bias").value_or(false);
-  model.biases = {.qkv = attention_bias, .attention_output = attention_bias};
+  ApplyQwen3Attention(text, model);
   ApplyDeltaNetLayers(text, model.spec);
   return model;
 }

@@ -3,7 +3,6 @@
 #include "engine/checkpoint/weights_names.h"
 #include "engine/quantize/output/output_file.h"
 #include "engine/quantize/output/packing.h"
-#include "engine/quantize/output/written_config.h"
 
 namespace spillway {
 

@@ -1,5 +1,3 @@
-#include "engine/quantize/output/written_config.h"
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -7,6 +5,7 @@
 #include "engine/checkpoint/io/watched_file.h"
 #include "engine/checkpoint/lenient_json.h"
 #include "engine/checkpoint/weights_names.h"
+#include "engine/quantize/output/companion_files.h"
 #include "engine/quantize/output/output_file.h"
 #include "engine/quantize/output/packing.h"
 

@@ -1,7 +1,5 @@
 #include "engine/quantize/pipeline/channel_scaling.h"
 
-#include <cmath>
-
 #include "engine/quantize/pipeline/host_weights.h"
 
 namespace spillway {

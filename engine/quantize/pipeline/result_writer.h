@@ -1,7 +1,6 @@
 #pragma once
 
 #include <future>
-#include <memory>
 
 #include "base/thread_pool.h"
 #include "engine/quantize/methods/methods.h"

@@ -3,7 +3,6 @@
 #include "engine/text/jinja/error.h"
 #include "engine/text/jinja/evaluator.h"
 #include "engine/text/jinja/limits.h"
-#include "engine/text/jinja/syntax/parser.h"
 #include "engine/text/utf8.h"
 
 namespace spillway::jinja {

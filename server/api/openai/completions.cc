@@ -1,12 +1,10 @@
-#include "server/api/openai/completions.h"
-
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "server/api/fields.h"
 #include "server/api/openai/completion_writer.h"
-#include "server/api/openai/errors.h"
+#include "server/api/openai/openai.h"
 #include "server/api/openai/read_conversation.h"
 #include "server/api/openai/read_tools.h"
 #include "server/api/read_settings.h"

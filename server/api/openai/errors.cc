@@ -1,7 +1,7 @@
-#include "server/api/openai/errors.h"
+#include "server/service/errors.h"
 
 #include "server/api/json_text.h"
-#include "server/service/errors.h"
+#include "server/api/openai/openai.h"
 
 namespace spillway {
 namespace {

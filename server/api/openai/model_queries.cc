@@ -1,7 +1,6 @@
-#include "server/api/openai/model_queries.h"
-
 #include "server/api/fields.h"
 #include "server/api/json_text.h"
+#include "server/api/openai/openai.h"
 #include "server/api/openai/read_conversation.h"
 #include "server/api/unsupported_fields.h"
 

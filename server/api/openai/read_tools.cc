@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "absl/strings/strip.h"
-#include "server/service/errors.h"
 #include "server/service/request_limits.h"
 
 namespace spillway {

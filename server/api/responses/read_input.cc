@@ -1,5 +1,3 @@
-#include "server/api/responses/read_input.h"
-
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -7,6 +5,7 @@
 #include "server/api/openai/read_conversation.h"
 #include "server/api/openai/read_tools.h"
 #include "server/api/responses/custom_tool.h"
+#include "server/api/responses/read_request.h"
 #include "server/service/errors.h"
 
 namespace spillway {

@@ -1,4 +1,4 @@
-#include "server/api/responses/read_tools.h"
+#include "server/api/openai/read_tools.h"
 
 #include <algorithm>
 #include <array>
@@ -8,8 +8,8 @@
 
 #include "engine/text/reply/tool_calls/tool_call_parser.h"
 #include "server/api/json_text.h"
-#include "server/api/openai/read_tools.h"
 #include "server/api/responses/custom_tool.h"
+#include "server/api/responses/read_request.h"
 #include "server/service/errors.h"
 #include "server/service/request_limits.h"
 

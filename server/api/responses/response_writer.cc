@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "server/api/json_text.h"
-#include "server/api/openai/errors.h"
 #include "server/api/openai/logprobs.h"
+#include "server/api/openai/openai.h"
 #include "server/api/openai/read_tools.h"
 #include "server/service/errors.h"
 #include "server/service/random_ids.h"

@@ -6,12 +6,11 @@
 #include <utility>
 
 #include "server/api/json_text.h"
-#include "server/api/openai/errors.h"
+#include "server/api/openai/openai.h"
 #include "server/api/openai/read_conversation.h"
 #include "server/api/openai/read_tools.h"
 #include "server/api/read_settings.h"
-#include "server/api/responses/read_input.h"
-#include "server/api/responses/read_tools.h"
+#include "server/api/responses/read_request.h"
 #include "server/api/responses/response_writer.h"
 #include "server/api/unsupported_fields.h"
 #include "server/service/errors.h"

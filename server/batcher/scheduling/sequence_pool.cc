@@ -1,7 +1,6 @@
 #include "server/batcher/scheduling/sequence_pool.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace spillway {
 

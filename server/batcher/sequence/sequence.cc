@@ -1,7 +1,5 @@
 #include "server/batcher/sequence/sequence.h"
 
-#include <algorithm>
-#include <span>
 #include <utility>
 
 namespace spillway {

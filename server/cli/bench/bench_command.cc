@@ -5,9 +5,8 @@
 #include <thread>
 #include <utility>
 
-#include "base/core_count.h"
+#include "base/host_limits.h"
 #include "base/sizes.h"
-#include "server/cli/bench/bench_report.h"
 #include "server/cli/bench/workloads.h"
 #include "server/cli/console.h"
 

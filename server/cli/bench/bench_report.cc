@@ -1,9 +1,9 @@
-#include "server/cli/bench/bench_report.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+
+#include "server/cli/bench/bench_command.h"
 
 namespace spillway {
 namespace {

@@ -8,7 +8,6 @@
 
 #include "absl/strings/ascii.h"
 #include "base/sizes.h"
-#include "engine/checkpoint/io/watched_file.h"
 #include "engine/text/json_strings.h"
 #include "engine/text/utf8.h"
 #include "server/api/fields.h"

@@ -10,7 +10,7 @@
 #include "engine/text/utf8.h"
 #include "server/cli/signals.h"
 #include "server/service/errors.h"
-#include "server/service/prompt/conversation.h"
+#include "server/service/prompt/prompts.h"
 
 namespace spillway {
 namespace {

@@ -5,7 +5,6 @@
 #include "engine/runtime/load_engine.h"
 #include "kernels/cuda/card_memory.h"
 #include "server/cli/console.h"
-#include "server/cli/inspect/inspect_report.h"
 #include "server/cli/loading/model_files.h"
 #include "server/cli/signals.h"
 

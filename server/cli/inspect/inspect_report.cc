@@ -1,10 +1,9 @@
-#include "server/cli/inspect/inspect_report.h"
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_join.h"
 #include "base/sizes.h"
+#include "server/cli/inspect/inspect_command.h"
 
 namespace spillway {
 namespace {

@@ -5,7 +5,6 @@
 #include <chrono>
 #include <cstdlib>
 #include <filesystem>
-#include <functional>
 #include <future>
 #include <utility>
 
@@ -16,7 +15,6 @@
 #include "engine/runtime/load_engine.h"
 #include "server/cli/console.h"
 #include "server/cli/loading/memory_estimate.h"
-#include "server/cli/loading/model_files.h"
 #include "server/cli/signals.h"
 
 namespace spillway {

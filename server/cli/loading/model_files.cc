@@ -7,7 +7,6 @@
 #include "engine/checkpoint/missing_metadata.h"
 #include "engine/hub/hub.h"
 #include "engine/models/model_settings.h"
-#include "engine/quantize/quantize_head.h"
 #include "engine/quantize/quantize_on_load.h"
 #include "engine/runtime/load_engine.h"
 #include "server/service/telemetry/log.h"

@@ -4,7 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
-#include "base/core_count.h"
+#include "base/host_limits.h"
 
 namespace spillway {
 

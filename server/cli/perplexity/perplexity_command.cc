@@ -4,13 +4,11 @@
 #include <numeric>
 
 #include "base/sizes.h"
-#include "engine/quantize/perplexity/score_windows.h"
 #include "server/cli/console.h"
 #include "server/cli/corpus/windows.h"
 #include "server/cli/loading/load_model.h"
 #include "server/cli/loading/memory_estimate.h"
 #include "server/cli/loading/model_files.h"
-#include "server/cli/perplexity/perplexity_report.h"
 #include "server/cli/progress_bar.h"
 #include "server/cli/signals.h"
 

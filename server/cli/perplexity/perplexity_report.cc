@@ -1,10 +1,9 @@
-#include "server/cli/perplexity/perplexity_report.h"
-
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/message_text.h"
+#include "server/cli/perplexity/perplexity_command.h"
 
 namespace spillway {
 namespace {

@@ -1,14 +1,11 @@
 #include "server/cli/quantize/quantize_command.h"
 
-#include <chrono>
-
 #include "base/message_text.h"
 #include "engine/checkpoint/weights_names.h"
 #include "engine/quantize/quantize_model.h"
 #include "server/cli/console.h"
 #include "server/cli/loading/model_files.h"
 #include "server/cli/progress_bar.h"
-#include "server/cli/quantize/quantize_summary.h"
 #include "server/cli/signals.h"
 
 namespace spillway {

@@ -1,11 +1,10 @@
-#include "server/cli/quantize/quantize_summary.h"
-
 #include <algorithm>
 
 #include "base/message_text.h"
 #include "engine/quantize/quantize_options.h"
 #include "server/cli/loading/model_flags.h"
 #include "server/cli/progress_bar.h"
+#include "server/cli/quantize/quantize_command.h"
 
 namespace spillway {
 namespace {

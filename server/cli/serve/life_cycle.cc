@@ -1,9 +1,7 @@
 #include "server/cli/serve/life_cycle.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cstdlib>
-#include <functional>
 #include <thread>
 #include <utility>
 

@@ -1,6 +1,5 @@
 #include "server/cli/serve/serve_command.h"
 
-#include <chrono>
 #include <cstdlib>
 #include <optional>
 #include <utility>
@@ -8,11 +7,9 @@
 #include "base/ticker.h"
 #include "server/batcher/batcher.h"
 #include "server/cli/console.h"
-#include "server/cli/serve/life_cycle.h"
 #include "server/cli/signals.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/connection/tls.h"
-#include "server/http/http_server.h"
 #include "server/service/service.h"
 
 namespace spillway {

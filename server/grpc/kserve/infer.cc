@@ -1,5 +1,3 @@
-#include "server/grpc/kserve/infer.h"
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -13,6 +11,7 @@
 #include "server/grpc/call_metadata.h"
 #include "server/grpc/grpc_limits.h"
 #include "server/grpc/kserve/request.h"
+#include "server/grpc/kserve/service.h"
 #include "server/service/errors.h"
 #include "server/service/reply/reply.h"
 #include "server/service/request_limits.h"

@@ -5,10 +5,8 @@
 #include <cstring>
 #include <map>
 #include <optional>
-#include <string_view>
 
 #include "engine/text/utf8.h"
-#include "server/grpc/kserve/settings.h"
 #include "server/service/errors.h"
 
 namespace spillway {

@@ -3,7 +3,6 @@
 #include <string>
 
 #include "kserve/v2/inference.pb.h"
-#include "server/grpc/kserve/infer.h"
 #include "server/grpc/kserve/request.h"
 
 namespace spillway {

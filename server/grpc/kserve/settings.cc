@@ -1,5 +1,3 @@
-#include "server/grpc/kserve/settings.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -12,6 +10,7 @@
 #include "server/api/read_settings.h"
 #include "server/api/unsupported_fields.h"
 #include "server/grpc/grpc_limits.h"
+#include "server/grpc/kserve/request.h"
 #include "server/service/admission/json_bounds.h"
 #include "server/service/errors.h"
 #include "server/service/request_limits.h"

@@ -1,7 +1,6 @@
 #include "server/grpc/native/convert.h"
 
 #include <optional>
-#include <utility>
 
 #include "server/service/errors.h"
 

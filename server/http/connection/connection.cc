@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "absl/strings/strip.h"
-#include "server/http/cors.h"
 #include "server/http/routes.h"
 #include "server/service/catch_exceptions.h"
 #include "server/service/errors.h"

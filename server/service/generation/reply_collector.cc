@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <span>
 
-#include "server/service/admission/request_bytes.h"
 #include "server/service/errors.h"
 #include "server/service/request_limits.h"
 

@@ -8,7 +8,6 @@
 #include "server/service/admission/request_bytes.h"
 #include "server/service/catch_exceptions.h"
 #include "server/service/grammar/reply_grammars.h"
-#include "server/service/prompt/conversation.h"
 #include "server/service/prompt/prompts.h"
 #include "server/service/settings.h"
 

@@ -1,7 +1,5 @@
 #include "server/service/generation/request_registry.h"
 
-#include <utility>
-
 namespace spillway {
 
 absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }

@@ -1,7 +1,5 @@
 #include "server/service/grammar/mask_queue.h"
 
-#include <utility>
-
 #include "engine/text/grammar/work_budget.h"
 
 namespace spillway {

@@ -1,5 +1,3 @@
-#include "server/service/prompt/conversation.h"
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -8,6 +6,7 @@
 
 #include "engine/text/grammar/work_budget.h"
 #include "server/service/errors.h"
+#include "server/service/prompt/prompts.h"
 #include "server/service/prompt/template_input.h"
 #include "server/service/prompt/template_traits.h"
 #include "server/service/request_limits.h"

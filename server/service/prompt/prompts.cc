@@ -4,7 +4,6 @@
 
 #include "engine/text/grammar/work_budget.h"
 #include "server/service/errors.h"
-#include "server/service/prompt/conversation.h"
 #include "server/service/request_limits.h"
 #include "server/service/settings.h"
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
-#include "base/core_count.h"
+#include "base/host_limits.h"
 #include "base/thread_pool.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/experts/tiled_matmul.h"

@@ -3,8 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "server/api/openai/completions.h"
-#include "server/api/openai/model_queries.h"
+#include "server/api/openai/openai.h"
 #include "server/http/connection/request_parser.h"
 #include "server/http/generation_handler.h"
 #include "server/http/routes.h"

@@ -1,5 +1,3 @@
-#include "engine/quantize/output/folder/replace_model.h"
-
 #include <fnmatch.h>
 #include <unistd.h>
 
@@ -14,6 +12,7 @@
 #include "engine/checkpoint/weights_names.h"
 #include "engine/models/open_model.h"
 #include "engine/quantize/output/companion_files.h"
+#include "engine/quantize/output/folder/staged_folder.h"
 #include "engine/quantize/output/folder/work_folder.h"
 
 namespace spillway {

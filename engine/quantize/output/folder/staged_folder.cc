@@ -6,7 +6,6 @@
 #include "base/file.h"
 #include "base/sizes.h"
 #include "engine/checkpoint/weights_names.h"
-#include "engine/quantize/output/folder/replace_model.h"
 #include "engine/quantize/output/output_file.h"
 
 namespace spillway {

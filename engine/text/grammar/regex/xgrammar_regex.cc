@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <span>
-#include <string_view>
 
-#include "base/status.h"
 #include "engine/text/grammar/regex/regex_parser.h"
 #include "engine/text/utf8.h"
 

@@ -13,6 +13,8 @@
 
 #include "engine/text/grammar/rules/rule_list.h"
 #include "engine/text/grammar/schema/value_sets.h"
+#include "engine/text/reply/reply_syntax.h"
+#include "engine/text/reply/tool_calls/parameter_types.h"
 
 namespace spillway {
 
@@ -87,5 +89,11 @@ class JsonRules {
   std::map<size_t, std::string> names_;
   std::vector<size_t> unwritten_;
 };
+
+// Writes the rule for the arguments of an XML tool call, which are a list of <parameter=...>
+// elements. The first of `sets` holds the argument objects. `types` says how the reply parser will
+// read each value, so that the grammar allows only text that is read back as a valid one.
+absl::StatusOr<std::string> XmlArguments(std::span<const ValueSet> sets, const ToolSyntax& syntax,
+                                         const ParameterTypes& types, JsonRules& json);
 
 }  // namespace spillway

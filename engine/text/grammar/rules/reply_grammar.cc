@@ -6,7 +6,6 @@
 
 #include "engine/text/grammar/regex/xgrammar_regex.h"
 #include "engine/text/grammar/rules/json_rules.h"
-#include "engine/text/grammar/rules/xml_arguments.h"
 #include "engine/text/json_strings.h"
 #include "engine/text/utf8.h"
 

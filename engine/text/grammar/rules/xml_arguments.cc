@@ -1,9 +1,8 @@
-#include "engine/text/grammar/rules/xml_arguments.h"
-
 #include <array>
 #include <vector>
 
 #include "engine/text/grammar/regex/schema_pattern.h"
+#include "engine/text/grammar/rules/json_rules.h"
 #include "engine/text/grammar/schema/numbers.h"
 #include "engine/text/grammar/unique_keys.h"
 #include "engine/text/json_strings.h"

@@ -1,7 +1,6 @@
 #include "engine/text/grammar/schema/one_of_solver.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "engine/text/grammar/grammar_limits.h"
 

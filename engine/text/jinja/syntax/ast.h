@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/text/jinja/values/operators.h"
@@ -71,5 +72,8 @@ using Block = std::vector<Statement>;
 
 // The name has a space, so that it cannot clash with a variable of the template.
 inline constexpr const char* kCapturedText = "captured text";
+
+// Parses a template's source. If it throws Error, `line` is the line at fault.
+Block ParseSource(std::string_view source, int& line);
 
 }  // namespace spillway::jinja

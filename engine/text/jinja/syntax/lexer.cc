@@ -1,11 +1,9 @@
 #include "engine/text/jinja/syntax/lexer.h"
 
-#include <algorithm>
 #include <charconv>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
-#include "engine/text/jinja/error.h"
 #include "engine/text/jinja/values/strings.h"
 #include "engine/text/utf8.h"
 

@@ -1,9 +1,8 @@
-#include "engine/text/jinja/syntax/parser.h"
-
 #include <algorithm>
 #include <initializer_list>
 
 #include "engine/text/jinja/limits.h"
+#include "engine/text/jinja/syntax/ast.h"
 #include "engine/text/jinja/syntax/expression_parser.h"
 
 namespace spillway::jinja {

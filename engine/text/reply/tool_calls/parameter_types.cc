@@ -1,7 +1,6 @@
 #include "engine/text/reply/tool_calls/parameter_types.h"
 
 #include <nlohmann/json.hpp>
-#include <set>
 #include <utility>
 
 #include "absl/strings/ascii.h"

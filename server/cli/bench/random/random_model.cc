@@ -8,7 +8,6 @@
 #include "base/sizes.h"
 #include "engine/quantize/output/output_file.h"
 #include "server/cli/bench/random/random_parts.h"
-#include "server/cli/bench/random/synthetic_tokenizer.h"
 
 namespace spillway {
 namespace {

@@ -36,4 +36,16 @@ Shard PlanExpertLayer(const ExpertLayerRequest& request);
 // The embedding of a model with such layers: channel 0 of every token is 1.
 TensorToWrite WithConstantChannel(TensorToWrite embedding);
 
+// A byte-level BPE tokenizer for a model with random weights: the 256 bytes, then words of a space
+// and lower-case letters, then ChatML's two markers. Text made of those words tokenizes back to the
+// same ids, so a benchmark can count tokens from either side.
+struct SyntheticTokenizer {
+  std::string tokenizer_json;
+  std::string config_json;  // tokenizer_config.json, with a chat template
+  int end_token = 0;
+};
+
+// `vocab_size` is at least 258.
+SyntheticTokenizer MakeSyntheticTokenizer(int vocab_size);
+
 }  // namespace spillway

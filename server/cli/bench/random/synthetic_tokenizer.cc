@@ -1,7 +1,7 @@
-#include "server/cli/bench/random/synthetic_tokenizer.h"
-
 #include <nlohmann/json.hpp>
 #include <vector>
+
+#include "server/cli/bench/random/random_parts.h"
 
 namespace spillway {
 namespace {

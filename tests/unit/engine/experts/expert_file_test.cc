@@ -8,7 +8,6 @@
 #include <fstream>
 #include <future>
 
-#include "engine/experts/disk/expert_folder.h"
 #include "engine/experts/disk/partial_file.h"
 #include "engine/experts/disk/uncached_io.h"
 #include "tests/unit/engine/experts/tier_fixture.h"

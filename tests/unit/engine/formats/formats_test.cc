@@ -1,6 +1,6 @@
 #include <array>
 
-#include "engine/formats/slice_outputs.h"
+#include "engine/formats/matrix_edits.h"
 #include "tests/unit/support/import_module.h"
 
 namespace spillway {

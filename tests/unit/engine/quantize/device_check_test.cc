@@ -1,5 +1,4 @@
-#include "engine/quantize/verify/device_check.h"
-
+#include "engine/quantize/verify/verification.h"
 #include "kernels/api/solver.h"
 #include "kernels/reference/reference_device.h"
 #include "tests/unit/engine/experts/inert_device.h"

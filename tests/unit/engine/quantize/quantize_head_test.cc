@@ -1,10 +1,10 @@
-#include "engine/quantize/quantize_head.h"
-
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <cmath>
 #include <random>
+
+#include "engine/quantize/quantize_on_load.h"
 
 namespace spillway {
 namespace {

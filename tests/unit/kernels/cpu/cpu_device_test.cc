@@ -9,7 +9,7 @@
 #include <cstring>
 #include <thread>
 
-#include "base/core_count.h"
+#include "base/host_limits.h"
 
 namespace spillway {
 namespace {

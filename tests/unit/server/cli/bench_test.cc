@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "server/cli/bench/bench_report.h"
+#include "server/cli/bench/bench_command.h"
 #include "server/cli/bench/completion_stream.h"
 #include "server/cli/bench/stream_timing.h"
 

@@ -6,7 +6,7 @@
 #include <random>
 
 #include "absl/strings/str_replace.h"
-#include "server/cli/bench/random/synthetic_tokenizer.h"
+#include "server/cli/bench/random/random_parts.h"
 #include "server/cli/corpus/windows.h"
 
 namespace spillway {

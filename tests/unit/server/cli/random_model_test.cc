@@ -6,7 +6,7 @@
 #include <csignal>
 #include <fstream>
 
-#include "engine/formats/slice_outputs.h"
+#include "engine/formats/matrix_edits.h"
 #include "tests/unit/support/checkpoint_fixtures.h"
 
 namespace spillway {

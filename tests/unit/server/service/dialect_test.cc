@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/api/openai/completions.h"
+#include "server/api/openai/openai.h"
 #include "server/api/responses/responses.h"
 #include "server/service/errors.h"
 

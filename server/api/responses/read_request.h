@@ -20,4 +20,7 @@ struct ResponseTools {
 // would run are skipped, since agents offer them unasked.
 ResponseTools ReadResponseTools(const Fields& fields);
 
+// Turns a response's `instructions` and `input` into a chat's messages.
+std::vector<ChatMessage> ReadInput(const Fields& fields, const ToolCatalog& catalog);
+
 }  // namespace spillway

@@ -1,7 +1,6 @@
-#include "engine/layers/attention/attention_config.h"
-
 #include <limits>
 
+#include "engine/layers/attention/attention_config.h"
 #include "engine/layers/config_keys.h"
 
 namespace spillway {
