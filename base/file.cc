@@ -122,7 +122,10 @@ std::error_code ReadFile(const std::filesystem::path& path, size_t max_bytes,
                          std::string& content) {
   File file;
   struct stat status = {};
-  if (const std::error_code error = file.OpenRegular(path, O_RDONLY)) return error;
+  std::error_code failure = file.OpenRegular(path, O_RDONLY);
+  // A file server holds a lease on the file, which a blocking open waits for.
+  if (failure == std::errc::operation_would_block) failure = file.Open(path, O_RDONLY);
+  if (failure) return failure;
   if (const std::error_code error = file.Stat(status)) return error;
   if (std::cmp_greater(status.st_size, max_bytes)) {
     return std::make_error_code(std::errc::file_too_large);

@@ -47,7 +47,7 @@ std::string DescribeTiers(const ExpertCache& cache, const ExpertLayout& layout,
   const HostTier& host = cache.host();
   std::string text =
       fmt::format("{} offloaded; up to {} cached in {}", FormatBytes(layout.total_bytes()),
-                  FormatBytes(cache.slot_bytes()), device.is_gpu() ? "GPU memory" : "RAM");
+                  FormatBytes(cache.total_slot_bytes()), device.is_gpu() ? "GPU memory" : "RAM");
   if (device.is_gpu()) {
     text += fmt::format("\n{} in RAM, ", FormatBytes(host.bytes()));
     text += host.pinned_bytes() >= host.bytes()

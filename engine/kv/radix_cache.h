@@ -47,7 +47,7 @@ class RadixCache : public PrefixCache {
   // Makes room for this many more, evicting pages if need be. Returns false if there is none.
   [[nodiscard]] virtual bool Reserve(size_t pages, size_t states);
   virtual void Release(int slot);
-  // Evicts up to this many pages. With recurrent states, snapshots are evicted instead.
+  // Evicts up to this many pages. With recurrent states, call SnapshotCache::EvictSnapshot instead.
   void Evict(size_t pages);
   // Moves pages and states into the holes below them, waits for the device, and unmaps all memory
   // but room for the spare ones.

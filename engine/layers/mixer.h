@@ -44,7 +44,7 @@ class Mixer {
 
   // Finds all weights but the norm. `prefix` is the layer's.
   virtual void Find(const std::string& prefix, WeightFinder& finder, StoredMixer& mixer) const = 0;
-  // Fills in the block's scorers, and what feeds its writer.
+  // For calibration: fills in `scorers`, and the weights that can absorb an AWQ scale.
   virtual void DescribeBlock(StoredMixer& mixer, StoredBlock& block) const = 0;
   // Fills in `inputs`, `output` and `vectors`. `inputs` points to the source's.
   virtual void Upload(const MixerWeights& source, LinearParts inputs, KvFormat kv_format,

@@ -17,7 +17,7 @@ struct StepShape {
   size_t adjustments = 0;
   size_t pages = 0;  // entries in all page tables
 
-  // Such steps differ only in what their inputs hold, so one graph serves each count of rows.
+  // Each sequence has one row, which is sampled. One graph serves all such steps of equal size.
   [[nodiscard]] bool is_decode() const {
     return single_row_sequences == rows && logit_rows == rows;
   }
@@ -47,7 +47,7 @@ struct StepContext {
   std::byte* normed;     // for a norm's or a mixer's output
   std::byte* workspace;  // enough for any one matmul or mixer op
 
-  // As the ops describe them.
+  // The step's index arrays, which kernels/api/ops.h describes.
   const int32_t* positions;
   const int32_t* row_pages;
   const SequenceRows* sequences;

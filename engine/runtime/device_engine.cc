@@ -11,7 +11,8 @@ namespace spillway {
 namespace {
 
 constexpr size_t kMinStagingBytes = 256 * kKiB;
-// A step with fewer rows is over in seconds on any card.
+// A step with this many rows can look stuck. It gets a fence, or milestone, every few layers, which
+// Collect reports to the watchdog as progress.
 constexpr int kRowsOfLongStep = 512;
 constexpr int kLayersBetweenMilestones = 4;
 // The position of a state while only some of its layers have taken a step.

@@ -26,7 +26,7 @@ struct ScratchPlan {
   Placed<float> logits;
   Placed<std::byte> logit_workspace;
 
-  Placed<std::byte> inputs;  // last, because only its size varies under one graph
+  Placed<std::byte> inputs;  // last, as its size alone varies between replays of a graph
   size_t bytes = 0;
 };
 

@@ -49,14 +49,15 @@ MemoryUsage StepMemory::usage() const {
   const size_t prefix =
       prefix_part(pages, counts.live_pages, counts.evictable_pages, shape.page_bytes()) +
       prefix_part(states, counts.live_states, counts.snapshots, shape.state_bytes());
-  return {.budget = budget_.limit(),
-          .weights = budget_.held(Pool::kWeights),
-          .kv = pages + states - prefix,
-          .prefix = prefix,
-          .scratch = budget_.held(Pool::kScratch),
-          .experts = experts_ != nullptr ? experts_->slot_bytes() : budget_.held(Pool::kExperts),
-          .kv_growths = kv_->growths() + (states_ ? states_->growths() : 0),
-          .scratch_growths = scratch_->growths() + residual_->growths()};
+  return {
+      .budget = budget_.limit(),
+      .weights = budget_.held(Pool::kWeights),
+      .kv = pages + states - prefix,
+      .prefix = prefix,
+      .scratch = budget_.held(Pool::kScratch),
+      .experts = experts_ != nullptr ? experts_->total_slot_bytes() : budget_.held(Pool::kExperts),
+      .kv_growths = kv_->growths() + (states_ ? states_->growths() : 0),
+      .scratch_growths = scratch_->growths() + residual_->growths()};
 }
 
 // A device that fails in here fails the next step too, which reports it.
@@ -75,14 +76,15 @@ bool StepMemory::Reserve(const StepNeeds& needs, bool idle) {
 
   // No snapshot is evicted if the step has to become smaller anyway. Each of the two regions may
   // free an extent more than its prefixes fill.
-  const size_t expert_bytes = experts_ != nullptr ? experts_->slot_bytes() : 0;
+  const size_t expert_bytes = experts_ != nullptr ? experts_->total_slot_bytes() : 0;
   if (Shortfall(needs) > prefixes_->evictable_bytes() + 2 * extent_ + expert_bytes) return false;
   return EvictSnapshots(needs, protected_snapshots()) || EvictExperts(needs) ||
          EvictSnapshots(needs, 0) || EvictExperts(needs);
 }
 
 void StepMemory::MakeRoomForCopy() {
-  // With enough snapshots the copy replaces one. After a hit, that cannot be the one it copies.
+  // The caller can evict a snapshot for the copy if there are two, as it must keep the one it
+  // copies.
   if (snapshots_->size() > std::max<size_t>(protected_snapshots(), 1)) return;
   const StepNeeds needs = {.missing_pages = 1, .missing_states = 1};
   refill_due_ = true;
@@ -119,7 +121,7 @@ bool StepMemory::EvictSnapshots(const StepNeeds& needs, size_t kept) {
 
 bool StepMemory::EvictExperts(const StepNeeds& needs) {
   // Experts stay where they are if even all of them would not make enough room.
-  if (experts_ == nullptr || Shortfall(needs) > experts_->slot_bytes()) return false;
+  if (experts_ == nullptr || Shortfall(needs) > experts_->total_slot_bytes()) return false;
   for (size_t bytes = std::max(Shortfall(needs), extent_); experts_->Shrink(bytes);
        bytes = std::max(bytes / 2, extent_)) {
     if (Grow(needs)) return true;

@@ -19,7 +19,8 @@ namespace spillway {
 // This class owns the memory and decides the number of slots. It passes each layer's work to a
 // LayerPlanner, a LayerExecutor and a Prefetcher.
 //
-// The engine's thread makes all calls but stats() and slot_bytes(). An error leaves it unusable.
+// The engine's thread makes all calls but stats() and total_slot_bytes(). An error leaves it
+// unusable.
 class ExpertCache {
  public:
   struct Parts {
@@ -43,7 +44,7 @@ class ExpertCache {
 
   [[nodiscard]] ExpertStats stats() const;
   // The size of all slots together.
-  [[nodiscard]] size_t slot_bytes() const { return held_slot_bytes_; }
+  [[nodiscard]] size_t total_slot_bytes() const { return held_slot_bytes_; }
   [[nodiscard]] const HostTier& host() const { return *parts_.host; }
 
   // Between steps. Frees about `bytes` by evicting the coldest records. False if it freed nothing.

@@ -32,8 +32,8 @@ absl::StatusOr<std::unique_ptr<PartialFile>> PartialFile::Lock(const std::filesy
   for (bool told = false; Clock::now() <= deadline;) {
     File file;
     error = OpenUncached(path, O_RDWR | O_CREAT | O_NOFOLLOW, file);
-    if (error) return ExpertWriteError(target, error);
-    error = file.TryLock();
+    if (error && error != kLockedElsewhere) return ExpertWriteError(target, error);
+    if (!error) error = file.TryLock();
     if (!error) return std::make_unique<PartialFile>(target, std::move(file));
     // The last holder may have renamed or removed the file just before it unlocked it.
     if (error == std::errc::no_such_file_or_directory) continue;

@@ -19,7 +19,9 @@ absl::StatusOr<File> OpenCacheFile(const std::filesystem::path& path) {
   File file;
   std::error_code error;
   std::filesystem::create_directories(path.parent_path(), error);
-  if (!error) error = file.Open(path, O_RDWR | O_CREAT);
+  // Where locks do not work, another process may truncate the file. Appending then leaves a wrong
+  // size, which is noticed, and not a hole of zeros.
+  if (!error) error = file.Open(path, O_RDWR | O_CREAT | O_APPEND);
   if (error) return CacheWriteError(path, error);
   return file;
 }

@@ -147,8 +147,8 @@ class Attention final : public Mixer {
   // a step or two. In the channels that RoPE hardly rotates, the bias is nearly the same in every
   // key.
   [[nodiscard]] std::vector<float> KeyOffsets(std::vector<float> key_bias) const {
-    // A radian in 4,096 tokens. Until then the offset shrinks the bias; later it at worst doubles
-    // it.
+    // Pairs get an offset if they rotate by at most a radian in 4,096 tokens. Until then the offset
+    // shrinks the bias; later it at worst doubles it.
     constexpr float kFastestFrequency = 1.0F / 4096;
     const RotarySpec& rotary = spec_.rotary;
     const size_t pairs = rotary.frequencies.size();

@@ -60,7 +60,7 @@ class DeltaNet final : public Mixer {
                             finder.Floats(prefix + "norm.weight", {shape_.value_dim})};
   }
 
-  // No scale passes through the activations and the norm, so the norm's own weights take it. All
+  // An AWQ scale cannot cross the nonlinearities, so the output norm's weights absorb it. All
   // heads share them.
   void DescribeBlock(StoredMixer& mixer, StoredBlock& block) const override {
     block.scorers = {block.readers.front()};
@@ -91,7 +91,7 @@ class DeltaNet final : public Mixer {
     for (const VectorWeights& vector : vectors) {
       mixer.vectors.push_back(uploader.PutVector<float>(vector.weight));
     }
-    // Nothing bounds z, so the input may not fit float16.
+    // The output gate, z, is unbounded, so this matrix's input may overflow float16.
     mixer.output = uploader.Put(*source.output, {.input_is_ordered = true});
   }
 

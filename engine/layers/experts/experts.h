@@ -14,8 +14,8 @@
 namespace spillway {
 
 // Finds a layer's router, its routed experts, and a shared expert unless `shared_width` is 0.
-// Routed experts may be stored one by one, or fused into two dense tensors. `layer` must have its
-// prefix.
+// Routed experts may be stored one by one, or fused into two dense tensors. `layer.prefix` must be
+// set.
 void FindExperts(int shared_width, WeightFinder& finder, StoredLayer& layer);
 
 // `defaults` with the count and top_k that config.json states. The count may be 0 only if
@@ -43,8 +43,8 @@ struct ExpertBuffers {
   Placed<float> predicted_logits;
   Placed<Choice> choices;
   Placed<Choice> predicted;
-  Placed<int32_t> places;
-  Placed<int32_t> place_rows;
+  Placed<int32_t> places;      // each choice's index after sorting by expert
+  Placed<int32_t> place_rows;  // the row at each such index
   Placed<ExpertJob> jobs;
   Placed<float> outputs;
   Placed<std::byte> workspace;

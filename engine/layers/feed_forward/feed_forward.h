@@ -11,7 +11,7 @@
 
 namespace spillway {
 
-// Finds all weights but the norm, for a layer that has its prefix.
+// Finds all weights but the norm. `layer.prefix` must be set.
 void FindFeedForward(int width, WeightFinder& finder, StoredLayer& layer);
 
 // `ffn` must have `up` and `down`.

@@ -31,7 +31,7 @@ GridRules RulesOf(const OutputFormat& format);
 
 // The precision at which other programs can read such a matrix in this layout. It is `wanted`,
 // except that HQQ takes the nearest smaller group where that one does not divide the weights.
-// Nothing means that the matrix is too narrow or too odd, and in_place dense.
+// Nothing means that the matrix is too narrow or too odd, and stays dense.
 std::optional<Precision> FitPrecision(OutputLayout layout, int outputs, int inputs,
                                       Precision wanted);
 

@@ -10,7 +10,7 @@
 namespace spillway {
 namespace {
 
-constexpr size_t kWriteBytes = 512 * kKiB;  // in_place in the cache from filling to writing
+constexpr size_t kWriteBytes = 512 * kKiB;  // stays in the cache from filling to writing
 
 size_t ElementBytesOf(const TensorToWrite& tensor) {
   const std::optional<size_t> bytes = ElementBytes(tensor.type);

@@ -122,11 +122,16 @@ absl::StatusOr<std::vector<AddedToken>> ReadAddedTokens(const JsonFields& file,
     contents.insert(token.content);
     tokens.push_back(std::move(token));
   };
-  for (const JsonFields& entry : file.Objects("added_tokens")) {
+  // Some writers cannot tell an empty list from an empty object.
+  const bool lists_tokens = !file.Value("added_tokens").empty();
+  for (const JsonFields& entry :
+       lists_tokens ? file.Objects("added_tokens") : std::vector<JsonFields>()) {
     SPILLWAY_ASSIGN_OR_RETURN(AddedToken token, ReadAddedToken(entry, entry.Value("id")));
     add(std::move(token));
   }
-  const JsonFields declared = config.Section("added_tokens_decoder");
+  const nlohmann::json& decoder = config.Value("added_tokens_decoder");
+  const JsonFields declared =
+      decoder.empty() ? JsonFields(decoder) : config.Section("added_tokens_decoder");
   for (const std::string& id : declared.Keys()) {
     SPILLWAY_ASSIGN_OR_RETURN(AddedToken token,
                               ReadAddedToken(declared.Section(id), nlohmann::json::parse(id)));

@@ -29,7 +29,7 @@ void Admission::AdmitInOrder() {
   PrefixSharing& prefixes = pool_.prefixes();
   const FairShare& shares = pool_.slot_shares();
   const SequenceList sequences = pool_.sequences();
-  // The room that was freed for this sequence must not go back to those who hold more than it.
+  // If others were preempted for a sequence, owners with more slots must not take that room back.
   const auto preemptor = std::ranges::find_if(sequences, [](const auto& sequence) {
     return sequence->has_preempted && sequence->wants_slot();
   });

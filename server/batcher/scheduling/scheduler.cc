@@ -41,7 +41,8 @@ absl::StatusOr<BatchClock::duration> Scheduler::Advance() {
   PollClients();
   pool_.RemoveEnded();
   SPILLWAY_RETURN_IF_ERROR(admission_.Admit());
-  // With recurrent states every draw waits for its mask, so a step queued ahead would omit it.
+  // With recurrent states, a constrained sequence needs its mask to take a step, and the mask needs
+  // the token in flight. Collect that first, or the next step would leave the sequence out.
   if (state_tokens_ > 0 && std::ranges::any_of(pool_.sequences(), &Sequence::mask_needs_result)) {
     SPILLWAY_RETURN_IF_ERROR(runner_.CollectOldest());
     return BatchClock::duration::zero();
@@ -121,7 +122,7 @@ bool Scheduler::BackOff() {
   shortage_timer_.MarkShortage(clock_());
   const int smallest = std::max(1, engine_.limits().min_step_tokens);
   if (chooser_.can_wait()) {
-    // The next split step will then leave room for this one.
+    // Let the split step finish, and halve the next, so that this step fits between its parts.
     pool_.backoff().max_prompt_tokens = std::max(smallest, pool_.split_step().tokens() / 2);
     return true;
   }

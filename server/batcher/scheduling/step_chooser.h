@@ -15,10 +15,11 @@ struct StepFilter {
   // Sequences are left out unless their number of ready tokens is in this range.
   int min_ready = 1;
   int max_ready = kUnlimitedTokens;
-  // That range does not apply to prompts with `needs_whole_steps`. This decides for them.
+  // Whether to take prompts that may not run in a split step. The range above ignores them.
   bool takes_whole_step_prompts = true;
   int max_prompt_tokens = kUnlimitedTokens;
-  // It is set for a first part, which alone may take the split step's members, as it replaces it.
+  // The layer at which the first part of a new split step ends, or 0 for a whole step. Only a first
+  // part may take members of the active split step, since it replaces that step.
   int end_layer = 0;
 };
 

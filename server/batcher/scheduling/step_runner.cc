@@ -12,7 +12,8 @@ StepRunner::StepRunner(Engine& engine, SequencePool& pool, SchedulerCounters& co
       counters_(counters),
       clock_(std::move(clock)),
       on_end_(std::move(on_end)) {
-  // kTokenInFlight reaches back only one step, and so not across a part of a split step.
+  // A step can read a token that is still on the device only from the step just before it. A part
+  // of a split step could come between them, so an engine that splits steps has one in flight.
   const EngineLimits& limits = engine.limits();
   steps_.resize(limits.layers_per_part > 0 ? 1 : std::clamp(limits.max_steps_in_flight, 1, 2));
 }

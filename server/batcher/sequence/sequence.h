@@ -24,7 +24,7 @@ inline constexpr int kUnlimitedTokens = std::numeric_limits<int>::max();
 // and preemption cannot change it.
 float UniformDraw(uint64_t seed, int output_index);
 
-// One request's progress: what the engine has been given, and what has come back.
+// One choice of a request: the tokens that the engine has been given, and those it has sampled.
 // Any thread may make one; from then on only the scheduler's thread may use it.
 class Sequence {
  public:

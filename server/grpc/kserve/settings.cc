@@ -141,6 +141,8 @@ absl::StatusOr<GenerationRequest> ReadSettingsObject(const OrderedJson& object) 
   RefuseUnsupportedSettings(settings);
   OrderedJson::object_t members;
   for (const auto& [key, type] : kSharedSettings) {
+    // Some JSON writers give an empty list as an empty object.
+    if (key == std::string_view("stop") && settings.Value(key).empty()) continue;
     members.emplace(key, type != nullptr ? Coerce(settings, key, *type) : settings.Value(key));
   }
   const OrderedJson shared = std::move(members);

@@ -14,6 +14,7 @@ bool FlattenSequence(const JsonFields& component, const char* list_key, size_t d
     members.push_back(component);
     return members.size() <= kMaxComponents;
   }
+  if (component.json().contains(list_key) && component.Value(list_key).empty()) return true;
   component.Require(list_key, "an array of objects");
   return depth < kMaxComponents &&
          std::ranges::all_of(

@@ -25,7 +25,7 @@ class ExpertCacheTest : public testing::Test {
     for (int step = 0; step < 16 && !HasFailure(); ++step) {
       rig.device().set_refusal_percent(random.Below(3) * 10);
       if (step == 0 || random.Below(3) == 0) rig.ResizeKv(random.Below(budget.limit()));
-      const size_t held = rig.cache().slot_bytes();
+      const size_t held = rig.cache().total_slot_bytes();
       ASSERT_LE(held, settings_.slots * slot_bytes);
       ASSERT_EQ(budget.held(Pool::kExperts), RoundUp(held, CacheRig::kExtent));
       ASSERT_EQ(rig.device().mapped_bytes(), budget.limit() - budget.spare());
@@ -93,11 +93,11 @@ TEST_F(ExpertCacheTest, ShrinksToTheMinimumAndRefills) {
       rig.budget().limit() - RoundUp(ExpertCache::kMinSlots * slot_bytes, CacheRig::kExtent);
   for (int round = 0; round < 3; ++round) {
     ASSERT_TRUE(rig.ResizeKv(0));
-    EXPECT_EQ(rig.cache().slot_bytes(), 12 * slot_bytes);
+    EXPECT_EQ(rig.cache().total_slot_bytes(), 12 * slot_bytes);
     ASSERT_TRUE(rig.Step(router_, 3).ok());
     EXPECT_TRUE(rig.ResizeKv(max_kv));
     EXPECT_FALSE(rig.ResizeKv(max_kv + 1));
-    EXPECT_EQ(rig.cache().slot_bytes(), ExpertCache::kMinSlots * slot_bytes);
+    EXPECT_EQ(rig.cache().total_slot_bytes(), ExpertCache::kMinSlots * slot_bytes);
     ASSERT_TRUE(rig.Step(router_, 3).ok());
   }
 }
