@@ -1,6 +1,6 @@
 #include "kernels/cuda/copy_stream.h"
 
-#include "kernels/cuda/runtime_api.h"
+#include "kernels/cuda/errors.h"
 
 namespace spillway::cuda {
 namespace {

@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <map>
 
-#include "kernels/cuda/runtime_api.h"
+#include "kernels/cuda/driver.h"
+#include "kernels/cuda/errors.h"
 
 namespace spillway::cuda {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "kernels/cuda/runtime_api.h"
+#include "kernels/cuda/errors.h"
 
 namespace spillway::cuda {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/errors.h"
 #include "kernels/cuda/matmul/kernels.h"
 #include "kernels/cuda/matmul/layout_choice.h"
 #include "kernels/cuda/memory.h"
-#include "kernels/cuda/runtime_api.h"
 
 namespace spillway::cuda {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <utility>
 
+#include "kernels/cuda/driver.h"
 #include "kernels/cuda/matmul/epilogue.cuh"
 #include "kernels/cuda/matmul/few_rows/strip_queue.cuh"
 #include "kernels/cuda/matmul/hopper/sm90_matmul.h"
 #include "kernels/cuda/primitives/hopper.cuh"
 #include "kernels/cuda/primitives/launch.cuh"
-#include "kernels/cuda/runtime_api.h"
 
 namespace spillway::cuda {
 namespace {
