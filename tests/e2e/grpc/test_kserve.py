@@ -171,6 +171,11 @@ def test_further_outputs_match_http(client, tiny_server, stream):
         assert results[-1].as_numpy("cumulative_logprob")[choice] == pytest.approx(sum(scores))
 
 
+def test_an_empty_object_is_no_stop_strings(client):
+    settings = {"logit_bias": {65: 100}, "max_tokens": 3, "stop": {}}
+    assert texts(client.infer(MODEL, inputs(PROMPT, settings))) == [PROMPT + "AAA"]
+
+
 def test_only_the_requested_outputs_come(client):
     asked = [triton.InferRequestedOutput(name) for name in ("logprobs", "cumulative_logprob")]
     result = client.infer(MODEL, inputs(PROMPT, **ALL_EXTRAS), outputs=asked)

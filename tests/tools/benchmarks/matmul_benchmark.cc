@@ -13,10 +13,10 @@
 #include <random>
 #include <sstream>
 
+#include "kernels/cuda/errors.h"
 #include "kernels/cuda/matmul/matmul.h"
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/queue.h"
-#include "kernels/cuda/runtime_api.h"
 #include "kernels/cuda/tier.h"
 #include "tests/tools/benchmarks/matmul_variants.h"
 

@@ -126,6 +126,16 @@ TEST(TokenizerFolder, NeedsATokenizer) {
   EXPECT_TRUE(absl::IsNotFound(Tokenizer::Load(folder.path()).status()));
 }
 
+TEST(TokenizerFolder, TakesAnEmptyListOrObjectForTheOther) {
+  const ToyFolder folder;
+  auto file = ByteLevelFile();
+  file["added_tokens"] = nlohmann::json::object();
+  file["normalizer"] = {{"type", "Sequence"}, {"normalizers", nlohmann::json::object()}};
+  folder.Write("tokenizer.json", file.dump());
+  folder.Write("tokenizer_config.json", R"({"added_tokens_decoder": []})");
+  EXPECT_EQ(*Tokenizer::Load(folder.path()).value()->Encode("a", false), std::vector<int32_t>{'a'});
+}
+
 TEST(TokenizerFolder, FindsSpecialTokensInEachFile) {
   const ToyFolder folder;
   const auto load = [&] { return Tokenizer::Load(folder.path()).value(); };
