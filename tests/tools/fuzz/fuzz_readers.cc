@@ -11,6 +11,7 @@
 #include "engine/checkpoint/torch/torch_file.h"
 #include "engine/checkpoint/weights_files.h"
 #include "engine/formats/quantization_config.h"
+#include "engine/models/families/families.h"
 #include "engine/models/generation_defaults.h"
 #include "engine/text/tokenizer/tokenizer.h"
 #include "engine/text/utf8.h"
