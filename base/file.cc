@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <tuple>
 
 namespace spillway {
 namespace {
@@ -34,16 +35,16 @@ bool IsDiskFull(std::error_code error) {
 }
 
 File& File::operator=(File&& other) noexcept {
-  Close();
+  std::ignore = Close();
   path_ = std::move(other.path_);
   descriptor_ = std::exchange(other.descriptor_, -1);
   return *this;
 }
 
-File::~File() { Close(); }
+File::~File() { std::ignore = Close(); }
 
 std::error_code File::Open(const std::filesystem::path& path, int flags, mode_t mode) {
-  Close();
+  std::ignore = Close();
   path_ = path;
   descriptor_ = TEMP_FAILURE_RETRY(open(path.c_str(), flags | O_CLOEXEC, mode));
   return ErrorOfCall(descriptor_);
@@ -54,7 +55,7 @@ std::error_code File::OpenRegular(const std::filesystem::path& path, int flags, 
   std::error_code error = Open(path, flags | O_NONBLOCK, mode);
   if (!error) error = Stat(status);
   if (!error && !S_ISREG(status.st_mode)) error = std::make_error_code(kNotRegularFile);
-  if (error) Close();
+  if (error) std::ignore = Close();
   return error;
 }
 

@@ -37,13 +37,15 @@ class Fields : public BasicJsonFields<OrderedJson> {
   void Refuse(std::initializer_list<const char*> keys) const;
 
   [[nodiscard]] std::optional<Fields> Object(std::string_view key) const;
-  // These two read as an empty object where there is none.
-  [[nodiscard]] Fields Section(std::string_view key) const;
+  // This and Section read as an empty object where there is none.
   [[nodiscard]] Fields RequiredObject(std::string_view key) const;
-  // An object as JSON text, in the client's key order.
-  [[nodiscard]] std::optional<std::string> ObjectText(std::string_view key) const;
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): nested readers must be Fields too.
+  [[nodiscard]] Fields Section(std::string_view key) const;
   // An array of more than kMaxMessages is a fault.
   [[nodiscard]] std::vector<Fields> Objects(std::string_view key) const;
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
+  // An object as JSON text, in the client's key order.
+  [[nodiscard]] std::optional<std::string> ObjectText(std::string_view key) const;
   [[nodiscard]] TokenIds Tokens(std::string_view key) const;
   // Reads an array that lies somewhere under `key`.
   [[nodiscard]] TokenIds TokensIn(const OrderedJson& array, std::string_view key) const;

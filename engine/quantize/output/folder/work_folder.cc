@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <string_view>
+#include <tuple>
 
 #include "engine/quantize/output/output_file.h"
 
@@ -53,7 +54,7 @@ WorkFolder::~WorkFolder() {
   std::error_code ignored;
   if (!path_.empty()) {
     fs::remove_all(path_, ignored);
-    lock_.Close();
+    std::ignore = lock_.Close();
     fs::remove_all(path_, ignored);  // NFS keeps an open file under another name
   }
   for (const fs::path& parent : made_parents_) rmdir(parent.c_str());
