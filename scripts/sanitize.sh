@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs tests on the CPU under the sanitizers, and fails on any report. Each mode has its own folder.
 #
-#   sanitize.sh unit [--build-only]         the C++ tests under GCC's ASan and UBSan, built quickly
+#   sanitize.sh unit [--build-only]         all but the slowest C++ tests, under GCC's ASan and UBSan
 #   sanitize.sh address [pytest arguments]  the C++ and Python tests under Clang's ASan and UBSan
 #   sanitize.sh thread                      the C++ tests of the threaded layers under Clang's TSan
 
@@ -45,6 +45,11 @@ no_reports() {
 
 unit_test_programs() { ninja -C "$work" -t query tests/unit_tests | grep -o '[a-z0-9_]*_test$'; }
 
+# The quick build runs about ten times slower than the ordinary one. These tests would take minutes
+# in it, repeat others with another instruction set, or pass the grammars' own time limits.
+too_slow='Engines/Property.*:ChatTemplateLimits.*:Tokenizer.EncodesAMegabyte*:GrammarCompiler.*'
+too_slow+=':GrammarCursor.*:Pattern.*:Devices/EngineTest.*/reference:*/cpu_portable:*/cpu_best:*/cpu_*vnni*'
+
 # run_in_shards PROGRAM: a sanitized process is slow to start and to end, so there is one for each
 # core, where ctest would start one for each test.
 run_in_shards() {
@@ -52,7 +57,7 @@ run_in_shards() {
   shards=$(job_count)
   for ((shard = 0; shard < shards; shard++)); do
     GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard \
-      quietly timeout --foreground 1800 "$work/tests/$1" --gtest_brief=1 &
+      quietly timeout --foreground 1800 "$work/tests/$1" --gtest_brief=1 "--gtest_filter=-$too_slow" &
     pids+=($!)
   done
   for shard in "${pids[@]}"; do wait "$shard" || failed=1; done
@@ -81,6 +86,7 @@ case $mode in
   unit)
     programs=$(unit_test_programs) || die "the build has no test programs"
     for program in $programs; do check "$program" run_in_shards "$program"; done
+    skip "the slowest C++ tests under the sanitizers" "scripts/sanitize.sh address runs them"
     ;;
   address)
     check ctest ctest --test-dir "$work" --parallel "$(job_count)" --output-on-failure \
