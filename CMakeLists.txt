@@ -8,6 +8,8 @@ option(SPILLWAY_CUDA "Build the CUDA back end where a CUDA compiler is found" ON
 include(cmake/compiler.cmake)
 include(cmake/cuda.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/fetch.cmake)
+include(cmake/gguf_grids.cmake)
 include(cmake/xgrammar.cmake)
 include(cmake/targets.cmake)
 

@@ -11,7 +11,7 @@ install(DIRECTORY proto/spillway DESTINATION ${data_folder}/proto)
 install(FILES README.md CHANGELOG.md CONTRIBUTING.md SECURITY.md LICENSE TYPE DOC)
 # Debian's tools look for a package's licence under this name.
 install(FILES LICENSE TYPE DOC RENAME copyright)
-install(DIRECTORY docs ${XGRAMMAR_NOTICES} TYPE DOC)
+install(DIRECTORY docs ${SPILLWAY_NOTICES} TYPE DOC)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT Spillway)

@@ -1,7 +1,6 @@
 # Makes the static library `xgrammar` from the C++ core in its PyPI source package, with the patches
 # in xgrammar_patches/ applied in the order of their names. A patch is the output of `diff -U1`
 # under a paragraph that gives its reason.
-# Sets XGRAMMAR_NOTICES to the folder of licence notices that are installed with the program.
 
 set(xgrammar_release xgrammar-0.2.9)
 set(xgrammar_sha256 87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90)
@@ -9,36 +8,6 @@ set(xgrammar_url "https://files.pythonhosted.org/packages/3a/2f/\
 5bf8e8fa6619cff534932f79b0abc81a417d354bc5093252c1a6081d0a93/${xgrammar_release}.tar.gz")
 set(xgrammar_root ${PROJECT_BINARY_DIR}/_deps/${xgrammar_release})
 file(GLOB xgrammar_patches CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/xgrammar_patches/*.patch)
-set(XGRAMMAR_NOTICES ${PROJECT_BINARY_DIR}/_deps/licenses)
-
-function(fetch_xgrammar archive)
-  set(source "$ENV{XGRAMMAR_ARCHIVE}")
-  if(NOT source)
-    set(source ${xgrammar_url})
-  endif()
-  if(source MATCHES "^[a-z]+://")
-    foreach(attempt RANGE 2)
-      file(DOWNLOAD ${source} ${archive} STATUS status TLS_VERIFY ON INACTIVITY_TIMEOUT 60)
-      list(POP_FRONT status failure)
-      if(NOT failure)
-        break()
-      endif()
-    endforeach()
-  else()
-    file(COPY_FILE ${source} ${archive} RESULT failure)
-    set(status ${failure})
-  endif()
-  if(NOT failure)
-    file(SHA256 ${archive} sha256)
-    if(sha256 STREQUAL xgrammar_sha256)
-      return()
-    endif()
-    set(status "its SHA-256 is not ${xgrammar_sha256}")
-  endif()
-  file(REMOVE ${archive})
-  message(FATAL_ERROR "Cannot get ${xgrammar_release}.tar.gz: ${status}. Set the environment "
-    "variable XGRAMMAR_ARCHIVE to the absolute path or the URL of a copy of\n  ${xgrammar_url}")
-endfunction()
 
 # This uses `patch`, because `git apply` silently skips files when it runs inside another checkout.
 function(patch_xgrammar)
@@ -58,23 +27,19 @@ function(patch_xgrammar)
 endfunction()
 
 function(unpack_xgrammar stamp)
-  set(archive ${xgrammar_root}.tar.gz)
-  file(MAKE_DIRECTORY ${XGRAMMAR_NOTICES})
-  fetch_xgrammar(${archive})
   file(REMOVE_RECURSE ${xgrammar_root})
-  file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${PROJECT_BINARY_DIR}/_deps)
-  file(REMOVE ${archive})
+  fetch_archive(${xgrammar_url} ${xgrammar_sha256} XGRAMMAR_ARCHIVE ${PROJECT_BINARY_DIR}/_deps)
   patch_xgrammar()
 
   file(READ ${xgrammar_root}/NOTICE notice)
   file(READ ${xgrammar_root}/LICENSE license)
-  file(WRITE ${XGRAMMAR_NOTICES}/xgrammar "${notice}\n${license}")
-  file(COPY_FILE ${xgrammar_root}/3rdparty/dlpack/LICENSE ${XGRAMMAR_NOTICES}/dlpack)
+  file(WRITE ${SPILLWAY_NOTICES}/xgrammar "${notice}\n${license}")
+  file(COPY_FILE ${xgrammar_root}/3rdparty/dlpack/LICENSE ${SPILLWAY_NOTICES}/dlpack)
   # picojson's licence is the first comment in its header.
   file(READ ${xgrammar_root}/3rdparty/picojson/picojson.h header)
   string(FIND "${header}" "#pragma once" end)
   string(SUBSTRING "${header}" 0 ${end} terms)
-  file(WRITE ${XGRAMMAR_NOTICES}/picojson "${terms}")
+  file(WRITE ${SPILLWAY_NOTICES}/picojson "${terms}")
   file(TOUCH ${stamp})
 endfunction()
 

@@ -14,7 +14,8 @@ RUN bash -c 'source scripts/lib/common.sh && install_packages "${server_packages
 COPY . .
 # The URL of a mirror's copy; see docs/building.md.
 ARG XGRAMMAR_ARCHIVE
-ENV CCACHE_DIR=/ccache XGRAMMAR_ARCHIVE=$XGRAMMAR_ARCHIVE
+ARG GGUF_ARCHIVE
+ENV CCACHE_DIR=/ccache XGRAMMAR_ARCHIVE=$XGRAMMAR_ARCHIVE GGUF_ARCHIVE=$GGUF_ARCHIVE
 
 FROM sources AS cpu-build
 ARG JOBS

@@ -4,6 +4,7 @@
 
 #include "base/sizes.h"
 #include "engine/formats/importers.h"
+#include "kernels/api/tiled_matrix.h"
 
 namespace spillway {
 namespace {
@@ -26,8 +27,15 @@ constexpr std::array kImporters = {
 
 }  // namespace
 
+MatrixFormat MatrixFormat::OfBlocks(std::string name, const BlockEncoding& encoding) {
+  return {.name = std::move(name),
+          .bits = CeilDiv(int{encoding.bits}, encoding.code_inputs()),
+          .group_size = encoding.group_inputs,
+          .block = encoding};
+}
+
 std::string MatrixFormat::Description() const {
-  if (dense()) return name;
+  if (dense() || block) return name;
   const std::string groups = group_size < 0 ? "per channel" : fmt::format("group {}", group_size);
   return fmt::format("{} {}-bit {}{}{}", name, bits, groups, act_order ? " act-order" : "",
                      axis == GroupAxis::kOutputs ? " axis 0" : "");
@@ -36,6 +44,7 @@ std::string MatrixFormat::Description() const {
 size_t MatrixFormat::DeviceBytes(int outputs, int inputs) const {
   const size_t weights = static_cast<size_t>(outputs) * inputs;
   if (dense()) return 2 * weights;
+  if (block) return TiledMatrix{nullptr, outputs, inputs, TileEncodingOf(*block)}.bytes();
   const bool along_inputs = axis == GroupAxis::kInputs;
   const size_t runs = group_size < 0 ? 1 : CeilDiv(along_inputs ? inputs : outputs, group_size);
   const size_t groups = runs * (along_inputs ? outputs : inputs);

@@ -29,6 +29,10 @@ struct MatrixFormat {
   uint64_t order_digest = 0;  // equal for equal orders of the inputs
   GroupAxis axis = GroupAxis::kInputs;
   int flat_group_size = 0;  // HQQ's own, if its groups do not divide a row and are read as smaller
+  // Set if the matrix is read as a BlockMatrix. `name` then says all, as in "GGUF Q4_K".
+  std::optional<BlockEncoding> block;
+
+  static MatrixFormat OfBlocks(std::string name, const BlockEncoding& encoding);
 
   // The group size that a config would state for this matrix.
   [[nodiscard]] int stated_group_size() const {

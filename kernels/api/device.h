@@ -27,7 +27,7 @@ struct UploadOptions {
   bool input_fits_half = false;
   // Input rows arrive already arranged by the matrix's input_order, so no gather is needed.
   bool input_is_ordered = false;
-  // EmbedOp will read rows of this (dense) matrix.
+  // EmbedOp will read rows of this matrix, which is dense or in a block format.
   bool is_embedding = false;
 };
 

@@ -39,6 +39,11 @@ void DecodeRow(const Matrix& matrix, int output, float* row) {
              dense->inputs, row);
     return;
   }
+  if (const auto* blocks = std::get_if<BlockMatrix>(&matrix)) {
+    BlockRow fields(blocks->encoding, blocks->inputs);
+    blocks->read_row(output, fields);
+    return DecodeBlockRow(blocks->encoding, fields, {row, static_cast<size_t>(blocks->inputs)});
+  }
   const auto& quantized = std::get<QuantizedMatrix>(matrix);
   for (int place = 0; place < quantized.inputs; ++place) {
     const int input = quantized.input_order.empty() ? place : quantized.input_order[place];

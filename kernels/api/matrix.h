@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "kernels/api/blocks/block_matrix.h"
 #include "kernels/api/dtype.h"
 
 namespace spillway {
@@ -49,7 +50,7 @@ struct QuantizedMatrix {
   [[nodiscard]] uint32_t code(int input, int output) const;
 };
 
-using Matrix = std::variant<DenseMatrix, QuantizedMatrix>;
+using Matrix = std::variant<DenseMatrix, QuantizedMatrix, BlockMatrix>;
 
 int OutputsOf(const Matrix& matrix);
 int InputsOf(const Matrix& matrix);

@@ -24,8 +24,8 @@ struct Rows {
 // output[r] = table[token r] + position_table[positions[r]]
 struct EmbedOp {
   int rows = 0;
-  const DeviceMatrix* table = nullptr;           // dense
-  const DeviceMatrix* position_table = nullptr;  // dense, optional
+  const DeviceMatrix* table = nullptr;
+  const DeviceMatrix* position_table = nullptr;  // optional
   const int32_t* tokens = nullptr;               // a negative entry t means slot_tokens[~t]
   const int32_t* slot_tokens = nullptr;
   const int32_t* positions = nullptr;

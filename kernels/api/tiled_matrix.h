@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/sizes.h"
+#include "kernels/api/blocks/block_strip.h"
 #include "kernels/api/dtype.h"
 
 namespace spillway {
@@ -28,12 +29,23 @@ struct TileEncoding {
   // If not 0, each group is this many outputs, a multiple of 16. There must be an even number of
   // groups, all full, and set_inputs must be 16.
   int output_group = 0;
+  // For a block format, this is the whole layout of a strip, whatever the matrix's dtype. `bits`
+  // then only gives the strip's inputs.
+  BlockStrip block;
 
   bool operator==(const TileEncoding&) const = default;
+
+  [[nodiscard]] constexpr bool is_block() const { return block.bytes != 0; }
 };
 
+constexpr TileEncoding TileEncodingOf(const BlockEncoding& encoding) {
+  const BlockStrip strip(encoding);
+  return {512 / strip.inputs, strip.inputs / strip.groups, 0, strip};
+}
+
 // Weights as tensor cores consume them, with inputs sorted by group and padded with zeros.
-// A weight is (code - 2^(bits - 1)) * scale + offset, with scale and offset in `dtype`.
+// A weight is (code - 2^(bits - 1)) * scale + offset, with scale and offset in `dtype`. Block
+// formats have strips of their own, which blocks/block_strip.h describes.
 //
 // Codes. A tile of 32 rows is a run of strips. A strip has sixteen words for each of 32 lanes, in
 // four pieces: word w of lane l is at byte (w / 4 * 32 + l) * 16 + w % 4 * 4. A word holds
@@ -63,13 +75,17 @@ struct TiledMatrix {
   [[nodiscard]] constexpr int field_bits() const { return encoding.bits < 4 ? 4 : encoding.bits; }
   [[nodiscard]] constexpr int strip_inputs() const { return 512 / field_bits(); }
   [[nodiscard]] constexpr int code_bytes() const {
+    if (encoding.is_block()) return encoding.block.scales;
     return encoding.bits < 4 ? encoding.bits * kPieceBytes : kStripCodeBytes;
   }
   // The scale sets in one strip.
   [[nodiscard]] constexpr int scale_sets() const {
     return encoding.bits == 16 ? 0 : strip_inputs() / encoding.set_inputs;
   }
-  [[nodiscard]] constexpr int scale_bytes() const { return scale_sets() * kScaleSetBytes; }
+  [[nodiscard]] constexpr int scale_bytes() const {
+    if (encoding.is_block()) return encoding.block.bytes - encoding.block.scales;
+    return scale_sets() * kScaleSetBytes;
+  }
   [[nodiscard]] constexpr int strip_bytes() const {
     return code_bytes() + (encoding.output_group == 0 ? scale_bytes() : 0);
   }
@@ -96,5 +112,16 @@ struct TiledMatrix {
     return row % (2 * size) / 2 * (outputs / size) + row / (2 * size) * 2 + row % 2;
   }
 };
+
+// One weight of a matrix in a block format, whose strips start at `strips`.
+constexpr float BlockTiledWeight(const TiledMatrix& matrix, const std::byte* strips,
+                                 const Codebook& codebook, const uint32_t* grids, int output,
+                                 int input) {
+  const BlockStrip& layout = matrix.encoding.block;
+  const BlockStripView strip(layout,
+                             strips + matrix.offset(output / kTileOutputs, input / layout.inputs));
+  return BlockWeight(layout.encoding, codebook, grids,
+                     strip.FieldsOf(output % kTileOutputs, input % layout.inputs), input);
+}
 
 }  // namespace spillway

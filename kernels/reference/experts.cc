@@ -45,9 +45,12 @@ void RunJob(const ExpertsOp& op, const ExpertJob& job) {
     }
   }
   const std::vector<float> gate_up = TiledMatMul(format.gate_up(), job.record, x);
-  std::vector<float> hidden(gate_up.size() / 2);
+  const std::vector<float> up = TiledMatMul(format.up(), job.record + format.up_offset(), x);
+  std::vector<float> hidden(static_cast<size_t>(job.rows) * format.width);
   for (size_t i = 0; i < hidden.size(); ++i) {
-    hidden[i] = static_cast<float>(Activate(op.activation, gate_up[2 * i]) * gate_up[2 * i + 1]);
+    hidden[i] = static_cast<float>(format.up_encoding ? Activate(op.activation, gate_up[i]) * up[i]
+                                                      : Activate(op.activation, gate_up[2 * i]) *
+                                                            gate_up[2 * i + 1]);
   }
   const size_t first = static_cast<size_t>(job.slice) * op.choices + job.first_place;
   std::ranges::copy(TiledMatMul(format.down(), job.record + format.down_offset(), hidden),
@@ -81,6 +84,10 @@ std::pair<int, int> ScaleAndOffsetIndex(const TileEncoding& encoding, int n, int
 }  // namespace
 
 float TiledWeight(const TiledMatrix& matrix, const std::byte* strips, int row, int place) {
+  if (matrix.encoding.is_block()) {
+    return BlockTiledWeight(matrix, strips, CodebookOf(matrix.encoding.block.encoding.codes),
+                            GridEntries().data(), row, place);
+  }
   const int tile = row / kTileOutputs;
   const int strip = place / matrix.strip_inputs();
   const int n = row % kTileOutputs;

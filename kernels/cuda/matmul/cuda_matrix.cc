@@ -28,8 +28,12 @@ absl::StatusOr<std::unique_ptr<CudaMatrix>> CudaMatrix::Upload(const Matrix& mat
   auto uploaded = std::make_unique<CudaMatrix>(OutputsOf(matrix), InputsOf(matrix),
                                                tiled ? half_type : DType::kF32);
   SPILLWAY_RETURN_IF_ERROR(std::visit(
-      [&](const auto& held) {
-        return tiled ? uploaded->FillTiled(held, options) : uploaded->FillPlain(held, options);
+      [&]<typename Held>(const Held& held) {
+        if constexpr (std::is_same_v<Held, BlockMatrix>) {
+          return absl::UnimplementedError("the GPU has no kernels for this format; use the CPU");
+        } else {
+          return tiled ? uploaded->FillTiled(held, options) : uploaded->FillPlain(held, options);
+        }
       },
       matrix));
   return uploaded;

@@ -9,5 +9,5 @@ endfunction()
 spillway_fixtures(checkpoint_fixtures
   SOURCES checkpoint_fixtures.cc import_module.cc naive_packer.cc USES engine_models)
 spillway_fixtures(device_fixtures
-  SOURCES device_harness.cc device_test.cc USES kernels_cpu kernels_cuda)
+  SOURCES device_harness.cc device_test.cc random_blocks.cc USES kernels_cpu kernels_cuda)
 spillway_fixtures(toy_tokenizers SOURCES toy_tokenizers.cc USES engine_text)

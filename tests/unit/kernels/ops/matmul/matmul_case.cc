@@ -4,6 +4,7 @@
 
 #include "tests/unit/support/device_test.h"
 #include "tests/unit/support/random.h"
+#include "tests/unit/support/random_blocks.h"
 
 namespace spillway {
 namespace {
@@ -175,6 +176,7 @@ std::string Describe(const MatMulCase& test) {
 }  // namespace
 
 Matrix RandomMatrix(const MatMulCase& test, bool exact, Random& random) {
+  if (test.block) return RandomBlockMatrix(*test.block, test.outputs, test.inputs, 0.125F, random);
   if (!test.dense) return RandomQuantized(test, exact, random);
   std::vector<float> weights = random.Normals(static_cast<size_t>(test.outputs) * test.inputs, 16);
   for (float& weight : weights) weight = (exact ? std::round(weight) : weight) / 256;

@@ -24,6 +24,7 @@ struct MatMulCase {
   int outputs = 128;
   int inputs = 256;
   std::optional<DType> dense;
+  std::optional<BlockEncoding> block;  // its weights are never exact
   int bits = 4;
   int group_size = 64;
   GroupAxis axis = GroupAxis::kInputs;
