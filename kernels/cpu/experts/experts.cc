@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/cpu_ops.h"
 #include "kernels/cpu/matmul/task_scheduling.h"
+#include "kernels/reference/scalar_math.h"
 
 namespace spillway {
 namespace {
@@ -54,11 +55,15 @@ class ExpertsRun {
     PrefetchWhileWaiting(weights, [&] {
       return !task.is_down || finished_tiles_[task.job].count == gate_up_tiles_;
     });
-    if (const int key = 2 * task.job + task.is_down; prepared_[thread].key != key) {
-      Prepare(matmul, task);
-      prepared_[thread].key = key;
+    if (matmul.matrix.encoding.is_block() || (!task.is_down && op_.format.up_encoding)) {
+      MultiplyBlocks(matmul, task);
+    } else {
+      if (const int key = 2 * task.job + task.is_down; prepared_[thread].key != key) {
+        Prepare(matmul, task);
+        prepared_[thread].key = key;
+      }
+      kernels_.multiply_tiled(matmul, task.tiles);
     }
-    kernels_.multiply_tiled(matmul, task.tiles);
     if (!task.is_down) finished_tiles_[task.job].count += task.tiles.end - task.tiles.begin;
   }
 
@@ -131,6 +136,53 @@ class ExpertsRun {
       const size_t source = op_.place_rows[job.first_place + row];
       const auto* input = static_cast<const uint16_t*>(op_.input.data) + source * op_.input.stride;
       kernels_.prepare_tile_row(matmul, row, input, DType::kF16);
+    }
+  }
+
+  // Decodes one output's weights at a time.
+  void MultiplyBlocks(const TiledMatMul& matmul, const ExpertTask& task) const {
+    const ExpertJob& job = jobs_[task.job];
+    const size_t size = matmul.matrix.inputs;
+    std::vector<float> inputs(job.rows * size);
+    for (int row = 0; row < job.rows; ++row) {
+      if (task.is_down) {
+        std::copy_n(Hidden(job) + row * size, size, &inputs[row * size]);
+        continue;
+      }
+      const size_t source = op_.place_rows[job.first_place + row];
+      ToFloats(DType::kF16,
+               static_cast<const uint16_t*>(op_.input.data) + source * op_.input.stride, size,
+               &inputs[row * size]);
+    }
+    std::vector<float> weights(size);
+    const auto multiply = [&](const TiledMatrix& matrix, const std::byte* strips, int output) {
+      const Codebook& codebook = CodebookOf(matrix.encoding.block.encoding.codes);
+      const uint32_t* grids = GridEntries().data();
+      for (int k = 0; k < matrix.inputs; ++k) {
+        weights[k] = BlockTiledWeight(matrix, strips, codebook, grids, output, k);
+      }
+      std::array<float, kMaxJobRows> sums{};
+      for (int row = 0; row < job.rows; ++row) {
+        sums[row] = static_cast<float>(reference::Dot(weights, &inputs[row * size]));
+      }
+      return sums;
+    };
+    const bool apart = op_.format.up_encoding.has_value();
+    const int step = task.is_down || apart ? 1 : 2;
+    const int end = std::min(matmul.matrix.outputs, task.tiles.end * kTileOutputs);
+    for (int output = task.tiles.begin * kTileOutputs; output < end; output += step) {
+      auto y = multiply(matmul.matrix, matmul.strips, output);
+      if (!task.is_down) {
+        const auto up = apart
+                            ? multiply(op_.format.up(), job.record + op_.format.up_offset(), output)
+                            : multiply(matmul.matrix, matmul.strips, output + 1);
+        for (int row = 0; row < job.rows; ++row) {
+          y[row] = static_cast<float>(reference::Activate(op_.activation, y[row]) * up[row]);
+        }
+      }
+      for (int row = 0; row < job.rows; ++row) {
+        matmul.output[(row * matmul.matrix.outputs + output) / step] = y[row];
+      }
     }
   }
 

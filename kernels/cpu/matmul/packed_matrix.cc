@@ -59,6 +59,17 @@ void PackDense(const DenseMatrix& matrix, PackedMatrix& packed) {
   }
 }
 
+DenseMatrix Widened(const BlockMatrix& matrix) {
+  const size_t inputs = matrix.inputs;
+  const auto values = AllocateShared<float>(matrix.outputs * inputs);
+  BlockRow row(matrix.encoding, matrix.inputs);
+  for (int output = 0; output < matrix.outputs; ++output) {
+    matrix.read_row(output, row);
+    DecodeBlockRow(matrix.encoding, row, {values.get() + output * inputs, inputs});
+  }
+  return {matrix.outputs, matrix.inputs, DType::kF32, values};
+}
+
 // Packs one panel's codes for the inputs from `begin` to `end` in the order of groups.
 void PackCodes(const QuantizedMatrix& matrix, const PackedMatrix& packed, int panel, int begin,
                int end, uint32_t* __restrict target) {
@@ -269,6 +280,8 @@ absl::StatusOr<std::unique_ptr<PackedMatrix>> PackMatrix(const Matrix& matrix,
   SPILLWAY_RETURN_IF_ERROR(AllocateData(*packed));
   if (const auto* dense = std::get_if<DenseMatrix>(&matrix)) {
     PackDense(*dense, *packed);
+  } else if (std::holds_alternative<BlockMatrix>(matrix)) {
+    PackDense(Widened(std::get<BlockMatrix>(matrix)), *packed);
   } else {
     PackQuantized(matrix, options, allow_byte_inputs, *packed);
   }
