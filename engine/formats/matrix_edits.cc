@@ -56,6 +56,11 @@ Matrix SliceOutputs(const Matrix& matrix, int first, int count) {
     slice.values = {dense->values, static_cast<const std::byte*>(dense->values.get()) + offset};
     return slice;
   }
+  if (const auto* blocks = std::get_if<BlockMatrix>(&matrix)) {
+    return BlockMatrix{
+        count, blocks->inputs, blocks->encoding,
+        [first, read = blocks->read_row](int output, BlockRow& row) { read(first + output, row); }};
+  }
   const auto& whole = std::get<QuantizedMatrix>(matrix);
   const size_t code_rows = whole.code_rows();
   const std::shared_ptr<uint32_t> codes = AllocateShared<uint32_t>(code_rows * count);
@@ -70,7 +75,7 @@ Matrix SliceOutputs(const Matrix& matrix, int first, int count) {
                         .codes = codes,
                         .input_order = whole.input_order};
   if (whole.axis == GroupAxis::kOutputs) {
-    // DescribeIfUnknown the slice has an equal share of each group, its outputs each become one.
+    // Unless the slice has an equal share of each group, its outputs each become one.
     slice.group_size = count % whole.groups() == 0 ? count / whole.groups() : 1;
   }
   slice.scales = SliceGroupValues(whole, whole.scales, first, slice);

@@ -5,7 +5,7 @@
 
 namespace spillway {
 
-// Outputs `first` to `first + count - 1` of a fused matrix. A dense slice shares its values.
+// Outputs `first` to `first + count - 1` of a fused matrix. Only a QuantizedMatrix is copied.
 Matrix SliceOutputs(const Matrix& matrix, int first, int count);
 
 // AWQ divides the output of an activation that cannot absorb its scaling. This folds the divisors,
