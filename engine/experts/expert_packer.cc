@@ -5,10 +5,12 @@
 #include <cstring>
 #include <new>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "base/parallel_for.h"
 #include "engine/weights/expert_encoding.h"
+#include "kernels/api/blocks/block_tiles.h"
 #include "kernels/api/expert_ops.h"
 #include "kernels/cpu/experts/tile_writer.h"
 
@@ -41,7 +43,8 @@ absl::Status CheckExpertShape(const ModelSpec& spec) {
   return absl::OkStatus();
 }
 
-TileEncoding ContainerOf(PackedEncoding encoding) {
+TileEncoding ContainerOf(const PackedEncoding& encoding) {
+  if (encoding.block) return TileEncodingOf(*encoding.block);
   if (encoding.bits > 8) return {16, kChunkInputs};
   const int bits = encoding.bits <= 4 ? encoding.bits : 8;
   if (encoding.output_group != 0) return {bits, kStepInputs, encoding.output_group};
@@ -54,6 +57,7 @@ bool KeepsGroupsWhole(const ExpertFormat& format, int slice_width) {
   const int group = format.gate_up_encoding.output_group;
   if (group == 0) return true;
   const TileEncoding& down = format.down_encoding;
+  if (down.is_block()) return false;  // its inputs cannot be reordered
   const int min_run = down.bits == 16 || down.output_group != 0 ? 1 : down.set_inputs;
   return slice_width % (group * min_run) == 0;
 }
@@ -94,6 +98,31 @@ std::vector<int32_t> ChannelOrder(const ExpertWeights& weights, const ExpertForm
   return channels;
 }
 
+std::vector<std::byte*> PlacesIn(std::span<std::byte* const> records, size_t offset) {
+  std::vector<std::byte*> places(records.begin(), records.end());
+  for (std::byte*& place : places) place += offset;
+  return places;
+}
+
+// Writes the gate, the up, or both interleaved. Each target gets the channels of one slice.
+void WriteChannelRows(const TileSource& source, const TiledMatrix& shape,
+                      std::span<std::byte* const> targets) {
+  if (!shape.encoding.is_block()) return WriteTiles(source, shape, targets);
+  std::vector<BlockMatrix> parts;
+  parts.reserve(source.parts.size());
+  for (const Matrix* part : source.parts) parts.push_back(std::get<BlockMatrix>(*part));
+  std::vector<int32_t> picks;
+  for (const int32_t channel : source.rows) {
+    for (int part = 0; part < std::ssize(parts); ++part) {
+      picks.push_back(channel == kPaddingIndex ? channel : part * parts[0].outputs + channel);
+    }
+  }
+  const BlockMatrix rows = SelectBlockRows(std::move(parts), std::move(picks));
+  for (int slice = 0; slice < std::ssize(targets); ++slice) {
+    WriteBlockTiles(rows, slice * shape.outputs, shape, targets.subspan(slice, 1));
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<ExpertLayout> LayOutExperts(const ModelSource& model, size_t max_record_bytes) {
@@ -108,6 +137,7 @@ absl::StatusOr<ExpertLayout> LayOutExperts(const ModelSource& model, size_t max_
          .gate_up_encoding = ContainerOf(encoding.gate_and_up),
          .down_encoding = ContainerOf(encoding.down),
          .has_input_order = encoding.has_input_order && encoding.gate_and_up.bits <= 8});
+    if (encoding.up) layout.formats.back().up_encoding = ContainerOf(*encoding.up);
   }
   if (layout.formats.empty()) return layout;
   SPILLWAY_RETURN_IF_ERROR(CheckExpertShape(spec));
@@ -133,12 +163,21 @@ void PackExpert(const ExpertWeights& weights, const ExpertFormat& format,
   const auto channels = ChannelOrder(weights, format);
   const auto inputs = PaddedOrder(weights.gate, format.has_input_order, hidden);
   const std::array gate_and_up = {&weights.gate, &weights.up};
-  WriteTiles({gate_and_up, channels, inputs}, format.gate_up(), records);
+  const auto parts = std::span(gate_and_up);
+  WriteChannelRows({parts.first(format.up_encoding ? 1 : 2), channels, inputs}, format.gate_up(),
+                   records);
+  if (format.up_encoding) {
+    WriteChannelRows({parts.last(1), channels, inputs}, format.up(),
+                     PlacesIn(records, format.up_offset()));
+  }
 
-  std::vector<std::byte*> downs;
-  for (std::byte* record : records) downs.push_back(record + format.down_offset());
-  const std::array down = {&weights.down};
-  WriteTiles({down, PaddedOrder(weights.gate, false, hidden), channels}, format.down(), downs);
+  const std::vector<std::byte*> downs = PlacesIn(records, format.down_offset());
+  if (format.down_encoding.is_block()) {
+    WriteBlockTiles(std::get<BlockMatrix>(weights.down), 0, format.down(), downs);
+  } else {
+    const std::array down = {&weights.down};
+    WriteTiles({down, PaddedOrder(weights.gate, false, hidden), channels}, format.down(), downs);
+  }
 
   const size_t order_bytes = format.has_input_order ? hidden * sizeof(int32_t) : 0;
   for (std::byte* record : records) {

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 namespace spillway {
 namespace {
@@ -12,6 +13,9 @@ bool EncodedAlike(const Matrix& first, const Matrix& second) {
   if (first.index() != second.index()) return false;
   if (const auto* dense = std::get_if<DenseMatrix>(&first)) {
     return dense->dtype == std::get<DenseMatrix>(second).dtype;
+  }
+  if (const auto* blocks = std::get_if<BlockMatrix>(&first)) {
+    return blocks->encoding == std::get<BlockMatrix>(second).encoding;
   }
   const auto& left = std::get<QuantizedMatrix>(first);
   const auto& right = std::get<QuantizedMatrix>(second);
@@ -75,6 +79,13 @@ DenseMatrix SelectDense(LinearParts parts, std::span<const int32_t> picks) {
   return {static_cast<int>(picks.size()), first.inputs, first.dtype, values};
 }
 
+BlockMatrix SelectBlocks(LinearParts parts, std::span<const int32_t> picks) {
+  std::vector<BlockMatrix> blocks;
+  blocks.reserve(parts.size());
+  for (const LinearWeights* part : parts) blocks.push_back(std::get<BlockMatrix>(part->matrix));
+  return SelectBlockRows(std::move(blocks), {picks.begin(), picks.end()});
+}
+
 std::vector<float> SelectBias(LinearParts parts, std::span<const int32_t> picks) {
   if (std::ranges::all_of(parts, [](const LinearWeights* part) { return part->bias.empty(); }))
     return {};
@@ -101,6 +112,9 @@ bool CanSelectOutputs(LinearParts parts) {
 LinearWeights SelectOutputs(LinearParts parts, std::span<const int32_t> picks) {
   if (std::holds_alternative<DenseMatrix>(parts[0]->matrix)) {
     return {SelectDense(parts, picks), SelectBias(parts, picks)};
+  }
+  if (std::holds_alternative<BlockMatrix>(parts[0]->matrix)) {
+    return {SelectBlocks(parts, picks), SelectBias(parts, picks)};
   }
   return {SelectQuantized(parts, picks), SelectBias(parts, picks)};
 }

@@ -48,11 +48,13 @@ NormedLinear WeightUploader::PutAfter(const VectorWeights& norm, const LinearWei
 
 void WeightUploader::PutSideBySide(const VectorWeights& norm, LinearParts parts,
                                    std::vector<NormedLinear>& target) {
-  if (CanSelectOutputs(parts)) {
-    target.push_back(PutAfter(norm, ConcatenateOutputs(parts)));
-    return;
+  while (!parts.empty()) {
+    size_t run = 1;
+    while (run < parts.size() && CanSelectOutputs(parts.first(run + 1))) ++run;
+    target.push_back(run == 1 ? PutAfter(norm, *parts[0])
+                              : PutAfter(norm, ConcatenateOutputs(parts.first(run))));
+    parts = parts.subspan(run);
   }
-  for (const LinearWeights* part : parts) target.push_back(PutAfter(norm, *part));
 }
 
 DeviceVector<int32_t> WeightUploader::PutInputPlaces(const Matrix& matrix) {

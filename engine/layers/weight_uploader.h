@@ -52,7 +52,7 @@ class WeightUploader {
   DeviceNorm Put(const VectorWeights& norm);
   DeviceLinear Put(const LinearWeights& linear, const UploadOptions& options);
   NormedLinear PutAfter(const VectorWeights& norm, const LinearWeights& linear);
-  // Appends the parts to `target`, as one matrix if they are encoded alike.
+  // Appends the parts to `target`, with one matrix for each run of them that is encoded alike.
   void PutSideBySide(const VectorWeights& norm, LinearParts parts,
                      std::vector<NormedLinear>& target);
   // The position at which the matrix reads each input; null if it reads them in order.

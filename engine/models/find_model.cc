@@ -41,9 +41,10 @@ std::string FindHeadModule(const std::string& body, const WeightFinder& finder) 
   return finder.lookup.AnyStartsWith(beside + ".") ? beside : names.head;
 }
 
-StoredMatrix FindTable(const std::string& module, int rows, WeightFinder& finder) {
+StoredMatrix FindTable(const std::string& module, int rows, bool takes_blocks,
+                       WeightFinder& finder) {
   StoredMatrix table = finder.Weights({module, rows, finder.spec.hidden_size});
-  if (!table.format.dense()) {
+  if (!table.format.dense() && !(takes_blocks && table.format.block)) {
     finder.lookup.Refuse(
         InvalidArgument("{} is quantized; use a copy with dense embeddings", module));
   }
@@ -61,7 +62,8 @@ void FindEmbeddingAndHead(const std::string& body, WeightFinder& finder, StoredM
   const Tensor* head = lookup.Peek(module + ".weight");
   const bool tied = finder.architecture.tied_head;
   const bool only_head = tied && table == nullptr && head != nullptr;
-  model.embedding = FindTable(only_head ? module : embedding, vocab_size, finder);
+  model.embedding =
+      FindTable(only_head ? module : embedding, vocab_size, /*takes_blocks=*/true, finder);
   if (tied && !lookup.AnyStartsWith(module + ".")) return;
   const bool repeated = tied && head != nullptr && (only_head || SameTensor(*table, *head));
   const bool has_bias = lookup.Peek(module + ".bias") != nullptr;
@@ -95,7 +97,8 @@ StoredModel FindStoredModel(const Architecture& architecture,
   StoredModel model{.bare = !body.starts_with(names.body) && !body.ends_with("." + names.body)};
   FindEmbeddingAndHead(body, finder, model);
   if (!names.position_embedding.empty()) {
-    model.position_embedding = FindTable(body + names.position_embedding, spec.max_context, finder);
+    model.position_embedding = FindTable(body + names.position_embedding, spec.max_context,
+                                         /*takes_blocks=*/false, finder);
   }
   for (size_t index = 0; index < spec.layers.size(); ++index) {
     StoredLayer& layer = model.layers.emplace_back();

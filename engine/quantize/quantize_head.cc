@@ -149,15 +149,19 @@ OpenedModel WithEightBitHead(OpenedModel model, int threads) {
   const ModelSpec& spec = model.source->spec();
   size_t bytes = model.source->EstimateBytes();
   auto head = std::ranges::find(model.matrices, "head", &MatrixGroup::role);
-  if (head == model.matrices.end()) {
+  const bool tied = head == model.matrices.end();
+  const MatrixFormat stored =
+      (tied ? std::ranges::find(model.matrices, "embedding", &MatrixGroup::role) : head)->format;
+  if (!stored.dense()) {
+    model.warnings.push_back(fmt::format("the head is already quantized ({}); ignoring --head-bits",
+                                         stored.Description()));
+    return model;
+  }
+  if (tied) {
     head = model.matrices.insert(
         head, {.role = "head", .outputs = spec.vocab_size, .inputs = spec.hidden_size, .count = 1});
-  } else if (head->format.dense()) {
-    bytes -= head->format.DeviceBytes(head->outputs, head->inputs);
   } else {
-    model.warnings.push_back(fmt::format("the head is already quantized ({}); ignoring --head-bits",
-                                         head->format.Description()));
-    return model;
+    bytes -= stored.DeviceBytes(head->outputs, head->inputs);
   }
   head->format = {.name = "RTN", .bits = 8, .group_size = kHeadGroupInputs};
   bytes += head->format.DeviceBytes(head->outputs, head->inputs);

@@ -11,6 +11,16 @@ namespace {
 // Each thread holds a layer or two in host memory.
 constexpr int kMaxLoaderThreads = 12;
 
+// The head is linear, so the factor can go into its input, and its weights stay as they are stored.
+void ScaleLogits(float factor, OuterWeights& outer) {
+  const auto scale = [&](std::vector<float>& values) {
+    for (float& value : values) value *= factor;
+  };
+  scale(outer.final_norm.weight);
+  scale(outer.final_norm.bias);
+  if (outer.head) scale(outer.head->bias);
+}
+
 void UploadOuter(const OuterWeights& outer, WeightUploader& uploader, DeviceWeights& weights) {
   // A tied head reads the final norm's output; a table that is only looked up has no input.
   const bool fits_half = outer.head.has_value() || OutputFitsHalf(outer.final_norm);
@@ -30,7 +40,8 @@ absl::Status UploadPiece(const ModelSource& model, int piece, KvFormat kv_format
                          WeightUploader& uploader, DeviceWeights& weights) {
   try {
     if (piece == 0) {
-      SPILLWAY_ASSIGN_OR_RETURN(const OuterWeights outer, model.ReadOuter());
+      SPILLWAY_ASSIGN_OR_RETURN(OuterWeights outer, model.ReadOuter());
+      ScaleLogits(model.spec().logit_scale, outer);
       UploadOuter(outer, uploader, weights);
     } else {
       SPILLWAY_ASSIGN_OR_RETURN(const LayerWeights layer, model.ReadLayer(piece - 1));

@@ -32,7 +32,8 @@ absl::Status ForwardPass::Queue(int first_layer, int end_layer) const {
                        .tokens = inputs.tokens.In(plan.inputs.In(scratch)),
                        .slot_tokens = slot_tokens,
                        .positions = step.positions,
-                       .output = residual});
+                       .output = residual,
+                       .scale = spec.embedding_scale});
   }
   const ExpertPass expert_pass = {step, experts, plan.experts, plan.ffn};
   const std::vector<int>& expert_layers = experts.layout.model_layers;

@@ -33,9 +33,13 @@ struct ModuleNames {
   std::string down;
   std::string scaled_activation;  // where readers of AWQ expect divisors
 
-  // Within a layer with experts. The router is "<block>.gate" and the experts lie in
-  // "<block>.experts", for whichever of these blocks the checkpoint has.
+  // Within a layer with experts. The router is "<block>.<router>" and the experts lie in
+  // "<block>.experts", for whichever of these names the checkpoint has.
   std::vector<std::string> expert_blocks;
+  std::vector<std::string> routers = {"gate"};
+  // Within the block: modules that may hold all of its experts, in place of "experts".
+  std::string stacked_gate_up;
+  std::string stacked_down;
 
   // Modules beside the text model, at any depth: "visual". Producers nest such a model in many
   // ways, so its body is searched for.

@@ -12,17 +12,19 @@ namespace {
 constexpr PackedEncoding kUnpacked = {.bits = 16};
 
 PackedEncoding HoldingBoth(const PackedEncoding& left, const PackedEncoding& right) {
+  if (left.block || right.block) return left == right ? left : kUnpacked;
   const int bits = std::max(left.bits, right.bits);
   if (bits == kUnpacked.bits || left.output_group != right.output_group) return kUnpacked;
   return {bits, std::min(left.group_inputs, right.group_inputs), left.output_group};
 }
 
-PackedEncoding EncodingOfGateAndUp(const StoredExpert& expert) {
-  if (expert.gate.format.order_digest != expert.up.format.order_digest) return kUnpacked;
-  const PackedEncoding both =
-      HoldingBoth(PackedEncodingOf(expert.gate.format), PackedEncodingOf(expert.up.format));
-  // Each of the two would set the order of the channels.
-  return both.output_group != 0 && expert.down.format.act_order ? kUnpacked : both;
+PackedEncoding HoldingAll(std::span<const StoredExpert> experts,
+                          StoredMatrix StoredExpert::* kind) {
+  PackedEncoding common = PackedEncodingOf((experts[0].*kind).format);
+  for (const StoredExpert& expert : experts) {
+    common = HoldingBoth(common, PackedEncodingOf((expert.*kind).format));
+  }
+  return common;
 }
 
 bool WidensAny(std::span<const StoredExpert> experts, const ModelSpec& spec) {
@@ -31,7 +33,8 @@ bool WidensAny(std::span<const StoredExpert> experts, const ModelSpec& spec) {
     return common.bits == kUnpacked.bits && !matrix.format.dense();
   };
   return std::ranges::any_of(experts, [&](const StoredExpert& expert) {
-    return widens(encoding.gate_and_up, expert.gate) || widens(encoding.gate_and_up, expert.up) ||
+    return widens(encoding.gate_and_up, expert.gate) ||
+           widens(encoding.up.value_or(encoding.gate_and_up), expert.up) ||
            widens(encoding.down, expert.down);
   });
 }
@@ -39,6 +42,7 @@ bool WidensAny(std::span<const StoredExpert> experts, const ModelSpec& spec) {
 }  // namespace
 
 PackedEncoding PackedEncodingOf(const MatrixFormat& format) {
+  if (format.block) return {.bits = format.bits, .block = format.block};
   const int group_inputs = format.group_size < 0 ? 128 : std::gcd(format.group_size, 128);
   if (format.dense() || group_inputs < kStepInputs) return kUnpacked;
   const int bits = format.bits <= 4 ? format.bits : 8;
@@ -48,11 +52,20 @@ PackedEncoding PackedEncodingOf(const MatrixFormat& format) {
 
 ExpertEncoding CommonEncoding(std::span<const StoredExpert> experts) {
   if (experts.empty()) return {};
-  ExpertEncoding common = {EncodingOfGateAndUp(experts[0]),
-                           PackedEncodingOf(experts[0].down.format)};
+  const PackedEncoding gate = HoldingAll(experts, &StoredExpert::gate);
+  const PackedEncoding up = HoldingAll(experts, &StoredExpert::up);
+  ExpertEncoding common = {HoldingBoth(gate, up), HoldingAll(experts, &StoredExpert::down)};
+  if ((gate.block || up.block) && gate != up) {
+    // Groups across outputs exist only for a gate and an up that are interleaved.
+    common.gate_and_up = gate.output_group == 0 ? gate : kUnpacked;
+    common.up = up.output_group == 0 ? up : kUnpacked;
+  }
   for (const StoredExpert& expert : experts) {
-    common.gate_and_up = HoldingBoth(common.gate_and_up, EncodingOfGateAndUp(expert));
-    common.down = HoldingBoth(common.down, PackedEncodingOf(expert.down.format));
+    // A record has one order of the inputs, and one of the channels.
+    if (expert.gate.format.order_digest != expert.up.format.order_digest ||
+        (common.gate_and_up.output_group != 0 && expert.down.format.act_order)) {
+      return {kUnpacked, common.down};
+    }
     common.has_input_order |= expert.gate.format.act_order;
   }
   if (common.gate_and_up.bits == kUnpacked.bits) common.has_input_order = false;
@@ -78,7 +91,8 @@ std::optional<std::string> WarnOfWidenedExperts(const StoredModel& model, const 
   if (layers == 0) return std::nullopt;
   return fmt::format(
       "quantized experts in {} are widened to 16 bits, which is larger and slower; to avoid it, "
-      "use a copy with every expert quantized in groups of a multiple of 16 inputs, and one "
+      "use a copy with a layer's experts quantized alike, in groups of a multiple of 16 inputs, "
+      "and one "
       "act-order for gate and up",
       CountOf(layers, "layer"));
 }

@@ -78,17 +78,22 @@ struct PackedEncoding {
   int bits = 4;  // the widest; 16 if any is dense, or if no TileEncoding holds all their groups
   int group_inputs = 128;  // 16 to 128: no aligned run of this many sorted inputs spans groups
   int output_group = 0;    // if not 0, all have groups of this many outputs instead
+  std::optional<BlockEncoding> block;  // if set, all are in this block format
+
+  bool operator==(const PackedEncoding&) const = default;
 };
 
 struct ExpertEncoding {
   PackedEncoding gate_and_up;  // also 16 bits if the two differ in input order within an expert
   PackedEncoding down;
   bool has_input_order = false;  // in some gate and up
+  // Set if gate and up are unlike and one is in a block format. gate_and_up is then the gate's.
+  std::optional<PackedEncoding> up;
 };
 
 // The weights before the first layer and after the last.
 struct OuterWeights {
-  DenseMatrix embedding;                          // [vocab_size][hidden_size]
+  Matrix embedding;  // [vocab_size][hidden_size]; dense, or in a block format
   std::optional<DenseMatrix> position_embedding;  // [at least max_context][hidden_size]
   VectorWeights final_norm;
   std::optional<LinearWeights> head;  // without it the embedding is the head

@@ -61,6 +61,8 @@ struct ModelSpec {
   ExpertSpec experts;
   // The feed-forward block reads the layer's input, not the residual after the mixer.
   bool parallel_blocks = false;
+  float embedding_scale = 1;
+  float logit_scale = 1;
 };
 
 }  // namespace spillway

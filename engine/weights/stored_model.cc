@@ -52,11 +52,6 @@ absl::Status ReadInput(const StoredLinear& stored, std::vector<LinearWeights>& i
   return absl::OkStatus();
 }
 
-absl::StatusOr<DenseMatrix> ReadTable(const StoredMatrix& stored) {
-  SPILLWAY_ASSIGN_OR_RETURN(Matrix matrix, stored.read());
-  return std::get<DenseMatrix>(std::move(matrix));
-}
-
 }  // namespace
 
 StoredLinear SliceLinear(StoredLinear linear, int first, int outputs) {
@@ -109,9 +104,10 @@ absl::StatusOr<LayerWeights> ReadStoredLayer(const StoredLayer& stored) {
 
 absl::StatusOr<OuterWeights> ReadStoredOuter(const StoredModel& stored) {
   OuterWeights outer{.final_norm = ReadVector(stored.final_norm)};
-  SPILLWAY_ASSIGN_OR_RETURN(outer.embedding, ReadTable(stored.embedding));
+  SPILLWAY_ASSIGN_OR_RETURN(outer.embedding, stored.embedding.read());
   if (stored.position_embedding) {
-    SPILLWAY_ASSIGN_OR_RETURN(outer.position_embedding, ReadTable(*stored.position_embedding));
+    SPILLWAY_ASSIGN_OR_RETURN(Matrix positions, stored.position_embedding->read());
+    outer.position_embedding = std::get<DenseMatrix>(std::move(positions));
   }
   SPILLWAY_RETURN_IF_ERROR(ReadIfStored(stored.head, outer.head));
   return outer;

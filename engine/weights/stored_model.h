@@ -54,7 +54,7 @@ struct StoredLayer {
 };
 
 struct StoredModel {
-  StoredMatrix embedding;  // dense
+  StoredMatrix embedding;  // dense, or in a block format
   std::optional<StoredMatrix> position_embedding;
   std::vector<StoredLayer> layers;
   StoredVector final_norm;

@@ -21,7 +21,7 @@ struct Rows {
   int stride = 0;
 };
 
-// output[r] = table[token r] + position_table[positions[r]]
+// output[r] = scale * table[token r] + position_table[positions[r]]
 struct EmbedOp {
   int rows = 0;
   const DeviceMatrix* table = nullptr;
@@ -30,6 +30,7 @@ struct EmbedOp {
   const int32_t* slot_tokens = nullptr;
   const int32_t* positions = nullptr;
   float* output = nullptr;  // [rows][table inputs]
+  float scale = 1;
 };
 
 enum class NormKind : uint8_t { kRms, kLayer };

@@ -29,6 +29,7 @@ void EmbedRow(const EmbedOp& op, int row) {
   const int32_t entry = op.tokens[row];
   std::fill_n(output, width, 0.0F);
   AsPacked(*op.table).AddRow(entry < 0 ? op.slot_tokens[~entry] : entry, output);
+  for (int i = 0; i < width; ++i) output[i] *= op.scale;
   if (op.position_table != nullptr) AsPacked(*op.position_table).AddRow(op.positions[row], output);
 }
 

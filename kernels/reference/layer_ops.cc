@@ -50,7 +50,7 @@ void Embed(const EmbedOp& op) {
     const int32_t entry = op.tokens[row];
     const auto embedding = Decoded(op.table).row(entry < 0 ? op.slot_tokens[~entry] : entry);
     float* output = op.output + row * embedding.size();
-    std::ranges::copy(embedding, output);
+    for (size_t i = 0; i < embedding.size(); ++i) output[i] = op.scale * embedding[i];
     if (op.position_table == nullptr) continue;
     const auto position = Decoded(op.position_table).row(op.positions[row]);
     for (size_t i = 0; i < position.size(); ++i) output[i] += position[i];

@@ -27,6 +27,17 @@ void AppendHeaderWords(std::string& header, std::initializer_list<int> words) {
   header.append(reinterpret_cast<const char*>(words.begin()), words.size() * sizeof(int));
 }
 
+void AppendEncoding(std::string& header, const TileEncoding& encoding) {
+  // The sign marks a block format, whose description follows.
+  AppendHeaderWords(header, {encoding.is_block() ? -encoding.bits : encoding.bits,
+                             encoding.set_inputs, encoding.output_group});
+  if (!encoding.is_block()) return;
+  const BlockEncoding& block = encoding.block.encoding;
+  AppendHeaderWords(header, {static_cast<int>(block.codes), block.bits, block.group_inputs,
+                             static_cast<int>(block.scales), block.scale_bits,
+                             block.has_mins ? 1 : 0, encoding.block.bytes});
+}
+
 }  // namespace
 
 std::string ExpertFileName(std::string_view model_name, std::string_view origin) {
@@ -70,10 +81,10 @@ ExpertFileFormat::ExpertFileFormat(const ExpertLayout& layout, std::string_view 
   for (int layer = 0; layer < layout.layers(); ++layer) {
     const ExpertFormat& format = layout.formats[layer];
     AppendHeaderWords(header_, {layout.model_layers[layer], format.hidden_size, format.width});
-    for (const auto& encoding : {format.gate_up_encoding, format.down_encoding}) {
-      AppendHeaderWords(header_, {encoding.bits, encoding.set_inputs, encoding.output_group});
-    }
-    AppendHeaderWords(header_, {format.has_input_order ? 1 : 0});
+    AppendEncoding(header_, format.gate_up_encoding);
+    AppendEncoding(header_, format.down_encoding);
+    AppendHeaderWords(header_, {(format.has_input_order ? 1 : 0) | (format.up_encoding ? 2 : 0)});
+    if (format.up_encoding) AppendEncoding(header_, *format.up_encoding);
   }
   header_digest_ = DigestOfText(header_);
 

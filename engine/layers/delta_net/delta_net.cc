@@ -72,13 +72,7 @@ class DeltaNet final : public Mixer {
 
   void Upload(const MixerWeights& source, LinearParts inputs, KvFormat /*kv_format*/,
               WeightUploader& uploader, DeviceMixer& mixer) const override {
-    if (CanSelectOutputs(inputs)) {
-      uploader.PutSideBySide(source.norm, inputs, mixer.inputs);
-    } else {
-      // Most quantizers pack qkv and z, and leave b and a dense.
-      uploader.PutSideBySide(source.norm, inputs.first(2), mixer.inputs);
-      uploader.PutSideBySide(source.norm, inputs.last(2), mixer.inputs);
-    }
+    uploader.PutSideBySide(source.norm, inputs, mixer.inputs);
     // A checkpoint has the convolution by channel and the rates' logarithms. The op wants the
     // convolution by tap, and the rates themselves.
     std::vector<VectorWeights> vectors = source.vectors;

@@ -27,12 +27,12 @@ void RefuseRealBias(WeightFinder& finder, const std::string& name) {
   }
 }
 
-std::vector<StoredExpert> FindFusedExperts(const std::string& module, WeightFinder& finder) {
+std::vector<StoredExpert> FindFusedExperts(const std::string& module,
+                                           const std::string& gate_up_name,
+                                           const std::string& down_name, WeightFinder& finder) {
   const int count = finder.spec.experts.count;
   const int width = finder.spec.experts.width;
   const int hidden = finder.spec.hidden_size;
-  const std::string gate_up_name = module + ".gate_up_proj";
-  const std::string down_name = module + ".down_proj";
   const Tensor* gate_up = finder.lookup.Floats(gate_up_name, {count, int64_t{2} * width, hidden});
   const Tensor* down = finder.lookup.Floats(down_name, {count, hidden, width});
   RefuseRealBias(finder, gate_up_name + "_bias");
@@ -89,43 +89,57 @@ std::vector<StoredExpert> FindSeparateExperts(const std::string& module, WeightF
   return experts;
 }
 
-std::vector<StoredExpert> FindRoutedExperts(const std::string& module, WeightFinder& finder) {
+// The first of `names` that one of the family's expert blocks has.
+std::string InExpertBlock(const std::string& prefix, const std::vector<std::string>& names,
+                          const WeightFinder& finder) {
+  for (const std::string& block : finder.names.expert_blocks) {
+    for (const std::string& name : names) {
+      std::string module = fmt::format("{}{}.{}", prefix, block, name);
+      if (finder.lookup.AnyStartsWith(module + ".")) return module;
+    }
+  }
+  return fmt::format("{}{}.{}", prefix, finder.names.expert_blocks.front(), names.front());
+}
+
+std::vector<StoredExpert> FindRoutedExperts(const std::string& prefix, WeightFinder& finder) {
   TensorLookup& lookup = finder.lookup;
-  if (lookup.AnyStartsWith(module + ".gate_up_proj.")) {
+  const std::string module = InExpertBlock(prefix, {"experts"}, finder);
+  const bool has_module = lookup.AnyStartsWith(module + ".");
+  std::string gate_up = module + ".gate_up_proj";
+  std::string down = module + ".down_proj";
+  bool quantized = lookup.AnyStartsWith(gate_up + ".");
+  if (!has_module && !finder.names.stacked_gate_up.empty()) {
+    gate_up = InExpertBlock(prefix, {finder.names.stacked_gate_up}, finder);
+    quantized = lookup.MembersOf(gate_up).size() > 1;
+    gate_up += ".weight";
+    down = InExpertBlock(prefix, {finder.names.stacked_down}, finder) + ".weight";
+  }
+  if (quantized) {
     lookup.Refuse(InvalidArgument(
         "{} is both fused and quantized; use a copy that stores its experts one by one", module));
     return {};
   }
   // A layer with no experts at all counts as fused, which lists two missing names, not thousands.
-  const bool fused = lookup.Peek(module + ".gate_up_proj") != nullptr ||
-                     lookup.Peek(module + ".down_proj") != nullptr ||
-                     !lookup.AnyStartsWith(module + ".");
-  return fused ? FindFusedExperts(module, finder) : FindSeparateExperts(module, finder);
-}
-
-// The module called `name` in the first of the family's expert blocks that has one.
-std::string InExpertBlock(const std::string& prefix, const char* name, const WeightFinder& finder) {
-  for (const std::string& block : finder.names.expert_blocks) {
-    std::string module = fmt::format("{}{}.{}", prefix, block, name);
-    if (finder.lookup.AnyStartsWith(module + ".")) return module;
-  }
-  return fmt::format("{}{}.{}", prefix, finder.names.expert_blocks.front(), name);
+  const bool fused = !has_module || lookup.Peek(gate_up) != nullptr || lookup.Peek(down) != nullptr;
+  return fused ? FindFusedExperts(module, gate_up, down, finder)
+               : FindSeparateExperts(module, finder);
 }
 
 }  // namespace
 
 void FindExperts(int shared_width, WeightFinder& finder, StoredLayer& layer) {
   StoredFeedForward& ffn = layer.ffn;
-  ffn.router = finder.NarrowLinear("router", InExpertBlock(layer.prefix, "gate", finder),
-                                   finder.spec.experts.count);
-  layer.experts = FindRoutedExperts(InExpertBlock(layer.prefix, "experts", finder), finder);
+  ffn.router =
+      finder.NarrowLinear("router", InExpertBlock(layer.prefix, finder.names.routers, finder),
+                          finder.spec.experts.count);
+  layer.experts = FindRoutedExperts(layer.prefix, finder);
   for (const auto& [gate, up, down] : layer.experts) {
     finder.formats.insert(finder.formats.end(), {gate.format, up.format, down.format});
   }
 
   if (shared_width == 0) return;
   const int hidden = finder.spec.hidden_size;
-  const std::string shared = InExpertBlock(layer.prefix, "shared_expert", finder);
+  const std::string shared = InExpertBlock(layer.prefix, {"shared_expert"}, finder);
   ffn.gate = finder.Linear("shared gate", {shared + ".gate_proj", shared_width, hidden});
   ffn.up = finder.Linear("shared up", {shared + ".up_proj", shared_width, hidden});
   ffn.down = finder.Linear("shared down", {shared + ".down_proj", hidden, shared_width});

@@ -28,6 +28,8 @@ constexpr std::array kFamilies = {
     Family{"Qwen3.5", "qwen3_5_text", "Qwen3_5ForCausalLM", DescribeQwen35},
     Family{"Qwen3.5-MoE", "qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration", DescribeQwen35Moe},
     Family{"Qwen3.5-MoE", "qwen3_5_moe_text", "Qwen3_5MoeForCausalLM", DescribeQwen35Moe},
+    Family{"Granite", "granite", "GraniteForCausalLM", DescribeGranite},
+    Family{"Granite-MoE", "granitemoe", "GraniteMoeForCausalLM", DescribeGraniteMoe},
     Family{"GPT-2", "gpt2", "GPT2LMHeadModel", DescribeGpt2},
     Family{"GPT-J", "gptj", "GPTJForCausalLM", DescribeGptj},
 };

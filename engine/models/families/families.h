@@ -21,6 +21,8 @@ Architecture DescribeQwen3(const ConfigFile& config);
 Architecture DescribeQwen3Moe(const ConfigFile& config);
 Architecture DescribeQwen35(const ConfigFile& config);
 Architecture DescribeQwen35Moe(const ConfigFile& config);
+Architecture DescribeGranite(const ConfigFile& config);
+Architecture DescribeGraniteMoe(const ConfigFile& config);
 Architecture DescribeGpt2(const ConfigFile& config);
 Architecture DescribeGptj(const ConfigFile& config);
 

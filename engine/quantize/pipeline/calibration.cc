@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "engine/quantize/pipeline/host_weights.h"
 #include "kernels/reference/reference_ops.h"
@@ -25,6 +26,7 @@ absl::Status Calibration::Embed(const StoredModel& model, const TokenWindows& wi
   for (float* row = residual_.data(); const std::vector<int32_t>& window : windows) {
     for (int position = 0; position < std::ssize(window); ++position, row += width) {
       DecodeRow(table, window[position], row);
+      for (float& value : std::span(row, width)) value *= spec_.embedding_scale;
       if (!positions) continue;
       DecodeRow(*positions, position, offset.data());
       std::transform(row, row + width, offset.begin(), row, std::plus());

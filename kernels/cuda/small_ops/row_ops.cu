@@ -33,7 +33,7 @@ __global__ void EmbedKernel(EmbedOp op, int width, EmbeddingTable tokens,
   const int column = blockIdx.y * kRowThreads + threadIdx.x;
   if (column >= width) return;
   const int token = op.tokens[row];
-  float value = TableValue(tokens, token < 0 ? op.slot_tokens[~token] : token, column);
+  float value = op.scale * TableValue(tokens, token < 0 ? op.slot_tokens[~token] : token, column);
   if (op.position_table != nullptr) value += TableValue(positions, op.positions[row], column);
   op.output[static_cast<size_t>(row) * width + column] = value;
 }

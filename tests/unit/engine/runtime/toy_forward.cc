@@ -123,9 +123,9 @@ Table Mixed(const FeedForwardWeights& layer, const std::vector<ExpertWeights>& e
   return sums;
 }
 
-Table RowsOf(const DenseMatrix& matrix, std::span<const int32_t> indices) {
+Table RowsOf(const Matrix& matrix, std::span<const int32_t> indices) {
   Table table;
-  std::vector<float> row(matrix.inputs);
+  std::vector<float> row(InputsOf(matrix));
   for (const int32_t index : indices) {
     DecodeRow(matrix, index, row.data());
     table.emplace_back(row.begin(), row.end());

@@ -33,7 +33,8 @@ std::vector<float> RunEmbed(Device& device, DType dtype, int width, bool with_po
       .tokens = harness.Put(tokens),
       .slot_tokens = harness.Put(std::vector<int32_t>{33, 5, 299}),
       .positions = harness.Put(std::vector<int32_t>{0, 1, 2, kPositions - 1, 20, 0, 7}),
-      .output = static_cast<float*>(harness.Poisoned(tokens.size() * width * sizeof(float)))};
+      .output = static_cast<float*>(harness.Poisoned(tokens.size() * width * sizeof(float))),
+      .scale = width == 100 ? 12.0F : 1.0F};
   device.Run(op);
   return harness.Get(op.output, tokens.size() * width);
 }

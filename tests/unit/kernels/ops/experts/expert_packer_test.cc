@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "engine/weights/expert_encoding.h"
 #include "kernels/reference/reference_ops.h"
 #include "tests/unit/kernels/ops/experts/random_expert.h"
 
@@ -68,7 +69,14 @@ void ExpectSameWeights(const ExpertShape& shape, const ExpertWeights& weights) {
     const auto down_weight = [&](int n, int k) {
       return channel(k) < 0 ? NAN : down[n * shape.width + channel(k)];
     };
-    EXPECT_EQ(WrongWeights(format.gate_up(), record, gate_up_weight), 0);
+    if (format.up_encoding) {
+      const auto gate_weight = [&](int n, int k) { return gate_up_weight(2 * n, k); };
+      const auto up_weight = [&](int n, int k) { return gate_up_weight(2 * n + 1, k); };
+      EXPECT_EQ(WrongWeights(format.gate_up(), record, gate_weight), 0);
+      EXPECT_EQ(WrongWeights(format.up(), record + format.up_offset(), up_weight), 0);
+    } else {
+      EXPECT_EQ(WrongWeights(format.gate_up(), record, gate_up_weight), 0);
+    }
     EXPECT_EQ(WrongWeights(format.down(), record + format.down_offset(), down_weight), 0);
     EXPECT_TRUE(std::all_of(record + format.order_offset() + order_bytes,
                             record + format.record_bytes(),
@@ -107,6 +115,64 @@ TEST(ExpertPackerTest, KeepsGroupsAcrossOutputsPacked) {
   }
 }
 
+TEST(ExpertPackerTest, KeepsEveryBlockTypeAsItIs) {
+  Random random(9);
+  for (const BlockType& type : kBlockTypes) {
+    const WeightKind kind = {.block = &type};
+    const WeightKind other = {.block = &kBlockTypes.at(random.Below(kBlockTypes.size()))};
+    for (const ExpertShape& shape :
+         {ExpertShape{8 + 8 * random.Below(20), 8 + 8 * random.Below(20), 1, kind, kind, other},
+          {8 + 8 * random.Below(4), 256, 2, other, kind, kind}}) {
+      SCOPED_TRACE(Describe(shape));
+      const ExpertFormat format = FormatOf(shape);
+      EXPECT_EQ(format.gate_up_encoding, TileEncodingOf(shape.gate.block->encoding));
+      EXPECT_EQ(format.up().encoding, TileEncodingOf(type.encoding));
+      EXPECT_EQ(format.up_encoding.has_value(), shape.gate.block->encoding != type.encoding);
+      EXPECT_EQ(format.down_encoding, TileEncodingOf(shape.down.block->encoding));
+      ExpectSameWeights(shape, RandomExpert(shape, true, random));
+    }
+  }
+}
+
+TEST(ExpertPackerTest, KeepsBlocksBesideOtherKinds) {
+  const WeightKind block = BlockKind("Q4_K");
+  const WeightKind affine = {3, 32};
+  const WeightKind dense = {.dense = DType::kBF16};
+  const WeightKind ordered = {4, 32, GroupAxis::kInputs, true};
+  const WeightKind across = {2, 16, GroupAxis::kOutputs};
+  Random random(10);
+  for (const ExpertShape& shape : {ExpertShape{64, 256, 2, block, block, ordered},
+                                   {64, 72, 1, block, block, dense},
+                                   {64, 72, 1, block, block, across},
+                                   {64, 256, 2, ordered, ordered, block},
+                                   {64, 64, 1, across, across, block},
+                                   {64, 256, 2, block, affine, block},
+                                   {64, 72, 1, dense, block, affine}}) {
+    SCOPED_TRACE(Describe(shape));
+    const ExpertFormat format = FormatOf(shape);
+    EXPECT_EQ(format.gate_up_encoding.bits == 16, shape.gate.dense.has_value());
+    EXPECT_EQ(format.up().encoding.bits == 16, shape.up->dense.has_value());
+    EXPECT_EQ(format.down_encoding.bits == 16, shape.down.dense.has_value());
+    ExpectSameWeights(shape, RandomExpert(shape, true, random));
+  }
+}
+
+TEST(ExpertLayoutTest, WidensOnlyTheMatricesInWhichExpertsDisagree) {
+  const auto stored = [](std::string_view name) {
+    return StoredMatrix{MatrixFormat::OfBlocks("", BlockKind(name).block->encoding)};
+  };
+  StoredModel model = {.layers = {{}}};
+  std::vector<StoredExpert>& experts = model.layers[0].experts;
+  experts.assign(3, {stored("Q4_K"), stored("IQ4_XS"), stored("Q6_K")});
+  EXPECT_FALSE(WarnOfWidenedExperts(model, {}));
+  experts[2].up = stored("Q4_K");
+  const ExpertEncoding encoding = CommonEncoding(experts);
+  EXPECT_EQ(encoding.gate_and_up.block, BlockTypeNamed("Q4_K"));
+  EXPECT_EQ(encoding.up, PackedEncoding{16});
+  EXPECT_EQ(encoding.down.block, BlockTypeNamed("Q6_K"));
+  EXPECT_TRUE(WarnOfWidenedExperts(model, {}));
+}
+
 TEST(ExpertLayoutTest, TakesOnlyTheCodesAndTwoHalvesForEachGroup) {
   for (const int bits : {1, 2, 3, 4, 8}) {
     for (const GroupAxis axis : {GroupAxis::kInputs, GroupAxis::kOutputs}) {
@@ -127,6 +193,9 @@ TEST(ExpertLayoutTest, CutsOnlyBetweenGroups) {
   EXPECT_EQ(slices({2, 16, 16}, {2, 16, 16}), 112);
   EXPECT_EQ(slices({2, 16, 512}, {2, 16, 512}), 28);
   EXPECT_EQ(slices({2, 16, 16}, {4, 64}), 14);
+  const PackedEncoding block = {.block = BlockTypeNamed("Q4_K")};
+  EXPECT_EQ(slices(block, block), 112);
+  EXPECT_EQ(slices({2, 16, 16}, block), 1);
 }
 
 TEST(ExpertLayoutTest, WidensGroupsAcrossOutputsThatNoRecordHolds) {

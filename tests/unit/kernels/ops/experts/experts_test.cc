@@ -174,6 +174,9 @@ TEST(ReferenceExpertsTest, AgreesWithDecodedWeights) {
   const WeightKind across = {2, 16, GroupAxis::kOutputs};
   ExpertsCheck(Oracle(), false, {{64, 256, 2, across, across, across}}).CheckJobs({2});
   ExpertsCheck(Oracle(), false, {{.width = 40, .down = {4, 16}}}).CheckRouted(9, 2);
+  ExpertsCheck(Oracle(), false,
+               {{72, 256, 2, BlockKind("Q4_K"), BlockKind("IQ2_S"), BlockKind("Q6_K")}})
+      .CheckJobs({2});
 }
 
 }  // namespace

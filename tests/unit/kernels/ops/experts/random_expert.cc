@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "engine/weights/expert_encoding.h"
+#include "tests/unit/support/random_blocks.h"
 
 namespace spillway {
 namespace {
@@ -10,6 +11,7 @@ namespace {
 // `size` is a power of two near the largest weight.
 Matrix RandomWeights(const WeightKind& kind, int outputs, int inputs, float size, bool exact,
                      Random& random) {
+  if (kind.block) return RandomBlockMatrix(kind.block->encoding, outputs, inputs, size, random);
   if (kind.dense) {
     std::vector<float> weights = random.Normals(static_cast<size_t>(outputs) * inputs, 16);
     for (float& weight : weights) weight = (exact ? std::round(weight) : weight) * size / 64;
@@ -35,6 +37,7 @@ void Reorder(Matrix& matrix, const WeightKind& kind, const std::vector<int32_t>&
 }
 
 StoredMatrix AsStored(const WeightKind& kind) {
+  if (kind.block) return {MatrixFormat::OfBlocks("", kind.block->encoding)};
   StoredMatrix matrix;
   matrix.format.bits = kind.dense ? 0 : kind.bits;
   matrix.format.group_size = kind.group_size;
@@ -45,12 +48,19 @@ StoredMatrix AsStored(const WeightKind& kind) {
 }
 
 std::string Describe(const WeightKind& kind) {
+  if (kind.block) return std::string(kind.block->name);
   if (kind.dense) return fmt::format("dense type {}", static_cast<int>(*kind.dense));
   return fmt::format("{} bits group {} axis {} act-order {}", kind.bits, kind.group_size,
                      static_cast<int>(kind.axis), kind.act_order);
 }
 
 }  // namespace
+
+WeightKind BlockKind(std::string_view name) {
+  const auto type = std::ranges::find(kBlockTypes, name, &BlockType::name);
+  SPILLWAY_CHECK(type != kBlockTypes.end());
+  return {.block = &*type};
+}
 
 std::string Describe(const ExpertShape& shape) {
   return fmt::format("hidden {}, width {} in {} slices, exact {}; gate {}; up {}; down {}",

@@ -2,9 +2,11 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/experts/expert_packer.h"
+#include "engine/formats/block_types.h"
 #include "tests/unit/support/random.h"
 
 namespace spillway {
@@ -15,7 +17,11 @@ struct WeightKind {
   GroupAxis axis = GroupAxis::kInputs;
   bool act_order = false;
   std::optional<DType> dense;
+  const BlockType* block = nullptr;
 };
+
+// One of kBlockTypes.
+WeightKind BlockKind(std::string_view name);
 
 struct ExpertShape {
   int hidden = 256;
