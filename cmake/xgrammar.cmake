@@ -70,14 +70,11 @@ add_library(xgrammar STATIC)
 xgrammar_unit(matching ""
   compiled_grammar earley_parser grammar_compiler grammar_matcher tokenizer_info
   support/recursion_guard)
-# This code runs once for a grammar. Clang compiles it only as C++17. The Lark converter is left out.
+# This code runs once for a grammar. Clang compiles it only as C++17. The converters of Lark,
+# JSON Schemas and structural tags are left out.
 xgrammar_unit(converting "-O1;$<$<CXX_COMPILER_ID:Clang>:-std=c++17>"
   fsm fsm_builder grammar grammar_builder grammar_functor grammar_parser grammar_printer
-  json_schema_converter regex_converter structural_tag suffix_automata testing
-  converter_ext/cohere converter_ext/deepseek converter_ext/gemma converter_ext/glm
-  converter_ext/kimi_k3 converter_ext/minimax converter_ext/qwen)
-# This file is compiled apart, because one of its file-local names clashes with another file's.
-xgrammar_unit(apart -O0 converter_ext/minimax_m3)
+  regex_converter suffix_automata testing)
 
 set_target_properties(xgrammar PROPERTIES UNITY_BUILD OFF)
 target_compile_options(xgrammar PRIVATE -w -fsized-deallocation)
