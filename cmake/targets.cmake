@@ -21,12 +21,29 @@ function(spillway_layer)
   set(kernel_files ${sources})
   list(FILTER kernel_files INCLUDE REGEX "[.]cu$")
   if(kernel_files)
-    # They share few headers, and compile faster side by side.
+    # The large ones compile faster side by side. spillway_cuda_unit joins the small ones.
     set_source_files_properties(${kernel_files} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   endif()
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PUBLIC ${ARG_USES})
+endfunction()
+
+# spillway_cuda_unit(LAYER NAME FOLDER...): in a unity build, compiles the folders' .cu files as one
+# translation unit, because CUDA's headers take longer than a small kernel does.
+function(spillway_cuda_unit layer name)
+  if(NOT CMAKE_UNITY_BUILD)
+    return()
+  endif()
+  list(TRANSFORM ARGN APPEND /*.cu OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE files ${patterns})
+  set_source_files_properties(${files} PROPERTIES HEADER_FILE_ONLY ON)
+  list(TRANSFORM files REPLACE ".+" "#include \"\\0\"\n")
+  list(JOIN files "" includes)
+  set(unit ${CMAKE_CURRENT_BINARY_DIR}/${name}_unit.cu)
+  file(CONFIGURE OUTPUT ${unit} CONTENT "${includes}" @ONLY)
+  set_source_files_properties(${unit} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  target_sources(${layer} PRIVATE ${unit})
 endfunction()
 
 # spillway_test_program(NAME SOURCES FILE... USES TARGET...): a program in build/tests.

@@ -10,17 +10,37 @@ on_sources() {
 }
 
 # Release 22 skips the libraries' headers, which makes it four times as fast.
-tidy_program=clang-tidy-22
+tidy_release=22
 install_packages "${server_packages[@]}" "${test_packages[@]}" clang-format-19 shellcheck
-have $tidy_program || apt-cache show $tidy_program &>/dev/null || tidy_program=clang-tidy-19
-install_packages $tidy_program
-tidy=("$tidy_program" --quiet --config-file=.clang-tidy --extra-arg=-w --extra-arg=-fno-caret-diagnostics)
+have clang-tidy-$tidy_release || apt-cache show clang-tidy-$tidy_release &>/dev/null || tidy_release=19
+install_packages clang-tidy-$tidy_release clang-$tidy_release
+tidy=("clang-tidy-$tidy_release" --quiet --config-file=.clang-tidy --extra-arg=-w
+  --extra-arg=-fno-caret-diagnostics)
 
-# Each unity file includes a whole layer, so the library headers are parsed once for it.
+# compiled_units SUFFIXES: the translation units of the build, apart from those of other projects.
+compiled_units() {
+  sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' "$build/compile_commands.json" | grep -E "[.]($1)\$" |
+    grep -v -e "^$build/proto/" -e /_deps/ -e /xgrammar.dir/ -e '\.pb\.cc$'
+}
+
+# tidy_with_header NAME: lints the units on standard input, with lint/NAME.h precompiled. Clang
+# accepts that header only with the optimization and OpenMP settings for which it was made.
+tidy_with_header() {
+  local header=$build/lint-$1.pch verdict=0
+  "clang++-$tidy_release" -std=c++20 -O2 -DNDEBUG -DFMT_SHARED -w -fpch-instantiate-templates \
+    -x c++-header "scripts/lint/$1.h" -o "$header" &&
+    xargs -d '\n' -n 1 -P "$(job_count)" "${tidy[@]}" -p "$build" \
+      --extra-arg={-O2,-fno-openmp-simd,-include-pch,"$header"} || verdict=1
+  rm -f "$header"
+  return $verdict
+}
+
 tidy_cxx() {
-  sed -n 's/^ *"file": "\(.*\.\(cxx\|cc\)\)",\?$/\1/p' "$build/compile_commands.json" |
-    grep -v -e "^$build/proto/" -e /_deps/ -e /xgrammar.dir/ -e '\.pb\.cc$' |
-    xargs -d '\n' -n 1 -P "$(job_count)" "${tidy[@]}" -p "$build"
+  local units verdict=0
+  units=$(compiled_units 'cxx|cc')
+  grep -vF "$build/tests/unit/" <<<"$units" | tidy_with_header libraries || verdict=1
+  grep -F "$build/tests/unit/" <<<"$units" | tidy_with_header test_libraries || verdict=1
+  return $verdict
 }
 
 # Clang does not take nvcc's flags, so it gets its own. sm_80 enables the tensor-core code, and the
@@ -31,8 +51,7 @@ tidy_cuda() {
   local flags=(-x cuda -std=c++20 --cuda-device-only --cuda-gpu-arch=sm_80 -nocudalib -I "$root"
     "--cuda-path=$toolkit" -isystem "$toolkit/include/cccl"
     -idirafter scripts/lint/clang_cuda -include nvcc_builtins.h -D__CUDA_ARCH_FEAT_SM90_ALL)
-  find kernels -name '*.cu' -print0 |
-    xargs -0 -I {} -P "$(job_count)" "${tidy[@]}" {} -- "${flags[@]}"
+  compiled_units cu | xargs -d '\n' -I {} -P "$(job_count)" "${tidy[@]}" {} -- "${flags[@]}"
 }
 
 lock_build_folder

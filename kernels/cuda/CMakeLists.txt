@@ -8,6 +8,8 @@ set(hopper_files matmul/hopper/sm90_matmul.cu)
 spillway_layer(USES kernels_api kernels_reference ${CMAKE_DL_LIBS}
   EXCLUDE unavailable.cc ${hopper_files})
 target_include_directories(kernels_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+spillway_cuda_unit(kernels_cuda attention attention)
+spillway_cuda_unit(kernels_cuda small_kernels delta_net experts small_ops solver)
 
 # Hopper's own instructions need a target that no other card runs. Built for any other, these
 # kernels are empty.

@@ -11,8 +11,8 @@
 namespace spillway::cuda {
 namespace {
 
-constexpr int kWarps = 4;
-constexpr int kMaxRowBlocks = 64;  // for one head of one sequence
+constexpr int kChunkWarps = 4;
+constexpr int kMaxChunkBlocks = 64;  // for one head of one sequence
 constexpr int kPairs = kChunkRows * kChunkRows;
 static_assert(kPairs == 2 * kWarpSize);
 
@@ -100,16 +100,16 @@ __device__ void Propagate(const ChunkRows& rows, int offset, const ChunkDots& do
   }
 }
 
-__global__ void __launch_bounds__(kWarps* kWarpSize)
+__global__ void __launch_bounds__(kChunkWarps* kWarpSize)
     DeltaChunksKernel(SPILLWAY_GRID_CONSTANT DeltaNetOp op, DeltaRowLayout layout) {
-  __shared__ __align__(16) ChunkDots dots[kWarps];
+  __shared__ __align__(16) ChunkDots dots[kChunkWarps];
   const DeltaSequence sequence(op, blockIdx.x);
   const int key_head = blockIdx.y;
   const int group = op.shape.value_heads / op.shape.key_heads;
   AwaitEarlierKernels();
 
-  for (int first = (blockIdx.z * kWarps + Warp()) * kChunkRows; first < sequence.rows();
-       first += gridDim.z * kWarps * kChunkRows) {
+  for (int first = (blockIdx.z * kChunkWarps + Warp()) * kChunkRows; first < sequence.rows();
+       first += gridDim.z * kChunkWarps * kChunkRows) {
     const ChunkRows rows = {static_cast<float*>(op.workspace) +
                                 static_cast<size_t>(sequence.StepRow(first)) * layout.floats,
                             layout.floats, sequence.rows() - first};
@@ -132,10 +132,10 @@ cudaError_t PreloadDeltaChunks(const LaunchContext& context) {
 }
 
 cudaError_t RunDeltaChunks(const LaunchContext& context, const DeltaNetOp& op) {
-  const int row_blocks = std::min(CeilDiv(op.max_rows, kWarps * kChunkRows), kMaxRowBlocks);
+  const int row_blocks = std::min(CeilDiv(op.max_rows, kChunkWarps * kChunkRows), kMaxChunkBlocks);
   return Launch(context, DeltaChunksKernel,
-                {dim3(op.sequence_count, op.shape.key_heads, row_blocks), kWarps * kWarpSize}, op,
-                DeltaRowLayout(op.shape));
+                {dim3(op.sequence_count, op.shape.key_heads, row_blocks), kChunkWarps * kWarpSize},
+                op, DeltaRowLayout(op.shape));
 }
 
 }  // namespace spillway::cuda

@@ -10,17 +10,17 @@ namespace spillway::cuda {
 namespace {
 
 constexpr int kDim = 4 * kWarpSize;  // the largest head
-constexpr int kWarps = 16;
-constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kWarpKeys = kDim / kWarps;
+constexpr int kDecodeWarps = 16;
+constexpr int kDecodeThreads = kDecodeWarps * kWarpSize;
+constexpr int kWarpKeys = kDim / kDecodeWarps;
 constexpr int kSectorFloats = 8;
 
 // Before the matrix is read, each kDim threads prepare one of these.
 enum Part : uint8_t { kQuery, kKey, kValue, kGates };
 
 struct DecodeShared {
-  float4 key_sums[kWarps][kWarpSize];  // each warp's part of S^T k
-  float4 query_sums[kWarps][kWarpSize];
+  float4 key_sums[kDecodeWarps][kWarpSize];  // each warp's part of S^T k
+  float4 query_sums[kDecodeWarps][kWarpSize];
   alignas(16) float inputs[kGates][kDim];  // not yet scaled, and padded with zeros
   alignas(16) float corrections[kDim];
   float squares[kDim / kWarpSize];
@@ -40,7 +40,7 @@ __device__ int ChannelOf(const DeltaShape& shape, int head) {
 __device__ void PrefetchHead(const DeltaNetOp& op, const DeltaSequence& sequence, int head,
                              int channel) {
   const int floats = op.shape.key_dim * op.shape.value_dim;
-  for (int i = threadIdx.x * kSectorFloats; i < floats; i += kThreads * kSectorFloats) {
+  for (int i = threadIdx.x * kSectorFloats; i < floats; i += kDecodeThreads * kSectorFloats) {
     Prefetch(sequence.Matrix(head) + i);
   }
   if (threadIdx.x == kGates * kDim) {
@@ -73,7 +73,7 @@ __device__ float SolveColumn(DecodeShared& shared, int key_dim) {
   float projection = 0;
   float read = 0;
 #pragma unroll
-  for (int warp = 0; warp < kWarps; ++warp) {
+  for (int warp = 0; warp < kDecodeWarps; ++warp) {
     projection += reinterpret_cast<const float*>(shared.key_sums[warp])[threadIdx.x];
     read += reinterpret_cast<const float*>(shared.query_sums[warp])[threadIdx.x];
   }
@@ -84,7 +84,7 @@ __device__ float SolveColumn(DecodeShared& shared, int key_dim) {
   return (decay * read + WarpSum(qk) * correction) * query_scale;
 }
 
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kDecodeThreads, 2)
     DeltaDecodeKernel(SPILLWAY_GRID_CONSTANT DeltaNetOp op) {
   __shared__ DecodeShared shared;
   LetNextKernelStart();
@@ -112,7 +112,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 
   const int quads = shape.value_dim / 4;
   float4* stored = reinterpret_cast<float4*>(sequence.Matrix(head));
-  const auto key_of = [](int i) { return i * kWarps + Warp(); };
+  const auto key_of = [](int i) { return i * kDecodeWarps + Warp(); };
   const auto holds = [&](int i) { return Lane() < quads && key_of(i) < shape.key_dim; };
   float4 matrix[kWarpKeys] = {};
 #pragma unroll
@@ -167,7 +167,7 @@ cudaError_t PreloadDeltaDecode(const LaunchContext& context) {
 
 cudaError_t RunDeltaDecode(const LaunchContext& context, const DeltaNetOp& op) {
   return Launch(context, DeltaDecodeKernel,
-                {dim3(op.single_row_sequences * op.shape.value_heads), kThreads}, op);
+                {dim3(op.single_row_sequences * op.shape.value_heads), kDecodeThreads}, op);
 }
 
 }  // namespace spillway::cuda

@@ -17,7 +17,7 @@ namespace {
 constexpr int kVectors = 2 * kChunkRows;
 constexpr int kWarpQuads = kWarpSize / kVectors;
 constexpr int kBlockQuads = kScanColumns / 4;
-constexpr int kThreads = kVectors * kBlockQuads;
+constexpr int kScanThreads = kVectors * kBlockQuads;
 
 // Neighbouring lanes have the same keys, which halves the cost of loading them.
 __device__ int OwnVector() { return Lane() / kWarpQuads; }
@@ -74,7 +74,7 @@ class VectorFetch {
   __device__ void Load(const ScanRows& rows, int first) {
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      const int quad = i * kThreads + threadIdx.x;
+      const int quad = i * kScanThreads + threadIdx.x;
       const float* row = rows.queries_and_keys + rows.Offset(first + quad / kRowQuads);
       quads_[i] = reinterpret_cast<const float4*>(row)[quad % kRowQuads];
     }
@@ -83,12 +83,12 @@ class VectorFetch {
   __device__ void Store(ChunkVectors<kKeyDim>& vectors) const {
 #pragma unroll
     for (int i = 0; i < kLoads; ++i)
-      reinterpret_cast<float4*>(vectors)[i * kThreads + threadIdx.x] = quads_[i];
+      reinterpret_cast<float4*>(vectors)[i * kScanThreads + threadIdx.x] = quads_[i];
   }
 
  private:
   static constexpr int kRowQuads = 2 * kKeyDim / 4;
-  static constexpr int kLoads = kChunkRows * kRowQuads / kThreads;
+  static constexpr int kLoads = kChunkRows * kRowQuads / kScanThreads;
 
   float4 quads_[kLoads];
 };
@@ -169,7 +169,7 @@ class HeldColumns {
 };
 
 template <int kKeyDim>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kScanThreads)
     DeltaScanKernel(SPILLWAY_GRID_CONSTANT DeltaNetOp op, DeltaRowLayout layout) {
   __shared__ ChunkVectors<kKeyDim> stages[2];
   // A warp touches only its own columns of these.
@@ -238,7 +238,7 @@ cudaError_t RunDeltaScan(const LaunchContext& context, const DeltaNetOp& op) {
                       : layout.key_dim == 128 ? DeltaScanKernel<128>
                                               : DeltaScanKernel<256>;
   const int blocks = op.sequence_count * op.shape.value_heads * (layout.value_dim / kScanColumns);
-  return Launch(context, kernel, {dim3(blocks), kThreads}, op, layout);
+  return Launch(context, kernel, {dim3(blocks), kScanThreads}, op, layout);
 }
 
 }  // namespace spillway::cuda

@@ -6,7 +6,7 @@
 namespace spillway::cuda {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kGateThreads = 256;
 
 __device__ const float* GatedRow(const float* projected, const HeadShape& shape, size_t row) {
   return projected + row * 2 * (shape.heads + shape.kv_heads) * shape.head_dim;
@@ -15,7 +15,7 @@ __device__ const float* GatedRow(const float* projected, const HeadShape& shape,
 __global__ void StripGatesKernel(StripGatesOp op, int width) {
   LetNextKernelStart();
   const size_t row = blockIdx.x;
-  const int column = blockIdx.y * kThreads + threadIdx.x;
+  const int column = blockIdx.y * kGateThreads + threadIdx.x;
   const int gates_before = min(column / op.shape.head_dim, op.shape.heads) * op.shape.head_dim;
   AwaitEarlierKernels();
   if (column >= width) return;
@@ -25,7 +25,7 @@ __global__ void StripGatesKernel(StripGatesOp op, int width) {
 __global__ void ApplyGatesKernel(ApplyGatesOp op, int width) {
   LetNextKernelStart();
   const int row = blockIdx.x;
-  const int channel = blockIdx.y * kThreads + threadIdx.x;
+  const int channel = blockIdx.y * kGateThreads + threadIdx.x;
   const int column = op.places == nullptr || channel >= width ? channel : op.places[channel];
   AwaitEarlierKernels();
   if (channel >= width) return;
@@ -36,7 +36,9 @@ __global__ void ApplyGatesKernel(ApplyGatesOp op, int width) {
   StoreValue(rows, row, column, attended * Sigmoid(gate));
 }
 
-Grid ThreadForEach(int rows, int width) { return {dim3(rows, CeilDiv(width, kThreads)), kThreads}; }
+Grid ThreadForEach(int rows, int width) {
+  return {dim3(rows, CeilDiv(width, kGateThreads)), kGateThreads};
+}
 
 }  // namespace
 

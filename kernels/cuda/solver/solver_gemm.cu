@@ -11,9 +11,9 @@ namespace {
 constexpr int kSide = 128;
 constexpr int kThreadSide = 8;
 constexpr int kThreadsAcross = kSide / kThreadSide;
-constexpr int kThreads = kThreadsAcross * kThreadsAcross;
+constexpr int kGemmThreads = kThreadsAcross * kThreadsAcross;
 constexpr int kDepth = 16;
-constexpr int kRowsAtOnce = kThreads / kSide;
+constexpr int kRowsAtOnce = kGemmThreads / kSide;
 
 using Stage = float[kDepth][kSide];
 
@@ -44,7 +44,7 @@ struct Fetched {
 
 // The grid is [diagonal block][down][across].
 template <DType kType>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kGemmThreads, 2)
     SolverGemmKernel(const GemmOp whole, int down, int across) {
   AwaitEarlierKernels();
   const int tile = static_cast<int>(blockIdx.x);
@@ -108,8 +108,8 @@ cudaError_t PreloadSolverGemm(const LaunchContext& context) {
 cudaError_t RunSolverGemm(const LaunchContext& context, const GemmOp& op) {
   const int down = CeilDiv(op.Block(0).rows, kSide);
   const int across = CeilDiv(op.columns, kSide);
-  return Launch(context, KernelFor(op.left.dtype), {dim3(op.blocks() * down * across), kThreads},
-                op, down, across);
+  return Launch(context, KernelFor(op.left.dtype),
+                {dim3(op.blocks() * down * across), kGemmThreads}, op, down, across);
 }
 
 }  // namespace spillway::cuda

@@ -9,12 +9,12 @@ namespace spillway::cuda {
 namespace {
 
 // In both kernels that use it, each warp has rows of its own in the block's kWarpSize columns.
-constexpr int kWarps = 16;
+constexpr int kSolverWarps = 16;
 
 template <typename Op>
-__global__ void __launch_bounds__(kWarps* kWarpSize) ElementKernel(const Op op, int across) {
+__global__ void __launch_bounds__(kSolverWarps* kWarpSize) ElementKernel(const Op op, int across) {
   AwaitEarlierKernels();
-  const int row = static_cast<int>(blockIdx.x) / across * kWarps + Warp();
+  const int row = static_cast<int>(blockIdx.x) / across * kSolverWarps + Warp();
   const int column = static_cast<int>(blockIdx.x) % across * kWarpSize + Lane();
   if (row < op.extent.rows && column < op.extent.columns) op.Apply(row, column);
 }
@@ -27,18 +27,18 @@ __global__ void ColumnKernel(SPILLWAY_GRID_CONSTANT Op op, Extent extent, int ac
   if (column < extent.columns) ColumnMath<OneLane>::Apply(op, row, column);
 }
 
-__global__ void __launch_bounds__(kWarps* kWarpSize) MagnitudesKernel(const MagnitudesOp op) {
+__global__ void __launch_bounds__(kSolverWarps* kWarpSize) MagnitudesKernel(const MagnitudesOp op) {
   AwaitEarlierKernels();
-  __shared__ float parts[kWarps][kWarpSize];
+  __shared__ float parts[kSolverWarps][kWarpSize];
   const int column = static_cast<int>(blockIdx.x) * kWarpSize + Lane();
   float sum = 0;
-  for (int row = Warp(); column < op.width && row < op.rows; row += kWarps) {
+  for (int row = Warp(); column < op.width && row < op.rows; row += kSolverWarps) {
     sum += fabsf(LoadValue(op.input.data, op.input.dtype, IndexOf(op.input, row, column)));
   }
   parts[Warp()][Lane()] = sum;
   __syncthreads();
   if (Warp() != 0 || column >= op.width) return;
-  for (int warp = 1; warp < kWarps; ++warp) sum += parts[warp][Lane()];
+  for (int warp = 1; warp < kSolverWarps; ++warp) sum += parts[warp][Lane()];
   op.sums[column] += sum;
 }
 
@@ -77,7 +77,8 @@ cudaError_t PreloadEach(const LaunchContext& context, const std::variant<Element
 template <typename Op>
 cudaError_t LaunchElements(const LaunchContext& context, const Op& op) {
   const int across = CeilDiv(op.extent.columns, kWarpSize);
-  const Grid grid = {dim3(CeilDiv(op.extent.rows, kWarps) * across), kWarps * kWarpSize};
+  const Grid grid = {dim3(CeilDiv(op.extent.rows, kSolverWarps) * across),
+                     kSolverWarps * kWarpSize};
   return Launch(context, ElementKernel<Op>, grid, op, across);
 }
 
@@ -98,8 +99,8 @@ cudaError_t PreloadSolverOps(const LaunchContext& context) {
 }
 
 cudaError_t RunMagnitudes(const LaunchContext& context, const MagnitudesOp& op) {
-  return Launch(context, MagnitudesKernel, {dim3(CeilDiv(op.width, kWarpSize)), kWarps * kWarpSize},
-                op);
+  return Launch(context, MagnitudesKernel,
+                {dim3(CeilDiv(op.width, kWarpSize)), kSolverWarps * kWarpSize}, op);
 }
 
 cudaError_t RunFactorBlock(const LaunchContext& context, const FactorBlockOp& op) {
