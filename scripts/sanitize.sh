@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Runs tests on the CPU under the sanitizers, and fails on any report. Each mode has its own folder.
+# Runs tests on the CPU under the sanitizers, and fails on any report.
 #
-#   sanitize.sh unit [--build-only]         all but the slowest C++ tests, under GCC's ASan and UBSan
+#   sanitize.sh unit                        all but the slowest C++ tests, under ASan and UBSan
 #   sanitize.sh address [pytest arguments]  the C++ and Python tests under Clang's ASan and UBSan
 #   sanitize.sh thread                      the C++ tests of the threaded layers under Clang's TSan
 
@@ -19,8 +19,8 @@ use_clang() {
 
 case $mode in
   unit)
-    settings+=(-DCMAKE_CXX_COMPILER=g++ "-DCMAKE_PROJECT_INCLUDE=$root/cmake/quick_sanitizers.cmake")
-    targets=(unit_tests)
+    # This mode shares the ordinary build's folder; see cmake/sanitized_tests.cmake.
+    targets=(sanitized_tests)
     ;;
   address)
     use_clang -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
@@ -34,6 +34,7 @@ case $mode in
   *) die "say unit, address or thread" ;;
 esac
 work=$build/sanitize-$mode
+[[ $mode != unit ]] || work=$build/tests/sanitized
 reports=$work/reports
 
 # A server that a test has started reports here too, whether or not the test notices.
@@ -43,12 +44,12 @@ no_reports() {
   return 1
 }
 
-unit_test_programs() { ninja -C "$work" -t query tests/unit_tests | grep -o '[a-z0-9_]*_test$'; }
-
-# The quick build runs about ten times slower than the ordinary one. These tests would take minutes
-# in it, repeat others with another instruction set, or pass the grammars' own time limits.
-too_slow='Engines/Property.*:ChatTemplateLimits.*:Tokenizer.EncodesAMegabyte*:GrammarCompiler.*'
-too_slow+=':GrammarCursor.*:Pattern.*:Devices/EngineTest.*/reference:*/cpu_portable:*/cpu_best:*/cpu_*vnni*'
+# Sanitized layers run about ten times slower. These tests would take minutes, pass the grammars' own
+# time limits, or repeat others with an instruction set whose kernels are not sanitized.
+too_slow='Engines/Property.*:ChatTemplateLimits.StopEndlessLoops:Tokenizer.EncodesAMegabyte*'
+too_slow+=':GrammarCompiler.FollowsALongChainOfReferences:GrammarCompiler.RandomSchemas*'
+too_slow+=':GrammarCursor.SchemasAdmitWhatTheyShould:Pattern.MatchesWhatPosixMatches:Pattern.NumberBounds*'
+too_slow+=':Devices/EngineTest.*/reference:*/cpu_portable*:*/cpu_best:*/cpu_*vnni*'
 
 # run_in_shards PROGRAM: a sanitized process is slow to start and to end, so there is one for each
 # core, where ctest would start one for each test.
@@ -57,7 +58,7 @@ run_in_shards() {
   shards=$(job_count)
   for ((shard = 0; shard < shards; shard++)); do
     GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard \
-      quietly timeout --foreground 1800 "$work/tests/$1" --gtest_brief=1 "--gtest_filter=-$too_slow" &
+      quietly timeout --foreground 1800 "$work/$1" --gtest_brief=1 "--gtest_filter=-$too_slow" &
     pids+=($!)
   done
   for shard in "${pids[@]}"; do wait "$shard" || failed=1; done
@@ -70,12 +71,17 @@ if [[ $mode == address ]]; then
   install_test_requirements
   unlock_build_folder
 fi
-build=$work lock_build_folder
-quietly system_cmake -S "$root" -B "$work" -G Ninja -DSPILLWAY_CUDA=OFF -DCMAKE_BUILD_TYPE=Sanitize \
-  "${settings[@]}" || die "CMake failed; see above"
-build=$work compile "${targets[@]}"
+if [[ $mode == unit ]]; then
+  lock_build_folder
+  configure test
+  compile "${targets[@]}"
+else
+  build=$work lock_build_folder
+  quietly system_cmake -S "$root" -B "$work" -G Ninja -DSPILLWAY_CUDA=OFF -DCMAKE_BUILD_TYPE=Sanitize \
+    "${settings[@]}" || die "CMake failed; see above"
+  build=$work compile "${targets[@]}"
+fi
 unlock_build_folder # the packaging tests build there too
-[[ ${2:-} != --build-only ]] || exit 0
 
 rm -rf "$reports" && mkdir "$reports"
 export ASAN_OPTIONS="log_path='$reports/asan':allocator_may_return_null=1"
@@ -84,7 +90,7 @@ export TSAN_OPTIONS="log_path='$reports/tsan'"
 cd "$root"
 case $mode in
   unit)
-    programs=$(unit_test_programs) || die "the build has no test programs"
+    programs=$(grep . "$work/programs.txt") || die "the build has no test programs"
     for program in $programs; do check "$program" run_in_shards "$program"; done
     skip "the slowest C++ tests under the sanitizers" "scripts/sanitize.sh address runs them"
     ;;

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds everything, and runs all tests. Arguments go to pytest.
+# Installs what is missing, builds everything, and runs all tests. Arguments go to pytest, except
+# --build-only, which stops before the tests.
 
 source "$(dirname -- "${BASH_SOURCE[0]}")/lib/common.sh"
 
@@ -20,6 +21,7 @@ installer=$!
 compile all
 wait $installer || exit
 unlock_build_folder
+[[ ${1:-} != --build-only ]] || exit 0
 [[ $(cached SPILLWAY_CUDA) == ON ]] || skip "compiling kernels/cuda" "this build has no CUDA compiler"
 
 cd "$root"

@@ -7,3 +7,5 @@ foreach(suite IN LISTS suites)
   get_filename_component(folder ${suite} DIRECTORY)
   add_subdirectory(${folder})
 endforeach()
+
+include(${PROJECT_SOURCE_DIR}/cmake/sanitized_tests.cmake)

@@ -1,8 +1,15 @@
 """Models and servers that tests share. Set SPILLWAY_DEVICE to choose where they run."""
 
+import os
+
 import pytest
 
 from tests.support.server import BASE_MODEL, CHAT_MODEL, Server, spillway
+
+# Parallel workers already fill the cores, and torch's and NumPy's threads would spin against them.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("MKL_NUM_THREADS", "1")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session")
