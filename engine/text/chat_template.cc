@@ -14,11 +14,6 @@
 namespace spillway {
 namespace {
 
-struct TemplateSources {
-  std::optional<std::string> plain;
-  std::optional<std::string> with_tools;
-};
-
 absl::Status ReadIfPresent(const std::filesystem::path& file, std::optional<std::string>& source) {
   absl::StatusOr<std::string> text = ReadTextFile(file);
   if (absl::IsNotFound(text.status())) return absl::OkStatus();
@@ -136,11 +131,16 @@ absl::StatusOr<ChatTemplate> ChatTemplate::Load(const std::filesystem::path& fol
                                                 const SpecialTokens& special_tokens) {
   absl::StatusOr<TemplateSources> sources = FindSources(folder);
   if (!sources.ok()) return UnusableTemplate(sources.status());
-  if (sources->plain.value_or("").empty()) {
+  return FromSources(*std::move(sources), special_tokens);
+}
+
+absl::StatusOr<ChatTemplate> ChatTemplate::FromSources(TemplateSources sources,
+                                                       const SpecialTokens& special_tokens) {
+  if (sources.plain.value_or("").empty()) {
     return absl::NotFoundError(
         "the model has no chat template; use completions, or give one with --chat-template");
   }
-  return Parts::Assemble(*std::move(sources), special_tokens);
+  return Parts::Assemble(std::move(sources), special_tokens);
 }
 
 absl::StatusOr<ChatTemplate> ChatTemplate::LoadFile(const std::filesystem::path& file,

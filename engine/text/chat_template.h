@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -27,6 +28,11 @@ struct ChatInput {
   std::span<const std::string_view> reply_markers;
 };
 
+struct TemplateSources {
+  std::optional<std::string> plain;
+  std::optional<std::string> with_tools;
+};
+
 // A model's Jinja chat template, rendered as transformers renders it. Immutable and cheap to copy;
 // every method is safe on any thread.
 class ChatTemplate {
@@ -37,6 +43,9 @@ class ChatTemplate {
   // error.
   static absl::StatusOr<ChatTemplate> Load(const std::filesystem::path& folder,
                                            const SpecialTokens& special_tokens);
+  // The same, for a model whose templates are already in memory.
+  static absl::StatusOr<ChatTemplate> FromSources(TemplateSources sources,
+                                                  const SpecialTokens& special_tokens);
   // Reads the Jinja file that --chat-template names.
   static absl::StatusOr<ChatTemplate> LoadFile(const std::filesystem::path& file,
                                                const SpecialTokens& special_tokens);

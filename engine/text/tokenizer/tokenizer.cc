@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "absl/functional/function_ref.h"
 #include "base/json_fields.h"
 #include "engine/text/text_file.h"
 #include "engine/text/tokenizer/detokenizer.h"
@@ -31,8 +30,6 @@ absl::Status MalformedTokenizer(std::string_view cause) {
 }  // namespace
 
 struct Tokenizer::Parts {
-  static absl::StatusOr<std::unique_ptr<Tokenizer>> Assemble(
-      absl::FunctionRef<absl::Status(TokenizerSource&)> read);
   absl::Status Read(TokenizerSource& source);
   absl::Status IndexAddedTokens(std::vector<AddedToken> tokens,
                                 std::vector<std::string>& spellings);
@@ -63,10 +60,11 @@ struct Tokenizer::Parts {
   std::vector<bool> is_special;  // by id
   AddedTokenMatcher special_spellings;
   SpecialTokens special_tokens;
+  bool chats_start_with_bos = false;
 };
 
-absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Parts::Assemble(
-    absl::FunctionRef<absl::Status(TokenizerSource&)> read) {
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Build(
+    const std::function<absl::Status(TokenizerSource&)>& read) {
   auto parts = std::make_unique<Parts>();
   TokenizerSource source;
   absl::Status status;
@@ -94,12 +92,16 @@ absl::Status Tokenizer::Parts::Read(TokenizerSource& source) {
   SPILLWAY_ASSIGN_OR_RETURN(normalizer, Normalizer::FromJson(file));
   SPILLWAY_ASSIGN_OR_RETURN(pre_tokenizer, PreTokenizer::FromJson(file));
   SPILLWAY_ASSIGN_OR_RETURN(post_processor, PostProcessor::FromJson(file));
-  SPILLWAY_ASSIGN_OR_RETURN(auto added, ReadAddedTokens(file, config, *model));
+  if (!source.added_tokens) {
+    SPILLWAY_ASSIGN_OR_RETURN(source.added_tokens, ReadAddedTokens(file, config, *model));
+  }
   std::vector<std::string> spellings = model->Spellings();
-  SPILLWAY_RETURN_IF_ERROR(IndexAddedTokens(std::move(added), spellings));
+  SPILLWAY_RETURN_IF_ERROR(IndexAddedTokens(*std::move(source.added_tokens), spellings));
   special_tokens = ReadSpecialTokens(source.config, spellings);
   if (source.config_sets_bos_and_eos) ApplyAddBosAndEos(config);
   SPILLWAY_ASSIGN_OR_RETURN(decoder, TokenDecoder::FromJson(file, std::move(spellings)));
+  for (auto& [id, bytes] : source.exact_bytes) decoder.SetBytes(id, std::move(bytes));
+  chats_start_with_bos = source.chats_start_with_bos;
   return absl::OkStatus();
 }
 
@@ -197,13 +199,12 @@ Tokenizer::Tokenizer(std::unique_ptr<const Parts> parts) : parts_(std::move(part
 Tokenizer::~Tokenizer() = default;
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem::path& folder) {
-  return Parts::Assemble(
-      [&](TokenizerSource& source) { return ReadTokenizerSource(folder, source); });
+  return Build([&](TokenizerSource& source) { return ReadTokenizerSource(folder, source); });
 }
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Parse(std::string_view tokenizer_json,
                                                             std::string_view config_json) {
-  return Parts::Assemble([&](TokenizerSource& source) -> absl::Status {
+  return Build([&](TokenizerSource& source) -> absl::Status {
     SPILLWAY_ASSIGN_OR_RETURN(source.config,
                               ParseJsonSettings(config_json, "tokenizer_config.json"));
     return ParseTokenizerJson(tokenizer_json, source);
@@ -218,11 +219,19 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
 
 absl::StatusOr<std::vector<int32_t>> Tokenizer::EncodeChat(const TracedText& text,
                                                            std::span<const int32_t> framing_tokens,
-                                                           bool add_special_tokens,
+                                                           std::optional<bool> add_special_tokens,
                                                            size_t max_ids) const {
   Encoding encoding = {.max_ids = max_ids, .reserved = parts_->is_special};
   for (const int32_t id : framing_tokens) encoding.reserved.at(id) = true;
-  return parts_->Encode(text.str(), &text, add_special_tokens, std::move(encoding));
+  if (!add_special_tokens && parts_->chats_start_with_bos) {
+    const auto bos = parts_->special_tokens.find("bos_token");
+    const bool written =
+        bos != parts_->special_tokens.end() && text.str().starts_with(bos->second) &&
+        text.OriginOf(std::string_view(text.str()).substr(0, bos->second.size())) ==
+            Origin::kTemplate;
+    if (!written) encoding.ids = parts_->post_processor.before;
+  }
+  return parts_->Encode(text.str(), &text, add_special_tokens.value_or(false), std::move(encoding));
 }
 
 std::string Tokenizer::Decode(std::span<const int32_t> ids, bool skip_special_tokens) const {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -18,8 +19,10 @@ namespace spillway {
 // Token texts by role: "bos_token", "eos_token", "pad_token" and so on.
 using SpecialTokens = std::map<std::string, std::string>;
 
-// A tokenizer that gives the same ids as Hugging Face's transformers. It is immutable once loaded,
-// so every method is thread-safe.
+struct TokenizerSource;
+
+// A tokenizer that gives the same ids as Hugging Face's transformers, or for a GGUF file as
+// llama.cpp. It is immutable once loaded, so every method is thread-safe.
 //
 // A model with a padded vocabulary can emit ids that the tokenizer lacks. Those ids, and negative
 // ones, have no text.
@@ -31,6 +34,9 @@ class Tokenizer {
   // Builds a tokenizer from the contents of tokenizer.json and tokenizer_config.json.
   static absl::StatusOr<std::unique_ptr<Tokenizer>> Parse(std::string_view tokenizer_json,
                                                           std::string_view config_json = "{}");
+  // Builds a tokenizer from the source that `read` fills in.
+  static absl::StatusOr<std::unique_ptr<Tokenizer>> Build(
+      const std::function<absl::Status(TokenizerSource&)>& read);
   ~Tokenizer();
 
   // `add_special_tokens` adds what the post-processor puts around a text, usually BOS. Special
@@ -40,10 +46,11 @@ class Tokenizer {
                                                             bool add_special_tokens,
                                                             size_t max_ids = SIZE_MAX) const;
   // Encodes a rendered chat. Text that the client wrote yields neither a special token nor one of
-  // `framing_tokens`: it is split as ordinary text, even where it spells one.
+  // `framing_tokens`: it is split as ordinary text, even where it spells one. Without
+  // `add_special_tokens` nothing is added, except the BOS that a GGUF file's template leaves out.
   [[nodiscard]] absl::StatusOr<std::vector<int32_t>> EncodeChat(
-      const TracedText& text, std::span<const int32_t> framing_tokens, bool add_special_tokens,
-      size_t max_ids = SIZE_MAX) const;
+      const TracedText& text, std::span<const int32_t> framing_tokens,
+      std::optional<bool> add_special_tokens, size_t max_ids = SIZE_MAX) const;
   // The result is always valid UTF-8: bytes that form no character become U+FFFD.
   [[nodiscard]] std::string Decode(std::span<const int32_t> ids, bool skip_special_tokens) const;
 

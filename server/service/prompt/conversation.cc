@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -34,7 +35,8 @@ class CommonPrefix {
     return static_cast<int>(tokens);
   }
 
-  [[nodiscard]] int CountFromStart(const Conversation& other, bool add_special_tokens) const {
+  [[nodiscard]] int CountFromStart(const Conversation& other,
+                                   std::optional<bool> add_special_tokens) const {
     const absl::StatusOr<TracedText> other_text = RenderConversation(other, model_);
     if (!other_text.ok()) return 0;
     const auto other_ids = model_.tokenizer->EncodeChat(
@@ -135,7 +137,7 @@ ExpectedReuse ExpectReuse(const Prompt& prompt, std::span<const int32_t> ids,
   other.messages.erase(std::ranges::find_if_not(other.messages, IsInstruction),
                        other.messages.end());
   other.messages.push_back(question);
-  const int new_chat = shared.CountFromStart(other, request.add_special_tokens.value_or(false));
+  const int new_chat = shared.CountFromStart(other, request.add_special_tokens);
 
   reuse.boundaries = {new_chat, next_turn, messages};
   // Templates that drop a reply's reasoning at the next question keep it for the next tool round.

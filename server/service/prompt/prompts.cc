@@ -44,7 +44,7 @@ absl::StatusOr<TokenIds> EncodePrompt(const Prompt& prompt, std::optional<bool> 
     if (must_fit) SPILLWAY_RETURN_IF_ERROR(CheckTextLength(prompt, text.size(), model));
     ids = Interruptible([&] {
       return model.tokenizer->EncodeChat(text, model.template_traits.framing_tokens,
-                                         add_special_tokens.value_or(false), max_ids);
+                                         add_special_tokens, max_ids);
     });
   } else {
     ids = Interruptible([&] {

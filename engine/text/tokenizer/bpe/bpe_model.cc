@@ -38,8 +38,41 @@ absl::StatusOr<std::unique_ptr<BpeModel>> BpeModel::FromJson(const JsonFields& m
   auto result = std::make_unique<BpeModel>();
   SPILLWAY_RETURN_IF_ERROR(result->ReadVocabulary(model.json().at("vocab")));
   SPILLWAY_RETURN_IF_ERROR(result->ReadMerges(model.json().at("merges"), file));
-  result->ReadFallbacks(model);
+  result->IndexCharacters(model.Bool("byte_fallback").value_or(false));
+  result->unknown_id_ = result->IdOf(model.String("unk_token").value_or(""));
+  result->fuses_unknown_ = model.Bool("fuse_unk").value_or(false);
   result->ignores_merges_ = model.Bool("ignore_merges").value_or(false);
+  return result;
+}
+
+absl::StatusOr<std::unique_ptr<BpeModel>> BpeModel::FromLists(std::span<const std::string> tokens,
+                                                              std::span<const std::string> merges,
+                                                              Options options) {
+  auto result = std::make_unique<BpeModel>();
+  result->least_size_ = tokens.size();
+  result->ids_.reserve(tokens.size());
+  for (int32_t id = 0; id < std::ssize(tokens); ++id) {
+    if (tokens[id].empty() || result->ids_.emplace(tokens[id], id).second) continue;
+    return InvalidArgument("token {} repeats an earlier one", id);
+  }
+  result->ranks_.reserve(std::min(merges.size(), 4 * tokens.size()));
+  std::string joined;
+  for (size_t index = 0; index < merges.size(); ++index) {
+    const std::string_view both = merges[index];
+    const size_t space = both.find(' ', 1);
+    const std::optional<Merge> merge =
+        space == std::string_view::npos
+            ? std::nullopt
+            : result->FindMerge(both.substr(0, space), both.substr(space + 1), joined);
+    if (!merge) return InvalidArgument("merge {} names a token outside the vocabulary", index);
+    // Of two equal merges, llama.cpp keeps the first.
+    const auto rank = static_cast<uint32_t>(result->merges_.size());
+    if (result->ranks_.emplace(PackPair(merge->left, merge->right), rank).second) {
+      result->merges_.push_back(*merge);
+    }
+  }
+  result->IndexCharacters(options.byte_fallback);
+  result->ignores_merges_ = options.ignores_merges;
   return result;
 }
 
@@ -47,11 +80,6 @@ absl::Status BpeModel::ReadVocabulary(const nlohmann::json& vocabulary) {
   ids_.reserve(vocabulary.size());
   for (const auto& [token, id] : vocabulary.get_ref<const nlohmann::json::object_t&>()) {
     SPILLWAY_ASSIGN_OR_RETURN(ids_[token], ReadTokenId(id));
-  }
-  for (char32_t code_point = 0; code_point < low_character_ids_.size(); ++code_point) {
-    std::string character;
-    AppendCodePoint(code_point, character);
-    low_character_ids_[code_point] = IdOf(character);
   }
   return absl::OkStatus();
 }
@@ -63,29 +91,38 @@ absl::Status BpeModel::ReadMerges(const nlohmann::json& merges, std::string_view
   for (const nlohmann::json& entry : merges.get_ref<const nlohmann::json::array_t&>()) {
     const auto [left, right] = SidesOfMerge(entry);
     if (entry.is_string() && left == "#version:") continue;
-    const Merge merge = {IdOf(left), IdOf(right), IdOf(joined.assign(left).append(right))};
-    if (merge.left == kNone || merge.right == kNone || merge.result == kNone) {
+    const std::optional<Merge> merge = FindMerge(left, right, joined);
+    if (!merge) {
       return InvalidArgument(
           "merge {} of {} names a token outside the vocabulary; download it again", merges_.size(),
           file);
     }
-    ranks_[PackPair(merge.left, merge.right)] = static_cast<uint32_t>(merges_.size());
-    merges_.push_back(merge);
+    ranks_[PackPair(merge->left, merge->right)] = static_cast<uint32_t>(merges_.size());
+    merges_.push_back(*merge);
   }
   return absl::OkStatus();
 }
 
-void BpeModel::ReadFallbacks(const JsonFields& model) {
-  const bool byte_fallback = model.Bool("byte_fallback").value_or(false);
+std::optional<BpeModel::Merge> BpeModel::FindMerge(std::string_view left, std::string_view right,
+                                                   std::string& joined) const {
+  const Merge merge = {IdOf(left), IdOf(right), IdOf(joined.assign(left).append(right))};
+  if (merge.left == kNone || merge.right == kNone || merge.result == kNone) return std::nullopt;
+  return merge;
+}
+
+void BpeModel::IndexCharacters(bool byte_fallback) {
+  for (char32_t code_point = 0; code_point < low_character_ids_.size(); ++code_point) {
+    std::string character;
+    AppendCodePoint(code_point, character);
+    low_character_ids_[code_point] = IdOf(character);
+  }
   for (size_t byte = 0; byte < fallback_byte_ids_.size(); ++byte) {
     fallback_byte_ids_[byte] = byte_fallback ? IdOf(fmt::format("<0x{:02X}>", byte)) : kNone;
   }
-  unknown_id_ = IdOf(model.String("unk_token").value_or(""));
-  fuses_unknown_ = model.Bool("fuse_unk").value_or(false);
 }
 
 std::vector<std::string> BpeModel::Spellings() const {
-  std::vector<std::string> spellings;
+  std::vector<std::string> spellings(least_size_);
   for (const auto& [token, id] : ids_) {
     if (id >= std::ssize(spellings)) spellings.resize(id + 1);
     spellings[id] = token;

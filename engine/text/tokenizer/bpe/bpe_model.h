@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,13 +16,24 @@
 
 namespace spillway {
 
-// Byte-pair encoding, from the "model" of tokenizer.json: a vocabulary and its ranked merges.
+// Byte-pair encoding: a vocabulary and its ranked merges.
 class BpeModel final : public Vocabulary {
  public:
-  // `file` names the source of the merges in errors. The vocabulary and the merges are large, so
-  // they are read directly, and an entry of the wrong type throws json::exception.
+  struct Options {
+    bool ignores_merges = false;  // a word that is a token is taken whole
+    bool byte_fallback = false;
+  };
+
+  // Reads the "model" of tokenizer.json. `file` names the source of the merges in errors. The
+  // vocabulary and the merges are large, so they are read directly, and an entry of the wrong type
+  // throws json::exception.
   static absl::StatusOr<std::unique_ptr<BpeModel>> FromJson(
       const JsonFields& model, std::string_view file = "tokenizer.json");
+  // Takes a GGUF file's tokens, by id and in UTF-8, and its merges as "left right". An error's
+  // message is only the fault, without a remedy.
+  static absl::StatusOr<std::unique_ptr<BpeModel>> FromLists(std::span<const std::string> tokens,
+                                                             std::span<const std::string> merges,
+                                                             Options options);
 
   absl::Status Encode(std::string_view word, Encoding& encoding) const override;
   [[nodiscard]] std::vector<std::string> Spellings() const override;
@@ -34,7 +47,10 @@ class BpeModel final : public Vocabulary {
 
   absl::Status ReadVocabulary(const nlohmann::json& vocabulary);
   absl::Status ReadMerges(const nlohmann::json& merges, std::string_view file);
-  void ReadFallbacks(const JsonFields& model);
+  // Returns nothing if a side or the result is no token. `joined` is scratch.
+  std::optional<Merge> FindMerge(std::string_view left, std::string_view right,
+                                 std::string& joined) const;
+  void IndexCharacters(bool byte_fallback);
 
   void SplitIntoSymbols(std::string_view word, MergeScratch& scratch) const;
   void QueueMerge(int32_t left, MergeScratch& scratch) const;
@@ -46,6 +62,7 @@ class BpeModel final : public Vocabulary {
   std::array<int32_t, 512> low_character_ids_{};
   std::array<int32_t, 256> fallback_byte_ids_{};
   int32_t unknown_id_ = kNone;
+  size_t least_size_ = 0;  // counts tokens without text at the end
   bool fuses_unknown_ = false;
   bool ignores_merges_ = false;
 };

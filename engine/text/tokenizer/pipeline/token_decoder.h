@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/json_fields.h"
@@ -20,6 +21,7 @@ class TokenDecoder {
 
   // Empty for an id outside the vocabulary.
   [[nodiscard]] std::string_view Bytes(int32_t id) const;
+  void SetBytes(int32_t id, std::string bytes) { bytes_.at(id) = std::move(bytes); }
   // Whether a decoded text loses the one leading space that encoding added.
   [[nodiscard]] bool strips_leading_space() const { return strips_leading_space_; }
   [[nodiscard]] int size() const { return static_cast<int>(bytes_.size()); }
