@@ -74,7 +74,7 @@ def describe_conditions(program: Program, arguments: argparse.Namespace) -> dict
     return describe_hardware() | {
         "Server": " ".join([program.run("--version").strip(), "on", arguments.device, *settings]),
         "Method": f"{weights}; through HTTP; the median of {arguments.runs}",
-        "Against": "limits and targets for one H100 80GB with 16 Xeon cores",
+        "Against": "limits, and targets for time and memory, of one H100 80GB with 16 Xeon cores",
     }
 
 

@@ -76,7 +76,7 @@ class SetupRun:
         if self.routing and self.routing.too_predictable:
             result.notes.append("without prefetch")
         if not self._setup.experts:
-            result.token_bytes = self._stage.token_bytes(self._setup.model)
+            result.token_bytes = self._stage.files_of(self._setup.model).token_bytes
 
     def _run_workload(self, workload: str, result: Result) -> None:
         lengths = self._method.lengths
@@ -151,7 +151,7 @@ class SetupRun:
         metrics = self._server().metrics()
         made = metrics["expert_predictions_total"]
         return Routing(
-            lru_hits=lru_hit_percent(tokens, self._stage.experts_in_a_layer(model)),
+            lru_hits=lru_hit_percent(tokens, self._stage.files_of(model).experts),
             wanted_hits=SKEWED_HITS if model.skew else UNIFORM_HITS,
             predicted=100 * metrics["expert_correct_predictions_total"] / made if made else None,
         )

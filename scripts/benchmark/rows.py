@@ -1,6 +1,7 @@
 """What is measured, and what each figure is held against.
 
-Limits and targets are for one H100 80GB on PCIe 5 with 16 Xeon cores. A limit is the speed at which
+A speed's target is a share of another row's figure from the same run. Limits, and the targets for
+time and memory, are for one H100 80GB on PCIe 5 with 16 Xeon cores. A limit is the speed at which
 that machine can move a workload's bytes: 3.1 TB/s from GPU memory, and 115 GB/s from host memory by
 PCIe and the CPU together. Dense prefill is limited by its matmuls at cuBLAS's rate, and offloaded
 prefill by PCIe at 45 GB/s.
@@ -77,28 +78,24 @@ COST_UNITS = {
 EXTRA = "extra"
 
 DENSE = Setup("qwen2-7b", Model("qwen2-7b"))
-DECODE_1 = Row("dense", DENSE, "decode-1", target=420, limit=690)
-DECODE_16 = Row("dense", DENSE, "decode-16", target=4800, limit=9900)
-DECODE_64 = Row("dense", DENSE, "decode-64", target=11_000, limit=30_000)
-PREFILL = Row("dense", DENSE, "prefill", target=30_000, limit=52_800)
+DECODE_1 = Row("dense", DENSE, "decode-1", limit=690)
+DECODE_16 = Row("dense", DENSE, "decode-16", limit=9900)
+DECODE_64 = Row("dense", DENSE, "decode-64", limit=30_000)
+PREFILL = Row("dense", DENSE, "prefill", limit=52_800)
 
 
-def expert_rows(name: str, model: Model, experts: str, *figures: tuple[float, float]) -> list[Row]:
-    """Each figure is a target and a limit."""
+def expert_rows(name: str, model: Model, experts: str, *limits: float) -> list[Row]:
     setup = Setup(f"{name}-{experts}", model, experts)
     return [
-        Row(experts, setup, workload, target, limit)
-        for workload, (target, limit) in zip(
-            ("decode-1", "decode-16", "prefill"), figures, strict=False
-        )
+        Row(experts, setup, workload, limit=limit)
+        for workload, limit in zip(("decode-1", "decode-16", "prefill"), limits, strict=False)
     ]
 
 
-def hybrid_rows(name: str, model: Model, experts: str, target: float) -> list[Row]:
-    """Only one stream has a target."""
+def hybrid_rows(name: str, model: Model, experts: str) -> list[Row]:
     setup = Setup(f"{name}-{experts}", model, experts)
     others = [Row(EXTRA, setup, workload) for workload in ("decode-16", "prefill")]
-    return [Row("hybrid", setup, "decode-1", target), *others]
+    return [Row("hybrid", setup, "decode-1"), *others]
 
 
 def variant_rows(group: str, setup: Setup, *shares: float, by_bytes: bool = False) -> list[Row]:
@@ -120,6 +117,23 @@ def format_rows(name: str, *shares: float, by_bytes: bool = False) -> list[Row]:
     return variant_rows("formats", setup, *shares, by_bytes=by_bytes)
 
 
+def block_rows(name: str, one_stream: float, batched: float | None = None) -> list[Row]:
+    """One stream is bound by memory, so its share is of bytes a second."""
+    setup = Setup(name, Model("qwen2-7b", name))
+    return [
+        Row("blocks", setup, "decode-1", one_stream, base=DECODE_1, by_bytes=True),
+        Row("blocks", setup, "decode-16", batched, base=DECODE_16),
+        Row(EXTRA, setup, "decode-64", base=DECODE_64),
+        Row("blocks", setup, "prefill", batched, base=PREFILL),
+    ]
+
+
+def offloaded_block_rows(name: str, bases: list[Row], share: float) -> list[Row]:
+    model = replace(bases[0].setup.model, format=name)
+    setup = Setup(f"qwen3-{name}-offloaded", model, "offloaded")
+    return [Row("blocks-offloaded", setup, base.workload, share, base=base) for base in bases]
+
+
 def quantize_rows(method: str, seconds: float) -> list[Row]:
     setup = Setup(f"quantize-{method}", Model("qwen2-7b", "float16"), method=method)
     return [
@@ -130,6 +144,7 @@ def quantize_rows(method: str, seconds: float) -> list[Row]:
 
 QWEN3, MIXTRAL = Model("qwen3-30b-a3b"), Model("mixtral-8x7b")
 SKEWED = replace(QWEN3, skew=1.2)
+SKEWED_ROWS = expert_rows("qwen3-skewed", SKEWED, "offloaded", 950, 1260)
 QWEN35 = Model("qwen3.5-35b-a3b")
 # With twice the experts, this skew gives the same hit rate.
 QWEN35_SKEWED = replace(QWEN35, skew=1)
@@ -148,13 +163,14 @@ ROWS = [
     *tier_rows("sm80", 0.85, 0.85, 0.85, 0.7),
     *tier_rows("sm75", 0.7),
     *tier_rows("portable", 0.5),
-    *expert_rows("qwen3-skewed", SKEWED, "offloaded", (200, 950), (580, 1260)),
-    *expert_rows("qwen3", QWEN3, "offloaded", (90, 162), (150, 252), (11_000, 16_300)),
-    *expert_rows("qwen3", QWEN3, "resident", (400, 1460), (2200, 4240)),
-    *expert_rows("mixtral", MIXTRAL, "offloaded", (19, 26), (68, 105), (7500, 10_500)),
-    *expert_rows("mixtral", MIXTRAL, "resident", (290, 450), (1200, 1960)),
-    *hybrid_rows("qwen3.5-skewed", QWEN35_SKEWED, "offloaded", 150),
-    *hybrid_rows("qwen3.5", QWEN35, "resident", 300),
+    *SKEWED_ROWS,
+    *offloaded_block_rows("q4_k_m", SKEWED_ROWS, 0.85),
+    *expert_rows("qwen3", QWEN3, "offloaded", 162, 252, 16_300),
+    *expert_rows("qwen3", QWEN3, "resident", 1460, 4240),
+    *expert_rows("mixtral", MIXTRAL, "offloaded", 26, 105, 10_500),
+    *expert_rows("mixtral", MIXTRAL, "resident", 450, 1960),
+    *hybrid_rows("qwen3.5-skewed", QWEN35_SKEWED, "offloaded"),
+    *hybrid_rows("qwen3.5", QWEN35, "resident"),
     *format_rows("gptq-act-order", 0.95, 0.95, 0.95, 0.95),
     *format_rows("awq", 0.95, 0.95, 0.95, 0.95),
     *format_rows("hqq", 0.9, 0.9, 0.9, 0.9),
@@ -162,6 +178,10 @@ ROWS = [
     *format_rows("gptq-2bit", 0.6, by_bytes=True),
     *format_rows("gptq-3bit", 0.6, by_bytes=True),
     *format_rows("gptq-8bit", 0.6, by_bytes=True),
+    *block_rows("q4_k_m", 0.9, 0.85),
+    *block_rows("iq2_m", 0.65),
+    *block_rows("nvfp4", 0.9, 0.85),
+    *block_rows("fp8", 0.9),
     *quantize_rows("hqq", 60),
     *quantize_rows("gptq", 480),
 ]
@@ -182,7 +202,7 @@ def matching(patterns: list[str]) -> set[Row]:
 
 
 def choose_rows(wanted: list[str], skipped: list[str]) -> list[Row]:
-    """By default, all that have a target. The rows that others are held against come along."""
+    """By default, all but the extra ones. The rows that others are held against come along."""
     rows = matching(wanted) if wanted else {row for row in ROWS if row.group != EXTRA}
     rows -= matching(skipped)
     rows |= {row.base for row in rows if row.base}

@@ -1,11 +1,11 @@
 """Keeps one model on disk and one server running, and clears them away while nothing is timed."""
 
-import json
 import shutil
 import subprocess
 import threading
 from pathlib import Path
 
+from scripts.benchmark.model_files import ModelFiles, read_model_files
 from scripts.benchmark.program import Failure, Program, Server
 from scripts.benchmark.rows import TINY_SHAPES, Model
 
@@ -21,6 +21,7 @@ class Stage:
         self._folder = folder
         self._tiny = tiny
         self._model: Model | None = None
+        self._files: ModelFiles | None = None
         self._unwritable: dict[Model, str] = {}
         self._dying: list[subprocess.Popen[bytes]] = []
         self._removals: list[threading.Thread] = []
@@ -46,19 +47,10 @@ class Stage:
         self._model = model
         return path
 
-    def token_bytes(self, model: Model) -> int:
-        """All of the checkpoint but the embeddings, of which a token reads one row."""
-        path = self.folder_of(model)
-        config = json.loads((path / "config.json").read_text())
-        index = json.loads((path / "model.safetensors.index.json").read_text())
-        return int(
-            index["metadata"]["total_size"] - 2 * config["vocab_size"] * config["hidden_size"]
-        )
-
-    def experts_in_a_layer(self, model: Model) -> int:
-        config = json.loads((self.folder_of(model) / "config.json").read_text())
-        config = config.get("text_config", config)
-        return int(config.get("num_experts") or config["num_local_experts"])
+    def files_of(self, model: Model) -> ModelFiles:
+        folder = self.folder_of(model)
+        self._files = self._files or read_model_files(folder)
+        return self._files
 
     def start_server(self, program: Program, flags: list[object]) -> Server:
         self.stop_server()
@@ -93,4 +85,4 @@ class Stage:
             path = self._folder / self._model.name
             self._removals.append(threading.Thread(target=shutil.rmtree, args=(path, True)))
             self._removals[-1].start()
-            self._model = None
+            self._model = self._files = None

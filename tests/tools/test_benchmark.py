@@ -91,7 +91,7 @@ def test_every_kind_of_row_is_measured_and_one_failure_stops_no_other(models, mo
 def test_the_hybrid_rows_are_measured(models):
     run(rehearsal("hybrid", "--runs=1"))
     results = saved()["rows"]
-    assert [row["target"] for row in results.values()] == [150, 300]
+    assert list(results) == ["qwen3.5-skewed-offloaded/decode-1", "qwen3.5-resident/decode-1"]
     assert all(row["median"] > 0 for row in results.values())
 
 
@@ -203,15 +203,20 @@ def test_the_lru_replay_on_routing_with_known_hits():
 @pytest.mark.parametrize(
     ("name", "median", "routing", "verdict"),
     [
-        ("qwen2-7b/decode-1", 420, None, "met"),
-        ("qwen2-7b/decode-1", 419, None, "short"),
+        ("qwen2-7b/decode-1", 420, None, ""),
+        ("qwen2-7b/ready", 5, None, "met"),
         ("qwen2-7b/ready", 5.1, None, "short"),
         ("awq/decode-1", 381, None, "met"),
         ("awq/decode-1", 379, None, "short"),
         ("gptq-8bit/decode-1", 121, None, "met"),
         ("gptq-8bit/decode-1", 119, None, "short"),
         ("gptq-8bit/prefill", 1, None, ""),
-        ("qwen3-resident/decode-1", 900, Routing(27.9, 25, 80), "met"),
+        ("q4_k_m/decode-1", 181, None, "met"),
+        ("q4_k_m/decode-1", 179, None, "short"),
+        ("q4_k_m/decode-16", 339, None, "short"),
+        ("qwen3-q4_k_m-offloaded/decode-1", 341, Routing(82.9, 80, 80), "met"),
+        ("qwen3-q4_k_m-offloaded/decode-1", 339, Routing(82.9, 80, 80), "short"),
+        ("qwen3-resident/decode-1", 900, Routing(27.9, 25, 80), ""),
         ("qwen3-resident/decode-1", 900, Routing(28.1, 25, 80), "invalid"),
     ],
 )

@@ -12,9 +12,9 @@ nlohmann::json CommonSettings(const RandomShape& shape, int end_token) {
           {"num_key_value_heads", shape.kv_heads},
           {"vocab_size", shape.vocab_size},
           {"tie_word_embeddings", shape.tied_head},
-          {"max_position_embeddings", 32768},
+          {"max_position_embeddings", kRandomContext},
           {"hidden_act", "silu"},
-          {"rms_norm_eps", 1e-6},
+          {"rms_norm_eps", kRandomNormEpsilon},
           {"eos_token_id", end_token}};
 }
 
@@ -40,8 +40,9 @@ nlohmann::json FamilySettings(const RandomShape& shape) {
 
 nlohmann::json FlatConfig(const RandomShape& shape, int end_token) {
   nlohmann::json config = CommonSettings(shape, end_token);
-  config.update(
-      {{"intermediate_size", shape.ffn_size}, {"rope_theta", 1e6}, {"torch_dtype", "float16"}});
+  config.update({{"intermediate_size", shape.ffn_size},
+                 {"rope_theta", shape.rope_theta()},
+                 {"torch_dtype", "float16"}});
   config.update(FamilySettings(shape));
   return config;
 }
@@ -61,7 +62,9 @@ nlohmann::json NestedConfig(const RandomShape& shape, int end_token) {
                {"linear_key_head_dim", linear.head_dim},
                {"linear_value_head_dim", linear.head_dim}});
   text["rope_parameters"] = {
-      {"rope_type", "default"}, {"rope_theta", 1e7}, {"partial_rotary_factor", 0.25}};
+      {"rope_type", "default"},
+      {"rope_theta", shape.rope_theta()},
+      {"partial_rotary_factor", static_cast<double>(shape.rotary_dim()) / shape.head_dim}};
   for (int layer = 0; layer < shape.layers; ++layer) {
     text["layer_types"].push_back(shape.attends(layer) ? "full_attention" : "linear_attention");
   }
@@ -82,7 +85,45 @@ nlohmann::json NestedConfig(const RandomShape& shape, int end_token) {
           {"text_config", std::move(text)}};
 }
 
-nlohmann::json QuantizationSettings(const RandomFormat& format) {
+// The matrices that stay in float16.
+std::vector<std::string> UnquantizedModules(const RandomShape& shape) {
+  std::vector<std::string> modules = {"lm_head"};
+  for (int index = 0; index < shape.layers; ++index) {
+    const auto add = [&](const char* name) {
+      modules.push_back(fmt::format("{}layers.{}.{}", shape.prefix(), index, name));
+    };
+    if (shape.experts.count > 0) {
+      add(shape.family == RandomFamily::kMixtral ? "block_sparse_moe.gate" : "mlp.gate");
+    }
+    if (shape.experts.shared_expert) add("mlp.shared_expert_gate");
+    if (shape.attends(index)) continue;
+    add("linear_attn.in_proj_a");
+    add("linear_attn.in_proj_b");
+  }
+  return modules;
+}
+
+nlohmann::json ModelOptSettings(const RandomShape& shape, const RandomFormat& format) {
+  const nlohmann::json numbers = {{"dynamic", false},
+                                  {"num_bits", format.bits},
+                                  {"type", "float"},
+                                  {"group_size", format.group_size}};
+  nlohmann::json settings = {
+      {"quant_method", "modelopt"}, {"quant_algo", "NVFP4"}, {"ignore", UnquantizedModules(shape)}};
+  settings["config_groups"]["group_0"] = {{"weights", numbers},
+                                          {"input_activations", numbers},
+                                          {"targets", nlohmann::json::array({"Linear"})}};
+  return settings;
+}
+
+nlohmann::json QuantizationSettings(const RandomShape& shape, const RandomFormat& format) {
+  if (format.layout == RandomLayout::kNvfp4) return ModelOptSettings(shape, format);
+  if (format.layout == RandomLayout::kFp8) {
+    return {{"quant_method", "fp8"},
+            {"activation_scheme", "dynamic"},
+            {"weight_block_size", {format.group_size, format.group_size}},
+            {"modules_to_not_convert", UnquantizedModules(shape)}};
+  }
   if (format.hqq()) {
     nlohmann::json settings = {{"quant_method", "hqq"}};
     settings["quant_config"]["weight_quant_params"] = {
@@ -104,7 +145,16 @@ nlohmann::json QuantizationSettings(const RandomFormat& format) {
 std::string RandomModelConfig(const RandomShape& shape, const RandomFormat& format, int end_token) {
   nlohmann::json config =
       shape.hybrid() ? NestedConfig(shape, end_token) : FlatConfig(shape, end_token);
-  if (!format.dense()) config["quantization_config"] = QuantizationSettings(format);
+  if (!format.dense()) config["quantization_config"] = QuantizationSettings(shape, format);
+  return config.dump(2);
+}
+
+std::string ModelOptConfig(const RandomShape& shape, const RandomFormat& format) {
+  nlohmann::json config;
+  config["quantization"] = {{"quant_algo", "NVFP4"},
+                            {"kv_cache_quant_algo", nullptr},
+                            {"group_size", format.group_size},
+                            {"exclude_modules", UnquantizedModules(shape)}};
   return config.dump(2);
 }
 

@@ -40,8 +40,8 @@ RandomLinear AddLinearAttention(const RandomShape& shape, const RandomModules& m
   modules.AddLinear({mixer + "in_proj_qkv", channels, hidden, 1, mixer}, shard);
   modules.AddLinear({mixer + "in_proj_z", values, hidden, kOutputGateGain, mixer}, shard);
   for (const char* name : {"in_proj_a.weight", "in_proj_b.weight"}) {
-    shard.push_back(modules.Centred(mixer + name, {net.value_heads, hidden},
-                                    1 / std::sqrt(static_cast<float>(hidden))));
+    shard.push_back(modules.Table(mixer + name, net.value_heads, hidden,
+                                  1 / std::sqrt(static_cast<float>(hidden))));
   }
   shard.push_back(modules.Centred(mixer + "conv1d.weight", {channels, 1, net.conv_taps}, 1));
   shard.push_back(LogDecayRates(mixer + "A_log", net.value_heads));

@@ -13,7 +13,6 @@
 #include <cstring>
 #include <utility>
 
-#include "base/sizes.h"
 #include "server/cli/bench/random/random_parts.h"
 #include "server/cli/bench/random/random_tensors.h"
 
@@ -30,24 +29,9 @@ constexpr float kWeightConcentration = 1.4F;
 // The mean square of a sigmoid, on about N(0, 1).
 constexpr float kSigmoidPower = 0.3F;
 
-// Row i of a float16 tensor starts with values[i], or with the only value.
-TensorToWrite WithFirstColumn(TensorToWrite tensor, std::vector<float> values) {
-  const size_t row_bytes = tensor.shape.back() * sizeof(uint16_t);
-  tensor.fill = [fill = std::move(tensor.fill), values = std::move(values), row_bytes](
-                    size_t offset, std::span<std::byte> piece) {
-    fill(offset, piece);
-    for (size_t row = CeilDiv(offset, row_bytes); row * row_bytes < offset + piece.size(); ++row) {
-      const uint16_t half = FloatToHalf(values[row % values.size()]);
-      std::memcpy(&piece[row * row_bytes - offset], &half, sizeof(half));
-    }
-  };
-  return tensor;
-}
-
-// The first `count` values of a float16 tensor are zero.
-TensorToWrite WithLeadingZeros(TensorToWrite tensor, size_t count) {
-  tensor.fill = [fill = std::move(tensor.fill), end = count * sizeof(uint16_t)](
-                    size_t offset, std::span<std::byte> piece) {
+TensorToWrite WithLeadingZeros(TensorToWrite tensor, size_t bytes) {
+  tensor.fill = [fill = std::move(tensor.fill), end = bytes](size_t offset,
+                                                             std::span<std::byte> piece) {
     fill(offset, piece);
     if (offset < end) std::memset(piece.data(), 0, std::min(end - offset, piece.size()));
   };
@@ -57,7 +41,8 @@ TensorToWrite WithLeadingZeros(TensorToWrite tensor, size_t count) {
 // The runs that a tensor of the key's matrix falls into, such that repeating each repeats the
 // heads.
 size_t CountHeadRuns(const TensorToWrite& key, const RandomFormat& format, size_t kv_heads) {
-  if (format.dense()) return kv_heads;
+  // A row of FP8's scales may serve several small heads.
+  if (format.by_rows()) return std::min<size_t>(kv_heads, key.shape[0]);
   if (!format.hqq()) return key.shape[0] * kv_heads;
   if (key.name.ends_with(".W_q")) return kv_heads / 2;  // a byte spans both halves of the outputs
   return format.hqq_axis() == 1 ? kv_heads : 1;
@@ -108,18 +93,19 @@ class ExpertLayerPlanner {
   }
 
  private:
-  // Adds a matrix that writes to the residual. The constant channel's scales are zero, so nothing
-  // is added to it; HQQ's axis 0 shares those scales with a few other channels.
+  // Adds a matrix that writes to the residual. The constant channel's weights or scales are zero,
+  // so nothing is added to it; HQQ's axis 0 shares those scales with a few other channels.
   void AddOutputMatrix(const RandomLinear& linear) {
     modules_.AddLinear(linear, shard_);
     const RandomFormat& format = modules_.format();
-    if (format.dense()) {
-      shard_.back() = WithLeadingZeros(shard_.back(), linear.inputs);
+    if (format.by_rows()) {
+      shard_.back() = WithLeadingZeros(shard_.back(), shard_.back().bytes() / linear.outputs);
       return;
     }
     const int leading = linear.inputs / (format.hqq_axis() == 1 ? format.group_size : 1);
     TensorToWrite& scales = shard_.back();
-    scales = format.hqq() ? WithLeadingZeros(scales, leading) : WithFirstColumn(scales, {0});
+    scales = format.hqq() ? WithLeadingZeros(scales, leading * sizeof(uint16_t))
+                          : WithFirstColumn(scales, {0});
   }
 
   // Where each query has a gate beside it, that equals the key too.
@@ -211,10 +197,6 @@ class ExpertLayerPlanner {
 };
 
 }  // namespace
-
-TensorToWrite WithConstantChannel(TensorToWrite embedding) {
-  return WithFirstColumn(std::move(embedding), {1});
-}
 
 Shard PlanExpertLayer(const ExpertLayerRequest& request) {
   return ExpertLayerPlanner(request).Plan();

@@ -1,12 +1,16 @@
 #include "server/cli/bench/random/random_model.h"
 
+#include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/ascii.h"
 #include "base/message_text.h"
 #include "base/parallel_for.h"
 #include "base/sizes.h"
 #include "engine/quantize/output/output_file.h"
+#include "server/cli/bench/random/random_gguf.h"
 #include "server/cli/bench/random/random_parts.h"
 
 namespace spillway {
@@ -71,6 +75,56 @@ size_t PlanShards(std::vector<Shard> shards, std::vector<PlannedFile>& files) {
   return bytes;
 }
 
+void PlanTextFiles(const RandomShape& shape, const RandomFormat& format,
+                   std::vector<PlannedFile>& files) {
+  SyntheticTokenizer tokenizer = MakeSyntheticTokenizer(shape.vocab_size);
+  const nlohmann::json generation = {{"do_sample", true}, {"eos_token_id", tokenizer.end_token}};
+  files.push_back(TextFile("tokenizer.json", std::move(tokenizer.tokenizer_json)));
+  files.push_back(TextFile("tokenizer_config.json", std::move(tokenizer.config_json)));
+  files.push_back(TextFile("generation_config.json", generation.dump(2)));
+  files.push_back(TextFile("config.json", RandomModelConfig(shape, format, tokenizer.end_token)));
+  if (format.layout == RandomLayout::kNvfp4) {
+    files.push_back(TextFile("hf_quant_config.json", ModelOptConfig(shape, format)));
+  }
+}
+
+// Adds one GGUF file, or a part for each shard, and returns the tensors' bytes.
+size_t PlanGgufFiles(const std::vector<Shard>& shards, const RandomShape& shape,
+                     const RandomFormat& format, size_t most_unsplit_bytes,
+                     std::vector<PlannedFile>& files) {
+  size_t bytes = 0;
+  int32_t tensor_count = 0;
+  std::vector<std::vector<GgufTensorToWrite>> parts;
+  for (const Shard& shard : shards) {
+    for (const GgufTensorToWrite& tensor :
+         parts.emplace_back(ConvertToGguf(shard, shape, format))) {
+      bytes += tensor.bytes();
+      ++tensor_count;
+    }
+  }
+  if (bytes <= most_unsplit_bytes) {
+    for (size_t i = 1; i < parts.size(); ++i)
+      std::ranges::move(parts[i], std::back_inserter(parts[0]));
+    parts.resize(1);
+  }
+  for (size_t i = 0; i < parts.size(); ++i) {
+    GgufKeyList keys = i == 0 ? RandomGgufKeys(shape, format) : GgufKeyList();
+    std::string name =
+        fmt::format("{}-{}", shape.name, absl::AsciiStrToUpper(std::string(format.name)));
+    if (parts.size() > 1) {
+      name += fmt::format("-{:05}-of-{:05}", i + 1, parts.size());
+      keys.emplace_back("split.no", static_cast<uint16_t>(i));
+      keys.emplace_back("split.count", static_cast<uint16_t>(parts.size()));
+      keys.emplace_back("split.tensors.count", tensor_count);
+    }
+    files.push_back({name + ".gguf", [keys = std::move(keys), tensors = std::move(parts[i])](
+                                         const std::filesystem::path& path) {
+                       return WriteGguf(path, keys, tensors);
+                     }});
+  }
+  return bytes;
+}
+
 absl::Status PrepareEmptyFolder(const std::filesystem::path& folder, size_t bytes) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
@@ -115,16 +169,13 @@ absl::StatusOr<size_t> WriteRandomModel(const std::filesystem::path& folder,
   SPILLWAY_ASSIGN_OR_RETURN(const auto format, FindRow(RandomFormats(), "format", options.format));
   SPILLWAY_RETURN_IF_ERROR(CheckSkew(options.skew, shape));
   std::vector<PlannedFile> files;
-  const size_t bytes = PlanShards(
-      PlanRandomWeights(shape, format, options.seed, static_cast<float>(options.skew)), files);
+  std::vector<Shard> shards =
+      PlanRandomWeights(shape, format, options.seed, static_cast<float>(options.skew));
+  const size_t bytes = format.gguf()
+                           ? PlanGgufFiles(shards, shape, format, options.most_unsplit_bytes, files)
+                           : PlanShards(std::move(shards), files);
   SPILLWAY_RETURN_IF_ERROR(PrepareEmptyFolder(folder, bytes));
-
-  SyntheticTokenizer tokenizer = MakeSyntheticTokenizer(shape.vocab_size);
-  const nlohmann::json generation = {{"do_sample", true}, {"eos_token_id", tokenizer.end_token}};
-  files.push_back(TextFile("tokenizer.json", std::move(tokenizer.tokenizer_json)));
-  files.push_back(TextFile("tokenizer_config.json", std::move(tokenizer.config_json)));
-  files.push_back(TextFile("generation_config.json", generation.dump(2)));
-  files.push_back(TextFile("config.json", RandomModelConfig(shape, format, tokenizer.end_token)));
+  if (!format.gguf()) PlanTextFiles(shape, format, files);
   SPILLWAY_RETURN_IF_ERROR(WriteAllOrNone(folder, files, options.threads));
   return bytes;
 }

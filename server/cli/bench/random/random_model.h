@@ -16,6 +16,8 @@ struct RandomModelOptions {
   int threads = 1;
   // A router logit is N(0, 1) for each token plus skew * N(0, 1) for each expert. From 0 to 4.
   double skew = 0;
+  // A larger GGUF model is split into parts, since only one thread at a time can write to a file.
+  size_t most_unsplit_bytes = size_t{2} << 30;
 };
 
 std::vector<std::string> RandomModelShapes();

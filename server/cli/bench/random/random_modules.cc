@@ -3,7 +3,10 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
+#include "base/sizes.h"
+#include "server/cli/bench/random/random_gguf.h"
 #include "server/cli/bench/random/random_tensors.h"
 
 namespace spillway {
@@ -27,8 +30,30 @@ TensorToWrite RandomModules::Centred(const std::string& name, TensorShape shape,
 }
 
 TensorToWrite RandomModules::Norm(const std::string& name, int size, float mean) const {
-  return Uniform(name, {size}, (1 - kNormSpread) * mean - norm_centre_,
-                 (1 + kNormSpread) * mean - norm_centre_);
+  return Uniform(name, {size}, (1 - kNormSpread) * mean - norm_centre(),
+                 (1 + kNormSpread) * mean - norm_centre());
+}
+
+TensorToWrite RandomModules::Table(const std::string& name, int rows, int columns,
+                                   float deviation) const {
+  if (!format_.gguf()) return Centred(name, {rows, columns}, deviation);
+  const GgmlType& type = GgufTypeOf(name, shape_, format_);
+  // llama-quantize would fall back on a type with short blocks, which no shape needs.
+  SPILLWAY_CHECK(columns % type.block_values == 0);
+  return {name,
+          "U8",
+          {rows, columns / type.block_values * type.block_bytes},
+          RandomGgufBlocks(type, DeriveSeed(seed_, name), deviation)};
+}
+
+TensorToWrite RandomModules::Embedding() const {
+  const std::string name = shape_.prefix() + "embed_tokens.weight";
+  TensorToWrite table = Table(name, shape_.vocab_size, shape_.hidden_size, 1);
+  if (shape_.experts.count == 0) return table;
+  if (!format_.gguf()) return WithFirstColumn(std::move(table), {1});
+  table.fill = GgufRowsStartingWithOne(GgufTypeOf(name, shape_, format_), DeriveSeed(seed_, name),
+                                       shape_.hidden_size);
+  return table;
 }
 
 TensorShape RandomModules::AddGptq(const RandomLinear& linear, Shard& shard) const {
@@ -85,10 +110,49 @@ TensorShape RandomModules::AddHqq(const RandomLinear& linear, Shard& shard) cons
   return per_group;
 }
 
+// As ModelOpt writes it.
+void RandomModules::AddNvfp4(const RandomLinear& linear, float deviation, Shard& shard) const {
+  constexpr float kCodePower = 8.5625F;  // the mean square of the 16 FP4 numbers
+  constexpr float kInputScale = 0.01F;   // for engines that quantize activations: room for 27
+  const uint64_t seed = DeriveSeed(seed_, linear.module);
+  const float scale = deviation / std::sqrt(kCodePower * kFp8ScalePower);
+  shard.push_back({linear.module + ".input_scale", "F32", {}, BytesOf(kInputScale)});
+  shard.push_back({linear.module + ".weight_scale_2", "F32", {}, BytesOf(scale)});
+  shard.push_back({linear.module + ".weight_scale",
+                   "F8_E4M3",
+                   {linear.outputs, linear.inputs / format_.group_size},
+                   Fp8Scales(DeriveSeed(seed, "scales"))});
+  shard.push_back(
+      {linear.module + ".weight", "U8", {linear.outputs, linear.inputs / 2}, UniformCodes(seed)});
+}
+
+// As transformers writes it, with a scale for each square block.
+void RandomModules::AddFp8(const RandomLinear& linear, float deviation, Shard& shard) const {
+  const int size = format_.group_size;
+  const uint64_t seed = DeriveSeed(seed_, linear.module);
+  const float scale = deviation / std::sqrt(kFp8WeightPower * kScalePower);
+  const TensorToWrite::Fill spread =
+      UniformHalves(DeriveSeed(seed, "scales"), 1 - kScaleSpread, 1 + kScaleSpread);
+  shard.push_back({linear.module + ".weight_scale_inv",
+                   "F32",
+                   {CeilDiv(linear.outputs, size), CeilDiv(linear.inputs, size)},
+                   Widened(spread, [scale](float factor) { return factor * scale; })});
+  shard.push_back(
+      {linear.module + ".weight", "F8_E4M3", {linear.outputs, linear.inputs}, Fp8Weights(seed)});
+}
+
 void RandomModules::AddLinear(const RandomLinear& linear, Shard& shard) const {
-  if (format_.dense()) {
-    const float deviation = linear.gain / std::sqrt(static_cast<float>(linear.inputs));
-    shard.push_back(Centred(linear.module + ".weight", {linear.outputs, linear.inputs}, deviation));
+  if (format_.by_rows()) {
+    // Every quantized format has the power that GPTQ's uneven scales add.
+    const float gain = linear.gain * (format_.dense() ? 1 : std::sqrt(kScalePower));
+    const float deviation = gain / std::sqrt(static_cast<float>(linear.inputs));
+    if (format_.layout == RandomLayout::kNvfp4) {
+      AddNvfp4(linear, deviation, shard);
+    } else if (format_.layout == RandomLayout::kFp8) {
+      AddFp8(linear, deviation, shard);
+    } else {
+      shard.push_back(Table(linear.module + ".weight", linear.outputs, linear.inputs, deviation));
+    }
     return;
   }
   TensorShape shape;

@@ -28,19 +28,24 @@ struct RandomLinear {
 // Plans the tensors of one module. Each depends only on the seed and its name.
 class RandomModules {
  public:
-  // A norm's weights are stored minus `norm_centre`.
-  RandomModules(const RandomFormat& format, uint64_t seed, float norm_centre)
-      : format_(format), seed_(seed), norm_centre_(norm_centre) {}
+  RandomModules(const RandomShape& shape, const RandomFormat& format, uint64_t seed)
+      : shape_(shape), format_(format), seed_(seed) {}
 
   [[nodiscard]] TensorToWrite Uniform(const std::string& name, TensorShape shape, float min,
                                       float max) const;
   [[nodiscard]] TensorToWrite Centred(const std::string& name, TensorShape shape,
                                       float deviation) const;
   [[nodiscard]] TensorToWrite Norm(const std::string& name, int size, float mean = 1) const;
-  // The scales, or the dense weights, come last.
+  // A matrix that only GGUF quantizes.
+  [[nodiscard]] TensorToWrite Table(const std::string& name, int rows, int columns,
+                                    float deviation) const;
+  // In a model with experts, channel 0 of every token is 1.
+  [[nodiscard]] TensorToWrite Embedding() const;
+  // The weights come last if the format is by_rows(), and otherwise the scales do.
   void AddLinear(const RandomLinear& linear, Shard& shard) const;
   [[nodiscard]] const RandomFormat& format() const { return format_; }
-  [[nodiscard]] float norm_centre() const { return norm_centre_; }
+  // A norm's weights are stored minus this.
+  [[nodiscard]] float norm_centre() const { return shape_.hybrid() ? 1 : 0; }
 
  private:
   // Each adds all but the scales, and returns their shape.
@@ -48,9 +53,12 @@ class RandomModules {
   TensorShape AddAwq(const RandomLinear& linear, Shard& shard) const;
   TensorShape AddHqq(const RandomLinear& linear, Shard& shard) const;
 
+  void AddNvfp4(const RandomLinear& linear, float deviation, Shard& shard) const;
+  void AddFp8(const RandomLinear& linear, float deviation, Shard& shard) const;
+
+  RandomShape shape_;
   RandomFormat format_;
   uint64_t seed_;
-  float norm_centre_;
 };
 
 }  // namespace spillway

@@ -12,6 +12,8 @@ namespace spillway {
 
 // The text of config.json.
 std::string RandomModelConfig(const RandomShape& shape, const RandomFormat& format, int end_token);
+// The text of hf_quant_config.json, which NVFP4 models have too.
+std::string ModelOptConfig(const RandomShape& shape, const RandomFormat& format);
 
 // The model's tensors, in shards that can be written side by side, the tables first. Weights have
 // a mean of zero, and are scaled so that activations stay near 1 and logits near flat.
@@ -33,12 +35,18 @@ struct ExpertLayerRequest {
 
 Shard PlanExpertLayer(const ExpertLayerRequest& request);
 
-// The embedding of a model with such layers: channel 0 of every token is 1.
-TensorToWrite WithConstantChannel(TensorToWrite embedding);
-
 // A byte-level BPE tokenizer for a model with random weights: the 256 bytes, then words of a space
 // and lower-case letters, then ChatML's two markers. Text made of those words tokenizes back to the
 // same ids, so a benchmark can count tokens from either side.
+struct SyntheticVocabulary {
+  std::vector<std::string> tokens;
+  std::vector<std::string> merges;
+  int first_marker = 0;
+  int end_token = 0;
+  std::string chat_template;
+};
+
+// The same as transformers' files.
 struct SyntheticTokenizer {
   std::string tokenizer_json;
   std::string config_json;  // tokenizer_config.json, with a chat template
@@ -46,6 +54,7 @@ struct SyntheticTokenizer {
 };
 
 // `vocab_size` is at least 258.
+SyntheticVocabulary MakeSyntheticVocabulary(int vocab_size);
 SyntheticTokenizer MakeSyntheticTokenizer(int vocab_size);
 
 }  // namespace spillway

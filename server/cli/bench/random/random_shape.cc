@@ -101,6 +101,10 @@ constexpr std::array kRandomFormats = {
     RandomFormat{.name = "awq", .layout = RandomLayout::kAwq},
     RandomFormat{.name = "hqq", .layout = RandomLayout::kHqqAlongInputs, .group_size = 64},
     RandomFormat{.name = "hqq-axis0", .layout = RandomLayout::kHqqAlongOutputs, .group_size = 64},
+    RandomFormat{.name = "q4_k_m", .layout = RandomLayout::kGgufQ4KM},
+    RandomFormat{.name = "iq2_m", .layout = RandomLayout::kGgufIq2M},
+    RandomFormat{.name = "nvfp4", .layout = RandomLayout::kNvfp4, .group_size = 16},
+    RandomFormat{.name = "fp8", .layout = RandomLayout::kFp8, .bits = 8},
     RandomFormat{.name = "float16", .layout = RandomLayout::kDense, .bits = 16},
 };
 

@@ -7,6 +7,9 @@
 
 namespace spillway {
 
+inline constexpr int kRandomContext = 32768;
+inline constexpr double kRandomNormEpsilon = 1e-6;
+
 enum class RandomFamily : uint8_t { kQwen2, kQwen3Moe, kMixtral, kQwen35 };
 
 struct RandomExperts {
@@ -48,10 +51,22 @@ struct RandomShape {
     return (layer + 1) % linear_attention.attention_interval == 0;
   }
   [[nodiscard]] int query_outputs() const { return (hybrid() ? 2 : 1) * heads * head_dim; }
+  [[nodiscard]] int rotary_dim() const { return hybrid() ? head_dim / 4 : head_dim; }
+  [[nodiscard]] double rope_theta() const { return hybrid() ? 1e7 : 1e6; }
   [[nodiscard]] std::string prefix() const { return hybrid() ? "model.language_model." : "model."; }
 };
 
-enum class RandomLayout : uint8_t { kDense, kGptq, kAwq, kHqqAlongInputs, kHqqAlongOutputs };
+enum class RandomLayout : uint8_t {
+  kDense,
+  kGptq,
+  kAwq,
+  kHqqAlongInputs,
+  kHqqAlongOutputs,
+  kNvfp4,
+  kFp8,
+  kGgufQ4KM,
+  kGgufIq2M
+};
 
 struct RandomFormat {
   std::string_view name;
@@ -62,7 +77,12 @@ struct RandomFormat {
 
   [[nodiscard]] bool dense() const { return layout == RandomLayout::kDense; }
   [[nodiscard]] bool symmetric() const { return layout == RandomLayout::kGptq && bits == 4; }
-  [[nodiscard]] bool hqq() const { return layout >= RandomLayout::kHqqAlongInputs; }
+  [[nodiscard]] bool hqq() const {
+    return layout == RandomLayout::kHqqAlongInputs || layout == RandomLayout::kHqqAlongOutputs;
+  }
+  [[nodiscard]] bool gguf() const { return layout >= RandomLayout::kGgufQ4KM; }
+  // Whether each output has a row of bytes, which gives weights of zero if it is all zeros.
+  [[nodiscard]] bool by_rows() const { return dense() || layout >= RandomLayout::kNvfp4; }
   [[nodiscard]] int hqq_axis() const { return layout == RandomLayout::kHqqAlongInputs ? 1 : 0; }
 };
 

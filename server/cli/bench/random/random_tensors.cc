@@ -6,10 +6,13 @@
 #include <numbers>
 #include <utility>
 
+#include "base/sizes.h"
+
 namespace spillway {
 namespace {
 
 constexpr uint64_t kLowNibbleBits = 0x1111111111111111;
+constexpr uint64_t kLowByteBits = 0x0101010101010101;
 
 // SplitMix64, which can start at any place in its stream.
 uint64_t RandomWord(uint64_t seed, uint64_t index) {
@@ -72,6 +75,42 @@ TensorToWrite::Fill UniformHalves(uint64_t seed, float min, float max) {
     const auto half = [&](int shift) { return uint64_t{levels[(word >> shift) & 0xFF]} << shift; };
     return half(0) | half(16) | half(32) | half(48);
   });
+}
+
+TensorToWrite::Fill Widened(TensorToWrite::Fill halves, std::function<float(float)> convert) {
+  return [halves = std::move(halves), convert = std::move(convert)](size_t offset,
+                                                                    std::span<std::byte> piece) {
+    const size_t skipped = offset / sizeof(float) % 4;  // the halves start at a whole word too
+    std::vector<uint16_t> source(skipped + piece.size() / sizeof(float));
+    halves(offset / 2 - skipped * sizeof(uint16_t), std::as_writable_bytes(std::span(source)));
+    for (size_t i = skipped; i < source.size(); ++i) {
+      const float value = convert(HalfToFloat(source[i]));
+      std::memcpy(&piece[(i - skipped) * sizeof(value)], &value, sizeof(value));
+    }
+  };
+}
+
+TensorToWrite WithFirstColumn(TensorToWrite tensor, std::vector<float> values) {
+  const size_t row_bytes = tensor.shape.back() * sizeof(uint16_t);
+  tensor.fill = [fill = std::move(tensor.fill), values = std::move(values), row_bytes](
+                    size_t offset, std::span<std::byte> piece) {
+    fill(offset, piece);
+    for (size_t row = CeilDiv(offset, row_bytes); row * row_bytes < offset + piece.size(); ++row) {
+      const uint16_t half = FloatToHalf(values[row % values.size()]);
+      std::memcpy(&piece[row * row_bytes - offset], &half, sizeof(half));
+    }
+  };
+  return tensor;
+}
+
+TensorToWrite::Fill Fp8Weights(uint64_t seed) {
+  return ShapedWords(
+      seed, [](uint64_t word) { return (word & 0x9F * kLowByteBits) + 0x58 * kLowByteBits; });
+}
+
+TensorToWrite::Fill Fp8Scales(uint64_t seed) {
+  return ShapedWords(
+      seed, [](uint64_t word) { return (word & 0x07 * kLowByteBits) + 0x70 * kLowByteBits; });
 }
 
 TensorToWrite::Fill UniformCodes(uint64_t seed) {

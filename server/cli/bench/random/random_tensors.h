@@ -3,6 +3,7 @@
 // Random tensors for benchmark models. The same seed always gives the same bytes.
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,20 @@ std::vector<float> NormalValues(uint64_t seed, int count, float deviation);
 
 // Float16 values spread evenly from `min` to `max`.
 TensorToWrite::Fill UniformHalves(uint64_t seed, float min, float max);
+
+// The float32 results of `convert` on each of the float16 values.
+TensorToWrite::Fill Widened(TensorToWrite::Fill halves, std::function<float(float)> convert);
+
+// Row i of a float16 tensor starts with values[i], or with the only value.
+TensorToWrite WithFirstColumn(TensorToWrite tensor, std::vector<float> values);
+
+// FP8 numbers of either sign from 16 to 240, and positive ones from 128 to 240.
+TensorToWrite::Fill Fp8Weights(uint64_t seed);
+TensorToWrite::Fill Fp8Scales(uint64_t seed);
+// Their mean squares. The weights fill four octaves, and the scales the highest of those.
+inline constexpr float kFp8ScalePower = 35200;
+inline constexpr float kFp8WeightPower =
+    kFp8ScalePower * (1 + 1 / 4.0F + 1 / 16.0F + 1 / 64.0F) / 4;
 
 // Codes of any width, all equally likely.
 TensorToWrite::Fill UniformCodes(uint64_t seed);

@@ -59,11 +59,12 @@ Shard PlanDenseLayer(const RandomShape& shape, const RandomModules& modules, int
 
 std::vector<Shard> PlanRandomWeights(const RandomShape& shape, const RandomFormat& format,
                                      uint64_t seed, float skew) {
-  const RandomModules modules(format, seed, shape.hybrid() ? 1 : 0);
+  const RandomModules modules(shape, format, seed);
   const bool has_experts = shape.experts.count > 0;
-  const TensorShape table = {shape.vocab_size, shape.hidden_size};
-  TensorToWrite embedding = modules.Centred(shape.prefix() + "embed_tokens.weight", table, 1);
-  if (has_experts) embedding = WithConstantChannel(std::move(embedding));
+  const TensorToWrite embedding = modules.Embedding();
+  const auto head = [&](float deviation) {
+    return modules.Table("lm_head.weight", shape.vocab_size, shape.hidden_size, deviation);
+  };
   const float deviation = kLogitDeviation / std::sqrt(static_cast<float>(shape.hidden_size));
 
   std::vector<Shard> shards;
@@ -71,11 +72,11 @@ std::vector<Shard> PlanRandomWeights(const RandomShape& shape, const RandomForma
   if (shape.hybrid()) {
     // Small weights would lose their digits when stored less one, so the head is small instead.
     shards.push_back({embedding, modules.Norm(norm, shape.hidden_size)});
-    shards.push_back({modules.Centred("lm_head.weight", table, deviation)});
+    shards.push_back({head(deviation)});
   } else {
     // The final norm's random signs keep a tied head from favouring the token that went in.
     shards.push_back({embedding, modules.Centred(norm, {shape.hidden_size}, deviation)});
-    if (!shape.tied_head) shards.push_back({modules.Centred("lm_head.weight", table, 1)});
+    if (!shape.tied_head) shards.push_back({head(1)});
   }
   for (int layer = 0; layer < shape.layers; ++layer) {
     shards.push_back(has_experts ? PlanExpertLayer({shape, modules, layer, seed, skew})

@@ -1,4 +1,5 @@
 #include <nlohmann/json.hpp>
+#include <utility>
 #include <vector>
 
 #include "server/cli/bench/random/random_parts.h"
@@ -31,21 +32,10 @@ std::vector<std::string> SpellBytes() {
   return spellings;
 }
 
-// Each word is an earlier word, or the space, and one more letter.
-nlohmann::json MakeBpeModel(size_t size) {
-  constexpr size_t kLetters = 26;
-  std::vector<std::string> tokens = SpellBytes();
-  const size_t first_word = tokens.size();
-  nlohmann::json merges = nlohmann::json::array();
-  for (size_t word = 0; tokens.size() < size; ++word) {
-    const std::string stem = tokens[word < kLetters ? ' ' : first_word + word / kLetters - 1];
-    const auto letter = static_cast<char>('a' + word % kLetters);
-    tokens.push_back(stem + letter);
-    merges.push_back(stem + ' ' + letter);
-  }
-  nlohmann::json model = {{"type", "BPE"}, {"merges", std::move(merges)}};
-  nlohmann::json& vocabulary = model["vocab"];
-  for (size_t id = 0; id < tokens.size(); ++id) vocabulary[tokens[id]] = id;
+nlohmann::json MakeBpeModel(const SyntheticVocabulary& vocabulary) {
+  nlohmann::json model = {{"type", "BPE"}, {"merges", vocabulary.merges}};
+  nlohmann::json& ids = model["vocab"];
+  for (int id = 0; id < vocabulary.first_marker; ++id) ids[vocabulary.tokens[id]] = id;
   return model;
 }
 
@@ -56,9 +46,28 @@ nlohmann::json MakeMarker(int id, const char* content) {
 
 }  // namespace
 
+// Each word is an earlier word, or the space, and one more letter.
+SyntheticVocabulary MakeSyntheticVocabulary(int vocab_size) {
+  constexpr size_t kLetters = 26;
+  const int first_marker = vocab_size - 2;
+  std::vector<std::string> tokens = SpellBytes();
+  std::vector<std::string> merges;
+  const size_t first_word = tokens.size();
+  for (size_t word = 0; std::cmp_less(tokens.size(), first_marker); ++word) {
+    const std::string stem = tokens[word < kLetters ? ' ' : first_word + word / kLetters - 1];
+    const auto letter = static_cast<char>('a' + word % kLetters);
+    tokens.push_back(stem + letter);
+    merges.push_back(stem + ' ' + letter);
+  }
+  tokens.emplace_back(kTurnStart);
+  tokens.emplace_back(kTurnEnd);
+  return {std::move(tokens), std::move(merges), first_marker, first_marker + 1, kChatTemplate};
+}
+
 SyntheticTokenizer MakeSyntheticTokenizer(int vocab_size) {
-  const int start_token = vocab_size - 2;
-  const int end_token = vocab_size - 1;
+  const SyntheticVocabulary vocabulary = MakeSyntheticVocabulary(vocab_size);
+  const int start_token = vocabulary.first_marker;
+  const int end_token = vocabulary.end_token;
   const nlohmann::json byte_level = {{"type", "ByteLevel"},
                                      {"add_prefix_space", false},
                                      {"trim_offsets", false},
@@ -70,7 +79,7 @@ SyntheticTokenizer MakeSyntheticTokenizer(int vocab_size) {
       {"pre_tokenizer", byte_level},
       {"post_processor", nullptr},
       {"decoder", byte_level},
-      {"model", MakeBpeModel(start_token)}};
+      {"model", MakeBpeModel(vocabulary)}};
   // For a padding or unknown token left unstated, transformers adds one past the vocabulary.
   const nlohmann::json config = {{"tokenizer_class", "PreTrainedTokenizerFast"},
                                  {"eos_token", kTurnEnd},

@@ -19,6 +19,12 @@ std::vector<int32_t> OrderOf(const LinearWeights& linear) {
   return {order.begin(), order.end()};
 }
 
+std::vector<std::string> AffineFormats() {
+  std::vector<std::string> formats = RandomModelFormats();
+  for (const char* blocks : {"q4_k_m", "iq2_m", "nvfp4", "fp8"}) std::erase(formats, blocks);
+  return formats;
+}
+
 TEST(RandomModel, OpensInEveryFormatWithCentredWeights) {
   const std::map<std::string, std::string> descriptions = {
       {"gptq", "GPTQ 4-bit group 128"},      {"gptq-act-order", "GPTQ 4-bit group 128 act-order"},
@@ -26,7 +32,7 @@ TEST(RandomModel, OpensInEveryFormatWithCentredWeights) {
       {"gptq-8bit", "GPTQ 8-bit group 128"}, {"awq", "AWQ 4-bit group 128"},
       {"hqq", "HQQ 4-bit group 64"},         {"hqq-axis0", "HQQ 4-bit group 64 axis 0"},
       {"float16", "dense float16"}};
-  for (const std::string& format : RandomModelFormats()) {
+  for (const std::string& format : AffineFormats()) {
     const TempFolder folder;
     ASSERT_EQ(Complaint(WriteRandomModel(folder.path(), {"tiny", format})), "OK");
     const OpenedModel model = OpenModel(folder.path()).value();
@@ -50,7 +56,7 @@ TEST(RandomModel, OpensInEveryFormatWithCentredWeights) {
 }
 
 TEST(RandomModel, WithExpertsHasQueriesThatEqualTheirKeys) {
-  for (const std::string& format : RandomModelFormats()) {
+  for (const std::string& format : AffineFormats()) {
     const TempFolder folder;
     ASSERT_EQ(Complaint(WriteRandomModel(folder.path(), {"tiny-moe", format})), "OK");
     const LayerWeights layer = OpenModel(folder.path()).value().source->ReadLayer(0).value();
@@ -157,7 +163,7 @@ size_t MappedKibibytes(const std::filesystem::path& folder) {
 }
 
 TEST(RandomModel, ExpertsAreReadInEveryFormatWithoutMappingTheirPages) {
-  for (const std::string& format : RandomModelFormats()) {
+  for (const std::string& format : AffineFormats()) {
     const TempFolder folder;
     ASSERT_EQ(Complaint(WriteRandomModel(folder.path(), {"tiny-moe", format})), "OK");
     const OpenedModel model = OpenModel(folder.path()).value();
