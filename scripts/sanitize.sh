@@ -46,7 +46,8 @@ no_reports() {
 
 # Sanitized layers run about ten times slower. These tests would take minutes, pass the grammars' own
 # time limits, or repeat others with an instruction set whose kernels are not sanitized.
-too_slow='Engines/Property.*:ChatTemplateLimits.StopEndlessLoops:Tokenizer.EncodesAMegabyte*'
+too_slow='Engines/Property.*:Tokenizer.EncodesAMegabyte*'
+too_slow+=':ChatTemplateLimits.StopEndlessLoops:ChatTemplateLimits.AllowChains*'
 too_slow+=':GrammarCompiler.FollowsALongChainOfReferences:GrammarCompiler.RandomSchemas*'
 too_slow+=':GrammarCursor.SchemasAdmitWhatTheyShould:Pattern.MatchesWhatPosixMatches:Pattern.NumberBounds*'
 too_slow+=':Devices/EngineTest.*/reference:*/cpu_portable*:*/cpu_best:*/cpu_*vnni*'

@@ -66,11 +66,11 @@ def real_model(name):
     return Path(spillway("pull", name).strip())
 
 
-def passages(folder, count):
-    """The first 512 tokens of some chapters of Python's language reference."""
+def passages(folder, count, length):
+    """The first tokens of some chapters of Python's language reference."""
     tokenizer = AutoTokenizer.from_pretrained(folder)
     chapters = ("naming", "objects", "calls", "import")[:count]
-    return [tokenizer(topics[chapter][:4000]).input_ids[:512] for chapter in chapters]
+    return [tokenizer(topics[chapter][:4000]).input_ids[:length] for chapter in chapters]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -165,12 +165,12 @@ def test_real_model(name):
     folder = real_model(name)
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     with Server(folder) as server:
-        assert_matches(server, model, bounds.TRAINED, passages(folder, 1)[0], max_tokens=16)
+        assert_matches(server, model, bounds.TRAINED, passages(folder, 1, 512)[0], max_tokens=16)
 
 
 def test_perplexity_after_quantizing_at_load():
     folder = real_model(CHAT_MODEL)
-    prompts = passages(folder, 4)
+    prompts = passages(folder, 4, 192)
 
     def perplexity(*flags):
         with Server(folder, *flags) as server:

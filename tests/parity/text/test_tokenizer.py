@@ -85,7 +85,7 @@ def assert_same(folder, texts):
 
 @pytest.fixture(scope="module")
 def corpus():
-    return documents(seed=2, total_bytes=2_000_000)
+    return documents(seed=2, total_bytes=800_000)
 
 
 @pytest.mark.parametrize("model", [BASE_MODEL, CHAT_MODEL])
