@@ -14,6 +14,7 @@ namespace spillway {
 struct ConfigFile::Document {
   std::string path;
   nlohmann::json root;
+  Spellings spellings;
   std::optional<Fault> fault;
 };
 
@@ -33,10 +34,15 @@ absl::StatusOr<ConfigFile> ConfigFile::Parse(const std::filesystem::path& path,
     return InvalidArgument("{} {}; correct it or download it again", path.string(),
                            MessageOf(root.status()));
   }
+  return FromJson(path.string(), *std::move(root));
+}
+
+ConfigFile ConfigFile::FromJson(std::string origin, nlohmann::json object, Spellings spellings) {
   const auto document = std::make_shared<Document>();
-  document->path = path.string();
-  document->root = *std::move(root);
-  return ConfigFile(document, JsonFields(document->root, &document->fault));
+  document->path = std::move(origin);
+  document->root = std::move(object);
+  document->spellings = std::move(spellings);
+  return {document, JsonFields(document->root, &document->fault)};
 }
 
 std::optional<bool> ConfigFile::Bool(std::string_view key) const {
@@ -75,8 +81,11 @@ absl::Status ConfigFile::status() const {
       fault->wanted.empty()
           ? fault->problem
           : fmt::format("is {}; it must be {}", Excerpt(fault->found->dump()), fault->wanted);
-  return InvalidArgument("{}: {}{} {}", document_->path, fault->parent, Excerpt(fault->key),
-                         problem);
+  const auto spelling = document_->spellings.find(fault->key);
+  const std::string key = spelling == document_->spellings.end()
+                              ? fault->parent + Excerpt(fault->key)
+                              : spelling->second;
+  return InvalidArgument("{}: {} {}", document_->path, key, problem);
 }
 
 }  // namespace spillway

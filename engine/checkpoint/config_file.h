@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -21,6 +22,10 @@ class ConfigFile : private JsonFields {
   static absl::StatusOr<ConfigFile> Read(const std::filesystem::path& path);
   // An absent file reads as an empty object.
   static absl::StatusOr<ConfigFile> ReadIfPresent(const std::filesystem::path& path);
+  // For settings that were translated from the file `origin`. status() calls each key of
+  // `spellings` what that file calls it.
+  using Spellings = std::map<std::string, std::string>;
+  static ConfigFile FromJson(std::string origin, nlohmann::json object, Spellings spellings = {});
 
   using JsonFields::Has;
   using JsonFields::Int;

@@ -70,7 +70,7 @@ absl::StatusOr<std::vector<WeightsFile>> ListIndexedFiles(const fs::path& index_
 
 absl::Status OtherContainer(const fs::path& path) {
   return InvalidArgument(
-      "{} is not a .safetensors, .bin, .pt or .pth file; use a safetensors copy of the model",
+      "{} is not a .safetensors, .gguf, .bin, .pt or .pth file; use such a copy of the model",
       path.string());
 }
 
@@ -104,13 +104,14 @@ absl::Status NoWeights(const fs::path& folder, const std::set<std::string>& name
     if (name.starts_with(kAdapterWeightsStart)) {
       return InvalidArgument("{} holds only an adapter; {}", folder.string(), kHowToMergeAdapter);
     }
-    if (name.ends_with(".gguf") || name.starts_with("ggml")) {
-      return InvalidArgument("{} is for llama.cpp; use a safetensors copy of the model",
+    if (name.starts_with("ggml")) {
+      return InvalidArgument("{} is for an early llama.cpp; use a GGUF or safetensors copy",
                              (folder / name).string());
     }
   }
-  return absl::NotFoundError(fmt::format(
-      "{} holds no .safetensors file and no torch weights; download them", folder.string()));
+  return absl::NotFoundError(
+      fmt::format("{} holds no .safetensors or .gguf file and no torch weights; download them",
+                  folder.string()));
 }
 
 // A set of numbered shards is listed once, under the name of the first.

@@ -63,6 +63,9 @@ struct PackedTensors {
 int64_t CountElements(const Tensor& tensor);
 
 // Each format has a test for its tensors, and an importer that checks them in full.
+bool LooksLikeGguf(const ImportSite& site);
+std::optional<StoredMatrix> ImportGguf(const ImportSite& site);
+
 bool LooksDense(const ImportSite& site);
 std::optional<StoredMatrix> ImportDense(const ImportSite& site);
 

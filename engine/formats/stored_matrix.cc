@@ -15,6 +15,7 @@ struct Importer {
 };
 
 constexpr std::array kImporters = {
+    Importer{LooksLikeGguf, ImportGguf},
     Importer{LooksDense, ImportDense},
     Importer{LooksLikeHqq, ImportHqq},
     Importer{LooksLikeCompressedTensors, ImportCompressedTensors},

@@ -1,1 +1,1 @@
-spillway_layer(USES engine_layers)
+spillway_layer(USES engine_layers engine_text)

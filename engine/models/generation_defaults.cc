@@ -5,12 +5,10 @@
 
 namespace spillway {
 
-absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::filesystem::path& folder,
+absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const ConfigFile& own,
                                                           const ConfigFile& model_config,
                                                           int vocab_size,
                                                           std::vector<std::string>& warnings) {
-  SPILLWAY_ASSIGN_OR_RETURN(const ConfigFile own,
-                            ConfigFile::ReadIfPresent(folder / "generation_config.json"));
   const ConfigFile text = model_config.TextSection();
   const auto source = [&](std::string_view key) -> const ConfigFile& {
     return own.Has(key) ? own : (model_config.Has(key) ? model_config : text);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,8 +29,8 @@ struct GenerationDefaults {
   bool operator==(const GenerationDefaults&) const = default;
 };
 
-// A value out of range is left out, with an entry in `warnings`.
-absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::filesystem::path& folder,
+// A value out of range is left out, with an entry in `warnings`. `own` is generation_config.json.
+absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const ConfigFile& own,
                                                           const ConfigFile& model_config,
                                                           int vocab_size,
                                                           std::vector<std::string>& warnings);

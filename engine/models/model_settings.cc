@@ -48,8 +48,11 @@ absl::StatusOr<ModelSettings> ReadModelSettings(const std::filesystem::path& fol
   SPILLWAY_ASSIGN_OR_RETURN(settings.quantization,
                             ReadQuantizationConfig(quantization_folder, config));
   SPILLWAY_ASSIGN_OR_RETURN(
+      const ConfigFile generation,
+      ConfigFile::ReadIfPresent(generation_folder / "generation_config.json"));
+  SPILLWAY_ASSIGN_OR_RETURN(
       settings.generation,
-      ReadGenerationDefaults(generation_folder, config, settings.architecture.spec.vocab_size,
+      ReadGenerationDefaults(generation, config, settings.architecture.spec.vocab_size,
                              settings.warnings));
   return settings;
 }

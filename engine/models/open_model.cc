@@ -2,17 +2,21 @@
 
 #include <algorithm>
 #include <map>
+#include <nlohmann/json.hpp>
 
 #include "base/file.h"
 #include "base/message_text.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/checkpoint/digest.h"
+#include "engine/checkpoint/gguf/find_gguf.h"
 #include "engine/checkpoint/io/watched_file.h"
 #include "engine/checkpoint/weights_files.h"
 #include "engine/checkpoint/weights_names.h"
 #include "engine/formats/gptq/gptq.h"
 #include "engine/models/find_model.h"
+#include "engine/models/gguf/gguf_model.h"
 #include "engine/models/model_settings.h"
+#include "engine/text/tokenizer/gguf_tokenizer.h"
 #include "engine/weights/expert_encoding.h"
 
 namespace spillway {
@@ -114,6 +118,23 @@ absl::StatusOr<std::string> FingerprintOf(const TensorMap& tensors,
   return fmt::format("{:016x}", digest.value());
 }
 
+// Gives `model` its source, and describes its matrices.
+void Complete(StoredCheckpoint checkpoint, const QuantizationConfig& quantization,
+              std::string fingerprint, OpenedModel& model) {
+  const StoredModel& stored = checkpoint.model;
+  model.dense = std::ranges::all_of(stored.formats, &MatrixFormat::dense);
+  model.weights_format = SummariseFormats(stored.formats, model.dense);
+  if (auto warning = CompareWithClaim(stored.formats, quantization, model.dense)) {
+    model.warnings.push_back(*std::move(warning));
+  }
+  if (auto warning = WarnOfWidenedExperts(stored, checkpoint.architecture.spec)) {
+    model.warnings.push_back(*std::move(warning));
+  }
+  model.matrices = GroupMatrices(stored, quantization);
+  model.stored = std::make_shared<StoredCheckpoint>(std::move(checkpoint));
+  model.source = MakeCheckpointSource(model.stored, std::move(fingerprint));
+}
+
 }  // namespace
 
 std::string OpenedModel::Description() const {
@@ -129,12 +150,53 @@ std::filesystem::path FolderOfModel(const std::filesystem::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
+absl::StatusOr<OpenedModel> OpenGgufModel(const GgufCheckpoint& checkpoint) {
+  SPILLWAY_ASSIGN_OR_RETURN(GgufModel translated, TranslateGgufKeys(checkpoint));
+  SPILLWAY_ASSIGN_OR_RETURN(TensorMap tensors, TranslateGgufTensors(checkpoint, translated));
+  const ModelSpec& spec = translated.architecture.spec;
+  const auto* tokens = checkpoint.header.Find<std::vector<std::string>>("tokenizer.ggml.tokens");
+  if (tokens != nullptr && std::ssize(*tokens) > spec.vocab_size) {
+    return InvalidArgument("{} has {} tokens, but embeds only {}; download it again",
+                           checkpoint.name, tokens->size(), spec.vocab_size);
+  }
+  const QuantizationConfig no_claims;
+  TensorLookup lookup(tensors);
+  StoredModel stored = FindStoredModel(translated.architecture, no_claims, lookup);
+  if (const absl::Status fault = lookup.status(); !fault.ok()) {
+    return InvalidArgument("{}: {}", checkpoint.name, MessageOf(fault));
+  }
+
+  OpenedModel model{.folder = FolderOfModel(checkpoint.name), .from_gguf = true};
+  const ConfigFile generation =
+      ConfigFile::FromJson(checkpoint.name, GgufGenerationConfig(checkpoint.header));
+  SPILLWAY_ASSIGN_OR_RETURN(
+      model.generation,
+      ReadGenerationDefaults(generation, generation, spec.vocab_size, model.warnings));
+  std::string fingerprint;
+  if (!checkpoint.files.empty()) {
+    SPILLWAY_ASSIGN_OR_RETURN(fingerprint, FingerprintOf(checkpoint.tensors, no_claims, spec));
+  }
+  Complete({.architecture = std::move(translated.architecture),
+            .model = std::move(stored),
+            .tensors = std::move(tensors),
+            .files = checkpoint.files},
+           no_claims, std::move(fingerprint), model);
+  return model;
+}
+
 absl::StatusOr<OpenedModel> OpenModel(const std::filesystem::path& path,
                                       const std::filesystem::path& base) {
   OpenedModel model;
   SPILLWAY_ASSIGN_OR_RETURN(model.folder, FindModelFolder(path, base));
+  SPILLWAY_ASSIGN_OR_RETURN(const std::optional<std::filesystem::path> gguf, FindGgufModel(path));
+  if (gguf) {
+    // An error about missing parts names the file that the user gave, which exists.
+    SPILLWAY_ASSIGN_OR_RETURN(const GgufCheckpoint checkpoint,
+                              ReadGgufCheckpoint(path == model.folder ? *gguf : path));
+    return OpenGgufModel(checkpoint);
+  }
   absl::StatusOr<ModelSettings> settings = ReadModelSettings(model.folder, base);
-  // A config would be no remedy for a GGUF file or for a folder without weights.
+  // A config would be no remedy for a folder without weights.
   if (!absl::IsNotFound(settings.status())) SPILLWAY_RETURN_IF_ERROR(settings.status());
   SPILLWAY_ASSIGN_OR_RETURN(TensorMap tensors, ReadCheckpoint(path));
   SPILLWAY_RETURN_IF_ERROR(settings.status());
@@ -161,25 +223,14 @@ absl::StatusOr<OpenedModel> OpenModel(const std::filesystem::path& path,
     return absl::Status(status.code(), fmt::format("{}: {}", path.string(), MessageOf(status)));
   }
 
-  StoredModel& stored = *found;
-  model.dense = std::ranges::all_of(stored.formats, &MatrixFormat::dense);
-  model.weights_format = SummariseFormats(stored.formats, model.dense);
-  if (auto warning = CompareWithClaim(stored.formats, quantization, model.dense)) {
-    model.warnings.push_back(*std::move(warning));
-  }
-  if (auto warning = WarnOfWidenedExperts(stored, architecture.spec)) {
-    model.warnings.push_back(*std::move(warning));
-  }
   SPILLWAY_ASSIGN_OR_RETURN(std::string fingerprint,
                             FingerprintOf(tensors, quantization, architecture.spec));
-  model.matrices = GroupMatrices(stored, quantization);
   for (const std::string& name : unused) {
     if (IsIgnorable(name)) tensors.erase(name);
   }
-  model.stored = std::make_shared<StoredCheckpoint>(
-      StoredCheckpoint{std::move(architecture), std::move(stored), std::move(tensors),
-                       std::move(foreign), std::move(files)});
-  model.source = MakeCheckpointSource(model.stored, std::move(fingerprint));
+  Complete({std::move(architecture), *std::move(found), std::move(tensors), std::move(foreign),
+            std::move(files)},
+           quantization, std::move(fingerprint), model);
   return model;
 }
 

@@ -84,10 +84,9 @@ absl::StatusOr<QuantizeRequest> ParseQuantizeRequest(std::string_view text) {
 
 absl::StatusOr<OpenedModel> QuantizeOnLoad(OpenedModel model, const QuantizeRequest& request) {
   if (!model.dense) {
-    return InvalidArgument(
-        "the model is already quantized ({}); leave out --quantize, or write a copy with spillway "
-        "quantize",
-        model.weights_format);
+    return InvalidArgument("the model is already quantized ({}); leave out --quantize{}",
+                           model.weights_format,
+                           model.from_gguf ? "" : ", or write a copy with spillway quantize");
   }
   model.weights_format =
       fmt::format("{}, quantized from {}", FormatOf(request).Description(), model.weights_format);

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "engine/formats/gguf/stored_order.h"
 #include "engine/weights/model_spec.h"
 
 namespace spillway {
@@ -70,6 +72,8 @@ struct Architecture {
   int shared_expert_size = 0;       // 0 if there is none
   // The width of each layer's dense feed-forward block or shared expert; 0 if it has neither.
   std::vector<int> ffn_sizes;
+  // The modules whose matrices were reordered when they were converted to GGUF.
+  std::map<std::string, MatrixOrder> stored_orders;
 };
 
 }  // namespace spillway

@@ -25,6 +25,10 @@ StoredVector WeightFinder::Norm(const std::string& module, int size) {
 
 StoredMatrix WeightFinder::Weights(const MatrixSlot& slot) {
   StoredMatrix matrix = FindMatrix(slot, quantization, lookup).value_or(StoredMatrix());
+  if (const auto reordered = architecture.stored_orders.find(slot.module);
+      reordered != architecture.stored_orders.end()) {
+    matrix = InOriginalOrder(std::move(matrix), reordered->second);
+  }
   device_bytes += matrix.format.DeviceBytes(slot.outputs, slot.inputs);
   return matrix;
 }

@@ -29,6 +29,11 @@ inline constexpr std::array kGgmlTypes = std::to_array<GgmlType>({
     {41, "Q1_0", 128, 18},    {42, "Q2_0", 64, 18},     {43, "F8_E4M3", 1, 1},
 });
 
+// Whether a matrix of this type may come with a tensor called "scale", which multiplies it.
+constexpr bool GgmlTypeTakesScale(const GgmlType& type) {
+  return type.name == "NVFP4" || type.name == "F8_E4M3";
+}
+
 // These return null for a type that is not in the table.
 constexpr const GgmlType* FindGgmlType(uint32_t id) {
   for (const GgmlType& type : kGgmlTypes) {

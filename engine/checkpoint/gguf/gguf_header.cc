@@ -14,7 +14,6 @@ namespace {
 
 // These bound the memory that a header can claim. Each is several times what any model needs.
 constexpr uint64_t kMaxGgufKeys = 1 << 16;
-constexpr uint64_t kMaxGgufTensors = 1 << 18;
 constexpr uint64_t kMaxGgufListItems = 1 << 22;  // of all lists together
 constexpr uint64_t kMaxGgufDataBytes = uint64_t{1} << 48;
 constexpr uint64_t kMaxGgufDimension = (uint64_t{1} << 31) - 1;

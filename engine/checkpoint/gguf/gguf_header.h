@@ -44,6 +44,7 @@ struct GgufHeader {
   }
 };
 
+inline constexpr size_t kMaxGgufTensors = 1 << 18;
 // A longer header is refused, so no caller needs to fetch more than this.
 inline constexpr size_t kMaxGgufHeaderBytes = size_t{128} << 20;
 

@@ -92,7 +92,7 @@ absl::StatusOr<MappedFile> MapFile(const std::filesystem::path& path) {
   SPILLWAY_ASSIGN_OR_RETURN(file.source, WatchedFile::Open(path));
   SPILLWAY_ASSIGN_OR_RETURN(file.data, file.source->Map());
   file.size = file.source->size();
-  if (file.text().starts_with("version https://git-lfs")) {
+  if (file.text().starts_with(kLfsPointerStart)) {
     return InvalidArgument("{} is a Git LFS pointer, not the file; run `git lfs pull` there",
                            path.string());
   }

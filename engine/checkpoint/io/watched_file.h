@@ -64,6 +64,8 @@ struct MappedFile {
   }
 };
 
+inline constexpr std::string_view kLfsPointerStart = "version https://git-lfs";
+
 // Refuses what is not a regular file, and the pointers that Git LFS leaves in place of a file.
 absl::StatusOr<MappedFile> MapFile(const std::filesystem::path& path);
 

@@ -114,6 +114,11 @@ absl::Status Quantize(const QuantizeFlags& flags, const QuantizeOptions& options
   SPILLWAY_ASSIGN_OR_RETURN(const ModelPaths paths, FetchModelFiles(flags.model, StopRequested));
   const auto began = std::chrono::steady_clock::now();
   SPILLWAY_ASSIGN_OR_RETURN(const OpenedModel model, OpenStoredModel(flags.model, paths));
+  if (model.from_gguf) {
+    return InvalidArgument(
+        "{} is a GGUF model, which quantize cannot start from; give its safetensors original",
+        flags.model.model);
+  }
   const ModelSpec& spec = model.source->spec();
   const absl::StatusOr<ServedModel> text = LoadModelText(flags.model, paths, model.generation);
   if (corpus || !absl::IsNotFound(text.status())) SPILLWAY_RETURN_IF_ERROR(text.status());

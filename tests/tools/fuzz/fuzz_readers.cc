@@ -69,7 +69,9 @@ void FuzzConfig(std::string_view input) {
   if (!config.ok()) return;
   constexpr int kVocabulary = 1000;
   std::vector<std::string> warnings;
-  ReadGenerationDefaults(folder, *config, kVocabulary, warnings).IgnoreError();
+  if (const auto own = ConfigFile::ReadIfPresent(folder / "generation_config.json"); own.ok()) {
+    ReadGenerationDefaults(*own, *config, kVocabulary, warnings).IgnoreError();
+  }
   ReadQuantizationConfig(folder, *config).IgnoreError();
   // A config keeps its first fault, so this reader gets a clean one.
   ReadArchitecture(ConfigFile::Read(folder / "config.json").value()).IgnoreError();

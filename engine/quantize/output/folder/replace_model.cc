@@ -39,7 +39,9 @@ constexpr std::array kModelFilePatterns = {
 std::vector<fs::path> FilesOfEarlierModel(const fs::path& folder) {
   // Weights under any other name count only if they really are this model's.
   const absl::StatusOr<OpenedModel> model = OpenModel(folder);
-  const WatchedFiles weights = model.ok() ? model->stored->files : WatchedFiles();
+  // A GGUF file cannot change the new model, and was not written here.
+  const WatchedFiles weights =
+      model.ok() && !model->from_gguf ? model->stored->files : WatchedFiles();
   std::vector<fs::path> files;
   for (const fs::path& entry : ListFolder(folder)) {
     const auto matches = [&](const char* pattern) {

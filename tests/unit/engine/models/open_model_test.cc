@@ -23,7 +23,7 @@ TEST(OpenModel, OpensAFolderOrAWeightsFile) {
   const TempFolder folder;
   const auto file = folder.Write("any.safetensors", SafetensorsBytes(toy.tensors));
   EXPECT_THAT(Complaint(OpenModel(file)), HasSubstr("has no config.json"));
-  EXPECT_THAT(Complaint(OpenModel(folder.Write("m.gguf", "GGUF"))), HasSubstr("m.gguf is not"));
+  EXPECT_THAT(Complaint(OpenModel(folder.Write("m.onnx", "ONNX"))), HasSubstr("m.onnx is not"));
   EXPECT_THAT(Complaint(OpenModel(folder.path() / "absent")), HasSubstr("does not exist"));
   folder.Write("config.json", JsonObject(toy.config));
   for (const std::filesystem::path& path : {folder.path(), file}) {
