@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/text/tokenizer/gguf_tokenizer.h"
+
 namespace spillway {
 
 absl::StatusOr<ServedModel> LoadServedModel(const ServedModelOptions& options) {
@@ -10,7 +12,8 @@ absl::StatusOr<ServedModel> LoadServedModel(const ServedModelOptions& options) {
   const auto needs_base = [&](const absl::Status& status) {
     return absl::IsNotFound(status) && !options.base.empty();
   };
-  auto loaded = Tokenizer::Load(options.folder);
+  auto loaded =
+      options.gguf != nullptr ? LoadGgufTokenizer(*options.gguf) : Tokenizer::Load(options.folder);
   if (needs_base(loaded.status())) loaded = Tokenizer::Load(options.base);
   SPILLWAY_ASSIGN_OR_RETURN(model.tokenizer, std::move(loaded));
   const Tokenizer& tokenizer = *model.tokenizer;
@@ -28,7 +31,9 @@ absl::StatusOr<ServedModel> LoadServedModel(const ServedModelOptions& options) {
                              options.chat_template_file->string(), MessageOf(fault));
     }
   } else {
-    model.chat_template = ChatTemplate::Load(options.folder, tokenizer.special_tokens());
+    model.chat_template = options.gguf != nullptr
+                              ? LoadGgufChatTemplate(*options.gguf, tokenizer.special_tokens())
+                              : ChatTemplate::Load(options.folder, tokenizer.special_tokens());
     if (needs_base(model.chat_template.status())) {
       model.chat_template = ChatTemplate::Load(options.base, tokenizer.special_tokens());
     }

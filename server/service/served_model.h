@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "engine/checkpoint/gguf/gguf_header.h"
 #include "engine/models/generation_defaults.h"
 #include "engine/text/chat_template.h"
 #include "engine/text/tokenizer/tokenizer.h"
@@ -33,8 +34,9 @@ struct ServedModel {
 };
 
 struct ServedModelOptions {
-  std::filesystem::path folder;  // holds the tokenizer and the template
-  std::filesystem::path base;    // holds whichever of them `folder` lacks; may be empty
+  std::filesystem::path folder;      // holds the tokenizer and the template
+  const GgufHeader* gguf = nullptr;  // if set, it holds them in place of `folder`
+  std::filesystem::path base;        // holds whichever of them `folder` lacks; may be empty
   std::string name;
   bool name_required = false;
   std::optional<std::filesystem::path> chat_template_file;

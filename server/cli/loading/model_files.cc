@@ -1,9 +1,12 @@
 #include "server/cli/loading/model_files.h"
 
 #include <chrono>
+#include <optional>
 #include <string>
 #include <utility>
 
+#include "engine/checkpoint/gguf/find_gguf.h"
+#include "engine/checkpoint/gguf/gguf_names.h"
 #include "engine/checkpoint/missing_metadata.h"
 #include "engine/hub/hub.h"
 #include "engine/models/model_settings.h"
@@ -99,8 +102,14 @@ absl::StatusOr<OpenedModel> ApplyQuantizeFlag(const ModelFlags& flags, const Ope
 
 absl::StatusOr<ServedModel> LoadModelText(const ModelFlags& flags, const ModelPaths& paths,
                                           const GenerationDefaults& defaults) {
+  SPILLWAY_ASSIGN_OR_RETURN(const auto first_part, FindGgufModel(paths.model));
+  std::optional<GgufPart> gguf;
+  if (first_part) {
+    SPILLWAY_ASSIGN_OR_RETURN(gguf, MapGgufPart(*first_part));
+  }
   ServedModelOptions options{
       .folder = FolderOfModel(paths.model),
+      .gguf = gguf ? &gguf->header : nullptr,
       .base = paths.base,
       .name = flags.served_name.empty() ? ModelName(flags, paths) : flags.served_name,
       .name_required = !flags.served_name.empty(),
@@ -123,6 +132,11 @@ bool SameTokenizer(const Tokenizer& one, const Tokenizer& other) {
 std::string ModelName(const ModelFlags& flags, const ModelPaths& paths) {
   std::error_code error;
   if (!std::filesystem::exists(flags.model, error)) return flags.model;
+  if (const std::string file = paths.model.filename();
+      HasGgufSuffix(file) && !std::filesystem::is_directory(paths.model, error)) {
+    const std::optional<GgufPartName> part = ParseGgufPartName(file);
+    return part ? part->stem : paths.model.stem().string();
+  }
   return (std::filesystem::absolute(FolderOfModel(paths.model), error) / "")
       .lexically_normal()
       .parent_path()

@@ -31,7 +31,8 @@ absl::StatusOr<ServedModel> LoadModelText(const ModelFlags& flags, const ModelPa
 // Checks that every id means the same to both, and that they encode a varied sample alike.
 bool SameTokenizer(const Tokenizer& one, const Tokenizer& other);
 
-// A local model is named after its folder, so that clients do not learn the server's paths.
+// A local model is named after its folder or its GGUF file, so that clients do not learn the
+// server's paths.
 std::string ModelName(const ModelFlags& flags, const ModelPaths& paths);
 
 }  // namespace spillway
