@@ -30,8 +30,7 @@ struct ExpertLayout {
     return formats[LayerOf(record)].record_bytes();
   }
 
-  // A cache slot is large enough for any record.
-  [[nodiscard]] size_t slot_bytes() const {
+  [[nodiscard]] size_t max_record_bytes() const {
     size_t largest = 0;
     for (const ExpertFormat& format : formats) largest = std::max(largest, format.record_bytes());
     return largest;

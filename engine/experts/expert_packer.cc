@@ -145,7 +145,8 @@ absl::StatusOr<ExpertLayout> LayOutExperts(const ModelSource& model, size_t max_
   const int width = spec.experts.width;
   CutIntoSlices(layout, width, 1);
   const int max_slices = std::min(kMaxLayerRecords / layout.experts, width / kSliceStep);
-  for (int slices = 2; slices <= max_slices && layout.slot_bytes() > max_record_bytes; ++slices) {
+  for (int slices = 2; slices <= max_slices && layout.max_record_bytes() > max_record_bytes;
+       ++slices) {
     const auto fits = [&](const ExpertFormat& format) {
       return KeepsGroupsWhole(format, width / slices);
     };

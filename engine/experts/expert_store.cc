@@ -34,7 +34,7 @@ absl::Status LoadResident(const ModelSource& model, Device& device, int threads,
   std::vector<std::shared_ptr<std::byte>> buffers(threads);
   return ParallelFor(layout.records(), threads, [&](RecordId record, int thread) {
     std::shared_ptr<std::byte>& buffer = buffers[thread];
-    if (buffer == nullptr) buffer = AllocateShared<std::byte>(layout.slot_bytes());
+    if (buffer == nullptr) buffer = AllocateShared<std::byte>(layout.max_record_bytes());
     SPILLWAY_RETURN_IF_ERROR(ReadAndPackExpert(model, layout, record, buffer.get()));
     const size_t bytes = layout.BytesOf(record);
     std::byte* layer_records = store.resident[layout.LayerOf(record)].get();
@@ -63,15 +63,14 @@ std::string DescribeTiers(const ExpertCache& cache, const ExpertLayout& layout,
 
 size_t ExpertHostBytes(const DeviceInfo& device, const ExpertLayout& layout,
                        const ExpertOptions& options) {
-  if (!device.has_own_memory()) return kReadBufferSlots * layout.slot_bytes();
+  if (!device.has_own_memory()) return kReadBufferSlots * layout.max_record_bytes();
   const size_t available = AvailableHostMemory();
   return options.host_bytes.value_or(available -
                                      std::min(available, std::max(2 * kGiB, available / 10)));
 }
 
 size_t ExpertPlan::FloorBytes() const {
-  return offloaded ? std::min(max_slots, ExpertCache::kMinSlots) * layout.slot_bytes()
-                   : layout.total_bytes();
+  return offloaded ? pools.OffsetOf(pools.min_slots()) : layout.total_bytes();
 }
 
 absl::StatusOr<ExpertPlan> PlanExperts(const ModelSource& model, const DeviceInfo& device,
@@ -83,8 +82,7 @@ absl::StatusOr<ExpertPlan> PlanExperts(const ModelSource& model, const DeviceInf
   if (plan.layout.total_bytes() <= std::min(room, cap)) return plan;
   SPILLWAY_ASSIGN_OR_RETURN(plan.layout, LayOutExperts(model, kMaxOffloadedRecordBytes));
   plan.offloaded = true;
-  plan.max_slots =
-      static_cast<int>(std::min<size_t>(cap / plan.layout.slot_bytes(), plan.layout.records()));
+  plan.pools = SlotPools(plan.layout, ExpertCache::kMinSlots, cap);
   return plan;
 }
 
@@ -106,7 +104,7 @@ absl::StatusOr<ExpertStore> LoadExperts(const ModelSource& model, const ExpertPl
     return InvalidArgument("cannot write to {}; give --trace-routing another path",
                            options.routing_trace.string());
   }
-  ExpertCache::Parts parts = {device, layout, model.spec().experts.top_k, options, plan.max_slots};
+  ExpertCache::Parts parts = {device, layout, model.spec().experts.top_k, options, plan.pools};
   if (!info.is_gpu()) {
     // The device is the CPU, so there is no transfer to hide and no second processor to use.
     parts.options.prefetch = false;

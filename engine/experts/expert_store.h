@@ -14,7 +14,7 @@ namespace spillway {
 struct ExpertPlan {
   ExpertLayout layout;
   bool offloaded = false;
-  int max_slots = 0;
+  SlotPools pools;  // of the cache, if offloaded
 
   // The bytes that the budget must always leave for experts.
   [[nodiscard]] size_t FloorBytes() const;

@@ -17,8 +17,8 @@ constexpr size_t kFillBatch = 16;
 
 ExpertCache::ExpertCache(Parts parts)
     : parts_(std::move(parts)),
-      slots_(parts_.device, *parts_.region, *parts_.host, parts_.layout, *parts_.policy,
-             costs_.transfer),
+      slots_(parts_.device, *parts_.region, *parts_.host, parts_.layout, parts_.pools,
+             *parts_.policy, costs_.transfer),
       trace_(parts_.options.routing_trace),
       worker_(std::make_unique<HostWorker>(std::move(parts_.host_device))),
       planner_(parts_.layout, parts_.options.misses, *parts_.policy, slots_, costs_),
@@ -44,44 +44,56 @@ ExpertStats ExpertCache::stats() const {
 }
 
 bool ExpertCache::Shrink(size_t bytes) {
-  const int slots = slots_.table().size();
-  if (slots <= kMinSlots) return false;
-  const size_t evicted =
-      std::clamp<size_t>(CeilDiv(bytes, slots_.slot_bytes()), 1, slots - kMinSlots);
+  const PooledTables& tables = slots_.tables();
+  const int slots = tables.size();
+  if (slots <= parts_.pools.min_slots()) return false;
+  const int staying = parts_.pools.SlotsIn(tables.bytes() - std::min(bytes, tables.bytes()));
   Synchronize();
-  Resize(slots - static_cast<int>(evicted));
-  return slots_.table().size() < slots;
+  Resize(std::clamp(staying, parts_.pools.min_slots(), slots - 1));
+  return tables.size() < slots;
 }
 
 void ExpertCache::Refill(size_t spare_bytes) {
-  const int slots = slots_.table().size();
-  const size_t fitting = (parts_.region->size() + spare_bytes) / slots_.slot_bytes();
-  int more = static_cast<int>(std::min<size_t>(fitting, parts_.max_slots)) - slots;
+  const PooledTables& tables = slots_.tables();
+  const int slots = tables.size();
+  int more = parts_.pools.SlotsIn(parts_.region->size() + spare_bytes) - slots;
   if (more > 0) Synchronize();
   // Another process may have taken part of what the budget allows.
-  for (; more > 0 && slots_.table().size() == slots; more /= 2) Resize(slots + more);
-  if (slots_.table().size() > slots) FillEmptySlots(slots_.table().size() - slots, slots == 0);
+  for (; more > 0 && tables.size() == slots; more /= 2) Resize(slots + more);
+  if (tables.size() > slots) FillSlotsFrom(slots);
 }
 
 // Takes the hottest records first, spreading ties evenly over the layers. If the slots were left
 // for the next prompt to fill, the first layers would get them all.
-void ExpertCache::FillEmptySlots(int count, bool from_disk) {
+void ExpertCache::FillSlotsFrom(int first) {
   const ExpertLayout& layout = parts_.layout;
-  std::vector<RecordId> wanted;
+  const PooledTables& tables = slots_.tables();
+  const bool from_disk = first == 0;
+  std::vector<RecordId> missing;
   for (int index = 0; index < layout.layer_records(); ++index) {
     for (RecordId record = index; record < layout.records(); record += layout.layer_records()) {
-      if (slots_.table().Find(record) == kNoSlot && (from_disk || parts_.host->Has(record)))
-        wanted.push_back(record);
+      if (!tables.Has(record) && (from_disk || parts_.host->Has(record))) missing.push_back(record);
     }
   }
-  std::ranges::stable_sort(wanted, std::greater(), [&](RecordId record) {
+  std::ranges::stable_sort(missing, std::greater(), [&](RecordId record) {
     return parts_.policy->Score(record / layout.slices);
   });
-  std::span<const RecordId> left = std::span(wanted).first(std::min<size_t>(count, wanted.size()));
+  std::vector<int> empty(parts_.pools.pools());
+  for (int pool = 0; pool < std::ssize(empty); ++pool) {
+    empty[pool] =
+        parts_.pools.CountAmong(pool, tables.size()) - parts_.pools.CountAmong(pool, first);
+  }
+  std::vector<RecordId> wanted;
+  for (const RecordId record : missing) {
+    if (empty[tables.PoolOf(record)]-- > 0) wanted.push_back(record);
+  }
+  size_t most = kFillBatch;
+  for (int layer = 0; layer < layout.layers(); ++layer) {
+    most = std::min<size_t>(most, parts_.host->room(layer));
+  }
   // Errors are ignored: the fetch fails again when a step needs the record, and is reported then.
-  while (!left.empty()) {
-    const size_t batch =
-        std::min<size_t>({left.size(), static_cast<size_t>(parts_.host->room()), kFillBatch});
+  for (std::span<const RecordId> left = wanted; !left.empty();) {
+    const size_t batch = std::min(left.size(), most);
     if (!slots_.Fetch(left.first(batch), false).ok() || !slots_.ReapOldest().ok()) return;
     left = left.subspan(batch);
   }
@@ -89,7 +101,7 @@ void ExpertCache::FillEmptySlots(int count, bool from_disk) {
 
 bool ExpertCache::Prepare(int rows) {
   const ExpertOptions& options = parts_.options;
-  const bool uses_host = slots_.table().size() == 0 || options.misses == MissPath::kCpu ||
+  const bool uses_host = slots_.tables().HasEmptyPool() || options.misses == MissPath::kCpu ||
                          (options.misses == MissPath::kAuto && rows <= kMaxHostRows);
   const size_t choices = static_cast<size_t>(rows) * parts_.top_k;
   const size_t values =
@@ -128,7 +140,7 @@ void ExpertCache::AddHostCopies(RouteOp& route) const {
 bool ExpertCache::WantsPrediction(int layer) const {
   // A step with as many choices as experts keeps the transfers going anyway.
   return parts_.options.prefetch && parts_.options.misses != MissPath::kCpu &&
-         slots_.table().size() > 0 && layer + 1 < parts_.layout.layers() &&
+         layer + 1 < parts_.layout.layers() && slots_.tables().OfLayer(layer + 1).size() > 0 &&
          std::ssize(step_.choices) < parts_.layout.experts;
 }
 
@@ -162,7 +174,7 @@ void ExpertCache::PublishStats(const LayerPlan& plan) {
   totals_.hits += plan.hits.size() + plan.arriving.size();
   totals_.fetched_misses += plan.to_fetch.size();
   totals_.host_misses += plan.for_host.size();
-  totals_.evictions = slots_.table().evictions();
+  totals_.evictions = slots_.tables().evictions();
   totals_.fetched_bytes = slots_.fetched_bytes();
   const std::scoped_lock lock(published_mutex_);
   published_ = totals_;
@@ -179,7 +191,7 @@ void ExpertCache::Synchronize() {
 
 void ExpertCache::Resize(int slots) {
   if (slots_.fetching()) return;  // only after a failed transfer
-  if (slots_.Resize(slots)) held_slot_bytes_ = slots * slots_.slot_bytes();
+  if (slots_.Resize(slots)) held_slot_bytes_ = slots_.tables().bytes();
 }
 
 }  // namespace spillway

@@ -14,9 +14,9 @@
 
 namespace spillway {
 
-// The engine's interface to offloaded experts. The device caches their records in slots of equal
-// size. A hit is computed from its slot; a miss is either fetched into one or computed by the CPU.
-// This class owns the memory and decides the number of slots. It passes each layer's work to a
+// The engine's interface to offloaded experts. The device caches their records in the slots of
+// SlotPools. A hit is computed from its slot; a miss is either fetched into one or computed by the
+// CPU. This class owns the memory and decides the number of slots. It passes each layer's work to a
 // LayerPlanner, a LayerExecutor and a Prefetcher.
 //
 // The engine's thread makes all calls but stats() and total_slot_bytes(). An error leaves it
@@ -28,7 +28,7 @@ class ExpertCache {
     ExpertLayout layout;
     int top_k = 0;
     ExpertOptions options;
-    int max_slots = 0;
+    SlotPools pools;  // all the slots that it may ever have
     std::unique_ptr<Region> region;
     std::unique_ptr<ExpertPolicy> policy;
     std::unique_ptr<HostTier> host;
@@ -39,7 +39,7 @@ class ExpertCache {
   explicit ExpertCache(Parts parts);
   ~ExpertCache();
 
-  // Shrink leaves at least this many slots.
+  // Shrink leaves at least this many slots in each pool.
   static constexpr int kMinSlots = 2;
 
   [[nodiscard]] ExpertStats stats() const;
@@ -69,7 +69,7 @@ class ExpertCache {
  private:
   void Synchronize();
   void Resize(int slots);
-  void FillEmptySlots(int count, bool from_disk);
+  void FillSlotsFrom(int first);
   void PublishStats(const LayerPlan& plan);
 
   Parts parts_;

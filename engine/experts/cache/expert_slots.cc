@@ -6,14 +6,14 @@
 namespace spillway {
 
 ExpertSlots::ExpertSlots(Device& device, Region& region, HostTier& host, const ExpertLayout& layout,
-                         const ExpertPolicy& policy, CostModel& transfer_cost)
+                         SlotPools pools, const ExpertPolicy& policy, CostModel& transfer_cost)
     : device_(device),
       region_(region),
       host_(host),
       layout_(layout),
       transfer_cost_(transfer_cost),
-      slot_bytes_(layout.slot_bytes()),
-      table_(policy, layout.records(), layout.slices) {}
+      tables_(policy, layout, std::move(pools)),
+      arriving_(layout.records()) {}
 
 ExpertSlots::~ExpertSlots() {
   for (const PendingFetch& fetch : fetches_) fetch.transfer->Wait().IgnoreError();
@@ -31,9 +31,10 @@ absl::Status ExpertSlots::Fetch(std::span<const RecordId> records, bool may_keep
       fetches_.emplace_back(PendingFetch{.records = {records.begin(), records.end()}});
   pieces_.clear();
   for (const RecordId record : records) {
-    const int slot = table_.Claim(record, may_keep);
-    arriving_[slot] = &fetch;
-    pieces_.push_back({Address(slot), host_.Address(record), layout_.BytesOf(record)});
+    tables_.Of(record).Claim(record, may_keep);
+    arriving_[record] = &fetch;
+    pieces_.push_back(
+        {Address(tables_.SlotOf(record)), host_.Address(record), layout_.BytesOf(record)});
     fetch.bytes += layout_.BytesOf(record);
   }
   const std::chrono::duration<double> expected(
@@ -44,10 +45,10 @@ absl::Status ExpertSlots::Fetch(std::span<const RecordId> records, bool may_keep
   return absl::OkStatus();
 }
 
-const std::byte* ExpertSlots::Await(int slot) {
-  PendingFetch* fetch = arriving_[slot];
+const std::byte* ExpertSlots::Await(RecordId record) {
+  PendingFetch* fetch = arriving_[record];
   if (fetch != nullptr && !std::exchange(fetch->awaited, true)) device_.Await(*fetch->transfer);
-  return Address(slot);
+  return Address(tables_.SlotOf(record));
 }
 
 absl::Status ExpertSlots::ReapFinished() {
@@ -61,9 +62,8 @@ absl::Status ExpertSlots::ReapOldest() {
   SPILLWAY_RETURN_IF_ERROR(fetch.transfer->Wait());
   transfer_cost_.Learn(TransferAmounts(fetch.bytes), fetch.transfer->seconds().value_or(0));
   for (const RecordId record : fetch.records) {
-    const int slot = table_.Find(record);
-    arriving_[slot] = nullptr;
-    table_.Release(slot);
+    arriving_[record] = nullptr;
+    tables_.Release(record);
     host_.Release(record);
   }
   fetches_.pop_front();
@@ -71,13 +71,13 @@ absl::Status ExpertSlots::ReapOldest() {
 }
 
 bool ExpertSlots::Resize(int slots) {
-  if (!region_.GrowTo(slots * slot_bytes_)) return false;
-  for (const SlotTable::Move& move : table_.Resize(slots))
-    device_.Copy(Address(move.to), Address(move.from), slot_bytes_);
-  arriving_.resize(slots);
+  const SlotPools& pools = tables_.pools();
+  if (!region_.GrowTo(pools.OffsetOf(slots))) return false;
+  for (const SlotTable::Move& move : tables_.Resize(slots))
+    device_.Copy(Address(move.to), Address(move.from), pools.BytesOf(move.from));
   // A device that fails here fails the next step too, which reports it.
   device_.InsertFence()->Wait().IgnoreError();
-  region_.ShrinkTo(slots * slot_bytes_);
+  region_.ShrinkTo(tables_.bytes());
   return true;
 }
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/experts/cache/miss_costs.h"
-#include "engine/experts/cache/slot_table.h"
+#include "engine/experts/cache/pooled_tables.h"
 #include "engine/experts/host/host_tier.h"
 #include "engine/memory/region.h"
 
@@ -19,22 +19,21 @@ class ExpertSlots {
  public:
   // All of these must outlive it. `transfer_cost` learns from each transfer.
   ExpertSlots(Device& device, Region& region, HostTier& host, const ExpertLayout& layout,
-              const ExpertPolicy& policy, CostModel& transfer_cost);
+              SlotPools pools, const ExpertPolicy& policy, CostModel& transfer_cost);
   ~ExpertSlots();
 
-  [[nodiscard]] SlotTable& table() { return table_; }
-  [[nodiscard]] const SlotTable& table() const { return table_; }
-  [[nodiscard]] size_t slot_bytes() const { return slot_bytes_; }
+  [[nodiscard]] PooledTables& tables() { return tables_; }
+  [[nodiscard]] const PooledTables& tables() const { return tables_; }
   [[nodiscard]] uint64_t fetched_bytes() const { return fetched_bytes_; }
   [[nodiscard]] bool fetching() const { return !fetches_.empty(); }
-  [[nodiscard]] bool IsArriving(int slot) const { return arriving_[slot] != nullptr; }
+  [[nodiscard]] bool IsArriving(RecordId record) const { return arriving_[record] != nullptr; }
   // The expected time until all transfers have finished.
   [[nodiscard]] double BacklogSeconds() const;
 
-  // Starts to copy records that have no slot. The table and the host tier must have room.
+  // Starts to copy records that have no slot. Their tables and the host tier must have room.
   absl::Status Fetch(std::span<const RecordId> records, bool may_keep);
-  // Makes the device's queue wait for the slot's transfer, if any, and returns the slot's address.
-  const std::byte* Await(int slot);
+  // Makes the device's queue wait for the record's transfer, if any, and returns its address.
+  const std::byte* Await(RecordId record);
 
   // Reaping a transfer releases what it holds. ReapOldest waits for one; ReapFinished never waits.
   absl::Status ReapFinished();
@@ -53,17 +52,18 @@ class ExpertSlots {
     bool awaited = false;
   };
 
-  [[nodiscard]] std::byte* Address(int slot) const { return region_.base() + slot * slot_bytes_; }
+  [[nodiscard]] std::byte* Address(int slot) const {
+    return region_.base() + tables_.pools().OffsetOf(slot);
+  }
 
   Device& device_;
   Region& region_;
   HostTier& host_;
   const ExpertLayout& layout_;
   CostModel& transfer_cost_;
-  size_t slot_bytes_;
-  SlotTable table_;
+  PooledTables tables_;
   std::deque<PendingFetch> fetches_;
-  std::vector<PendingFetch*> arriving_;  // by slot
+  std::vector<PendingFetch*> arriving_;  // by record
   std::vector<TransferPiece> pieces_;
   Clock::time_point transfers_done_at_;
   uint64_t fetched_bytes_ = 0;

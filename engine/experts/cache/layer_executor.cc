@@ -11,6 +11,8 @@ constexpr size_t kWaveBytes = 32 * kMiB;
 constexpr size_t kMaxWaves = 3;
 // In a small cache, the waves together take no more than one slot in this many.
 constexpr size_t kSlotsPerWaveSlot = 8;
+// A pool that serves few layers gives them more of its own, or their waves would be tiny.
+constexpr size_t kPoolSlotsPerWaveSlot = 2;
 
 }  // namespace
 
@@ -22,12 +24,15 @@ absl::Status LayerExecutor::Start(const LayerPlan& plan, const StepStaging& step
   to_fetch_ = plan.to_fetch;
   for_host_ = plan.for_host;
   next_wave_ = plan.arriving;
-  const size_t wave_slots = slots_.table().size() / (kSlotsPerWaveSlot * kMaxWaves);
+  const SlotTable& table = slots_.tables().OfLayer(plan.layer);
+  const size_t wave_slots =
+      std::min(slots_.tables().size() / kSlotsPerWaveSlot, table.size() / kPoolSlotsPerWaveSlot) /
+      kMaxWaves;
   const auto wave_records =
       static_cast<int>(std::max<size_t>(std::min(kWaveBytes / plan.record_bytes, wave_slots), 1));
   bool hits_queued = false;
   while (!hits_queued || !to_fetch_.empty() || !for_host_.empty()) {
-    const int host_share = to_fetch_.empty() ? host_.room() : CeilDiv(host_.room(), 2);
+    const int host_share = CeilDiv(host_.room(plan.layer), to_fetch_.empty() ? 1 : 2);
     const int on_host =
         worker_.busy() ? 0 : std::min(static_cast<int>(for_host_.size()), host_share);
     if (on_host > 0) SPILLWAY_RETURN_IF_ERROR(StartOnHost(on_host, plan, step, combine));
@@ -35,11 +40,12 @@ absl::Status LayerExecutor::Start(const LayerPlan& plan, const StepStaging& step
     const int fetching = waves_.size() >= kMaxWaves
                              ? 0
                              : std::min({static_cast<int>(to_fetch_.size()), wave_records,
-                                         slots_.table().unheld(), host_.room()});
+                                         table.unheld(), host_.room(plan.layer)});
     if (fetching > 0) SPILLWAY_RETURN_IF_ERROR(FetchWave(fetching, plan.may_keep));
 
     if (!hits_queued) QueueWave(plan.hits, plan);
-    if (hits_queued && on_host == 0 && fetching == 0) SPILLWAY_RETURN_IF_ERROR(AwaitRoom());
+    if (hits_queued && on_host == 0 && fetching == 0)
+      SPILLWAY_RETURN_IF_ERROR(AwaitRoom(plan.layer));
     hits_queued = true;
     QueueWave(next_wave_, plan);
     next_wave_.clear();
@@ -97,7 +103,7 @@ absl::Status LayerExecutor::FetchWave(int count, bool may_keep) {
   to_fetch_ = to_fetch_.subspan(count);
   SPILLWAY_RETURN_IF_ERROR(slots_.Fetch(records, may_keep));
   for (const RecordId record : records) {
-    slots_.table().Hold(slots_.table().Find(record));
+    slots_.tables().Hold(record);
     next_wave_.push_back(record);
   }
   return absl::OkStatus();
@@ -106,11 +112,11 @@ absl::Status LayerExecutor::FetchWave(int count, bool may_keep) {
 void LayerExecutor::QueueWave(std::span<const RecordId> held, const LayerPlan& plan) {
   if (held.empty()) return;
   Wave& wave = waves_.emplace_back();
+  wave.records.assign(held.begin(), held.end());
   jobs_.clear();
   for (const RecordId record : held) {
-    const int slot = wave.slots.emplace_back(slots_.table().Find(record));
     const int expert = layout_.ExpertOf(record);
-    AddJobs(jobs_, slots_.Await(slot), record % layout_.slices, plan.first_places[expert],
+    AddJobs(jobs_, slots_.Await(record), record % layout_.slices, plan.first_places[expert],
             plan.rows[expert], op_.job_rows);
   }
   op_.jobs = jobs_;
@@ -119,8 +125,8 @@ void LayerExecutor::QueueWave(std::span<const RecordId> held, const LayerPlan& p
 }
 
 // A round that could start nothing waits for the wave, transfer or task that holds what it lacks.
-absl::Status LayerExecutor::AwaitRoom() {
-  const bool host_is_full = host_.room() == 0;
+absl::Status LayerExecutor::AwaitRoom(int layer) {
+  const bool host_is_full = host_.room(layer) == 0;
   if (!to_fetch_.empty() && !host_is_full && !waves_.empty()) {
     SPILLWAY_RETURN_IF_ERROR(waves_.front().done->Wait());
     ReleaseOldestWave();
@@ -132,7 +138,7 @@ absl::Status LayerExecutor::AwaitRoom() {
 }
 
 void LayerExecutor::ReleaseOldestWave() {
-  for (const int slot : waves_.front().slots) slots_.table().Release(slot);
+  for (const RecordId record : waves_.front().records) slots_.tables().Release(record);
   waves_.pop_front();
 }
 

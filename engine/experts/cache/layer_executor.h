@@ -45,15 +45,15 @@ class LayerExecutor {
 
  private:
   struct Wave {
-    std::vector<int> slots;       // held until the wave's op is known to be done
-    std::unique_ptr<Fence> done;  // null if no later fetch of this layer could need the slots
+    std::vector<RecordId> records;  // held until the wave's op is known to be done
+    std::unique_ptr<Fence> done;    // null if no later fetch of this layer could need the slots
   };
 
   absl::Status StartOnHost(int count, const LayerPlan& plan, const StepStaging& step,
                            CombineOp& combine);
   absl::Status FetchWave(int count, bool may_keep);
   void QueueWave(std::span<const RecordId> held, const LayerPlan& plan);
-  absl::Status AwaitRoom();
+  absl::Status AwaitRoom(int layer);
   void ReleaseOldestWave();
 
   Device& device_;

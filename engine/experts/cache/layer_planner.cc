@@ -14,6 +14,7 @@ constexpr int kPromptChoicesPerExpert = 8;
 }  // namespace
 
 const LayerPlan& LayerPlanner::Plan(int layer, const StepStaging& step) {
+  plan_.layer = layer;
   plan_.record_bytes = layout_.formats[layer].record_bytes();
   plan_.may_keep = std::ssize(step.choices) <= kPromptChoicesPerExpert * layout_.experts;
   plan_.rows.assign(layout_.experts, 0);
@@ -34,7 +35,7 @@ void LayerPlanner::FindHitsAndMisses(int layer) {
   plan_.hits.clear();
   plan_.arriving.clear();
   plan_.misses.clear();
-  SlotTable& table = slots_.table();
+  SlotTable& table = slots_.tables().OfLayer(layer);
   for (int expert = 0; expert < layout_.experts; ++expert) {
     for (int slice = 0; plan_.rows[expert] > 0 && slice < layout_.slices; ++slice) {
       const RecordId record = layout_.RecordOf(layer, expert, slice);
@@ -45,7 +46,7 @@ void LayerPlanner::FindHitsAndMisses(int layer) {
       }
       table.Hold(slot);
       if (plan_.may_keep) table.NoteHit(slot);
-      (slots_.IsArriving(slot) ? plan_.arriving : plan_.hits).push_back(record);
+      (slots_.IsArriving(record) ? plan_.arriving : plan_.hits).push_back(record);
     }
   }
 }
@@ -60,8 +61,9 @@ void LayerPlanner::SortMisses() {
 
 size_t LayerPlanner::CountToFetch(const StepStaging& step) {
   const std::vector<RecordId>& misses = plan_.misses;
-  if (step.host_input == nullptr) return misses.size();
-  if (miss_path_ != MissPath::kAuto || slots_.table().size() == 0 || misses.empty()) return 0;
+  if (slots_.tables().OfLayer(plan_.layer).size() == 0) return 0;
+  if (step.host_input == nullptr || miss_path_ == MissPath::kGpu) return misses.size();
+  if (miss_path_ == MissPath::kCpu || misses.empty()) return 0;
   miss_rows_.clear();
   for (const RecordId record : misses) miss_rows_.push_back(RowsOf(record));
   const size_t count = costs_.CountToFetch(miss_rows_, plan_.record_bytes, slots_.BacklogSeconds());

@@ -25,6 +25,7 @@ struct StepStaging {
 
 // The records that one layer needs in one step, sorted by where they will be computed.
 struct LayerPlan {
+  int layer = 0;
   size_t record_bytes = 0;
   // False for a long prompt. It needs every expert, so its misses must not evict hot records.
   bool may_keep = false;

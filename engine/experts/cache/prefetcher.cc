@@ -31,25 +31,27 @@ absl::Status Prefetcher::Prefetch(int layer, const LayerPlan& plan, const StepSt
     predicted_layer_ = layer + 1;
     prediction_.assign(step.predicted.begin(), step.predicted.end());
     ListPredictedMisses(step);
-    wanted_.resize(std::min<size_t>(wanted_.size(), std::min(fitting + 1, room())));
+    wanted_.resize(std::min<size_t>(wanted_.size(), std::min(fitting + 1, room(predicted_layer_))));
     stats_.prefetches += wanted_.size();
     if (!wanted_.empty()) SPILLWAY_RETURN_IF_ERROR(slots_.Fetch(wanted_, /*may_keep=*/false));
   }
   // One record may run over into the next layer, but only if nothing else is being transferred.
   int left = slots_.fetching() ? fitting - static_cast<int>(wanted_.size()) : std::max(fitting, 1);
   for (const RecordId record : plan.misses) {
-    if (left <= 0 || room() == 0 || !plan.may_keep) break;
-    if (!IsFetchable(record) || !slots_.table().WouldKeep(record)) continue;
+    if (left <= 0 || room(layer) == 0 || !plan.may_keep) break;
+    if (!IsFetchable(record) || !slots_.tables().OfLayer(layer).WouldKeep(record)) continue;
     SPILLWAY_RETURN_IF_ERROR(slots_.Fetch({&record, 1}, /*may_keep=*/true));
     --left;
   }
   return absl::OkStatus();
 }
 
-int Prefetcher::room() const { return std::min(slots_.table().unheld(), host_.room()); }
+int Prefetcher::room(int layer) const {
+  return std::min(slots_.tables().OfLayer(layer).unheld(), host_.room(layer));
+}
 
 bool Prefetcher::IsFetchable(RecordId record) const {
-  return slots_.table().Find(record) == kNoSlot && host_.Has(record);
+  return !slots_.tables().Has(record) && host_.Has(record);
 }
 
 // Every row's first choice comes before any second choice, since it is likelier to be right.

@@ -29,7 +29,7 @@ class Prefetcher {
                         double host_seconds, Fence* predicted);
 
  private:
-  [[nodiscard]] int room() const;
+  [[nodiscard]] int room(int layer) const;
   [[nodiscard]] bool IsFetchable(RecordId record) const;
   void ListPredictedMisses(const StepStaging& step);
 

@@ -86,7 +86,7 @@ absl::Status ExpertFile::WriteRecords(const ModelSource& model, const ExpertLayo
                                       const File& target, int threads) {
   // RAM is short whenever this file is needed.
   constexpr size_t kMostBufferBytes = 512 * kMiB;
-  const size_t expert_bytes = layout.slices * layout.slot_bytes();
+  const size_t expert_bytes = layout.slices * layout.max_record_bytes();
   threads = std::clamp<size_t>(kMostBufferBytes / expert_bytes, 1, threads);
   SPILLWAY_ASSIGN_OR_RETURN(const Buffer buffers, MapHostPages(threads * expert_bytes));
 

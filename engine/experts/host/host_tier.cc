@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 #include <vector>
 
-#include "engine/experts/cache/slot_table.h"
+#include "engine/experts/cache/pooled_tables.h"
 #include "engine/experts/disk/expert_file.h"
 #include "engine/experts/expert_packer.h"
 #include "engine/experts/host/host_arena.h"
@@ -12,13 +13,16 @@
 namespace spillway {
 namespace {
 
+// A pool's slots bound the reads that run at once, so a small tier has one pool for all sizes.
+constexpr int kMinHostPoolSlots = 8;
+
 // Holds all records permanently, each in the slot with its own number.
 class WholeHostTier final : public HostTier {
  public:
   explicit WholeHostTier(HostArena arena) : arena_(std::move(arena)) {}
 
   bool Has(RecordId) const override { return true; }
-  int room() const override { return 1 << 30; }
+  int room(int) const override { return 1 << 30; }
   absl::Status Acquire(std::span<const RecordId>, bool) override { return absl::OkStatus(); }
   const std::byte* Address(RecordId held) const override { return arena_.slot(held); }
   void Release(RecordId) override {}
@@ -34,20 +38,22 @@ class WholeHostTier final : public HostTier {
 // Caches some of the records of a file.
 class CachedHostTier final : public HostTier {
  public:
-  CachedHostTier(ExpertLayout layout, const ExpertPolicy& policy, HostArena arena,
+  CachedHostTier(ExpertLayout layout, const ExpertPolicy& policy, SlotPools pools, HostArena arena,
                  std::unique_ptr<RecordReaders> readers, std::filesystem::path file)
       : layout_(std::move(layout)),
         arena_(std::move(arena)),
-        table_(policy, layout_.records(), layout_.slices),
+        tables_(policy, layout_, std::move(pools)),
         readers_(std::move(readers)),
         file_(std::move(file)) {
-    table_.Resize(arena_.slots());
+    tables_.Resize(arena_.slots());
   }
 
-  bool Has(RecordId record) const override { return table_.Find(record) != kNoSlot; }
-  int room() const override { return table_.unheld(); }
-  const std::byte* Address(RecordId held) const override { return arena_.slot(table_.Find(held)); }
-  void Release(RecordId held) override { table_.Release(table_.Find(held)); }
+  bool Has(RecordId record) const override { return tables_.Has(record); }
+  int room(int layer) const override { return tables_.OfLayer(layer).unheld(); }
+  const std::byte* Address(RecordId held) const override {
+    return arena_.slot(tables_.SlotOf(held));
+  }
+  void Release(RecordId held) override { tables_.Release(held); }
   size_t bytes() const override { return arena_.bytes(); }
   size_t pinned_bytes() const override { return arena_.pinned_bytes(); }
   uint64_t disk_bytes_read() const override { return disk_bytes_read_; }
@@ -64,25 +70,29 @@ class CachedHostTier final : public HostTier {
     // The cached records are held first, or the missing ones could evict them.
     for (const RecordId record : records) {
       if (!Has(record)) continue;
-      table_.Hold(table_.Find(record));
-      if (may_keep) table_.NoteHit(table_.Find(record));
+      tables_.Hold(record);
+      if (may_keep) tables_.NoteHit(record);
     }
     if (missing_.empty()) return absl::OkStatus();
 
     const absl::Status status = ReadMissing(may_keep);
     if (!status.ok()) {
       for (const RecordId record : records) Release(record);
-      for (const auto& request : requests_) table_.Forget(table_.Find(request.record));
+      for (const auto& request : requests_) tables_.Forget(request.record);
     }
     return status;
   }
 
   // It takes each layer's last records, to overlap least with a device that takes the first.
   absl::Status FillAndPin(Device& device, size_t max_pinned_bytes) {
-    std::vector<RecordId> records(arena_.slots());
-    for (int slot = 0; slot < arena_.slots(); ++slot) {
-      const int layer = slot % layout_.layers();
-      records[slot] = (layer + 1) * layout_.layer_records() - 1 - slot / layout_.layers();
+    std::vector<RecordId> records;
+    std::vector<int> taken(tables_.pools().pools());
+    for (int index = layout_.layer_records() - 1; index >= 0; --index) {
+      for (int layer = 0; layer < layout_.layers(); ++layer) {
+        if (taken[tables_.pools().PoolOf(layer)]++ < room(layer)) {
+          records.push_back(layer * layout_.layer_records() + index);
+        }
+      }
     }
     SPILLWAY_RETURN_IF_ERROR(Acquire(records, /*may_keep=*/true));
     for (const RecordId record : records) Release(record);
@@ -97,10 +107,11 @@ class CachedHostTier final : public HostTier {
     size_t bytes = 0;
     for (const RecordId record : missing_) {
       if (Has(record)) {  // it is listed twice
-        table_.Hold(table_.Find(record));
+        tables_.Hold(record);
         continue;
       }
-      requests_.push_back({record, arena_.slot(table_.Claim(record, may_keep))});
+      tables_.Of(record).Claim(record, may_keep);
+      requests_.push_back({record, arena_.slot(tables_.SlotOf(record))});
       bytes += layout_.BytesOf(record);
     }
     SPILLWAY_RETURN_IF_ERROR(readers_->Read(requests_));
@@ -110,7 +121,7 @@ class CachedHostTier final : public HostTier {
 
   ExpertLayout layout_;
   HostArena arena_;
-  SlotTable table_;
+  PooledTables tables_;
   std::unique_ptr<RecordReaders> readers_;
   std::filesystem::path file_;
   std::vector<RecordId> missing_;
@@ -133,21 +144,25 @@ absl::StatusOr<HostArena> PackIntoArena(const ModelSource& model, const ExpertLa
 
 }  // namespace
 
+SlotPools HostSlotPools(const ExpertLayout& layout, size_t max_bytes) {
+  return {layout, kMinHostPoolSlots, std::max(max_bytes, 2 * layout.max_record_bytes())};
+}
+
 absl::StatusOr<std::unique_ptr<HostTier>> StartCachedHostTier(RecordStore store,
                                                               const ExpertLayout& layout,
                                                               const ExpertPolicy& policy,
-                                                              Device& device, int slots,
+                                                              Device& device, SlotPools pools,
                                                               const ExpertOptions& options) {
-  SPILLWAY_CHECK(slots <= layout.records());
-  SPILLWAY_ASSIGN_OR_RETURN(HostArena arena,
-                            HostArena::Create(std::vector<size_t>(slots, layout.slot_bytes())));
+  std::vector<size_t> sizes(pools.slots());
+  for (int slot = 0; slot < pools.slots(); ++slot) sizes[slot] = pools.BytesOf(slot);
+  SPILLWAY_ASSIGN_OR_RETURN(HostArena arena, HostArena::Create(sizes));
   // The readers share the pages, so a read that ends after the tier does still finds them mapped.
   ReadRecord read = [read = std::move(store.read), pages = arena.memory()](
                         RecordId record, std::byte* target) { return read(record, target); };
   SPILLWAY_ASSIGN_OR_RETURN(auto readers,
                             RecordReaders::Start(std::move(read), options.stall_timeout));
-  auto tier = std::make_unique<CachedHostTier>(layout, policy, std::move(arena), std::move(readers),
-                                               std::move(store.file));
+  auto tier = std::make_unique<CachedHostTier>(layout, policy, std::move(pools), std::move(arena),
+                                               std::move(readers), std::move(store.file));
   SPILLWAY_RETURN_IF_ERROR(tier->FillAndPin(device, options.pinned_bytes.value_or(SIZE_MAX)));
   return tier;
 }
@@ -156,7 +171,7 @@ absl::StatusOr<std::unique_ptr<HostTier>> LoadHostTier(
     const ModelSource& model, const ExpertLayout& layout, const ExpertPolicy& policy,
     Device& device, size_t max_bytes, const ExpertOptions& options, int loader_threads) {
   const int threads = std::max(loader_threads, 1);
-  max_bytes = std::max(max_bytes, 2 * layout.slot_bytes());
+  max_bytes = std::max(max_bytes, 2 * layout.max_record_bytes());
   if (layout.total_bytes() <= max_bytes) {
     SPILLWAY_ASSIGN_OR_RETURN(HostArena arena, PackIntoArena(model, layout, threads));
     arena.Pin(device, options.pinned_bytes.value_or(SIZE_MAX));
@@ -167,8 +182,8 @@ absl::StatusOr<std::unique_ptr<HostTier>> LoadHostTier(
     SPILLWAY_ASSIGN_OR_RETURN(const auto file,
                               ExpertFile::OpenOrWrite(model, layout, options, threads));
     const auto read = [file](RecordId record, std::byte* to) { return file->Read(record, to); };
-    const int slots = static_cast<int>(max_bytes / layout.slot_bytes());
-    return StartCachedHostTier({file->path(), read}, layout, policy, device, slots, options);
+    return StartCachedHostTier({file->path(), read}, layout, policy, device,
+                               HostSlotPools(layout, max_bytes), options);
   };
   auto tier = load_over_file();
   // An old file with a good header proved damaged, and has been removed.

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "engine/experts/cache/expert_policy.h"
+#include "engine/experts/cache/slot_pools.h"
 #include "engine/experts/disk/record_readers.h"
 #include "engine/experts/expert_layout.h"
 #include "engine/experts/expert_options.h"
@@ -20,8 +21,9 @@ class HostTier {
 
   // Whether Acquire would read nothing.
   [[nodiscard]] virtual bool Has(RecordId record) const = 0;
-  // Acquire can take this many more records. It is at least 2 when none is held.
-  [[nodiscard]] virtual int room() const = 0;
+  // Acquire can take this many more records of the layer, and of those that share its slots. It is
+  // at least 2 when none is held.
+  [[nodiscard]] virtual int room(int layer) const = 0;
   // Holds each record (holds are counted), reading the missing ones in parallel. Without
   // `may_keep` those evict as little as they can. A failed or stuck read is an error, after
   // which none of `records` has gained a hold.
@@ -42,12 +44,15 @@ struct RecordStore {
   ReadRecord read;  // need not own its target
 };
 
-// A host tier of `slots` slots over `store`, filled evenly from all layers and then pinned.
+// The slots of a host tier that cannot hold all records: at least two, whatever `max_bytes` is.
+SlotPools HostSlotPools(const ExpertLayout& layout, size_t max_bytes);
+
+// A host tier with these slots over `store`, filled evenly from all layers and then pinned.
 // `device` and `policy` must outlive the result.
 absl::StatusOr<std::unique_ptr<HostTier>> StartCachedHostTier(RecordStore store,
                                                               const ExpertLayout& layout,
                                                               const ExpertPolicy& policy,
-                                                              Device& device, int slots,
+                                                              Device& device, SlotPools pools,
                                                               const ExpertOptions& options);
 
 // Packs the experts on `loader_threads` threads into at most `max_bytes` of memory, though never

@@ -15,6 +15,7 @@ namespace {
 Matrix ShapeOf(const MatrixGroup& group) {
   const MatrixFormat& format = group.format;
   if (format.dense()) return DenseMatrix{.outputs = group.outputs, .inputs = group.inputs};
+  if (format.block) return BlockMatrix{group.outputs, group.inputs, *format.block};
   return QuantizedMatrix{.outputs = group.outputs,
                          .inputs = group.inputs,
                          .bits = format.bits,
@@ -57,10 +58,13 @@ size_t LeastScratchBytes(const ModelSpec& spec, const DeviceInfo& device, size_t
 
 void PlaceOffloaded(const ExpertPlan& plan, const DeviceInfo& device, const ExpertOptions& options,
                     size_t spare, MemoryEstimate& estimate) {
-  estimate.slot_bytes = plan.layout.slot_bytes();
-  estimate.slots = std::min<size_t>(plan.max_slots, spare / estimate.slot_bytes);
+  const ExpertLayout& layout = plan.layout;
+  estimate.slots = plan.pools.SlotsIn(spare);
+  estimate.slot_bytes = estimate.slots == 0
+                            ? layout.max_record_bytes()
+                            : plan.pools.OffsetOf(plan.pools.SlotsIn(spare)) / estimate.slots;
   const size_t host =
-      std::max(ExpertHostBytes(device, plan.layout, options), 2 * estimate.slot_bytes);
+      std::max(ExpertHostBytes(device, layout, options), 2 * layout.max_record_bytes());
   estimate.host_bytes = std::min(host, estimate.experts);
   if (host < estimate.experts) estimate.disk_bytes = estimate.experts;
 }

@@ -21,7 +21,7 @@ struct MemoryEstimate {
   bool offloaded = false;
   // Of offloaded experts. The cache gives up slots as sequences grow.
   size_t slots = 0;
-  size_t slot_bytes = 0;
+  size_t slot_bytes = 0;  // on average
   size_t host_bytes = 0;
   size_t disk_bytes = 0;
 

@@ -12,16 +12,17 @@ CacheRig::CacheRig(const ToyExperts& model, const Settings& settings)
       random_(settings.seed),
       tally_(model),
       device_(tally_, random_.Bits()),
-      budget_(RoundUp((settings.slots + 4) * layout_.slot_bytes(), kExtent)),
+      budget_(RoundUp((settings.slots + 4) * layout_.max_record_bytes(), kExtent)),
       kv_(device_.ReserveAddresses(budget_.limit()).value(), kExtent, budget_, Pool::kKv) {
-  ExpertCache::Parts parts = {device_, layout_, kTopK, settings.options, settings.slots};
+  ExpertCache::Parts parts = {
+      device_, layout_, kTopK, settings.options,
+      SlotPools(layout_, ExpertCache::kMinSlots, settings.slots * layout_.max_record_bytes())};
   parts.region = std::make_unique<Region>(device_.ReserveAddresses(budget_.limit()).value(),
                                           kExtent, budget_, Pool::kExperts);
   parts.policy = std::make_unique<ExpertPolicy>(layout_.layers(), layout_.experts);
   auto tier = LoadHostTier(model, layout_, *parts.policy, device_,
-                           settings.host_slots * layout_.slot_bytes(), settings.options, 1);
-  auto host =
-      std::make_unique<WatchedHostTier>(std::move(tier).value(), device_, layout_.records());
+                           settings.host_slots * layout_.max_record_bytes(), settings.options, 1);
+  auto host = std::make_unique<WatchedHostTier>(std::move(tier).value(), device_, layout_);
   auto host_device = std::make_unique<SlowHostDevice>(model, tally_, *host, random_.Bits());
   host_device_ = host_device.get();
   parts.host = std::move(host);

@@ -12,6 +12,7 @@ class CacheRig {
   static constexpr size_t kExtent = 2 * LateDevice::kGranule;
 
   struct Settings {
+    // These two count slots of the largest size.
     int slots = 0;
     int host_slots = 1000;
     ExpertOptions options;

@@ -17,7 +17,7 @@ class ExpertCacheTest : public testing::Test {
 
   // Random steps, while KV grows and shrinks and the device refuses memory.
   void Walk(const ToyExperts& model) {
-    const size_t slot_bytes = model.layout().slot_bytes();
+    const size_t slot_bytes = model.layout().max_record_bytes();
     Random random(settings_.seed);
     ToyRouter router(kLayers, kExperts, CacheRig::kTopK, random.Between(0, 2), random.Bits());
     CacheRig rig(model, settings_);
@@ -61,11 +61,14 @@ class ExpertCacheTest : public testing::Test {
 // --gtest_shuffle, with --gtest_repeat or --gtest_random_seed, tries other seeds.
 TEST_F(ExpertCacheTest, ComputesEachRecordOnceAndNeverRacesOnASlot) {
   const ToyExperts sliced(kLayers, kExperts, 3, /*seed=*/1);
+  const ToyExperts uniform(kLayers, kExperts, 1, /*seed=*/2, /*sizes=*/1);
+  const ToyExperts mixed(kLayers, kExperts, 2, /*seed=*/3, /*sizes=*/3);
+  const std::array<const ToyExperts*, 4> models = {&sliced, &uniform, &mixed, &model_};
   if (GTEST_FLAG_GET(shuffle))
     settings_.seed = 1000 * testing::UnitTest::GetInstance()->random_seed();
   for (const int slots : {0, 1, 2, 7, 20}) {
     for (const MissPath misses : {MissPath::kAuto, MissPath::kGpu, MissPath::kCpu}) {
-      for (const int host_slots : {2, 9, 1000}) {
+      for (const int host_slots : {2, 9, 18, 1000}) {
         for (const bool prefetch : {false, true}) {
           settings_.slots = slots;
           settings_.host_slots = host_slots;
@@ -74,7 +77,7 @@ TEST_F(ExpertCacheTest, ComputesEachRecordOnceAndNeverRacesOnASlot) {
           SCOPED_TRACE(fmt::format("seed {}: {} slots, path {}, {} host slots, prefetch {}",
                                    ++settings_.seed, slots, static_cast<int>(misses), host_slots,
                                    prefetch));
-          Walk(Random(settings_.seed).Below(3) == 0 ? sliced : model_);
+          Walk(*models.at(Random(settings_.seed).Below(models.size())));
           if (HasFailure()) return;
         }
       }
@@ -86,9 +89,10 @@ TEST_F(ExpertCacheTest, ComputesEachRecordOnceAndNeverRacesOnASlot) {
 }
 
 TEST_F(ExpertCacheTest, ShrinksToTheMinimumAndRefills) {
-  const size_t slot_bytes = model_.layout().slot_bytes();
+  const ToyExperts model(kLayers, kExperts, 1, /*seed=*/0, /*sizes=*/1);
+  const size_t slot_bytes = model.layout().max_record_bytes();
   settings_.slots = 12;
-  CacheRig rig(model_, settings_);
+  CacheRig rig(model, settings_);
   const size_t max_kv =
       rig.budget().limit() - RoundUp(ExpertCache::kMinSlots * slot_bytes, CacheRig::kExtent);
   for (int round = 0; round < 3; ++round) {
@@ -100,6 +104,28 @@ TEST_F(ExpertCacheTest, ShrinksToTheMinimumAndRefills) {
     EXPECT_EQ(rig.cache().total_slot_bytes(), ExpertCache::kMinSlots * slot_bytes);
     ASSERT_TRUE(rig.Step(router_, 3).ok());
   }
+}
+
+TEST_F(ExpertCacheTest, HoldsRecordsOfSeveralSizesInTheirOwnBytes) {
+  const ToyExperts model(kLayers, kExperts, 1, /*seed=*/0, /*sizes=*/3);
+  const ExpertLayout& layout = model.layout();
+  settings_.slots = layout.records();
+  settings_.options.misses = MissPath::kGpu;
+  CacheRig rig(model, settings_);
+  const size_t least = layout.total_bytes() / kExperts * ExpertCache::kMinSlots;
+  const size_t max_kv = rig.budget().limit() - RoundUp(least, CacheRig::kExtent);
+  for (int round = 0; round < 2; ++round) {
+    ASSERT_TRUE(rig.ResizeKv(0));
+    EXPECT_EQ(rig.cache().total_slot_bytes(), layout.total_bytes());
+    const uint64_t misses = rig.cache().stats().fetched_misses;
+    ASSERT_TRUE(rig.Step(router_, 40).ok());
+    EXPECT_EQ(rig.cache().stats().fetched_misses, misses);
+    EXPECT_TRUE(rig.ResizeKv(max_kv));
+    EXPECT_FALSE(rig.ResizeKv(max_kv + 1));
+    EXPECT_EQ(rig.cache().total_slot_bytes(), least);
+    ASSERT_TRUE(rig.Step(router_, 40).ok());
+  }
+  EXPECT_EQ(rig.cache().stats().host_misses, 0);
 }
 
 TEST_F(ExpertCacheTest, APromptLeavesTheHotSetInPlace) {

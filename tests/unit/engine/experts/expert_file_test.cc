@@ -7,9 +7,11 @@
 #include <csignal>
 #include <fstream>
 #include <future>
+#include <set>
 
 #include "engine/experts/disk/partial_file.h"
 #include "engine/experts/disk/uncached_io.h"
+#include "engine/formats/block_types.h"
 #include "tests/unit/engine/experts/tier_fixture.h"
 
 namespace spillway {
@@ -92,6 +94,21 @@ TEST_F(ExpertFileTest, AStaleCutOrForeignFileIsRewritten) {
     damages[index]();
     EXPECT_TRUE(LoadsByWriting()) << index;
     EXPECT_THAT(folder_.Names(), ElementsAre(name_));
+  }
+}
+
+// Many of them have equal sizes, such as Q4_0 and IQ4_NL.
+TEST(ExpertFileFormatTest, EveryBlockEncodingInEveryPlaceHasItsOwnHeader) {
+  const TileEncoding affine;
+  std::set<std::string> headers;
+  for (const BlockType& type : kBlockTypes) {
+    const TileEncoding block = TileEncodingOf(type.encoding);
+    for (const ExpertFormat& format : {ExpertFormat{128, 128, 1, block, affine},
+                                       {128, 128, 1, affine, block},
+                                       {128, 128, 1, affine, affine, false, block}}) {
+      const ExpertFileFormat file({1, 1, {format}, {0}}, "origin");
+      EXPECT_TRUE(headers.insert(file.header()).second) << type.name;
+    }
   }
 }
 

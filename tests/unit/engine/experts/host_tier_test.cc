@@ -1,5 +1,7 @@
 #include "engine/experts/host/host_tier.h"
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <latch>
 #include <set>
@@ -18,7 +20,7 @@ TEST_F(HostTierTest, HoldsEverythingOnceWithNoFileIfItFits) {
       LoadHostTier(model_, layout_, policy_, device_, layout_.total_bytes(), options_, 3).value();
   EXPECT_EQ(tier->bytes(), layout_.total_bytes());
   EXPECT_EQ(model_.reads(), kLayers * kExperts);
-  EXPECT_GT(tier->room(), layout_.records());
+  EXPECT_GT(tier->room(0), layout_.records());
   EXPECT_TRUE(tier->file().empty());
   EXPECT_THAT(folder_.Names(), testing::IsEmpty());
   EXPECT_TRUE(ReadEverything(*tier, model_).ok());
@@ -27,7 +29,7 @@ TEST_F(HostTierTest, HoldsEverythingOnceWithNoFileIfItFits) {
 
 TEST_F(HostTierTest, StartsWithAnEqualShareOfEachLayer) {
   const auto tier = Load(model_, 9).value();
-  EXPECT_EQ(tier->bytes(), 9 * layout_.slot_bytes());
+  EXPECT_EQ(tier->bytes(), 9 * layout_.max_record_bytes());
   std::vector<int> present(kLayers);
   for (RecordId record = 0; record < layout_.records(); ++record) {
     present[layout_.LayerOf(record)] += tier->Has(record) ? 1 : 0;
@@ -38,12 +40,18 @@ TEST_F(HostTierTest, StartsWithAnEqualShareOfEachLayer) {
 TEST_F(HostTierTest, HeldRecordsKeepTheirBytesUnderRandomUse) {
   for (const int slots : {0, 3, 7, 20}) {
     const auto tier = Load(model_, slots).value();
+    const auto rooms = [&] { return std::array{tier->room(0), tier->room(1), tier->room(2)}; };
+    const std::array idle_rooms = rooms();
+    // Only the largest of these tiers has a pool for each size.
+    EXPECT_THAT(idle_rooms,
+                testing::ElementsAreArray(slots == 20 ? std::vector{14, 8, 14}
+                                                      : std::vector(3, std::max(slots, 2))));
     Random random(slots);
     ToyRouter router(kLayers, kExperts, 2, 1, slots);
     std::vector<RecordId> held;
     for (int step = 0; step < 200; ++step) {
       policy_.Observe(step % kLayers, router.Count(step % kLayers, 1), 1);
-      std::vector<RecordId> wanted(random.Below(tier->room() + 1));
+      std::vector<RecordId> wanted(random.Below(std::ranges::min(rooms()) + 1));
       for (RecordId& record : wanted) record = random.Below(layout_.records());
       size_t expected_bytes = tier->disk_bytes_read();
       for (const RecordId record : std::set(wanted.begin(), wanted.end())) {
@@ -60,7 +68,7 @@ TEST_F(HostTierTest, HeldRecordsKeepTheirBytesUnderRandomUse) {
       });
     }
     for (const RecordId record : held) tier->Release(record);
-    EXPECT_EQ(tier->room(), std::max(slots, 2));
+    EXPECT_EQ(rooms(), idle_rooms);
   }
 }
 
@@ -100,7 +108,9 @@ class BadDiskTest : public TierFixture {
       return absl::OkStatus();
     };
     SPILLWAY_ASSIGN_OR_RETURN(
-        tier_, StartCachedHostTier({"file", read}, layout_, policy_, device_, 4, options_));
+        tier_,
+        StartCachedHostTier({"file", read}, layout_, policy_, device_,
+                            HostSlotPools(layout_, 4 * layout_.max_record_bytes()), options_));
     return absl::OkStatus();
   }
 
@@ -128,7 +138,7 @@ class BadDiskTest : public TierFixture {
 TEST_F(BadDiskTest, AFailedReadHoldsNothingAndIsNotCached) {
   ASSERT_TRUE(Start(std::chrono::hours(1)).ok());
   EXPECT_EQ(Acquire({7, 2, 1, 1}), absl::UnavailableError("bad sector"));
-  EXPECT_EQ(tier_->room(), 4);
+  EXPECT_EQ(tier_->room(0), 4);
   EXPECT_FALSE(tier_->Has(1));
   ASSERT_TRUE(Acquire({2, 3}).ok());
   EXPECT_EQ(*tier_->Address(2), std::byte{2});

@@ -21,7 +21,8 @@ class TierFixture : public testing::Test {
 
   absl::StatusOr<std::unique_ptr<HostTier>> Load(const ToyExperts& model, int slots) {
     const ExpertLayout& layout = model.layout();
-    return LoadHostTier(model, layout, policy_, device_, slots * layout.slot_bytes(), options_, 3);
+    return LoadHostTier(model, layout, policy_, device_, slots * layout.max_record_bytes(),
+                        options_, 3);
   }
 
   // The first failed read, if any. Wrong bytes fail the test.

@@ -7,7 +7,7 @@
 
 namespace spillway {
 
-ToyExperts::ToyExperts(int layers, int experts, int slices, int seed) : seed_(seed) {
+ToyExperts::ToyExperts(int layers, int experts, int slices, int seed, int sizes) : seed_(seed) {
   spec_.hidden_size = 32;
   spec_.experts = {.count = experts, .top_k = 2, .width = 128 * slices};
   layout_ = {.experts = experts, .slices = slices};
@@ -15,7 +15,12 @@ ToyExperts::ToyExperts(int layers, int experts, int slices, int seed) : seed_(se
     spec_.layers.push_back({.has_experts = false});
     spec_.layers.push_back({.has_experts = true});
     layout_.model_layers.push_back(2 * layer + 1);
-    layout_.formats.push_back({spec_.hidden_size, 128, slices, {16}, {16}, layer % 2 == 1});
+    layout_.formats.push_back({spec_.hidden_size,
+                               layer % sizes == 2 ? 256 : 128,
+                               slices,
+                               {16},
+                               {16},
+                               layer % sizes == 1});
     for (int expert = 0; expert < experts; ++expert) {
       std::vector<std::byte*> targets(slices);
       for (std::byte*& target : targets) {
@@ -48,7 +53,7 @@ ExpertWeights ToyExperts::Weights(int model_layer, int expert) const {
   const auto draw = [&](int outputs, int inputs) {
     return MakeDense(outputs, inputs, DType::kF32, random.Normals(outputs * inputs));
   };
-  const int width = spec_.experts.width;
+  const int width = layout_.slices * layout_.formats[model_layer / 2].width;
   const int hidden = spec_.hidden_size;
   return {draw(width, hidden), draw(width, hidden), draw(hidden, width)};
 }

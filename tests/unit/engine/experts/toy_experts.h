@@ -13,10 +13,10 @@
 namespace spillway {
 
 // A model of nothing but tiny dense experts, all different. Every other layer of it has experts,
-// and their records are of two sizes.
+// and their records are of 1 to 3 `sizes`, the last twice the first.
 class ToyExperts final : public ModelSource {
  public:
-  ToyExperts(int layers, int experts, int slices, int seed = 0);
+  ToyExperts(int layers, int experts, int slices, int seed = 0, int sizes = 2);
 
   [[nodiscard]] const ExpertLayout& layout() const { return layout_; }
   [[nodiscard]] bool Matches(RecordId record, const std::byte* bytes) const;

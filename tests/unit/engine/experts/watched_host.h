@@ -12,14 +12,19 @@ namespace spillway {
 // Passes calls on to a real tier, and fails the test if a record is released while it is in use.
 class WatchedHostTier final : public HostTier {
  public:
-  WatchedHostTier(std::unique_ptr<HostTier> tier, const LateDevice& device, int records)
-      : tier_(std::move(tier)), device_(device), holds_(records) {}
+  WatchedHostTier(std::unique_ptr<HostTier> tier, const LateDevice& device,
+                  const ExpertLayout& layout)
+      : tier_(std::move(tier)),
+        device_(device),
+        layer_records_(layout.layer_records()),
+        holds_(layout.records()) {}
 
   // Safe on any thread.
   [[nodiscard]] bool IsHeld(RecordId record) const { return record >= 0 && holds_[record] > 0; }
 
   absl::Status Acquire(std::span<const RecordId> records, bool may_keep) override {
-    EXPECT_LE(std::ssize(records), room());
+    for (const RecordId record : records)
+      EXPECT_LE(std::ssize(records), room(record / layer_records_));
     SPILLWAY_RETURN_IF_ERROR(tier_->Acquire(records, may_keep));
     for (const RecordId record : records) ++holds_[record];
     return absl::OkStatus();
@@ -35,7 +40,7 @@ class WatchedHostTier final : public HostTier {
   }
 
   bool Has(RecordId record) const override { return tier_->Has(record); }
-  int room() const override { return tier_->room(); }
+  int room(int layer) const override { return tier_->room(layer); }
   size_t bytes() const override { return tier_->bytes(); }
   size_t pinned_bytes() const override { return tier_->pinned_bytes(); }
   uint64_t disk_bytes_read() const override { return tier_->disk_bytes_read(); }
@@ -44,6 +49,7 @@ class WatchedHostTier final : public HostTier {
  private:
   std::unique_ptr<HostTier> tier_;
   const LateDevice& device_;
+  int layer_records_;
   std::vector<std::atomic<int>> holds_;
 };
 
