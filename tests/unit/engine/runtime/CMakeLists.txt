@@ -1,1 +1,1 @@
-spillway_test(USES engine_runtime kernels_cpu kernels_cuda kernels_reference)
+spillway_test(USES device_fixtures engine_runtime kernels_cpu kernels_cuda kernels_reference)

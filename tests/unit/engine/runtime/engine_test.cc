@@ -166,6 +166,7 @@ TEST_P(EngineTest, AnyBatchingAgreesWithThePlainDecoder) {
            {"shared orders", ToyEncoding::kSharedOrders},
            {"separate orders", ToyEncoding::kSeparateOrders},
            {"groups across outputs", ToyEncoding::kOutputGroups},
+           {"blocks", ToyEncoding::kBlocks},
            {"like GPT-2", ToyEncoding::kSharedOrders, true},
            {"activations above float16", ToyEncoding::kSharedOrders, false, 0, 1e5F}}) {
     SCOPED_TRACE(options.name);
@@ -194,6 +195,19 @@ TEST_P(EngineTest, ExpertsAgreeWithThePlainDecoderWhereverTheyAreKept) {
     const ExpertStats stats = (*engine)->expert_stats();
     EXPECT_EQ(stats.fetched_misses + stats.host_misses > 0, options.cache_bytes.has_value());
     EXPECT_LE((*engine)->memory().experts, options.cache_bytes.value_or(12 * record));
+  }
+}
+
+TEST_P(EngineTest, BlockExpertsOfTwoSizesAgreeWithThePlainDecoder) {
+  const ToyModel model({.name = "blocks", .encoding = ToyEncoding::kBlocks, .experts = 6});
+  const size_t half = Load(model, 64 * kMiB).value()->memory().experts / 2;
+  for (const ExpertOptions& options :
+       {ExpertOptions{}, {.cache_bytes = half}, {.cache_bytes = half, .host_bytes = half}}) {
+    const auto engine = Load(model, 64 * kMiB, options);
+    ASSERT_TRUE(engine.ok()) << engine.status();
+    RandomDriver(**engine, model, std::max(Tolerance(), 0.05)).Run(3);
+    // Slots of the larger size would leave some of the cache unused.
+    EXPECT_EQ((*engine)->memory().experts, options.cache_bytes.value_or(2 * half));
   }
 }
 

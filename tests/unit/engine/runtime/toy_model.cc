@@ -5,6 +5,9 @@
 #include <numeric>
 #include <random>
 
+#include "engine/formats/block_types.h"
+#include "tests/unit/support/random_blocks.h"
+
 namespace spillway {
 namespace {
 
@@ -26,12 +29,19 @@ class WeightMaker {
     return {outputs, inputs, DType::kF16, halves};
   }
 
+  BlockMatrix Blocks(const BlockEncoding& encoding, int outputs, int inputs, float spread) {
+    return RandomBlockMatrix(encoding, outputs, inputs, 2 * spread, block_random_);
+  }
+
   // Matrices with the same `input_name` read the same values.
   LinearWeights Linear(int outputs, int inputs, char input_name, float gain = 1) {
     const float spread = gain * 1.5F / std::sqrt(static_cast<float>(inputs));
     const std::vector<float> bias =
         input_name == 'a' ? Values(outputs, 0, 0.3F) : std::vector<float>();
     if (encoding_ == ToyEncoding::kDense) return {Dense(outputs, inputs, spread), bias};
+    if (encoding_ == ToyEncoding::kBlocks) {
+      return {Blocks(BlockTypeNamed("IQ4_XS"), outputs, inputs, spread), bias};
+    }
     QuantizedMatrix matrix = {.outputs = outputs, .inputs = inputs, .bits = 4, .group_size = 32};
     const size_t words = static_cast<size_t>(matrix.code_rows()) * outputs;
     const auto codes = AllocateShared<uint32_t>(words);
@@ -57,6 +67,7 @@ class WeightMaker {
  private:
   ToyEncoding encoding_;
   std::mt19937 random_{7};
+  Random block_random_{7};
 };
 
 }  // namespace
@@ -66,6 +77,7 @@ ToyModel::ToyModel(const ToyOptions& options) : options_(options) {
   constexpr int kFfn = 160;
   constexpr int kHeadDim = 64;
   const bool gpt2 = options.like_gpt2;
+  const bool blocks = options.encoding == ToyEncoding::kBlocks;
   spec_ = {.family = "Toy",
            .vocab_size = 101,
            .hidden_size = kHidden,
@@ -88,6 +100,8 @@ ToyModel::ToyModel(const ToyOptions& options) : options_(options) {
             .final_norm = make.Norm(kHidden, gpt2)};
   if (gpt2) {
     outer_.position_embedding = make.Dense(spec_.max_context, kHidden, 0.3F);
+  } else if (blocks) {
+    outer_.embedding = make.Blocks(BlockTypeNamed("Q6_K"), spec_.vocab_size, kHidden, 0.3F);
   } else {
     outer_.head = LinearWeights{make.Dense(spec_.vocab_size, kHidden, 0.3F)};
   }
@@ -103,6 +117,10 @@ ToyModel::ToyModel(const ToyOptions& options) : options_(options) {
                  .up = make.Linear(kFfn, kHidden, 'f', options.ffn_gain),
                  .down = make.Linear(kHidden, kFfn, 'd', 1 / options.ffn_gain)}});
     if (!gpt2) layers_.back().ffn.gate = make.Linear(kFfn, kHidden, 'f');
+    if (blocks) {
+      layers_.back().mixer.inputs[2].matrix =
+          make.Blocks(BlockTypeNamed("Q6_K"), keys, kHidden, 0.15F);
+    }
   }
   if (options.experts == 0) return;
   spec_.experts = {options.experts, options.experts - 1, kFfn, false};
@@ -116,10 +134,23 @@ ToyModel::ToyModel(const ToyOptions& options) : options_(options) {
                            make.Linear(kFfn, kHidden, 'f').matrix,
                            make.Linear(kHidden, kFfn, 'd').matrix};
     });
+    if (!blocks || index == 0) continue;
+    for (ExpertWeights& expert : experts_.back()) {
+      expert.up = make.Blocks(BlockTypeNamed("Q8_0"), kFfn, kHidden, 0.15F);
+    }
   }
 }
 
-ExpertEncoding ToyModel::EncodingOfExperts(int /*layer*/) const {
+ExpertEncoding ToyModel::EncodingOfExperts(int layer) const {
+  if (options_.encoding == ToyEncoding::kBlocks) {
+    const auto& [gate, up, down] = experts_[layer][0];
+    const auto packed = [](const Matrix& matrix) {
+      return PackedEncoding{.block = std::get<BlockMatrix>(matrix).encoding};
+    };
+    ExpertEncoding encoding = {packed(gate), packed(down)};
+    if (packed(up) != packed(gate)) encoding.up = packed(up);
+    return encoding;
+  }
   const PackedEncoding packed = {options_.encoding == ToyEncoding::kDense ? 16 : 4, 32};
   return {packed, packed, options_.encoding == ToyEncoding::kSharedOrders};
 }

@@ -13,6 +13,7 @@ enum class ToyEncoding : uint8_t {
   kSharedOrders,    // act-order as GPTQ leaves it: matrices with one input have one order
   kSeparateOrders,  // nothing can be fused
   kOutputGroups,    // groups span outputs, and only `down` has an order, which cannot be folded
+  kBlocks,  // a tied embedding in blocks, values unlike queries and keys, and experts of two sizes
 };
 
 struct ToyOptions {
