@@ -52,6 +52,7 @@ class QuantizeJob {
 
  private:
   [[nodiscard]] DType SourceType() const {
+    if (parts_.quantized_embedding) return DType::kF32;  // as it is decoded
     return source_.tensors.at(source_.model.embedding.module + ".weight").FloatType().value();
   }
 
@@ -108,6 +109,12 @@ class QuantizeJob {
       for (const StoredLayer& layer : parts_.layers) {
         SPILLWAY_RETURN_IF_ERROR(results.AddTensor(layer.prefix + activation + ".scales", ones));
       }
+    }
+    if (const std::optional<StoredMatrix>& stored = parts_.quantized_embedding) {
+      SPILLWAY_ASSIGN_OR_RETURN(const DenseMatrix table, ReadDense(*stored, *pool_));
+      SPILLWAY_RETURN_IF_ERROR(
+          results.AddTensor(stored->module + ".weight",
+                            TensorOf(table, /*transposed=*/false, plan_.format.model_type)));
     }
     for (const auto& [name, tensor] : parts_.copied) {
       SPILLWAY_RETURN_IF_ERROR(results.AddTensor(name, tensor));

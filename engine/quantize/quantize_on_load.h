@@ -24,8 +24,8 @@ absl::StatusOr<OpenedModel> QuantizeOnLoad(OpenedModel model, const QuantizeRequ
 absl::StatusOr<QuantizedMatrix> RoundToEightBits(const DenseMatrix& matrix, int threads);
 
 // Returns the model with a source that rounds its head to 8 bits as it is read. A tied head becomes
-// a copy beside the embedding, which stays dense. A head that is stored quantized is kept, with a
-// warning.
+// a copy beside the embedding, which stays dense. A head that is stored quantized, or is tied to
+// such an embedding, is kept, with a warning.
 OpenedModel WithEightBitHead(OpenedModel model, int threads);
 
 }  // namespace spillway

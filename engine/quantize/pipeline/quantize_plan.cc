@@ -89,6 +89,9 @@ absl::StatusOr<QuantizePlan> PlanQuantizing(const SourceParts& source, DType sou
   };
   for (const StoredLayer& layer : source.layers) ForEachLinear(layer, count);
   if (source.quantized_head) count(*source.quantized_head);
+  if (const std::optional<StoredMatrix>& table = source.quantized_embedding) {
+    plan.bytes += SizeOf(plan.format.model_type) * table->outputs * table->inputs;
+  }
   for (const auto& [name, tensor] : source.copied) {
     plan.bytes += plan.narrows_floats && tensor.type == "F32" ? tensor.bytes / 2 : tensor.bytes;
   }

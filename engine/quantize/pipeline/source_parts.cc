@@ -79,6 +79,7 @@ void ClassifyUnusedModules(const StoredCheckpoint& checkpoint, SourceParts& part
 
 SourceParts ClassifySource(const StoredCheckpoint& checkpoint) {
   const StoredModel& model = checkpoint.model;
+  const ModuleNames& names = checkpoint.architecture.names;
   SourceParts parts = {.layers = model.layers, .copied = checkpoint.tensors};
   for (const auto& [name, tensor] : checkpoint.tensors) parts.bytes += tensor.bytes;
   for (StoredLayer& layer : parts.layers) {
@@ -87,7 +88,11 @@ SourceParts ClassifySource(const StoredCheckpoint& checkpoint) {
     }
     // This also erases fused experts.
     if (!layer.experts.empty()) {
-      EraseModule(parts.copied, ParentOf(ParentOf(layer.experts[0].up.module)));
+      const std::string experts = ParentOf(ParentOf(layer.experts[0].up.module));
+      EraseModule(parts.copied, experts);
+      for (const std::string& stacked : {names.stacked_gate_up, names.stacked_down}) {
+        if (!stacked.empty()) EraseModule(parts.copied, ParentOf(experts) + "." + stacked);
+      }
     }
     SplitFusedQkv(layer, checkpoint.architecture);
   }
@@ -98,7 +103,11 @@ SourceParts ClassifySource(const StoredCheckpoint& checkpoint) {
     parts.quantized_head = model.head;
     EraseModule(parts.copied, model.head->matrix.module);
   } else {
-    parts.dense_modules.push_back(checkpoint.architecture.names.head);
+    parts.dense_modules.push_back(names.head);
+  }
+  if (!model.embedding.format.dense()) {
+    parts.quantized_embedding = model.embedding;
+    EraseModule(parts.copied, model.embedding.module);
   }
   ClassifyUnusedModules(checkpoint, parts);
   return parts;

@@ -11,10 +11,11 @@ namespace spillway {
 struct SourceParts {
   // Their matrices are rewritten. Matrices that the checkpoint's producer fused are split again.
   std::vector<StoredLayer> layers;
-  std::optional<StoredLinear> quantized_head;  // it is written dense
-  TensorMap copied;                            // norms, embeddings, a vision tower
-  std::vector<std::string> dense_modules;      // the linear ones among the copied
-  std::vector<std::string> left_out;           // quantized modules outside the text model
+  std::optional<StoredLinear> quantized_head;       // it is written dense
+  std::optional<StoredMatrix> quantized_embedding;  // likewise
+  TensorMap copied;                                 // norms, embeddings, a vision tower
+  std::vector<std::string> dense_modules;           // the linear ones among the copied
+  std::vector<std::string> left_out;                // quantized modules outside the text model
   size_t bytes = 0;
 };
 

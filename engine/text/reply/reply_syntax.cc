@@ -62,6 +62,13 @@ ToolSyntax SyntaxOfRenderedCall(std::string text) {
     if (spaced_array) syntax.open = "[TOOL_CALLS] [";
     return syntax;
   }
+  if (has("<|tool_call|>followedbyaJSONlist") && has("Probes.")) {
+    // Granite's calls are Mistral's array after another marker.
+    ToolSyntax syntax = SyntaxOfStyle(ToolStyle::kMistralArray);
+    syntax.marker = "<|tool_call|>";
+    syntax.open = "<|tool_call|>[";
+    return syntax;
+  }
   if (has(R"({"name":"probe","parameters":{"key")")) return SyntaxOfStyle(ToolStyle::kLlama);
   return {};
 }

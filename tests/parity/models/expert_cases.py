@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from tests.parity.formats.model_packing import pack_matrix
-from tests.parity.models.model_cases import Case, random_model
+from tests.parity.models.model_cases import GRANITE_MULTIPLIERS, Case, random_model
 
 EXPERTS = {"head_dim": 64, "moe_intermediate_size": 96, "num_hidden_layers": 3}
 MIXTRAL = Case("mixtral", shape={"head_dim": 64, "intermediate_size": 256, "sliding_window": 100})
@@ -24,6 +24,11 @@ QWEN3_MOE = Case(
         "decoder_sparse_step": 2,
     },
 )
+GRANITE_MOE = Case(
+    "granitemoe",
+    GRANITE_MULTIPLIERS,
+    shape={"num_local_experts": 12, "num_experts_per_tok": 4, "tie_word_embeddings": True},
+)
 
 
 @torch.no_grad()
@@ -34,7 +39,7 @@ def random_expert_model(case):
     for name, values in model.named_parameters():
         if values.ndim == 3:
             values.normal_(0, values.shape[2] ** -0.5)
-        elif name.endswith("mlp.gate.weight"):
+        elif name.endswith(("mlp.gate.weight", "router.weight")):
             values *= 2
     return model
 
@@ -67,7 +72,7 @@ def packed_tensors(model, settings, routers=False, shared_order=True):
     `shared_order` gives gate and up one order, as they have when their input decides it."""
     tensors = {}
     for name, values in separate_tensors(model).items():
-        is_router = name.endswith((".gate.weight", "shared_expert_gate.weight"))
+        is_router = name.endswith((".gate.weight", ".router.weight", "shared_expert_gate.weight"))
         if values.ndim != 2 or ".layers." not in name or (is_router and not routers):
             tensors[name] = values
             continue

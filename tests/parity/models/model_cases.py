@@ -43,6 +43,13 @@ def rope(kind, theta=10000.0, **settings):
 YARN = {"factor": 4.0, "original_max_position_embeddings": POSITIONS // 4}
 LLAMA3 = YARN | {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
 QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 21}
+GRANITE_MULTIPLIERS = {
+    "embedding_multiplier": 12.0,
+    "attention_multiplier": 0.11,
+    "residual_multiplier": 0.44,
+    "logits_scaling": 0.8,
+    "rms_norm_eps": 0.3,  # large enough to show if it does not follow the residual's scale
+}
 
 CASES = {
     "llama": Case("llama", shape={"num_key_value_heads": 4}),
@@ -85,6 +92,7 @@ CASES = {
         QWEN_WINDOW | {"layer_types": ["sliding_attention", "full_attention"]},
         shape={"attention_bias": True},
     ),
+    "granite": Case("granite", GRANITE_MULTIPLIERS, shape={"mlp_bias": True}),
     "gptj": Case("gptj", {"rotary_dim": 16}),
     "gptj-tied-wide-head": Case(
         "gptj", shape={"n_embd": 256, "n_head": 1, "tie_word_embeddings": True}

@@ -11,6 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from tests.parity.formats.model_packing import dequantize
 from tests.parity.models.expert_cases import (
+    GRANITE_MOE,
     MIXTRAL,
     QWEN2_MOE,
     QWEN3_MOE,
@@ -34,6 +35,7 @@ from tests.support.server import spillway
 ACT_ORDER = GPTQ | {"desc_act": True}
 AWQ = {"quant_method": "awq", "bits": 4, "group_size": 64, "modules_to_not_convert": ["gate"]}
 PACKED = {
+    "granite-gptq": (GRANITE_MOE, GPTQ, {}),
     "mixtral-awq": (MIXTRAL, AWQ, {}),
     "mixtral-3-bits-two-orders": (MIXTRAL, ACT_ORDER | {"bits": 3}, {"shared_order": False}),
     "qwen2-act-order-routers": (QWEN2_MOE, ACT_ORDER, {"routers": True}),
@@ -49,8 +51,9 @@ def test_fused_experts(case, folder):
     assert_experts_serve_as(model, folder)
 
 
-def test_as_transformers_saves_it(folder):
-    model = random_expert_model(QWEN3_MOE)
+@pytest.mark.parametrize("case", [QWEN3_MOE, GRANITE_MOE], ids=lambda case: case.family)
+def test_as_transformers_saves_it(case, folder):
+    model = random_expert_model(case)
     model.save_pretrained(folder, max_shard_size="4MB")
     assert_experts_serve_as(model, folder)
 

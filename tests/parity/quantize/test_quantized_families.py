@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 from tests.parity.formats import format_packing as packing
 from tests.parity.formats import model_packing
 from tests.parity.models.expert_cases import (
+    GRANITE_MOE,
     MIXTRAL,
     QWEN2_MOE,
     QWEN3_MOE,
@@ -66,6 +67,14 @@ def test_eight_bits_keep_the_answers(name, method, folder):
     norms = [name for name in source if re.search(r"(layernorm|ln_\d)\.weight", name)]
     scaled = [not torch.allclose(written[norm].float(), source[norm], rtol=0.01) for norm in norms]
     assert norms and (all(scaled) if method == "awq" else not any(scaled))
+
+
+def test_granites_stacked_experts_and_multipliers(folder):
+    model = saved_model(GRANITE_MOE, folder)
+    result, _ = quantize(folder, "awq", *EIGHT_BITS, windows=2)
+    assert any("input_linear" in name for name in tensors_in(folder))
+    assert not any("put_linear" in name for name in tensors_in(result))
+    assert_as_good_as(model, result)
 
 
 @pytest.mark.parametrize("case", [MIXTRAL, CASES["gptj"]], ids=lambda case: case.family)
