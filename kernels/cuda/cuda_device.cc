@@ -1,6 +1,7 @@
 #include "kernels/cuda/cuda_device.h"
 
 #include <algorithm>
+#include <bitset>
 #include <semaphore>
 
 #include "kernels/cuda/attention/kernels.h"
@@ -22,13 +23,14 @@
 namespace spillway::cuda {
 namespace {
 
-// Each upload holds a second copy of its matrix on the card while repacking it.
+// An upload holds a second copy of its matrix on the card while repacking it, unless the matrix is
+// in a block format.
 constexpr int kConcurrentUploads = 3;
 
 EmbeddingTable TableOf(const DeviceMatrix* matrix) {
   if (matrix == nullptr) return {};
   const auto& held = static_cast<const CudaMatrix&>(*matrix);
-  return {held.tiled(), held.plain()};
+  return {held.tiled(), held.plain(), CodebookOf(held.tiled().encoding.block.encoding.codes)};
 }
 
 absl::Status PreloadKernels(const LaunchContext& context) {
@@ -38,7 +40,6 @@ absl::Status PreloadKernels(const LaunchContext& context) {
       PreloadDeltaDecode, PreloadDeltaRows,      PreloadDeltaChunks,       PreloadDeltaScan};
   if (context.cores != Cores::kPortable)
     preloads.insert(preloads.end(), {PreloadPrefillAttention, PreloadDecodeAttention});
-  if (context.cores == Cores::kSm80) preloads.push_back(PreloadSlabKernels);
   for (const auto preload : preloads) {
     SPILLWAY_RETURN_IF_ERROR(ToStatus(preload(context), "load its kernels"));
   }
@@ -59,6 +60,9 @@ class CudaDevice final : public Device {
         ContextFor(card, tier, queue_->stream(), reinterpret_cast<uint32_t*>(counters_.get()));
     SPILLWAY_ASSIGN_OR_RETURN(attention_splits_, AllocateBytes(PrefillSplitBytes(context_)));
     context_.attention_splits = reinterpret_cast<float*>(attention_splits_.get());
+    SPILLWAY_ASSIGN_OR_RETURN(grids_,
+                              UploadBytes(GridEntries().data(), GridEntries().size_bytes()));
+    context_.grids = reinterpret_cast<const uint32_t*>(grids_.get());
     SPILLWAY_RETURN_IF_ERROR(PreloadKernels(context_));
     if (use_cublas && tier.cores == Cores::kSm80) cublas_ = Cublas::Open(context_.stream);
 
@@ -82,6 +86,7 @@ class CudaDevice final : public Device {
   absl::StatusOr<std::unique_ptr<DeviceMatrix>> Upload(const Matrix& matrix,
                                                        const UploadOptions& options) override {
     queue_->SelectCard();
+    if (std::holds_alternative<BlockMatrix>(matrix)) return CudaMatrix::Upload(matrix, options);
     upload_permits_.acquire();
     auto uploaded = CudaMatrix::Upload(matrix, options);
     upload_permits_.release();
@@ -137,7 +142,7 @@ class CudaDevice final : public Device {
   }
 
   [[nodiscard]] size_t ExpertsWorkspace(const ExpertFormat& format, int choices) const override {
-    return HiddenBytes(format, choices);
+    return ExpertsWorkspaceBytes(format, choices);
   }
 
   std::shared_ptr<Transfer> StartTransfer(std::span<const TransferPiece> pieces) override {
@@ -167,7 +172,11 @@ class CudaDevice final : public Device {
   void Run(const RopeKvOp& op) override { queue_->KeepError(RunRopeKv(Context(), op)); }
   void Run(const SampleOp& op) override { queue_->KeepError(RunSample(Context(), op)); }
   void Run(const RouteOp& op) override { queue_->KeepError(RunRoute(Context(), op)); }
-  void Run(const ExpertsOp& op) override { queue_->KeepError(RunExperts(Context(), op)); }
+  void Run(const ExpertsOp& op) override {
+    for (const TiledMatrix& matrix : {op.format.gate_up(), op.format.up(), op.format.down()})
+      LoadKernelsFor(matrix);
+    queue_->KeepError(RunExperts(Context(), op));
+  }
   void Run(const CombineOp& op) override { queue_->KeepError(RunCombine(Context(), op)); }
   void Run(const MatMulOp& op) override { queue_->KeepError(Multiply(op)); }
   void Run(const AttentionOp& op) override { queue_->KeepError(RunAttention(Context(), op)); }
@@ -179,6 +188,7 @@ class CudaDevice final : public Device {
     const auto& matrix = static_cast<const CudaMatrix&>(*matmul.matrix);
     if (IsFastRmsNorm(norm) && matrix.is_tiled() &&
         MatMulFusesNorm(context_, matrix.tiled(), matmul.rows)) {
+      LoadKernelsFor(matrix.tiled());
       queue_->KeepError(RunMatMul(Context(), matrix.tiled(), matmul, norm));
     } else {
       Device::RunPair(norm, matmul);
@@ -204,6 +214,16 @@ class CudaDevice final : public Device {
     return context_;
   }
 
+  void LoadKernelsFor(const TiledMatrix& matrix) {
+    if (!matrix.encoding.is_block()) return;
+    const auto kind = static_cast<size_t>(KindOf(matrix.encoding.block.encoding));
+    auto loaded = loaded_block_kernels_[2 * kind + (matrix.dtype == DType::kF16 ? 0 : 1)];
+    if (loaded) return;
+    const cudaError_t error = PreloadMatMulsFor(Context(), matrix);
+    queue_->KeepError(error);
+    loaded = error == cudaSuccess;
+  }
+
   [[nodiscard]] bool UsesSlabs(const CudaMatrix& matrix, int rows) const {
     return cublas_ != nullptr && SlabsPayOff(context_, matrix.tiled(), rows);
   }
@@ -215,6 +235,7 @@ class CudaDevice final : public Device {
   cudaError_t Multiply(const MatMulOp& op) {
     const auto& matrix = static_cast<const CudaMatrix&>(*op.matrix);
     if (!matrix.is_tiled()) return RunPlainMatMul(Context(), matrix.plain(), op);
+    LoadKernelsFor(matrix.tiled());
     // cuBLAS may allocate, which stream capture forbids.
     if (UsesSlabs(matrix, op.rows) && !queue_->recording()) {
       const cudaError_t error = RunSlabMatMul(Context(), *cublas_, matrix.tiled(), op);
@@ -229,6 +250,8 @@ class CudaDevice final : public Device {
   std::unique_ptr<CopyStream> copy_stream_;
   Buffer counters_;
   Buffer attention_splits_;
+  Buffer grids_;
+  std::bitset<2 * kBlockKinds> loaded_block_kernels_;  // for each kind and dtype
   LaunchContext context_;
   std::unique_ptr<Cublas> cublas_;
   std::unique_ptr<Solver> solver_;

@@ -30,6 +30,7 @@ struct LaunchContext {
   // restores the zero.
   uint32_t* counters = nullptr;
   float* attention_splits = nullptr;  // PrefillSplitBytes, for partial results
+  const uint32_t* grids = nullptr;    // a copy of GridEntries()
 };
 
 }  // namespace spillway::cuda

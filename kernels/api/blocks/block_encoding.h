@@ -52,8 +52,8 @@ inline constexpr int kSignRunInputs = 8;
 struct BlockEncoding {
   CodeKind codes = CodeKind::kInteger;
   uint8_t bits = 0;  // of a code
-  // 16, 32, 64 or 128. Groups of 16 need sub-scales, and codes that are E2M1, a grid's, or integers
-  // of up to 3 bits, or of 5 to 7 bits without mins.
+  // 16, 32, 64 or 128. Groups of 16 need sub-scales, and codes that are E2M1, a grid's, integers of
+  // up to 3 bits, or Q6_K's. Integers of 4 bits have float16 scales, or Q4_K's.
   uint8_t group_inputs = 32;
   ScaleKind scales = ScaleKind::kHalf;  // codes of 8 bits take only kHalf
   uint8_t scale_bits = 16;              // a strip's sub-scales and mins have at most 64 in a row

@@ -9,7 +9,7 @@ cudaError_t PreloadRouting(const LaunchContext& context);
 cudaError_t RunRoute(const LaunchContext& context, const RouteOp& op);
 cudaError_t RunCombine(const LaunchContext& context, const CombineOp& op);
 
-size_t HiddenBytes(const ExpertFormat& format, int choices);
+size_t ExpertsWorkspaceBytes(const ExpertFormat& format, int choices);
 cudaError_t RunExperts(const LaunchContext& context, const ExpertsOp& op);
 
 }  // namespace spillway::cuda

@@ -2,33 +2,58 @@
 
 #include "kernels/cuda/experts/kernels.h"
 #include "kernels/cuda/matmul/matmul.h"
+#include "kernels/cuda/small_ops/kernels.h"
 
 namespace spillway::cuda {
 namespace {
 
+size_t HiddenValues(const ExpertFormat& format, int choices) {
+  return static_cast<size_t>(format.slices) * choices * format.width;
+}
+
+// Writes activation(gate) * up to `hidden`, which starts the workspace.
+cudaError_t RunGateAndUp(const LaunchContext& context, const ExpertsOp& op, const JobList& jobs,
+                         const Rows& hidden) {
+  const ExpertFormat& format = op.format;
+  ExpertOperand operand = {0, format.has_input_order ? format.order_offset() : 0, op.choices,
+                           op.place_rows};
+  MatMulOp matmul = {.rows = op.job_rows, .input = op.input};
+  if (!format.up_encoding) {
+    matmul.epilogue = Epilogue::kGate;
+    matmul.activation = op.activation;
+    matmul.output = hidden;
+    return RunExpertMatMuls(context, format.gate_up(), matmul, operand, jobs);
+  }
+  auto* gate_and_up = reinterpret_cast<float*>(static_cast<uint16_t*>(hidden.data) +
+                                               HiddenValues(format, op.choices));
+  matmul.output = {gate_and_up, DType::kF32, 2 * format.width};
+  if (const cudaError_t error = RunExpertMatMuls(context, format.gate_up(), matmul, operand, jobs))
+    return error;
+  matmul.output.data = gate_and_up + format.width;
+  operand.matrix_offset = format.up_offset();
+  if (const cudaError_t error = RunExpertMatMuls(context, format.up(), matmul, operand, jobs))
+    return error;
+  // This also gates the places of other jobs, whose results nothing reads.
+  return RunGate(context,
+                 {format.slices * op.choices, format.width, op.activation, gate_and_up, hidden});
+}
+
 cudaError_t RunJobs(const LaunchContext& context, const ExpertsOp& op, const JobList& jobs) {
   const ExpertFormat& format = op.format;
   const Rows hidden = {op.workspace, DType::kBF16, format.width};
-  const MatMulOp gate_up = {.rows = op.job_rows,
-                            .input = op.input,
-                            .epilogue = Epilogue::kGate,
-                            .activation = op.activation,
-                            .output = hidden};
+  if (const cudaError_t error = RunGateAndUp(context, op, jobs, hidden)) return error;
   const MatMulOp down = {.rows = op.job_rows,
                          .input = hidden,
                          .output = {op.outputs, DType::kF32, format.hidden_size}};
-  const ExpertOperand first = {0, format.has_input_order ? format.order_offset() : 0, op.choices,
-                               op.place_rows};
-  if (const cudaError_t error = RunExpertMatMuls(context, format.gate_up(), gate_up, first, jobs))
-    return error;
   return RunExpertMatMuls(context, format.down(), down, {format.down_offset(), 0, op.choices},
                           jobs);
 }
 
 }  // namespace
 
-size_t HiddenBytes(const ExpertFormat& format, int choices) {
-  return SizeOf(DType::kBF16) * format.slices * choices * format.width;
+size_t ExpertsWorkspaceBytes(const ExpertFormat& format, int choices) {
+  return HiddenValues(format, choices) *
+         (SizeOf(DType::kBF16) + (format.up_encoding ? 2 * sizeof(float) : 0));
 }
 
 cudaError_t RunExperts(const LaunchContext& context, const ExpertsOp& op) {

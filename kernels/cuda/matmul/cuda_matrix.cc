@@ -1,7 +1,9 @@
 #include "kernels/cuda/matmul/cuda_matrix.h"
 
 #include <algorithm>
+#include <type_traits>
 
+#include "kernels/api/blocks/block_tiles.h"
 #include "kernels/cuda/errors.h"
 #include "kernels/cuda/matmul/kernels.h"
 #include "kernels/cuda/matmul/layout_choice.h"
@@ -12,6 +14,8 @@ namespace {
 
 // Dense matrices go up in pieces, so that loading needs little memory beyond the weights.
 constexpr size_t kUploadPieceBytes = 32 * kMiB;
+// Block formats are packed on the host, in pieces that stay in its cache until they are copied.
+constexpr size_t kPackedPieceBytes = 2 * kMiB;
 
 absl::Status PackAndWait(const PlainMatrix& source, const TiledMatrix& target, int first_tile) {
   SPILLWAY_RETURN_IF_ERROR(
@@ -30,7 +34,7 @@ absl::StatusOr<std::unique_ptr<CudaMatrix>> CudaMatrix::Upload(const Matrix& mat
   SPILLWAY_RETURN_IF_ERROR(std::visit(
       [&]<typename Held>(const Held& held) {
         if constexpr (std::is_same_v<Held, BlockMatrix>) {
-          return absl::UnimplementedError("the GPU has no kernels for this format; use the CPU");
+          return uploaded->FillTiled(held);
         } else {
           return tiled ? uploaded->FillTiled(held, options) : uploaded->FillPlain(held, options);
         }
@@ -117,6 +121,24 @@ absl::Status CudaMatrix::FillTiled(const QuantizedMatrix& matrix, const UploadOp
   CudaMatrix source(outputs(), inputs(), DType::kF32);
   SPILLWAY_RETURN_IF_ERROR(source.FillPlain(matrix, options));
   return PackAndWait(source.plain_, tiled_, 0);
+}
+
+absl::Status CudaMatrix::FillTiled(const BlockMatrix& matrix) {
+  tiled_ = {.outputs = outputs(),
+            .inputs = inputs(),
+            .encoding = TileEncodingOf(matrix.encoding),
+            .dtype = input_type()};
+  SPILLWAY_ASSIGN_OR_RETURN(tiled_.strips, Allocate(tiled_.bytes()));
+  const auto piece_tiles = static_cast<int>(CeilDiv(kPackedPieceBytes, tiled_.offset(1, 0)));
+  std::vector<std::byte> packed(tiled_.offset(std::min(piece_tiles, tiled_.tiles()), 0));
+  for (int tile = 0; tile < tiled_.tiles(); tile += piece_tiles) {
+    TiledMatrix piece = tiled_;
+    piece.outputs = std::min(piece_tiles, tiled_.tiles() - tile) * kTileOutputs;
+    WriteBlockTiles(matrix, tile * kTileOutputs, piece, std::array{packed.data()});
+    SPILLWAY_RETURN_IF_ERROR(
+        CopyToDevice(tiled_.strips + tiled_.offset(tile, 0), packed.data(), piece.bytes()));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace spillway::cuda

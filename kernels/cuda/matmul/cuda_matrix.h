@@ -31,6 +31,7 @@ class CudaMatrix final : public DeviceMatrix {
   absl::Status FillPlain(const QuantizedMatrix& matrix, const UploadOptions& options);
   absl::Status FillTiled(const DenseMatrix& matrix, const UploadOptions& options);
   absl::Status FillTiled(const QuantizedMatrix& matrix, const UploadOptions& options);
+  absl::Status FillTiled(const BlockMatrix& matrix);
 
   TiledMatrix tiled_;
   PlainMatrix plain_;

@@ -147,6 +147,10 @@ struct WeightStep {
   uint32_t fragments[2][4];
 };
 
+struct WeightChunk {
+  WeightStep steps[2];
+};
+
 template <DType kType, int kBits, bool kFine>
 __device__ WeightStep DecodeStep(const LaneCodes<kBits>& codes, int step, uint4 set,
                                  bool across_outputs) {
@@ -180,29 +184,6 @@ __device__ inline float DenseTiledValue(const TiledMatrix& matrix, int output, i
   const std::byte* strip =
       matrix.strips + matrix.offset(output / kTileOutputs, input / kChunkInputs);
   return LoadValue(strip + WordOffset(lane, word), matrix.dtype, input % 2);
-}
-
-// Calls `body.template operator()<field bits>()`.
-template <typename Body>
-auto WithFieldBits(const TiledMatrix& matrix, Body body) {
-  if (matrix.field_bits() == 4) return body.template operator()<4>();
-  if (matrix.field_bits() == 8) return body.template operator()<8>();
-  return body.template operator()<16>();
-}
-
-// Calls `body` with a matrix in each encoding that has kernels of its own, until one fails.
-template <typename Body>
-cudaError_t ForEachEncoding(Body body) {
-  // Before 12.9, nvcc mistranslates such a list if it is written in the loop's header.
-  static constexpr TileEncoding kEncodings[] = {{4, 128}, {4, 64}, {2, 128}, {4, 32},
-                                                {4, 16},  {8, 32}, {8, 16},  {16, 32}};
-  for (const DType dtype : {DType::kF16, DType::kBF16}) {
-    for (const TileEncoding encoding : kEncodings) {
-      if (const cudaError_t error = body(TiledMatrix{.encoding = encoding, .dtype = dtype}))
-        return error;
-    }
-  }
-  return cudaSuccess;
 }
 
 }  // namespace spillway::cuda

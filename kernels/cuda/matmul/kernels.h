@@ -20,7 +20,7 @@ struct Slab {
   int outputs = 0;
 };
 
-cudaError_t PreloadSlabKernels(const LaunchContext& context);
+cudaError_t PreloadSlabKernels(const LaunchContext& context, const TiledMatrix& matrix);
 // Writes [slab.outputs][inputs] values of the matrix's dtype.
 cudaError_t DequantizeSlab(const LaunchContext& context, const TiledMatrix& matrix,
                            const Slab& slab, void* values);

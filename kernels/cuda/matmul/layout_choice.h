@@ -34,6 +34,9 @@ inline TileEncoding EncodingOf(const QuantizedMatrix& matrix) {
 // What a card would take for a matrix without an input order. `shape` needs no values, codes or
 // scales.
 inline size_t MatrixBytes(const Matrix& shape) {
+  if (const auto* blocks = std::get_if<BlockMatrix>(&shape))
+    return TiledMatrix{nullptr, blocks->outputs, blocks->inputs, TileEncodingOf(blocks->encoding)}
+        .bytes();
   const auto* quantized = std::get_if<QuantizedMatrix>(&shape);
   if (FitsTiles(shape)) {
     return TiledMatrix{.outputs = OutputsOf(shape),

@@ -2,6 +2,7 @@
 
 #include "kernels/cuda/matmul/few_rows/few_rows_matmul.h"
 #include "kernels/cuda/matmul/hopper/sm90_matmul.h"
+#include "kernels/cuda/matmul/kernels.h"
 #include "kernels/cuda/matmul/tiled/tiled_matmul.h"
 
 namespace spillway::cuda {
@@ -17,14 +18,31 @@ int WorkspaceSplits(const LaunchContext& context, const TiledMatrix& matrix, int
 
 }  // namespace
 
-cudaError_t PreloadMatMuls(const LaunchContext& context) {
-  if (context.hopper) {
-    if (const cudaError_t error = PreloadSm90MatMuls(context)) return error;
+cudaError_t PreloadMatMulsFor(const LaunchContext& context, const TiledMatrix& matrix) {
+  if (HasSm90Kernels(context, matrix)) {
+    if (const cudaError_t error = PreloadSm90MatMuls(context, matrix)) return error;
+  }
+  if (context.cores == Cores::kSm80) {
+    if (const cudaError_t error = PreloadSlabKernels(context, matrix)) return error;
   }
   if (context.cores != Cores::kPortable) {
-    if (const cudaError_t error = PreloadFewRowsMatMuls(context)) return error;
+    if (const cudaError_t error = PreloadFewRowsMatMuls(context, matrix)) return error;
   }
-  return PreloadTiledMatMuls(context);
+  return PreloadTiledMatMuls(context, matrix);
+}
+
+cudaError_t PreloadMatMuls(const LaunchContext& context) {
+  // One of each encoding that has kernels of its own.
+  static constexpr auto kEncodings = std::to_array<TileEncoding>(
+      {{4, 128}, {4, 64}, {2, 128}, {4, 32}, {4, 16}, {8, 32}, {8, 16}, {16, 32}});
+  for (const DType dtype : {DType::kF16, DType::kBF16}) {
+    for (const TileEncoding& encoding : kEncodings) {
+      if (const cudaError_t error =
+              PreloadMatMulsFor(context, {.encoding = encoding, .dtype = dtype}))
+        return error;
+    }
+  }
+  return cudaSuccess;
 }
 
 size_t MatMulWorkspaceBytes(const LaunchContext& context, const TiledMatrix& matrix, int rows) {
@@ -45,7 +63,7 @@ bool MatMulFusesNorm(const LaunchContext& context, const TiledMatrix& matrix, in
 
 cudaError_t RunMatMul(const LaunchContext& context, const TiledMatrix& matrix, const MatMulOp& op,
                       const NormOp& norm) {
-  const Operands operands(op, matrix, context.counters);
+  const Operands operands(context, op, matrix);
   if (const auto tiling = ChooseFewRowsTiling(context, matrix, op.rows))
     return RunFewRowsMatMul(context, {operands, *tiling, norm});
   if (const auto tiling = ChooseSm90Tiling(context, matrix, op.rows))
@@ -55,7 +73,7 @@ cudaError_t RunMatMul(const LaunchContext& context, const TiledMatrix& matrix, c
 
 cudaError_t RunExpertMatMuls(const LaunchContext& context, const TiledMatrix& matrix,
                              const MatMulOp& op, const ExpertOperand& expert, const JobList& jobs) {
-  const Operands operands(op, matrix, context.counters);
+  const Operands operands(context, op, matrix);
   if (const auto tiling = ChooseFewRowsTiling(context, matrix, op.rows, jobs.count))
     return RunFewRowsMatMul(context, {operands, *tiling, {}, expert, jobs});
   return RunTiledMatMul(

@@ -8,7 +8,10 @@
 
 namespace spillway::cuda {
 
+// The first leaves out block formats, of which a model uses few. The second must be called for
+// those.
 cudaError_t PreloadMatMuls(const LaunchContext& context);
+cudaError_t PreloadMatMulsFor(const LaunchContext& context, const TiledMatrix& matrix);
 
 // Enough for any number of rows up to `rows`.
 size_t MatMulWorkspaceBytes(const LaunchContext& context, const TiledMatrix& matrix, int rows);

@@ -3,28 +3,31 @@
 // What every kernel for a matmul with a TiledMatrix is given.
 
 #include "kernels/api/expert_ops.h"
+#include "kernels/cuda/matmul/blocks/block_kind.h"
 #include "kernels/cuda/matmul/layouts.h"
 
 namespace spillway::cuda {
 
 // Sizes that would cost a division in every thread are worked out here.
 struct Operands {
-  Operands(const MatMulOp& matmul, const TiledMatrix& weights, uint32_t* zeros)
+  Operands(const LaunchContext& context, const MatMulOp& matmul, const TiledMatrix& weights)
       : op(matmul),
         matrix(weights),
-        counters(zeros),
+        counters(context.counters),
         tiles(weights.tiles()),
         strips_per_tile(weights.strips_per_tile()),
-        code_bytes(weights.code_bytes()),
-        scale_bytes(weights.scale_bytes()) {}
+        code_bytes(weights.encoding.is_block() ? weights.strip_bytes() : weights.code_bytes()),
+        scale_bytes(weights.encoding.is_block() ? 0 : weights.scale_bytes()),
+        tables(BlockTablesFor(context, weights)) {}
 
   MatMulOp op;
   TiledMatrix matrix;
   uint32_t* counters;
   int tiles;
   int strips_per_tile;
-  int code_bytes;
+  int code_bytes;  // for a block format, the whole strip
   int scale_bytes;
+  BlockTables tables;
 };
 
 // Jobs that the host lists are passed as kernel arguments, which saves a copy and its latency.

@@ -2,6 +2,7 @@
 
 // How a warp loads a strip of a TiledMatrix and dequantizes it into tensor-core fragments.
 
+#include "kernels/cuda/matmul/blocks/block_reader.cuh"
 #include "kernels/cuda/matmul/fragments.cuh"
 #include "kernels/cuda/matmul/operands.h"
 #include "kernels/cuda/primitives/tensor_core.cuh"
@@ -21,6 +22,8 @@ enum class Strips : uint8_t {
 template <DType kValueType, int kFieldBits, Strips kStrips>
 struct StripFormat {
   static constexpr DType kType = kValueType;
+  static constexpr bool kIsBlock = false;
+  static constexpr bool kHasRuns = false;  // see grid_codes.cuh
   static constexpr int kBits = kFieldBits;
   static constexpr int kInputs = 512 / kBits;
   static constexpr int kSteps = kInputs / kStepInputs;
@@ -53,6 +56,8 @@ struct StripFormat {
         {kBits, kSets > 0 ? kSetInputs : encoding.set_inputs, kFine ? encoding.output_group : 0}};
   }
 
+  __device__ static void Prepare(const Operands& /*operands*/) {}
+
   static constexpr int kLanePieces = kBits == 16 ? 4 : kFine ? 6 : 5;
 
   // Calls `visit(index, offset in shared memory, source)` for this lane's 16-byte pieces of a
@@ -72,21 +77,24 @@ struct StripFormat {
               (kFine ? scales : codes + CodeBytes(operands)) + offset);
     }
   }
-
-  __device__ static void Fetch(const Operands& operands, const std::byte* codes,
-                               const std::byte* scales, uint32_t target) {
-    ForEachPiece(operands, codes, scales, [&](int, int offset, const std::byte* source) {
-      CopyAsync(target + Lane() * 16 + offset, source);
-    });
-  }
 };
 
-// Calls `body.template operator()<the matrix's StripFormat>()`.
+// Starts copying a strip to shared memory.
+template <typename Format>
+__device__ void FetchStrip(const Operands& operands, const std::byte* codes,
+                           const std::byte* scales, uint32_t target) {
+  Format::ForEachPiece(operands, codes, scales, [&](int, int offset, const std::byte* source) {
+    CopyAsync(target + Lane() * 16 + offset, source);
+  });
+}
+
+// Calls `body.template operator()<the matrix's StripFormat or BlockFormat>()`.
 template <DType kType, typename Body>
 auto WithStripFormat(const TileEncoding& encoding, Body body) {
   const auto with = [&]<int kBits, Strips kStrips>() {
     return body.template operator()<StripFormat<kType, kBits, kStrips>>();
   };
+  if (encoding.is_block()) return WithBlockFormat<kType>(encoding, body);
   const bool fine = HasFineScales(encoding);
   if (encoding.bits == 16) return with.template operator()<16, Strips::kOneSet>();
   if (encoding.bits == 8 && fine) return with.template operator()<8, Strips::kFine>();
@@ -104,9 +112,37 @@ auto WithStripFormat(const TiledMatrix& matrix, Body body) {
                                      : WithStripFormat<DType::kBF16>(matrix.encoding, body);
 }
 
+// The format of all strips with these field bits, for kernels that are not specialized further.
+template <DType kValueType, int kFieldBits>
+struct AnyStripFormat {
+  static constexpr DType kType = kValueType;
+  static constexpr bool kIsBlock = false;
+  static constexpr bool kHasRuns = false;
+  static constexpr int kBits = kFieldBits;
+  static constexpr int kLanePieces = kBits == 4 ? 6 : kBits == 8 ? 5 : 4;
+
+  __device__ static void Prepare(const Operands& /*operands*/) {}
+};
+
+// Calls `body.template operator()<the encoding's AnyStripFormat or BlockFormat>()`.
+template <DType kType, typename Body>
+auto WithGeneralFormat(const TileEncoding& encoding, Body body) {
+  if (encoding.is_block()) return WithBlockFormat<kType>(encoding, body);
+  if (encoding.bits <= 4) return body.template operator()<AnyStripFormat<kType, 4>>();
+  if (encoding.bits == 8) return body.template operator()<AnyStripFormat<kType, 8>>();
+  return body.template operator()<AnyStripFormat<kType, 16>>();
+}
+
 // On cards without bfloat16, such weights become float16 times this. It keeps small scales out of
 // the subnormals, and leaves room for weights up to 1,000.
 inline constexpr float kWeightGain = 64;
+
+// What decoded weights are times their true values. `converts` is for such cards.
+template <typename Format>
+constexpr float GainOf(bool converts = false) {
+  if constexpr (Format::kIsBlock) return Format::kGain;
+  return converts ? kWeightGain : 1;
+}
 
 __device__ inline uint32_t ToHalves(uint32_t bfloats, float factor) {
   const float2 values = WidenPair(DType::kBF16, bfloats);
@@ -143,6 +179,9 @@ class StripReader {
     }
   }
 
+  __device__ WeightChunk DecodeChunk(int step) { return {Decode(step), Decode(step + 1)}; }
+
+ private:
   __device__ WeightStep Decode(int step) {
     if (Format::kBits < 16 && (Format::kFine || step * kStepInputs % Format::kSetInputs == 0))
       set_ = kType == Format::kType ? scales_.At(step) : ToHalves(scales_.At(step), kWeightGain);
@@ -150,10 +189,18 @@ class StripReader {
                                                            scales_.across_outputs);
   }
 
- private:
   LaneCodes<Format::kBits> codes_;
   LaneScales scales_;
   uint4 set_ = {};
 };
+
+template <typename Format, DType kType = Format::kType>
+__device__ auto ReaderOf(const Operands& operands, const std::byte* strip) {
+  if constexpr (Format::kIsBlock) {
+    return BlockReader<Format::kKind, kType>(operands, strip);
+  } else {
+    return StripReader<Format, kType>(operands, strip);
+  }
+}
 
 }  // namespace spillway::cuda

@@ -51,6 +51,11 @@ __device__ inline void LoadMatrices(uint32_t (&blocks)[4], uint32_t shared) {
       "=r"(blocks[1]), "=r"(blocks[2]), "=r"(blocks[3]) : "r"(shared));
 }
 
+__device__ inline void LoadFourWords(uint32_t (&words)[4], uint32_t shared) {
+  SPILLWAY_SM75_ASM("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(words[0]), "=r"(words[1]),
+                    "=r"(words[2]), "=r"(words[3]) : "r"(shared));
+}
+
 __device__ inline void LoadMatricesTransposed(uint32_t (&blocks)[4], uint32_t shared) {
   SPILLWAY_SM75_ASM(
       "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(blocks[0]),

@@ -11,6 +11,7 @@ namespace spillway::cuda {
 struct EmbeddingTable {
   TiledMatrix tiled;
   PlainMatrix plain;
+  Codebook codebook;
 };
 
 // The compute capability (80 for 8.0) whose instructions the loaded kernels were compiled with.

@@ -19,22 +19,28 @@ constexpr int kNormRegisters = 8;          // values that a thread keeps between
 constexpr int kWidestOrderedNorm = 16384;  // that shared memory holds on every card
 constexpr int kRopeWarps = 4;
 
-__device__ float TableValue(const EmbeddingTable& table, int row, int column) {
+__device__ float TableValue(const EmbeddingTable& table, const uint32_t* grids, int row,
+                            int column) {
+  if (table.tiled.encoding.is_block())
+    return BlockTiledWeight(table.tiled, table.tiled.strips, table.codebook, grids, row, column);
   if (table.tiled.strips != nullptr) return DenseTiledValue(table.tiled, row, column);
   const PlainMatrix& plain = table.plain;
   return LoadValue(plain.values, plain.dtype, static_cast<size_t>(row) * plain.inputs + column);
 }
 
-__global__ void EmbedKernel(EmbedOp op, int width, EmbeddingTable tokens,
-                            EmbeddingTable positions) {
+__global__ void EmbedKernel(EmbedOp op, int width, SPILLWAY_GRID_CONSTANT EmbeddingTable tokens,
+                            SPILLWAY_GRID_CONSTANT EmbeddingTable positions,
+                            const uint32_t* grids) {
   LetNextKernelStart();
   AwaitEarlierKernels();
   const int row = blockIdx.x;
   const int column = blockIdx.y * kRowThreads + threadIdx.x;
   if (column >= width) return;
   const int token = op.tokens[row];
-  float value = op.scale * TableValue(tokens, token < 0 ? op.slot_tokens[~token] : token, column);
-  if (op.position_table != nullptr) value += TableValue(positions, op.positions[row], column);
+  float value =
+      op.scale * TableValue(tokens, grids, token < 0 ? op.slot_tokens[~token] : token, column);
+  if (op.position_table != nullptr)
+    value += TableValue(positions, grids, op.positions[row], column);
   op.output[static_cast<size_t>(row) * width + column] = value;
 }
 
@@ -228,7 +234,7 @@ cudaError_t PreloadRowOps(const LaunchContext& context) {
 cudaError_t RunEmbed(const LaunchContext& context, const EmbedOp& op, int width,
                      const EmbeddingTable& tokens, const EmbeddingTable& positions) {
   return Launch(context, EmbedKernel, {dim3(op.rows, CeilDiv(width, kRowThreads)), kRowThreads}, op,
-                width, tokens, positions);
+                width, tokens, positions, context.grids);
 }
 
 bool IsFastRmsNorm(const NormOp& op) {

@@ -1,9 +1,10 @@
 // Times matmuls with weights that are never in the L2 cache, and prints CSV.
-// usage: matmul_benchmark TIER layer|chosen|all ROWS,ROWS,... BITS:INPUTSxOUTPUTS...
+// usage: matmul_benchmark TIER layer|chosen|all ROWS,ROWS,... TYPE:INPUTSxOUTPUTS...
 //
 // `layer` times the shapes one after the other, `chosen` each alone, and `all` each under every
 // tiling: the data behind the rules that choose one. `all` also checks that the results agree.
-// One layer of Qwen2-7B is 4:3584x4608 4:3584x3584 4:3584x37888 4:18944x3584.
+// One layer of Qwen2-7B is 4:3584x4608 4:3584x3584 4:3584x37888 4:18944x3584. A type is a number
+// of bits or the name of a block format, such as Q4_K. A final b makes the inputs bfloat16.
 
 #include <fmt/core.h>
 
@@ -13,6 +14,7 @@
 #include <random>
 #include <sstream>
 
+#include "engine/formats/block_types.h"
 #include "kernels/cuda/errors.h"
 #include "kernels/cuda/matmul/matmul.h"
 #include "kernels/cuda/memory.h"
@@ -44,18 +46,26 @@ absl::StatusOr<Buffer> SmallRandomValues(size_t bytes) {
 
 absl::StatusOr<TiledMatrix> ParseShape(const std::string& shape) {
   TiledMatrix matrix;
+  std::istringstream fields(shape);
+  std::string type;
   char separator = 0;
-  std::istringstream(shape) >> matrix.encoding.bits >> separator >> matrix.inputs >> separator >>
-      matrix.outputs;
-  if (matrix.outputs <= 0)
+  std::getline(fields, type, ':') >> matrix.inputs >> separator >> matrix.outputs;
+  if (const auto* block = std::ranges::find(kBlockTypes, type, &BlockType::name);
+      block != kBlockTypes.end()) {
+    matrix.encoding = TileEncodingOf(block->encoding);
+  } else {
+    std::istringstream(type) >> matrix.encoding.bits;
+    if (matrix.encoding.bits > 0) matrix.encoding.set_inputs = matrix.strip_inputs();
+  }
+  if (matrix.outputs <= 0 || matrix.encoding.bits <= 0)
     return InvalidArgument("'{}' is no shape; write it like 4:3584x4608", shape);
-  matrix.encoding.set_inputs = matrix.strip_inputs();
+  if (shape.ends_with('b')) matrix.dtype = DType::kBF16;
   return matrix;
 }
 
 class Benchmark {
  public:
-  absl::Status Start(const std::string& tier_name) {
+  absl::Status Start(const std::string& tier_name, std::span<const TiledMatrix> matrices) {
     SPILLWAY_ASSIGN_OR_RETURN(const Card card, OpenCard(0));
     SPILLWAY_ASSIGN_OR_RETURN(const Tier tier, ChooseTier(tier_name, card));
     SPILLWAY_ASSIGN_OR_RETURN(queue_, Queue::Create(0));
@@ -68,7 +78,15 @@ class Benchmark {
     context_ =
         ContextFor(card, tier, queue_->stream(), reinterpret_cast<uint32_t*>(counters_.get()));
     if (tier.cores == Cores::kSm80) cublas_ = Cublas::Open(context_.stream);
-    return ToStatus(PreloadMatMuls(context_), "load its kernels");
+    // Random codes can index past their grid.
+    std::vector<uint32_t> grids(GridEntries().begin(), GridEntries().end());
+    grids.resize(2 * grids.size());
+    SPILLWAY_ASSIGN_OR_RETURN(grids_, AllocateOnDevice(grids.size() * 4));
+    SPILLWAY_RETURN_IF_ERROR(CopyToDevice(grids_.get(), grids.data(), grids.size() * 4));
+    context_.grids = reinterpret_cast<const uint32_t*>(grids_.get());
+    for (const TiledMatrix& matrix : matrices)
+      SPILLWAY_RETURN_IF_ERROR(ToStatus(PreloadMatMulsFor(context_, matrix), "load its kernels"));
+    return absl::OkStatus();
   }
 
   absl::Status TimeChosen(const std::string& name, const std::vector<TiledMatrix>& matrices,
@@ -117,7 +135,7 @@ class Benchmark {
         TiledMatrix matrix = matrices[i % matrices.size()];
         matrix.strips = std::exchange(strips, strips + matrix.bytes());
         queue_->KeepError(run(matrix, {.rows = rows,
-                                       .input = {inputs_.get(), DType::kF16, matrix.inputs},
+                                       .input = {inputs_.get(), matrix.dtype, matrix.inputs},
                                        .output = {outputs_.get(), DType::kF32, matrix.outputs},
                                        .workspace = outputs_.get() + kBufferBytes}));
       }
@@ -151,6 +169,7 @@ class Benchmark {
 
   std::unique_ptr<Queue> queue_;
   Buffer counters_;
+  Buffer grids_;
   Buffer weights_;
   Buffer inputs_;
   Buffer outputs_;  // then the workspace
@@ -161,7 +180,7 @@ class Benchmark {
 absl::Status Run(const std::vector<std::string>& arguments) {
   if (arguments.size() < 4) {
     return InvalidArgument(
-        "usage: matmul_benchmark TIER layer|chosen|all ROWS,... BITS:INPUTSxOUTPUTS...");
+        "usage: matmul_benchmark TIER layer|chosen|all ROWS,... TYPE:INPUTSxOUTPUTS...");
   }
   const std::string& mode = arguments[1];
   const std::span shapes = std::span(arguments).subspan(3);
@@ -170,7 +189,7 @@ absl::Status Run(const std::vector<std::string>& arguments) {
     SPILLWAY_ASSIGN_OR_RETURN(matrices.emplace_back(), ParseShape(shape));
   }
   Benchmark benchmark;
-  SPILLWAY_RETURN_IF_ERROR(benchmark.Start(arguments[0]));
+  SPILLWAY_RETURN_IF_ERROR(benchmark.Start(arguments[0], matrices));
   fmt::print("shape,rows,tiling,microseconds\n");
   std::istringstream row_counts(arguments[2]);
   char separator = 0;

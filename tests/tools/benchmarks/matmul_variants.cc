@@ -18,7 +18,7 @@ struct VariantList {
         {fmt::format("tiled {} {} {} {} {}", tiling.output_warps, tiling.input_warps, tiling.splits,
                      tiling.stages, tiling.block_rows),
          [&context = context, tiling](const TiledMatrix& weights, const MatMulOp& op) {
-           return RunTiledMatMul(context, {{op, weights, context.counters}, tiling});
+           return RunTiledMatMul(context, {{context, op, weights}, tiling});
          }});
   }
 
@@ -26,7 +26,7 @@ struct VariantList {
     variants.push_back(
         {fmt::format("few {} {} {}", tiling.warps, tiling.block_tiles, tiling.depth),
          [&context = context, tiling](const TiledMatrix& weights, const MatMulOp& op) {
-           return RunFewRowsMatMul(context, {{op, weights, context.counters}, tiling});
+           return RunFewRowsMatMul(context, {{context, op, weights}, tiling});
          }});
   }
 
@@ -35,7 +35,7 @@ struct VariantList {
         {fmt::format("sm90 {} {} {} {}", tiling.block_rows, tiling.groups, tiling.splits,
                      tiling.input_stages),
          [&context = context, tiling](const TiledMatrix& weights, const MatMulOp& op) {
-           return RunSm90MatMul(context, {op, weights, context.counters}, tiling);
+           return RunSm90MatMul(context, {context, op, weights}, tiling);
          }});
   }
 
@@ -51,7 +51,8 @@ struct VariantList {
             const Tiling tiling = {warps / input_warps, input_warps, splits, stages, block_rows};
             if (Sensible(CeilDiv(rows, block_rows) * CeilDiv(matrix.tiles(), tiling.output_warps),
                          splits, matrix.strips_per_tile() / input_warps) &&
-                SharedBytes(matrix, tiling, rows) < context.shared_bytes_limit - 1024) {
+                SharedBytes(matrix, tiling, rows) <
+                    context.shared_bytes_limit - 1024 - StagedGridBytes(matrix)) {
               Add(tiling);
             }
           }
@@ -72,7 +73,7 @@ struct VariantList {
                                         CeilDiv(matrix.strips_per_tile(), splits)};
           if (Sensible(CeilDiv(matrix.tiles(), block_tiles), splits, matrix.strips_per_tile()) &&
               LayOutFewRows(context, matrix, tiling, rows).bytes <
-                  context.shared_bytes_limit - 1024) {
+                  context.shared_bytes_limit - 1024 - StagedGridBytes(matrix)) {
             Add(tiling);
           }
         }

@@ -2,8 +2,8 @@
 // one applies the epilogue after it.
 
 #include "kernels/cuda/matmul/epilogue.cuh"
-#include "kernels/cuda/matmul/fragments.cuh"
 #include "kernels/cuda/matmul/kernels.h"
+#include "kernels/cuda/matmul/strips.cuh"
 #include "kernels/cuda/primitives/launch.cuh"
 
 namespace spillway::cuda {
@@ -13,29 +13,61 @@ constexpr int kDequantizeWarps = 4;
 constexpr int kFinishThreads = 256;
 constexpr int kFinishRows = 4;
 
-// A warp dequantizes one strip, transposing it in shared memory so that whole rows are written
-// together.
-template <DType kType, int kBits>
-__global__ void DequantizeKernel(TiledMatrix matrix, Slab slab, uint16_t* values) {
-  constexpr int kRowWords = 256 / kBits;
-  __shared__ __align__(16) uint32_t transposed[kDequantizeWarps][kTileOutputs][kRowWords + 4];
-  LetNextKernelStart();
-  AwaitEarlierKernels();
-  const int strip = blockIdx.x * kDequantizeWarps + Warp();
-  if (strip >= matrix.strips_per_tile()) return;
-  const int tile = slab.first_output / kTileOutputs + blockIdx.y;
-  const LaneCodes<kBits> codes(matrix.strips + matrix.offset(tile, strip), matrix.encoding.bits);
-  const LaneScales scales(matrix.strips + matrix.scales_offset(tile, strip), matrix.encoding);
+// Calls `store(step, weights)` for each step of a strip.
+template <typename Format, typename Store>
+__device__ void DecodeStrip(const Operands& operands, int tile, int strip, Store store) {
+  constexpr int kSteps = 32 / Format::kBits;
+  const TiledMatrix& matrix = operands.matrix;
+  const std::byte* start = matrix.strips + matrix.offset(tile, strip);
+  if constexpr (Format::kIsBlock) {
+    auto reader = ReaderOf<Format>(operands, start);
+#pragma unroll 1
+    for (int step = 0; step < kSteps; step += 2) {
+      const WeightChunk weights = reader.DecodeChunk(step);
+      store(step, weights.steps[0]);
+      store(step + 1, weights.steps[1]);
+    }
+  } else {
+    const LaneCodes<Format::kBits> codes(start, matrix.encoding.bits);
+    const LaneScales scales(matrix.strips + matrix.scales_offset(tile, strip), matrix.encoding);
 #pragma unroll
-  for (int step = 0; step < kRowWords / 8; ++step) {
-    const WeightStep weights = DecodeStep<kType, kBits, true>(
-        codes, step, kBits < 16 ? scales.At(step) : uint4{}, scales.across_outputs);
-#pragma unroll
-    for (int pair = 0; pair < 8; ++pair) {
-      transposed[Warp()][pair / 4 * 16 + pair % 2 * 8 + Lane() / 4]
-                [step * 8 + pair / 2 % 2 * 4 + Lane() % 4] = weights.fragments[pair / 4][pair % 4];
+    for (int step = 0; step < kSteps; ++step) {
+      store(step, DecodeStep<Format::kType, Format::kBits, true>(
+                      codes, step, Format::kBits < 16 ? scales.At(step) : uint4{},
+                      scales.across_outputs));
     }
   }
+}
+
+// A warp dequantizes one strip, transposing it in shared memory so that whole rows are written
+// together.
+template <typename Format>
+__global__ void DequantizeKernel(SPILLWAY_GRID_CONSTANT Operands operands, Slab slab,
+                                 uint16_t* values) {
+  constexpr int kRowWords = 256 / Format::kBits;
+  __shared__ __align__(16) uint32_t transposed[kDequantizeWarps][kTileOutputs][kRowWords + 4];
+  const TiledMatrix& matrix = operands.matrix;
+  LetNextKernelStart();
+  Format::Prepare(operands);
+  __syncthreads();
+  AwaitEarlierKernels();
+  const int strip = blockIdx.x * kDequantizeWarps + Warp();
+  if (strip >= operands.strips_per_tile) return;
+  const int tile = slab.first_output / kTileOutputs + blockIdx.y;
+  DecodeStrip<Format>(operands, tile, strip, [&](int step, const WeightStep& weights) {
+#pragma unroll
+    for (int pair = 0; pair < 8; ++pair) {
+      uint32_t word = weights.fragments[pair / 4][pair % 4];
+      if constexpr (GainOf<Format>() != 1) {
+        constexpr float kFactor = 1 / GainOf<Format>();
+        word = MultiplyAddPairs<Format::kType>(word, PackPair(Format::kType, kFactor, kFactor), 0);
+      }
+      const int column = Format::kHasRuns
+                             ? step / 2 * 16 + Lane() % 4 * 4 + step % 2 * 2 + pair / 2 % 2
+                             : step * 8 + pair / 2 % 2 * 4 + Lane() % 4;
+      transposed[Warp()][pair / 4 * 16 + pair % 2 * 8 + Lane() / 4][column] = word;
+    }
+  });
   __syncwarp();
   constexpr int kRowPieces = kRowWords / 4;
   const int piece = Lane() % kRowPieces;
@@ -71,18 +103,15 @@ __global__ void FinishKernel(MatMulOp op, TiledMatrix matrix, Slab slab, const f
 }
 
 auto DequantizeKernelFor(const TiledMatrix& matrix) {
-  return WithFieldBits(matrix, [&]<int kBits>() {
-    return matrix.dtype == DType::kF16 ? DequantizeKernel<DType::kF16, kBits>
-                                       : DequantizeKernel<DType::kBF16, kBits>;
-  });
+  const auto kernel = [&]<typename Format>() { return DequantizeKernel<Format>; };
+  return matrix.dtype == DType::kF16 ? WithGeneralFormat<DType::kF16>(matrix.encoding, kernel)
+                                     : WithGeneralFormat<DType::kBF16>(matrix.encoding, kernel);
 }
 
 }  // namespace
 
-cudaError_t PreloadSlabKernels(const LaunchContext& context) {
-  if (const cudaError_t error = Preload(context, FinishKernel)) return error;
-  return ForEachEncoding(
-      [&](const TiledMatrix& matrix) { return Preload(context, DequantizeKernelFor(matrix)); });
+cudaError_t PreloadSlabKernels(const LaunchContext& context, const TiledMatrix& matrix) {
+  return Preload(context, FinishKernel, DequantizeKernelFor(matrix));
 }
 
 cudaError_t DequantizeSlab(const LaunchContext& context, const TiledMatrix& matrix,
@@ -90,7 +119,7 @@ cudaError_t DequantizeSlab(const LaunchContext& context, const TiledMatrix& matr
   const Grid grid = {dim3(CeilDiv(matrix.strips_per_tile(), kDequantizeWarps),
                           CeilDiv(slab.outputs, kTileOutputs)),
                      kDequantizeWarps * kWarpSize};
-  return Launch(context, DequantizeKernelFor(matrix), grid, matrix, slab,
+  return Launch(context, DequantizeKernelFor(matrix), grid, Operands(context, {}, matrix), slab,
                 static_cast<uint16_t*>(values));
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/cuda/matmul/hopper/sm90_matmul.h"
 #include "kernels/cuda/matmul/kernels.h"
 #include "kernels/cuda/matmul/matmul.h"
 
@@ -28,7 +29,8 @@ bool NeedsEpilogue(const MatMulOp& op) {
 }  // namespace
 
 bool SlabsPayOff(const LaunchContext& context, const TiledMatrix& matrix, int rows) {
-  return rows >= (context.hopper ? kMinHopperSlabRows : kMinSlabRows) && matrix.gather == nullptr;
+  return rows >= (HasSm90Kernels(context, matrix) ? kMinHopperSlabRows : kMinSlabRows) &&
+         matrix.gather == nullptr;
 }
 
 size_t SlabWorkspace(const TiledMatrix& matrix, int rows) {
@@ -39,10 +41,11 @@ cudaError_t RunSlabMatMul(const LaunchContext& context, const Cublas& cublas,
                           const TiledMatrix& matrix, const MatMulOp& op) {
   const int width = SlabOutputs(matrix);
   const bool staged = NeedsEpilogue(op) || matrix.encoding.output_group != 0;
-  // The Hopper kernel needs no second pass over the sums, and is nearly as fast unless its scales
-  // change with every step.
-  if (staged && context.hopper && matrix.encoding.set_inputs != kStepInputs)
-    return cudaErrorNotSupported;
+  // The Hopper kernel needs no second pass over the sums, and is nearly as fast unless a scale set
+  // must be loaded at every step.
+  const bool loads_many_sets =
+      !matrix.encoding.is_block() && matrix.encoding.set_inputs == kStepInputs;
+  if (staged && HasSm90Kernels(context, matrix) && !loads_many_sets) return cudaErrorNotSupported;
   auto* staged_sums =
       reinterpret_cast<float*>(static_cast<std::byte*>(op.workspace) + DequantizedBytes(matrix));
   for (int first = 0; first < matrix.outputs; first += width) {

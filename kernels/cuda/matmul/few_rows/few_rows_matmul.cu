@@ -157,6 +157,7 @@ __global__ void __launch_bounds__(kMaxFewRowsWarps* kWarpSize, 2)
       queue(matmul, run, memory);
   if (static_cast<int>(threadIdx.x) < work.tiles)
     tile_warps[threadIdx.x] = work.WarpsOn(threadIdx.x);
+  Format::Prepare(matmul);
   PrefetchBias(matmul.op, matmul.matrix, work.first_tile, work.tiles);
   if (kConverts && threadIdx.x < kFewRows) exponents[threadIdx.x] = 0;
 
@@ -173,7 +174,8 @@ __global__ void __launch_bounds__(kMaxFewRowsWarps* kWarpSize, 2)
 
   // Rows past the end repeat the last one.
   const uint32_t lane_inputs = SharedAddress(inputs.memory) +
-                               min(Lane() % 8, work.rows - 1) * inputs.row_bytes + Lane() / 8 * 16;
+                               min(LaneInputRow<Format>(), work.rows - 1) * inputs.row_bytes +
+                               LaneInputByte<Format>();
   auto* warp_sums = reinterpret_cast<float*>(memory + matmul.memory.sums_offset);
   // Later warps have later tiles, so tile + warp numbers the sums without a clash.
   int slot = run.tile - work.first_tile + Warp();
@@ -192,7 +194,8 @@ __global__ void __launch_bounds__(kMaxFewRowsWarps* kWarpSize, 2)
     for (int i = 0; i < 8; ++i) {
       const int row = Lane() % 4 * 2 + i % 2;
       if (row >= work.rows) continue;
-      const float factor = kConverts ? 1.0F / (FactorIntoHalf(exponents[row]) * kWeightGain) : 1.0F;
+      const float factor =
+          1.0F / (GainOf<Format>(kConverts) * (kConverts ? FactorIntoHalf(exponents[row]) : 1));
       warp_sums[(slot * work.rows + row) * kFewRowsSumFloats + i / 2 * 8 + Lane() / 4] =
           sums[0][i / 4][i % 4] * factor;
     }
@@ -210,10 +213,8 @@ auto FewRowsKernelFor(const LaunchContext& context, const TiledMatrix& matrix) {
 
 }  // namespace
 
-cudaError_t PreloadFewRowsMatMuls(const LaunchContext& context) {
-  return ForEachEncoding([&](const TiledMatrix& matrix) {
-    return Preload(context, FewRowsKernelFor(context, matrix));
-  });
+cudaError_t PreloadFewRowsMatMuls(const LaunchContext& context, const TiledMatrix& matrix) {
+  return Preload(context, FewRowsKernelFor(context, matrix));
 }
 
 cudaError_t RunFewRowsMatMul(const LaunchContext& context, FewRowsMatMul matmul) {

@@ -50,7 +50,7 @@ struct FewRowsMatMul : Operands {
   FewRowsMemory memory;
 };
 
-cudaError_t PreloadFewRowsMatMuls(const LaunchContext& context);
+cudaError_t PreloadFewRowsMatMuls(const LaunchContext& context, const TiledMatrix& matrix);
 cudaError_t RunFewRowsMatMul(const LaunchContext& context, FewRowsMatMul matmul);
 
 }  // namespace spillway::cuda

@@ -43,17 +43,22 @@ std::optional<FewRowsTiling> ChooseFewRowsTiling(const LaunchContext& context,
   const int resident_blocks = kBlocksPerMultiprocessor * context.multiprocessors;
   int block_tiles = std::min(CeilDiv(all_tiles, resident_blocks), kMaxFewRowsTiles / rows);
   if (jobs > 0 && rows > 1) block_tiles = std::min(block_tiles, CeilDiv(kJobBlockStrips, strips));
-  int splits = 1;
+  int min_splits = 1;
   if (jobs == 0 && strips > kMaxUnsplitStrips)
-    splits = std::clamp(resident_blocks / all_tiles, 1, CeilDiv(strips, kMinSplitStrips));
+    min_splits = std::clamp(resident_blocks / all_tiles, 1, CeilDiv(strips, kMinSplitStrips));
   const int room = std::min(context.shared_bytes_limit,
                             context.multiprocessor_shared_bytes / kBlocksPerMultiprocessor) -
-                   kReservedSharedBytes;
-  while (true) {
-    const FewRowsTiling tiling = {kMaxFewRowsWarps, block_tiles, CeilDiv(strips, splits)};
-    if (LayOutFewRows(context, matrix, tiling, rows).bytes <= room) return tiling;
-    if (jobs > 0 || ++splits > kMaxFewRowsSplits / rows) return {};
+                   kReservedSharedBytes - StagedGridBytes(matrix);
+  // On GeForce cards, the largest strips of block formats leave room for only half of the warps.
+  const int min_warps = kMaxFewRowsWarps / (matrix.encoding.is_block() ? 2 : 1);
+  const int max_splits = jobs > 0 ? 1 : std::max(min_splits, kMaxFewRowsSplits / rows);
+  for (int warps = kMaxFewRowsWarps; warps >= min_warps; warps /= 2) {
+    for (int splits = min_splits; splits <= max_splits; ++splits) {
+      const FewRowsTiling tiling = {warps, block_tiles, CeilDiv(strips, splits)};
+      if (LayOutFewRows(context, matrix, tiling, rows).bytes <= room) return tiling;
+    }
   }
+  return {};
 }
 
 }  // namespace spillway::cuda

@@ -8,7 +8,7 @@
 namespace spillway::cuda {
 
 template <typename Format>
-inline constexpr bool kCanScaleLate = Format::kBits == 4 && !Format::kFine;
+inline constexpr bool kCanScaleLate = Format::kBits == 4 && !Format::kFine && !Format::kIsBlock;
 
 // Turns a set's sums of unscaled codes times inputs into sums of weights times inputs.
 struct LateScales {
@@ -36,6 +36,8 @@ class UnscaledStripReader {
 
   __device__ UnscaledStripReader(const Operands& operands, const std::byte* strip)
       : codes_(strip, Format::StoredBits(operands)), scales_(Format::ScalesIn(operands, strip)) {}
+
+  __device__ WeightChunk DecodeChunk(int step) const { return {Decode(step), Decode(step + 1)}; }
 
   __device__ WeightStep Decode(int step) const {
     WeightStep weights;

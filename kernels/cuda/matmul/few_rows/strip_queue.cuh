@@ -92,8 +92,8 @@ class AsyncStripQueue {
  private:
   __device__ void Refill() {
     if (!cursor_.done()) {
-      Format::Fetch(operands_, cursor_.codes(), cursor_.scales(),
-                    SharedAddress(ring_) + stage_ * Format::Bytes(operands_));
+      FetchStrip<Format>(operands_, cursor_.codes(), cursor_.scales(),
+                         SharedAddress(ring_) + stage_ * Format::Bytes(operands_));
       cursor_.Advance();
     }
     CommitCopies();

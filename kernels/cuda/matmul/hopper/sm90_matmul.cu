@@ -103,18 +103,18 @@ __device__ void MultiplyStage(const Operands& operands,
   uint64_t descriptor = 0;
 #pragma unroll
   for (int first = 0; first < kSm90StageInputs; first += Format::kInputs) {
-    StripReader<Format> reader(operands, weights.Front());
+    auto reader = ReaderOf<Format>(operands, weights.Front());
 #pragma unroll
     for (int step = 0; step < Format::kSteps; step += 2) {
-      WeightStep decoded[2] = {reader.Decode(step), reader.Decode(step + 1)};
+      WeightChunk decoded = reader.DecodeChunk(step);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) FenceRegisters(decoded[i / 2].fragments[i % 2]);
+      for (int i = 0; i < 4; ++i) FenceRegisters(decoded.steps[i / 2].fragments[i % 2]);
       const int input = first + step * kStepInputs;
       if (input == 0) descriptor = inputs.AwaitFront();
       WgmmaFence();
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        Wgmma<Format::kType>(sums[i % 2], decoded[i / 2].fragments[i % 2],
+        Wgmma<Format::kType>(sums[i % 2], decoded.steps[i / 2].fragments[i % 2],
                              descriptor + inputs.Offset(input + i / 2 * kStepInputs));
       }
       WgmmaCommit();
@@ -209,17 +209,24 @@ __global__ void __launch_bounds__(kRows <= 32 ? 512
   for (int half = 0; half < 2; ++half) {
 #pragma unroll
     for (int i = 0; i < kRows / 2; ++i)
-      lane_sums[(i / 4 * 8 + i % 2) * row_floats + half * 16 + i / 2 % 2 * 8] = sums[half][i];
+      lane_sums[(i / 4 * 8 + i % 2) * row_floats + half * 16 + i / 2 % 2 * 8] =
+          sums[half][i] / GainOf<Format>();
   }
   FinishInCluster(operands, reinterpret_cast<const float*>(memory), kRows);
 #endif
 }
 
-auto Sm90KernelFor(const TiledMatrix& matrix, int block_rows) {
-  return WithStripFormat(matrix, [&]<typename Format>() {
-    if (block_rows == 16) return Sm90Kernel<Format, 16>;
-    if (block_rows == 32) return Sm90Kernel<Format, 32>;
-    return block_rows == 64 ? Sm90Kernel<Format, 64> : Sm90Kernel<Format, 128>;
+using Sm90KernelPointer = void (*)(CUtensorMap, Operands, Sm90Tiling);
+
+Sm90KernelPointer Sm90KernelFor(const TiledMatrix& matrix, int block_rows) {
+  return WithStripFormat(matrix, [&]<typename Format>() -> Sm90KernelPointer {
+    if constexpr (requires { requires !HasSm90Kernels(Format::kKind); }) {
+      return nullptr;
+    } else {
+      if (block_rows == 16) return Sm90Kernel<Format, 16>;
+      if (block_rows == 32) return Sm90Kernel<Format, 32>;
+      return block_rows == 64 ? Sm90Kernel<Format, 64> : Sm90Kernel<Format, 128>;
+    }
   });
 }
 
@@ -240,13 +247,11 @@ bool EncodeInputTensorMap(const Operands& operands, int block_rows, CUtensorMap&
 
 }  // namespace
 
-cudaError_t PreloadSm90MatMuls(const LaunchContext& context) {
+cudaError_t PreloadSm90MatMuls(const LaunchContext& context, const TiledMatrix& matrix) {
   LaunchContext roomy = context;
   roomy.shared_bytes_limit = kSm90SharedBytes + 1024;
-  return ForEachEncoding([&](const TiledMatrix& matrix) {
-    const auto kernel = [&](int rows) { return Sm90KernelFor(matrix, rows); };
-    return Preload(roomy, kernel(16), kernel(32), kernel(64), kernel(128));
-  });
+  const auto kernel = [&](int rows) { return Sm90KernelFor(matrix, rows); };
+  return Preload(roomy, kernel(16), kernel(32), kernel(64), kernel(128));
 }
 
 cudaError_t RunSm90MatMul(const LaunchContext& context, const Operands& operands,

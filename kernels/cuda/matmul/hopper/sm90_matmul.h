@@ -42,11 +42,16 @@ constexpr int Sm90SharedBytes(const TiledMatrix& matrix, const Sm90Tiling& tilin
   return kSm90Alignment + std::max(rings, tiling.block_rows * (warps * kTileOutputs + 4) * 4);
 }
 
+constexpr bool HasSm90Kernels(const LaunchContext& context, const TiledMatrix& matrix) {
+  return context.hopper &&
+         (!matrix.encoding.is_block() || HasSm90Kernels(KindOf(matrix.encoding.block.encoding)));
+}
+
 // Empty where the matmul needs another kernel.
 std::optional<Sm90Tiling> ChooseSm90Tiling(const LaunchContext& context, const TiledMatrix& matrix,
                                            int rows);
 
-cudaError_t PreloadSm90MatMuls(const LaunchContext& context);
+cudaError_t PreloadSm90MatMuls(const LaunchContext& context, const TiledMatrix& matrix);
 cudaError_t RunSm90MatMul(const LaunchContext& context, const Operands& operands,
                           const Sm90Tiling& tiling);
 

@@ -22,7 +22,8 @@ int BlockRowsFor(int rows, bool deep) {
 std::optional<Sm90Tiling> ChooseSm90Tiling(const LaunchContext& context, const TiledMatrix& matrix,
                                            int rows) {
   const int stage_strips = kSm90StageInputs / matrix.strip_inputs();
-  if (!context.hopper || matrix.gather != nullptr || matrix.strips_per_tile() % stage_strips != 0)
+  if (!HasSm90Kernels(context, matrix) || matrix.gather != nullptr ||
+      matrix.strips_per_tile() % stage_strips != 0)
     return {};
   const int stages = matrix.strips_per_tile() / stage_strips;
   const bool deep = stages > kMaxShallowStages;

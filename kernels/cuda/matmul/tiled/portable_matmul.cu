@@ -1,14 +1,16 @@
 // The matmul in float32, since Pascal's float16 arithmetic is slow and Volta's tensor cores take
 // other fragments. A lane keeps to its own weights: four outputs, and a quarter of the inputs.
 
+#include "kernels/cuda/matmul/strips.cuh"
 #include "kernels/cuda/matmul/tiled/single_stage.cuh"
 
 namespace spillway::cuda {
 namespace {
 
-template <int kBits, int kRows>
+template <typename Format, int kRows>
 class FloatArithmetic {
  public:
+  static constexpr int kBits = Format::kBits;
   static constexpr int kBlocksPerMultiprocessor = kRows == 1 ? 3 : kRows <= 4 ? 2 : 1;
 
   __device__ FloatArithmetic(const TiledMatMul& matmul, const BlockWork& work)
@@ -26,7 +28,22 @@ class FloatArithmetic {
     }
   }
 
-  __device__ void MultiplyStrip(const std::byte* strip, const std::byte* inputs) {
+  __device__ void MultiplyStrip(const std::byte* strip, const std::byte* inputs)
+    requires(Format::kIsBlock)
+  {
+    BlockReader<Format::kKind, DType::kF32> reader(matmul_, strip);
+#pragma unroll 1
+    for (int step = 0; step < Format::kSteps; step += 2) {
+      float weights[32];
+      reader.DecodeChunk(weights);
+      AddStep(weights, inputs, step);
+      AddStep(weights + 16, inputs, step + 1);
+    }
+  }
+
+  __device__ void MultiplyStrip(const std::byte* strip, const std::byte* inputs)
+    requires(!Format::kIsBlock)
+  {
     LaneCodes<kBits> codes(strip, matmul_.matrix.encoding.bits);
     const LaneScales scales(strip + matmul_.code_bytes, matmul_.matrix.encoding);
     // With many rows the loop stays rolled, to fit the instruction cache; the codes are shifted
@@ -37,19 +54,7 @@ class FloatArithmetic {
       Decode(codes, scales, step, weights);
 #pragma unroll
       for (int i = 0; i < 16 - kBits / 2; ++i) codes.words[i] = codes.words[i + kBits / 2];
-#pragma unroll
-      for (int row = 0; row < kRows; ++row) {
-        const auto* pairs = reinterpret_cast<const float2*>(inputs + min(row, work_.rows - 1) *
-                                                                         matmul_.input_row_bytes) +
-                            step * 8 + Lane() % 4;
-        const float2 values[2] = {pairs[0], pairs[4]};
-#pragma unroll
-        for (int pair = 0; pair < 8; ++pair) {
-          float& sum = sums_[row][pair / 4 * 2 + pair % 2];
-          sum = fmaf(weights[2 * pair + 1], values[pair / 2 % 2].y,
-                     fmaf(weights[2 * pair], values[pair / 2 % 2].x, sum));
-        }
-      }
+      AddStep(weights, inputs, step);
     }
   }
 
@@ -61,11 +66,30 @@ class FloatArithmetic {
       sum += __shfl_xor_sync(kAllLanes, sum, 1);
       sum += __shfl_xor_sync(kAllLanes, sum, 2);
       if (Lane() % 4 == 0 && i / 4 < work_.rows)
-        lane_sums[i / 4 * SumRowFloats(matmul_.tiling) + i % 4 * 8] = sum;
+        lane_sums[i / 4 * SumRowFloats(matmul_.tiling) + i % 4 * 8] = sum / GainOf<Format>();
     }
   }
 
  private:
+  // `weights` are the step's eight pairs.
+  __device__ void AddStep(const float* weights, const std::byte* inputs, int step) {
+    const int first_pair =
+        Format::kHasRuns ? step / 2 * 16 + Lane() % 4 * 4 + step % 2 * 2 : step * 8 + Lane() % 4;
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      const auto* pairs = reinterpret_cast<const float2*>(inputs + min(row, work_.rows - 1) *
+                                                                       matmul_.input_row_bytes) +
+                          first_pair;
+      const float2 values[2] = {pairs[0], pairs[Format::kHasRuns ? 1 : 4]};
+#pragma unroll
+      for (int pair = 0; pair < 8; ++pair) {
+        float& sum = sums_[row][pair / 4 * 2 + pair % 2];
+        sum = fmaf(weights[2 * pair + 1], values[pair / 2 % 2].y,
+                   fmaf(weights[2 * pair], values[pair / 2 % 2].x, sum));
+      }
+    }
+  }
+
   // A code written at the top of 2^kBits's mantissa is added to it, which saves a conversion.
   __device__ static float RaisedCode(uint32_t word, int shift) {
     constexpr int kTop = 23 - kBits;
@@ -115,16 +139,16 @@ class FloatArithmetic {
   float sums_[kRows][4] = {};
 };
 
-template <int kBits, int kRows>
-using FloatMultiplier = SingleStageMultiplier<kBits, FloatArithmetic<kBits, kRows>>;
+template <typename Format, int kRows>
+using FloatMultiplier = SingleStageMultiplier<Format, FloatArithmetic<Format, kRows>>;
 
 }  // namespace
 
 MatMulKernel PortableKernel(const TiledMatrix& matrix, int block_rows) {
-  return WithFieldBits(matrix, [&]<int kBits>() -> MatMulKernel {
-    if (block_rows == 1) return TiledMatMulKernel<FloatMultiplier<kBits, 1>>;
-    if (block_rows <= 4) return TiledMatMulKernel<FloatMultiplier<kBits, 4>>;
-    return TiledMatMulKernel<FloatMultiplier<kBits, kPortableBlockRows>>;
+  return WithGeneralFormat<DType::kF32>(matrix.encoding, [&]<typename Format>() -> MatMulKernel {
+    if (block_rows == 1) return TiledMatMulKernel<FloatMultiplier<Format, 1>>;
+    if (block_rows <= 4) return TiledMatMulKernel<FloatMultiplier<Format, 4>>;
+    return TiledMatMulKernel<FloatMultiplier<Format, kPortableBlockRows>>;
   });
 }
 

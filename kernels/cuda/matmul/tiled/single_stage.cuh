@@ -9,7 +9,7 @@ namespace spillway::cuda {
 
 // `Arithmetic` has Begin(input rows), StoreInputs(target, row, eight inputs),
 // MultiplyStrip(strip, the warp's inputs) and StoreSums(memory).
-template <int kBits, typename Arithmetic>
+template <typename Format, typename Arithmetic>
 class SingleStageMultiplier {
  public:
   static constexpr int kMaxThreads = kMaxTiledThreads;
@@ -19,7 +19,10 @@ class SingleStageMultiplier {
                                    std::byte* stage)
       : matmul_(matmul), work_(work), stage_(stage) {}
 
-  __device__ void PrefetchWeights() { LoadStrip(work_.first_step); }
+  __device__ void PrefetchWeights() {
+    LoadStrip(work_.first_step);
+    Format::Prepare(matmul_);
+  }
 
   __device__ void Multiply(const uint16_t* const* input_rows) {
     Arithmetic arithmetic(matmul_, work_);
@@ -56,13 +59,14 @@ class SingleStageMultiplier {
   template <typename Visit>
   __device__ void ForEachPiece(Visit visit) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (i * kPieceBytes < matmul_.code_bytes) visit(pieces_[i], false, i * kPieceBytes);
+    for (int i = 0; i < kCodePieces; ++i) {
+      if (i * kPieceBytes + (Format::kIsBlock ? Lane() * 16 : 0) < matmul_.code_bytes)
+        visit(pieces_[i], false, i * kPieceBytes);
     }
 #pragma unroll
     for (int i = 0; i < kScalePieces; ++i) {
       if (i * kPieceBytes + Lane() * 16 < matmul_.scale_bytes)
-        visit(pieces_[4 + i], true, i * kPieceBytes);
+        visit(pieces_[kCodePieces + i], true, i * kPieceBytes);
     }
   }
 
@@ -91,12 +95,14 @@ class SingleStageMultiplier {
     return __ldca(reinterpret_cast<const uint4*>(input_rows[row] + piece.input));
   }
 
-  static constexpr int kScalePieces = kBits == 4 ? 2 : kBits == 8 ? 1 : 0;
+  static constexpr int kBits = Format::kBits;
+  static constexpr int kCodePieces = Format::kIsBlock ? Format::kLanePieces : 4;
+  static constexpr int kScalePieces = Format::kIsBlock ? 0 : Format::kLanePieces - 4;
 
   const TiledMatMul& matmul_;
   const BlockWork& work_;
   std::byte* stage_;
-  uint4 pieces_[4 + kScalePieces] = {};
+  uint4 pieces_[kCodePieces + kScalePieces] = {};
 };
 
 }  // namespace spillway::cuda

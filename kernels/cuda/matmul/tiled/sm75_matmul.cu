@@ -1,15 +1,16 @@
 // The matmul on tensor cores that have only float16. Bfloat16 inputs are scaled row by row into
 // its range, and bfloat16 weights by a constant.
 
-#include "kernels/cuda/matmul/strips.cuh"
 #include "kernels/cuda/matmul/tiled/single_stage.cuh"
+#include "kernels/cuda/matmul/tiled/strip_mma.cuh"
 
 namespace spillway::cuda {
 namespace {
 
-template <int kBits, int kRowTiles>
+template <typename Format, int kRowTiles>
 class HalfArithmetic {
  public:
+  static constexpr int kBits = Format::kBits;
   static constexpr int kBlocksPerMultiprocessor = kRowTiles < 8 ? 2 : 1;
 
   __device__ HalfArithmetic(const TiledMatMul& matmul, const BlockWork& work)
@@ -40,7 +41,21 @@ class HalfArithmetic {
     *reinterpret_cast<uint4*>(target) = converts_ ? ToHalves(values, RowFactors()[row]) : values;
   }
 
-  __device__ void MultiplyStrip(const std::byte* strip, const std::byte* inputs) {
+  __device__ void MultiplyStrip(const std::byte* strip, const std::byte* inputs)
+    requires(Format::kIsBlock)
+  {
+    uint32_t addresses[kRowTiles];
+#pragma unroll
+    for (int i = 0; i < kRowTiles; ++i) {
+      addresses[i] = SharedAddress(inputs) + LaneInputByte<Format>() +
+                     min(8 * i + LaneInputRow<Format>(), work_.rows - 1) * matmul_.input_row_bytes;
+    }
+    cuda::MultiplyStrip<Format, true>(matmul_, strip, addresses, sums_);
+  }
+
+  __device__ void MultiplyStrip(const std::byte* strip, const std::byte* inputs)
+    requires(!Format::kIsBlock)
+  {
     LaneCodes<kBits> codes(strip, matmul_.matrix.encoding.bits);
     if (kBits == 16 && converts_) {
 #pragma unroll
@@ -78,7 +93,7 @@ class HalfArithmetic {
 
   __device__ void StoreSums(std::byte* memory) const {
     StoreTileSums(matmul_, work_, sums_, memory, [&](int row) {
-      return converts_ ? 1.0F / (RowFactors()[row] * kWeightGain) : 1.0F;
+      return 1.0F / (GainOf<Format>(converts_) * (converts_ ? RowFactors()[row] : 1));
     });
   }
 
@@ -94,16 +109,17 @@ class HalfArithmetic {
   float sums_[kRowTiles][2][4] = {};
 };
 
-template <int kBits, int kRowTiles>
-using HalfMultiplier = SingleStageMultiplier<kBits, HalfArithmetic<kBits, kRowTiles>>;
+template <typename Format, int kRowTiles>
+using HalfMultiplier = SingleStageMultiplier<Format, HalfArithmetic<Format, kRowTiles>>;
 
 }  // namespace
 
 MatMulKernel Sm75Kernel(const TiledMatrix& matrix, int block_rows) {
-  return WithFieldBits(matrix, [&]<int kBits>() -> MatMulKernel {
-    if (block_rows <= 8) return TiledMatMulKernel<HalfMultiplier<kBits, 1>>;
-    if (block_rows <= 32) return TiledMatMulKernel<HalfMultiplier<kBits, 4>>;
-    return TiledMatMulKernel<HalfMultiplier<kBits, 8>>;
+  return WithGeneralFormat<DType::kF16>(matrix.encoding, [&]<typename Format>() -> MatMulKernel {
+    // The kernel for few rows takes most of what one tile would, so block formats do without.
+    if (block_rows <= 8) return TiledMatMulKernel<HalfMultiplier<Format, Format::kIsBlock ? 4 : 1>>;
+    if (block_rows <= 32) return TiledMatMulKernel<HalfMultiplier<Format, 4>>;
+    return TiledMatMulKernel<HalfMultiplier<Format, 8>>;
   });
 }
 

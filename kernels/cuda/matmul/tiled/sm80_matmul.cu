@@ -21,6 +21,7 @@ class RingMultiplier {
   __device__ void PrefetchWeights() const {
     for (int i = 0; i < matmul_.tiling.stages - 1; ++i)
       FetchWeights(work_.first_step + i, ring_ + i * matmul_.stage_bytes);
+    Format::Prepare(matmul_);
   }
 
   __device__ void Multiply(const uint16_t* const* input_rows) const {
@@ -33,9 +34,10 @@ class RingMultiplier {
     uint32_t input_offsets[kRowTiles];
 #pragma unroll
     for (int i = 0; i < kRowTiles; ++i) {
-      input_offsets[i] = WarpCount() * StripBytes() +
-                         min(8 * i + Lane() % 8, work_.rows - 1) * matmul_.input_row_bytes +
-                         work_.input_warp * Format::kInputs * 2 + Lane() / 8 * 16;
+      input_offsets[i] =
+          WarpCount() * StripBytes() +
+          min(8 * i + LaneInputRow<Format>(), work_.rows - 1) * matmul_.input_row_bytes +
+          work_.input_warp * Format::kInputs * 2 + LaneInputByte<Format>();
     }
     float sums[kRowTiles][2][4] = {};
     std::byte* const last_stage = ring_ + ahead * matmul_.stage_bytes;
@@ -57,7 +59,7 @@ class RingMultiplier {
       stage = stage == last_stage ? ring_ : stage + matmul_.stage_bytes;
     }
     __syncthreads();
-    StoreTileSums(matmul_, work_, sums, ring_, [](int) { return 1.0F; });
+    StoreTileSums(matmul_, work_, sums, ring_, [](int) { return 1 / GainOf<Format>(); });
   }
 
  private:
@@ -66,9 +68,9 @@ class RingMultiplier {
   __device__ void FetchWeights(int step, std::byte* stage) const {
     const int strip = work_.StripAt(matmul_, step);
     if (strip >= work_.end_strip) return;
-    Format::Fetch(matmul_, work_.codes + strip * (Format::kFine ? work_.code_stride : StripBytes()),
-                  work_.scales + strip * work_.scale_stride,
-                  SharedAddress(stage) + Warp() * StripBytes());
+    FetchStrip<Format>(
+        matmul_, work_.codes + strip * (Format::kFine ? work_.code_stride : StripBytes()),
+        work_.scales + strip * work_.scale_stride, SharedAddress(stage) + Warp() * StripBytes());
   }
 
   __device__ void FetchInputs(const uint16_t* const* input_rows, int step, std::byte* stage) const {
@@ -104,7 +106,8 @@ class RingMultiplier {
 
 MatMulKernel Sm80Kernel(const TiledMatrix& matrix, int block_rows) {
   return WithStripFormat(matrix, [&]<typename Format>() -> MatMulKernel {
-    if (block_rows <= 8) return TiledMatMulKernel<RingMultiplier<Format, 1>>;
+    // One tile of rows pays through late scales, which block formats do not have.
+    if (block_rows <= 8) return TiledMatMulKernel<RingMultiplier<Format, Format::kIsBlock ? 2 : 1>>;
     if (block_rows <= 16) return TiledMatMulKernel<RingMultiplier<Format, 2>>;
     if (block_rows <= 32) return TiledMatMulKernel<RingMultiplier<Format, 4>>;
     return TiledMatMulKernel<RingMultiplier<Format, 8>>;

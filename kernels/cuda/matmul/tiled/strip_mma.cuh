@@ -6,8 +6,19 @@
 
 namespace spillway::cuda {
 
-// sums[tile of 8 rows][half of the outputs] += strip * inputs. `inputs` has this lane's address for
-// LoadMatrices in each tile of rows. With kSm75, they are float16 whatever the format.
+// Where this lane reads a chunk of inputs: the row in a tile of 8, and the byte in that row.
+template <typename Format>
+__device__ int LaneInputRow() {
+  return Format::kHasRuns ? Lane() / 4 : Lane() % 8;
+}
+
+template <typename Format>
+__device__ int LaneInputByte() {
+  return 16 * (Format::kHasRuns ? Lane() % 4 : Lane() / 8);
+}
+
+// sums[tile of 8 rows][half of the outputs] += strip * inputs. `inputs` has this lane's address in
+// each tile of rows. With kSm75, they are float16 whatever the format.
 template <typename Format, bool kSm75, int kRowTiles>
 __device__ void MultiplyStrip(const Operands& operands, const std::byte* strip,
                               const uint32_t (&inputs)[kRowTiles], float (&sums)[kRowTiles][2][4]) {
@@ -22,15 +33,16 @@ __device__ void MultiplyStrip(const Operands& operands, const std::byte* strip,
   // Two steps. `also` gets the inputs of each.
   const auto multiply_chunk = [&](auto& reader, int step, float(&target)[kRowTiles][2][4],
                                   auto also) {
-    const WeightStep weights[2] = {reader.Decode(step), reader.Decode(step + 1)};
+    const WeightChunk weights = reader.DecodeChunk(step);
 #pragma unroll
     for (int tile = 0; tile < kRowTiles; ++tile) {
       uint32_t values[4];
-      LoadMatrices(values, inputs[tile] + step * kStepInputs * 2);
+      const uint32_t address = inputs[tile] + step * kStepInputs * 2;
+      Format::kHasRuns ? LoadFourWords(values, address) : LoadMatrices(values, address);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        multiply(target[tile][0], weights[i].fragments[0], values + 2 * i);
-        multiply(target[tile][1], weights[i].fragments[1], values + 2 * i);
+        multiply(target[tile][0], weights.steps[i].fragments[0], values + 2 * i);
+        multiply(target[tile][1], weights.steps[i].fragments[1], values + 2 * i);
         also(values + 2 * i);
       }
     }
@@ -54,8 +66,9 @@ __device__ void MultiplyStrip(const Operands& operands, const std::byte* strip,
       scales.AddTo(sums[0], unscaled[0], totals);
     }
   } else {
-    StripReader<Format, kType> reader(operands, strip);
-#pragma unroll
+    auto reader = ReaderOf<Format, kType>(operands, strip);
+    // A rolled loop halves the time to compile, and with many rows it costs no speed.
+#pragma unroll(Format::kIsBlock&& kRowTiles > 2 ? 1 : 4)
     for (int step = 0; step < Format::kSteps; step += 2)
       multiply_chunk(reader, step, sums, [](const uint32_t*) {});
   }

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "kernels/cuda/matmul/fragments.cuh"
 #include "kernels/cuda/matmul/tiled/tiled_matmul.h"
+#include "kernels/cuda/primitives/block.cuh"
 #include "kernels/cuda/primitives/launch.cuh"
 
 namespace spillway::cuda {
@@ -15,11 +15,9 @@ MatMulKernel KernelFor(const LaunchContext& context, const TiledMatrix& matrix, 
 
 }  // namespace
 
-cudaError_t PreloadTiledMatMuls(const LaunchContext& context) {
-  return ForEachEncoding([&](const TiledMatrix& matrix) {
-    const auto kernel = [&](int rows) { return KernelFor(context, matrix, rows); };
-    return Preload(context, kernel(1), kernel(4), kernel(16), kernel(32), kernel(64));
-  });
+cudaError_t PreloadTiledMatMuls(const LaunchContext& context, const TiledMatrix& matrix) {
+  const auto kernel = [&](int rows) { return KernelFor(context, matrix, rows); };
+  return Preload(context, kernel(1), kernel(4), kernel(16), kernel(32), kernel(64));
 }
 
 cudaError_t RunTiledMatMul(const LaunchContext& context, TiledMatMul matmul) {

@@ -22,7 +22,7 @@ MatMulKernel Sm80Kernel(const TiledMatrix& matrix, int block_rows);
 MatMulKernel Sm75Kernel(const TiledMatrix& matrix, int block_rows);
 MatMulKernel PortableKernel(const TiledMatrix& matrix, int block_rows);
 
-cudaError_t PreloadTiledMatMuls(const LaunchContext& context);
+cudaError_t PreloadTiledMatMuls(const LaunchContext& context, const TiledMatrix& matrix);
 cudaError_t RunTiledMatMul(const LaunchContext& context, TiledMatMul matmul);
 
 }  // namespace spillway::cuda

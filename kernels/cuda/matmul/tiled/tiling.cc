@@ -4,6 +4,8 @@
 #include <array>
 #include <limits>
 
+#include "kernels/cuda/matmul/blocks/block_kind.h"
+
 namespace spillway::cuda {
 namespace {
 
@@ -59,7 +61,8 @@ Tiling WithStagesThatFit(const LaunchContext& context, const TiledMatrix& matrix
                          int rows) {
   const int steps = CeilDiv(matrix.strips_per_tile(), tiling.input_warps * tiling.splits);
   tiling.stages = std::clamp(steps, 2, tiling.stages);
-  while (SharedBytes(matrix, tiling, rows) > context.shared_bytes_limit - 1024) --tiling.stages;
+  const int room = context.shared_bytes_limit - 1024 - StagedGridBytes(matrix);
+  while (SharedBytes(matrix, tiling, rows) > room) --tiling.stages;
   return tiling;
 }
 
