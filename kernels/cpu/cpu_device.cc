@@ -49,7 +49,8 @@ class CpuDevice final : public HostDevice {
                                                        const UploadOptions& options) override {
     const size_t weights = static_cast<size_t>(OutputsOf(matrix)) * InputsOf(matrix);
     return PackMatrix(matrix, options, kernels_.panel_width,
-                      weights >= min_weights_for_byte_inputs_);
+                      weights >= min_weights_for_byte_inputs_ ? kernels_.block_panels.byte_dots
+                                                              : ByteDots::kUnused);
   }
 
   [[nodiscard]] size_t MatMulWorkspace(const DeviceMatrix& matrix, int rows) const override {

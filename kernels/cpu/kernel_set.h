@@ -53,6 +53,20 @@ struct MatMulKernels {
   void (*multiply)(const MatMulOp& op, Interval rows, Interval panels);
 };
 
+// For Packing::kBlockPanels. A band has up to kMaxBandRows rows.
+struct BlockPanelKernels {
+  ByteDots byte_dots;
+  int tile_rows;
+  void (*prepare_row)(const MatMulOp& op, Interval band, int row);
+  void (*multiply)(const MatMulOp& op, Interval band, Interval panels);
+};
+
+struct TileKernels {
+  // `source` is a whole row in float16 or float32, which the matrix may gather.
+  void (*prepare_row)(const TiledMatMul& matmul, int row, const void* source, DType dtype);
+  void (*multiply)(const TiledMatMul& matmul, Interval tiles);
+};
+
 inline constexpr int kKeysPerBlock = 32;
 inline constexpr int kMaxLanes = 16;
 
@@ -103,6 +117,10 @@ struct Tally {
 };
 
 struct KernelSet {
+  [[nodiscard]] const TileKernels& For(const TiledMatrix& matrix) const {
+    return matrix.encoding.is_block() ? block_tiles : tiles;
+  }
+
   const char* name;
   int panel_width;  // two vectors; also the queries in a tile of attention
 
@@ -113,6 +131,7 @@ struct KernelSet {
   MatMulKernels folded_by_8;
   MatMulKernels folded_by_16;
   MatMulKernels float_matmul;
+  BlockPanelKernels block_panels;
   // Applies the op's bias and epilogue to one row's sums, which lack the matrix's unit.
   void (*finish_row)(const MatMulOp& op, int row, const float* sums);
 
@@ -120,9 +139,8 @@ struct KernelSet {
   void (*gate_row)(const GateOp& op, int row);
   void (*rope_row)(const RopeKvOp& op, int row);
 
-  // `source` is a whole row in float16 or float32, which the matrix may gather.
-  void (*prepare_tile_row)(const TiledMatMul& matmul, int row, const void* source, DType dtype);
-  void (*multiply_tiled)(const TiledMatMul& matmul, Interval tiles);
+  TileKernels tiles;
+  TileKernels block_tiles;  // for up to kMaxBandRows rows
   void (*combine_row)(const CombineOp& op, int row);
 
   // A kv head's queries are numbered [row of the sequence][query head that reads it].

@@ -1,15 +1,16 @@
 #include <algorithm>
 #include <atomic>
+#include <utility>
 #include <vector>
 
 #include "kernels/cpu/cpu_ops.h"
 #include "kernels/cpu/matmul/task_scheduling.h"
-#include "kernels/reference/scalar_math.h"
 
 namespace spillway {
 namespace {
 
 constexpr int kMaxJobRows = 64;
+static_assert(kMaxJobRows <= kMaxBandRows);
 constexpr size_t kLine = 64;
 
 // Work is counted in bytes of weights, each read once for this many rows.
@@ -18,7 +19,9 @@ constexpr size_t kMinTaskWork = 24 * kKiB;
 
 // The workspace has each thread's prepared rows, then hidden values as [slice][place][width].
 size_t ThreadScratchBytes(const ExpertFormat& format, int choices) {
-  const size_t row = std::max(PreparedRowBytes(format.gate_up()), PreparedRowBytes(format.down()));
+  const size_t up = format.up_encoding ? PreparedRowBytes(format.up()) : 0;
+  const size_t row =
+      std::max(PreparedRowBytes(format.gate_up()) + up, PreparedRowBytes(format.down()));
   return RoundUp(row * std::min(choices, kMaxJobRows), 2 * kLine);
 }
 
@@ -55,15 +58,14 @@ class ExpertsRun {
     PrefetchWhileWaiting(weights, [&] {
       return !task.is_down || finished_tiles_[task.job].count == gate_up_tiles_;
     });
-    if (matmul.matrix.encoding.is_block() || (!task.is_down && op_.format.up_encoding)) {
-      MultiplyBlocks(matmul, task);
-    } else {
-      if (const int key = 2 * task.job + task.is_down; prepared_[thread].key != key) {
-        Prepare(matmul, task);
-        prepared_[thread].key = key;
-      }
-      kernels_.multiply_tiled(matmul, task.tiles);
-    }
+    const int key = 2 * task.job + task.is_down;
+    const bool is_prepared = std::exchange(prepared_[thread].key, key) == key;
+    const auto multiply = [&](const TiledMatMul& by) {
+      if (!is_prepared) Prepare(by, task);
+      kernels_.For(by.matrix).multiply(by, task.tiles);
+    };
+    multiply(matmul);
+    if (!task.is_down && op_.format.up_encoding) multiply(UpAfter(matmul));
     if (!task.is_down) finished_tiles_[task.job].count += task.tiles.end - task.tiles.begin;
   }
 
@@ -123,66 +125,33 @@ class ExpertsRun {
     if (format.has_input_order) {
       matrix.gather = reinterpret_cast<const int32_t*>(job.record + format.order_offset());
     }
-    return {matrix, job.record, job.rows, Scratch(thread), true, op_.activation, Hidden(job)};
+    const bool gated = !format.up_encoding;
+    return {matrix, job.record, job.rows, Scratch(thread), gated, op_.activation, Hidden(job)};
+  }
+
+  // Where gate and up are apart, a task does the same tiles of both.
+  [[nodiscard]] TiledMatMul UpAfter(const TiledMatMul& gate) const {
+    TiledMatMul up = gate;
+    up.matrix = op_.format.up();
+    up.matrix.gather = gate.matrix.gather;
+    up.strips += op_.format.up_offset();
+    up.prepared =
+        static_cast<std::byte*>(gate.prepared) + gate.rows * PreparedRowBytes(gate.matrix);
+    up.output_has_gates = true;
+    return up;
   }
 
   void Prepare(const TiledMatMul& matmul, const ExpertTask& task) const {
     const ExpertJob& job = jobs_[task.job];
+    const auto prepare_row = kernels_.For(matmul.matrix).prepare_row;
     for (int row = 0; row < job.rows; ++row) {
       if (task.is_down) {
-        kernels_.prepare_tile_row(matmul, row, Hidden(job) + row * op_.format.width, DType::kF32);
+        prepare_row(matmul, row, Hidden(job) + row * op_.format.width, DType::kF32);
         continue;
       }
       const size_t source = op_.place_rows[job.first_place + row];
       const auto* input = static_cast<const uint16_t*>(op_.input.data) + source * op_.input.stride;
-      kernels_.prepare_tile_row(matmul, row, input, DType::kF16);
-    }
-  }
-
-  // Decodes one output's weights at a time.
-  void MultiplyBlocks(const TiledMatMul& matmul, const ExpertTask& task) const {
-    const ExpertJob& job = jobs_[task.job];
-    const size_t size = matmul.matrix.inputs;
-    std::vector<float> inputs(job.rows * size);
-    for (int row = 0; row < job.rows; ++row) {
-      if (task.is_down) {
-        std::copy_n(Hidden(job) + row * size, size, &inputs[row * size]);
-        continue;
-      }
-      const size_t source = op_.place_rows[job.first_place + row];
-      ToFloats(DType::kF16,
-               static_cast<const uint16_t*>(op_.input.data) + source * op_.input.stride, size,
-               &inputs[row * size]);
-    }
-    std::vector<float> weights(size);
-    const auto multiply = [&](const TiledMatrix& matrix, const std::byte* strips, int output) {
-      const Codebook& codebook = CodebookOf(matrix.encoding.block.encoding.codes);
-      const uint32_t* grids = GridEntries().data();
-      for (int k = 0; k < matrix.inputs; ++k) {
-        weights[k] = BlockTiledWeight(matrix, strips, codebook, grids, output, k);
-      }
-      std::array<float, kMaxJobRows> sums{};
-      for (int row = 0; row < job.rows; ++row) {
-        sums[row] = static_cast<float>(reference::Dot(weights, &inputs[row * size]));
-      }
-      return sums;
-    };
-    const bool apart = op_.format.up_encoding.has_value();
-    const int step = task.is_down || apart ? 1 : 2;
-    const int end = std::min(matmul.matrix.outputs, task.tiles.end * kTileOutputs);
-    for (int output = task.tiles.begin * kTileOutputs; output < end; output += step) {
-      auto y = multiply(matmul.matrix, matmul.strips, output);
-      if (!task.is_down) {
-        const auto up = apart
-                            ? multiply(op_.format.up(), job.record + op_.format.up_offset(), output)
-                            : multiply(matmul.matrix, matmul.strips, output + 1);
-        for (int row = 0; row < job.rows; ++row) {
-          y[row] = static_cast<float>(reference::Activate(op_.activation, y[row]) * up[row]);
-        }
-      }
-      for (int row = 0; row < job.rows; ++row) {
-        matmul.output[(row * matmul.matrix.outputs + output) / step] = y[row];
-      }
+      prepare_row(matmul, row, input, DType::kF16);
     }
   }
 

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "kernels/api/expert_ops.h"
+#include "kernels/cpu/blocks/block_plan.h"
 
 namespace spillway {
 
@@ -21,6 +22,10 @@ using FloatChunk = std::array<float, kChunkInputs>;
 using SpreadChunk = std::array<float, 2 * kChunkInputs>;
 
 constexpr size_t PreparedRowBytes(const TiledMatrix& matrix) {
+  if (matrix.encoding.is_block()) {
+    return matrix.strips_per_tile() *
+           RoundedRunBytes(WideInputBits(matrix.encoding.block.encoding));
+  }
   const size_t chunks = matrix.strips_per_tile() * matrix.strip_inputs() / kChunkInputs;
   if (matrix.encoding.output_group != 0) return chunks * sizeof(SpreadChunk);
   return chunks * (matrix.encoding.bits == 16 ? sizeof(FloatChunk) : sizeof(RoundedChunk));
@@ -45,6 +50,8 @@ struct TiledMatMul {
   bool gated = false;
   Activation activation = Activation::kNone;
   float* output = nullptr;  // rows without gaps
+  // With this, output[j] = activation(output[j]) * y[j]. Groups must run along the inputs.
+  bool output_has_gates = false;
 };
 
 }  // namespace spillway

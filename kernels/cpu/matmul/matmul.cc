@@ -76,12 +76,37 @@ void PrepareAndMultiply(ThreadPool& pool, const MatMulOp& op, const MatMulGrid& 
   });
 }
 
+// Bands of equal size. Each unpacks the weights anew, so it may outgrow the cache to be worth that.
+int BlockBandRows(const KernelSet& kernels, int rows, size_t row_bytes) {
+  constexpr size_t kMinRows = kMaxBandRows / 3;
+  const int tile_rows = kernels.block_panels.tile_rows;
+  const auto fitting = std::clamp<size_t>(kBandBytes / row_bytes, kMinRows, kMaxBandRows);
+  const int tiles = CeilDiv(rows, tile_rows);
+  return CeilDiv(tiles, CeilDiv(tiles, static_cast<int>(fitting) / tile_rows)) * tile_rows;
+}
+
+void RunBlockMatMul(const KernelSet& kernels, ThreadPool& pool, const MatMulOp& op) {
+  const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
+  const BlockPanelKernels& kernel = kernels.block_panels;
+  const int band_rows = BlockBandRows(kernels, op.rows, matrix.RoundedRowBytes());
+  const auto rows_of = [&](int band) {
+    return Interval{band * band_rows, std::min(op.rows, (band + 1) * band_rows)};
+  };
+  const MatMulGrid grid = {matrix.panel(0), matrix.panel_bytes, matrix.panels,
+                           CeilDiv(op.rows, band_rows), band_rows / kernel.tile_rows};
+  PrepareAndMultiply(
+      pool, op, grid, [&](int row) { kernel.prepare_row(op, rows_of(row / band_rows), row); },
+      [&](int band, Interval panels) { kernel.multiply(op, rows_of(band), panels); });
+}
+
 // The workspace has each band's prepared rows, then the sums of all rows.
 void RunTiledMatMul(const KernelSet& kernels, ThreadPool& pool, const MatMulOp& op) {
   const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
   const TiledMatrix& tiled = matrix.tiled;
   const size_t row_bytes = PreparedRowBytes(tiled);
-  const int band_rows = RoundUp(static_cast<int>(kBandBytes / row_bytes) + 1, kMaxLanes / 2);
+  const int band_rows = tiled.encoding.is_block()
+                            ? BlockBandRows(kernels, op.rows, row_bytes)
+                            : RoundUp(static_cast<int>(kBandBytes / row_bytes) + 1, kMaxLanes / 2);
   auto* prepared = static_cast<std::byte*>(op.workspace);
   const auto sums = [&](size_t row) {
     return reinterpret_cast<float*>(prepared + op.rows * row_bytes) + row * tiled.outputs;
@@ -97,12 +122,12 @@ void RunTiledMatMul(const KernelSet& kernels, ThreadPool& pool, const MatMulOp& 
   const auto prepare = [&](int row) {
     const float* input =
         static_cast<const float*>(op.input.data) + ptrdiff_t{row} * op.input.stride;
-    kernels.prepare_tile_row(matmul(row / band_rows), row % band_rows, input, DType::kF32);
+    kernels.For(tiled).prepare_row(matmul(row / band_rows), row % band_rows, input, DType::kF32);
   };
   const MatMulGrid grid = {tiled.strips, tiled.offset(1, 0), tiled.tiles(),
                            CeilDiv(op.rows, band_rows), std::min(op.rows, band_rows)};
   PrepareAndMultiply(pool, op, grid, prepare, [&](int band, Interval tiles) {
-    kernels.multiply_tiled(matmul(band), tiles);
+    kernels.For(tiled).multiply(matmul(band), tiles);
   });
   pool.ForEachRow(op.rows, tiled.outputs, [&](int row) {
     DropPaddingGroup(matrix, sums(row));
@@ -116,6 +141,7 @@ size_t PreparedRowBytes(const PackedMatrix& matrix) {
   if (matrix.packing == Packing::kTiles) {
     return PreparedRowBytes(matrix.tiled) + matrix.tiled.outputs * sizeof(float);
   }
+  if (matrix.packing == Packing::kBlockPanels) return matrix.RoundedRowBytes();
   if (matrix.packing != Packing::kBlockGroups) return matrix.blocks * sizeof(FloatBlock);
   if (matrix.input_bits == 16) return matrix.blocks * sizeof(RoundedBlock<16>);
   return matrix.blocks * sizeof(RoundedBlock<8>) + OutlierSlots(matrix) * sizeof(Outlier);
@@ -126,6 +152,7 @@ void RunMatMul(const KernelSet& kernels, ThreadPool& pool, const MatMulOp& op) {
   if (op.rows == 0) return;
   const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
   if (matrix.packing == Packing::kTiles) return RunTiledMatMul(kernels, pool, op);
+  if (matrix.packing == Packing::kBlockPanels) return RunBlockMatMul(kernels, pool, op);
   const MatMulKernels& kernel = MatMulFor(kernels, matrix);
   const int tiles = CeilDiv(op.rows, kernel.tile_rows);
   const auto fitting = static_cast<int>(kBandBytes / (kernel.tile_rows * PreparedRowBytes(matrix)));

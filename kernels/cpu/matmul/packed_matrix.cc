@@ -5,6 +5,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "kernels/api/blocks/block_tiles.h"
+#include "kernels/cpu/blocks/block_panels.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/experts/tile_writer.h"
 #include "kernels/cpu/kernel_set.h"
@@ -57,17 +59,6 @@ void PackDense(const DenseMatrix& matrix, PackedMatrix& packed) {
       }
     }
   }
-}
-
-DenseMatrix Widened(const BlockMatrix& matrix) {
-  const size_t inputs = matrix.inputs;
-  const auto values = AllocateShared<float>(matrix.outputs * inputs);
-  BlockRow row(matrix.encoding, matrix.inputs);
-  for (int output = 0; output < matrix.outputs; ++output) {
-    matrix.read_row(output, row);
-    DecodeBlockRow(matrix.encoding, row, {values.get() + output * inputs, inputs});
-  }
-  return {matrix.outputs, matrix.inputs, DType::kF32, values};
 }
 
 // Packs one panel's codes for the inputs from `begin` to `end` in the order of groups.
@@ -226,10 +217,30 @@ void LayOutQuantized(const QuantizedMatrix& matrix, PackedMatrix& packed) {
   }
 }
 
+// Grids come in whole strips, and cost more to look up than to transpose, so they stay tiles.
+void LayOutBlocks(const BlockMatrix& matrix, ByteDots byte_dots, PackedMatrix& packed) {
+  if (matrix.encoding.is_grid()) {
+    packed.packing = Packing::kTiles;
+    packed.tiled = {nullptr, matrix.outputs, matrix.inputs, TileEncodingOf(matrix.encoding)};
+    return;
+  }
+  packed.packing = Packing::kBlockPanels;
+  packed.plan = PlanForPanels(matrix.encoding, byte_dots);
+  packed.panel_bytes = BlockPanelBytes(packed);
+}
+
+void PackBlocks(const BlockMatrix& matrix, PackedMatrix& packed) {
+  if (packed.packing == Packing::kBlockPanels) return PackBlockPanels(matrix, packed);
+  packed.tiled.strips = packed.data.get();
+  WriteBlockTiles(matrix, 0, packed.tiled, {&packed.tiled.strips, 1});
+}
+
 // Chooses the packing and works out its sizes, from the matrix's shape and groups alone.
-void LayOut(const Matrix& matrix, PackedMatrix& packed) {
+void LayOut(const Matrix& matrix, ByteDots byte_dots, PackedMatrix& packed) {
   if (const auto* quantized = std::get_if<QuantizedMatrix>(&matrix)) {
     LayOutQuantized(*quantized, packed);
+  } else if (const auto* blocks = std::get_if<BlockMatrix>(&matrix)) {
+    LayOutBlocks(*blocks, byte_dots, packed);
   } else {
     packed.panel_bytes = sizeof(uint16_t) * packed.width * packed.blocks * kBlockInputs;
   }
@@ -266,6 +277,22 @@ size_t PackedMatrix::bytes() const {
 
 void PackedMatrix::AddRow(int output, float* sums) const {
   SPILLWAY_CHECK(field_bits == 0 && output >= 0 && output < outputs());
+  if (packing == Packing::kBlockPanels) {
+    BlockRow row(plan.encoding, inputs());
+    std::vector<float> weights(inputs());
+    ReadBlockPanelRow(*this, output, row);
+    DecodeBlockRow(plan.encoding, row, weights);
+    for (int k = 0; k < inputs(); ++k) sums[k] += weights[k];
+    return;
+  }
+  if (packing == Packing::kTiles) {
+    const Codebook& codebook = CodebookOf(tiled.encoding.block.encoding.codes);
+    const uint32_t* grids = GridEntries().data();
+    for (int k = 0; k < inputs(); ++k) {
+      sums[k] += BlockTiledWeight(tiled, tiled.strips, codebook, grids, output, k);
+    }
+    return;
+  }
   const auto* value = reinterpret_cast<const uint16_t*>(panel(output / width)) + output % width;
   for (int k = 0; k < inputs(); ++k, value += width) {
     sums[k] += packing == Packing::kHalf ? HalfToFloat(*value) : BFloatToFloat(*value);
@@ -274,16 +301,16 @@ void PackedMatrix::AddRow(int output, float* sums) const {
 
 absl::StatusOr<std::unique_ptr<PackedMatrix>> PackMatrix(const Matrix& matrix,
                                                          const UploadOptions& options,
-                                                         int panel_width, bool allow_byte_inputs) {
+                                                         int panel_width, ByteDots byte_dots) {
   auto packed = std::make_unique<PackedMatrix>(OutputsOf(matrix), InputsOf(matrix), panel_width);
-  LayOut(matrix, *packed);
+  LayOut(matrix, byte_dots, *packed);
   SPILLWAY_RETURN_IF_ERROR(AllocateData(*packed));
   if (const auto* dense = std::get_if<DenseMatrix>(&matrix)) {
     PackDense(*dense, *packed);
-  } else if (std::holds_alternative<BlockMatrix>(matrix)) {
-    PackDense(Widened(std::get<BlockMatrix>(matrix)), *packed);
+  } else if (const auto* blocks = std::get_if<BlockMatrix>(&matrix)) {
+    PackBlocks(*blocks, *packed);
   } else {
-    PackQuantized(matrix, options, allow_byte_inputs, *packed);
+    PackQuantized(matrix, options, byte_dots != ByteDots::kUnused, *packed);
   }
   return packed;
 }
@@ -292,7 +319,7 @@ size_t CpuMatrixBytes(const Matrix& shape, std::optional<InstructionSet> instruc
   const KernelSet* chosen = instruction_set ? KernelsFor(*instruction_set) : nullptr;
   PackedMatrix packed(OutputsOf(shape), InputsOf(shape),
                       (chosen != nullptr ? *chosen : BestKernels()).panel_width);
-  LayOut(shape, packed);
+  LayOut(shape, ByteDots::kUnused, packed);
   if (packed.packing != Packing::kTableGroups) return packed.data_bytes;
   return packed.data_bytes +
          TableBytes(TableEntries(std::get<QuantizedMatrix>(shape), packed), packed.panels);

@@ -11,6 +11,7 @@
 #include "base/sizes.h"
 #include "kernels/api/device.h"
 #include "kernels/api/tiled_matrix.h"
+#include "kernels/cpu/blocks/block_plan.h"
 
 namespace spillway {
 
@@ -26,10 +27,14 @@ enum class Packing : uint8_t {
   // as the pieces of a TiledMatrix are.
   kBlockGroups,
   // Groups of a multiple of 16 inputs or outputs: not panels, but a TiledMatrix, times `unit`.
-  // An odd number of groups across outputs is padded with a group of zeros.
+  // An odd number of groups across outputs is padded with a group of zeros. Block formats with a
+  // grid
+  // are also held so.
   kTiles,
   // Any other grouping: blocks of codes alone, decoded to floats through GroupTables.
   kTableGroups,
+  // The other block formats: see blocks/block_panels.h.
+  kBlockPanels,
 };
 
 // A block of codes is rows of `width` words. Adjacent inputs lie `input_bits` apart in a word, and
@@ -61,7 +66,12 @@ struct PackedMatrix final : DeviceMatrix {
   [[nodiscard]] bool folded() const { return block_rows < 4; }
   [[nodiscard]] std::byte* panel(int index) const { return data.get() + index * panel_bytes; }
 
-  // Adds one row of a dense matrix to `sums`.
+  // What one row's inputs take for Packing::kBlockPanels.
+  [[nodiscard]] size_t RoundedRowBytes() const {
+    return CeilDiv(inputs(), kRunInputs) * RoundedRunBytes(plan.input_bits);
+  }
+
+  // Adds one row of a dense or block matrix to `sums`.
   void AddRow(int output, float* sums) const;
 
   int width;
@@ -83,10 +93,11 @@ struct PackedMatrix final : DeviceMatrix {
 
   GroupTables tables;
   TiledMatrix tiled;
+  BlockPlan plan;
 };
 
 absl::StatusOr<std::unique_ptr<PackedMatrix>> PackMatrix(const Matrix& matrix,
                                                          const UploadOptions& options,
-                                                         int panel_width, bool allow_byte_inputs);
+                                                         int panel_width, ByteDots byte_dots);
 
 }  // namespace spillway

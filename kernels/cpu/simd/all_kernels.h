@@ -5,6 +5,8 @@
 
 #include "kernels/cpu/simd/attention/decode_attention.h"
 #include "kernels/cpu/simd/attention/prefill_attention.h"
+#include "kernels/cpu/simd/blocks/panel_matmul.h"
+#include "kernels/cpu/simd/blocks/strip_matmul.h"
 #include "kernels/cpu/simd/delta_net/delta_head.h"
 #include "kernels/cpu/simd/experts/expert_kernels.h"
 #include "kernels/cpu/simd/logit_kernels.h"
@@ -24,12 +26,13 @@ consteval KernelSet MakeKernelSet(const char* name) {
           .folded_by_8 = kIntegerMatMul<4, 8, true>,
           .folded_by_16 = kIntegerMatMul<4, 16, true>,
           .float_matmul = {kFloatTileRows, PrepareFloatRow, MultiplyFloats},
+          .block_panels = {kByteDots, kIntegerTileRows, PrepareBlockRow, MultiplyBlockPanels},
           .finish_row = FinishRow,
           .norm_row = NormRow,
           .gate_row = GateRow,
           .rope_row = RopeRow,
-          .prepare_tile_row = PrepareTileRow,
-          .multiply_tiled = MultiplyTiled,
+          .tiles = {PrepareTileRow, MultiplyTiled},
+          .block_tiles = {PrepareStripRow, MultiplyStrips},
           .combine_row = CombineRow,
           .attend_tile = AttendTile,
           .attend_keys = AttendKeys,

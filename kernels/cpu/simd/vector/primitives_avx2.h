@@ -11,8 +11,14 @@ inline Floats MulAdd(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b
 
 inline Floats LoadHalves(const void* source) { return _mm256_cvtph_ps(Load<__m128i>(source)); }
 
-inline Floats LoadBFloats(const void* source) {
-  return As<Floats>(As<Words>(_mm256_cvtepu16_epi32(Load<__m128i>(source))) << 16);
+inline Words LoadShorts(const void* source) {
+  return As<Words>(_mm256_cvtepu16_epi32(Load<__m128i>(source)));
+}
+
+inline Floats LoadBFloats(const void* source) { return As<Floats>(LoadShorts(source) << 16); }
+
+inline Words LookUpBytes(Words table, Words indices) {
+  return As<Words>(_mm256_shuffle_epi8(As<__m256i>(table), As<__m256i>(indices)));
 }
 
 inline void StoreHalves(Floats values, void* target) {
@@ -34,6 +40,9 @@ inline unsigned LaneBits(Ints mask) { return _mm256_movemask_ps(As<Floats>(mask)
 
 #ifdef SPILLWAY_TARGET_HAS_VNNI
 
+inline constexpr ByteDots kByteDots = ByteDots::kWide;
+inline constexpr bool kByteSumsArePairs = false;
+
 template <int kInputBits>
 struct CodeDots {
   // With intrinsics, GCC copies the sums to another register and back each time.
@@ -51,10 +60,13 @@ struct CodeDots {
 
 #else
 
+inline constexpr ByteDots kByteDots = ByteDots::kNarrow;
+inline constexpr bool kByteSumsArePairs = true;
+
 // The products of a whole block of 4-bit codes fit in 16-bit sums, which are widened only once.
 template <int kInputBits>
 struct CodeDots {
-  using Pairs = int16_t __attribute__((vector_size(4 * kLanes)));
+  using Pairs = uint16_t __attribute__((vector_size(4 * kLanes)));
   using Sums = std::conditional_t<kInputBits == 8, Pairs, Ints>;
 
   void Add(Words codes, Words inputs) {

@@ -16,8 +16,14 @@ inline Floats LoadHalves(const void* source) {
   return _mm512_maskz_cvtph_ps(kAllLanes, Load<__m256i>(source));
 }
 
-inline Floats LoadBFloats(const void* source) {
-  return As<Floats>(As<Words>(_mm512_maskz_cvtepu16_epi32(kAllLanes, Load<__m256i>(source))) << 16);
+inline Words LoadShorts(const void* source) {
+  return As<Words>(_mm512_maskz_cvtepu16_epi32(kAllLanes, Load<__m256i>(source)));
+}
+
+inline Floats LoadBFloats(const void* source) { return As<Floats>(LoadShorts(source) << 16); }
+
+inline Words LookUpBytes(Words table, Words indices) {
+  return As<Words>(_mm512_shuffle_epi8(As<__m512i>(table), As<__m512i>(indices)));
 }
 
 inline void StoreHalves(Floats values, void* target) {
@@ -33,6 +39,9 @@ inline void StoreIntegers(Ints values, int16_t* target) {
 }
 
 inline unsigned LaneBits(Ints mask) { return _mm512_movepi32_mask(As<__m512i>(mask)); }
+
+inline constexpr ByteDots kByteDots = ByteDots::kWide;
+inline constexpr bool kByteSumsArePairs = false;
 
 template <int kInputBits>
 struct CodeDots {

@@ -23,6 +23,13 @@ inline Floats LoadHalves(const void* source) {
 
 inline Floats LoadBFloats(const void* source) { return As<Floats>(LoadShorts(source) << 16); }
 
+inline Words LookUpBytes(Words table, Words indices) {
+  const auto values = As<std::array<uint8_t, 16>>(table);
+  auto bytes = As<std::array<uint8_t, 16>>(indices);
+  for (uint8_t& byte : bytes) byte = values[byte];
+  return As<Words>(bytes);
+}
+
 inline void StoreHalves(Floats values, void* target) {
   FromFloats(As<std::array<float, kLanes>>(values).data(), kLanes, DType::kF16, target);
 }
@@ -35,6 +42,9 @@ void StoreIntegers(Ints values, Integer* target) {
 inline unsigned LaneBits(Ints mask) {
   return (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8);
 }
+
+inline constexpr ByteDots kByteDots = ByteDots::kNarrow;
+inline constexpr bool kByteSumsArePairs = false;
 
 template <int kInputBits>
 struct CodeDots {

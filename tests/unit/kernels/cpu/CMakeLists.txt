@@ -1,1 +1,1 @@
-spillway_test(USES kernels_cpu)
+spillway_test(USES device_fixtures)
