@@ -1,17 +1,21 @@
 // Times the CPU's ExpertsOp on records that no cache holds.
 // Usage: experts_benchmark [threads [bits [group size [instruction set, 0 to 3]]]]
-// A negative group size runs across outputs.
+// A negative group size runs across outputs. In place of bits, give the name of a block format,
+// such as Q4_K, whose group size is its own.
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <numeric>
+#include <optional>
 #include <random>
+#include <string_view>
 #include <vector>
 
 #include "absl/strings/numbers.h"
 #include "base/host_limits.h"
 #include "base/thread_pool.h"
+#include "engine/formats/block_types.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/experts/tiled_matmul.h"
 
@@ -124,7 +128,14 @@ void PrintTable(ExpertsBenchmark& benchmark, const ExpertFormat& format) {
 
 absl::Status RunBenchmark(std::span<char* const> arguments) {
   std::array values = {0, 4, 128, -1};
+  std::optional<TileEncoding> block;
   for (size_t i = 0; i < arguments.size(); ++i) {
+    const auto type =
+        std::ranges::find(kBlockTypes, std::string_view(arguments[i]), &BlockType::name);
+    if (i == 1 && type != kBlockTypes.end()) {
+      block = TileEncodingOf(type->encoding);
+      continue;
+    }
     if (i >= values.size() || !absl::SimpleAtoi(arguments[i], &values[i])) {
       return InvalidArgument("unexpected {}; give threads, bits, group size and instruction set",
                              arguments[i]);
@@ -148,9 +159,9 @@ absl::Status RunBenchmark(std::span<char* const> arguments) {
     fmt::print("plain reads, {} at a time: {:.1f} GB/s\n", streams, std::max(rate(), rate()));
   }
   readers.reset();
-  const TileEncoding encoding = group < 0
-                                    ? TileEncoding{bits, kStepInputs, -group}
-                                    : TileEncoding{bits, std::gcd(group, 512 / std::max(bits, 4))};
+  const TileEncoding encoding =
+      block.value_or(group < 0 ? TileEncoding{bits, kStepInputs, -group}
+                               : TileEncoding{bits, std::gcd(group, 512 / std::max(bits, 4))});
   PrintTable(benchmark, {2048, 768, 1, encoding, encoding});
   PrintTable(benchmark, {4096, 3584, 1, encoding, encoding});
   return absl::OkStatus();
