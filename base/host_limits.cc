@@ -145,6 +145,16 @@ size_t TotalHostMemory() {
   return static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
 }
 
+size_t HostMemoryLimit(const fs::path& root) {
+  auto limit = static_cast<int64_t>(TotalHostMemory());
+  for (const fs::path& folder : ControlGroupFolders(root, "memory")) {
+    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+      limit = std::min(limit, ReadNumber(folder / file).value_or(limit));
+    }
+  }
+  return static_cast<size_t>(limit);
+}
+
 std::optional<double> CpuQuota(const fs::path& root) {
   std::optional<double> tightest;
   for (const fs::path& folder : ControlGroupFolders(root, "cpu")) {

@@ -16,6 +16,8 @@ size_t AvailableHostMemory(const std::filesystem::path& root = "/");
 size_t UsableHostMemory();
 
 size_t TotalHostMemory();
+// The same, but at most a control group's limit.
+size_t HostMemoryLimit(const std::filesystem::path& root = "/");
 
 // The tightest control group quota, in cores.
 std::optional<double> CpuQuota(const std::filesystem::path& root = "/");

@@ -163,11 +163,13 @@ absl::StatusOr<HttpGetReply> HttpGetter::Get(const HttpGetRequest& request) {
       request.url.starts_with(settings.endpoint + "/")) {
     headers.reset(curl_slist_append(nullptr, ("Authorization: Bearer " + settings.token).c_str()));
   }
-  const std::string range = fmt::format("{}-", request.offset);
+  const std::string range =
+      fmt::format("{}-{}", request.offset, request.end > 0 ? std::to_string(request.end - 1) : "");
   Transfer transfer{.curl = curl, .options = options_, .request = request};
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
-  curl_easy_setopt(curl, CURLOPT_RANGE, request.offset > 0 ? range.c_str() : nullptr);
+  curl_easy_setopt(curl, CURLOPT_RANGE,
+                   request.offset > 0 || request.end > 0 ? range.c_str() : nullptr);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
 

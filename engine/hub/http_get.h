@@ -18,6 +18,7 @@ namespace spillway {
 struct HttpGetRequest {
   std::string url;
   uint64_t offset = 0;  // The first byte wanted. A server may ignore it and send them all.
+  uint64_t end = 0;     // One past the last byte wanted, or 0 for all the rest.
   // Takes the body of a successful answer in pieces, each with its position in the whole.
   std::function<absl::Status(uint64_t position, std::string_view bytes)> on_data;
 };

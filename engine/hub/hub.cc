@@ -3,12 +3,17 @@
 #include <algorithm>
 #include <optional>
 #include <system_error>
+#include <utility>
+#include <vector>
 
 #include "base/status.h"
+#include "engine/checkpoint/gguf/gguf_names.h"
 #include "engine/checkpoint/weights_names.h"
 #include "engine/hub/cache/repo_cache.h"
 #include "engine/hub/cache/snapshot.h"
 #include "engine/hub/callbacks.h"
+#include "engine/hub/gguf/gguf_repo.h"
+#include "engine/hub/gguf/gguf_variants.h"
 #include "engine/hub/hub_client.h"
 #include "engine/hub/names.h"
 #include "engine/hub/selection.h"
@@ -23,24 +28,33 @@ absl::StatusOr<RepoCache> FindRepoCache(const RepoId& id, const HubSettings& set
   return RepoCache(settings.cache, id.name);
 }
 
-absl::StatusOr<std::filesystem::path> PullRepo(const RepoId& id, const RepoCache& cache,
-                                               const HubOptions& options) {
+absl::StatusOr<ResolvedModel> PullRepo(const RepoId& id, const RepoCache& cache,
+                                       const HubOptions& options) {
   HubClient client(id, options);
   SPILLWAY_ASSIGN_OR_RETURN(const std::string commit, client.FindCommit());
   SPILLWAY_ASSIGN_OR_RETURN(const Listing listing, client.List(commit));
+  if (options.files == HubFiles::kModel && SelectsGguf(id, listing)) {
+    return GgufRepo(id, cache, options).Fetch(client, commit, listing);
+  }
   SPILLWAY_RETURN_IF_ERROR(DownloadSnapshot(cache, commit, listing, client, options));
   // The ref is written last, so that a failed update leaves it on the older, complete snapshot.
-  SPILLWAY_RETURN_IF_ERROR(cache.WriteRef(id.revision, commit));
-  return cache.Snapshot(commit);
+  SPILLWAY_RETURN_IF_ERROR(MoveRef(cache, id.revision, commit, listing, options));
+  return ResolvedModel{.path = cache.Snapshot(commit)};
+}
+
+// For requests that a cached model can start without.
+HubOptions WithShortTimeout(HubOptions options) {
+  options.settings.stall_timeout =
+      std::min(options.settings.stall_timeout, HubSettings().stall_timeout);
+  return options;
 }
 
 // Checks a snapshot that came without a listing against the hub, and adds the small files that it
 // lacks. If the hub is out of reach or the cache is read-only, the snapshot serves as it is.
 absl::Status ConfirmSnapshot(const RepoId& id, const RepoCache& cache, const std::string& commit,
-                             HubOptions options) {
+                             const HubOptions& given) {
+  const HubOptions options = WithShortTimeout(given);
   if (!options.settings.offline) {
-    options.settings.stall_timeout =
-        std::min(options.settings.stall_timeout, HubSettings().stall_timeout);
     HubClient client(id, options);
     if (const absl::StatusOr<Listing> listing = client.List(commit, /*retry=*/false);
         listing.ok()) {
@@ -56,35 +70,100 @@ absl::Status ConfirmSnapshot(const RepoId& id, const RepoCache& cache, const std
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::filesystem::path> ResolveRepo(const RepoId& id, const RepoCache& cache,
-                                                  const HubOptions& options) {
-  if (const std::optional<std::string> commit = cache.ReadRef(id.revision)) {
-    if (const std::optional<Listing> listing = cache.ReadListing(*commit)) {
-      if (options.files == HubFiles::kModel) SPILLWAY_RETURN_IF_ERROR(CheckNoAdapter(*listing));
-      if (IsCompleteSnapshot(cache, *commit, *listing, options.files))
-        return cache.Snapshot(*commit);
-    } else if (LooksLikeCompleteSnapshot(cache, *commit, options.files)) {
-      SPILLWAY_RETURN_IF_ERROR(ConfirmSnapshot(id, cache, *commit, options));
-      return cache.Snapshot(*commit);
+// hf_hub_download leaves GGUF files without a listing, and only that shows whether the repository
+// has other weights, or a better fit.
+std::optional<Listing> ListingOfGgufSnapshot(const RepoId& id, const RepoCache& cache,
+                                             const std::string& commit, const HubOptions& options) {
+  Listing present = cache.ListSnapshot(commit);
+  if (!SelectsGguf(id, present)) return std::nullopt;
+  if (!id.tag.empty() || options.settings.offline) return present;
+  const HubOptions impatient = WithShortTimeout(options);
+  absl::StatusOr<Listing> listing = HubClient(id, impatient).List(commit, /*retry=*/false);
+  if (!listing.ok()) return present;
+  cache.WriteListing(commit, *listing).IgnoreError();
+  return *std::move(listing);
+}
+
+absl::StatusOr<std::optional<ResolvedModel>> FindInCache(const RepoId& id, const RepoCache& cache,
+                                                         const HubOptions& options) {
+  const std::optional<std::string> commit = cache.ReadRef(id.revision);
+  if (!commit) return std::nullopt;
+  const ResolvedModel snapshot = {.path = cache.Snapshot(*commit)};
+  const bool needs_weights = options.files == HubFiles::kModel;
+  std::optional<Listing> listing = cache.ReadListing(*commit);
+  if (!listing && needs_weights) listing = ListingOfGgufSnapshot(id, cache, *commit, options);
+  if (!listing) {
+    if (!LooksLikeCompleteSnapshot(cache, *commit, options.files)) return std::nullopt;
+    SPILLWAY_RETURN_IF_ERROR(ConfirmSnapshot(id, cache, *commit, options));
+    return snapshot;
+  }
+  if (needs_weights && SelectsGguf(id, *listing)) {
+    return GgufRepo(id, cache, options).FindCached(*commit, *listing, /*last_resort=*/false);
+  }
+  if (needs_weights) SPILLWAY_RETURN_IF_ERROR(CheckNoAdapter(*listing));
+  if (IsCompleteSnapshot(cache, *commit, *listing, options.files)) return snapshot;
+  return std::nullopt;
+}
+
+// Fetching another of a repository's files moves the ref past a GGUF file that has changed since.
+// Without the hub, the older copy is better than none, and so is one that seems too large.
+absl::StatusOr<std::optional<ResolvedModel>> FindAnyCachedGguf(const RepoId& id,
+                                                               const RepoCache& cache,
+                                                               const HubOptions& options) {
+  std::vector<std::string> commits;
+  if (id.revision == "main") commits = cache.ListDetachedCommits();
+  const std::optional<std::string> current = cache.ReadRef(id.revision);
+  if (current) commits.insert(commits.begin(), *current);
+  for (const std::string& commit : commits) {
+    const Listing listing = cache.ReadListing(commit).value_or(cache.ListSnapshot(commit));
+    if (!SelectsGguf(id, listing)) continue;
+    SPILLWAY_ASSIGN_OR_RETURN(
+        std::optional<ResolvedModel> found,
+        GgufRepo(id, cache, options).FindCached(commit, listing, /*last_resort=*/true));
+    if (!found) continue;
+    if (commit != current) {
+      NotifyUser(options, fmt::format("using an older copy of {0}; `spillway pull {0}` updates it",
+                                      id.ToString()));
     }
+    return found;
   }
-  if (options.settings.offline) {
-    return absl::NotFoundError(
-        fmt::format("{} has no whole copy of {}; unset HF_HUB_OFFLINE to download it",
-                    options.settings.cache.string(), id.ToString()));
+  return std::nullopt;
+}
+
+absl::Status NotInCacheError(const RepoId& id, const RepoCache& cache, const HubOptions& options) {
+  const std::optional<std::string> commit = cache.ReadRef(id.revision);
+  const std::string tags =
+      commit ? ListTags(ListGgufVariants(cache.ListSnapshot(*commit), id.name)) : "";
+  return absl::NotFoundError(
+      fmt::format("{} has no whole copy of {}; unset HF_HUB_OFFLINE to download it{}",
+                  options.settings.cache.string(), id.ToString(),
+                  tags.empty() ? "" : ", or use a cached tag: " + tags));
+}
+
+absl::StatusOr<ResolvedModel> ResolveRepo(const RepoId& id, const RepoCache& cache,
+                                          const HubOptions& options) {
+  SPILLWAY_ASSIGN_OR_RETURN(std::optional<ResolvedModel> found, FindInCache(id, cache, options));
+  if (found) return *std::move(found);
+  const bool offline = options.settings.offline;
+  absl::StatusOr<ResolvedModel> pulled =
+      offline ? NotInCacheError(id, cache, options) : PullRepo(id, cache, options);
+  if (options.files == HubFiles::kModel && (offline || absl::IsUnavailable(pulled.status()))) {
+    SPILLWAY_ASSIGN_OR_RETURN(found, FindAnyCachedGguf(id, cache, options));
+    if (found) return *std::move(found);
   }
-  return PullRepo(id, cache, options);
+  return pulled;
 }
 
 bool NamesWeightsFile(const std::filesystem::path& path) {
-  return !ContainerSuffixOf(path.string()).empty() || path.extension() == ".gguf";
+  return !ContainerSuffixOf(path.string()).empty() || HasGgufSuffix(path.string());
 }
 
 absl::Status UnknownModelError(const std::string& model, const absl::Status& from_hub) {
   // "models/qwen" is a valid id too, but if a folder "models" exists it is more likely a mistyped
   // path.
   std::error_code error;
-  if (std::filesystem::is_directory(std::filesystem::path(model).parent_path(), error)) {
+  if (std::filesystem::is_directory(
+          std::filesystem::path(model.substr(0, model.find(':'))).parent_path(), error)) {
     return absl::NotFoundError(fmt::format(
         "no such file or folder: {0}; check the path, or for a hub model try `spillway pull {0}`",
         model));
@@ -95,13 +174,12 @@ absl::Status UnknownModelError(const std::string& model, const absl::Status& fro
 
 }  // namespace
 
-absl::StatusOr<std::filesystem::path> ResolveModel(const std::string& model,
-                                                   const HubOptions& options) {
-  std::filesystem::path path = model;
+absl::StatusOr<ResolvedModel> ResolveModel(const std::string& model, const HubOptions& options) {
+  const std::filesystem::path path = model;
   std::error_code error;
-  if (std::filesystem::exists(path, error)) return path;
+  if (std::filesystem::exists(path, error)) return ResolvedModel{.path = path};
   const std::optional<RepoId> id = ParseRepoId(model);
-  if (!id || NamesWeightsFile(path)) {
+  if (!id || NamesWeightsFile(model.substr(0, model.find(':')))) {
     if (error) {
       return InvalidArgument("cannot open {} ({}); check the path", model, error.message());
     }
@@ -110,19 +188,22 @@ absl::StatusOr<std::filesystem::path> ResolveModel(const std::string& model,
   }
 
   SPILLWAY_ASSIGN_OR_RETURN(const RepoCache cache, FindRepoCache(*id, options.settings));
-  absl::StatusOr<std::filesystem::path> folder = ResolveRepo(*id, cache, options);
-  const bool unknown = absl::IsNotFound(folder.status()) || absl::IsUnavailable(folder.status());
-  return unknown && !cache.Exists() ? UnknownModelError(model, folder.status()) : folder;
+  absl::StatusOr<ResolvedModel> found = ResolveRepo(*id, cache, options);
+  const bool unknown = absl::IsNotFound(found.status()) || absl::IsUnavailable(found.status());
+  return unknown && !cache.Exists() ? UnknownModelError(model, found.status()) : found;
 }
 
 absl::StatusOr<std::filesystem::path> PullModel(const std::string& id, const HubOptions& options) {
   const std::optional<RepoId> repo = ParseRepoId(id);
-  if (!repo) return InvalidArgument("{} is not a hub id; write org/name or org/name@revision", id);
+  if (!repo)
+    return InvalidArgument("{} is not a hub id; write org/name, org/name@revision or org/name:TAG",
+                           id);
   if (options.settings.offline) {
     return absl::FailedPreconditionError("downloads are switched off; unset HF_HUB_OFFLINE");
   }
   SPILLWAY_ASSIGN_OR_RETURN(const RepoCache cache, FindRepoCache(*repo, options.settings));
-  return PullRepo(*repo, cache, options);
+  SPILLWAY_ASSIGN_OR_RETURN(ResolvedModel model, PullRepo(*repo, cache, options));
+  return std::move(model.path);
 }
 
 }  // namespace spillway

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/json_fields.h"
+#include "base/message_text.h"
 #include "base/sizes.h"
 #include "base/status.h"
 #include "engine/hub/cache/partial_blob.h"
@@ -53,7 +54,9 @@ std::optional<TransientFailure> TransientFailureOf(const HttpGetReply& reply,
 }  // namespace
 
 HubClient::HubClient(RepoId id, const HubOptions& options)
-    : id_(std::move(id)), options_(options), http_(options) {}
+    : id_(std::move(id)), options_(options), http_(options) {
+  id_.tag.clear();  // its errors are about the repository
+}
 
 absl::StatusOr<std::string> HubClient::FindCommit() {
   const std::string& endpoint = options_.settings.endpoint;
@@ -91,8 +94,7 @@ absl::Status HubClient::Download(const std::string& commit, const std::string& n
   };
   report();
   if (blob.size() == blob.full_size()) return absl::OkStatus();
-  HttpGetRequest request{.url = fmt::format("{}/{}/resolve/{}/{}", options_.settings.endpoint,
-                                            id_.name, commit, EscapeForUrl(name, "/"))};
+  HttpGetRequest request{.url = FileUrl(commit, name)};
   request.on_data = [&](uint64_t position, std::string_view bytes) {
     if (position != blob.size()) SPILLWAY_RETURN_IF_ERROR(blob.Clear());
     SPILLWAY_RETURN_IF_ERROR(blob.Append(bytes));
@@ -100,6 +102,28 @@ absl::Status HubClient::Download(const std::string& commit, const std::string& n
     return absl::OkStatus();
   };
   return GetWithRetries(std::move(request), kDownloadTries, [&] { return blob.size(); }).status();
+}
+
+absl::Status HubClient::ExtendPrefix(const std::string& commit, const std::string& name,
+                                     uint64_t size, std::string& prefix) {
+  HttpGetRequest request{.url = FileUrl(commit, name), .end = size};
+  request.on_data = [&](uint64_t position, std::string_view bytes) {
+    prefix.resize(position);
+    prefix += bytes.substr(0, size - position);
+    // This cuts off a server that ignores the range.
+    return position + bytes.size() > size ? absl::OutOfRangeError("") : absl::OkStatus();
+  };
+  const auto received = [&] { return std::min<uint64_t>(prefix.size(), size - 1); };
+  const absl::Status status = GetWithRetries(std::move(request), kApiTries, received).status();
+  if (prefix.size() == size) return absl::OkStatus();
+  SPILLWAY_RETURN_IF_ERROR(status);
+  return absl::DataLossError(
+      fmt::format("{} is shorter than the hub lists it; check any proxy or mirror", Excerpt(name)));
+}
+
+std::string HubClient::FileUrl(const std::string& commit, const std::string& name) const {
+  return fmt::format("{}/{}/resolve/{}/{}", options_.settings.endpoint, id_.name, commit,
+                     EscapeForUrl(name, "/"));
 }
 
 absl::StatusOr<HttpGetReply> HubClient::Get(const HttpGetRequest& request) {

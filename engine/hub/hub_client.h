@@ -24,8 +24,12 @@ class HubClient {
   absl::StatusOr<Listing> List(const std::string& commit, bool retry = true);
   // Appends what `blob` still lacks of the file.
   absl::Status Download(const std::string& commit, const std::string& name, PartialBlob& blob);
+  // Extends `prefix`, which is the start of the file, to `size` bytes.
+  absl::Status ExtendPrefix(const std::string& commit, const std::string& name, uint64_t size,
+                            std::string& prefix);
 
  private:
+  [[nodiscard]] std::string FileUrl(const std::string& commit, const std::string& name) const;
   // If the hub rejects the token, this tries again without it, since a public model needs none.
   absl::StatusOr<HttpGetReply> Get(const HttpGetRequest& request);
   // Gives up after `tries` failures in a row that added nothing to `received()`, the count of bytes

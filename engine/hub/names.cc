@@ -31,16 +31,26 @@ bool IsLowerHex(std::string_view text) {
 
 }  // namespace
 
-std::string RepoId::ToString() const { return revision == "main" ? name : name + "@" + revision; }
+std::string RepoId::ToString() const {
+  return name + (revision == "main" ? "" : "@" + revision) + (tag.empty() ? "" : ":" + tag);
+}
 
 std::optional<RepoId> ParseRepoId(std::string_view text) {
   const size_t at = text.find('@');
-  const std::string_view name = text.substr(0, at);
+  const size_t colon = text.find(':');  // Git allows none in a revision
+  const std::string_view name = text.substr(0, std::min(at, colon));
   const size_t slash = name.find('/');
   if (!IsRepoPart(name.substr(0, slash))) return std::nullopt;
   if (slash != std::string_view::npos && !IsRepoPart(name.substr(slash + 1))) return std::nullopt;
   RepoId id{.name = std::string(name)};
-  if (at != std::string_view::npos) id.revision = text.substr(at + 1);
+  const auto after = [&](size_t mark, size_t other) {
+    return text.substr(0, other > mark ? other : text.size()).substr(mark + 1);
+  };
+  if (at != std::string_view::npos) id.revision = after(at, colon);
+  if (colon != std::string_view::npos) {
+    id.tag = after(colon, at);
+    if (!IsSafeRelativePath(id.tag)) return std::nullopt;
+  }
   if (!IsSafeRelativePath(id.revision)) return std::nullopt;
   return id;
 }

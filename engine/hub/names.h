@@ -11,12 +11,14 @@ namespace spillway {
 struct RepoId {
   std::string name;  // "org/name", or "name" for the hub's oldest models
   std::string revision = "main";
+  std::string tag;  // selects a GGUF model; may be empty
 
   // As a user would write it.
   [[nodiscard]] std::string ToString() const;
 };
 
-// Nothing for text that cannot be a hub id, which includes most paths.
+// Reads name[@revision][:tag], with the last two in either order. Nothing for text that cannot be a
+// hub id, which includes most paths.
 std::optional<RepoId> ParseRepoId(std::string_view text);
 
 // Whether a folder joined with `name` is certain to lie inside that folder.

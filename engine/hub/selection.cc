@@ -80,7 +80,8 @@ std::map<std::string, WeightSet> FindBestWeightSets(const Listing& listing) {
 absl::StatusOr<std::string> ChooseSet(const std::map<std::string, WeightSet>& sets,
                                       const Listing& listing, const ListedFileReader& read) {
   if (sets.empty()) {
-    return InvalidArgument("the repository has no safetensors or torch weights; use one that has");
+    return InvalidArgument(
+        "the repository has no safetensors or torch weights, and no GGUF file; use another one");
   }
   for (const char* usual : {"model.safetensors", "pytorch_model.bin"}) {
     if (sets.contains(usual)) return std::string(usual);
@@ -136,6 +137,24 @@ std::vector<std::string> SelectMetadata(const Listing& listing) {
     }
   }
   return names;
+}
+
+bool HasTensorFiles(const Listing& listing) {
+  bool has_index = false;
+  bool has_nested = false;
+  for (const auto& [name, file] : listing) {
+    // GGUF repositories often keep an importance matrix as .bin, or the original's index.
+    if (!NamesModelWeights(name) || name.starts_with("consolidated") ||
+        name.find("imatrix") != std::string::npos) {
+      continue;
+    }
+    const bool nested = name.find('/') != std::string::npos;
+    const bool index = name.ends_with(kShardIndexSuffix);
+    if (!nested && !index) return true;
+    has_index = has_index || (index && !nested);
+    has_nested = has_nested || (nested && !index);
+  }
+  return has_index && has_nested;
 }
 
 absl::Status CheckNoAdapter(const Listing& listing) {

@@ -19,6 +19,9 @@ std::vector<std::string> SelectMetadata(const Listing& listing);
 // effect.
 absl::Status CheckNoAdapter(const Listing& listing);
 
+// Whether the repository has safetensors or torch weights where SelectWeights looks for them.
+bool HasTensorFiles(const Listing& listing);
+
 // Gives the content of a small listed file, fetching it if need be.
 using ListedFileReader = std::function<absl::StatusOr<std::string>(const std::string& name)>;
 

@@ -12,7 +12,7 @@ PAGE_SIZE = 4
 
 
 def is_large(name):
-    return name.endswith((".safetensors", ".bin", ".onnx"))
+    return name.endswith((".safetensors", ".bin", ".onnx", ".gguf"))
 
 
 def git_sha1(content):
@@ -109,11 +109,12 @@ class Handler(BaseHTTPRequestHandler):
     def answer_file(self, content, headers, fault):
         if "Range" not in self.headers or fault.ignore_range:
             return self.answer(200, headers, content, fault)
-        start = int(self.headers["Range"].removeprefix("bytes=").removesuffix("-"))
+        first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+        start, end = int(first), min(int(last or len(content)) + 1, len(content))
         if start >= len(content):
             return self.answer(416, {})
-        headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
-        return self.answer(206, headers, content[start:], fault)
+        headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(content)}"
+        return self.answer(206, headers, content[start:end], fault)
 
     def answer(self, status, headers, body=b"", fault=None):
         fault = fault or Fault()

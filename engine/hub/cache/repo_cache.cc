@@ -1,7 +1,11 @@
 #include "engine/hub/cache/repo_cache.h"
 
+#include <algorithm>
+#include <functional>
+#include <set>
 #include <sstream>
 #include <system_error>
+#include <utility>
 
 #include "absl/strings/str_replace.h"
 #include "base/sizes.h"
@@ -63,6 +67,27 @@ Listing RepoCache::ListSnapshot(const std::string& commit) const {
   return listing;
 }
 
+std::vector<std::string> RepoCache::ListDetachedCommits() const {
+  std::set<std::string> named;
+  std::error_code error;
+  const fs::path refs = folder_ / "refs";
+  for (fs::recursive_directory_iterator entry(refs, error), end; !error && entry != end;
+       entry.increment(error)) {
+    named.insert(ReadRef(entry->path().lexically_relative(refs)).value_or(""));
+  }
+  std::set<std::pair<fs::file_time_type, std::string>, std::greater<>> by_time;
+  for (const fs::path& snapshot : ListFolder(folder_ / "snapshots")) {
+    const std::string commit = snapshot.filename();
+    if (IsSha1(commit) && !named.contains(commit)) {
+      by_time.emplace(fs::last_write_time(snapshot, error), commit);
+    }
+  }
+  std::vector<std::string> commits;
+  commits.reserve(by_time.size());
+  for (const auto& [time, commit] : by_time) commits.push_back(commit);
+  return commits;
+}
+
 uint64_t RepoCache::BytesToFetch(const ListedFile& file) const {
   if (HasListedSize(Blob(file), file)) return 0;
   std::error_code error;
@@ -102,12 +127,17 @@ absl::Status RepoCache::Link(const std::string& commit, const std::string& name,
   return error ? CacheWriteError(link, error) : absl::OkStatus();
 }
 
-void RepoCache::RemoveAbandonedDownloads() const {
+void RepoCache::RemoveAbandonedDownloads(const Listing& kept) const {
   for (const fs::path& blob : ListFolder(folder_ / "blobs")) {
     const std::string name = blob.filename();
     if (!name.ends_with(".incomplete")) continue;
     // huggingface_hub may put a random part between the hash and the suffix.
-    const auto lock = OpenCacheFile(locks_ / (name.substr(0, name.find('.')) + ".lock"));
+    const std::string hash = name.substr(0, name.find('.'));
+    const auto resumes = [&](const auto& file) {
+      return file.second.hash() + ".incomplete" == name;
+    };
+    if (std::ranges::any_of(kept, resumes)) continue;
+    const auto lock = OpenCacheFile(locks_ / (hash + ".lock"));
     std::error_code ignored;
     if (lock.ok() && TryLockCacheFile(*lock)) fs::remove(blob, ignored);
   }

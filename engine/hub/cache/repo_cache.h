@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "base/file.h"
@@ -35,6 +36,9 @@ class RepoCache {
   // The names and sizes of what the snapshot holds.
   [[nodiscard]] Listing ListSnapshot(const std::string& commit) const;
 
+  // The commits of the snapshots that no ref names, the last changed first.
+  [[nodiscard]] std::vector<std::string> ListDetachedCommits() const;
+
   // The bytes of `file` that are neither in its blob nor in a partial download.
   [[nodiscard]] uint64_t BytesToFetch(const ListedFile& file) const;
   absl::Status CheckSpace(uint64_t bytes) const;
@@ -45,8 +49,8 @@ class RepoCache {
   // Puts a finished blob into the snapshot. The caller holds its lock.
   absl::Status Link(const std::string& commit, const std::string& name,
                     const ListedFile& file) const;
-  // Deletes the partial downloads that no process is working on.
-  void RemoveAbandonedDownloads() const;
+  // Deletes the partial downloads that no process is working on, except those of `kept`.
+  void RemoveAbandonedDownloads(const Listing& kept = {}) const;
 
  private:
   std::filesystem::path folder_;

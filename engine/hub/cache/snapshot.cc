@@ -124,4 +124,30 @@ absl::Status DownloadSnapshot(const RepoCache& cache, const std::string& commit,
   return absl::OkStatus();
 }
 
+absl::Status DownloadFiles(const RepoCache& cache, const std::string& commit,
+                           const Listing& listing, const std::vector<std::string>& names,
+                           HubClient& client, const HubOptions& options) {
+  if (!cache.ReadListing(commit)) SPILLWAY_RETURN_IF_ERROR(cache.WriteListing(commit, listing));
+  const SnapshotFetcher fetch{cache, commit, listing, client, options};
+  SPILLWAY_RETURN_IF_ERROR(fetch(names));
+  cache.RemoveAbandonedDownloads(listing);
+  return absl::OkStatus();
+}
+
+absl::Status MoveRef(const RepoCache& cache, const std::string& revision, const std::string& commit,
+                     const Listing& listing, const HubOptions& options) {
+  for (const auto& [name, held] : cache.ListSnapshot(cache.ReadRef(revision).value_or(commit))) {
+    const auto listed = listing.find(name);
+    if (listed == listing.end()) continue;
+    const ListedFile& file = listed->second;
+    if (HasListedSize(cache.Snapshot(commit) / name, file) ||
+        !HasListedSize(cache.Blob(file), file)) {
+      continue;
+    }
+    SPILLWAY_ASSIGN_OR_RETURN(const File lock, cache.Lock(name, file, options));
+    SPILLWAY_RETURN_IF_ERROR(cache.Link(commit, name, file));
+  }
+  return cache.WriteRef(revision, commit);
+}
+
 }  // namespace spillway

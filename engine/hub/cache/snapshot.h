@@ -4,6 +4,7 @@
 // lacks.
 
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "engine/hub/cache/repo_cache.h"
@@ -24,5 +25,15 @@ bool LooksLikeCompleteSnapshot(const RepoCache& cache, const std::string& commit
 // Records the listing, then fetches the needed files that the snapshot lacks.
 absl::Status DownloadSnapshot(const RepoCache& cache, const std::string& commit,
                               const Listing& listing, HubClient& client, const HubOptions& options);
+
+// Records the listing, then fetches those of `names` that the snapshot lacks.
+absl::Status DownloadFiles(const RepoCache& cache, const std::string& commit,
+                           const Listing& listing, const std::vector<std::string>& names,
+                           HubClient& client, const HubOptions& options);
+
+// Points a ref at `commit`. Each unchanged file of its earlier snapshot is linked into the new one,
+// so that fetching one of a repository's models does not lose the others.
+absl::Status MoveRef(const RepoCache& cache, const std::string& revision, const std::string& commit,
+                     const Listing& listing, const HubOptions& options);
 
 }  // namespace spillway

@@ -3,30 +3,12 @@
 #include <future>
 
 #include "engine/runtime/load_engine.h"
-#include "kernels/cuda/card_memory.h"
 #include "server/cli/console.h"
 #include "server/cli/loading/model_files.h"
 #include "server/cli/signals.h"
 
 namespace spillway {
 namespace {
-
-absl::StatusOr<DeviceInfo> EstimateChosenDevice(const ModelFlags& flags) {
-  using Kind = DeviceChoice::Kind;
-  DeviceFlags device = flags.device;
-  if (device.choice.kind != Kind::kCpu) {
-    absl::StatusOr<DeviceInfo> card = EstimateCard(device.choice.index);
-    if (card.ok()) return card;
-    if (device.choice.kind == Kind::kCuda || device.kernel_tier.starts_with("sm")) {
-      if (flags.memory_budget) return NominalCard();
-      return InvalidArgument("{}; give --memory-budget to plan for a card of that size",
-                             MessageOf(card.status()));
-    }
-  }
-  device.choice.kind = Kind::kCpu;
-  SPILLWAY_ASSIGN_OR_RETURN(const ChosenDevice cpu, OpenChosenDevice(device));
-  return cpu.device->info();
-}
 
 absl::Status Plan(const ModelFlags& flags, const OpenedModel& stored, const OpenedModel& model,
                   DeviceInfo device, Inspection& found) {
@@ -52,7 +34,8 @@ absl::Status Plan(const ModelFlags& flags, const OpenedModel& stored, const Open
 
 absl::Status Inspect(const ModelFlags& flags, Inspection& found) {
   auto device = std::async([&] { return EstimateChosenDevice(flags); });
-  SPILLWAY_ASSIGN_OR_RETURN(const ModelPaths paths, FetchModelFiles(flags, StopRequested));
+  SPILLWAY_ASSIGN_OR_RETURN(const ModelPaths paths,
+                            FetchModelFiles(flags, StopRequested, /*headers_only=*/true));
   auto text = std::async([&] { return LoadModelText(flags, paths, {}); });
   SPILLWAY_ASSIGN_OR_RETURN(const OpenedModel stored, OpenStoredModel(flags, paths));
   found.name = ModelName(flags, paths);

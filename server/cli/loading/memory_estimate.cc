@@ -6,6 +6,7 @@
 #include "engine/runtime/engine_limits.h"
 #include "engine/runtime/load_engine.h"
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/cuda/card_memory.h"
 #include "kernels/cuda/matmul/layout_choice.h"
 
 namespace spillway {
@@ -88,6 +89,23 @@ std::string WidestQuantizing(const OpenedModel& stored, const DeviceInfo& device
 }
 
 }  // namespace
+
+absl::StatusOr<DeviceInfo> EstimateChosenDevice(const ModelFlags& flags) {
+  using Kind = DeviceChoice::Kind;
+  DeviceFlags device = flags.device;
+  if (device.choice.kind != Kind::kCpu) {
+    absl::StatusOr<DeviceInfo> card = EstimateCard(device.choice.index);
+    if (card.ok()) return card;
+    if (device.choice.kind == Kind::kCuda || device.kernel_tier.starts_with("sm")) {
+      if (flags.memory_budget) return NominalCard();
+      return InvalidArgument("{}; give --memory-budget to plan for a card of that size",
+                             MessageOf(card.status()));
+    }
+  }
+  device.choice.kind = Kind::kCpu;
+  SPILLWAY_ASSIGN_OR_RETURN(const ChosenDevice cpu, OpenChosenDevice(device));
+  return cpu.device->info();
+}
 
 absl::StatusOr<MemoryEstimate> EstimateMemory(const OpenedModel& model, const DeviceInfo& device,
                                               const ModelFlags& flags) {

@@ -28,6 +28,9 @@ struct MemoryEstimate {
   [[nodiscard]] bool fits() const { return max_context > 0; }
 };
 
+// Describes the device that the flags choose, without starting a GPU.
+absl::StatusOr<DeviceInfo> EstimateChosenDevice(const ModelFlags& flags);
+
 // Fails for flags and shapes that loading would refuse at any budget.
 absl::StatusOr<MemoryEstimate> EstimateMemory(const OpenedModel& model, const DeviceInfo& device,
                                               const ModelFlags& flags);

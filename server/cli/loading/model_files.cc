@@ -1,6 +1,7 @@
 #include "server/cli/loading/model_files.h"
 
 #include <chrono>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -12,6 +13,7 @@
 #include "engine/models/model_settings.h"
 #include "engine/quantize/quantize_on_load.h"
 #include "engine/runtime/load_engine.h"
+#include "server/cli/loading/gguf_room.h"
 #include "server/service/telemetry/log.h"
 
 namespace spillway {
@@ -46,9 +48,9 @@ absl::Status WithBaseCommand(const absl::Status& status, const ModelFlags& flags
 
 absl::StatusOr<std::filesystem::path> FetchBase(const std::string& base, HubOptions hub) {
   hub.files = HubFiles::kMetadata;
-  const absl::StatusOr<std::filesystem::path> path = ResolveModel(base, hub);
-  if (path.ok()) return FolderOfModel(*path);
-  return absl::Status(path.status().code(), "--base: " + MessageOf(path.status()));
+  const absl::StatusOr<ResolvedModel> found = ResolveModel(base, hub);
+  if (found.ok()) return FolderOfModel(found->path);
+  return absl::Status(found.status().code(), "--base: " + MessageOf(found.status()));
 }
 
 // Runs every check that needs no weights, so that none of them fails after a long download.
@@ -65,12 +67,22 @@ absl::Status CheckWithoutWeights(const ModelFlags& flags, const ModelPaths& path
   return absl::IsNotFound(text) ? absl::OkStatus() : text;
 }
 
+// The same for a GGUF model, of which `paths` has the headers.
+absl::Status CheckGgufHeaders(const ModelFlags& flags, const ModelPaths& paths) {
+  SPILLWAY_ASSIGN_OR_RETURN(const OpenedModel model, OpenGgufModel(*paths.headers));
+  SPILLWAY_RETURN_IF_ERROR(
+      CheckEngineOptions(model.source->spec(), {}, {.max_context = flags.max_context}));
+  SPILLWAY_RETURN_IF_ERROR(ApplyQuantizeFlag(flags, model).status());
+  return LoadModelText(flags, paths, model.generation).status();
+}
+
 }  // namespace
 
-absl::StatusOr<ModelPaths> FetchModelFiles(const ModelFlags& flags,
-                                           std::function<bool()> cancelled) {
+absl::StatusOr<ModelPaths> FetchModelFiles(const ModelFlags& flags, std::function<bool()> cancelled,
+                                           bool headers_only) {
   HubOptions hub = HubOptionsForLog();
   hub.cancelled = std::move(cancelled);
+  hub.headers_only = headers_only;
   ModelPaths paths;
   // The base's files are small, so fetching them first reveals a typo before a long download.
   if (!flags.base.empty()) {
@@ -79,12 +91,20 @@ absl::StatusOr<ModelPaths> FetchModelFiles(const ModelFlags& flags,
   hub.check_before_weights = [&](const std::filesystem::path& folder, uint64_t bytes) {
     return CheckWithoutWeights(flags, {folder, paths.base}, bytes);
   };
-  SPILLWAY_ASSIGN_OR_RETURN(paths.model, ResolveModel(flags.model, hub));
+  hub.check_gguf_headers = [&](const GgufCheckpoint& headers) {
+    return CheckGgufHeaders(flags,
+                            {headers.name, paths.base, std::make_shared<GgufCheckpoint>(headers)});
+  };
+  hub.measure_room = [&](const GgufCheckpoint& sample) { return MeasureGgufRoom(sample, flags); };
+  SPILLWAY_ASSIGN_OR_RETURN(ResolvedModel found, ResolveModel(flags.model, hub));
+  paths.model = std::move(found.path);
+  paths.headers = std::move(found.headers);
   return paths;
 }
 
 absl::StatusOr<OpenedModel> OpenStoredModel(const ModelFlags& flags, const ModelPaths& paths) {
-  absl::StatusOr<OpenedModel> model = OpenModel(paths.model, paths.base);
+  absl::StatusOr<OpenedModel> model =
+      paths.headers ? OpenGgufModel(*paths.headers) : OpenModel(paths.model, paths.base);
   if (!model.ok()) return WithBaseCommand(model.status(), flags);
   // The default model rambles at temperature 1, and its files set no other temperature.
   if (flags.model == kDefaultModel && !model->generation.temperature) {
@@ -102,14 +122,18 @@ absl::StatusOr<OpenedModel> ApplyQuantizeFlag(const ModelFlags& flags, const Ope
 
 absl::StatusOr<ServedModel> LoadModelText(const ModelFlags& flags, const ModelPaths& paths,
                                           const GenerationDefaults& defaults) {
-  SPILLWAY_ASSIGN_OR_RETURN(const auto first_part, FindGgufModel(paths.model));
-  std::optional<GgufPart> gguf;
-  if (first_part) {
-    SPILLWAY_ASSIGN_OR_RETURN(gguf, MapGgufPart(*first_part));
+  const GgufHeader* gguf = paths.headers ? &paths.headers->header : nullptr;
+  GgufPart mapped;
+  if (gguf == nullptr) {
+    SPILLWAY_ASSIGN_OR_RETURN(const auto first_part, FindGgufModel(paths.model));
+    if (first_part) {
+      SPILLWAY_ASSIGN_OR_RETURN(mapped, MapGgufPart(*first_part));
+      gguf = &mapped.header;
+    }
   }
   ServedModelOptions options{
       .folder = FolderOfModel(paths.model),
-      .gguf = gguf ? &gguf->header : nullptr,
+      .gguf = gguf,
       .base = paths.base,
       .name = flags.served_name.empty() ? ModelName(flags, paths) : flags.served_name,
       .name_required = !flags.served_name.empty(),

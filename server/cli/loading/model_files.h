@@ -3,6 +3,7 @@
 // Finds and opens a model's files, for every command that takes --model.
 
 #include <functional>
+#include <memory>
 
 #include "engine/models/open_model.h"
 #include "server/cli/loading/model_flags.h"
@@ -13,11 +14,14 @@ namespace spillway {
 struct ModelPaths {
   std::filesystem::path model;
   std::filesystem::path base;  // a folder, or empty
+  // Set for a GGUF model that was left on the hub, whose weights cannot be read.
+  std::shared_ptr<const GgufCheckpoint> headers;
 };
 
-// Downloads what the cache lacks, until `cancelled` says to stop.
-absl::StatusOr<ModelPaths> FetchModelFiles(const ModelFlags& flags,
-                                           std::function<bool()> cancelled);
+// Downloads what the cache lacks, until `cancelled` says to stop. With `headers_only`, a GGUF
+// model is not downloaded.
+absl::StatusOr<ModelPaths> FetchModelFiles(const ModelFlags& flags, std::function<bool()> cancelled,
+                                           bool headers_only = false);
 
 // Opens the model as it is stored, except that --head-bits is applied.
 absl::StatusOr<OpenedModel> OpenStoredModel(const ModelFlags& flags, const ModelPaths& paths);

@@ -23,6 +23,7 @@ void AddTlsCaFlag(CLI::App& command, std::string& file);
 void AddServeFlags(CLI::App& command, ServeFlags& flags);
 void AddHealthFlags(CLI::App& command, HealthFlags& flags);
 void AddChatFlags(CLI::App& command, ChatFlags& flags);
+void AddPullFlags(CLI::App& command, ModelFlags& flags);
 void AddQuantizeFlags(CLI::App& command, QuantizeFlags& flags);
 void AddPerplexityFlags(CLI::App& command, PerplexityFlags& flags);
 void AddBenchFlags(CLI::App& command, BenchFlags& flags);

@@ -23,7 +23,7 @@ struct AllFlags {
   HealthFlags health;
   ChatFlags chat;
   InspectFlags inspect;
-  std::string pull_id;
+  ModelFlags pull;
   QuantizeFlags quantize;
   PerplexityFlags perplexity;
   BenchFlags bench;
@@ -42,9 +42,8 @@ void AddCommands(CLI::App& app, AllFlags& flags) {
   CLI::App& inspect = *app.add_subcommand("inspect", "Show a model's formats, and whether it fits");
   AddModelFlags(inspect, flags.inspect.model, "model,--model");
   inspect.add_flag("--json", flags.inspect.json, "Print JSON instead of text");
-  AddText(*app.add_subcommand("pull", "Download or update a model, and print its folder"),
-          "model,--model", "ID", flags.pull_id,
-          fmt::format("org/name[@revision] (default: {})", kDefaultModel));
+  AddPullFlags(*app.add_subcommand("pull", "Download or update a model, and print its path"),
+               flags.pull);
   AddQuantizeFlags(*app.add_subcommand("quantize", "Write a quantized copy of a model"),
                    flags.quantize);
   AddPerplexityFlags(
@@ -104,7 +103,7 @@ Command CommandNamed(const std::string& name, const AllFlags& flags) {
     if (name == "health") return RunHealth(flags.health);
     if (name == "chat") return RunChat(flags.chat);
     if (name == "inspect") return RunInspect(flags.inspect);
-    if (name == "pull") return RunPull(flags.pull_id);
+    if (name == "pull") return RunPull(flags.pull);
     if (name == "quantize") return RunQuantize(flags.quantize);
     if (name == "perplexity") return RunPerplexity(flags.perplexity);
     if (flags.random_model.shape.empty()) return RunBench(flags.bench);

@@ -62,6 +62,15 @@ void AddDeviceFlags(CLI::App& command, DeviceFlags& flags) {
             Between(1, 1024), Into(flags.threads));
 }
 
+void AddPullFlags(CLI::App& command, ModelFlags& flags) {
+  AddText(command, "model,--model", "ID", flags.model,
+          fmt::format("org/name[@revision][:GGUF tag] (default: {})", kDefaultModel));
+  AddParsed(command, "--device", "DEVICE", "The device to choose a GGUF file for (default: auto)",
+            ParseDeviceChoice, Into(flags.device.choice));
+  AddParsed(command, "--memory-budget", "SIZE", "The memory to choose a GGUF file for, like 8GiB",
+            ParseByteSize, Into(flags.memory_budget));
+}
+
 void AddModelFlags(CLI::App& command, ModelFlags& flags, const std::string& names) {
   AddText(command, names, "MODEL", flags.model,
           fmt::format("A folder, weights file or hub id (default: {}, as {})", kDefaultModel,

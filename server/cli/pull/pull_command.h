@@ -1,12 +1,12 @@
 #pragma once
 
-#include <string>
-
 #include "base/status.h"
+#include "server/cli/loading/model_flags.h"
 
 namespace spillway {
 
-// Downloads or updates a hub model, the default one if `id` is empty, and prints its folder.
-absl::Status RunPull(const std::string& id);
+// Downloads or updates a hub model, or the default one, and prints its folder or its GGUF file. The
+// other flags only guide the choice among GGUF files.
+absl::Status RunPull(const ModelFlags& flags);
 
 }  // namespace spillway

@@ -111,7 +111,9 @@ absl::Status Quantize(const QuantizeFlags& flags, const QuantizeOptions& options
                       const std::optional<Corpus>& corpus) {
   SPILLWAY_ASSIGN_OR_RETURN(const ChosenDevice chosen, OpenChosenDevice(flags.model.device));
   if (!chosen.warning.empty()) TellWarning(chosen.warning);
-  SPILLWAY_ASSIGN_OR_RETURN(const ModelPaths paths, FetchModelFiles(flags.model, StopRequested));
+  // A GGUF model is refused below, for which its headers are enough.
+  SPILLWAY_ASSIGN_OR_RETURN(const ModelPaths paths,
+                            FetchModelFiles(flags.model, StopRequested, /*headers_only=*/true));
   const auto began = std::chrono::steady_clock::now();
   SPILLWAY_ASSIGN_OR_RETURN(const OpenedModel model, OpenStoredModel(flags.model, paths));
   if (model.from_gguf) {

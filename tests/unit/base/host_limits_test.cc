@@ -22,6 +22,7 @@ class HostLimitsTest : public testing::Test {
   }
 
   [[nodiscard]] size_t Memory() const { return AvailableHostMemory(root_); }
+  [[nodiscard]] size_t Limit() const { return HostMemoryLimit(root_); }
   [[nodiscard]] std::optional<double> Cores() const { return CpuQuota(root_); }
 
  private:
@@ -36,6 +37,7 @@ TEST_F(HostLimitsTest, UnlimitedGroupsLeaveTheMachine) {
   Write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
   Write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
   EXPECT_EQ(Memory(), 1024000U);
+  EXPECT_EQ(Limit(), TotalHostMemory());
   EXPECT_EQ(Cores(), std::nullopt);
 }
 
@@ -47,6 +49,7 @@ TEST_F(HostLimitsTest, TheTightestAncestorApplies) {
   Write("sys/fs/cgroup/pod/app/memory.max", "9000\n");
   Write("sys/fs/cgroup/pod/app/cpu.max", "400000 100000\n");
   EXPECT_EQ(Memory(), 4000U);
+  EXPECT_EQ(Limit(), 5000U);
   EXPECT_EQ(Cores(), 2.5);
 }
 
