@@ -1,16 +1,16 @@
 #!/usr/bin/env bash
 # usage: fuzz.sh [SECONDS [TARGET...]]. Fuzzes each target for that long, with ASan and UBSan.
 #
-# The targets safetensors, torch (ZIP and pickle), config and tokenizer are the file readers. template
-# is the Jinja parser and renderer, and request is the request parsers. reply is the parsers of
-# reasoning and tool calls, which must give the same parts however the text is split.
+# The targets safetensors, torch (ZIP and pickle), gguf, config and tokenizer are the file readers.
+# template is the Jinja parser and renderer, and request is the request parsers. reply is the parsers
+# of reasoning and tool calls, which must give the same parts however the text is split.
 
 source "$(dirname -- "${BASH_SOURCE[0]}")/lib/common.sh"
 
 seconds=${1:-60}
 [[ $seconds =~ ^[1-9][0-9]*$ ]] || die "$seconds is no duration; give a whole number of seconds"
 work=$build/fuzz
-known=(safetensors torch config tokenizer template reply request)
+known=(safetensors torch gguf config tokenizer template reply request)
 targets=("${@:2}")
 ((${#targets[@]} > 0)) || targets=("${known[@]}")
 flags=(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS '-fsanitize=fuzzer-no-link,address,undefined'
@@ -19,6 +19,7 @@ flags=(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS '-fsanitize=fuzzer-no-link,a
 program_of() {
   case $1 in
     safetensors | torch | config | tokenizer) echo fuzz_readers ;;
+    gguf) echo fuzz_gguf ;;
     template) echo fuzz_templates ;;
     reply) echo fuzz_replies ;;
     request) echo fuzz_requests ;;

@@ -257,10 +257,6 @@ void WriteQwenExpertKeys(ConfigWriter& writer, bool normalises_weights) {
   WriteExpertWidth(writer, "moe_intermediate_size", "expert_feed_forward_length", "ffn_down_exps");
   WriteExpertWidth(writer, "shared_expert_intermediate_size", "expert_shared_feed_forward_length",
                    "ffn_down_shexp");
-  for (int layer = 0; layer < writer.layers; ++layer) {
-    if (writer.FindTensor(fmt::format("blk.{}.ffn_down.weight", layer)) == nullptr) continue;
-    writer.config["mlp_only_layers"].push_back(layer);
-  }
 }
 
 const char* WriteQwen2(ConfigWriter& writer) {

@@ -10,6 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from tests.support.gguf_files import tiny_llama
 from tests.support.server import COMMAND, TIMEOUT, spillway, wait_until
 
 COMMANDS = {
@@ -103,6 +104,15 @@ def test_a_change_ends_the_command_with_one_message(command, name, change, cause
     (message,) = (line for line in log.splitlines() if line.startswith("spillway: "))
     assert f"{name} {cause} while it was being read; try again" in message
     assert not list(Path("results").iterdir())
+
+
+@pytest.mark.parametrize(("change", "cause"), [(cut, "was cut short"), (rewrite, "changed")])
+def test_a_change_to_any_part_of_a_gguf_model(change, cause):
+    model = tiny_llama()
+    model.other_keys["general.sampling.top_p"] = 2.0
+    parts = model.write(Path("tiny.gguf"), split_max_tensors=6)
+    code, _, log = run_with(change, "serve", parts[1])
+    assert code == 1 and f"{parts[1].name} {cause} while it was being read" in log
 
 
 def test_a_backup_by_hard_links_is_no_change():

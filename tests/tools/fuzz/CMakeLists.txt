@@ -9,6 +9,7 @@ function(spillway_fuzzer name)
 endfunction()
 
 spillway_fuzzer(fuzz_readers USES engine_models toy_tokenizers)
+spillway_fuzzer(fuzz_gguf USES engine_models)
 spillway_fuzzer(fuzz_templates USES engine_text)
 spillway_fuzzer(fuzz_replies SOURCES ../../unit/engine/text/reply_outline.cc USES engine_text)
 spillway_fuzzer(fuzz_requests USES server_http toy_tokenizers)

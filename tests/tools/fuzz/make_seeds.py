@@ -20,6 +20,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from tests.parity.text import tokenizer_styles as styles
 from tests.support.server import ROOT
+from tests.tools.fuzz.gguf_seeds import gguf_seeds
 from tests.tools.fuzz.request_seeds import request_seeds, request_words
 from tests.tools.fuzz.text_seeds import REPLY_WORDS, TEMPLATE_WORDS, reply_seeds, template_seeds
 
@@ -30,6 +31,7 @@ JSON_WORDS = [*NUMBERS, "null", "true", "false", "[]", "{}", "Infinity", "NaN", 
 SOURCES = {
     "safetensors": ["checkpoint/safetensors/*.cc", "checkpoint/tensor.cc"],
     "torch": ["checkpoint/torch/*.cc"],
+    "gguf": ["checkpoint/gguf/*.cc", "models/gguf/*.cc", "text/tokenizer/gguf*.cc"],
     "config": ["models/**/*.cc", "formats/**/*.cc"],
     "tokenizer": ["text/tokenizer/**/*.cc"],
     "template": ["text/jinja/**/*.cc"],
@@ -147,7 +149,7 @@ def dictionary(target):
 
 
 def main(folder):
-    makers = [safetensors_seeds, torch_seeds, config_seeds, tokenizer_seeds]
+    makers = [safetensors_seeds, torch_seeds, gguf_seeds, config_seeds, tokenizer_seeds]
     makers += [template_seeds, reply_seeds, request_seeds]
     for target, make in zip(SOURCES, makers, strict=True):
         (folder / target).mkdir(parents=True, exist_ok=True)
