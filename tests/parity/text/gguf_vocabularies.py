@@ -1,23 +1,19 @@
 """Writes GGUF files that hold only a tokenizer, laid out as llama.cpp's converter lays it out."""
 
-import gguf
 import sentencepiece
 from gguf import TokenType
 
 from tests.parity.text.sentencepiece_models import trained
+from tests.support.gguf_files import GgufModel
 
 
 def write_gguf(path, keys):
     """Short names lie under tokenizer.ggml. A key whose value is None is left out."""
-    writer = gguf.GGUFWriter(path, "llama")
-    for name, value in keys.items():
-        if value is not None:
-            key = name if name.startswith(("general.", "tokenizer.")) else f"tokenizer.ggml.{name}"
-            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    full_names = {
+        name if name.startswith(("general.", "tokenizer.")) else f"tokenizer.ggml.{name}": value
+        for name, value in keys.items()
+    }
+    GgufModel("llama", other_keys=full_names).write(path)
     return path
 
 
