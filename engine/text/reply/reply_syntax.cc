@@ -63,10 +63,11 @@ ToolSyntax SyntaxOfRenderedCall(std::string text) {
     return syntax;
   }
   if (has("<|tool_call|>followedbyaJSONlist") && has("Probes.")) {
-    // Granite's calls are Mistral's array after another marker.
+    // Granite's calls are Mistral's array after another marker. The model spells that marker
+    // without the bars that its own template asks for.
     ToolSyntax syntax = SyntaxOfStyle(ToolStyle::kMistralArray);
-    syntax.marker = "<|tool_call|>";
-    syntax.open = "<|tool_call|>[";
+    syntax.marker = "<tool_call>";
+    syntax.open = "<tool_call>[";
     return syntax;
   }
   if (has(R"({"name":"probe","parameters":{"key")")) return SyntaxOfStyle(ToolStyle::kLlama);

@@ -14,7 +14,7 @@ TOOLS = [{"type": "function", "function": {"name": "f", "parameters": {"type": "
 
 
 def test_a_list_after_the_marker_is_read_as_calls(tmp_path):
-    script = ["<|tool_call|>", json.dumps(CALLS)]
+    script = ["<tool_call>", json.dumps(CALLS)]
     messages = [{"role": "user", "content": "Go."}]
     with Server(write_scripted_model(tmp_path, script, template=TEMPLATE)) as server:
         body = {"messages": messages, "tools": TOOLS, "temperature": 0}

@@ -44,11 +44,11 @@ YARN = {"factor": 4.0, "original_max_position_embeddings": POSITIONS // 4}
 LLAMA3 = YARN | {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
 QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 21}
 GRANITE_MULTIPLIERS = {
-    "embedding_multiplier": 12.0,
+    "embedding_multiplier": 3.0,
     "attention_multiplier": 0.11,
     "residual_multiplier": 0.44,
     "logits_scaling": 0.8,
-    "rms_norm_eps": 0.3,  # large enough to show if it does not follow the residual's scale
+    "rms_norm_eps": 0.03,  # large enough to show if it does not follow the residual's scale
 }
 
 CASES = {

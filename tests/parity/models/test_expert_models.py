@@ -75,7 +75,9 @@ def test_quantized_experts(name, folder):
     assert log.count("widened to 16 bits") == ("shared_order" in options)
 
 
-@pytest.mark.parametrize("case", [MIXTRAL, QWEN2_MOE, QWEN3_MOE], ids=lambda case: case.family)
+@pytest.mark.parametrize(
+    "case", [MIXTRAL, QWEN2_MOE, QWEN3_MOE, GRANITE_MOE], ids=lambda case: case.family
+)
 def test_the_bounds_detect_one_wrong_expert(case):
     model = random_expert_model(case)
     right = token_logprobs(model, PROMPT)

@@ -30,7 +30,7 @@ def granite():
 
 
 def test_matches_transformers_resident_and_offloaded(granite, tmp_path):
-    prompt = passages(granite, 1)[0][:96]
+    prompt = passages(granite, 1, 96)[0]
     runs = []
     for flags in [(), ("--expert-cache", "1GiB", "--host-memory", "1GiB")]:
         with Server(granite, "--expert-folder", tmp_path, *flags) as server:
