@@ -22,8 +22,8 @@ std::vector<std::string_view> TensorLookup::NamesEndingIn(std::string_view suffi
   return names;
 }
 
-TensorLookup::Members TensorLookup::MembersOf(const std::string& module) const {
-  const std::string prefix = module + ".";
+TensorLookup::Members TensorLookup::MembersOf(const std::string& module, char separator) const {
+  const std::string prefix = module + separator;
   Members members;
   for (auto entry = tensors_.lower_bound(prefix);
        entry != tensors_.end() && entry->first.starts_with(prefix); ++entry) {
@@ -48,7 +48,7 @@ const Tensor* TensorLookup::CheckShape(const std::string& name, const Tensor* te
 const Tensor* TensorLookup::Floats(const std::string& name, const TensorShape& shape) {
   const Tensor* tensor = Peek(name);
   if (tensor == nullptr || tensor->FloatType()) return CheckShape(name, tensor, shape);
-  Refuse(InvalidArgument("{} is stored as {}; use a copy in F16, BF16 or F32, GPTQ or AWQ", name,
+  Refuse(InvalidArgument("{} is stored as {}; use a copy that has it in F16, BF16 or F32", name,
                          Excerpt(tensor->type)));
   return nullptr;
 }

@@ -21,9 +21,9 @@ class TensorLookup {
   [[nodiscard]] const Tensor* Peek(std::string_view name) const;
   [[nodiscard]] bool AnyStartsWith(std::string_view prefix) const;
   [[nodiscard]] std::vector<std::string_view> NamesEndingIn(std::string_view suffix) const;
-  // The tensors named "<module>.<suffix>", with their suffixes.
+  // The tensors named "<module><separator><suffix>", with their suffixes.
   using Members = std::vector<std::pair<std::string_view, const Tensor*>>;
-  [[nodiscard]] Members MembersOf(const std::string& module) const;
+  [[nodiscard]] Members MembersOf(const std::string& module, char separator = '.') const;
 
   // These return null, and record an error, unless the tensor exists with that shape and type.
   const Tensor* Floats(const std::string& name, const TensorShape& shape);

@@ -14,17 +14,20 @@ std::vector<double> NumbersIn(const Tensor& tensor) {
 
 }  // namespace
 
+std::optional<Tensor> ImportSite::Read(const Tensor& tensor) const {
+  absl::StatusOr<Tensor> copy = tensor.CopiedInto(slot.buffers.get());
+  if (!copy.ok()) return Refuse(copy.status());
+  return *std::move(copy);
+}
+
 std::vector<double> ImportSite::Setting(std::string_view suffix) const {
   constexpr size_t kLargestSetting = 64;
   const Tensor* stored = Peek(suffix);
   if (stored == nullptr) return {};
   lookup.Take(Name(suffix));
   if (stored->bytes == 0 || stored->bytes > kLargestSetting) return {};
-  const absl::StatusOr<Tensor> tensor = stored->CopiedInto(slot.buffers.get());
-  if (!tensor.ok()) {
-    lookup.Refuse(tensor.status());
-    return {};
-  }
+  const std::optional<Tensor> tensor = Read(*stored);
+  if (!tensor) return {};
   if (tensor->type == "I64") return NumbersIn<int64_t>(*tensor);
   if (tensor->type == "I32") return NumbersIn<int32_t>(*tensor);
   if (tensor->type == "U8" || tensor->type == "BOOL") return NumbersIn<uint8_t>(*tensor);

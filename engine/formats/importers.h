@@ -43,6 +43,8 @@ struct ImportSite {
   std::nullopt_t Refuse(fmt::format_string<Args...> format, Args&&... args) const {
     return Refuse(InvalidArgument(format, std::forward<Args>(args)...));
   }
+  // The tensor with its data at hand. On failure it records the error and returns nothing.
+  [[nodiscard]] std::optional<Tensor> Read(const Tensor& tensor) const;
   // The numbers in a small tensor that describes the layer; none if it is absent.
   [[nodiscard]] std::vector<double> Setting(std::string_view suffix) const;
   // Returns false, and records an error, if that setting exists and differs from the slot's shape.
@@ -89,6 +91,16 @@ std::optional<StoredMatrix> ImportHqq(const ImportSite& site);
 
 bool LooksLikeCompressedTensors(const ImportSite& site);
 std::optional<StoredMatrix> ImportCompressedTensors(const ImportSite& site);
+
+// Signed bytes whose zero points or groups only a QuantizedMatrix holds. ImportCompressedTensors
+// takes these too.
+bool LooksLikeGroupedBytes(const ImportSite& site);
+
+bool LooksLikeScaledWeight(const ImportSite& site);
+std::optional<StoredMatrix> ImportScaledWeight(const ImportSite& site);
+
+bool LooksLikeBitsandbytes(const ImportSite& site);
+std::optional<StoredMatrix> ImportBitsandbytes(const ImportSite& site);
 
 // The name of the slot's layout if it is one that has no importer.
 std::optional<std::string> NameUnsupportedLayout(const ImportSite& site);

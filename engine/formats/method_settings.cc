@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <vector>
 
 #include "base/message_text.h"
 #include "engine/formats/quantization_config.h"
@@ -21,22 +22,53 @@ std::string KeyIfNotEmpty(const ConfigFile& source, std::string_view key) {
   return source.Section(key).Keys().empty() ? "" : std::string(key);
 }
 
-std::string UnsupportedSchemeSetting(const ConfigFile& scheme) {
+std::string UnknownCompressedFormat(const ConfigFile& source) {
+  return DescribeIfUnknown(source, "format",
+                           {"pack-quantized", "int-quantized", "float-quantized", "naive-quantized",
+                            "nvfp4-pack-quantized", "mxfp4-pack-quantized", "mxfp8-quantized",
+                            "mixed-precision", "dense"});
+}
+
+// `format` is the checkpoint's, which a scheme may override.
+std::string UnsupportedSchemeSetting(const ConfigFile& scheme, const std::string& format) {
   const ConfigFile weights = scheme.Section("weights");
-  return FirstNonEmpty({DescribeIfUnknown(scheme, "format", {"pack-quantized", "dense"}),
-                        DescribeIfUnknown(weights, "type", {"int"}),
-                        DescribeIfUnknown(weights, "strategy", {"group", "channel"})});
+  if (scheme.LowerCase("format").value_or(format) == "pack-quantized") {
+    return FirstNonEmpty({DescribeIfUnknown(weights, "type", {"int"}),
+                          DescribeIfUnknown(weights, "strategy", {"group", "channel", "tensor"})});
+  }
+  return FirstNonEmpty(
+      {UnknownCompressedFormat(scheme), DescribeIfUnknown(weights, "type", {"int", "float"}),
+       DescribeIfUnknown(weights, "strategy",
+                         {"group", "channel", "tensor", "tensor_group", "block"})});
+}
+
+void ReadScaleBlock(const ConfigFile& source, std::string_view key, QuantizationConfig& config) {
+  if (!source.Has(key)) return;
+  const std::vector<int> sizes = source.Ints(key);
+  if (sizes.size() != 2 || std::ranges::min(sizes) < 1) {
+    return source.Reject(key, "must be two positive sizes");
+  }
+  config.scale_block = {sizes[0], sizes[1]};
+}
+
+// The others scale a layer's inputs, add to its outputs, or pack their integers across rows.
+std::string UnknownModelOptAlgorithm(const ConfigFile& source) {
+  return DescribeIfUnknown(
+      source, "quant_algo",
+      {"nvfp4", "w4a16_nvfp4", "w4a8_nvfp4_fp8", "mxfp4", "w4a16_mxfp4", "w4a8_mxfp4_fp8", "fp8",
+       "fp8_per_channel_per_token", "fp8_pb_wo", "mxfp8", "w8a16", "mixed_precision"});
 }
 
 // Settings for rounding activations or the KV cache change no weight, and are passed over.
 std::string UnsupportedCompressedSetting(const ConfigFile& settings) {
-  std::string setting = FirstNonEmpty(
-      {DescribeIfUnknown(settings, "format", {"pack-quantized", "mixed-precision", "dense"}),
-       KeyIfNotEmpty(settings, "transform_config"),
-       DescribeIfUnknown(settings.Section("sparsity_config"), "format", {"dense"})});
+  std::string setting =
+      FirstNonEmpty({UnknownCompressedFormat(settings), KeyIfNotEmpty(settings, "transform_config"),
+                     KeyIfNotEmpty(settings, "moe_sparsity_config"),
+                     DescribeIfUnknown(settings.Section("sparsity_config"), "format", {"dense"})});
+  const std::string format = settings.LowerCase("format").value_or("");
   const ConfigFile schemes = settings.Section("config_groups");
   for (const std::string& name : schemes.Keys()) {
-    if (setting.empty()) setting = UnsupportedSchemeSetting(schemes.Section(name));
+    if (setting.empty()) setting = UnsupportedSchemeSetting(schemes.Section(name), format);
   }
   return setting;
 }
@@ -87,10 +119,26 @@ void ReadAutoRoundSettings(const ConfigFile& settings, QuantizationConfig& confi
   config.method = as_awq ? "awq" : (packing.empty() ? "" : "gptq");
   config.zeros_are_stated = !as_awq && !packing.empty();
   if (packing == "auto_round" || packing.ends_with("gptqmodel")) config.zeros = GptqZeros::kPlain;
+  config.packs_any_width = true;
   config.bits = settings.Int("bits", 1, 16);
   config.group_size = settings.Int("group_size", -1, kLargestGroup);
   config.varies_by_layer = !settings.Section("extra_config").Keys().empty();
   config.symmetric = settings.Bool("sym").value_or(false) && !config.varies_by_layer;
+}
+
+void ReadFp8Settings(const ConfigFile& settings, QuantizationConfig& config) {
+  const std::string setting = DescribeIfUnknown(settings, "fmt", {"e4m3"});
+  if (!setting.empty()) config.unsupported_layout = "fp8 with " + setting;
+  ReadScaleBlock(settings, "weight_block_size", config);
+}
+
+void ReadModelOptSettings(const ConfigFile& settings, QuantizationConfig& config) {
+  std::string setting = UnknownModelOptAlgorithm(settings);
+  const ConfigFile layers = settings.Section("quantized_layers");
+  for (const std::string& name : layers.Keys()) {
+    if (setting.empty()) setting = UnknownModelOptAlgorithm(layers.Section(name));
+  }
+  if (!setting.empty()) config.unsupported_layout = "modelopt with " + setting;
 }
 
 void ReadCompressedTensorsSettings(const ConfigFile& settings, QuantizationConfig& config) {
@@ -108,6 +156,7 @@ void ReadCompressedTensorsSettings(const ConfigFile& settings, QuantizationConfi
     config.group_size = weights.Int("group_size", -1, kLargestGroup);
     config.asymmetric &= !weights.Bool("symmetric").value_or(true);
     config.scattered_groups &= ScattersGroups(weights);
+    ReadScaleBlock(weights, "block_structure", config);
   }
 }
 

@@ -44,6 +44,8 @@ std::string MethodNamed(std::string name) {
   if (is_one_of({"auto-gptq", "gptq-marlin", "gptq-bitblas"})) return "gptq";
   if (is_one_of({"auto-awq", "awq-marlin"})) return "awq";
   if (is_one_of({"intel/auto-round", "autoround"})) return "auto-round";
+  if (is_one_of({"fbgemm-fp8", "mxfp8"})) return "fp8";
+  if (is_one_of({"modelopt-fp4", "modelopt-fp8", "modelopt-mixed"})) return "modelopt";
   return name;
 }
 
@@ -127,9 +129,13 @@ void ReadGptqOrAwqSettings(const SettingSources& sources, QuantizationConfig& co
 }  // namespace
 
 std::string QuantizationConfig::DecodingRules() const {
-  return fmt::format("{} {} {} {} {} {} {} {}", method, bits.value_or(0), group_size.value_or(0),
+  // The usual block adds nothing, so that the files of offloaded experts keep their names.
+  const std::string block = scale_block == QuantizationConfig().scale_block
+                                ? ""
+                                : fmt::format(" {}x{}", scale_block[0], scale_block[1]);
+  return fmt::format("{} {} {} {} {} {} {} {}{}", method, bits.value_or(0), group_size.value_or(0),
                      scattered_groups, symmetric, static_cast<int>(zeros), fieldwise_3bit_zeros,
-                     zeros_follow_global_bits);
+                     zeros_follow_global_bits, block);
 }
 
 absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem::path& folder,
@@ -138,6 +144,8 @@ absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem:
                             ConfigFile::ReadIfPresent(folder / "quantize_config.json"));
   SPILLWAY_ASSIGN_OR_RETURN(const ConfigFile second,
                             ConfigFile::ReadIfPresent(folder / "quant_config.json"));
+  SPILLWAY_ASSIGN_OR_RETURN(const ConfigFile modelopt,
+                            ConfigFile::ReadIfPresent(folder / "hf_quant_config.json"));
   constexpr std::string_view kSection = "quantization_config";
   const ConfigFile holder = model_config.Has(kSection) ? model_config : model_config.TextSection();
   SettingSources sources = {first, second, holder.Section(kSection)};
@@ -150,12 +158,22 @@ absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem:
   const Setting method = FindSetting(sources, {"quant_method"});
   config.method = MethodNamed(method.Name());
   if (config.method.empty() && FindSetting(sources, {"w_bit"}).Int(1)) config.method = "awq";
+  if (config.method.empty() && (modelopt.Has("quantization") || sources.back().Has("quant_algo"))) {
+    config.method = "modelopt";
+  }
   if (config.method == "hqq") {
     ReadHqqSettings(method.source, config);
   } else if (config.method == "compressed-tensors") {
     ReadCompressedTensorsSettings(method.source, config);
   } else if (config.method == "auto-round") {
     ReadAutoRoundSettings(method.source, config);
+  } else if (config.method == "fp8") {
+    ReadFp8Settings(method.source, config);
+  } else if (config.method == "modelopt") {
+    ReadModelOptSettings(sources.back(), config);
+    ReadModelOptSettings(modelopt.Section("quantization"), config);
+  } else if (config.method == "bitsandbytes") {
+    config.varies_by_layer = true;  // each layer describes itself
   } else if (config.method.empty() && model_config.Has("quantization") &&
              !model_config.IsString("quantization")) {
     config.unsupported_layout = "MLX";
@@ -163,12 +181,13 @@ absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem:
     ReadGptqOrAwqSettings(sources, config);
   }
   for (const ConfigFile& source : sources) SPILLWAY_RETURN_IF_ERROR(source.status());
+  SPILLWAY_RETURN_IF_ERROR(modelopt.status());
   return config;
 }
 
 absl::Status UnsupportedLayout(std::string_view subject, std::string_view layout) {
   return InvalidArgument(
-      "{} is in an unsupported layout, {}; use a GPTQ, AWQ GEMM, HQQ or dense copy of the model",
+      "{} is in an unsupported layout, {}; use a GGUF, GPTQ, FP8 or dense copy of the model",
       subject, layout);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <initializer_list>
@@ -33,6 +34,9 @@ struct QuantizationConfig {
   bool fieldwise_3bit_zeros = false;  // from GPTQModel 7, 3 bits are exempt from kWordMinusOnes
   // Before GPTQModel 7.3.2, `dynamic` did not change the width that v1's shift assumed.
   bool zeros_follow_global_bits = false;
+  bool packs_any_width = false;  // AutoRound's extension of the GPTQ and AWQ layouts
+  // The outputs and inputs that share a scale, in layers that are scaled by block.
+  std::array<int, 2> scale_block = {128, 128};
   // If not empty, the setting that puts the quantized layers in a layout with no importer.
   std::string unsupported_layout;
 
@@ -43,7 +47,8 @@ struct QuantizationConfig {
 
 // Takes each setting from the first that has it: quantize_config.json, quant_config.json, and
 // quantization_config in the model's config.json or in its text_config. Where config.json has no
-// such section, quantization_config.json stands in for it.
+// such section, quantization_config.json stands in for it. ModelOpt may leave nothing but its
+// hf_quant_config.json.
 absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem::path& folder,
                                                           const ConfigFile& model_config);
 
@@ -59,6 +64,8 @@ std::string DescribeIfUnknown(const ConfigFile& source, std::string_view key,
 // `settings` is the object that names the method, and records any fault.
 void ReadHqqSettings(const ConfigFile& settings, QuantizationConfig& config);
 void ReadAutoRoundSettings(const ConfigFile& settings, QuantizationConfig& config);
+void ReadFp8Settings(const ConfigFile& settings, QuantizationConfig& config);
+void ReadModelOptSettings(const ConfigFile& settings, QuantizationConfig& config);
 void ReadCompressedTensorsSettings(const ConfigFile& settings, QuantizationConfig& config);
 
 }  // namespace spillway

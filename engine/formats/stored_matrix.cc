@@ -14,8 +14,12 @@ struct Importer {
   std::optional<StoredMatrix> (*import)(const ImportSite&);
 };
 
+// The first four have a tensor called `weight` too.
 constexpr std::array kImporters = {
     Importer{LooksLikeGguf, ImportGguf},
+    Importer{LooksLikeBitsandbytes, ImportBitsandbytes},
+    Importer{LooksLikeGroupedBytes, ImportCompressedTensors},
+    Importer{LooksLikeScaledWeight, ImportScaledWeight},
     Importer{LooksDense, ImportDense},
     Importer{LooksLikeHqq, ImportHqq},
     Importer{LooksLikeCompressedTensors, ImportCompressedTensors},

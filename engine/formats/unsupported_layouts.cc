@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "base/message_text.h"
 #include "engine/formats/importers.h"
 
 namespace spillway {
@@ -14,11 +15,11 @@ struct MarkerTensor {
 };
 
 constexpr std::array kMarkerTensors = {
-    MarkerTensor{"weight_global_scale", "NVFP4"},
     MarkerTensor{"scaled_zeros", "AWQ GEMV-fast"},
-    MarkerTensor{"weight_scale_inv", "block-scaled FP8"},
-    MarkerTensor{"weight.absmax", "bitsandbytes 4-bit"},
-    MarkerTensor{"SCB", "bitsandbytes 8-bit"},
+    MarkerTensor{"pre_quant_scale", "inputs scaled by a pre_quant_scale"},
+    MarkerTensor{"input_quantizer._pre_quant_scale", "inputs scaled by a pre_quant_scale"},
+    MarkerTensor{"svdquant_lora_a", "SVDQuant"},
+    MarkerTensor{"bitmask", "sparsity with a bitmask"},
     MarkerTensor{"B", "Marlin"},
     MarkerTensor{"q_weight", "EXL2"},
     MarkerTensor{"trellis", "EXL3"},
@@ -33,10 +34,16 @@ std::optional<std::string> NameUnsupportedLayout(const ImportSite& site) {
     if (site.Peek(marker.suffix) != nullptr) return std::string(marker.layout);
   }
   const Tensor* weight = site.Peek("weight");
-  if (weight != nullptr && site.Peek("weight_scale") != nullptr) {
-    return "FP8, FP4 or INT8 with weight_scale";
+  if (weight != nullptr && weight->FloatType()) {
+    for (const char* scales : {"weight_scale", "weight_scale_inv"}) {
+      if (site.Peek(scales) != nullptr) return fmt::format("unquantized weights with {}", scales);
+    }
+    return std::nullopt;
   }
-  if (weight != nullptr && weight->FloatType()) return std::nullopt;
+  // The other floats of safetensors: F8_E5M2, F6_E2M3, F4 and so on.
+  if (weight != nullptr && weight->type.starts_with('F') && weight->type != "F8_E4M3") {
+    return "weights of type " + Excerpt(weight->type);
+  }
   if (!site.config.unsupported_layout.empty() && !site.members.empty()) {
     return site.config.unsupported_layout;
   }

@@ -20,7 +20,7 @@ constexpr std::array kMetadataNames = {
     "config.json",        "generation_config.json",   "quantize_config.json",
     "quant_config.json",  "quantization_config.json", "tokenizer.json",
     "added_tokens.json",  "tokenizer_config.json",    "special_tokens_map.json",
-    "chat_template.json", "chat_template.jinja"};
+    "chat_template.json", "chat_template.jinja",      "hf_quant_config.json"};
 // tokenizer.json repeats all that these hold.
 constexpr std::array kOlderTokenizerNames = {"tokenizer.model", "vocab.json", "merges.txt"};
 

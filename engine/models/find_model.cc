@@ -124,7 +124,10 @@ bool IsIgnorable(const std::string& unused_name) {
       "rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias", "lm_head.weight", ".g_idx",
       // For programs that also round activations or the KV cache.
       ".input_scale", ".input_zero_point", ".output_scale", ".output_zero_point", ".q_scale",
-      ".k_scale", ".v_scale"};
+      ".k_scale", ".v_scale", ".kv_scale", ".prob_scale", ".q_zero_point", ".k_zero_point",
+      ".v_zero_point", "k_proj.k_bias", "v_proj.v_bias", ".input_scale_ub", "_proj_input_scale",
+      "input_global_scale", ".output_global_scale", ".k_global_scale", ".v_global_scale",
+      "activation_scale", "_quantizer._amax"};
   return std::ranges::any_of(kEndings, [&](const char* end) { return unused_name.ends_with(end); });
 }
 

@@ -35,9 +35,10 @@ absl::StatusOr<ModelSettings> ReadModelSettings(const std::filesystem::path& fol
   const auto config_folder = FolderWith({"config.json"}, folder, base);
   const auto generation_folder = FolderWith({"generation_config.json"}, folder, base);
   // The base's quantization goes only with its config, and never outranks the model's own.
-  const auto quantization_folder = FolderWith(
-      {"config.json", "quantize_config.json", "quant_config.json", "quantization_config.json"},
-      folder, base);
+  const auto quantization_folder =
+      FolderWith({"config.json", "quantize_config.json", "quant_config.json",
+                  "quantization_config.json", "hf_quant_config.json"},
+                 folder, base);
   if (!EntryExists(config_folder / "config.json")) {
     return MissingMetadata(config_folder, "config.json");
   }

@@ -1,13 +1,17 @@
-// AWQ's GEMM layout, always 4 bits:
+// AWQ's GEMM layout, of 4 bits:
 //   qweight [inputs][outputs / 8]  a word holds eight outputs, in the order of kAwqOutputs
 //   qzeros  [groups][outputs / 8]  the same
 //   scales  [groups][outputs]
+// AutoRound also writes 5 to 7 bits, with the same order of outputs in each row's bit stream.
+
+#include <algorithm>
 
 #include "base/sizes.h"
 #include "engine/formats/awq/awq_nibbles.h"
 #include "engine/formats/grouping.h"
 #include "engine/formats/importers.h"
 #include "engine/formats/repacking.h"
+#include "engine/formats/scaled/odd_widths.h"
 
 namespace spillway {
 namespace {
@@ -45,35 +49,67 @@ std::shared_ptr<const uint32_t> TransposeAwqCodes(const Tensor& qweight, BufferP
   return codes;
 }
 
-std::vector<float> UnpackAwqZeros(const Tensor& qzeros) {
-  const std::shared_ptr<const uint32_t> words = qzeros.Words();
-  const size_t count = qzeros.bytes / sizeof(uint32_t);
-  std::vector<float> zeros(count * kNibbles);
-  for (size_t i = 0; i < count; ++i) {
-    for (int nibble = 0; nibble < kNibbles; ++nibble) {
-      zeros[i * kNibbles + kAwqOutputs[nibble]] =
-          static_cast<float>((words.get()[i] >> (4 * nibble)) & 0xF);
+size_t AwqOutputAt(size_t field) {
+  return field / kNibbles * kNibbles + kAwqOutputs[field % kNibbles];
+}
+
+std::shared_ptr<const uint32_t> TransposeAwqStreams(const Tensor& qweight, int bits,
+                                                    BufferPool* pool) {
+  const size_t inputs = qweight.shape[0];
+  const size_t row_words = qweight.shape[1];
+  const size_t outputs = row_words * 32 / bits;
+  const std::shared_ptr<const uint32_t> words = qweight.Words();
+  const size_t count = CeilDiv<size_t>(inputs * bits, 32) * outputs;
+  std::shared_ptr<uint32_t> codes = NewWords(pool, count);
+  std::fill_n(codes.get(), count, 0);
+  for (size_t input = 0; input < inputs; ++input) {
+    uint32_t* row = codes.get() + input * bits / 32 * outputs;
+    const size_t shift = input * bits % 32;
+    for (size_t field = 0; field < outputs; ++field) {
+      const uint32_t code = FieldOfStream(words.get() + input * row_words, 1, bits, field);
+      row[AwqOutputAt(field)] |= code << shift;
+      if (shift + bits > 32) row[outputs + AwqOutputAt(field)] = code >> (32 - shift);
     }
+  }
+  return codes;
+}
+
+std::vector<float> UnpackAwqZeros(const Tensor& qzeros, int bits) {
+  const std::shared_ptr<const uint32_t> words = qzeros.Words();
+  std::vector<float> zeros(qzeros.bytes * 8 / bits);
+  for (size_t field = 0; field < zeros.size(); ++field) {
+    zeros[AwqOutputAt(field)] = static_cast<float>(FieldOfStream(words.get(), 1, bits, field));
   }
   return zeros;
 }
 
-absl::StatusOr<Matrix> ReadAwq(const MatrixSlot& slot, int group_size,
+int FindAwqBits(const ImportSite& site) {
+  const MatrixSlot& slot = site.slot;
+  if (!site.config.packs_any_width || site.SizeOf("qweight", 0) != slot.inputs) return 4;
+  for (int bits = 5; bits <= 7 && slot.outputs % 32 == 0; ++bits) {
+    if (site.SizeOf("qweight", 1) == slot.outputs / 32 * bits) return bits;
+  }
+  return 4;
+}
+
+absl::StatusOr<Matrix> ReadAwq(const MatrixSlot& slot, int bits, int group_size,
                                const PackedTensors& stored) {
   BufferPool* pool = slot.buffers.get();
   SPILLWAY_ASSIGN_OR_RETURN(const PackedTensors tensors, stored.CopiedInto(pool));
   return Matrix(QuantizedMatrix{.outputs = slot.outputs,
                                 .inputs = slot.inputs,
-                                .bits = 4,
+                                .bits = bits,
                                 .group_size = group_size,
-                                .codes = TransposeAwqCodes(tensors.codes, pool),
+                                .codes = bits == 4 ? TransposeAwqCodes(tensors.codes, pool)
+                                                   : TransposeAwqStreams(tensors.codes, bits, pool),
                                 .scales = tensors.scales.Floats(),
-                                .zeros = UnpackAwqZeros(tensors.zeros)});
+                                .zeros = UnpackAwqZeros(tensors.zeros, bits)});
 }
 
 }  // namespace
 
 bool LooksLikeAwqGemm(const ImportSite& site) {
+  if (FindAwqBits(site) != 4) return true;
   const int64_t packed_width = site.SizeOf("qweight", 1);
   const int64_t outputs = site.SizeOf("scales", 1);
   if (packed_width > 0 && outputs > 0) return packed_width == outputs / kNibbles;
@@ -87,7 +123,8 @@ std::optional<StoredMatrix> ImportAwqGemm(const ImportSite& site) {
                        slot.outputs, slot.module);
   }
   const int groups = CountGroups(site, site.SizeOf("scales", 0));
-  const int row_words = slot.outputs / kNibbles;
+  const int bits = FindAwqBits(site);
+  const int row_words = slot.outputs / kNibbles * bits / 4;
   const std::optional<PackedTensors> stored =
       PackedTensors::IfAllFound({site.lookup.Words(site.Name("qweight"), {slot.inputs, row_words}),
                                  site.lookup.Words(site.Name("qzeros"), {groups, row_words}),
@@ -96,11 +133,12 @@ std::optional<StoredMatrix> ImportAwqGemm(const ImportSite& site) {
   const std::optional<int> group_size = FindGroupSize(site, groups);
   if (!group_size) return std::nullopt;
 
-  auto read = [slot, size = *group_size, tensors = *stored] {
-    return ReadAwq(slot, size, tensors);
+  auto read = [slot, bits, size = *group_size, tensors = *stored] {
+    return ReadAwq(slot, bits, size, tensors);
   };
-  const MatrixFormat format{.name = "AWQ", .bits = 4, .group_size = groups == 1 ? -1 : *group_size};
-  return StoredMatrix{format, std::move(read)};
+  const MatrixFormat format{
+      .name = "AWQ", .bits = bits, .group_size = groups == 1 ? -1 : *group_size};
+  return KeepOddWidth({format, std::move(read)}, slot, /*symmetric=*/false);
 }
 
 }  // namespace spillway

@@ -279,12 +279,28 @@ void E4M3(const uint8_t* p, int b, BlockRow& row) {
   std::memcpy(&row.codes[8 * b], p, 8);
 }
 
+// Each function below tells whether a block has a number that is NaN or infinite.
+
+template <int... kOffsets>
+bool BadHalf([[maybe_unused]] const uint8_t* p) {
+  return (((Half(p + kOffsets) & kHalfInfinity) == kHalfInfinity) || ...);
+}
+
+bool BadIq1M(const uint8_t* p) { return (p[55] & 0x70) == 0x70 && (p[53] & 0xC0) == 0xC0; }
+
+bool BadMxfp4(const uint8_t* p) { return p[0] == 0xFF; }
+
+bool BadE4M3(const uint8_t* p) {
+  return (((Load<uint64_t>(p) & 0x7F * kEachByte) + kEachByte) & 0x80 * kEachByte) != 0;
+}
+
 struct Type {
   uint32_t id;
   BlockEncoding encoding;
   int values;  // of a block
   int bytes;
   void (*unpack_row)(const uint8_t* blocks, int count, int block_bytes, BlockRow& row);
+  bool (*is_bad)(const uint8_t* block) = BadHalf<0>;
 };
 
 template <auto kUnpackBlock>
@@ -294,15 +310,15 @@ void Row(const uint8_t* blocks, int count, int block_bytes, BlockRow& row) {
 
 constexpr auto kTypes = std::to_array<Type>({
     {2, BlockTypeNamed("Q4_0"), 32, 18, Row<Small<4, false>>},
-    {3, BlockTypeNamed("Q4_1"), 32, 20, Row<Small<4, true>>},
+    {3, BlockTypeNamed("Q4_1"), 32, 20, Row<Small<4, true>>, BadHalf<0, 2>},
     {6, BlockTypeNamed("Q5_0"), 32, 22, Row<Small<5, false>>},
-    {7, BlockTypeNamed("Q5_1"), 32, 24, Row<Small<5, true>>},
+    {7, BlockTypeNamed("Q5_1"), 32, 24, Row<Small<5, true>>, BadHalf<0, 2>},
     {8, BlockTypeNamed("Q8_0"), 32, 34, Row<Q8>},
-    {10, BlockTypeNamed("Q2_K"), 256, 84, Row<Q2K>},
-    {11, BlockTypeNamed("Q3_K"), 256, 110, Row<Q3K>},
-    {12, BlockTypeNamed("Q4_K"), 256, 144, Row<WithMinsK<4>>},
-    {13, BlockTypeNamed("Q5_K"), 256, 176, Row<WithMinsK<5>>},
-    {14, BlockTypeNamed("Q6_K"), 256, 210, Row<Q6K>},
+    {10, BlockTypeNamed("Q2_K"), 256, 84, Row<Q2K>, BadHalf<80, 82>},
+    {11, BlockTypeNamed("Q3_K"), 256, 110, Row<Q3K>, BadHalf<108>},
+    {12, BlockTypeNamed("Q4_K"), 256, 144, Row<WithMinsK<4>>, BadHalf<0, 2>},
+    {13, BlockTypeNamed("Q5_K"), 256, 176, Row<WithMinsK<5>>, BadHalf<0, 2>},
+    {14, BlockTypeNamed("Q6_K"), 256, 210, Row<Q6K>, BadHalf<208>},
     {16, BlockTypeNamed("IQ2_XXS"), 256, 66, Row<Iq2Xxs>},
     {17, BlockTypeNamed("IQ2_XS"), 256, 74, Row<Iq2Xs>},
     {18, BlockTypeNamed("IQ3_XXS"), 256, 98, Row<Iq3Xxs>},
@@ -311,14 +327,14 @@ constexpr auto kTypes = std::to_array<Type>({
     {21, BlockTypeNamed("IQ3_S"), 256, 110, Row<Iq3S>},
     {22, BlockTypeNamed("IQ2_S"), 256, 82, Row<Iq2S>},
     {23, BlockTypeNamed("IQ4_XS"), 256, 136, Row<Iq4Xs>},
-    {29, BlockTypeNamed("IQ1_M"), 256, 56, Row<Iq1M>},
-    {34, BlockTypeNamed("TQ1_0"), 256, 54, Row<Tq1>},
-    {35, BlockTypeNamed("TQ2_0"), 256, 66, Row<Tq2>},
-    {39, BlockTypeNamed("MXFP4"), 32, 17, Row<Mxfp4>},
-    {40, BlockTypeNamed("NVFP4"), 64, 36, Row<Nvfp4>},
+    {29, BlockTypeNamed("IQ1_M"), 256, 56, Row<Iq1M>, BadIq1M},
+    {34, BlockTypeNamed("TQ1_0"), 256, 54, Row<Tq1>, BadHalf<52>},
+    {35, BlockTypeNamed("TQ2_0"), 256, 66, Row<Tq2>, BadHalf<64>},
+    {39, BlockTypeNamed("MXFP4"), 32, 17, Row<Mxfp4>, BadMxfp4},
+    {40, BlockTypeNamed("NVFP4"), 64, 36, Row<Nvfp4>, BadHalf<>},
     {41, BlockTypeNamed("Q1_0"), 128, 18, Row<Q1>},
     {42, BlockTypeNamed("Q2_0"), 64, 18, Row<Q2>},
-    {43, BlockTypeNamed("FP8"), 8, 8, Row<E4M3>},
+    {43, BlockTypeNamed("FP8"), 8, 8, Row<E4M3>, BadE4M3},
 });
 
 const Type* FindType(uint32_t id) {
@@ -332,6 +348,15 @@ const Type* FindType(uint32_t id) {
 std::optional<BlockEncoding> EncodingOfGgmlType(uint32_t id) {
   const ggml::Type* type = ggml::FindType(id);
   return type != nullptr ? std::optional(type->encoding) : std::nullopt;
+}
+
+bool GgmlBlocksAreFinite(uint32_t id, std::span<const std::byte> blocks) {
+  const ggml::Type* type = ggml::FindType(id);
+  SPILLWAY_CHECK(type != nullptr && blocks.size() % type->bytes == 0);
+  for (size_t at = 0; at < blocks.size(); at += type->bytes) {
+    if (type->is_bad(reinterpret_cast<const uint8_t*>(&blocks[at]))) return false;
+  }
+  return true;
 }
 
 BlockMatrix GgmlMatrix(uint32_t id, std::shared_ptr<const std::byte> data, int outputs,

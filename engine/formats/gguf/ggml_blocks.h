@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "kernels/api/blocks/block_matrix.h"
 
@@ -17,5 +18,9 @@ std::optional<BlockEncoding> EncodingOfGgmlType(uint32_t id);
 // `id` has an encoding, and `inputs` is a multiple of 8 and of the type's block. `data` holds the
 // rows one after another. It needs no alignment, and any bytes are safe to read.
 BlockMatrix GgmlMatrix(uint32_t id, std::shared_ptr<const std::byte> data, int outputs, int inputs);
+
+// Whether no scale or code in these whole blocks is NaN or infinite. Kernels may read those as
+// finite numbers.
+bool GgmlBlocksAreFinite(uint32_t id, std::span<const std::byte> blocks);
 
 }  // namespace spillway

@@ -57,6 +57,10 @@ std::optional<StoredMatrix> ImportGguf(const ImportSite& site) {
   }
   auto read = [slot, id = type.id, weight = *weight, scale]() -> absl::StatusOr<Matrix> {
     SPILLWAY_ASSIGN_OR_RETURN(const Tensor blocks, weight.CopiedInto(slot.buffers.get()));
+    if (!GgmlBlocksAreFinite(id, {blocks.data.get(), blocks.bytes})) {
+      return InvalidArgument(
+          "{} has a number that is NaN or infinite; download or quantize it again", slot.module);
+    }
     BlockMatrix matrix = GgmlMatrix(id, blocks.data, slot.outputs, slot.inputs);
     if (!scale) return Matrix(std::move(matrix));
     SPILLWAY_ASSIGN_OR_RETURN(const Tensor factor, scale->CopiedInto(slot.buffers.get()));

@@ -11,6 +11,7 @@
 
 #include "base/sizes.h"
 #include "engine/formats/repacking.h"
+#include "engine/formats/scaled/odd_widths.h"
 
 namespace spillway {
 namespace {
@@ -120,7 +121,7 @@ bool LooksLikeGptq(const ImportSite& site) {
 std::optional<GptqTensors> FindGptqTensors(const ImportSite& site) {
   const MatrixSlot& slot = site.slot;
   const int bits = FindGptqBits(site);
-  if (!IsGptqWidth(bits)) {
+  if (!IsGptqWidth(bits) && !site.config.packs_any_width) {
     return site.Refuse("{} is {}-bit GPTQ; use a copy with 2, 3, 4 or 8 bits", slot.module, bits);
   }
   const int groups = CountGroups(site, site.SizeOf("scales", 0));
@@ -146,8 +147,10 @@ std::optional<StoredMatrix> ImportGptq(const ImportSite& site) {
   std::optional<GptqTensors> found = FindGptqTensors(site);
   if (!found) return std::nullopt;
   const MatrixFormat format = found->format;
-  return StoredMatrix{format, [shift = ZeroShiftFor(site.config, format.bits),
-                               stored = *std::move(found)] { return ReadGptq(stored, shift); }};
+  auto read = [shift = ZeroShiftFor(site.config, format.bits), stored = *std::move(found)] {
+    return ReadGptq(stored, shift);
+  };
+  return KeepOddWidth({format, std::move(read)}, site.slot, /*symmetric=*/false);
 }
 
 }  // namespace spillway

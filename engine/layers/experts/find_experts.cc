@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "engine/formats/scaled/scaled_weight.h"
 #include "engine/layers/experts/experts.h"
 
 namespace spillway {
@@ -27,31 +28,53 @@ void RefuseRealBias(WeightFinder& finder, const std::string& name) {
   }
 }
 
+// The matrices in the tensor `name`, which has `parts` for each expert. Empty on failure.
+std::vector<StoredMatrix> FindStack(const std::string& name, int parts, int outputs, int inputs,
+                                    WeightFinder& finder) {
+  const int count = finder.spec.experts.count;
+  const std::string module = name.ends_with(".weight") ? name.substr(0, name.rfind('.')) : name;
+  const MatrixSlot slot{
+      .module = module, .outputs = outputs, .inputs = inputs, .buffers = finder.expert_buffers};
+  TensorLookup& lookup = finder.lookup;
+  RefuseRealBias(finder, name + "_bias");
+  if (IsScaledStack(module, lookup)) {
+    RefuseRealBias(finder, module + ".bias");
+    return FindScaledStack({slot, count, parts}, finder.quantization, lookup);
+  }
+  if (lookup.MembersOf(module).size() > (module == name ? 0U : 1U) ||
+      lookup.AnyStartsWith(module + "_scale") || lookup.AnyStartsWith(module + "_weight_scale")) {
+    lookup.Refuse(InvalidArgument(
+        "{} is both fused and quantized, but not to FP8, INT8 or FP4; use a copy that stores its "
+        "experts one by one",
+        module));
+    return {};
+  }
+  const Tensor* stack = lookup.Floats(name, {count, int64_t{parts} * outputs, inputs});
+  std::vector<StoredMatrix> matrices(stack != nullptr ? count * parts : 0);
+  for (size_t i = 0; i < matrices.size(); ++i) {
+    matrices[i] = DenseMatrixIn(stack->Part(i * outputs * inputs, {outputs, inputs}), slot);
+  }
+  return matrices;
+}
+
 std::vector<StoredExpert> FindFusedExperts(const std::string& module,
                                            const std::string& gate_up_name,
                                            const std::string& down_name, WeightFinder& finder) {
-  const int count = finder.spec.experts.count;
   const int width = finder.spec.experts.width;
   const int hidden = finder.spec.hidden_size;
-  const Tensor* gate_up = finder.lookup.Floats(gate_up_name, {count, int64_t{2} * width, hidden});
-  const Tensor* down = finder.lookup.Floats(down_name, {count, hidden, width});
-  RefuseRealBias(finder, gate_up_name + "_bias");
-  RefuseRealBias(finder, down_name + "_bias");
-  if (gate_up == nullptr || down == nullptr) return {};
+  std::vector<StoredMatrix> gate_up = FindStack(gate_up_name, 2, width, hidden, finder);
+  std::vector<StoredMatrix> down = FindStack(down_name, 1, hidden, width, finder);
+  if (gate_up.empty() || down.empty()) return {};
 
-  std::vector<StoredExpert> experts(count);
+  std::vector<StoredExpert> experts(down.size());
   for (size_t i = 0; i < experts.size(); ++i) {
-    const auto matrix = [&](const char* name, const Tensor& fused, size_t index, int outputs,
-                            int inputs) {
-      return DenseMatrixIn(fused.Part(index * outputs * inputs, {outputs, inputs}),
-                           {.module = fmt::format("{}.{}.{}", module, i, name),
-                            .outputs = outputs,
-                            .inputs = inputs,
-                            .buffers = finder.expert_buffers});
+    const auto named = [&](const char* name, StoredMatrix& matrix) {
+      matrix.module = fmt::format("{}.{}.{}", module, i, name);
+      return std::move(matrix);
     };
-    experts[i] = {.gate = matrix(kDefaultExpertNames.gate, *gate_up, 2 * i, width, hidden),
-                  .up = matrix(kDefaultExpertNames.up, *gate_up, 2 * i + 1, width, hidden),
-                  .down = matrix(kDefaultExpertNames.down, *down, i, hidden, width)};
+    experts[i] = {.gate = named(kDefaultExpertNames.gate, gate_up[2 * i]),
+                  .up = named(kDefaultExpertNames.up, gate_up[2 * i + 1]),
+                  .down = named(kDefaultExpertNames.down, down[i])};
   }
   return experts;
 }
@@ -107,20 +130,12 @@ std::vector<StoredExpert> FindRoutedExperts(const std::string& prefix, WeightFin
   const bool has_module = lookup.AnyStartsWith(module + ".");
   std::string gate_up = module + ".gate_up_proj";
   std::string down = module + ".down_proj";
-  bool quantized = lookup.AnyStartsWith(gate_up + ".");
   if (!has_module && !finder.names.stacked_gate_up.empty()) {
-    gate_up = InExpertBlock(prefix, {finder.names.stacked_gate_up}, finder);
-    quantized = lookup.MembersOf(gate_up).size() > 1;
-    gate_up += ".weight";
+    gate_up = InExpertBlock(prefix, {finder.names.stacked_gate_up}, finder) + ".weight";
     down = InExpertBlock(prefix, {finder.names.stacked_down}, finder) + ".weight";
   }
-  if (quantized) {
-    lookup.Refuse(InvalidArgument(
-        "{} is both fused and quantized; use a copy that stores its experts one by one", module));
-    return {};
-  }
   // A layer with no experts at all counts as fused, which lists two missing names, not thousands.
-  const bool fused = !has_module || lookup.Peek(gate_up) != nullptr || lookup.Peek(down) != nullptr;
+  const bool fused = !has_module || lookup.AnyStartsWith(gate_up) || lookup.AnyStartsWith(down);
   return fused ? FindFusedExperts(module, gate_up, down, finder)
                : FindSeparateExperts(module, finder);
 }

@@ -143,7 +143,7 @@ def assert_no_weights_fetched(hub):
     [
         ({"model_type": "mamba"}, '"mamba" is not supported'),
         ({"rope_scaling": {"type": "longrope"}}, '"longrope" is not supported'),
-        ({"quantization_config": {"quant_method": "fp8"}}, 'quant_method "fp8"'),
+        ({"quantization_config": {"quant_method": "aqlm"}}, 'quant_method "aqlm"'),
         ({"quantization_config": {"quant_method": "awq", "version": "marlin"}}, "marlin"),
         ({"quantization_config": {"bits": 4}, "quantization": {"bits": 4}}, "MLX"),
     ],
@@ -162,7 +162,7 @@ def test_the_config_is_checked_before_any_weights_come(hub, user, model, setting
 def test_a_label_that_is_left_on_dense_weights_does_not_stop_their_download(hub, user, tmp_path):
     spillway("bench", "--write-model", "tiny", "--format", "float16", "--out", tmp_path / "dense")
     files = files_in(tmp_path / "dense")
-    label = {"quantization_config": {"quant_method": "bitsandbytes", "load_in_4bit": True}}
+    label = {"quantization_config": {"quant_method": "exl3", "bits": 4}}
     config = json.dumps(json.loads(files["config.json"]) | label).encode()
     hub.publish(files | {"config.json": config, TEMPLATE: b"{{ messages[0].content }}"})
     assert "dense" in serve(user)

@@ -23,8 +23,8 @@ namespace fs = std::filesystem;
 // Only names that transformers or a quantizer gives, so that none matches a file of the user's.
 constexpr std::array kModelFilePatterns = {
     "config.json", "generation_config.json", "quantize_config.json", "quant_config.json",
-    "quantization_config.json", "preprocessor_config.json", "processor_config.json",
-    "video_preprocessor_config.json",
+    "quantization_config.json", "hf_quant_config.json", "preprocessor_config.json",
+    "processor_config.json", "video_preprocessor_config.json",
     // The tokenizer and its template.
     "tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json",
     "added_tokens.json", "vocab.json", "merges.txt", "chat_template.jinja", "chat_template.json",

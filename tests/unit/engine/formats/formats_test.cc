@@ -153,14 +153,16 @@ TEST(Formats, RefusesOtherLayoutsByTheirTensors) {
   const auto words = [](int rows, int columns) {
     return WordTensor({rows, columns}, std::vector<uint32_t>(rows * columns));
   };
-  const RawTensor bytes = {"F8_E4M3", {128, 128}, std::string(128 * 128, '\0')};
+  const RawTensor bytes = {"F8_E5M2", {128, 128}, std::string(128 * 128, '\0')};
   const std::vector<std::pair<RawTensors, std::string>> cases = {
       {GptqTensorsOf(square), "5-bit GPTQ"},
       {{{"m.qweight", words(32, 64)}, {"m.scaled_zeros", CountingTensor({8, 128})}}, "GEMV-fast"},
       {{{"m.qweight", words(8, 256)}, {"m.scales", CountingTensor({1, 128})}}, "Marlin"},
-      {{{"m.weight_packed", bytes}, {"m.weight_global_scale", CountingTensor({1})}}, "NVFP4"},
-      {{{"m.weight", bytes}}, "F8_E4M3"},
-      {{{"m.weight", CountingTensor({128, 128})}, {"m.weight_scale", CountingTensor({})}}, "FP8"}};
+      {{{"m.weight", CountingTensor({128, 128})}, {"m.pre_quant_scale", CountingTensor({128})}},
+       "pre_quant_scale"},
+      {{{"m.weight", bytes}}, "F8_E5M2"},
+      {{{"m.weight", CountingTensor({128, 128})}, {"m.weight_scale", CountingTensor({})}},
+       "unquantized weights with weight_scale"}};
   for (const auto& [tensors, name] : cases) {
     EXPECT_THAT(Complaint(Import(tensors, square, {})), HasSubstr(name));
   }

@@ -147,7 +147,7 @@ TEST(CompressedTensors, RefusesWhatItWouldMisread) {
       {CompressedSettings({{"num_bits", "7"}}), "m.weight_packed is [16, 16] instead of [16, 14]"},
       {CompressedSettings({{"type", R"("float")"}}), R"(type "float")"},
       {CompressedSettings({{"strategy", R"("block")"}}), R"(strategy "block")"},
-      {CompressedSettings({}, {{"format", R"("int-quantized")"}}), "int-quantized"},
+      {CompressedSettings({}, {{"format", R"("lut-b")"}}), "lut-b"},
       {with("format", R"("marlin-24")"), "marlin-24"},
       {with("transform_config", R"({"config_groups": {}})"), "transform_config"},
       {with("sparsity_config", R"({"format": "sparse-24-bitmask"})"), "sparse-24-bitmask"}};
