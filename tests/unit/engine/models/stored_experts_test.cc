@@ -109,10 +109,12 @@ TEST(Experts, ShareTheNarrowestEncodingThatHoldsAll) {
   toy.config["quantization_config"] = R"({"checkpoint_format": "gptq"})";
   const auto encoding = [&] { return toy.Open().value().source->EncodingOfExperts(1); };
   PackToyExpert(toy, 0, "w1", 3, 64);
-  EXPECT_THAT(encoding(), FieldsAre(FieldsAre(4, 128, 0), FieldsAre(4, 128, 0), false));
+  EXPECT_THAT(encoding(),
+              FieldsAre(PackedEncoding{4, 128, 0}, PackedEncoding{4, 128, 0}, false, std::nullopt));
   const std::vector<float> down = PackToyExpert(toy, 1, "w2", 2, 32, /*order_seed=*/1);
   PackToyExpert(toy, 2, "w3", 8, 64);
-  EXPECT_THAT(encoding(), FieldsAre(FieldsAre(8, 128, 0), FieldsAre(4, 32, 0), false));
+  EXPECT_THAT(encoding(),
+              FieldsAre(PackedEncoding{8, 128, 0}, PackedEncoding{4, 32, 0}, false, std::nullopt));
   EXPECT_THAT(toy.Open().value().warnings, IsEmpty());
   EXPECT_EQ(Decoded(toy.Open().value().source->ReadExpert(1, 1).value().down), down);
 
@@ -130,9 +132,9 @@ TEST(Experts, AreWidenedIfGateAndUpDifferInOrder) {
     return StoredExpert{matrix(gate_order), matrix(up_order), matrix(7)};
   };
   EXPECT_THAT(CommonEncoding(std::vector{expert(0, 0), expert(1, 1), expert(2, 2)}),
-              FieldsAre(FieldsAre(4, 64, 0), FieldsAre(4, 64, 0), true));
+              FieldsAre(PackedEncoding{4, 64, 0}, PackedEncoding{4, 64, 0}, true, std::nullopt));
   EXPECT_THAT(CommonEncoding(std::vector{expert(1, 1), expert(0, 2)}),
-              FieldsAre(FieldsAre(16, 128, 0), FieldsAre(4, 64, 0), false));
+              FieldsAre(PackedEncoding{16, 128, 0}, PackedEncoding{4, 64, 0}, false, std::nullopt));
 }
 
 TEST(Experts, FailToReadOnceTheirFileIsCutShort) {
