@@ -117,7 +117,7 @@ class IntegerCodes {
 // Integers of 8 bits, added to kIntegerBase. Only float16 has room for them.
 class ByteCodes {
  public:
-  __device__ ByteCodes(const Operands& /*operands*/, const std::byte* strip) { words.Load(strip); }
+  __device__ explicit ByteCodes(const std::byte* strip) { words.Load(strip); }
 
   template <DType kType>
   __device__ void Pairs(uint32_t (&pairs)[16]) const {
@@ -136,7 +136,7 @@ class ByteCodes {
 // need no special care. That leaves the number too small by a power of two, which scales make up.
 class Fp4Codes {
  public:
-  __device__ Fp4Codes(const Operands& /*operands*/, const std::byte* strip) { words_.Load(strip); }
+  __device__ explicit Fp4Codes(const std::byte* strip) { words_.Load(strip); }
 
   template <DType kType>
   __device__ void Pairs(uint32_t (&pairs)[16]) const {
@@ -158,7 +158,7 @@ class Fp4Codes {
 
 class Fp8Codes {
  public:
-  __device__ Fp8Codes(const Operands& /*operands*/, const std::byte* strip) { words_.Load(strip); }
+  __device__ explicit Fp8Codes(const std::byte* strip) { words_.Load(strip); }
 
   template <DType kType>
   __device__ void Pairs(uint32_t (&pairs)[16]) const {

@@ -34,6 +34,14 @@ constexpr BlockKind KindOf(const BlockEncoding& encoding) {
   return encoding.group_inputs == kStepInputs ? BlockKind::kSixBitsFine : BlockKind::kWide;
 }
 
+constexpr bool IsInteger(BlockKind kind) { return kind <= BlockKind::kBytes; }
+
+// Whether the kind's kernels take groups of 16 inputs.
+constexpr bool MayHaveFineGroups(BlockKind kind) {
+  return kind == BlockKind::kNarrow || kind == BlockKind::kSixBitsFine || kind == BlockKind::kFp4 ||
+         kind == BlockKind::kGrid;
+}
+
 // Each kind adds to the build's time and size, so only the most used have kernels with wgmma.
 constexpr bool HasSm90Kernels(BlockKind kind) {
   return kind == BlockKind::kNibbles || kind == BlockKind::kSixBitsFine ||

@@ -2,7 +2,7 @@
 
 // How a warp loads a strip in a block format, and dequantizes it a chunk at a time.
 
-#include <type_traits>
+#include <utility>
 
 #include "kernels/cuda/matmul/blocks/block_scales.cuh"
 #include "kernels/cuda/matmul/blocks/grid_codes.cuh"
@@ -72,6 +72,23 @@ auto WithBlockFormat(const TileEncoding& encoding, Body body) {
   return with.template operator()<kGrid>();
 }
 
+template <BlockKind kKind>
+__device__ auto CodesOf(const Operands& operands, const std::byte* strip) {
+  if constexpr (kKind == BlockKind::kBytes) {
+    return ByteCodes(strip);
+  } else if constexpr (IsInteger(kKind)) {
+    return IntegerCodes<kKind>(operands, strip);
+  } else if constexpr (kKind == BlockKind::kFp4) {
+    return Fp4Codes(strip);
+  } else if constexpr (kKind == BlockKind::kFp8) {
+    return Fp8Codes(strip);
+  } else if constexpr (kKind == BlockKind::kTable) {
+    return TableCodes(operands, strip);
+  } else {
+    return GridCodes(operands, strip);
+  }
+}
+
 // One half of a word in both halves. The assembler folds this into the instruction that uses it.
 __device__ inline uint32_t BothHalves(uint32_t word, int half) {
   const auto pair = BitCast<__half2>(word);
@@ -83,7 +100,7 @@ template <BlockKind kKind, DType kType>
 class BlockReader {
  public:
   __device__ BlockReader(const Operands& operands, const std::byte* strip)
-      : codes_(operands, strip), middle_(MiddleCode(operands)) {
+      : codes_(CodesOf<kKind>(operands, strip)), middle_(MiddleCode(operands)) {
     const BlockStrip& layout = operands.matrix.encoding.block;
     const auto row = DecodeRowScales < kKind, kSets,
                kIsInteger && !kIsSymmetric > (layout, operands.tables.formula, strip);
@@ -135,14 +152,13 @@ class BlockReader {
 
  private:
   using enum BlockKind;
-  static constexpr bool kIsInteger = kKind <= kBytes;
+  static constexpr bool kIsInteger = IsInteger(kKind);
   // A symmetric kind's set has the scales of a chunk's two steps. The others' has a scale and an
   // offset.
   static constexpr bool kIsSymmetric = !kIsInteger || kKind == kSixBitsFine;
   static constexpr int kChunks = BlockFormat<kType, kKind>::kSteps / 2;
   static constexpr int kChunkWords = kKind == kNarrow ? 2 : 1;
-  static constexpr int kSets =
-      kKind == kNarrow || kKind == kSixBitsFine || kKind == kFp4 || kKind == kGrid ? 8 : kChunks;
+  static constexpr int kSets = MayHaveFineGroups(kKind) ? 8 : kChunks;
 
   // Bfloat16 is the cheaper to widen, but too short for bytes and for some tables.
   static constexpr DType kCodeType = kType != DType::kF32 ? kType
@@ -154,15 +170,6 @@ class BlockReader {
           ? (kCodeType == DType::kF16 ? 0x1p14 : 0x1p126) * BlockFormat<kType, kKind>::kGain
       : kKind == kFp8 ? (kCodeType == DType::kF16 ? 1 : 0x1p112)
                       : 1;
-
-  using Codes = std::conditional_t<
-      kKind == kBytes, ByteCodes,
-      std::conditional_t<
-          kIsInteger, IntegerCodes<kKind>,
-          std::conditional_t<
-              kKind == kFp4, Fp4Codes,
-              std::conditional_t<kKind == kFp8, Fp8Codes,
-                                 std::conditional_t<kKind == kTable, TableCodes, GridCodes>>>>>;
 
   // Integers are centred on this before they are scaled, which keeps offsets small and precise.
   __device__ static uint32_t MiddleCode(const Operands& operands) {
@@ -209,7 +216,7 @@ class BlockReader {
     sets_.Advance();
   }
 
-  Codes codes_;
+  decltype(CodesOf<kKind>(std::declval<Operands>(), nullptr)) codes_;
   uint32_t middle_;
   ChunkWords<kChunkWords, kChunks> sets_;
 };

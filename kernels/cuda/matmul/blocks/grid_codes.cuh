@@ -25,9 +25,14 @@ class GridCodes {
   __device__ GridCodes(const Operands& operands, const std::byte* strip)
       : tables_(operands.tables) {
     const BlockStrip& layout = operands.matrix.encoding.block;
-    const uint32_t* grid = tables_.grid_entries > kStagedGridEntries ? tables_.grid : StagedGrid();
-    LookUp<0>(layout, strip, grid);
-    if (layout.parts == 2) LookUp<1>(layout, strip, StagedGrid());
+    // Apart, so that each lookup knows which memory it reads.
+    if (tables_.grid_entries > kStagedGridEntries) {
+      LookUp<0, true>(layout, strip, [&](uint32_t code) { return __ldg(tables_.grid + code); });
+    } else {
+      const auto staged = [](uint32_t code) { return StagedGrid()[code]; };
+      LookUp<0, false>(layout, strip, staged);
+      if (layout.parts == 2) LookUp<1, false>(layout, strip, staged);
+    }
     if (layout.scales != layout.signs)
       LoadSigns(strip + layout.signs, layout.scales - layout.signs < kPieceBytes);
   }
@@ -77,10 +82,10 @@ class GridCodes {
           Permute(upper, lower, chunk < 2 ? 0x5410 : 0x7632) >> (chunk % 2 * 4 + 3) & kByteOnes;
   }
 
-  template <int kPart>
-  __device__ void LookUp(const BlockStrip& layout, const std::byte* strip, const uint32_t* grid) {
+  template <int kPart, bool kLargeGrid, typename EntryOf>
+  __device__ void LookUp(const BlockStrip& layout, const std::byte* strip, EntryOf entry_of) {
     uint32_t high[4] = {};
-    if (kPart == 0 && layout.encoding.codes == CodeKind::kIq1S)
+    if (kLargeGrid && layout.encoding.codes == CodeKind::kIq1S)
       LoadSharedBits(strip + layout.fields, high);
 #pragma unroll 1
     for (int bit = layout.high_bits - 1; bit >= 0; --bit) {
@@ -97,7 +102,7 @@ class GridCodes {
           strip)[(chunk * layout.parts + kPart) * kWarpSize + Lane()];
 #pragma unroll
       for (int row = 0; row < 4; ++row) {
-        const uint32_t entry = grid[Permute(low, high[chunk], 0xCC40 + 0x1111 * row)];
+        const uint32_t entry = entry_of(Permute(low, high[chunk], 0xCC40 + 0x1111 * row));
         uint32_t& held = entries_.words[4 * chunk + row];
         held = kPart == 0 ? entry : held + (entry << 16);
       }

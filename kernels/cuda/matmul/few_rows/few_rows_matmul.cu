@@ -3,7 +3,7 @@
 #include "kernels/cuda/matmul/epilogue.cuh"
 #include "kernels/cuda/matmul/few_rows/few_rows_matmul.h"
 #include "kernels/cuda/matmul/few_rows/few_rows_work.cuh"
-#include "kernels/cuda/matmul/tiled/strip_mma.cuh"
+#include "kernels/cuda/matmul/few_rows/one_row_blocks.cuh"
 #include "kernels/cuda/primitives/launch.cuh"
 #include "kernels/cuda/small_ops/rms_norm.cuh"
 
@@ -136,12 +136,47 @@ __device__ void FinishFewRows(const FewRowsMatMul& matmul, const FewRowsWork& wo
   }
 }
 
+// Multiplies a warp's strips by any number of rows, with the interface of OneRowBlocks.
+template <typename Format, bool kSm75>
+class AnyRows {
+ public:
+  // Rows past the end repeat the last one.
+  __device__ AnyRows(const Operands& operands, const HeldInputs& inputs, int rows)
+      : operands_(operands),
+        lane_inputs_(SharedAddress(inputs.memory) + LaneInputByte<Format>() +
+                     min(LaneInputRow<Format>(), rows - 1) * inputs.row_bytes) {}
+
+  __device__ void Multiply(const std::byte* strip, int index) {
+    const uint32_t strip_inputs[1] = {lane_inputs_ + index * Format::kInputs * 2};
+    MultiplyStrip<Format, kSm75>(operands_, strip, strip_inputs, sums_);
+  }
+
+  __device__ void TakeSums(float (&sums)[2][4]) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      sums[i / 4][i % 4] = sums_[0][i / 4][i % 4];
+      sums_[0][i / 4][i % 4] = 0;
+    }
+  }
+
+ private:
+  const Operands& operands_;
+  uint32_t lane_inputs_;
+  float sums_[1][2][4] = {};
+};
+
+struct NoOneRowBlocks {
+  __device__ NoOneRowBlocks(const Operands& /*operands*/, uint32_t /*inputs*/, uint32_t /*zeros*/) {
+  }
+};
+
 template <typename Format, bool kSm75>
 __global__ void __launch_bounds__(kMaxFewRowsWarps* kWarpSize, 2)
     FewRowsKernel(SPILLWAY_GRID_CONSTANT FewRowsMatMul matmul) {
   extern __shared__ __align__(128) std::byte memory[];
   __shared__ int2 tile_warps[kMaxFewRowsTiles];  // the first and last warp that work on a tile
   __shared__ uint32_t exponents[kFewRows];
+  __shared__ uint4 zeros;
   constexpr bool kConverts = kSm75 && Format::kType == DType::kBF16;
   // An expert's gate and up matmul lets the next kernel start only once routing is done, so that
   // the down matmul may read its job without waiting.
@@ -160,9 +195,13 @@ __global__ void __launch_bounds__(kMaxFewRowsWarps* kWarpSize, 2)
   Format::Prepare(matmul);
   PrefetchBias(matmul.op, matmul.matrix, work.first_tile, work.tiles);
   if (kConverts && threadIdx.x < kFewRows) exponents[threadIdx.x] = 0;
+  if (kHasOneRowBlocks<Format> && threadIdx.x == 0) zeros = {};
 
   const HeldInputs inputs = {memory + matmul.memory.inputs_offset, matmul.memory.input_row_bytes,
                              work.first_strip * Format::kInputs, work.depth * Format::kInputs / 8};
+  // This is made before the wait for earlier kernels, since it has much to work out.
+  std::conditional_t<kHasOneRowBlocks<Format>, OneRowBlocks<Format, kSm75>, NoOneRowBlocks> one_row(
+      matmul, SharedAddress(inputs.memory), SharedAddress(&zeros));
   if (matmul.norm.rows > 0) {
     NormaliseInputs<Format::kType>(matmul.norm, inputs);
   } else {
@@ -172,36 +211,40 @@ __global__ void __launch_bounds__(kMaxFewRowsWarps* kWarpSize, 2)
   __syncthreads();
   if constexpr (kConverts) ScaleIntoHalves(inputs, work.rows, exponents);
 
-  // Rows past the end repeat the last one.
-  const uint32_t lane_inputs = SharedAddress(inputs.memory) +
-                               min(LaneInputRow<Format>(), work.rows - 1) * inputs.row_bytes +
-                               LaneInputByte<Format>();
-  auto* warp_sums = reinterpret_cast<float*>(memory + matmul.memory.sums_offset);
-  // Later warps have later tiles, so tile + warp numbers the sums without a clash.
-  int slot = run.tile - work.first_tile + Warp();
-  int strip = run.strip - work.first_strip;
-  for (int left = run.count; left > 0; ++slot, strip = 0) {
-    float sums[1][2][4] = {};
-    const int end = min(work.depth, strip + left);
-    left -= end - strip;
+  const auto multiply_run = [&](auto multiplier) {
+    auto* warp_sums = reinterpret_cast<float*>(memory + matmul.memory.sums_offset);
+    // Later warps have later tiles, so tile + warp numbers the sums without a clash.
+    int slot = run.tile - work.first_tile + Warp();
+    int strip = run.strip - work.first_strip;
+    for (int left = run.count; left > 0; ++slot, strip = 0) {
+      const int end = min(work.depth, strip + left);
+      left -= end - strip;
 #pragma unroll 1
-    for (; strip < end; ++strip) {
-      const uint32_t strip_inputs[1] = {lane_inputs + strip * Format::kInputs * 2};
-      MultiplyStrip<Format, kSm75>(matmul, queue.Front(), strip_inputs, sums);
-      queue.Pop();
-    }
+      for (; strip < end; ++strip) {
+        multiplier.Multiply(queue.Front(), strip);
+        queue.Pop();
+      }
+      float sums[2][4] = {};
+      multiplier.TakeSums(sums);
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int row = Lane() % 4 * 2 + i % 2;
-      if (row >= work.rows) continue;
-      const float factor =
-          1.0F / (GainOf<Format>(kConverts) * (kConverts ? FactorIntoHalf(exponents[row]) : 1));
-      warp_sums[(slot * work.rows + row) * kFewRowsSumFloats + i / 2 * 8 + Lane() / 4] =
-          sums[0][i / 4][i % 4] * factor;
+      for (int i = 0; i < 8; ++i) {
+        const int row = Lane() % 4 * 2 + i % 2;
+        if (row >= work.rows) continue;
+        const float gain =
+            GainOf<Format>(kConverts) * (kConverts ? FactorIntoHalf(exponents[row]) : 1);
+        warp_sums[(slot * work.rows + row) * kFewRowsSumFloats + i / 2 * 8 + Lane() / 4] =
+            sums[i / 4][i % 4] * (1.0F / gain);
+      }
     }
+  };
+  if (!kHasOneRowBlocks<Format> || work.rows > 1) {
+    multiply_run(AnyRows<Format, kSm75>(matmul, inputs, work.rows));
+  } else if constexpr (kHasOneRowBlocks<Format>) {
+    multiply_run(one_row);
   }
   __syncthreads();
-  FinishFewRows(matmul, work, warp_sums, tile_warps);
+  FinishFewRows(matmul, work, reinterpret_cast<float*>(memory + matmul.memory.sums_offset),
+                tile_warps);
 }
 
 auto FewRowsKernelFor(const LaunchContext& context, const TiledMatrix& matrix) {
