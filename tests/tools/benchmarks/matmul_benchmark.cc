@@ -112,8 +112,9 @@ class Benchmark {
       SPILLWAY_ASSIGN_OR_RETURN(const double time, Microseconds({matrix}, rows, variant.run, true));
       SPILLWAY_ASSIGN_OR_RETURN(const std::vector<float> sums, TakeLastRow(matrix, rows));
       if (expected.empty()) expected = sums;
-      // Some kernels round each weight to float16, and others do not.
-      const float allowed = 0x1p-10F * std::ranges::max(expected);
+      // Some kernels round each weight to 16 bits, and others do not.
+      const float allowed =
+          (matrix.dtype == DType::kF16 ? 0x1p-10F : 0x1p-7F) * std::ranges::max(expected);
       const bool agrees = std::ranges::equal(sums, expected, [&](float left, float right) {
         return std::abs(left - right) <= allowed;
       });

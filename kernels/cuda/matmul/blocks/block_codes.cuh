@@ -140,13 +140,18 @@ class Fp4Codes {
 
   template <DType kType>
   __device__ void Pairs(uint32_t (&pairs)[16]) const {
-    // One multiplication puts a copy of the code at the sign and another at the exponent.
-    constexpr uint32_t kCopies = 0x8000 + (kType == DType::kF16 ? 0x100 : 0x20);
-    constexpr uint32_t kKept = Twice(kType == DType::kF16 ? 0x8E00 : 0x81C0);
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
-      const uint32_t codes = words_[i / 4] >> (i % 4 / 2 * 8) & Twice(0xF << (i % 2 * 4));
-      pairs[i] = codes * (kCopies >> (i % 2 * 4)) & kKept;
+      const uint32_t word = words_[i / 4];
+      const int nibble = i % 2 * 4;
+      const int byte = i % 4 / 2 * 8;
+      if constexpr (kType == DType::kF16) {
+        const uint32_t high_bytes = MergeBits(word >> nibble, word << (7 - nibble), 0x7F7F7F7F);
+        pairs[i] = high_bytes << (8 - byte) & Twice(0x8E00);
+      } else {
+        // One multiplication puts a copy of the code at the sign and another at the exponent.
+        pairs[i] = (word >> byte & Twice(0xF << nibble)) * (0x8020 >> nibble) & Twice(0x81C0);
+      }
     }
   }
 

@@ -53,7 +53,7 @@ inline constexpr int kStagedGridEntries = 1024;
 
 // The static shared memory that the matrix's kernels have beyond that of the others.
 constexpr int StagedGridBytes(const TiledMatrix& matrix) {
-  return matrix.encoding.block.encoding.is_grid() ? kStagedGridEntries * sizeof(uint32_t) : 0;
+  return matrix.encoding.block.encoding.is_grid() ? kStagedGridEntries * sizeof(uint64_t) : 0;
 }
 
 // One formula for every kind of sub-scale. The field times `place`, plus `base`, gives the bits of
@@ -87,10 +87,12 @@ struct FieldFormula {
 struct BlockTables {
   FieldFormula formula;
   // The low and the high bytes of a codebook's values as 16-bit numbers, for lookups with prmt.
+  // For a grid, they are the sizes in units and the signs.
   std::array<uint32_t, 4> low_bytes = {};
   std::array<uint32_t, 4> high_bytes = {};
   const uint32_t* grid = nullptr;
   int grid_entries = 0;
+  float unit = 0;
 };
 
 // Empty unless the matrix is in a block format.

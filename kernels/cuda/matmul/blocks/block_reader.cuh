@@ -38,7 +38,7 @@ struct BlockFormat {
 
   // The whole block calls this, and then __syncthreads, before it decodes any strip.
   __device__ static void Prepare(const Operands& operands) {
-    if constexpr (kKind == BlockKind::kGrid) GridCodes::StageGrid(operands.tables);
+    if constexpr (kKind == BlockKind::kGrid) GridCodes::StageGrid(operands);
   }
 
   template <typename Visit>
@@ -89,6 +89,13 @@ __device__ auto CodesOf(const Operands& operands, const std::byte* strip) {
   }
 }
 
+// Subnormal pairs times 2^15 in float16, and times 2^126 in bfloat16.
+template <DType kType>
+__device__ uint32_t Boosted(uint32_t pair) {
+  return MultiplyAddPairs<kType>(pair, Twice(kType == DType::kF16 ? 0x7800 : 0x7E80),
+                                 Twice(0x8000));
+}
+
 // One half of a word in both halves. The assembler folds this into the instruction that uses it.
 __device__ inline uint32_t BothHalves(uint32_t word, int half) {
   const auto pair = BitCast<__half2>(word);
@@ -108,9 +115,10 @@ class BlockReader {
 #pragma unroll
     for (int i = 0; i < kChunkWords * kChunks; ++i) {
       if constexpr (kIsSymmetric) {
-        constexpr float kGain = kType == DType::kF32 ? 1 : kScaleGain;
-        sets_.words[i] = PackSet(row.scales[i * kSets / kChunks] * kGain,
-                                 row.scales[(i + 1) * kSets / kChunks - 1] * kGain);
+        const float gain =
+            (kType == DType::kF32 ? 1 : kScaleGain) * (kKind == kGrid ? operands.tables.unit : 1);
+        sets_.words[i] = PackSet(row.scales[i * kSets / kChunks] * gain,
+                                 row.scales[(i + 1) * kSets / kChunks - 1] * gain);
       } else {
         sets_.words[i] = PackSet(row.scales[i], fmaf(row.scales[i], shift, -row.mins[i]));
       }
@@ -126,6 +134,8 @@ class BlockReader {
       uint32_t values = 0;
       if constexpr (kKind == BlockKind::kBytes) {
         values = CentredCodes<kType, 8>(codes_.words[pair / 2], pair % 2);
+      } else if constexpr (kKind == kGrid) {
+        values = Boosted<kType>(pairs[pair]);
       } else {
         values = kIsInteger ? Centred(pairs[pair], pair) : pairs[pair];
       }
@@ -165,11 +175,15 @@ class BlockReader {
                                      : kKind == kBytes || kKind == kTable || kKind == kGrid
                                          ? DType::kF16
                                          : DType::kBF16;
-  static constexpr float kScaleGain =
-      kKind == kFp4
-          ? (kCodeType == DType::kF16 ? 0x1p14 : 0x1p126) * BlockFormat<kType, kKind>::kGain
-      : kKind == kFp8 ? (kCodeType == DType::kF16 ? 1 : 0x1p112)
-                      : 1;
+
+  // What makes up for codes that are decoded too small.
+  static constexpr float kScaleGain = [] {
+    constexpr bool kHalves = kCodeType == DType::kF16;
+    if (kKind == kFp4) return (kHalves ? 0x1p14F : 0x1p126F) * BlockFormat<kType, kKind>::kGain;
+    if (kKind == kFp8) return kHalves ? 1.0F : 0x1p112F;
+    if (kKind == kGrid) return kType == DType::kF32 ? 0x1p24F : kHalves ? 0x1p9F : 0x1p7F;
+    return 1.0F;
+  }();
 
   // Integers are centred on this before they are scaled, which keeps offsets small and precise.
   __device__ static uint32_t MiddleCode(const Operands& operands) {

@@ -6,6 +6,9 @@
 // pairs that lie apart. The order of a chunk's inputs does not matter to a dot product, so the lane
 // keeps its run, and the kernel loads the other operand in the same order. A lane's first step then
 // has the first half of its run.
+//
+// A value is a whole number of the codebook's unit, so a byte for its size and one for its sign
+// make it a subnormal number. Those are the same bits in float16 and bfloat16.
 
 #include "kernels/cuda/matmul/blocks/block_codes.cuh"
 
@@ -13,55 +16,103 @@ namespace spillway::cuda {
 
 class GridCodes {
  public:
-  // The whole block calls this, and then __syncthreads, before it decodes any strip.
-  __device__ static void StageGrid(const BlockTables& tables) {
+  // Expands a small grid to a byte for each value. The whole block calls this, and then
+  // __syncthreads, before it decodes any strip.
+  __device__ static void StageGrid(const Operands& operands) {
+    const BlockTables& tables = operands.tables;
     if (tables.grid_entries > kStagedGridEntries) return;
-#pragma unroll 2
-    for (int i = threadIdx.x; i < tables.grid_entries / 4; i += blockDim.x)
-      reinterpret_cast<uint4*>(StagedGrid())[i] =
-          __ldg(reinterpret_cast<const uint4*>(tables.grid) + i);
+#pragma unroll 4
+    for (int i = threadIdx.x; i < tables.grid_entries; i += blockDim.x) {
+      const uint32_t entry = __ldg(tables.grid + i);
+      const uint2 sizes = {BytesOf(tables.low_bytes, entry),
+                           BytesOf(tables.low_bytes, entry >> 16)};
+      if (operands.matrix.encoding.block.parts == 2) {
+        reinterpret_cast<uint32_t*>(StagedGrid())[i] = sizes.x;
+      } else {
+        StagedGrid()[i] = sizes;
+      }
+    }
   }
 
   __device__ GridCodes(const Operands& operands, const std::byte* strip)
-      : tables_(operands.tables) {
+      : tables_(operands.tables), parts_(operands.matrix.encoding.block.parts) {
     const BlockStrip& layout = operands.matrix.encoding.block;
-    // Apart, so that each lookup knows which memory it reads.
-    if (tables_.grid_entries > kStagedGridEntries) {
-      LookUp<0, true>(layout, strip, [&](uint32_t code) { return __ldg(tables_.grid + code); });
-    } else {
-      const auto staged = [](uint32_t code) { return StagedGrid()[code]; };
-      LookUp<0, false>(layout, strip, staged);
-      if (layout.parts == 2) LookUp<1, false>(layout, strip, staged);
-    }
+    LoadCodes<0>(layout, strip);
+    if (parts_ == 2) LoadCodes<1>(layout, strip);
     if (layout.scales != layout.signs)
       LoadSigns(strip + layout.signs, layout.scales - layout.signs < kPieceBytes);
   }
 
   template <DType kType>
   __device__ void Pairs(uint32_t (&pairs)[16]) const {
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int row = i / 2;
-      const int step = i % 2;
-      const uint32_t indices = entries_[row] >> (16 * step);
-      const uint32_t low = Permute(tables_.low_bytes[0], tables_.low_bytes[1], indices);
-      const uint32_t high = Permute(tables_.high_bytes[0], tables_.high_bytes[1], indices);
+    // Takes four values of a row, a byte each.
+    const auto zip = [&](int row, int step, uint32_t sizes, uint32_t signs) {
       const int first = 8 * step + row / 2 * 4 + row % 2;
-      ZipPairs(low, high ^ (signs_[0] << i & 0x80808080), pairs[first], pairs[first + 2]);
+      ZipPairs(sizes, signs, pairs[first], pairs[first + 2]);
+    };
+    const auto signs_of = [&](int row, int step) {
+      return signs_[0] << (2 * row + step) & 0x80808080;
+    };
+    // A factor that is known only at run time keeps this off the busiest arithmetic unit.
+    const uint32_t entry_bytes = 12 - 4 * parts_;
+    const auto staged = [&](int part, int row) {
+      return reinterpret_cast<const std::byte*>(StagedGrid()) + Code(part, row) * entry_bytes;
+    };
+    if (parts_ == 2) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i)
+        zip(i / 2, i % 2, *reinterpret_cast<const uint32_t*>(staged(i % 2, i / 2)),
+            signs_of(i / 2, i % 2));
+    } else if (tables_.grid_entries <= kStagedGridEntries) {
+#pragma unroll
+      for (int row = 0; row < 4; ++row) {
+        const uint2 sizes = *reinterpret_cast<const uint2*>(staged(0, row));
+        zip(row, 0, sizes.x, signs_of(row, 0));
+        zip(row, 1, sizes.y, signs_of(row, 1));
+      }
+    } else {
+      // The large grids have their signs in their values.
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const uint32_t indices = __ldg(tables_.grid + Code(0, i / 2)) >> (i % 2 * 16);
+        zip(i / 2, i % 2, BytesOf(tables_.low_bytes, indices),
+            BytesOf(tables_.high_bytes, indices));
+      }
+    }
+  }
+
+  // Calls `body`, with a copy of its code for each kind of grid. Pairs() then has no branches.
+  template <typename Body>
+  __device__ void Specialize(Body body) const {
+    if (parts_ == 2) {
+      body();
+    } else if (tables_.grid_entries <= kStagedGridEntries) {
+      body();
+    } else {
+      body();
     }
   }
 
   __device__ void Advance() {
-    entries_.Advance();
+    low_bytes_.Advance();
+    high_bytes_.Advance();
     signs_.Advance();
   }
 
  private:
   static constexpr uint32_t kByteOnes = 0x01010101;
 
-  __device__ static uint32_t* StagedGrid() {
-    __shared__ __align__(16) uint32_t grid[kStagedGridEntries];
+  __device__ static uint2* StagedGrid() {
+    __shared__ uint2 grid[kStagedGridEntries];
     return grid;
+  }
+
+  __device__ static uint32_t BytesOf(const std::array<uint32_t, 4>& table, uint32_t indices) {
+    return Permute(table[0], table[1], indices);
+  }
+
+  __device__ uint32_t Code(int part, int row) const {
+    return Permute(low_bytes_[part], high_bytes_[part], 0xCC40 + 0x1111 * row);
   }
 
   __device__ static uint32_t ShortAt(const std::byte* plane, int index) {
@@ -82,10 +133,10 @@ class GridCodes {
           Permute(upper, lower, chunk < 2 ? 0x5410 : 0x7632) >> (chunk % 2 * 4 + 3) & kByteOnes;
   }
 
-  template <int kPart, bool kLargeGrid, typename EntryOf>
-  __device__ void LookUp(const BlockStrip& layout, const std::byte* strip, EntryOf entry_of) {
+  template <int kPart>
+  __device__ void LoadCodes(const BlockStrip& layout, const std::byte* strip) {
     uint32_t high[4] = {};
-    if (kLargeGrid && layout.encoding.codes == CodeKind::kIq1S)
+    if (kPart == 0 && layout.encoding.codes == CodeKind::kIq1S)
       LoadSharedBits(strip + layout.fields, high);
 #pragma unroll 1
     for (int bit = layout.high_bits - 1; bit >= 0; --bit) {
@@ -98,14 +149,9 @@ class GridCodes {
     }
 #pragma unroll
     for (int chunk = 0; chunk < 4; ++chunk) {
-      const uint32_t low = reinterpret_cast<const uint32_t*>(
+      low_bytes_.words[2 * chunk + kPart] = reinterpret_cast<const uint32_t*>(
           strip)[(chunk * layout.parts + kPart) * kWarpSize + Lane()];
-#pragma unroll
-      for (int row = 0; row < 4; ++row) {
-        const uint32_t entry = entry_of(Permute(low, high[chunk], 0xCC40 + 0x1111 * row));
-        uint32_t& held = entries_.words[4 * chunk + row];
-        held = kPart == 0 ? entry : held + (entry << 16);
-      }
+      high_bytes_.words[2 * chunk + kPart] = high[chunk];
     }
   }
 
@@ -130,7 +176,10 @@ class GridCodes {
   }
 
   const BlockTables& tables_;
-  ChunkWords<4> entries_;
+  int parts_;
+  // Of the codes, for each part, with a byte for each row.
+  ChunkWords<2> low_bytes_;
+  ChunkWords<2> high_bytes_;
   ChunkWords<1> signs_;
 };
 

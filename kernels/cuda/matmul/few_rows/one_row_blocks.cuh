@@ -68,7 +68,12 @@ class OneRowBlocks {
   __device__ void Multiply(const std::byte* strip, int index) {
     const uint32_t inputs = inputs_ + index * Format::kInputs * 2;
     float steps[2][4] = {};
-    MultiplyCodes(strip, inputs, steps);
+    auto codes = CodesOf<kKind>(operands_, strip);
+    if constexpr (kKind == BlockKind::kGrid) {
+      codes.Specialize([&] { MultiplyCodes(codes, inputs, steps); });
+    } else {
+      MultiplyCodes(codes, inputs, steps);
+    }
     float totals[4] = {};
     if constexpr (kIsInteger) {
       uint32_t values[4];
@@ -81,12 +86,14 @@ class OneRowBlocks {
 
   // Moves the sums so far to where the first row's are in MultiplyStrip's.
   __device__ void TakeSums(float (&sums)[2][4]) {
-    constexpr float kFactor =
-        Format::kGain * (kKind == BlockKind::kFp4 && kType == DType::kF16 ? 0x1p14F : 1);
+    float factor = Format::kGain;
+    if (kKind == BlockKind::kFp4 && kType == DType::kF16) factor *= 0x1p14F;
+    if (kKind == BlockKind::kGrid)
+      factor *= operands_.tables.unit * (kType == DType::kF16 ? 0x1p24F : 0x1p7F);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       sums_[i] += __shfl_xor_sync(kAllLanes, sums_[i], 1);
-      sums[i / 2][i % 2 * 2] = (sums_[i] + __shfl_xor_sync(kAllLanes, sums_[i], 2)) * kFactor;
+      sums[i / 2][i % 2 * 2] = (sums_[i] + __shfl_xor_sync(kAllLanes, sums_[i], 2)) * factor;
       sums_[i] = 0;
     }
   }
@@ -98,9 +105,8 @@ class OneRowBlocks {
   static constexpr bool kMayHaveMins = kIsInteger && kKind != BlockKind::kSixBitsFine;
   static constexpr int kChunkGroups = MayHaveFineGroups(kKind) ? 2 : 1;
 
-  __device__ void MultiplyCodes(const std::byte* strip, uint32_t inputs,
-                                float (&steps)[2][4]) const {
-    auto codes = CodesOf<kKind>(operands_, strip);
+  template <typename Codes>
+  __device__ void MultiplyCodes(Codes& codes, uint32_t inputs, float (&steps)[2][4]) const {
     // The one chunk, if any, in which this lane loads inputs instead of zeros.
     const int column = LaneInputRow<Format>();
     const int own_chunk = column % 2 == LaneInputByte<Format>() / 32 ? column / 2 : -1;
@@ -112,11 +118,11 @@ class OneRowBlocks {
       uint32_t pairs[16];
       codes.template Pairs<kType>(pairs);
       codes.Advance();
-      if constexpr (kKind == BlockKind::kFp4 && kType == DType::kBF16) {
-        // These are 2^-126 of their values, so their products would underflow.
+      if constexpr ((kKind == BlockKind::kFp4 || kKind == BlockKind::kGrid) &&
+                    kType == DType::kBF16) {
+        // These are so small that their products would underflow.
 #pragma unroll
-        for (uint32_t& pair : pairs)
-          pair = MultiplyAddPairs<kType>(pair, Twice(0x7E80), Twice(0x8000));
+        for (uint32_t& pair : pairs) pair = Boosted<kType>(pair);
       }
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
