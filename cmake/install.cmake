@@ -17,7 +17,7 @@ set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT Spillway)
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "inference server for quantized language models")
 set(CPACK_PACKAGE_DESCRIPTION
-  "Serves GPTQ, AWQ and HQQ checkpoints over an OpenAI-style HTTP API and gRPC.")
+  "Serves GGUF, GPTQ, AWQ and other checkpoints over an OpenAI-style HTTP API and gRPC.")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_COMPRESSION_TYPE xz)
