@@ -46,6 +46,13 @@ std::optional<FewRowsTiling> ChooseFewRowsTiling(const LaunchContext& context,
   int min_splits = 1;
   if (jobs == 0 && strips > kMaxUnsplitStrips)
     min_splits = std::clamp(resident_blocks / all_tiles, 1, CeilDiv(strips, kMinSplitStrips));
+  // A warp takes longer over a strip of a block format, so idle multiprocessors are worth a split
+  // sooner, and soonest for grids.
+  const int idle_factor = resident_blocks / all_tiles;
+  if (jobs == 0 && min_splits == 1 && matrix.encoding.is_block() &&
+      idle_factor >= (matrix.encoding.block.encoding.is_grid() ? 2 : 4)) {
+    min_splits = std::min(idle_factor, CeilDiv(strips, kMaxFewRowsWarps));
+  }
   const int room = std::min(context.shared_bytes_limit,
                             context.multiprocessor_shared_bytes / kBlocksPerMultiprocessor) -
                    kReservedSharedBytes - StagedGridBytes(matrix);
