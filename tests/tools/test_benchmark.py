@@ -95,6 +95,24 @@ def test_the_hybrid_rows_are_measured(models):
     assert all(row["median"] > 0 for row in results.values())
 
 
+def test_block_formats_are_held_to_shares_of_gptq(models):
+    run(rehearsal("q4_k_m/decode-1", "iq2_m/prefill", "qwen3-q4_k_m-offloaded/*-1", "--runs=1"))
+    report = saved()
+    results = report["rows"]
+    assert len(results) == 6 and all(row["runs"] for row in results.values()), results
+    gptq, gguf = results["qwen2-7b/decode-1"], results["q4_k_m/decode-1"]
+    assert 0 < gguf["token_bytes"] < gptq["token_bytes"]
+    assert gguf["target"] == pytest.approx(
+        0.9 * gptq["median"] * gptq["token_bytes"] / gguf["token_bytes"]
+    )
+    assert results["iq2_m/prefill"]["notes"][0].endswith("% of qwen2-7b/prefill")
+    offloaded = results["qwen3-q4_k_m-offloaded/decode-1"]
+    assert offloaded["target"] == 0.85 * results["qwen3-skewed-offloaded/decode-1"]["median"]
+    # The two have the same routers, and other weights of the same size.
+    hits = [routing["lru_hits"] for routing in report["routing"].values()]
+    assert hits[0] == pytest.approx(hits[1], abs=10)
+
+
 def test_another_build_serves_the_same_files_and_may_fail(models):
     other = Path("other").absolute()
     refusal = 'case "$*" in *mixtral*) echo no experts >&2; exit 1;; esac'

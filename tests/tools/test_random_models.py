@@ -1,8 +1,11 @@
-"""The GGUF files of `bench --write-model`, as the `gguf` package reads them."""
+"""The block formats of `bench --write-model`, decoded by other code than Spillway's."""
+
+import json
 
 import gguf
 import numpy as np
 import pytest
+from safetensors import deserialize
 from safetensors.numpy import load_file
 
 from scripts.benchmark.model_files import read_model_files
@@ -99,3 +102,48 @@ def test_the_benchmark_counts_the_bytes_that_a_token_reads(written):
     dense = read_model_files(written.folder / "float16")
     values = sum(t.n_elements for t in written.reader.tensors if t.name != "token_embd.weight")
     assert (dense.token_bytes, dense.experts) == (2 * values, files.experts)
+
+
+def decode_floats(tensors, module):
+    """An NVFP4 or FP8 matrix."""
+
+    def values(suffix):
+        tensor = tensors[f"{module}.{suffix}"]
+        if tensor["dtype"] == "F32":
+            return np.frombuffer(tensor["data"], np.float32).reshape(tensor["shape"])
+        codes = np.frombuffer(tensor["data"], np.uint8).reshape(tensor["shape"])
+        if tensor["dtype"] == "U8":
+            codes = np.stack([codes & 15, codes >> 4], -1).reshape(len(codes), -1)
+            return np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])[codes & 7] * np.where(codes & 8, -1, 1)
+        # E4M3 is float16's upper bits, but for the exponent's width and bias.
+        wide = codes.astype(np.uint16)
+        return ((wide & 128) << 8 | (wide & 127) << 7).view(np.float16).astype(float) * 256
+
+    if f"{module}.weight_scale_inv" in tensors:
+        return values("weight") * np.kron(values("weight_scale_inv"), np.ones((128, 128)))
+    return values("weight") * values("weight_scale").repeat(16, 1) * values("weight_scale_2")
+
+
+@pytest.mark.parametrize("name", ["nvfp4", "fp8"])
+def test_small_floats_have_the_usual_size_and_routing(tmp_path, name):
+    spillway("bench", "--write-model", "tiny-moe", "--format", name, "--out", tmp_path)
+    tensors = dict(deserialize(max(tmp_path.glob("*.safetensors")).read_bytes()))
+
+    def matrix(module):
+        return decode_floats(tensors, f"model.layers.2.{module}")
+
+    up = np.stack([matrix(f"mlp.experts.{expert}.up_proj") for expert in range(16)])
+    assert up.var() * 256 == pytest.approx(1.02, rel=0.1) and abs(up.mean()) < up.std() / 200
+    queries, keys, output = (matrix(f"self_attn.{it}_proj") for it in "qko")
+    assert (queries.reshape(2, 2, 64, 256) == keys.reshape(2, 1, 64, 256)).all()
+    assert not output[0].any() and output[1].any()
+
+
+@pytest.mark.parametrize("name", ["q4_k_m", "iq2_m", "nvfp4", "fp8"])
+def test_the_logits_are_nearly_flat(tmp_path, name):
+    model, text = tmp_path / "model", tmp_path / "text.txt"
+    spillway("bench", "--write-model", "tiny-hybrid-moe", "--format", name, "--out", model)
+    text.write_text("Pack my box with five dozen liquor jugs, and 1,234 of them!")
+    found = json.loads(spillway("perplexity", "--model", model, "--text", text, "--json"))
+    # There are 1,024 tokens, whose logits have a deviation of 0.5.
+    assert 800 < found["perplexity"] < 1600
