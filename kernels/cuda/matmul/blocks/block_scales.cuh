@@ -78,7 +78,9 @@ __device__ __forceinline__ RowScales<kSets, kMayHaveMins> DecodeRowScales(
   constexpr BlockEncoding kCommon = CommonEncodingOf(kKind);
   RowScales<kSets, kMayHaveMins> row;
   if constexpr (kCommon.bits != 0) {
-    if (kKind == BlockKind::kSixBitsFine || layout.encoding.scales == kCommon.scales) {
+    if (kKind == BlockKind::kSixBitsFine ||
+        (layout.encoding.scales == kCommon.scales &&
+         layout.encoding.group_inputs == kCommon.group_inputs)) {
       constexpr BlockStrip kLayout(kCommon);
       constexpr FieldFormula kFormula(kCommon);
       row.Decode(kLayout, kFormula, strip);

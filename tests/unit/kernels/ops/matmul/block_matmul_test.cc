@@ -15,6 +15,8 @@ std::vector<BlockType> EveryBlockType() {
                 {"6 bits", {CodeKind::kInteger, 6, 64}},
                 {"7 bits with mins", {CodeKind::kInteger, 7, 32, ScaleKind::kHalf, 16, true}},
                 {"8 bits with mins", {CodeKind::kInteger, 8, 32, ScaleKind::kHalf, 16, true}},
+                {"NVFP4 in groups of 32", {CodeKind::kE2M1, 4, 32, ScaleKind::kE4M3, 8}},
+                {"NF4 in groups of 128", {CodeKind::kNf4, 4, 128}},
                 {"FP8 in small groups", {CodeKind::kE4M3, 8, 32}}});
   return types;
 }
