@@ -15,7 +15,8 @@ constexpr size_t kBytesPerWastedByte = 50;
 
 SlotPools::SlotPools(const ExpertLayout& layout, int min_slots, size_t max_bytes) {
   ChooseSizes(layout, min_slots, max_bytes);
-  // The lowest is next: a pool below its minimum, or else the one that serves the smallest share.
+  // The pool with the lowest key gets the next slot: one below its minimum, or else the one that
+  // holds the smallest share of its records.
   const auto turn = [&](const SizePool& pool) {
     const auto count = static_cast<int>(pool.slots.size());
     if (count == pool.records) return std::pair(2, 0.0);

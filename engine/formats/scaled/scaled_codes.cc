@@ -180,7 +180,8 @@ std::optional<BlockEncoding> EncodingOfScaledCodes(const ScaledCodes& stored) {
   const int size = grid.block_inputs;
   if (stored.kind == CodeKind::kE2M1) {
     const bool is_e4m3 = stored.scales->type == "F8_E4M3";
-    if (inputs % 8 != 0 || size < (is_e4m3 ? 16 : 32) || kSuperInputs % size != 0) {
+    // The kernels need at least two such scales in a strip.
+    if (inputs % 8 != 0 || size < (is_e4m3 ? 16 : 32) || kSuperInputs / 2 % size != 0) {
       return std::nullopt;
     }
     return BlockEncoding{stored.kind, 4, static_cast<uint8_t>(size),

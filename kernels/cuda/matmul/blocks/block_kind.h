@@ -68,7 +68,7 @@ struct FieldFormula {
       place = 1 << 20;
       gain = 0x1p112F;
     } else {
-      // x is 256 plus the field.
+      // For these integer kinds, x is 256 plus the field.
       place = 1 << 15;
       base = 0x43800000;
       const int zero = encoding.scales == ScaleKind::kCentred ? 1 << (encoding.scale_bits - 1) : 0;

@@ -176,7 +176,13 @@ class BlockReader {
                                          ? DType::kF16
                                          : DType::kBF16;
 
-  // What makes up for codes that are decoded too small.
+  // Scales make up for codes that are decoded too small, by these powers of two:
+  //
+  //                     float16   bfloat16
+  //   FP4                 -14       -126
+  //   FP8                   0       -112
+  //   grids               -24       -133
+  //   grids, Boosted       -9         -7
   static constexpr float kScaleGain = [] {
     constexpr bool kHalves = kCodeType == DType::kF16;
     if (kKind == kFp4) return (kHalves ? 0x1p14F : 0x1p126F) * BlockFormat<kType, kKind>::kGain;

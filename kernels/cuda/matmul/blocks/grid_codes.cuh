@@ -53,7 +53,8 @@ class GridCodes {
     const auto signs_of = [&](int row, int step) {
       return signs_[0] << (2 * row + step) & 0x80808080;
     };
-    // A factor that is known only at run time keeps this off the busiest arithmetic unit.
+    // A factor from run time makes the address a multiply-add. A shift would compete with prmt for
+    // the integer unit, which bounds this code.
     const uint32_t entry_bytes = 12 - 4 * parts_;
     const auto staged = [&](int part, int row) {
       return reinterpret_cast<const std::byte*>(StagedGrid()) + Code(part, row) * entry_bytes;

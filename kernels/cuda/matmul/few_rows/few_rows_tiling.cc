@@ -59,8 +59,8 @@ std::optional<FewRowsTiling> ChooseFewRowsTiling(const LaunchContext& context,
   // On GeForce cards, the largest strips of block formats leave room for only half of the warps.
   const int min_warps = kMaxFewRowsWarps / (matrix.encoding.is_block() ? 2 : 1);
   const int max_splits = jobs > 0 ? 1 : std::max(min_splits, kMaxFewRowsSplits / rows);
-  for (int warps = kMaxFewRowsWarps; warps >= min_warps; warps /= 2) {
-    for (int splits = min_splits; splits <= max_splits; ++splits) {
+  for (int splits = min_splits; splits <= max_splits; ++splits) {
+    for (int warps = kMaxFewRowsWarps; warps >= min_warps; warps /= 2) {
       const FewRowsTiling tiling = {warps, block_tiles, CeilDiv(strips, splits)};
       if (LayOutFewRows(context, matrix, tiling, rows).bytes <= room) return tiling;
     }

@@ -11,7 +11,7 @@
 
 namespace spillway::cuda {
 
-// Bytes are bound by memory even when each weight is scaled.
+// Codes of 8 bits do without this, since memory bounds them even when each weight is scaled.
 template <typename Format>
 inline constexpr bool kHasOneRowBlocks = Format::kIsBlock && Format::kBits == 4;
 
@@ -35,7 +35,8 @@ class LaneFields {
     }
   }
 
-  // A transposed load gives each lane the two planes that have its fields.
+  // A transposed load gives each lane the two planes that have its fields. The second may lie
+  // past the strip, and is then not used.
   __device__ void Load(uint32_t strip, uint32_t (&windows)[4]) const {
     LoadMatricesTransposed(windows, strip + offset_);
   }
@@ -86,6 +87,7 @@ class OneRowBlocks {
 
   // Moves the sums so far to where the first row's are in MultiplyStrip's.
   __device__ void TakeSums(float (&sums)[2][4]) {
+    // The table in block_reader.cuh explains these factors.
     float factor = Format::kGain;
     if (kKind == BlockKind::kFp4 && kType == DType::kF16) factor *= 0x1p14F;
     if (kKind == BlockKind::kGrid)

@@ -116,7 +116,7 @@ using HalfMultiplier = SingleStageMultiplier<Format, HalfArithmetic<Format, kRow
 
 MatMulKernel Sm75Kernel(const TiledMatrix& matrix, int block_rows) {
   return WithGeneralFormat<DType::kF16>(matrix.encoding, [&]<typename Format>() -> MatMulKernel {
-    // The kernel for few rows takes most of what one tile would, so block formats do without.
+    // The few-rows kernel takes most small batches, so block formats omit the kernel for 8 rows.
     if (block_rows <= 8) return TiledMatMulKernel<HalfMultiplier<Format, Format::kIsBlock ? 4 : 1>>;
     if (block_rows <= 32) return TiledMatMulKernel<HalfMultiplier<Format, 4>>;
     return TiledMatMulKernel<HalfMultiplier<Format, 8>>;

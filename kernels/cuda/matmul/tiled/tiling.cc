@@ -61,6 +61,7 @@ Tiling WithStagesThatFit(const LaunchContext& context, const TiledMatrix& matrix
                          int rows) {
   const int steps = CeilDiv(matrix.strips_per_tile(), tiling.input_warps * tiling.splits);
   tiling.stages = std::clamp(steps, 2, tiling.stages);
+  // The largest strips, of 4 KiB, just leave two stages in 99 KiB under every rule.
   const int room = context.shared_bytes_limit - 1024 - StagedGridBytes(matrix);
   while (SharedBytes(matrix, tiling, rows) > room) --tiling.stages;
   return tiling;

@@ -80,6 +80,17 @@ TEST_P(BlockMatMulTest, SplitsLongRows) {
                  .max_compared_rows = 3});
 }
 
+// In 99 KiB, these rows fit beside the strips of four warps, but not of eight.
+TEST_P(BlockMatMulTest, TakesLargeStripsInLittleSharedMemory) {
+  if (on_cpu()) GTEST_SKIP() << "only a GPU has shared memory";
+  CheckMatMul(device(), false,
+              {.rows = {4},
+               .outputs = 2200,
+               .inputs = 7168,
+               .block = BlockTypeNamed("Q6_K"),
+               .values = {Values::kRandom}});
+}
+
 TEST_P(BlockMatMulTest, EmbedsTokens) {
   constexpr int kVocabulary = 70;
   constexpr int kWidth = 288;
