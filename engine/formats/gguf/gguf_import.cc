@@ -8,18 +8,17 @@
 #include "engine/checkpoint/gguf/gguf_checkpoint.h"
 #include "engine/formats/gguf/ggml_blocks.h"
 #include "engine/formats/importers.h"
+#include "engine/formats/scaled/half_scales.h"
 
 namespace spillway {
 namespace {
 
 // In these two types, the float16 of every run is 256, which undoes the encoding's division.
-absl::StatusOr<Matrix> WithGgufScale(BlockMatrix matrix, float scale, const std::string& module) {
-  constexpr float kLeastNormalHalf = 0x1p-14F;
+absl::StatusOr<Matrix> WithGgufScale(BlockMatrix matrix, float scale, const MatrixSlot& slot) {
   const float factor = 256 * scale;
-  if (!std::isfinite(factor) || std::abs(factor) > kMaxHalf ||
-      (factor != 0 && std::abs(factor) < kLeastNormalHalf / 16)) {
-    return InvalidArgument("{} has the scale {}, which no model has; download it again", module,
-                           scale);
+  if (!std::isfinite(factor) || !FitHalves({&factor, 1}, slot.of_expert())) {
+    return InvalidArgument("{} has the scale {}, which no model has; download it again",
+                           slot.module, scale);
   }
   matrix.read_row = [read = std::move(matrix.read_row), bits = FloatToHalf(factor)](int output,
                                                                                     BlockRow& row) {
@@ -64,7 +63,7 @@ std::optional<StoredMatrix> ImportGguf(const ImportSite& site) {
     BlockMatrix matrix = GgmlMatrix(id, blocks.data, slot.outputs, slot.inputs);
     if (!scale) return Matrix(std::move(matrix));
     SPILLWAY_ASSIGN_OR_RETURN(const Tensor factor, scale->CopiedInto(slot.buffers.get()));
-    return WithGgufScale(std::move(matrix), factor.Floats()[0], slot.module);
+    return WithGgufScale(std::move(matrix), factor.Floats()[0], slot);
   };
   return StoredMatrix{MatrixFormat::OfBlocks(weight->type, *encoding), std::move(read)};
 }

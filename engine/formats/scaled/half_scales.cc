@@ -17,10 +17,10 @@ absl::Status CheckScalesAreFinite(std::span<const float> scales, std::string_vie
                          module);
 }
 
-bool FitHalves(std::span<const float> scales) {
+bool FitHalves(std::span<const float> scales, bool of_expert) {
   constexpr double kTolerance = 0x1p-8;
   constexpr double kSubnormalError = 0x1p-25;
-  // Weight decay leaves whole experts far below this, where no activation can make them count.
+  // No activation can make weights below this count.
   constexpr float kNothing = 0x1p-40F;
   double sum = 0;
   float largest = 0;
@@ -30,7 +30,7 @@ bool FitHalves(std::span<const float> scales) {
   }
   if (largest > kMaxHalf) return false;
   const double mean = sum / static_cast<double>(scales.size());
-  if (largest < kNothing || kTolerance * mean >= kSubnormalError) return true;
+  if (of_expert || largest < kNothing || kTolerance * mean >= kSubnormalError) return true;
   return std::ranges::all_of(scales, [&](float scale) {
     return std::abs(HalfToFloat(FloatToHalf(scale)) - scale) <=
            kTolerance * std::max<double>(mean, std::abs(scale));
@@ -38,9 +38,9 @@ bool FitHalves(std::span<const float> scales) {
 }
 
 absl::StatusOr<std::vector<uint16_t>> ToHalfScales(std::span<const float> scales,
-                                                   std::string_view module) {
+                                                   std::string_view module, bool of_expert) {
   SPILLWAY_RETURN_IF_ERROR(CheckScalesAreFinite(scales, module));
-  if (!FitHalves(scales)) {
+  if (!FitHalves(scales, of_expert)) {
     return InvalidArgument("{} has scales beyond the range of float16; use a dense copy", module);
   }
   std::vector<uint16_t> halves(scales.size());

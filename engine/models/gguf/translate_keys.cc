@@ -109,10 +109,10 @@ void WriteYarnKeys(ConfigWriter& writer) {
   writer.CopyToRope("beta_slow", "rope.scaling.yarn_beta_slow");
   writer.rope()["truncate"] = keys.Number("rope.scaling.yarn_truncate") != 0.0;
   // The converter writes two settings to this key: transformers' attention_factor, and a correction
-  // to it that other programs read. Only the first is 1 or more.
+  // to it that other programs read. Only the first is 1 or more. Like llama.cpp and transformers,
+  // this passes over the second.
   constexpr std::string_view kAttention = "rope.scaling.yarn_attn_factor";
-  writer.CopyToRope("attention_factor", kAttention);
-  if (keys.Number(kAttention).value_or(1) < 1) keys.RejectAsUnsupported(kAttention, "is below 1");
+  if (keys.Number(kAttention).value_or(0) >= 1) writer.CopyToRope("attention_factor", kAttention);
   keys.ExpectNeutral("rope.scaling.yarn_ext_factor", {1, -1});
   keys.ExpectNeutral("rope.scaling.yarn_log_multiplier", {0});
 }

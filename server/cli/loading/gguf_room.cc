@@ -13,13 +13,19 @@
 namespace spillway {
 namespace {
 
+// Early files have a tensor for each expert, such as blk.0.ffn_gate.7.weight.
+bool IsRoutedExpert(std::string_view name) {
+  return name.find("_exps.") != name.npos ||
+         (name.find(".ffn_") != name.npos && std::ranges::count(name, '.') == 4);
+}
+
 // The part of the file that routed experts take.
 double ShareOfExperts(const GgufCheckpoint& checkpoint) {
   double all = 1;
   double experts = 0;
   for (const auto& [name, tensor] : checkpoint.tensors) {
     all += static_cast<double>(tensor.bytes);
-    if (name.find("_exps.") != std::string::npos) experts += static_cast<double>(tensor.bytes);
+    if (IsRoutedExpert(name)) experts += static_cast<double>(tensor.bytes);
   }
   return experts / all;
 }

@@ -161,6 +161,9 @@ std::string ModelName(const ModelFlags& flags, const ModelPaths& paths) {
     const std::optional<GgufPartName> part = ParseGgufPartName(file);
     return part ? part->stem : paths.model.stem().string();
   }
+  // Ollama's GGUF files have no suffix.
+  if (std::filesystem::is_regular_file(paths.model, error) && !paths.model.has_extension())
+    return paths.model.filename();
   return (std::filesystem::absolute(FolderOfModel(paths.model), error) / "")
       .lexically_normal()
       .parent_path()

@@ -18,7 +18,8 @@ constexpr auto kTurnEnds = std::to_array<std::string_view>(
      "<|tool_response>", "<end_of_utterance>", "<｜end▁of▁sentence｜>"});
 // These count only as control tokens. To Qwen and Gemma, "</s>" is a piece of HTML.
 constexpr auto kControlTurnEnds =
-    std::to_array<std::string_view>({"</s>", "<eos>", "<EOT>", "[EOT]", "[EOS]", "[e~["});
+    std::to_array<std::string_view>({"</s>", "<eos>", "<EOT>", "[EOT]", "[EOS]", "[e~[",
+                                     "<|fim_pad|>", "<|repo_name|>", "<|file_sep|>", "<fim_pad>"});
 
 }  // namespace
 
