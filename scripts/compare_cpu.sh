@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Measures the CPU's speed beside llama.cpp's; see --help. SPILLWAY names the binary, and
 # LLAMA_BATCHED_BENCH llama.cpp's. Without them the first is built, and the second is taken from
-# PATH or from conda-forge. With both, and a python3 that imports gguf, nothing is installed.
+# PATH or from conda-forge. With both, nothing is installed.
 
 source "$(dirname -- "${BASH_SOURCE[0]}")/lib/common.sh"
 
@@ -20,18 +20,10 @@ fetch_llama_cpp() {
 }
 
 peer=${LLAMA_BATCHED_BENCH:-$(type -P llama-batched-bench || true)}
-python=python3
-if [[ " $* " != *" --help "* && " $* " != *" -h "* ]]; then
-  if [[ ! $peer ]]; then
-    fetch_llama_cpp
-    peer=$build/llama.cpp/bin/llama-batched-bench
-  fi
-  if ! python3 -B -c 'import gguf' 2>/dev/null; then
-    install_packages python3-venv
-    install_requirements "$root/scripts/compare_cpu/requirements.txt"
-    python=$venv/bin/python
-  fi
+if [[ ! $peer && " $* " != *" --help "* && " $* " != *" -h "* ]]; then
+  fetch_llama_cpp
+  peer=$build/llama.cpp/bin/llama-batched-bench
 fi
 
 LLAMA_BATCHED_BENCH=$peer PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH} BUILD_DIR=$build \
-  exec "$python" -B -m scripts.compare_cpu "$@"
+  exec python3 -B -m scripts.compare_cpu "$@"

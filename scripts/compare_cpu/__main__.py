@@ -1,12 +1,11 @@
-"""Measures Spillway and llama.cpp in turn on the CPU, with equal threads and a float16 head.
+"""Measures Spillway and llama.cpp in turn on the CPU, with equal threads and the same GGUF file.
 
-Both get the same shape with random weights: GPTQ 4-bit in groups of 128, and Q4_0. A ratio below 1
-is no error. SPILLWAY names the binary, and LLAMA_BATCHED_BENCH llama.cpp's llama-batched-bench.
+The file has random weights, with the types that Q4_K_M gives them. A ratio below 1 is no error.
+SPILLWAY names the binary, and LLAMA_BATCHED_BENCH llama.cpp's llama-batched-bench.
 Name a build for this processor: the default, from conda-forge, lacks AVX and gets no ratio.
 """
 
 import argparse
-import json
 import math
 import os
 import platform
@@ -47,7 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--decode-tokens", type=positive, default=128, help="for each stream (default: 128)")
     add("--prefill-tokens", type=positive, default=512, help="the timed prompt (default: 512)")
     add("--shape", choices=("qwen2.5-1.5b", "qwen2-7b", "tiny"), default="qwen2.5-1.5b")
-    add("--folder", type=Path, help="for the models (default: the temporary folder)")
+    add("--folder", type=Path, help="for the model (default: the temporary folder)")
     add("--llama-flags", default="-fa on", help="for llama.cpp (default: --llama-flags='-fa on')")
     return parser.parse_args()
 
@@ -87,19 +86,16 @@ def print_table(
 
 
 def compare(arguments: argparse.Namespace, folder: Path) -> None:
-    # Here, so that --help needs no packages.
-    from scripts.compare_cpu.gguf_model import write_gguf
-
     program = Program(find_binary(), math.inf, PATIENCE)
-    ours, theirs = folder / "model", folder / "model.gguf"
     peer = shutil.which(os.environ["LLAMA_BATCHED_BENCH"])
     if not peer:
         raise Failure("LLAMA_BATCHED_BENCH names no program; correct or unset it")
-    program.run("bench", "--write-model", arguments.shape, "--out", ours)
-    write_gguf(json.loads((ours / "config.json").read_text()), theirs)
+    program.run("bench", "--write-model", arguments.shape, "--format", "q4_k_m", "--out", folder)
+    # The first part of a split model stands for all of it.
+    model = min(folder.glob("*.gguf"))
     os.sync()
 
-    flags: list[object] = ["--model", ours, "--device", "cpu"]
+    flags: list[object] = ["--model", model, "--device", "cpu"]
     if arguments.threads:
         flags += ["--threads", arguments.threads]
     log = folder / "server.log"
@@ -109,14 +105,14 @@ def compare(arguments: argparse.Namespace, folder: Path) -> None:
         # This also warms the server up.
         server.check_generation(prompt_tokens=16, tokens=8)
         kernels, threads = kernels_and_threads(log)
-        llama_cpp = LlamaCpp(Path(peer), theirs, threads, shlex.split(arguments.llama_flags))
+        llama_cpp = LlamaCpp(Path(peer), model, threads, shlex.split(arguments.llama_flags))
         version, features = llama_cpp.version(), llama_cpp.features()
         built_with = " ".join(features) or "unknown features"
         prompt, decode = arguments.prompt_tokens, arguments.decode_tokens
         print(f"CPU        {describe_hardware()['CPU']}")
         print(f"Spillway   {program.run('--version').strip()}, {kernels}, through HTTP")
         print(f"llama.cpp  {version}, with {built_with}, {arguments.llama_flags}")
-        print(f"Method     {arguments.shape} with random weights, --threads {threads};")
+        print(f"Method     {arguments.shape} as Q4_K_M with random weights, --threads {threads};")
         print(f"           {decode} tokens after {prompt}; the median of {arguments.runs}")
         no_avx = lacks_avx(features)
         if no_avx or not features:
@@ -132,7 +128,7 @@ def compare(arguments: argparse.Namespace, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    # So that neither the server nor the models are left behind.
+    # So that neither the server nor the model is left behind.
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
     chosen = parse_arguments()

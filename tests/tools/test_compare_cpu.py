@@ -1,6 +1,5 @@
 """The comparison with llama.cpp, rehearsed with a tiny model. No speed is asserted."""
 
-import json
 import os
 import platform
 import re
@@ -10,12 +9,10 @@ import sys
 from pathlib import Path
 
 import gguf
-import numpy as np
 import pytest
 
 from scripts.compare_cpu.__main__ import print_table
 from scripts.compare_cpu.contenders import Workload
-from scripts.compare_cpu.gguf_model import write_gguf
 from scripts.compare_cpu.other_work import OtherWork
 from tests.support.server import COMMAND, ROOT, TIMEOUT, wait_until
 
@@ -69,6 +66,18 @@ def test_both_programs_get_the_same_work(compare, monkeypatch):
         assert "-t 1 -tb 1 " in line and wanted in line
 
 
+def test_both_programs_get_the_same_q4_k_m_file(compare, monkeypatch):
+    stand_in(monkeypatch, STAND_IN + '[ "$1" != -m ] || cp "$2" kept.gguf\n')
+    logged = f'echo "$*" >>ours; exec {shlex.join(COMMAND)} "$@"'
+    monkeypatch.setenv("SPILLWAY", shlex.join(["sh", "-c", logged, "spillway"]))
+    done = compare()
+    assert done.returncode == 0, done.stderr
+    model = re.search(r"^-m (\S+) ", Path("asked").read_text(), re.MULTILINE)[1]
+    assert f"--model {model} " in Path("ours").read_text()
+    types = {tensor.tensor_type.name for tensor in gguf.GGUFReader("kept.gguf").tensors}
+    assert types == {"F32", "Q4_K", "Q6_K"}
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 has AVX")
 def test_a_peer_without_avx_gets_a_warning_and_no_ratio(compare, monkeypatch):
     stand_in(monkeypatch, STAND_IN.replace("AVX2 = 1", "AVX2 = 0"))
@@ -92,20 +101,6 @@ def test_llama_cpp_runs_the_model(compare):
     assert done.returncode == 0, done.stderr
     assert "unknown features" not in done.stdout
     assert all(ours > 0 and theirs > 0 for ours, theirs in rows_of(done.stdout))
-
-
-@pytest.mark.parametrize("tied", [False, True])
-def test_the_gguf_has_the_weights_of_the_shape(tmp_path, tied):
-    write = ("bench", "--write-model=tiny", f"--out={tmp_path}")
-    subprocess.run([*COMMAND, *write], check=True, capture_output=True, timeout=TIMEOUT)
-    config = json.loads((tmp_path / "config.json").read_text())
-    write_gguf(config | {"tie_word_embeddings": tied}, tmp_path / "model.gguf")
-    weights = {"F16": 0, "F32": 0, "Q4_0": 0}
-    for tensor in gguf.GGUFReader(tmp_path / "model.gguf").tensors:
-        weights[tensor.tensor_type.name] += tensor.n_elements
-        assert np.abs(gguf.dequantize(tensor.data, tensor.tensor_type)).max() <= 1
-    assert weights["F16"] == (1 if tied else 2) * 1024 * 256
-    assert weights["Q4_0"] == 2 * 256 * (2 * 256 + 2 * 128 + 3 * 512)
 
 
 class Scripted:
