@@ -36,7 +36,7 @@ inline void MultiplyBlockPanels(const MatMulOp& op, Interval band, Interval pane
   const size_t rounded_bytes = rows * RoundedRunBytes(plan.input_bits);
   const int run_bytes = (plan.HeaderPlanes(kRunInputs) + 8 * plan.code_bits) * sizeof(Words);
   const int last_groups = plan.GroupsOf((matrix.inputs() - 1) % kRunInputs + 1);
-  RunMultiplier multiplier(plan, rows, DirectKernelsOf(plan, last_groups));
+  RunMultiplier multiplier(plan, rows, last_groups, DirectKernelsOf(plan, last_groups));
   multiplier.SetPrefetchBytes(run_bytes);
   ForEachStreams(panels, rows, [&](Streams streams) {
     const int ahead = std::max(run_bytes, kPrefetchBytes / streams.count);

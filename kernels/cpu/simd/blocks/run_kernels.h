@@ -25,9 +25,15 @@ struct PanelRun : RunScales {
 // CodeDots for float16 weights and float inputs. An output has two adjacent lanes.
 struct HalfDots {
   void Add(Words halves, Floats inputs) {
-    const auto parts = As<std::array<Shorts, 2>>(halves);
-    low = MulAdd(LoadHalves(parts.data()), inputs, low);
-    high = MulAdd(LoadHalves(parts.data() + 1), inputs, high);
+    constexpr auto kHalfLanes = std::make_integer_sequence<int, kLanes / 2>();
+    low = MulAdd(WidenFrom<0>(halves, kHalfLanes), inputs, low);
+    high = MulAdd(WidenFrom<kLanes / 2>(halves, kHalfLanes), inputs, high);
+  }
+
+  template <int kFirst, int... kLane>
+  static Floats WidenFrom(Words halves, std::integer_sequence<int, kLane...> /*lanes*/) {
+    const auto part = __builtin_shufflevector(halves, halves, (kFirst + kLane)...);
+    return LoadHalves(&part);
   }
 
   Floats low;
@@ -98,6 +104,15 @@ struct RunKernel {
         AddToRows<kRows>(low[1], high[1], inputs, first + 4 * i + 2, dots);
       }
     }
+    if constexpr (Scales::kScalesIntegers) {
+      SPILLWAY_UNROLL
+      for (int i = 0; i < 2 * kRows; ++i) {
+        Floats& bits = sums[i / 2][i % 2];
+        bits = As<Floats>(As<Ints>(bits) +
+                          dots[i / 2][i % 2].TotalTimes(scales.factors[first / kSpan][i % 2]));
+      }
+      return;
+    }
     SPILLWAY_UNROLL
     for (int half = 0; half < 2; ++half) {
       const SpanScales span = scales.Next(first, half);
@@ -134,18 +149,10 @@ struct RunKernel {
   template <int kRows>
   [[gnu::noinline]] static void Add(PanelRun& run, const void* rounded, FloatsPair* results) {
     const auto* inputs = static_cast<const Inputs*>(rounded);
-    std::array<FloatsPair, kRows> sums;  // in units of each row's scale
+    // In units of each row's scale. With kScalesIntegers they hold integers until the loop ends.
+    std::array<FloatsPair, kRows> sums;
     SPILLWAY_UNROLL
     for (int i = 0; i < 2 * kRows; ++i) sums[i / 2][i % 2] = Floats{};
-    if constexpr (!Scales::kGivesOffsets && kInputBits != 32) {
-      const int spans = run.has_offsets ? run.blocks * (kBlockInputs / kSpan) : 0;
-      SPILLWAY_NO_UNROLL
-      for (int span = 0; span < spans; ++span) {
-        const FloatsPair& offsets = run.offsets[span * kSpan >> run.group_shift];
-        AddOffsets<kRows>(offsets[0], 0, inputs, span, sums.data());
-        AddOffsets<kRows>(offsets[1], 1, inputs, span, sums.data());
-      }
-    }
     Scales scales(run);
 
     const WordsPair table = run.table;
@@ -163,6 +170,21 @@ struct RunKernel {
     }
 
     run.prefetch = prefetch;
+    if constexpr (Scales::kScalesIntegers) {
+      SPILLWAY_UNROLL
+      for (int i = 0; i < 2 * kRows; ++i) {
+        sums[i / 2][i % 2] = ToFloat(As<Ints>(sums[i / 2][i % 2])) * run.supers[i % 2];
+      }
+    }
+    if constexpr (!Scales::kGivesOffsets && kInputBits != 32) {
+      const int spans = run.has_offsets ? run.blocks * (kBlockInputs / kSpan) : 0;
+      SPILLWAY_NO_UNROLL
+      for (int span = 0; span < spans; ++span) {
+        const FloatsPair& offsets = run.offsets[span * kSpan >> run.group_shift];
+        AddOffsets<kRows>(offsets[0], 0, inputs, span, sums.data());
+        AddOffsets<kRows>(offsets[1], 1, inputs, span, sums.data());
+      }
+    }
     SPILLWAY_UNROLL
     for (int i = 0; i < 2 * kRows; ++i) {
       Floats& result = results[i / 2][i % 2];

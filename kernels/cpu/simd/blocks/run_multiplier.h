@@ -14,7 +14,7 @@ struct RunKernels {
   }
 
   int max_rows = 0;
-  bool reads_header = false;  // if not, ReadRunScales comes first
+  void (*read_scales)(const BlockPlan&, int, RunScales&) = nullptr;
   std::array<void (*)(PanelRun&, const void*, FloatsPair*), kIntegerTileRows> add = {};  // by rows
   void (*add_outliers)(const PanelRun&, const void*, int, FloatsPair*) = nullptr;
 };
@@ -22,7 +22,7 @@ struct RunKernels {
 template <typename Codes, typename Scales, int kInputBits, int kSpan, int... kRow>
 consteval RunKernels MakeRunKernels(std::integer_sequence<int, kRow...> /*rows*/) {
   RunKernels kernels = {sizeof...(kRow),
-                        !std::is_same_v<Scales, ReadyScales>,
+                        Scales::kRead,
                         {RunKernel<Codes, Scales, kInputBits, kSpan>::template Add<kRow + 1>...}};
   if constexpr (kInputBits == 8) kernels.add_outliers = AddRunOutliers<Codes, Scales>;
   return kernels;
@@ -41,6 +41,22 @@ const RunKernels* RunKernelsOf(const BlockPlan& plan) {
   }
   return plan.span == 16 ? &kRunKernels<Codes, 16, 16, kMaxRows>
                          : &kRunKernels<Codes, 16, 32, kMaxRows>;
+}
+
+// The kernels for codes that have been unpacked into bytes.
+template <bool kHasIntegerScales = kByteSumsArePairs>
+const RunKernels* UnpackedKernelsOf(const BlockPlan& plan, int groups) {
+  using Bytes = IntegerCodes<8>;
+  if constexpr (kHasIntegerScales) {
+    const HeaderShape shape = HeaderShapeOf(plan, groups);
+    if (plan.input_bits == 8 && plan.code_bits == 4 && shape == kQ4KHeader) {
+      return &kRunKernels<Bytes, 8, 32, kIntegerTileRows, IntegerScales<kQ4KHeader>>;
+    }
+    if (plan.input_bits == 8 && plan.code_bits == 6 && shape == kQ6KHeader) {
+      return &kRunKernels<Bytes, 8, 16, kIntegerTileRows, IntegerScales<kQ6KHeader>>;
+    }
+  }
+  return RunKernelsOf<Bytes, kIntegerTileRows>(plan);
 }
 
 // The format's own kernels for few rows, or null. `groups` is the fewest that a header has.
@@ -65,10 +81,11 @@ inline const RunKernels* DirectKernelsOf(const BlockPlan& plan, int groups) {
 
 class RunMultiplier {
  public:
-  // For up to kMaxBandRows rows. `direct` is optional, and used if it suits them.
-  RunMultiplier(const BlockPlan& plan, int rows, const RunKernels* direct)
+  // For up to kMaxBandRows rows. `groups` is the fewest that a header has. `direct` is optional,
+  // and used if it suits the rows.
+  RunMultiplier(const BlockPlan& plan, int rows, int groups, const RunKernels* direct)
       : plan_(plan), rows_(rows), input_bytes_(RoundedRunBytes(plan.input_bits)) {
-    ChooseKernels(direct);
+    ChooseKernels(groups, direct);
 
     for (size_t i = 0; i < 2 * sizeof(Words); i += 16) {
       std::memcpy(reinterpret_cast<std::byte*>(run_.table.data()) + i,
@@ -91,7 +108,7 @@ class RunMultiplier {
   [[gnu::always_inline]] void Add(const std::byte* header, int groups, const std::byte* codes,
                                   int inputs, const std::byte* rounded, FloatsPair* sums) {
     run_.header = header;
-    if (!kernels_->reads_header) ReadRunScales(plan_, groups, run_);
+    if (kernels_->read_scales != nullptr) kernels_->read_scales(plan_, groups, run_);
     run_.blocks = CeilDiv(inputs, kBlockInputs);
     run_.codes = codes;
     if (unpack_ != nullptr) {
@@ -108,7 +125,7 @@ class RunMultiplier {
  private:
   using Unpack = void (*)(const PanelRun&, RunBytes&);
 
-  void ChooseKernels(const RunKernels* direct) {
+  void ChooseKernels(int groups, const RunKernels* direct) {
     static constexpr std::array<Unpack, 8> kByBits = {
         UnpackRun<IntegerCodes<1>>, UnpackRun<IntegerCodes<2>>, UnpackRun<IntegerCodes<3>>,
         UnpackRun<IntegerCodes<4>>, UnpackRun<IntegerCodes<5>>, UnpackRun<IntegerCodes<6>>,
@@ -120,7 +137,7 @@ class RunMultiplier {
     } else if (direct != nullptr && direct->Suits(rows_)) {
       kernels_ = direct;
     } else {
-      kernels_ = RunKernelsOf<IntegerCodes<8>, kIntegerTileRows>(plan_);
+      kernels_ = UnpackedKernelsOf(plan_, groups);
       unpack_ = plan_.form == CodeForm::kTable ? UnpackRun<TableCodes<false>>
                                                : kByBits[plan_.code_bits - 1];
     }

@@ -9,6 +9,9 @@ namespace spillway::SPILLWAY_TARGET {
 struct RunScales {
   std::array<FloatsPair, kMaxRunGroups> scales;
   std::array<FloatsPair, kMaxRunGroups> offsets;
+  // Only for IntegerScales: the sub-scales, each twice in its word, and what multiplies them.
+  std::array<std::array<Words, 2>, kMaxRunGroups> factors;
+  FloatsPair supers;
   const std::byte* header;
   int group_shift;
   bool has_offsets;
@@ -119,16 +122,18 @@ inline HeaderShape HeaderShapeOf(const BlockPlan& plan, int groups) {
   }
 }
 
-// A kernel takes its scales from one of the three readers below. Next gives those of the span that
+// A kernel takes its scales from one of the readers below. Next gives those of the span that
 // starts at an input, and is called for each span in turn; its offset counts only with
-// kGivesOffsets. At gives both for any input.
+// kGivesOffsets. At gives both for any input. kRead, if there is one, is called first.
 struct SpanScales {
   Floats scale;
   Floats offset;
 };
 
-// For any format, after ReadRunScales.
+// For any format.
 struct ReadyScales {
+  static constexpr auto kRead = ReadRunScales;
+  static constexpr bool kScalesIntegers = false;
   static constexpr bool kGivesOffsets = false;
   static constexpr bool kHasCentre = true;
 
@@ -153,6 +158,8 @@ inline const std::byte* PlaneOf(const RunScales& run, size_t plane, int half) {
 // With one row, reading the scales first would take a third as long as multiplying. These two
 // readers decode the header of a whole run as they go.
 struct Q4KScales {
+  static constexpr std::nullptr_t kRead = nullptr;
+  static constexpr bool kScalesIntegers = false;
   static constexpr bool kGivesOffsets = true;
   static constexpr bool kHasCentre = false;
 
@@ -187,6 +194,8 @@ struct Q4KScales {
 };
 
 struct Q6KScales {
+  static constexpr std::nullptr_t kRead = nullptr;
+  static constexpr bool kScalesIntegers = false;
   static constexpr bool kGivesOffsets = false;
   static constexpr bool kHasCentre = true;
 
@@ -205,6 +214,39 @@ struct Q6KScales {
  private:
   const RunScales& run_;
   FloatsPair supers_;
+};
+
+// Where the sums of byte products are pairs, the instruction that joins them can also apply an
+// integer sub-scale. That spares many rows a conversion and a multiplication for each span.
+template <HeaderShape kShape>
+struct IntegerScales : ReadyScales {
+  [[gnu::noinline]] static void Read(const BlockPlan& plan, int groups, RunScales& __restrict run) {
+    ReadRunScales(plan, groups, run);
+    constexpr int kFirstPlane = kShape.has_mins ? 2 : 1;
+    SPILLWAY_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      std::array<Words, 2> words{};
+      SPILLWAY_UNROLL
+      for (int plane = 0; 16 * plane < kShape.groups * kShape.field_bits; ++plane) {
+        words[plane / 2] |= LoadShorts(PlaneOf(run, kFirstPlane + plane, half)) << (plane % 2 * 16);
+      }
+      SPILLWAY_UNROLL
+      for (int group = 0; group < kShape.groups; ++group) {
+        Ints field = ScaleField(kShape, words[0], words[1], group);
+        if (kShape.kind == ScaleKind::kCentred) field -= 1 << (kShape.scale_bits - 1);
+        run.factors[group][half] = (As<Words>(field) & 0xFFFF) | As<Words>(field) << 16;
+      }
+      run.supers[half] = LoadHalves(PlaneOf(run, 0, half));
+    }
+  }
+
+  static constexpr auto kRead = Read;
+  static constexpr bool kScalesIntegers = true;
+  static constexpr bool kHasCentre = !kShape.has_mins;
+
+  explicit IntegerScales(const RunScales& run) : ReadyScales(run), factors(run.factors.data()) {}
+
+  const std::array<Words, 2>* factors;  // for each span
 };
 
 }  // namespace spillway::SPILLWAY_TARGET

@@ -55,7 +55,7 @@ inline void MultiplyStrips(const TiledMatMul& matmul, Interval tiles) {
   const size_t tile_bytes = matrix.offset(1, 0);
   const std::byte* end = matmul.strips + tiles.end * tile_bytes;
   const RunKernels* in_place = StripKernelsOf(plan, layout.groups, rows);
-  RunMultiplier multiplier(plan, rows,
+  RunMultiplier multiplier(plan, rows, layout.groups,
                            in_place != nullptr ? in_place : DirectKernelsOf(plan, layout.groups));
   multiplier.SetPrefetchBytes(layout.bytes / kTilePanels);
   alignas(kCacheLineBytes) RunBytes codes;

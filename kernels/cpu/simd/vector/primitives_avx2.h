@@ -84,6 +84,11 @@ struct CodeDots {
     return As<Ints>(_mm256_madd_epi16(As<__m256i>(sums), _mm256_set1_epi16(1)));
   }
 
+  // For 8-bit inputs. Both halves of each word of `factors` hold its lane's factor.
+  [[nodiscard]] Ints TotalTimes(Words factors) const {
+    return As<Ints>(_mm256_madd_epi16(As<__m256i>(sums), As<__m256i>(factors)));
+  }
+
   Sums sums;
 };
 
