@@ -144,7 +144,8 @@ class RunMultiplier {
   }
 
   alignas(kCacheLineBytes) RunBytes bytes_;
-  PanelRun run_;
+  // Zeros, since a short run may end in a span of padding for which no scale is read.
+  PanelRun run_{};
   const BlockPlan& plan_;
   int rows_;
   size_t input_bytes_;
