@@ -14,8 +14,8 @@ enum class InstructionSet : uint8_t { kPortable, kAvx2, kAvxVnni, kAvx512Vnni };
 struct CpuOptions {
   int threads = 0;                                // 0 is DefaultThreadCount()
   std::optional<InstructionSet> instruction_set;  // by default the best that the processor has
-  // Matrices of up to 4 bits with this many weights round their inputs to 8 bits instead of 16,
-  // which is faster. Smaller ones would gain little time, and small models lose the most precision.
+  // Matrices with this many weights and narrow codes round their inputs to 8 bits, not 16, which
+  // is faster. Smaller ones would gain little time, and small models lose the most precision.
   size_t min_weights_for_byte_inputs = size_t{1} << 21;
 };
 
