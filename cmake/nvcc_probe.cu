@@ -1,7 +1,7 @@
 // What the scripts have a CUDA toolkit compile before they choose it, with every kernel header.
 
-#include "kernels/cuda/matmul/fragments.cuh"
+#include "kernels/cuda/matmul/strips.cuh"
 
-cudaError_t InstantiateTemplates() {
-  return spillway::cuda::ForEachEncoding([](const auto& /*matrix*/) { return cudaSuccess; });
+int InstantiateTemplates(const spillway::TiledMatrix& matrix) {
+  return spillway::cuda::WithStripFormat(matrix, [&]<typename Format>() { return Format::kBits; });
 }

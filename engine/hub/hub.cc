@@ -88,7 +88,7 @@ absl::StatusOr<std::optional<ResolvedModel>> FindInCache(const RepoId& id, const
                                                          const HubOptions& options) {
   const std::optional<std::string> commit = cache.ReadRef(id.revision);
   if (!commit) return std::nullopt;
-  const ResolvedModel snapshot = {.path = cache.Snapshot(*commit)};
+  ResolvedModel snapshot = {.path = cache.Snapshot(*commit)};
   const bool needs_weights = options.files == HubFiles::kModel;
   std::optional<Listing> listing = cache.ReadListing(*commit);
   if (!listing && needs_weights) listing = ListingOfGgufSnapshot(id, cache, *commit, options);

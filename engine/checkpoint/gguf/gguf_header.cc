@@ -74,7 +74,7 @@ class GgufParser {
   T Read() {
     T value{};
     const std::string_view stored = Take(sizeof(T));
-    if (good()) std::memcpy(&value, stored.data(), sizeof(T));
+    if (good()) std::memcpy(&value, stored.data(), stored.size());
     return value;
   }
 

@@ -55,8 +55,9 @@ struct BlockEncoding {
   // 16, 32, 64 or 128. Groups of 16 need sub-scales, and codes that are E2M1, a grid's, integers of
   // up to 3 bits, or Q6_K's. Integers of 4 bits have float16 scales, or Q4_K's.
   uint8_t group_inputs = 32;
-  ScaleKind scales = ScaleKind::kHalf;  // codes of 8 bits take only kHalf
-  uint8_t scale_bits = 16;              // a strip's sub-scales and mins have at most 64 in a row
+  // Codes of 8 bits take only kHalf. E2M1 takes only kE4M3 or kE8M0, in groups of up to 64.
+  ScaleKind scales = ScaleKind::kHalf;
+  uint8_t scale_bits = 16;  // a strip's sub-scales and mins have at most 64 in a row
   // Mins are stored like scales, with a super-scale of their own. They need integer codes, and
   // scales that are kHalf or kUnsigned.
   bool has_mins = false;

@@ -65,7 +65,7 @@ class GgufSourceReader {
     return value;
   }
   template <typename T>
-  T Get(std::string_view name, T absent) {
+  T Get(std::string_view name, const T& absent) {
     const T* value = Find<T>(name);
     return value != nullptr ? *value : absent;
   }

@@ -56,7 +56,7 @@ inline HeaderShape HeaderShapeOf(const BlockPlan& plan, int groups) {
              (field < 8 ? ToFloat(field) * 0x1p-17F : As<Floats>((field << 20) + (112 << 23)));
     case ScaleKind::kCentred:
       return MulAdd(ToFloat(field), super,
-                    super * static_cast<float>(-(1 << shape.scale_bits) / 2));
+                    super * (static_cast<float>(1 << shape.scale_bits) * -0.5F));
     case ScaleKind::kOdd:
       return MulAdd(ToFloat(field + field), super, super);
     default:

@@ -48,7 +48,7 @@ TEST(QuantizeOnLoad, QuantizesExpertsButNotRouters) {
   const OpenedModel model =
       QuantizeOnLoad(ToyModel::Qwen2Moe().Open().value(), {.bits = 8}).value();
   EXPECT_THAT(model.source->EncodingOfExperts(1),
-              FieldsAre(FieldsAre(8, 64, 0), FieldsAre(8, 64, 0), false));
+              FieldsAre(PackedEncoding{8, 64, 0}, PackedEncoding{8, 64, 0}, false, std::nullopt));
   const Matrix down = model.source->ReadExpert(1, 2).value().down;
   const Matrix original = dense.source->ReadExpert(1, 2).value().down;
   EXPECT_EQ(Decoded(down), Decoded(QuantizeHqqOnCpu(original, 8, 64).value()));
