@@ -215,8 +215,10 @@ absl::StatusOr<bool> ScalesMayFit(const ScaledCodes& stored, const BlockEncoding
 }  // namespace
 
 absl::StatusOr<StoredMatrix> MatrixOfScaledCodes(ScaledCodes stored) {
-  StoredMatrix matrix{
-      .module = stored.slot.module, .outputs = stored.slot.outputs, .inputs = stored.slot.inputs};
+  StoredMatrix matrix;
+  matrix.module = stored.slot.module;
+  matrix.outputs = stored.slot.outputs;
+  matrix.inputs = stored.slot.inputs;
   const std::optional<BlockEncoding> encoding = EncodingOfScaledCodes(stored);
   bool fits = false;
   if (encoding) {
