@@ -109,8 +109,9 @@ absl::Status NoWeights(const fs::path& folder, const std::set<std::string>& name
                              (folder / name).string());
     }
   }
-  return absl::NotFoundError(fmt::format(
-      "{} holds no .safetensors file, GGUF file or torch weights; download them", folder.string()));
+  return absl::NotFoundError(
+      fmt::format("{} holds no .safetensors file, no GGUF file and no torch weights; download them",
+                  folder.string()));
 }
 
 // A set of numbered shards is listed once, under the name of the first.

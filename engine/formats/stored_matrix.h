@@ -19,9 +19,7 @@ struct MatrixSlot {
   // If set, the tensors are read into these buffers and not through the file's mapping, so that
   // loading many experts leaves none of their files' pages in the process.
   std::shared_ptr<BufferPool> buffers;
-
-  // Only routed experts are read into buffers.
-  [[nodiscard]] bool of_expert() const { return buffers != nullptr; }
+  bool of_expert = false;  // a routed one
 };
 
 struct MatrixFormat {

@@ -16,7 +16,7 @@ namespace {
 // In these two types, the float16 of every run is 256, which undoes the encoding's division.
 absl::StatusOr<Matrix> WithGgufScale(BlockMatrix matrix, float scale, const MatrixSlot& slot) {
   const float factor = 256 * scale;
-  if (!std::isfinite(factor) || !FitHalves({&factor, 1}, slot.of_expert())) {
+  if (!std::isfinite(factor) || !FitHalves({&factor, 1}, slot.of_expert)) {
     return InvalidArgument("{} has the scale {}, which no model has; download it again",
                            slot.module, scale);
   }

@@ -119,7 +119,7 @@ absl::StatusOr<Matrix> ReadWithHalfScales(const ScaledCodes& stored,
                                           const BlockEncoding& encoding) {
   SPILLWAY_ASSIGN_OR_RETURN(const std::vector<float> scales, ReadCodeScales(stored));
   SPILLWAY_ASSIGN_OR_RETURN(std::vector<uint16_t> halves,
-                            ToHalfScales(scales, stored.slot.module, stored.slot.of_expert()));
+                            ToHalfScales(scales, stored.slot.module, stored.slot.of_expert));
   auto write_scales = [halves = std::make_shared<const std::vector<uint16_t>>(std::move(halves)),
                        grid = stored.grid, inputs = stored.slot.inputs,
                        size = encoding.group_inputs](size_t output, BlockRow& row) {
@@ -201,7 +201,7 @@ absl::StatusOr<bool> ScalesMayFit(const ScaledCodes& stored, const BlockEncoding
   if (encoding.scales != ScaleKind::kHalf) {
     const std::array super = {stored.factor * kE4M3Unit};
     SPILLWAY_RETURN_IF_ERROR(CheckScalesAreFinite(super, stored.slot.module));
-    return FitHalves(super, stored.slot.of_expert());
+    return FitHalves(super, stored.slot.of_expert);
   }
   const size_t outputs = stored.slot.outputs;
   const size_t inputs = stored.slot.inputs;
@@ -209,7 +209,7 @@ absl::StatusOr<bool> ScalesMayFit(const ScaledCodes& stored, const BlockEncoding
     return true;
   }
   SPILLWAY_ASSIGN_OR_RETURN(const std::vector<float> scales, ReadCodeScales(stored));
-  return FitHalves(scales, stored.slot.of_expert());
+  return FitHalves(scales, stored.slot.of_expert);
 }
 
 }  // namespace

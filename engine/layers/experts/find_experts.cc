@@ -33,8 +33,11 @@ std::vector<StoredMatrix> FindStack(const std::string& name, int parts, int outp
                                     WeightFinder& finder) {
   const int count = finder.spec.experts.count;
   const std::string module = name.ends_with(".weight") ? name.substr(0, name.rfind('.')) : name;
-  const MatrixSlot slot{
-      .module = module, .outputs = outputs, .inputs = inputs, .buffers = finder.expert_buffers};
+  const MatrixSlot slot{.module = module,
+                        .outputs = outputs,
+                        .inputs = inputs,
+                        .buffers = finder.expert_buffers,
+                        .of_expert = true};
   TensorLookup& lookup = finder.lookup;
   RefuseRealBias(finder, name + "_bias");
   if (IsScaledStack(module, lookup)) {
@@ -99,7 +102,8 @@ std::vector<StoredExpert> FindSeparateExperts(const std::string& module, WeightF
     const MatrixSlot slot{.module = fmt::format("{}.{}.{}", module, expert, name),
                           .outputs = outputs,
                           .inputs = inputs,
-                          .buffers = finder.expert_buffers};
+                          .buffers = finder.expert_buffers,
+                          .of_expert = true};
     RefuseRealBias(finder, slot.module + ".bias");
     return FindMatrix(slot, finder.quantization, finder.lookup).value_or(StoredMatrix());
   };

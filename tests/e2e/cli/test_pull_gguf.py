@@ -137,7 +137,8 @@ def test_other_weights_win_without_a_tag(hub, user, files):
 def test_serves_offline_what_huggingface_hub_fetched(hub, user):
     user.python(f"[hf_hub_download(repo, name) for name in {[*Q8_PARTS, Q2]}]")
     hub.requests.clear()
-    user.env["HF_HUB_OFFLINE"] = "1"
+    # A server inherits this process's environment, which may name another cache.
+    user.env |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(user.home / ".cache/huggingface/hub")}
     with Server(f"{REPO}:q8_0", "--device", "cpu", "--threads", 1, env=user.env) as server:
         assert server.call("/v1/models")["data"][0]["id"] == f"{REPO}:q8_0"
         assert server.complete(prompt="a", max_tokens=2, ignore_eos=True)["finish_reason"]

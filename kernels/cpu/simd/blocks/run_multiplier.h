@@ -48,12 +48,14 @@ template <bool kHasIntegerScales = kByteSumsArePairs>
 const RunKernels* UnpackedKernelsOf(const BlockPlan& plan, int groups) {
   using Bytes = IntegerCodes<8>;
   if constexpr (kHasIntegerScales) {
+    // Clang instantiates these even in a discarded branch, unless they depend on the parameter.
+    using Codes = std::enable_if_t<kHasIntegerScales, Bytes>;
     const HeaderShape shape = HeaderShapeOf(plan, groups);
     if (plan.input_bits == 8 && plan.code_bits == 4 && shape == kQ4KHeader) {
-      return &kRunKernels<Bytes, 8, 32, kIntegerTileRows, IntegerScales<kQ4KHeader>>;
+      return &kRunKernels<Codes, 8, 32, kIntegerTileRows, IntegerScales<kQ4KHeader>>;
     }
     if (plan.input_bits == 8 && plan.code_bits == 6 && shape == kQ6KHeader) {
-      return &kRunKernels<Bytes, 8, 16, kIntegerTileRows, IntegerScales<kQ6KHeader>>;
+      return &kRunKernels<Codes, 8, 16, kIntegerTileRows, IntegerScales<kQ6KHeader>>;
     }
   }
   return RunKernelsOf<Bytes, kIntegerTileRows>(plan);
