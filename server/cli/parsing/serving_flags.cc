@@ -12,6 +12,7 @@ void AddServeFlags(CLI::App& command, ServeFlags& flags) {
           fmt::format("The address to listen on (default: {})", flags.host));
   AddCount(command, "--http-port", flags.http_port, 0, 65535, "The HTTP port; 0 takes a free one");
   AddCount(command, "--grpc-port", flags.grpc_port, 0, 65535, "The gRPC port; 0 takes a free one");
+  command.add_flag("--no-grpc", flags.no_grpc, "Serve HTTP alone, and open no gRPC port");
   AddText(command, "--api-key", "KEY", flags.api_key, "Require this bearer token");
   AddText(command, "--api-key-file", "FILE", flags.api_key_file,
           "Require one of these keys, a name:key on each line; SIGHUP reads it again");

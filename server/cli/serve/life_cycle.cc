@@ -42,7 +42,7 @@ void DrainRequests(const RunningServer& server, const DrainOptions& options) {
   const auto cut_short = [&] { return StopRepeated() || !server.batcher.health().ok(); };
   PollUntil(cut_short, began + std::min(options.delay, options.timeout));
   server.http.StopAdmitting();
-  server.grpc.StopAdmitting();
+  if (server.grpc != nullptr) server.grpc->StopAdmitting();
   LifeClock::time_point last_busy = LifeClock::now();
   const auto quiet = [&] {
     if (server.service.drain_holds() > 0) last_busy = LifeClock::now();

@@ -23,7 +23,7 @@ struct DrainOptions {
 struct RunningServer {
   Service& service;
   HttpServer& http;
-  GrpcServer& grpc;
+  GrpcServer* grpc;  // null with --no-grpc
   Batcher& batcher;
 };
 

@@ -1,6 +1,7 @@
 #include "server/cli/serve/serve_command.h"
 
 #include <cstdlib>
+#include <memory>
 #include <optional>
 #include <utility>
 
@@ -63,11 +64,12 @@ void AnnounceReady(const RunningServer& server, const ServeFlags& flags, const s
   const absl::StatusOr<const ServedModel*> model = server.service.FindModel();
   if (!model.ok()) return;
   const std::string http = LocalAddress(flags.host, server.http.port());
-  const std::string grpc = LocalAddress(flags.host, server.grpc.port());
+  const bool has_grpc = server.grpc != nullptr;
+  const std::string grpc = has_grpc ? LocalAddress(flags.host, server.grpc->port()) : "";
   const bool encrypted = !flags.tls_key_file.empty();
   const std::string report =
-      fmt::format("{}\nReady    in {:.1f} s: HTTP on {}, gRPC on {}{}", summary, took.count(), http,
-                  grpc, encrypted ? ", both with TLS" : "");
+      fmt::format("{}\nReady    in {:.1f} s: HTTP on {}, gRPC {}{}", summary, took.count(), http,
+                  has_grpc ? "on " + grpc : "off", encrypted ? ", with TLS" : "");
   if (LogIsJson()) {
     Log(LogLevel::kInfo, "ready", report,
         {{"model", (*model)->name}, {"http", http}, {"grpc", grpc}});
@@ -89,7 +91,7 @@ std::string LocalAddress(const std::string& host, int port) {
 }
 
 absl::Status RunServe(const ServeFlags& flags) {
-  if (flags.http_port == flags.grpc_port && flags.http_port != 0) {
+  if (!flags.no_grpc && flags.http_port == flags.grpc_port && flags.http_port != 0) {
     return InvalidArgument("--http-port and --grpc-port are both {}; change one", flags.http_port);
   }
   std::optional<TlsIdentity> tls;
@@ -122,7 +124,10 @@ absl::Status RunServe(const ServeFlags& flags) {
                                  .tls = tls,
                                  .stall_timeout = flags.batcher.stall_timeout};
   SPILLWAY_ASSIGN_OR_RETURN(const auto http, HttpServer::Start(service, http_options));
-  SPILLWAY_ASSIGN_OR_RETURN(const auto grpc, GrpcServer::Start(service, grpc_options));
+  std::unique_ptr<GrpcServer> grpc;
+  if (!flags.no_grpc) {
+    SPILLWAY_ASSIGN_OR_RETURN(grpc, GrpcServer::Start(service, grpc_options));
+  }
   if (!api_keys && !http->loopback_only()) {
     TellWarning(fmt::format(
         "listening on {} with no API key, so anyone who reaches it can use it; set --api-key",
@@ -136,14 +141,14 @@ absl::Status RunServe(const ServeFlags& flags) {
 
   Batcher batcher(*loaded->engine, flags.batcher);
   service.Start(std::move(loaded->served), batcher);
-  const RunningServer server = {service, *http, *grpc, batcher};
+  const RunningServer server = {service, *http, grpc.get(), batcher};
   AnnounceReady(server, flags, loaded->summary, std::chrono::steady_clock::now() - began);
 
   const absl::Status failure = ServeUntilStopped(server, flags.drain);
   guard.emplace([] { return true; }, failure.ok() ? EXIT_SUCCESS : EXIT_FAILURE);
   service.Stop();
   http->Stop();
-  grpc->Stop();
+  if (grpc) grpc->Stop();
   batcher.Stop();
   if (batcher.engine_failure().ok()) return absl::OkStatus();
   if (failure.ok()) TellFailure(batcher.engine_failure());

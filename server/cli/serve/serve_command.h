@@ -16,6 +16,7 @@ struct ServeFlags {
   std::string host = "127.0.0.1";
   int http_port = 8000;
   int grpc_port = 8001;
+  bool no_grpc = false;
   std::string api_key;
   std::string api_key_file;
   size_t max_request_bytes = ServiceOptions().max_request_bytes;

@@ -133,6 +133,17 @@ def test_a_taken_port_is_found_before_the_model_is_read(flag):
         assert flag in refusal("serve", "--model", "/no/such/model", *FREE_PORTS, flag, port)
 
 
+def test_without_grpc_its_port_may_be_taken(tiny_model):
+    with silent_listener() as (_, port):
+        flags = (*ON_CPU, "--grpc-port", port, "--drain-delay", 0)
+        with Server(tiny_model, *flags, env={"SPILLWAY_NO_GRPC": "true"}) as server:
+            assert server.complete(prompt="a", max_tokens=1)["finish_reason"]
+            assert run("health", "--http-port", server.port) == (0, "ready\n", "")
+            server.process.terminate()
+            assert server.process.wait(TIMEOUT) == 0
+            assert "gRPC off" in server.log() and "drained" in server.log()
+
+
 @pytest.mark.parametrize(
     ("variable", "value"),
     [
