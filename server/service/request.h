@@ -55,6 +55,10 @@ struct Conversation {
   ToolChoice tool_choice;
   std::string template_kwargs;  // the text of a JSON object, or empty
   bool add_generation_prompt = true;
+  // The reply continues the last message's content, and holds only the new text. This needs
+  // `add_generation_prompt` to be false.
+  bool continue_final_message = false;
+  bool continues_reasoning = false;  // it is that message's reasoning_content that is continued
 };
 
 using TokenIds = std::vector<int32_t>;
@@ -102,6 +106,7 @@ struct AnswerFormat {
 struct GenerationRequest {
   std::string model;            // may be empty
   std::vector<Prompt> prompts;  // prompt i gets the choices i * n to i * n + n - 1
+  std::string suffix;           // if not empty, the model writes what goes between prompt and this
   // Defaults to true for text and to false for a conversation. It does not apply to token ids.
   std::optional<bool> add_special_tokens;
   int64_t n = 1;
@@ -109,6 +114,9 @@ struct GenerationRequest {
   StoppingOptions stopping;
   OutputOptions output;
   AnswerFormat format;
+  // A reply that is still reasoning after this many tokens is made to answer. A negative number
+  // means no limit.
+  std::optional<int64_t> reasoning_budget;
   std::string cache_salt;  // only requests with the same salt share cached prefixes
   bool stream = false;     // if false, there is one update, which holds whole choices
 };
