@@ -12,7 +12,7 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
-from scripts.make_dashboard import dashboard
+from scripts.dashboard.layout import dashboard
 from tests.e2e.monitoring.prometheus import CONFIG, DASHBOARD
 from tests.support.server import ROOT
 
