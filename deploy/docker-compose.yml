@@ -24,6 +24,7 @@ services:
       # These may also come from the shell.
       SPILLWAY_MODEL: ${SPILLWAY_MODEL:-}
       SPILLWAY_API_KEY: ${SPILLWAY_API_KEY:-}
+      SPILLWAY_NO_GRPC: ${SPILLWAY_NO_GRPC:-}
       HF_TOKEN: ${HF_TOKEN:-}
       # The other services look for it here, whatever .env says.
       SPILLWAY_HOST: 0.0.0.0
@@ -88,8 +89,6 @@ services:
       OPENAI_API_BASE_URL: http://spillway:8000/v1
       OPENAI_API_KEY: ${SPILLWAY_API_KEY:-}
       ENABLE_OLLAMA_API: "false"
-      # It would otherwise offer its own tools with every chat, and Spillway refuses `tools`.
-      DEFAULT_MODEL_METADATA: '{"capabilities": {"builtin_tools": false}}'
     ports:
       - 127.0.0.1:${CHAT_PORT:-3001}:8080
     volumes:

@@ -36,15 +36,52 @@ resources:
 
 # Downloads and experts on disk. Without a claim, each new pod downloads the model again.
 cache:
+  # A size, such as 50Gi, makes a claim, which `helm uninstall` leaves behind.
+  size: ""
+  storageClass: ""
+  # ReadWriteOnce allows one replica, and stops the old pod before it starts a new one.
+  # More replicas need ReadWriteMany, with working file locks.
+  accessMode: ReadWriteOnce
+  # In place of a size.
   existingClaim: ""
 # Mounted read-only at /models.
 models:
   existingClaim: ""
+# As a pod and a container take them, such as for a chat template or a file of keys.
+extraVolumes: []
+extraVolumeMounts: []
 
+grpc:
+  enabled: true
 service:
   type: ClusterIP
   httpPort: 8000
   grpcPort: 8001
+  annotations: {}
+
+# For HTTP only. It needs an API key, from existingSecret, env or flags.api-key-file.
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  # A Secret of the type kubernetes.io/tls. Without it, keys may cross the network in the clear.
+  tlsSecret: ""
+  # Prefixes. `/` adds the chat page, but also /metrics and /health, which need no key.
+  paths: [/v1]
+  # For when something in front of the server checks clients.
+  allowWithoutKey: false
+  # Tokens must not be buffered, a reply may be silent for long, and prompts are large.
+  # Give another controller the equivalents of these.
+  annotations:
+    nginx.ingress.kubernetes.io/proxy-buffering: "off"
+    nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
+    nginx.ingress.kubernetes.io/proxy-body-size: 32m
+
+# The server never calls Kubernetes, so no token is mounted. An account can give it a cloud identity.
+serviceAccount:
+  create: false
+  # Empty means the release's name if one is created, and otherwise the namespace's default.
+  name: ""
   annotations: {}
 
 # These two need the Prometheus Operator, and the labels that it selects by.
@@ -90,6 +127,8 @@ podSecurityContext:
   seccompProfile:
     type: RuntimeDefault
 runtimeClassName: ""
+priorityClassName: ""
 nodeSelector: {}
 tolerations: []
 affinity: {}
+topologySpreadConstraints: []

@@ -12,6 +12,18 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- if .Values.tls.existingSecret }}https{{ else }}http{{ end -}}
 {{- end }}
 
+{{- define "spillway.serviceAccount" -}}
+{{- with .Values.serviceAccount }}{{ .name | default (ternary (include "spillway.name" $) "" .create) }}{{ end -}}
+{{- end }}
+
+{{/* Not empty if a flag or `env` gives the server a key. */}}
+{{- define "spillway.keyOutsideSecret" -}}
+{{- get .Values.flags "api-key-file" | default "" -}}
+{{- range .Values.env }}
+{{- if and (has .name (list "SPILLWAY_API_KEY" "SPILLWAY_API_KEY_FILE")) (or .value .valueFrom) }}{{ .name }}{{ end }}
+{{- end }}
+{{- end }}
+
 {{/* Takes (list $ MORE_LABELS). */}}
 {{- define "spillway.metadata" -}}
 {{- $root := first . -}}
@@ -36,6 +48,8 @@ labels:
   "tls-key" "the value `tls.existingSecret`"
   "host" "the values under `service`"
   "http-port" "the value `service.httpPort`"
+  "port" "the value `service.httpPort`"
+  "no-grpc" "the value `grpc.enabled`"
   "grpc-port" "the value `service.grpcPort`" -}}
 - serve
 - --host=0.0.0.0
@@ -45,6 +59,9 @@ labels:
 {{- if .Values.tls.existingSecret }}
 - --tls-cert=/tls/tls.crt
 - --tls-key=/tls/tls.key
+{{- end }}
+{{- if not .Values.grpc.enabled }}
+- --no-grpc
 {{- end }}
 {{- with .Values.model }}
 - {{ printf "--model=%s" . | quote }}

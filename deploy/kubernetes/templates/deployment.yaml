@@ -4,6 +4,13 @@
 {{- if $gpu.enabled }}
 {{- $resources = merge $resources (dict "limits" (dict $gpu.resource 1)) -}}
 {{- end -}}
+{{- $cache := .Values.cache -}}
+{{- $env := .Values.env | default list -}}
+{{- /* The Secret may hold only HF_TOKEN. Asking for the key by name stops such a pod from starting. */}}
+{{- if and .Values.ingress.enabled (not .Values.ingress.allowWithoutKey) (not (include "spillway.keyOutsideSecret" .)) }}
+{{- $source := dict "secretKeyRef" (dict "name" .Values.existingSecret "key" "SPILLWAY_API_KEY") }}
+{{- $env = append $env (dict "name" "SPILLWAY_API_KEY" "valueFrom" $source) }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -14,7 +21,8 @@ spec:
   {{- end }}
   # A new pod may have a long download ahead.
   progressDeadlineSeconds: 21600
-  {{- if eq (.Values.strategy.type | default "") "Recreate" }}
+  {{- /* On another node, a new pod would wait forever for the old one's volume. */}}
+  {{- if or (eq (.Values.strategy.type | default "") "Recreate") (and $cache.size (eq $cache.accessMode "ReadWriteOnce")) }}
   strategy:
     type: Recreate
   {{- else }}
@@ -39,10 +47,13 @@ spec:
       # A Service named spillway would give its pods variables such as SPILLWAY_PORT.
       enableServiceLinks: false
       automountServiceAccountToken: false
+      {{- with include "spillway.serviceAccount" . }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
       terminationGracePeriodSeconds: {{ add .Values.drainSeconds 15 }}
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- range $key := list "imagePullSecrets" "runtimeClassName" "nodeSelector" "affinity" }}
+      {{- range $key := list "imagePullSecrets" "runtimeClassName" "priorityClassName" "nodeSelector" "affinity" "topologySpreadConstraints" }}
       {{- with get $.Values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
@@ -63,7 +74,7 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             {{- include "spillway.args" . | nindent 12 }}
-          {{- with .Values.env }}
+          {{- with $env }}
           env:
             {{- toYaml . | nindent 12 }}
           {{- end }}
@@ -73,7 +84,9 @@ spec:
           {{- end }}
           ports:
             - {name: http, containerPort: 8000}
+            {{- if .Values.grpc.enabled }}
             - {name: grpc, containerPort: 8001}
+            {{- end }}
           # The port opens before the model is fetched, so no probe puts a limit on a download.
           startupProbe:
             httpGet: {path: /health/live, port: http, scheme: {{ $scheme }} }
@@ -108,9 +121,12 @@ spec:
             {{- if .Values.tls.existingSecret }}
             - {name: tls, mountPath: /tls, readOnly: true}
             {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
         - name: cache
-          {{- with .Values.cache.existingClaim }}
+          {{- with ternary (include "spillway.name" .) $cache.existingClaim (not (empty $cache.size)) }}
           persistentVolumeClaim: {claimName: {{ quote . }}}
           {{- else }}
           emptyDir: {}
@@ -124,4 +140,7 @@ spec:
         {{- with .Values.models.existingClaim }}
         - name: models
           persistentVolumeClaim: {claimName: {{ quote . }}, readOnly: true}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}

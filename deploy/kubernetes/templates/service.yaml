@@ -15,7 +15,9 @@ spec:
       port: {{ .Values.service.httpPort }}
       targetPort: http
       appProtocol: {{ include "spillway.scheme" . }}
+    {{- if .Values.grpc.enabled }}
     - name: grpc
       port: {{ .Values.service.grpcPort }}
       targetPort: grpc
       appProtocol: {{ if .Values.tls.existingSecret }}tls{{ else }}kubernetes.io/h2c{{ end }}
+    {{- end }}

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import socket
 import subprocess
 
 import pytest
@@ -16,6 +17,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("helm"), reason="helm is not in
 CHART = DEPLOY / "kubernetes"
 TEMPLATE = ("helm", "template", "chat", CHART, "--namespace", "llm", "--values", "-")
 KEDA = {"enabled": True, "prometheusUrl": "http://prometheus:9090", "waitingPerReplica": 3}
+INGRESS = {"enabled": True, "host": "llm.example"}
 
 
 def render(**values):
@@ -130,6 +132,123 @@ def test_secrets_and_claims():
     assert mounts["/models"] == {"claimName": "weights", "readOnly": True}
 
 
+def test_a_claim_is_made_for_the_cache():
+    objects = render(cache={"size": "50Gi", "storageClass": "fast"})
+    claim = objects["PersistentVolumeClaim"]
+    assert claim["spec"] == {
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": "fast",
+        "resources": {"requests": {"storage": "50Gi"}},
+    }
+    volume = {"name": "cache", "persistentVolumeClaim": {"claimName": claim["metadata"]["name"]}}
+    assert volume in pod_of(objects)[0]["volumes"]
+    assert objects["Deployment"]["spec"]["strategy"] == {"type": "Recreate"}
+
+
+def test_replicas_that_share_a_claim_are_replaced_one_by_one():
+    objects = render(replicas=2, cache={"size": "1Ti", "accessMode": "ReadWriteMany"})
+    assert "storageClassName" not in objects["PersistentVolumeClaim"]["spec"]
+    assert "rollingUpdate" in objects["Deployment"]["spec"]["strategy"]
+
+
+def test_volumes_and_scheduling_values_reach_the_pod():
+    scheduling = {
+        "imagePullSecrets": [{"name": "registry"}],
+        "runtimeClassName": "nvidia",
+        "priorityClassName": "serving",
+        "nodeSelector": {"card": "large"},
+        "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": []}},
+        "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "zone"}],
+    }
+    toleration = {"key": "spot", "operator": "Exists"}
+    volume = {"name": "keys", "secret": {"secretName": "keys"}}
+    mount = {"name": "keys", "mountPath": "/keys"}
+    objects = render(
+        tolerations=[toleration],
+        extraVolumes=[volume],
+        extraVolumeMounts=[mount],
+        podAnnotations={"team": "a"},
+        **scheduling,
+    )
+    pod, container = pod_of(objects)
+    assert scheduling.items() <= pod.items()
+    assert [entry["key"] for entry in pod["tolerations"]] == ["nvidia.com/gpu", "spot"]
+    assert [entry["name"] for entry in pod["volumes"]] == ["cache", "tmp", "keys"]
+    assert (pod["volumes"][-1], container["volumeMounts"][-1]) == (volume, mount)
+    assert objects["Deployment"]["spec"]["template"]["metadata"]["annotations"] == {"team": "a"}
+
+
+@pytest.mark.parametrize(
+    ("account", "used", "made"),
+    [
+        ({}, None, False),
+        ({"name": "ours"}, "ours", False),
+        ({"create": True}, "chat-spillway", True),
+        ({"create": True, "name": "ours"}, "ours", True),
+    ],
+)
+def test_the_service_account(account, used, made):
+    objects = render(serviceAccount=account | {"annotations": {"role": "reader"}})
+    pod, _ = pod_of(objects)
+    assert pod.get("serviceAccountName") == used
+    assert pod["automountServiceAccountToken"] is False
+    assert ("ServiceAccount" in objects) == made
+    if made:
+        metadata = objects["ServiceAccount"]["metadata"]
+        assert (metadata["name"], metadata["annotations"]) == (used, {"role": "reader"})
+
+
+def test_the_ingress_streams_the_api_and_hides_the_metrics():
+    ingress = INGRESS | {"className": "nginx", "tlsSecret": "public", "annotations": {"a": "b"}}
+    objects = render(ingress=ingress, existingSecret="keys", tls={"existingSecret": "inner"})
+    spec, service = objects["Ingress"]["spec"], objects["Service"]
+    assert spec["ingressClassName"] == "nginx"
+    assert spec["tls"] == [{"hosts": ["llm.example"], "secretName": "public"}]
+    (path,) = spec["rules"][0]["http"]["paths"]
+    assert (path["path"], path["pathType"]) == ("/v1", "Prefix")
+    port = {"name": service["spec"]["ports"][0]["name"]}
+    assert path["backend"]["service"] == {"name": service["metadata"]["name"], "port": port}
+    annotations = objects["Ingress"]["metadata"]["annotations"]
+    hints = {name.split("/")[-1]: value for name, value in annotations.items()}
+    assert {
+        "proxy-buffering": "off",
+        "backend-protocol": "HTTPS",
+        "a": "b",
+    }.items() <= hints.items()
+
+
+def test_behind_an_ingress_a_secret_without_the_key_stops_the_pod():
+    _, container = pod_of(render(ingress=INGRESS, existingSecret="keys"))
+    source = {"secretKeyRef": {"name": "keys", "key": "SPILLWAY_API_KEY"}}
+    assert container["env"] == [{"name": "SPILLWAY_API_KEY", "valueFrom": source}]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"ingress": INGRESS | {"allowWithoutKey": True}},
+        {"flags": {"api-key-file": "/keys/file"}},
+        {"env": [{"name": "SPILLWAY_API_KEY", "valueFrom": {"secretKeyRef": {"name": "other"}}}]},
+    ],
+)
+def test_an_ingress_needs_no_secret_if_clients_are_checked_otherwise(values):
+    objects = render(**{"ingress": INGRESS} | values)
+    assert "Ingress" in objects
+    assert pod_of(objects)[1].get("env") == values.get("env")
+
+
+def test_without_grpc_the_probes_are_answered(tiny_model):
+    objects = render(gpu={"enabled": False}, grpc={"enabled": False})
+    _, container = pod_of(objects)
+    for ports in (container["ports"], objects["Service"]["spec"]["ports"]):
+        assert [port["name"] for port in ports] == ["http"]
+    with Server(tiny_model, *container["args"][1:], "--host", "127.0.0.1") as server:
+        for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+            assert server.request(container[probe]["httpGet"]["path"])[0] == 200
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(("127.0.0.1", server.grpc_port))
+
+
 def test_keda_scales_on_the_queue(tiny_server):
     objects = render(autoscaling=KEDA)
     assert "replicas" not in objects["Deployment"]["spec"]
@@ -167,6 +286,14 @@ def test_carries_the_shipped_alerts_unchanged():
         ({"autoscaling": {"enabled": True}}, "set autoscaling.prometheusUrl"),
         ({"autoscaling": KEDA | {"minReplicas": 5}}, "above autoscaling.maxReplicas"),
         ({"prometheusRule": {"file": "alerts.yml"}}, "--set-file"),
+        ({"flags": {"no-grpc": True}}, "grpc.enabled"),
+        ({"ingress": {"enabled": True}, "existingSecret": "keys"}, "set ingress.host"),
+        ({"ingress": INGRESS}, "without an API key"),
+        ({"ingress": INGRESS, "env": [{"name": "SPILLWAY_API_KEY"}]}, "without an API key"),
+        ({"cache": {"size": "50 gigs"}}, "size"),
+        ({"cache": {"size": "50Gi", "existingClaim": "hub"}}, "not both"),
+        ({"cache": {"size": "50Gi"}, "replicas": 2}, "ReadWriteMany"),
+        ({"extraVolumeMounts": [{"name": "keys"}]}, "mountPath"),
     ],
 )
 def test_bad_values_are_named(values, message):

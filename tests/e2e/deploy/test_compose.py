@@ -16,7 +16,7 @@ from tests.support.deployment import (
     run,
     unknown_variables,
 )
-from tests.support.server import ROOT, Server
+from tests.support.server import ROOT, Server, wait_until
 
 DOCKERFILE = (ROOT / "docker/Dockerfile").read_text()
 EXAMPLE = (DEPLOY / ".env.example").read_text()
@@ -147,6 +147,12 @@ def test_the_server_starts_with_the_example(services, tiny_model):
     environment = services(dotenv=EXAMPLE)["spillway"]["environment"]
     with Server(tiny_model, env=environment) as server:
         assert server.complete(prompt="a", max_tokens=1)["finish_reason"]
+
+
+def test_grpc_can_be_turned_off(services, tiny_model):
+    environment = services(dotenv="SPILLWAY_NO_GRPC=true")["spillway"]["environment"]
+    with Server(tiny_model, env=environment) as server:
+        wait_until(lambda: "gRPC off" in server.log())
 
 
 def test_the_grace_period_outlasts_the_drain(services):
