@@ -11,6 +11,7 @@ include(cmake/dependencies.cmake)
 include(cmake/fetch.cmake)
 include(cmake/gguf_grids.cmake)
 include(cmake/xgrammar.cmake)
+include(cmake/page.cmake)
 include(cmake/targets.cmake)
 
 # The layers, lowest first. Each may use only those before it.

@@ -130,4 +130,22 @@ absl::StatusOr<ExpertStore> LoadExperts(const ModelSource& model, const ExpertPl
   return store;
 }
 
+ExpertMap MapExperts(const ExpertStore& store, const DeviceInfo& device) {
+  const ExpertLayout& layout = store.layout;
+  const ExpertCache* cache = store.cache.get();
+  const ExpertTier on_device = device.is_gpu() ? ExpertTier::kGpu : ExpertTier::kRam;
+  ExpertMap map = {.offloaded = cache != nullptr};
+  map.layers.assign(layout.layers(), std::vector<ExpertTier>(layout.experts, on_device));
+  for (RecordId record = 0; record < layout.records(); ++record) {
+    ExpertTier tier = on_device;
+    if (cache != nullptr && !cache->HasSlot(record)) {
+      tier = cache->host().Has(record) ? ExpertTier::kRam : ExpertTier::kDisk;
+    }
+    map.bytes[static_cast<size_t>(tier)] += layout.BytesOf(record);
+    ExpertTier& slowest = map.layers[layout.LayerOf(record)][layout.ExpertOf(record)];
+    slowest = std::max(slowest, tier);
+  }
+  return map;
+}
+
 }  // namespace spillway

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/experts/cache/expert_cache.h"
+#include "engine/experts/expert_map.h"
 #include "engine/memory/budget.h"
 
 namespace spillway {
@@ -40,5 +41,8 @@ struct ExpertStore {
 absl::StatusOr<ExpertStore> LoadExperts(const ModelSource& model, const ExpertPlan& plan,
                                         Device& device, Budget& budget, size_t extent,
                                         const ExpertOptions& options, int loader_threads);
+
+// Safe on any thread. Records may move while it looks.
+ExpertMap MapExperts(const ExpertStore& store, const DeviceInfo& device);
 
 }  // namespace spillway

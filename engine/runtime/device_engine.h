@@ -27,6 +27,9 @@ class DeviceEngine final : public Engine {
   [[nodiscard]] const EngineLimits& limits() const override { return limits_; }
   [[nodiscard]] MemoryUsage memory() const override { return memory_->usage(); }
   [[nodiscard]] ExpertStats expert_stats() const override;
+  [[nodiscard]] ExpertMap expert_map() const override {
+    return MapExperts(experts_, device_.info());
+  }
   [[nodiscard]] std::string DescribeExperts() const override { return experts_.description; }
   [[nodiscard]] int64_t spare_tokens() const override;
   bool Submit(const StepPlan& plan) override;

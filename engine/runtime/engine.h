@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/status.h"
+#include "engine/experts/expert_map.h"
 #include "engine/experts/expert_stats.h"
 #include "engine/kv/prefix_cache.h"
 #include "engine/runtime/step.h"
@@ -50,7 +51,7 @@ struct MemoryUsage {
   uint64_t scratch_growths = 0;
 };
 
-// Runs steps. One thread drives it; the first four calls are safe on any thread and never wait.
+// Runs steps. One thread drives it; the first five calls are safe on any thread and never wait.
 class Engine {
  public:
   virtual ~Engine() = default;
@@ -58,6 +59,7 @@ class Engine {
   [[nodiscard]] virtual const EngineLimits& limits() const = 0;
   [[nodiscard]] virtual MemoryUsage memory() const = 0;
   [[nodiscard]] virtual ExpertStats expert_stats() const = 0;
+  [[nodiscard]] virtual ExpertMap expert_map() const { return {}; }
   // Tells people where the experts are kept. It is empty for a model without any.
   [[nodiscard]] virtual std::string DescribeExperts() const = 0;
 

@@ -14,13 +14,15 @@ server_packages=(
   ca-certificates g++ cmake ninja-build ccache patch 'pkgconf|pkg-config'
   libabsl-dev libfmt-dev libspdlog-dev nlohmann-json3-dev libcli11-dev "$(boost_package)"
   libgrpc++-dev libprotobuf-dev protobuf-compiler
-  prometheus-cpp-dev libpcre2-dev libutf8proc-dev
+  prometheus-cpp-dev libpcre2-dev libutf8proc-dev libjs-marked
   'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev zlib1g-dev
 )
 # shellcheck disable=SC2034 # Only some scripts use them.
 bundle_packages=(patchelf) deb_packages=(dpkg-dev file)
 # shellcheck disable=SC2034 # Only some scripts use it.
 test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3-venv curl prometheus haproxy)
+# Ubuntu has Chromium only as a snap. The page's tests are skipped without a browser.
+if grep -qsx ID=debian /etc/os-release; then test_packages+=(chromium-headless-shell); fi
 
 # Installing one of these would start a service, and again at every boot. So they are only unpacked.
 daemon_packages=(prometheus haproxy)

@@ -78,6 +78,8 @@ class Batcher::EngineThread {
             .experts = engine_.expert_stats()};
   }
 
+  [[nodiscard]] ExpertMap expert_map() const { return engine_.expert_map(); }
+
   [[nodiscard]] absl::Status health() const {
     const std::lock_guard lock(mutex_);
     return health_;
@@ -237,6 +239,8 @@ absl::Status Batcher::Submit(TokenRequest request, std::shared_ptr<Outbox> outbo
 const EngineLimits& Batcher::limits() const { return thread_->limits(); }
 
 BatcherStats Batcher::stats() const { return thread_->stats(); }
+
+ExpertMap Batcher::expert_map() const { return thread_->expert_map(); }
 
 absl::Status Batcher::health() const { return thread_->health(); }
 

@@ -50,6 +50,7 @@ class Batcher {
 
   [[nodiscard]] const EngineLimits& limits() const;
   [[nodiscard]] BatcherStats stats() const;  // takes no lock
+  [[nodiscard]] ExpertMap expert_map() const;
 
   // Returns Unavailable, with the cause, after Stop or an engine failure. Both are permanent.
   [[nodiscard]] absl::Status health() const;

@@ -1,5 +1,7 @@
 #include "server/http/cors.h"
 
+#include <arpa/inet.h>
+
 #include <algorithm>
 #include <array>
 
@@ -20,6 +22,17 @@ bool IsOrigin(std::string_view text) {
   const size_t divide = text.find("://");
   return divide != std::string_view::npos && divide > 0 && divide + 3 < text.size() &&
          HoldsOnly(text.substr(0, divide), "+-.") && HoldsOnly(text.substr(divide + 3), "-._:[]");
+}
+
+// An authority is a host with an optional port.
+bool IsIpAuthority(std::string_view authority) {
+  in6_addr parsed{};
+  if (authority.starts_with('[')) {
+    const std::string ip(authority.substr(1, authority.find(']') - 1));
+    return inet_pton(AF_INET6, ip.c_str(), &parsed) == 1;
+  }
+  const std::string ip(authority.substr(0, authority.find(':')));
+  return inet_pton(AF_INET, ip.c_str(), &parsed) == 1;
 }
 
 }  // namespace
@@ -59,6 +72,19 @@ bool IsOwnOrigin(std::string_view origin, std::string_view host, const OwnAddres
     return authority == fmt::format("{}:{}", written, own.port) ||
            (authority == host && authority.starts_with(written + ':'));
   });
+}
+
+// The browser must be calling the page's own origin, and that must be one that cannot be rebound:
+// an IP address, localhost, or a name that a certificate vouches for. Browsers send Sec-Fetch-Site
+// only over TLS and to loopback, and no page can set it.
+bool IsForwardedOrigin(std::string_view origin, std::string_view host,
+                       std::string_view fetch_site) {
+  const bool same_origin = fetch_site == "same-origin";
+  if (origin.starts_with("https://")) return same_origin;
+  if (!origin.starts_with("http://")) return false;
+  const std::string_view authority = origin.substr(origin.find("//") + 2);
+  if (authority.substr(0, authority.find(':')) == "localhost") return same_origin;
+  return IsIpAuthority(authority) && (same_origin || authority == host);
 }
 
 std::string CorsHeaders(std::span<const std::string> allowed, std::string_view origin) {

@@ -25,6 +25,10 @@ struct OwnAddress {
 // Whether a page from `origin` came from this server. `host` is the request's Host header.
 bool IsOwnOrigin(std::string_view origin, std::string_view host, const OwnAddress& own);
 
+// The same for a page that reaches the server through a proxy or a container's port mapping, under
+// an address that the server cannot know. `fetch_site` is the request's Sec-Fetch-Site header.
+bool IsForwardedOrigin(std::string_view origin, std::string_view host, std::string_view fetch_site);
+
 // The header lines that let a page from `origin` read a reply, if it is among those allowed.
 std::string CorsHeaders(std::span<const std::string> allowed, std::string_view origin);
 

@@ -11,6 +11,7 @@
 #include "server/api/responses/responses.h"
 #include "server/http/cors.h"
 #include "server/http/generation_handler.h"
+#include "server/http/page/page.h"
 #include "server/service/admission/json_bounds.h"
 #include "server/service/catch_exceptions.h"
 #include "server/service/errors.h"
@@ -79,11 +80,12 @@ Answer AnswerDetokenize(const Service& service, const HttpRequest& request) {
 // A GET is answered on the I/O thread, so that no backlog of work can delay it.
 struct Endpoint {
   std::string_view method;
-  std::string_view path;  // a prefix, if it ends in a slash
+  std::string_view path;  // a prefix, if it ends in a slash and is not the root
   // It writes the route's errors. If there is no `answer`, the route generates in this dialect.
   const Dialect* dialect = &kCompletionsDialect;
   Answer (*answer)(const Service&, const HttpRequest&) = nullptr;
-  bool is_probe = false;  // needs no key, is answered during a drain, and is not logged
+  bool is_probe = false;   // needs no key, is answered during a drain, and is not logged
+  bool is_polled = false;  // is logged only if its key or origin is refused
 };
 
 constexpr auto kEndpoints = std::to_array<Endpoint>({
@@ -97,11 +99,15 @@ constexpr auto kEndpoints = std::to_array<Endpoint>({
     {.method = "GET", .path = "/health", .answer = AnswerHealth, .is_probe = true},
     {.method = "GET", .path = "/health/live", .answer = AnswerLive, .is_probe = true},
     {.method = "GET", .path = "/metrics", .answer = AnswerMetrics, .is_probe = true},
+    {.method = "GET", .path = "/status", .answer = AnswerStatus, .is_polled = true},
+    {.method = "GET", .path = "/", .answer = AnswerPage, .is_probe = true},
+    {.method = "GET", .path = kPageFilePrefix, .answer = AnswerPage, .is_probe = true},
 });
 
 const Endpoint* FindEndpoint(std::string_view path) {
   const auto* found = std::ranges::find_if(kEndpoints, [&](const Endpoint& endpoint) {
-    return endpoint.path.ends_with('/') ? path.starts_with(endpoint.path) : path == endpoint.path;
+    const bool is_prefix = endpoint.path.ends_with('/') && endpoint.path != "/";
+    return is_prefix ? path.starts_with(endpoint.path) : path == endpoint.path;
   });
   return found == kEndpoints.end() ? nullptr : found;
 }
@@ -156,7 +162,7 @@ std::shared_ptr<Generation> Route(Service& service, HttpRequest request,
   const Endpoint* found = FindEndpoint(request.path);
   if (found != nullptr) {
     record->route = found->path;
-    record->logged = !found->is_probe;
+    record->logged = !found->is_probe && !(found->is_polled && request.ticket.ok());
   }
   // Browsers send no key with a preflight.
   if (auto answer = request.preflight ? PreflightResponse(*request.preflight)

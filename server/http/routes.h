@@ -10,7 +10,7 @@
 
 namespace spillway {
 
-// Probes are the health and metrics routes, which are answered under any load.
+// Probes are health, metrics and the page's files, which are answered under any load.
 bool IsProbePath(std::string_view path);
 
 // The dialect in which errors on this path are written. Unknown paths get OpenAI's.

@@ -177,6 +177,17 @@ std::shared_ptr<Ticket> Service::AdmitUnchecked() const {
   return std::make_shared<Ticket>(state_->account, /*client=*/0, /*key_name=*/"");
 }
 
+absl::StatusOr<ServiceStatus> Service::status() const {
+  if (draining()) return ShuttingDown();
+  ServiceStatus now;
+  if (!state_->registry.snapshot().started) return now;
+  SPILLWAY_RETURN_IF_ERROR(state_->registry.IfServing([&](const Batcher& batcher) {
+    now = {&*state_->model, batcher.stats(), batcher.expert_map()};
+    return absl::OkStatus();
+  }));
+  return now;
+}
+
 std::string Service::RenderMetrics() const {
   const auto [status, started, stats] = state_->registry.snapshot();
   const bool ready = status.ok() && !draining();

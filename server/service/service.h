@@ -37,6 +37,13 @@ using Listener = std::function<void(Update)>;
 // update.
 using RequestReader = std::function<absl::StatusOr<GenerationRequest>()>;
 
+// What the service is doing at one moment.
+struct ServiceStatus {
+  const ServedModel* model = nullptr;  // null while it loads
+  BatcherStats stats;
+  ExpertMap experts;
+};
+
 // A drain waits until every one of these has been destroyed.
 using DrainHold = std::shared_ptr<const void>;
 
@@ -75,6 +82,8 @@ class Service {
                                                 std::string_view address);
   // Issues a ticket to a request that needs no key: a probe, or one from this process.
   [[nodiscard]] std::shared_ptr<Ticket> AdmitUnchecked() const;
+  // Fails as health() does, except while the model loads.
+  [[nodiscard]] absl::StatusOr<ServiceStatus> status() const;
   // Returns the metrics in Prometheus's text format.
   [[nodiscard]] std::string RenderMetrics() const;
 

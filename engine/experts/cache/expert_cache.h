@@ -19,8 +19,7 @@ namespace spillway {
 // CPU. This class owns the memory and decides the number of slots. It passes each layer's work to a
 // LayerPlanner, a LayerExecutor and a Prefetcher.
 //
-// The engine's thread makes all calls but stats() and total_slot_bytes(). An error leaves it
-// unusable.
+// The engine's thread makes all calls but the four after kMinSlots. An error leaves it unusable.
 class ExpertCache {
  public:
   struct Parts {
@@ -45,6 +44,7 @@ class ExpertCache {
   [[nodiscard]] ExpertStats stats() const;
   // The size of all slots together.
   [[nodiscard]] size_t total_slot_bytes() const { return held_slot_bytes_; }
+  [[nodiscard]] bool HasSlot(RecordId record) const { return slots_.tables().Has(record); }
   [[nodiscard]] const HostTier& host() const { return *parts_.host; }
 
   // Between steps. Frees about `bytes` by evicting the coldest records. False if it freed nothing.

@@ -18,8 +18,9 @@ SlotTable::SlotTable(const ExpertPolicy& policy, int records, int slices)
     : policy_(policy),
       slices_(slices),
       layer_records_(records / policy.layers()),
-      slot_of_(records, kNoSlot),
+      slot_of_(records),
       layers_(policy.layers()) {
+  for (std::atomic<int>& slot : slot_of_) slot = kNoSlot;
   for (Layer& layer : layers_) layer.kept.reserve(layer_records_);
 }
 
@@ -165,7 +166,7 @@ void SlotTable::Link(int slot, RecordId record, bool transient) {
   Slot& entry = slots_[slot];
   entry.record = record;
   entry.transient = transient;
-  slot_of_[record] = slot;
+  slot_of_[record].store(slot, std::memory_order_relaxed);
   if (transient) {
     transient_.push_back(slot);
     return;
@@ -187,7 +188,7 @@ void SlotTable::Unlink(int slot) {
     layer.kept.pop_back();
     layer.as_of_visit = kNever;
   }
-  slot_of_[entry.record] = kNoSlot;
+  slot_of_[entry.record].store(kNoSlot, std::memory_order_relaxed);
   entry.record = kNoRecord;
 }
 

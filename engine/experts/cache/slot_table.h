@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <vector>
 
@@ -23,7 +24,10 @@ class SlotTable {
 
   [[nodiscard]] int size() const { return static_cast<int>(slots_.size()); }
   [[nodiscard]] int unheld() const { return size() - held_; }
-  [[nodiscard]] int Find(RecordId record) const { return slot_of_[record]; }
+  // Any thread may call this one.
+  [[nodiscard]] int Find(RecordId record) const {
+    return slot_of_[record].load(std::memory_order_relaxed);
+  }
   // Kept records that lost their slot.
   [[nodiscard]] uint64_t evictions() const { return evictions_; }
 
@@ -86,7 +90,7 @@ class SlotTable {
   const ExpertPolicy& policy_;
   int slices_;
   int layer_records_;
-  std::vector<int> slot_of_;
+  std::vector<std::atomic<int>> slot_of_;
   std::vector<Slot> slots_;
   std::vector<Layer> layers_;
   std::vector<int> empty_;      // the lowest last

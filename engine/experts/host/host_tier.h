@@ -19,7 +19,7 @@ class HostTier {
  public:
   virtual ~HostTier() = default;
 
-  // Whether Acquire would read nothing.
+  // Whether Acquire would read nothing. It is safe on any thread.
   [[nodiscard]] virtual bool Has(RecordId record) const = 0;
   // Acquire can take this many more records of the layer, and of those that share its slots. It is
   // at least 2 when none is held.

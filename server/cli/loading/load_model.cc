@@ -16,6 +16,7 @@
 #include "server/cli/console.h"
 #include "server/cli/loading/memory_estimate.h"
 #include "server/cli/signals.h"
+#include "server/service/telemetry/load_status.h"
 
 namespace spillway {
 namespace {
@@ -48,10 +49,14 @@ class LoadProgress {
         experts_(std::ranges::count_if(spec.layers, &LayerSpec::has_experts) * spec.experts.count) {
   }
 
-  void CountLayer() { ++layers_read_; }
-  void CountExpert() { ++experts_read_; }
+  void CountLayer() { Publish("layers", layers_read_++, layers_); }
+  void CountExpert() { Publish("experts", experts_read_++, experts_); }
 
  private:
+  static void Publish(std::string_view stage, uint64_t done, uint64_t total) {
+    SetLoadStatus({.stage = stage, .done = std::min(done, total), .total = total});
+  }
+
   void Report() const {
     const int64_t seconds = (std::chrono::steady_clock::now() - began_) / std::chrono::seconds(1);
     const int64_t layers = std::min(layers_read_.load(), layers_);

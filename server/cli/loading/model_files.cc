@@ -14,6 +14,7 @@
 #include "engine/quantize/quantize_on_load.h"
 #include "engine/runtime/load_engine.h"
 #include "server/cli/loading/gguf_room.h"
+#include "server/service/telemetry/load_status.h"
 #include "server/service/telemetry/log.h"
 
 namespace spillway {
@@ -83,6 +84,10 @@ absl::StatusOr<ModelPaths> FetchModelFiles(const ModelFlags& flags, std::functio
   HubOptions hub = HubOptionsForLog();
   hub.cancelled = std::move(cancelled);
   hub.headers_only = headers_only;
+  hub.on_progress = [log = std::move(hub.on_progress)](const DownloadProgress& progress) {
+    SetLoadStatus({"downloading", progress.file, progress.done, progress.total});
+    log(progress);
+  };
   ModelPaths paths;
   // The base's files are small, so fetching them first reveals a typo before a long download.
   if (!flags.base.empty()) {

@@ -75,7 +75,7 @@ void AnnounceReady(const RunningServer& server, const ServeFlags& flags, const s
         {{"model", (*model)->name}, {"http", http}, {"grpc", grpc}});
   } else {
     const std::string url = (encrypted ? "https://" : "http://") + http;
-    TellUser(fmt::format("{}\n\n{}\n", report,
+    TellUser(fmt::format("{}\n\nOpen {}/ in a browser, or send a request:\n\n{}\n", report, url,
                          ExampleRequest(url, (*model)->chat_template.ok(),
                                         server.service.options().api_keys.has_value())));
   }

@@ -17,7 +17,8 @@ absl::Status CheckOrigin(const RequestParser& request, const HttpPort& port,
   const std::string origin = request.Header("Origin");
   if (origin.empty() || port.service.options().api_keys ||
       AllowsOrigin(port.options.cors_origins, origin) ||
-      IsOwnOrigin(origin, request.Header("Host"), own)) {
+      IsOwnOrigin(origin, request.Header("Host"), own) ||
+      IsForwardedOrigin(origin, request.Header("Host"), request.Header("Sec-Fetch-Site"))) {
     return absl::OkStatus();
   }
   return WithErrorCode(
