@@ -9,6 +9,7 @@
 #include "base/status.h"
 #include "engine/checkpoint/gguf/gguf_names.h"
 #include "engine/checkpoint/weights_names.h"
+#include "engine/hub/address.h"
 #include "engine/hub/cache/repo_cache.h"
 #include "engine/hub/cache/snapshot.h"
 #include "engine/hub/callbacks.h"
@@ -178,6 +179,11 @@ absl::StatusOr<ResolvedModel> ResolveModel(const std::string& model, const HubOp
   const std::filesystem::path path = model;
   std::error_code error;
   if (std::filesystem::exists(path, error)) return ResolvedModel{.path = path};
+  if (IsWebAddress(model)) {
+    SPILLWAY_ASSIGN_OR_RETURN(const RepoId id, ParseHubAddress(model, options.settings.endpoint));
+    SPILLWAY_ASSIGN_OR_RETURN(const RepoCache cache, FindRepoCache(id, options.settings));
+    return ResolveRepo(id, cache, options);
+  }
   const std::optional<RepoId> id = ParseRepoId(model);
   if (!id || NamesWeightsFile(model.substr(0, model.find(':')))) {
     if (error) {
@@ -194,15 +200,12 @@ absl::StatusOr<ResolvedModel> ResolveModel(const std::string& model, const HubOp
 }
 
 absl::StatusOr<std::filesystem::path> PullModel(const std::string& id, const HubOptions& options) {
-  const std::optional<RepoId> repo = ParseRepoId(id);
-  if (!repo)
-    return InvalidArgument("{} is not a hub id; write org/name, org/name@revision or org/name:TAG",
-                           id);
+  SPILLWAY_ASSIGN_OR_RETURN(const RepoId repo, ParseHubModel(id, options.settings.endpoint));
   if (options.settings.offline) {
     return absl::FailedPreconditionError("downloads are switched off; unset HF_HUB_OFFLINE");
   }
-  SPILLWAY_ASSIGN_OR_RETURN(const RepoCache cache, FindRepoCache(*repo, options.settings));
-  SPILLWAY_ASSIGN_OR_RETURN(ResolvedModel model, PullRepo(*repo, cache, options));
+  SPILLWAY_ASSIGN_OR_RETURN(const RepoCache cache, FindRepoCache(repo, options.settings));
+  SPILLWAY_ASSIGN_OR_RETURN(ResolvedModel model, PullRepo(repo, cache, options));
   return std::move(model.path);
 }
 

@@ -77,11 +77,11 @@ struct ResolvedModel {
   std::shared_ptr<const GgufCheckpoint> headers;
 };
 
-// Finds `model`, which is an existing file or folder, or a hub id: `[org/]name[@revision][:tag]`. A
-// cached model needs no network and no write access; any other is downloaded.
+// Finds `model`, which is an existing file or folder, a hub id (`[org/]name[@revision][:tag]`) or a
+// hub address. A cached model needs no network and no write access; any other is downloaded.
 absl::StatusOr<ResolvedModel> ResolveModel(const std::string& model, const HubOptions& options);
 
-// Brings the cached copy of a hub id up to date, and returns its folder or its first GGUF file.
+// Brings the cached copy of a hub model up to date, and returns its folder or its first GGUF file.
 absl::StatusOr<std::filesystem::path> PullModel(const std::string& id, const HubOptions& options);
 
 }  // namespace spillway

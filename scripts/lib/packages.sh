@@ -14,7 +14,7 @@ server_packages=(
   ca-certificates g++ cmake ninja-build ccache patch 'pkgconf|pkg-config'
   libabsl-dev libfmt-dev libspdlog-dev nlohmann-json3-dev libcli11-dev "$(boost_package)"
   libgrpc++-dev libprotobuf-dev protobuf-compiler
-  prometheus-cpp-dev libpcre2-dev libutf8proc-dev libjs-marked
+  prometheus-cpp-dev libpcre2-dev libutf8proc-dev libedit-dev libjs-marked
   'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev zlib1g-dev
 )
 # shellcheck disable=SC2034 # Only some scripts use them.

@@ -56,6 +56,21 @@ absl::StatusOr<size_t> ParseByteSizeOrZero(std::string_view text) {
   return ParseByteSize(text);
 }
 
+absl::StatusOr<int> ParseTokenCount(std::string_view text, int least, int most) {
+  double count = 0;
+  const auto [end, error] =
+      std::from_chars(text.begin(), text.end(), count, std::chars_format::fixed);
+  const std::string unit = absl::AsciiStrToLower(std::string(end, text.end()));
+  if (unit.empty() || unit == "k" || unit == "m") {
+    count *= *BytesOfUnit(unit);
+    if (error == std::errc() && count >= least && count <= most && count == std::floor(count)) {
+      return static_cast<int>(count);
+    }
+  }
+  return InvalidArgument("'{}' is not valid; give a whole number from {} to {}, like 4096 or 32k",
+                         text, least, most);
+}
+
 std::string VariableOfFlag(std::string_view flag) {
   std::string name = "SPILLWAY_";
   for (const char letter : flag) name += letter == '-' ? '_' : absl::ascii_toupper(letter);

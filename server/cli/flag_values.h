@@ -23,6 +23,9 @@ absl::StatusOr<size_t> ParseByteSize(std::string_view text);
 // Like ParseByteSize, but also accepts "0" with any unit.
 absl::StatusOr<size_t> ParseByteSizeOrZero(std::string_view text);
 
+// A whole number such as "4096", "32k" or "1M". In either case, k is 1024 and M is 1024 k.
+absl::StatusOr<int> ParseTokenCount(std::string_view text, int least, int most);
+
 // "max-batch" gives "SPILLWAY_MAX_BATCH".
 std::string VariableOfFlag(std::string_view flag);
 

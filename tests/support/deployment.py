@@ -24,7 +24,7 @@ def default_drain_seconds():
 
 def unknown_variables(text):
     """The SPILLWAY_* names in a text that set no flag of `spillway serve`."""
-    flags = re.findall(r"--([a-z][a-z-]*)", spillway("serve", "--help"))
+    flags = re.findall(r"^  --([a-z][a-z-]*)", spillway("serve", "--help"), re.MULTILINE)
     known = {"SPILLWAY_" + flag.upper().replace("-", "_") for flag in flags}
     named = set(re.findall(r"SPILLWAY_[A-Z_]+", text))
     assert named

@@ -9,6 +9,7 @@
 #include "engine/checkpoint/gguf/find_gguf.h"
 #include "engine/checkpoint/gguf/gguf_names.h"
 #include "engine/checkpoint/missing_metadata.h"
+#include "engine/hub/address.h"
 #include "engine/hub/hub.h"
 #include "engine/models/model_settings.h"
 #include "engine/quantize/quantize_on_load.h"
@@ -160,7 +161,11 @@ bool SameTokenizer(const Tokenizer& one, const Tokenizer& other) {
 
 std::string ModelName(const ModelFlags& flags, const ModelPaths& paths) {
   std::error_code error;
-  if (!std::filesystem::exists(flags.model, error)) return flags.model;
+  if (!std::filesystem::exists(flags.model, error)) {
+    if (!IsWebAddress(flags.model)) return flags.model;
+    const auto id = ParseHubAddress(flags.model, HubSettings::FromEnvironment().endpoint);
+    return id.ok() ? id->ToString() : flags.model;
+  }
   if (const std::string file = paths.model.filename();
       HasGgufSuffix(file) && !std::filesystem::is_directory(paths.model, error)) {
     const std::optional<GgufPartName> part = ParseGgufPartName(file);

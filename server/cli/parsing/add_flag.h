@@ -8,20 +8,27 @@
 #include <vector>
 
 #include "base/status.h"
+#include "server/cli/flag_values.h"
 
 namespace spillway {
 
 inline constexpr int kMaxFlagTokens = 1 << 24;
 
+// Lists the flags that are added from here on under this heading of the help.
+inline void StartGroup(CLI::App& command, const std::string& heading) {
+  command.option_defaults()->group(heading);
+}
+
 // Adds a flag whose text `parse` checks and `store` keeps. Every flag with a value to check comes
-// through here, so that all refusals read alike.
+// through here, so that all refusals read alike. Other names may follow the first, after commas.
 template <typename Parse, typename Store>
 CLI::Option* AddParsed(CLI::App& command, const std::string& name, const std::string& type,
                        const std::string& help, Parse parse, Store store) {
   const auto read = [name, parse = std::move(parse), store](const CLI::results_t& texts) {
+    const std::string first_name = name.substr(0, name.find(','));
     for (const std::string& text : texts) {
       const auto value = parse(text);
-      if (!value.ok()) throw CLI::ValidationError(name, MessageOf(value.status()));
+      if (!value.ok()) throw CLI::ValidationError(first_name, MessageOf(value.status()));
       store(*value);
     }
     return true;
@@ -43,6 +50,17 @@ auto Between(T least, T most) {
     return InvalidArgument("'{}' is not valid; give a {}number from {} to {}", text,
                            std::is_integral_v<T> ? "whole " : "", least, most);
   };
+}
+
+// Like Between, for a number of tokens, which may be written as 32k.
+inline auto TokensFrom(int least) {
+  return [=](std::string_view text) { return ParseTokenCount(text, least, kMaxFlagTokens); };
+}
+
+inline void AddTokenCount(CLI::App& command, const std::string& name, int& target,
+                          const std::string& help) {
+  AddParsed(command, name, "N", fmt::format("{} (default: {})", help, target), TokensFrom(1),
+            Into(target));
 }
 
 inline void AddCount(CLI::App& command, const std::string& name, int& target, int least, int most,

@@ -15,19 +15,19 @@ absl::StatusOr<std::vector<int>> ParseConcurrencies(const std::string& text) {
 }  // namespace
 
 void AddBenchFlags(CLI::App& command, BenchFlags& flags) {
+  StartGroup(command, "Server");
   AddText(command, "--url", "URL", flags.url, fmt::format("The server (default: {})", flags.url));
   AddText(command, "--api-key", "KEY", flags.api_key, "The server's key");
   AddTlsCaFlag(command, flags.tls_ca_file);
+  StartGroup(command, "Workloads");
   AddChoice(command, "--only", flags.only, {"decode", "prefill", "mixed", "prefix"},
             "Run one workload");
   AddParsed(command, "--concurrency", "N,...", "Streams decoding at once (default: 1,16,64)",
             ParseConcurrencies, Into(flags.concurrency));
-  AddCount(command, "--prompt-tokens", flags.prompt_tokens, 1, kMaxFlagTokens,
-           "Each stream's prompt");
-  AddCount(command, "--decode-tokens", flags.decode_tokens, 1, kMaxFlagTokens,
-           "Tokens timed in each stream");
-  AddCount(command, "--prefill-tokens", flags.prefill_tokens, 1, kMaxFlagTokens,
-           "The long prompt of the other workloads");
+  AddTokenCount(command, "--prompt-tokens", flags.prompt_tokens, "Each stream's prompt");
+  AddTokenCount(command, "--decode-tokens", flags.decode_tokens, "Tokens timed in each stream");
+  AddTokenCount(command, "--prefill-tokens", flags.prefill_tokens,
+                "The long prompt of the other workloads");
   AddCount(command, "--runs", flags.runs, 1, 1000, "Runs to take the median of");
   AddChoice(command, "--warm-up", flags.warm_up, {"full", "short", "none"},
             "The unmeasured run before each row (default: full)");
@@ -36,6 +36,7 @@ void AddBenchFlags(CLI::App& command, BenchFlags& flags) {
 
 void AddWriteModelFlags(CLI::App& bench, RandomModelOptions& model, std::string& folder) {
   const std::vector<CLI::Option*> measuring = bench.get_options();
+  StartGroup(bench, "A model to measure");
   AddChoice(bench, "--write-model", model.shape, RandomModelShapes(),
             "Instead, write a model with random weights");
   AddText(bench, "--out", "DIR", folder, "Its folder, new or empty");

@@ -14,10 +14,14 @@
 
 namespace spillway {
 
+// The name of the option that takes a model without a flag.
+inline constexpr const char* kBareModel = "MODEL";
+
 // Shared by several commands.
+void AddModelArgument(CLI::App& command, std::string& model, const std::string& help);
 void AddBaseFlag(CLI::App& command, std::string& base);
 void AddDeviceFlags(CLI::App& command, DeviceFlags& flags);
-void AddModelFlags(CLI::App& command, ModelFlags& flags, const std::string& names = "--model");
+void AddModelFlags(CLI::App& command, ModelFlags& flags);
 void AddTlsCaFlag(CLI::App& command, std::string& file);
 
 void AddServeFlags(CLI::App& command, ServeFlags& flags);

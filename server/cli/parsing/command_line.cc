@@ -3,13 +3,17 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstdlib>
 #include <string>
+#include <vector>
 
+#include "base/file.h"
 #include "server/cli/console.h"
 #include "server/cli/inspect/inspect_command.h"
 #include "server/cli/parsing/add_flag.h"
 #include "server/cli/parsing/command_flags.h"
+#include "server/cli/parsing/help.h"
 #include "server/cli/parsing/unknown_arguments.h"
 #include "server/cli/pull/pull_command.h"
 #include "server/service/errors.h"
@@ -32,33 +36,45 @@ struct AllFlags {
 };
 
 void AddCommands(CLI::App& app, AllFlags& flags) {
-  CLI::App& serve = *app.add_subcommand("serve", "Serve a model over HTTP and gRPC");
+  CLI::App& serve = *app.add_subcommand("serve");
   AddServeFlags(serve, flags.serve);
   AddChoice(serve, "--log-format", flags.log_format, {"text", "json"},
             "The log's format (default: text)");
-  AddHealthFlags(*app.add_subcommand("health", "Exit with 0 if a running server is ready"),
-                 flags.health);
-  AddChatFlags(*app.add_subcommand("chat", "Talk to a model in this terminal"), flags.chat);
-  CLI::App& inspect = *app.add_subcommand("inspect", "Show a model's formats, and whether it fits");
-  AddModelFlags(inspect, flags.inspect.model, "model,--model");
+  AddChatFlags(*app.add_subcommand("chat"), flags.chat);
+  AddHealthFlags(*app.add_subcommand("health"), flags.health);
+  AddPullFlags(*app.add_subcommand("pull"), flags.pull);
+  CLI::App& inspect = *app.add_subcommand("inspect");
   inspect.add_flag("--json", flags.inspect.json, "Print JSON instead of text");
-  AddPullFlags(*app.add_subcommand("pull", "Download or update a model, and print its path"),
-               flags.pull);
-  AddQuantizeFlags(*app.add_subcommand("quantize", "Write a quantized copy of a model"),
-                   flags.quantize);
-  AddPerplexityFlags(
-      *app.add_subcommand("perplexity", "Score a model on a text, alone or against another"),
-      flags.perplexity);
-
-  CLI::App& bench = *app.add_subcommand("bench", "Measure a running server");
+  AddModelFlags(inspect, flags.inspect.model);
+  AddQuantizeFlags(*app.add_subcommand("quantize"), flags.quantize);
+  AddPerplexityFlags(*app.add_subcommand("perplexity"), flags.perplexity);
+  CLI::App& bench = *app.add_subcommand("bench");
   AddBenchFlags(bench, flags.bench);
   AddWriteModelFlags(bench, flags.random_model, flags.random_model_folder);
+}
+
+// Makes a bare model count as --model, so that SPILLWAY_MODEL does not replace it.
+absl::Status TakeBareModel(CLI::App& command) {
+  const CLI::Option* bare = command.get_option_no_throw(kBareModel);
+  if (bare == nullptr || bare->count() == 0) return absl::OkStatus();
+  const std::string& model = bare->results().front();
+  // The rest of an unquoted key or message must not be printed, or sent to the hub, as a model.
+  const std::vector<CLI::Option*>& order = command.parse_order();
+  const auto place = std::ranges::find(order, bare);
+  const std::string before = place == order.begin() ? "" : (*(place - 1))->get_name();
+  const bool names_model = model.find('/') != std::string::npos || EntryExists(model);
+  if (!names_model && (before == "--api-key" || before == "--system")) return StrayValueError();
+  if (command.count("--model") > 0) {
+    return InvalidArgument("the model is given twice, once with no flag; quote values with spaces");
+  }
+  command.get_option("--model")->add_result(model);
+  return absl::OkStatus();
 }
 
 // CLI11 can read variables itself, but some of its releases silently skip a bad value.
 absl::Status ReadFlagVariables(CLI::App& command) {
   for (CLI::Option* option : command.get_options()) {
-    if (option->count() > 0 || option == command.get_help_ptr()) continue;
+    if (option->count() > 0 || !option->get_configurable()) continue;
     const std::string variable = VariableOfFlag(option->get_lnames().front());
     const char* value = std::getenv(variable.c_str());
     if (value == nullptr || *value == '\0') continue;
@@ -90,7 +106,7 @@ std::vector<std::string> KnownVariables(const CLI::App& app, const CLI::App& run
   std::vector<std::string> variables;
   for (const CLI::App* command : commands) {
     for (const CLI::Option* option : command->get_options()) {
-      if (option == command->get_help_ptr()) continue;
+      if (!option->get_configurable()) continue;
       variables.push_back(VariableOfFlag(option->get_lnames().front()));
     }
   }
@@ -121,8 +137,7 @@ Command CommandPrinting(const std::string& text) {
 }  // namespace
 
 absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv) {
-  CLI::App app("An inference server for quantized language models.", "spillway");
-  app.footer("Each flag can also be set as a variable: --max-batch as SPILLWAY_MAX_BATCH.");
+  CLI::App app("", "spillway");
   app.set_version_flag("--version", "spillway " SPILLWAY_VERSION);
   app.require_subcommand(0, 1);
   // A wrapper script can then put its own flags before the user's.
@@ -134,15 +149,22 @@ absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv) {
     model->command_line.assign(argv, argv + argc);
   }
 
+  std::vector<std::string> arguments(argv + 1, argv + argc);
+  if (!arguments.empty() && arguments.front() == "help") {
+    arguments.erase(arguments.begin());
+    arguments.emplace_back("--help");
+  }
+  const absl::Status known = CheckNamesAreKnown(app, arguments);
   absl::Status parsed;
   try {
-    app.parse(argc, argv);
+    app.parse(std::vector(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::CallForHelp&) {
-    return CommandPrinting(app.help());
+    if (known.ok() || std::ranges::count(arguments, "--help") > 0)
+      return CommandPrinting(Help(app));
   } catch (const CLI::CallForVersion& version) {
     return CommandPrinting(std::string(version.what()) + "\n");
   } catch (const CLI::ExtrasError&) {
-    parsed = RefuseUnknownArguments(app.remaining(/*recurse=*/true), argv[1]);
+    parsed = StrayValueError();
   } catch (const CLI::ValidationError& error) {
     parsed = InvalidArgument("{}", error.what());
   } catch (const CLI::ParseError& error) {
@@ -154,13 +176,14 @@ absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv) {
       SPILLWAY_RETURN_IF_ERROR(CheckNoKeyAsValue(option->get_name(), option->results()));
     }
   }
+  SPILLWAY_RETURN_IF_ERROR(known);
   SPILLWAY_RETURN_IF_ERROR(parsed);
   if (app.get_subcommands().empty()) {
     return InvalidArgument(
-        "no command given; use serve, health, chat, inspect, pull, quantize, perplexity or bench, "
-        "or see --help");
+        "no command given; try `spillway chat` or `spillway serve`, or see --help");
   }
   CLI::App& command = *app.get_subcommands().front();
+  SPILLWAY_RETURN_IF_ERROR(TakeBareModel(command));
   for (const std::string& warning : WarnOfUnknownVariables(environ, KnownVariables(app, command))) {
     TellWarning(warning);
   }

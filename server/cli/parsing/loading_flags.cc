@@ -24,6 +24,7 @@ absl::StatusOr<MissPath> ParseMissPath(const std::string& text) {
 }
 
 void AddExpertFlags(CLI::App& command, ExpertOptions& options) {
+  StartGroup(command, "Offloading experts");
   AddParsed(command, "--host-memory", "SIZE",
             "RAM for experts; the rest go to disk (default: most of what is available)",
             ParseByteSizeOrZero, Into(options.host_bytes));
@@ -50,12 +51,20 @@ void AddExpertFlags(CLI::App& command, ExpertOptions& options) {
 
 }  // namespace
 
+void AddModelArgument(CLI::App& command, std::string& model, const std::string& help) {
+  StartGroup(command, "Model");
+  AddText(command, "--model,-m", "MODEL", model, help);
+  // It is left out of the help's lists, and has no variable.
+  command.add_option(kBareModel, model)->group("")->configurable(false);
+}
+
 void AddBaseFlag(CLI::App& command, std::string& base) {
   AddText(command, "--base", "MODEL", base,
           "A folder or hub id with the config or tokenizer that the model lacks");
 }
 
 void AddDeviceFlags(CLI::App& command, DeviceFlags& flags) {
+  StartGroup(command, "Device and memory");
   AddParsed(command, "--device", "DEVICE", "auto (default), cpu, cuda or cuda:N", ParseDeviceChoice,
             Into(flags.choice));
   AddParsed(command, "--threads", "N", "CPU threads that load and compute (default: one a core)",
@@ -63,18 +72,19 @@ void AddDeviceFlags(CLI::App& command, DeviceFlags& flags) {
 }
 
 void AddPullFlags(CLI::App& command, ModelFlags& flags) {
-  AddText(command, "model,--model", "ID", flags.model,
-          fmt::format("org/name[@revision][:GGUF tag] (default: {})", kDefaultModel));
+  AddModelArgument(
+      command, flags.model,
+      fmt::format("org/name[@revision][:GGUF tag], or a hub address (default: {})", kDefaultModel));
   AddParsed(command, "--device", "DEVICE", "The device to choose a GGUF file for (default: auto)",
             ParseDeviceChoice, Into(flags.device.choice));
   AddParsed(command, "--memory-budget", "SIZE", "The memory to choose a GGUF file for, like 8GiB",
             ParseByteSize, Into(flags.memory_budget));
 }
 
-void AddModelFlags(CLI::App& command, ModelFlags& flags, const std::string& names) {
-  AddText(command, names, "MODEL", flags.model,
-          fmt::format("A folder, weights file or hub id (default: {}, as {})", kDefaultModel,
-                      kDefaultModelQuantization));
+void AddModelFlags(CLI::App& command, ModelFlags& flags) {
+  AddModelArgument(command, flags.model,
+                   fmt::format("A folder, weights file, hub id or hub address (default: {}, as {})",
+                               kDefaultModel, kDefaultModelQuantization));
   AddBaseFlag(command, flags.base);
   AddParsed(command, "--quantize", "METHOD", "Quantize a dense model at load: hqq, hqq:BITS, none",
             CheckQuantizeFlag, Into(flags.quantize));
@@ -92,8 +102,9 @@ void AddModelFlags(CLI::App& command, ModelFlags& flags, const std::string& name
             Into(flags.memory_budget));
   AddChoice(command, "--kernel-tier", flags.device.kernel_tier,
             {"auto", "sm90", "sm80", "sm75", "portable"}, "Force a set of kernels");
-  AddParsed(command, "--max-context", "N", "The longest sequence, in tokens (default: the model's)",
-            Between(2, kMaxFlagTokens), Into(flags.max_context));
+  AddParsed(command, "--max-context,--max-model-len", "N",
+            "The longest sequence, in tokens, like 32k (default: the model's)", TokensFrom(2),
+            Into(flags.max_context));
   AddExpertFlags(command, flags.experts);
 }
 

@@ -27,18 +27,23 @@ void AddWindowFlag(CLI::App& command, std::optional<int>& tokens) {
   AddParsed(command, "--window-tokens", "N",
             fmt::format("The length of a window (default: {}, or the model's context if less)",
                         kDefaultWindowTokens),
-            Between(2, kMaxFlagTokens), Into(tokens));
+            TokensFrom(2), Into(tokens));
 }
 
 }  // namespace
 
 void AddQuantizeFlags(CLI::App& command, QuantizeFlags& flags) {
   QuantizeOptions& options = flags.options;
-  AddText(command, "--model", "MODEL", flags.model.model, "A folder, weights file or hub id");
+  AddModelArgument(command, flags.model.model, "A folder, weights file, hub id or hub address");
   AddBaseFlag(command, flags.model.base);
+  StartGroup(command, "Output");
   AddText(command, "--out", "DIR", flags.out, "The folder to write");
   command.add_flag("--overwrite", options.target.overwrite,
                    "Replace the model in that folder, once the new one is verified");
+  AddParsed(command, "--shard-size", "SIZE",
+            fmt::format("The size of a weights file (default: {}GiB)", options.shard_bytes / kGiB),
+            ParseByteSize, Into(options.shard_bytes));
+  StartGroup(command, "Method");
   AddParsed(command, "--method", "METHOD",
             "rtn, hqq, gptq or awq (default: hqq, or awq with --calibration)", ParseMethod,
             Into(flags.method));
@@ -59,19 +64,18 @@ void AddQuantizeFlags(CLI::App& command, QuantizeFlags& flags) {
             fmt::format("gptq: how much of its mean diagonal a Hessian gains (default: {})",
                         options.damping),
             Between(0.0, 1.0), Into(flags.damping));
+  StartGroup(command, "Calibration");
   AddText(command, "--calibration", "FILE", flags.calibration,
-          "gptq and awq: plain text or JSONL, like what the model will see");
+          "gptq and awq: plain text, JSON or JSONL, like what the model will see");
   AddCount(command, "--calibration-windows", flags.calibration_windows, 1, 1 << 16,
            "The most windows to take from it");
   AddWindowFlag(command, flags.window_tokens);
-  AddParsed(command, "--shard-size", "SIZE",
-            fmt::format("The size of a weights file (default: {}GiB)", options.shard_bytes / kGiB),
-            ParseByteSize, Into(options.shard_bytes));
   AddDeviceFlags(command, flags.model.device);
 }
 
 void AddPerplexityFlags(CLI::App& command, PerplexityFlags& flags) {
-  AddText(command, "--text", "FILE", flags.text, "Plain text or JSONL to score");
+  StartGroup(command, "Scoring");
+  AddText(command, "--text", "FILE", flags.text, "Plain text, JSON or JSONL to score");
   AddText(command, "--reference", "MODEL", flags.reference,
           "A model to compare with, such as the dense original");
   AddWindowFlag(command, flags.window_tokens);

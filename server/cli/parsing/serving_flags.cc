@@ -6,11 +6,11 @@ namespace spillway {
 
 void AddServeFlags(CLI::App& command, ServeFlags& flags) {
   AddModelFlags(command, flags.model);
-  AddText(command, "--served-model-name", "NAME", flags.model.served_name,
-          "The only model name that requests may give (default: any)");
+  StartGroup(command, "Network");
   AddText(command, "--host", "HOST", flags.host,
           fmt::format("The address to listen on (default: {})", flags.host));
-  AddCount(command, "--http-port", flags.http_port, 0, 65535, "The HTTP port; 0 takes a free one");
+  AddCount(command, "--http-port,--port", flags.http_port, 0, 65535,
+           "The HTTP port; 0 takes a free one");
   AddCount(command, "--grpc-port", flags.grpc_port, 0, 65535, "The gRPC port; 0 takes a free one");
   command.add_flag("--no-grpc", flags.no_grpc, "Serve HTTP alone, and open no gRPC port");
   AddText(command, "--api-key", "KEY", flags.api_key, "Require this bearer token");
@@ -26,6 +26,9 @@ void AddServeFlags(CLI::App& command, ServeFlags& flags) {
            "HTTP connections open at once");
   AddSeconds(command, "--idle-timeout", flags.idle_timeout, 0.01,
              "Close an HTTP connection that makes no progress for this long");
+  StartGroup(command, "Requests");
+  AddText(command, "--served-model-name", "NAME", flags.model.served_name,
+          "The only model name that requests may give (default: any)");
   AddCount(command, "--max-batch", flags.batcher.max_batch, 1, 4096, "Sequences running at once");
   AddCount(command, "--max-queue", flags.batcher.max_queue, 0, 1'000'000, "Sequences waiting");
   AddParsed(command, "--max-queue-bytes", "SIZE",
@@ -40,6 +43,7 @@ void AddServeFlags(CLI::App& command, ServeFlags& flags) {
       "Compute every prompt in full, and keep nothing of it");
   AddSeconds(command, "--stall-timeout", flags.batcher.stall_timeout, 0.01,
              "Cancel a stream whose client stops reading for this long");
+  StartGroup(command, "Operations");
   AddSeconds(command, "--step-timeout", flags.batcher.step_timeout, 0.1,
              "Fail and exit if the engine makes no progress for this long");
   AddSeconds(command, "--drain-delay", flags.drain.delay, 0,
@@ -58,19 +62,20 @@ void AddTlsCaFlag(CLI::App& command, std::string& file) {
 void AddHealthFlags(CLI::App& command, HealthFlags& flags) {
   AddText(command, "--host", "HOST", flags.host,
           fmt::format("The address that the server listens on (default: {})", flags.host));
-  AddCount(command, "--http-port", flags.http_port, 1, 65535, "Its HTTP port");
+  AddCount(command, "--http-port,--port", flags.http_port, 1, 65535, "Its HTTP port");
   AddText(command, "--url", "URL", flags.url, "The server, in place of those two");
   AddTlsCaFlag(command, flags.tls_ca_file);
   command.add_flag("--live", flags.live, "Ask only whether it is alive");
 }
 
 void AddChatFlags(CLI::App& command, ChatFlags& flags) {
-  AddModelFlags(command, flags.model);
+  StartGroup(command, "Replies");
   AddText(command, "--system", "TEXT", flags.system, "A system message");
   AddParsed(command, "--temperature", "T", "0 is greedy (default: the model's)", Between(0.0, 2.0),
             Into(flags.temperature));
-  AddParsed(command, "--max-tokens", "N", "The longest reply", Between(1, kMaxFlagTokens),
+  AddParsed(command, "--max-tokens", "N", "The longest reply", TokensFrom(1),
             Into(flags.max_tokens));
+  AddModelFlags(command, flags.model);
 }
 
 }  // namespace spillway

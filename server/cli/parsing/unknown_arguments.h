@@ -1,5 +1,6 @@
 #pragma once
 
+#include <CLI/CLI.hpp>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,9 +13,12 @@
 
 namespace spillway {
 
-// `words` are the arguments that were left over, in order. `first` is the argument in the command's
-// position.
-absl::Status RefuseUnknownArguments(std::span<const std::string> words, std::string_view first);
+// Refuses an unknown command, or the first flag that the command does not take, and says what to
+// write instead. CLI11 cannot find these, since it would read llama.cpp's `-hf` as `-h -f`.
+absl::Status CheckNamesAreKnown(const CLI::App& app, std::span<const std::string> arguments);
+
+// For an argument that is neither a flag, nor its value, nor the model.
+absl::Status StrayValueError();
 
 // Refuses `--host --api-key=KEY`, which is what an empty variable after `--host` leaves.
 absl::Status CheckNoKeyAsValue(std::string_view flag, std::span<const std::string> values);
