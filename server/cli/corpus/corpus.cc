@@ -4,14 +4,13 @@
 #include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
-#include <optional>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "base/sizes.h"
-#include "engine/text/json_strings.h"
 #include "engine/text/utf8.h"
 #include "server/api/fields.h"
-#include "server/api/openai/read_conversation.h"
+#include "server/cli/corpus/json_values.h"
 
 namespace spillway {
 namespace {
@@ -32,15 +31,9 @@ absl::StatusOr<std::string> ReadPipe(const std::string& path) {
   return InvalidArgument("gives more than {}; save it as a file", FormatBytes(kMaxPipedBytes));
 }
 
-// If the extension does not say whether the file is JSONL, as with a pipe, the first line decides.
-bool HasRecordLines(const std::filesystem::path& path, std::string_view bytes) {
+bool IsNamedAsJson(const std::filesystem::path& path) {
   const std::string extension = absl::AsciiStrToLower(path.extension().string());
-  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return true;
-  bytes.remove_prefix(std::min(bytes.size(), bytes.find_first_not_of(" \t\r\n")));
-  if (!bytes.starts_with('{')) return false;
-  const OrderedJson first = ParseOrDiscard(bytes.substr(0, bytes.find('\n')));
-  const Fields fields(first);
-  return fields.Has("text") || fields.Has("messages");
+  return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
 }
 
 }  // namespace
@@ -57,7 +50,7 @@ absl::StatusOr<Corpus> Corpus::Open(const std::string& path, const std::string& 
   if (kind.type() == std::filesystem::file_type::not_found) {
     return corpus.Error("does not exist; check the path");
   }
-  if (is_directory(kind)) return corpus.Error("is a folder; name a text or JSONL file");
+  if (is_directory(kind)) return corpus.Error("is a folder; name a text or JSON file");
   if (is_fifo(kind) || is_character_file(kind)) {
     absl::StatusOr<std::string> piped = ReadPipe(path);
     if (!piped.ok()) return corpus.Error(MessageOf(piped.status()));
@@ -73,9 +66,28 @@ absl::StatusOr<Corpus> Corpus::Open(const std::string& path, const std::string& 
   }
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (corpus.bytes_.starts_with(kByteOrderMark)) corpus.bytes_.remove_prefix(kByteOrderMark.size());
-  corpus.in_lines_ = HasRecordLines(path, corpus.bytes_);
+  corpus.FindRecords(IsNamedAsJson(path));
   SPILLWAY_RETURN_IF_ERROR(corpus.CheckStart());
   return corpus;
+}
+
+// If the name does not say that the file is JSON, as with a pipe, its first record decides.
+void Corpus::FindRecords(bool named_as_json) {
+  const std::string_view text =
+      bytes_.substr(std::min(size(), bytes_.find_first_not_of(" \t\r\n")));
+  if (!named_as_json && !text.starts_with('{') && !text.starts_with('[')) return;
+  if (IsJsonLines(text)) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    if (named_as_json || LooksLikeRecord(ParseOrDiscard(line))) layout_ = Layout::kJsonLines;
+    return;
+  }
+  std::vector<std::string_view> values = SplitJsonRecords(text);
+  const auto is_string = [](std::string_view value) { return value.starts_with('"'); };
+  if (named_as_json || (!values.empty() && (LooksLikeRecord(ParseOrDiscard(values.front())) ||
+                                            std::ranges::all_of(values, is_string)))) {
+    layout_ = Layout::kJson;
+    values_ = std::move(values);
+  }
 }
 
 absl::Status Corpus::CheckStart() const {
@@ -83,18 +95,18 @@ absl::Status Corpus::CheckStart() const {
   const bool whole = start.size() == size();
   SPILLWAY_RETURN_IF_ERROR(CheckNotBinary(start));
   if (!whole) start.remove_suffix(UnfinishedUtf8Suffix(start));
-  bool has_text = false;
-  while (!start.empty()) {
-    const std::string_view line = start.substr(0, std::min(start.find('\n'), start.size() - 1) + 1);
-    start.remove_prefix(line.size());
+  for (std::string_view rest = start; !rest.empty();) {
+    const std::string_view line = rest.substr(0, std::min(rest.find('\n'), rest.size() - 1) + 1);
+    rest.remove_prefix(line.size());
     if (!IsValidUtf8(line)) {
       return Error(fmt::format("line {} is not valid UTF-8; convert the file to it", LineOf(line)));
     }
-    if (!in_lines_) {
-      has_text = has_text || !IsBlank(line);
-      continue;
-    }
-    SPILLWAY_ASSIGN_OR_RETURN(const Document document, Read(RecordAt(OffsetOf(line))));
+  }
+  bool has_text = layout_ == Layout::kPlain && !IsBlank(start);
+  for (size_t offset = 0; layout_ != Layout::kPlain && offset < start.size();) {
+    const std::string_view record = RecordAt(offset);
+    offset += record.size();
+    SPILLWAY_ASSIGN_OR_RETURN(const Document document, Read(record));
     const auto* text = std::get_if<std::string>(&document);
     has_text = has_text || text == nullptr || !IsBlank(*text);
   }
@@ -102,41 +114,38 @@ absl::Status Corpus::CheckStart() const {
   return absl::OkStatus();
 }
 
+std::vector<std::string_view>::const_iterator Corpus::ValueAfter(size_t offset) const {
+  return std::ranges::upper_bound(values_, offset, {},
+                                  [&](std::string_view value) { return OffsetOf(value); });
+}
+
 std::string_view Corpus::RecordAt(size_t offset) const {
-  if (!in_lines_) return bytes_;
+  if (layout_ == Layout::kPlain) return bytes_;
+  if (layout_ == Layout::kJson) {
+    const auto next = ValueAfter(offset);
+    const size_t begin = next == values_.begin() ? 0 : OffsetOf(*(next - 1));
+    return bytes_.substr(begin, (next == values_.end() ? size() : OffsetOf(*next)) - begin);
+  }
   const size_t begin = bytes_.substr(0, offset).rfind('\n') + 1;
   const size_t end = std::min(bytes_.find('\n', offset), size() - 1) + 1;
   return bytes_.substr(begin, end - begin);
 }
 
 absl::StatusOr<Document> Corpus::Read(std::string_view record) const {
-  if (!in_lines_) return Document(record);
+  if (layout_ == Layout::kPlain) return Document(record);
+  if (layout_ == Layout::kJson) {
+    const auto next = ValueAfter(OffsetOf(record));
+    record = next == values_.begin() ? "" : *(next - 1);
+  }
   if (IsBlank(record)) return Document(std::string());
-  const OrderedJson json = ParseOrDiscard(record);
-  if (json.is_string()) return Document(json.get<std::string>());
-  if (!json.is_object()) {
-    return ErrorIn(record,
-                   "is not a JSON object or string; put one on each line, or name plain text .txt");
-  }
-  std::optional<Fields::Fault> fault;
-  const Fields fields(json, &fault);
-  Document document;
-  if (fields.Has("text")) {
-    document = fields.RequiredString("text");
-  } else if (fields.Has("messages")) {
-    Conversation chat = ReadConversation(fields);
-    chat.add_generation_prompt = false;
-    document = std::move(chat);
-  } else {
-    return ErrorIn(record, R"(has neither "text" nor "messages"; give it one of them)");
-  }
-  if (fault) return ErrorIn(record, "is not usable: " + MessageOf(Fields::ToStatus(fault)));
+  absl::StatusOr<Document> document = ReadDocument(ParseOrDiscard(record));
+  if (!document.ok()) return ErrorIn(record, MessageOf(document.status()));
   return document;
 }
 
 absl::Status Corpus::CheckNotBinary(std::string_view part) const {
   if (part.find('\0') == std::string_view::npos) return absl::OkStatus();
-  return Error("holds binary data; give plain text or JSONL, uncompressed and in UTF-8");
+  return Error("holds binary data; give plain text or JSON, uncompressed and in UTF-8");
 }
 
 absl::Status Corpus::CheckUnchanged() const {
@@ -149,7 +158,11 @@ absl::Status Corpus::Error(std::string_view problem) const {
 }
 
 absl::Status Corpus::ErrorIn(std::string_view part, std::string_view problem) const {
-  return in_lines_ ? Error(fmt::format("line {} {}", LineOf(part), problem)) : Error(problem);
+  if (layout_ == Layout::kPlain) return Error(problem);
+  // All of an array may be on one line.
+  const ptrdiff_t number = ValueAfter(OffsetOf(part)) - values_.begin();
+  const std::string record = values_.size() > 1 ? fmt::format(" (record {})", number) : "";
+  return Error(fmt::format("line {}{} {}", LineOf(part), record, problem));
 }
 
 size_t Corpus::LineOf(std::string_view part) const {

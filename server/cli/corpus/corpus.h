@@ -1,21 +1,19 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
-#include <variant>
+#include <vector>
 
 #include "base/status.h"
 #include "engine/checkpoint/io/watched_file.h"
-#include "server/service/request.h"
+#include "server/cli/corpus/records.h"
 
 namespace spillway {
 
-// Plain text is a view into the corpus, a JSONL line's text is a copy, and a conversation has yet
-// to be rendered.
-using Document = std::variant<std::string_view, std::string, Conversation>;
-
-// A file of text for a model to read. Plain text is one record, and JSONL has one a line.
+// A file of text for a model to read. Plain text is one record, JSONL has one a line, and other
+// JSON has one for each item.
 class Corpus {
  public:
   // `flag` is the flag that named the file, and starts every error. Only the first 64 MiB are
@@ -23,7 +21,7 @@ class Corpus {
   static absl::StatusOr<Corpus> Open(const std::string& path, const std::string& flag);
 
   [[nodiscard]] size_t size() const { return bytes_.size(); }
-  // Returns the record that holds this byte, including its line ending.
+  // Returns the record that holds this byte, including what separates it from the next.
   [[nodiscard]] std::string_view RecordAt(size_t offset) const;
   [[nodiscard]] size_t OffsetOf(std::string_view part) const { return part.data() - bytes_.data(); }
   // A blank line reads as empty text.
@@ -34,10 +32,15 @@ class Corpus {
 
   // `problem` continues a sentence that starts with the file's name.
   [[nodiscard]] absl::Status Error(std::string_view problem) const;
-  // Like Error, but if the records are lines, it also gives the line on which `part` starts.
+  // Like Error, but unless the file is plain text, it also gives the line on which `part` starts.
   [[nodiscard]] absl::Status ErrorIn(std::string_view part, std::string_view problem) const;
 
  private:
+  enum class Layout : uint8_t { kPlain, kJsonLines, kJson };
+
+  void FindRecords(bool named_as_json);
+  // The first of `values_` that starts after this byte.
+  [[nodiscard]] std::vector<std::string_view>::const_iterator ValueAfter(size_t offset) const;
   [[nodiscard]] absl::Status CheckStart() const;
   [[nodiscard]] size_t LineOf(std::string_view part) const;
 
@@ -45,7 +48,8 @@ class Corpus {
   std::shared_ptr<const WatchedFile> file_;  // null for a pipe
   std::string_view bytes_;
   std::string name_;  // "--text wiki.txt"
-  bool in_lines_ = false;
+  Layout layout_ = Layout::kPlain;
+  std::vector<std::string_view> values_;  // the records of kJson
 };
 
 bool IsBlank(std::string_view text);

@@ -36,6 +36,13 @@ absl::StatusOr<TokenIds> PromptPrefix(const Tokenizer& tokenizer) {
   return prompt;
 }
 
+std::string JoinMessages(const Conversation& chat) {
+  std::string text;
+  for (const ChatMessage& message : chat.messages)
+    text += (text.empty() ? "" : "\n\n") + message.content;
+  return text;
+}
+
 // Tokenizes byte ranges of a corpus, reading little more than is asked for. Each document starts
 // with `prefix`. If that is empty, documents are separated by the end token.
 class TokenReader {
@@ -92,12 +99,16 @@ absl::StatusOr<TokenIds> TokenReader::Read(size_t begin, size_t end, size_t most
 absl::Status TokenReader::Load(std::string_view record) {
   if (record.data() == record_.data()) return absl::OkStatus();
   SPILLWAY_ASSIGN_OR_RETURN(Document document, corpus_.Read(record));
+  const bool has_template = !absl::IsNotFound(model_.chat_template.status());
+  if (const auto* alpaca = std::get_if<AlpacaRecord>(&document)) {
+    document = has_template ? Document(alpaca->chat) : Document(JoinMessages(alpaca->chat));
+  }
   const auto* chat = std::get_if<Conversation>(&document);
   is_chat_ = chat != nullptr;
   if (is_chat_) {
-    if (absl::IsNotFound(model_.chat_template.status())) {
+    if (!has_template) {
       return corpus_.ErrorIn(record,
-                             R"(has "messages", but the model has no chat template; give "text")");
+                             R"(is a chat, but the model has no chat template; give "text")");
     }
     absl::StatusOr<TracedText> text = RenderConversation(*chat, model_);
     if (!text.ok()) return corpus_.ErrorIn(record, "is not usable: " + MessageOf(text.status()));

@@ -76,6 +76,47 @@ TEST(Windows, HoldChatsAsTheTemplateWritesThem) {
               ElementsAre("^u:hi;a:yo;^u:hi;a:yo;"));
 }
 
+TEST(Windows, AreTheSameForEveryShapeOfAChat) {
+  for (
+      const char* record :
+      {R"({"conversations": [{"from": "human", "value": "hi"}, {"from": "gpt", "value": "4"}]})",
+       R"({"messages": [{"from": "Human", "value": "hi"}, {"from": "bard", "value": "4"}]})",
+       R"({"conversation": [{"role": "user", "content": "hi"}, {"role": "model", "content": "4"}]})",
+       R"([{"role": "user", "content": "hi"}, {"role": "assistant", "content": "4"}])",
+       R"({"id": ["]"], "instruction": "hi", "input": "", "output": "4"})",
+       R"({"instruction": "hi", "context": null, "response": 4})",
+       R"({"prompt": "hi", "completion": "4"})"}) {
+    const std::string spread = absl::StrReplaceAll(record, {{", ", ",\r\n  "}});
+    for (const std::string& file :
+         {fmt::format("{0}\n{0}\n", record), fmt::format("[{0},{0}]", record),
+          fmt::format("[\r\n{0},\r\n{0},\r\n]\r\n", spread), fmt::format("{0}\n{0}", spread),
+          fmt::format("{0},\n{0},\n", record),
+          fmt::format(R"({{"v": 1, "data": [{0}, {0}]}})", record)}) {
+      for (const char* extension : {".json", ".jsonl", ""}) {
+        EXPECT_THAT(SpreadOver(extension, file, 9, 99), ElementsAre("^u:hi;a:4;^u:hi;a:4;"))
+            << file;
+      }
+    }
+    EXPECT_THAT(SpreadOver(".json", spread, 9, 99), ElementsAre("^u:hi;a:4;"));
+  }
+}
+
+TEST(Windows, HoldEveryPartOfAnAlpacaRecord) {
+  const std::string record = R"({"system": "S", "history": [["a", "b"]], "instruction": "c",)"
+                             R"( "input": "d", "output": "e"})";
+  EXPECT_THAT(SpreadOver(".json", record, 9, 99), ElementsAre("^s:S;u:a;a:b;u:c\n\nd;a:e;"));
+  ServedModel model = ByteModel(false);
+  model.chat_template = absl::NotFoundError("");
+  const TokenIds tokens = LeadingWindows(*CorpusOf(".json", record), model, {9, 99, 257})->front();
+  EXPECT_EQ(std::string(tokens.begin(), tokens.end()), "S\n\na\n\nb\n\nc\n\nd\n\ne");
+}
+
+TEST(Windows, TellAnArrayFromTextInBrackets) {
+  EXPECT_THAT(SpreadOver("", R"(["a\"],", "b\\"])", 9, 99), ElementsAre(R"(^a"],^b\)"));
+  EXPECT_THAT(SpreadOver(".json", R"([{"conversations": []}, "ab"])", 9, 99), ElementsAre("^ab"));
+  EXPECT_THAT(SpreadOver(".txt", "[1] A note.", 9, 99), ElementsAre("^[1] A note."));
+}
+
 // The words are their own numbers, so a window shows where it came from.
 TEST(Windows, AreSpreadEvenlyOverALargeFileWithDocumentsOfAnyLength) {
   constexpr int kWords = 160'000;
@@ -87,6 +128,7 @@ TEST(Windows, AreSpreadEvenlyOverALargeFileWithDocumentsOfAnyLength) {
       if (longest > 0 && random() % longest == 0) content += "\"\n\"";
     }
     if (longest > 0) content += '"';
+    if (longest == 500) content = "[" + absl::StrReplaceAll(content, {{"\n", ","}}) + "]";
     const auto windows = SpreadOver(longest > 0 ? ".jsonl" : ".txt", content, 16, 40);
     ASSERT_EQ(windows.size(), 16U) << longest;
     for (int index = 0; index < 16; ++index) {
@@ -111,6 +153,12 @@ TEST(Corpus, NamesWhatIsWrongAndWhere) {
   EXPECT_THAT(error_of(".jsonl", std::string(100'000, '[')), HasSubstr("line 1 is not a JSON"));
   EXPECT_THAT(error_of(".jsonl", "\"a\"\n{\"body\": \"b\"}"), HasSubstr("line 2 has neither"));
   EXPECT_THAT(error_of(".jsonl", "{\"text\": 7}"), HasSubstr("line 1 is not usable: text"));
+  EXPECT_THAT(error_of(".json", "[]"), HasSubstr("has no text"));
+  EXPECT_THAT(error_of(".json", "[\"a\",\n\"b"), HasSubstr("cut short"));
+  EXPECT_THAT(error_of(".json", "[\"a\",\n{\"body\": 1}]"),
+              HasSubstr("line 2 (record 2) has neither"));
+  EXPECT_THAT(error_of(".json", R"({"conversations": [{"from": "Bob", "value": ""}]})"),
+              HasSubstr("conversations[0].from is 'bob'"));
   EXPECT_EQ(error_of(".txt", "{\"body\": \"b\"} is how it starts"), "");
 }
 
