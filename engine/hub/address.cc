@@ -112,6 +112,7 @@ absl::StatusOr<RepoId> ParseHubAddress(std::string_view address, std::string_vie
   if (is_page && parts.size() > 1 && IsAmong(kRevisionViews, parts.front())) {
     is_folder = Take(parts, 1) == "tree";
     id->revision = Take(parts, parts.front() == "refs" ? 3 : 1);
+    id->names_revision = true;
   } else if (is_page) {
     parts = {};  // another of the model's pages, such as its discussions
   } else if (id->revision == "refs") {

@@ -10,6 +10,7 @@
 #include "engine/checkpoint/gguf/gguf_names.h"
 #include "engine/checkpoint/weights_names.h"
 #include "engine/hub/address.h"
+#include "engine/hub/cache/cache_io.h"
 #include "engine/hub/cache/repo_cache.h"
 #include "engine/hub/cache/snapshot.h"
 #include "engine/hub/callbacks.h"
@@ -197,6 +198,15 @@ absl::StatusOr<ResolvedModel> ResolveModel(const std::string& model, const HubOp
   absl::StatusOr<ResolvedModel> found = ResolveRepo(*id, cache, options);
   const bool unknown = absl::IsNotFound(found.status()) || absl::IsUnavailable(found.status());
   return unknown && !cache.Exists() ? UnknownModelError(model, found.status()) : found;
+}
+
+std::shared_ptr<const File> HoldIfCached(const std::filesystem::path& model,
+                                         const HubSettings& settings) {
+  std::error_code error;
+  const std::string cache = std::filesystem::canonical(settings.cache, error);
+  if (error || !std::filesystem::canonical(model, error).native().starts_with(cache + "/"))
+    return nullptr;
+  return std::make_shared<File>(Hold(model));
 }
 
 absl::StatusOr<std::filesystem::path> PullModel(const std::string& id, const HubOptions& options) {

@@ -14,6 +14,7 @@
 
 namespace spillway {
 
+class File;
 struct GgufCheckpoint;
 
 struct HubSettings {
@@ -80,6 +81,11 @@ struct ResolvedModel {
 // Finds `model`, which is an existing file or folder, a hub id (`[org/]name[@revision][:tag]`) or a
 // hub address. A cached model needs no network and no write access; any other is downloaded.
 absl::StatusOr<ResolvedModel> ResolveModel(const std::string& model, const HubOptions& options);
+
+// Keeps `spillway rm` from deleting a model in the cache while the result lives. For a model
+// elsewhere, the result is null.
+std::shared_ptr<const File> HoldIfCached(const std::filesystem::path& model,
+                                         const HubSettings& settings);
 
 // Brings the cached copy of a hub model up to date, and returns its folder or its first GGUF file.
 absl::StatusOr<std::filesystem::path> PullModel(const std::string& id, const HubOptions& options);

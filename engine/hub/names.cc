@@ -46,7 +46,8 @@ std::optional<RepoId> ParseRepoId(std::string_view text) {
   const auto after = [&](size_t mark, size_t other) {
     return text.substr(0, other > mark ? other : text.size()).substr(mark + 1);
   };
-  if (at != std::string_view::npos) id.revision = after(at, colon);
+  id.names_revision = at != std::string_view::npos;
+  if (id.names_revision) id.revision = after(at, colon);
   if (colon != std::string_view::npos) {
     id.tag = after(colon, at);
     if (!IsSafeRelativePath(id.tag)) return std::nullopt;

@@ -11,7 +11,8 @@ namespace spillway {
 struct RepoId {
   std::string name;  // "org/name", or "name" for the hub's oldest models
   std::string revision = "main";
-  std::string tag;  // selects a GGUF model; may be empty
+  std::string tag;              // selects a GGUF model; may be empty
+  bool names_revision = false;  // false where "main" is only the default
 
   // As a user would write it.
   [[nodiscard]] std::string ToString() const;

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/status.h"
+#include "server/cli/terminal.h"
 #include "server/service/telemetry/log.h"
 
 namespace spillway {
@@ -21,7 +22,8 @@ inline void TellUser(const std::string& line) { Log(LogLevel::kInfo, "notice", l
 inline void TellWarning(const std::string& line) { Log(LogLevel::kWarning, "warning", line); }
 
 inline void TellFailure(const absl::Status& cause) {
-  Log(LogLevel::kError, "failure", MessageOf(cause));
+  // A message may quote a model's files, or what its template raised.
+  Log(LogLevel::kError, "failure", WithoutControls(MessageOf(cause)));
 }
 
 }  // namespace spillway

@@ -5,6 +5,8 @@
 #include <atomic>
 #include <csignal>
 
+#include "server/cli/terminal.h"
+
 namespace spillway {
 namespace {
 
@@ -18,6 +20,7 @@ void OnStopSignal(int signal) {
   if (signal == SIGTERM) {
     termination_requested = true;
   } else if (interrupt_requested.exchange(true)) {
+    RestoreTerminal();
     _exit(128 + SIGINT);
   }
 }

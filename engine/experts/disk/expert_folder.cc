@@ -1,6 +1,9 @@
+#include "engine/experts/disk/expert_folder.h"
+
 #include <fnmatch.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <sstream>
 
@@ -60,6 +63,28 @@ std::string OriginOfExperts(std::string_view model_name, const ModelSource& mode
 
 std::filesystem::path ExpertFileNameFor(std::string_view origin) {
   return ExpertFileName(origin.substr(0, origin.find(kOriginSeparator)), origin);
+}
+
+std::vector<StoredExperts> ListExpertFiles(const std::filesystem::path& folder) {
+  std::vector<StoredExperts> files;
+  for (const std::filesystem::path& path : ListFolder(folder)) {
+    std::error_code error;
+    if (!is_regular_file(std::filesystem::symlink_status(path, error))) continue;
+    if (HasExpertFileName(path, ".experts.partial")) files.push_back({path});
+    if (!HasExpertFileName(path, ".experts")) continue;
+    const std::optional<ExpertFileLabel> label = ReadExpertFileLabel(path);
+    if (!label) continue;
+    StoredExperts& file = files.emplace_back(StoredExperts{path});
+    std::istringstream fields(label->origin);
+    std::getline(fields, file.model, kOriginSeparator);
+    // After the name, a fingerprint or a stamp comes before each path.
+    for (std::string skipped, weights; std::getline(fields, skipped, kOriginSeparator) &&
+                                       std::getline(fields, weights, kOriginSeparator);) {
+      file.weights.emplace_back(weights);
+    }
+  }
+  std::ranges::sort(files, {}, &StoredExperts::path);
+  return files;
 }
 
 void RemoveStaleExpertFiles(const std::filesystem::path& folder) {

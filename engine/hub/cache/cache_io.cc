@@ -33,6 +33,20 @@ bool TryLockCacheFile(const File& file) {
   return error != kLockedElsewhere && error != std::errc::no_such_file_or_directory;
 }
 
+File Hold(const std::filesystem::path& path) {
+  File file;
+  if (!file.Open(path, O_RDONLY | O_NONBLOCK)) file.LockShared();
+  return file;
+}
+
+bool IsHeld(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::filesystem::file_status kind = std::filesystem::status(path, error);
+  File file;
+  return (is_regular_file(kind) || is_directory(kind)) && !file.Open(path, O_RDONLY) &&
+         file.TryLock() == kLockedElsewhere;
+}
+
 std::optional<std::string> ReadSmallCacheFile(const std::filesystem::path& path) {
   std::string content;
   if (ReadFile(path, 256 * kMiB, content)) return std::nullopt;

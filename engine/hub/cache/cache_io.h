@@ -22,6 +22,12 @@ absl::StatusOr<File> OpenCacheFile(const std::filesystem::path& path);
 // Takes the flock() that huggingface_hub takes. After false, open the file again before retrying.
 [[nodiscard]] bool TryLockCacheFile(const File& file);
 
+// Takes a shared flock() on a file or folder, which keeps `spillway rm` from deleting it until the
+// result is closed. It needs no write access, and does nothing where it cannot be done.
+[[nodiscard]] File Hold(const std::filesystem::path& path);
+// Whether anyone has locked the file or folder.
+bool IsHeld(const std::filesystem::path& path);
+
 // Nothing if the file is unreadable, or too large to be a config, an index or a record.
 std::optional<std::string> ReadSmallCacheFile(const std::filesystem::path& path);
 

@@ -24,6 +24,9 @@ class RepoCache {
  public:
   RepoCache(const std::filesystem::path& cache, const std::string& repo_name);
 
+  [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
+  [[nodiscard]] const std::filesystem::path& locks() const { return locks_; }
+
   // Whether any download of this repository ever began.
   [[nodiscard]] bool Exists() const;
   [[nodiscard]] std::filesystem::path Snapshot(const std::string& commit) const;

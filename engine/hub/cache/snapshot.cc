@@ -39,6 +39,7 @@ struct SnapshotFetcher {
   const Listing& listing;
   HubClient& client;
   const HubOptions& options;
+  File hold = Hold(cache.folder());  // also between files, when no blob is locked
 
   [[nodiscard]] bool Has(const std::string& name) const {
     return HasListedSize(cache.Snapshot(commit) / name, listing.at(name));
@@ -118,7 +119,7 @@ absl::Status DownloadSnapshot(const RepoCache& cache, const std::string& commit,
     return fetch(names);
   };
   SPILLWAY_RETURN_IF_ERROR(
-      ProvideNeededFiles(snapshot, listing, options.files, fetch, fetch_weights));
+      ProvideNeededFiles(snapshot, listing, options.files, std::cref(fetch), fetch_weights));
   // After metadata alone, a partial weights file is still worth resuming.
   if (options.files == HubFiles::kModel) cache.RemoveAbandonedDownloads();
   return absl::OkStatus();

@@ -7,9 +7,12 @@
 #include <utility>
 
 #include "server/batcher/batcher.h"
+#include "server/cli/chat/line_editor.h"
 #include "server/cli/chat/line_reader.h"
+#include "server/cli/chat/slash_commands.h"
 #include "server/cli/console.h"
 #include "server/cli/signals.h"
+#include "server/cli/terminal.h"
 #include "server/service/service.h"
 
 namespace spillway {
@@ -20,34 +23,74 @@ constexpr int kContinuationTokens = 128;
 // Old turns are dropped to leave the reply this much room, or a quarter of the context if less.
 constexpr int kReplyRoomTokens = 1024;
 
+// A program that reads a pipe gets the text as the model wrote it.
+bool ShowModelText(std::FILE* stream, const std::string& text) {
+  return WriteNow(stream, isatty(fileno(stream)) != 0 ? WithoutControls(text) : text);
+}
+
 class TerminalChat {
  public:
   TerminalChat(Service& service, const ServedModel& model, const ChatFlags& flags)
       : service_(service), model_(model), flags_(flags) {
-    if (!flags.system.empty()) history_.messages.push_back({"system", flags.system});
+    Forget();
+    if (CanEditLines()) editor_.emplace(flags.no_history ? "" : DefaultHistoryFile());
   }
 
   absl::Status Run() {
-    const bool interactive = isatty(STDIN_FILENO) != 0;
-    if (interactive) TellUser("Ctrl-C stops a reply, and Ctrl-D leaves.");
-    LineReader input(STDIN_FILENO);
+    if (interactive_)
+      TellUser("/help lists commands and keys. Ctrl-C stops a reply, and Ctrl-D leaves.");
     while (output_open_ && !StopRequested()) {
-      if (interactive) WriteNow(stderr, "\n> ");
-      const std::optional<std::string> line = input.Next(StopRequested);
-      if (!line && interactive) TellUser("");
-      if (!line && !StopRequested()) break;
-      if (line && !line->empty()) {
-        absl::Status status = model_.chat_template.ok() ? Answer(*line) : Reply(*line).status();
-        // A person can rephrase; a script should not carry on with a gap in its answers.
-        if (!status.ok() && !(interactive && service_.health().ok())) return status;
-        if (!status.ok()) TellUser("error: " + MessageOf(status));
-      }
-      if (interactive) ClearInterrupt();
+      const std::optional<std::string> message = NextMessage();
+      if (!message) break;
+      const SlashCommand command = ParseSlashCommand(*message);
+      if (command == SlashCommand::kExit) break;
+      if (message->empty() || RunSlashCommand(command)) continue;
+      absl::Status status = model_.chat_template.ok() ? Answer(*message) : Reply(*message).status();
+      // A person can rephrase; a script should not carry on with a gap in its answers.
+      if (!status.ok() && !(interactive_ && service_.health().ok())) return status;
+      if (!status.ok()) TellUser("error: " + WithoutControls(MessageOf(status)));
+      if (interactive_) ClearInterrupt();
     }
     return absl::OkStatus();
   }
 
  private:
+  // Returns nothing when it is time to leave.
+  std::optional<std::string> NextMessage() {
+    if (!interactive_) return lines_.Next(StopRequested);
+    for (bool warned = false;;) {
+      WriteNow(stderr, editor_ ? "\n" : "\n> ");
+      std::optional<std::string> message = editor_ ? editor_->Read() : lines_.Next(StopRequested);
+      if (message) return message;
+      TellUser("");
+      if (!InterruptRequested() || TerminationRequested()) return std::nullopt;
+      ClearInterrupt();
+      const bool was_empty = !editor_ || !editor_->had_text();
+      if (std::exchange(warned, was_empty) && was_empty) return std::nullopt;
+      if (warned) TellUser("Press Ctrl-C again to leave.");
+    }
+  }
+
+  // Returns false for a message that is the model's to answer.
+  bool RunSlashCommand(SlashCommand command) {
+    if (command == SlashCommand::kHelp) {
+      TellUser(std::string(kChatHelp));
+    } else if (command == SlashCommand::kClear) {
+      Forget();
+      TellUser("The conversation is forgotten.");
+    } else if (command == SlashCommand::kUnknown && interactive_) {
+      TellUser("That is no command; see /help, or start with a space to send it to the model.");
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  void Forget() {
+    history_ = {};
+    if (!flags_.system.empty()) history_.messages.push_back({"system", flags_.system});
+  }
+
   // A failure leaves the history as it was.
   absl::Status Answer(const std::string& question) {
     Conversation conversation = history_;
@@ -82,13 +125,13 @@ class TerminalChat {
     bool thinking = false;
     absl::Status status = service_.GenerateAndWait(std::move(request), [&](const Update& update) {
       for (const ReplyChoice& piece : update.choices) {
-        if (!piece.reasoning.empty()) WriteNow(stderr, piece.reasoning);
+        if (!piece.reasoning.empty()) ShowModelText(stderr, piece.reasoning);
         thinking = thinking || !piece.reasoning.empty();
         if ((!piece.text.empty() || piece.finish) && std::exchange(thinking, false)) {
           WriteNow(stderr, "\n\n");
         }
         text += piece.text;
-        output_open_ = output_open_ && WriteNow(stdout, piece.text);
+        output_open_ = output_open_ && ShowModelText(stdout, piece.text);
       }
       return output_open_ && !StopRequested();
     });
@@ -101,6 +144,9 @@ class TerminalChat {
   Service& service_;
   const ServedModel& model_;
   const ChatFlags& flags_;
+  const bool interactive_ = isatty(STDIN_FILENO) != 0;
+  std::optional<LineEditor> editor_;
+  LineReader lines_{STDIN_FILENO};  // where there is no editor
   Conversation history_;
   bool output_open_ = true;
 };
@@ -130,8 +176,9 @@ absl::Status RunChat(const ChatFlags& flags) {
   if (!chat_status.ok() && !flags.system.empty()) {
     return InvalidArgument("--system cannot apply: {}", MessageOf(chat_status));
   }
-  TellUser(loaded->summary);
-  if (!chat_status.ok()) TellUser("Each line is continued as raw text: " + MessageOf(chat_status));
+  TellUser(WithoutControls(loaded->summary));
+  if (!chat_status.ok())
+    TellUser("Each message is continued as raw text: " + MessageOf(chat_status));
 
   // Output may wait on a pager for any length of time.
   constexpr std::chrono::hours kNoStallTimeout(24 * 365);

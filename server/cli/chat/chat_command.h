@@ -16,9 +16,11 @@ struct ChatFlags {
   std::string system;
   std::optional<double> temperature;
   std::optional<int> max_tokens;
+  bool no_history = false;
 };
 
-// Answers each line of stdin on stdout, until the input ends.
+// Answers each message typed at a terminal, or each line of other input, on stdout, until the input
+// ends.
 absl::Status RunChat(const ChatFlags& flags);
 
 using TokenCounter = std::function<absl::StatusOr<size_t>(const Conversation&)>;

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
-#include <filesystem>
 #include <future>
 #include <utility>
 
@@ -118,21 +117,11 @@ class CancellableSource : public ModelSource {
   mutable LoadProgress progress_;
 };
 
-// Returns an empty path for a user without a home folder.
-std::filesystem::path DefaultExpertFolder() {
-  for (const auto& [variable, rest] : {std::pair("XDG_CACHE_HOME", "spillway/experts"),
-                                       std::pair("HOME", ".cache/spillway/experts")}) {
-    const char* base = std::getenv(variable);
-    if (base != nullptr && *base != '\0') return std::filesystem::path(base) / rest;
-  }
-  return {};
-}
-
 ExpertOptions CompleteExpertOptions(ExpertOptions options, std::string model_name, int threads) {
   options.threads = threads;
   options.model_name = std::move(model_name);
   options.tell_user = TellUser;
-  if (options.file_folder.empty()) options.file_folder = DefaultExpertFolder();
+  options.file_folder = ExpertFolderOr(options.file_folder);
   return options;
 }
 
@@ -211,6 +200,7 @@ absl::StatusOr<LoadedModel> LoadModel(const ModelFlags& given, int max_sequences
   served.device = chosen.device->info().name;
   LoadedModel loaded{std::move(chosen.device), *std::move(engine), std::move(served)};
   loaded.summary = SummarizeLoad(loaded, opened, flags);
+  loaded.holds = paths->holds;
   return loaded;
 }
 

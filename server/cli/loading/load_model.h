@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "engine/runtime/engine.h"
 #include "server/cli/loading/model_files.h"
@@ -15,10 +16,11 @@ struct LoadedModel {
   std::unique_ptr<Engine> engine;  // declared after the device, so that it is destroyed first
   ServedModel served;
   std::string summary;  // a few lines on what was loaded and where it lies
+  std::vector<std::shared_ptr<const File>> holds;  // which keep `spillway rm` away
 };
 
 // Downloads the model if need be, and puts it on the device. Progress and warnings go to stderr.
-// Ends as Cancelled soon after a stop signal. The model's files are closed when it returns.
+// Ends as Cancelled soon after a stop signal. The model's files are not read after it returns.
 absl::StatusOr<LoadedModel> LoadModel(const ModelFlags& given, int max_sequences);
 
 struct ModelToLoad {

@@ -105,6 +105,7 @@ absl::StatusOr<ModelPaths> FetchModelFiles(const ModelFlags& flags, std::functio
   SPILLWAY_ASSIGN_OR_RETURN(ResolvedModel found, ResolveModel(flags.model, hub));
   paths.model = std::move(found.path);
   paths.headers = std::move(found.headers);
+  paths.holds = {HoldIfCached(paths.model, hub.settings), HoldIfCached(paths.base, hub.settings)};
   return paths;
 }
 

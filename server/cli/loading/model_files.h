@@ -4,7 +4,9 @@
 
 #include <functional>
 #include <memory>
+#include <vector>
 
+#include "base/file.h"
 #include "engine/models/open_model.h"
 #include "server/cli/loading/model_flags.h"
 #include "server/service/served_model.h"
@@ -16,6 +18,7 @@ struct ModelPaths {
   std::filesystem::path base;  // a folder, or empty
   // Set for a GGUF model that was left on the hub, whose weights cannot be read.
   std::shared_ptr<const GgufCheckpoint> headers;
+  std::vector<std::shared_ptr<const File>> holds;  // see HoldIfCached
 };
 
 // Downloads what the cache lacks, until `cancelled` says to stop. With `headers_only`, a GGUF

@@ -1,6 +1,8 @@
 #include "server/cli/loading/model_flags.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
@@ -22,6 +24,16 @@ ModelFlags WithDefaultModel(ModelFlags flags) {
   flags.model = kDefaultModel;
   if (flags.quantize.empty()) flags.quantize = kDefaultModelQuantization;
   return flags;
+}
+
+std::filesystem::path ExpertFolderOr(const std::filesystem::path& given) {
+  if (!given.empty()) return given;
+  for (const auto& [variable, rest] : {std::pair("XDG_CACHE_HOME", "spillway/experts"),
+                                       std::pair("HOME", ".cache/spillway/experts")}) {
+    const char* base = std::getenv(variable);
+    if (base != nullptr && *base != '\0') return std::filesystem::path(base) / rest;
+  }
+  return {};
 }
 
 int LoaderThreads(const ModelFlags& flags) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,6 +32,9 @@ struct ModelFlags {
 };
 
 ModelFlags WithDefaultModel(ModelFlags flags);
+
+// Returns `given`, or else the default, which is empty for a user without a home folder.
+std::filesystem::path ExpertFolderOr(const std::filesystem::path& given);
 
 int LoaderThreads(const ModelFlags& flags);
 

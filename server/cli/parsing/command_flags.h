@@ -11,6 +11,7 @@
 #include "server/cli/perplexity/perplexity_command.h"
 #include "server/cli/quantize/quantize_command.h"
 #include "server/cli/serve/serve_command.h"
+#include "server/cli/storage/storage_commands.h"
 
 namespace spillway {
 
@@ -28,6 +29,8 @@ void AddServeFlags(CLI::App& command, ServeFlags& flags);
 void AddHealthFlags(CLI::App& command, HealthFlags& flags);
 void AddChatFlags(CLI::App& command, ChatFlags& flags);
 void AddPullFlags(CLI::App& command, ModelFlags& flags);
+void AddListFlags(CLI::App& command, ListFlags& flags);
+void AddRemoveFlags(CLI::App& command, RemoveFlags& flags);
 void AddQuantizeFlags(CLI::App& command, QuantizeFlags& flags);
 void AddPerplexityFlags(CLI::App& command, PerplexityFlags& flags);
 void AddBenchFlags(CLI::App& command, BenchFlags& flags);

@@ -28,6 +28,8 @@ struct AllFlags {
   ChatFlags chat;
   InspectFlags inspect;
   ModelFlags pull;
+  ListFlags list;
+  RemoveFlags remove;
   QuantizeFlags quantize;
   PerplexityFlags perplexity;
   BenchFlags bench;
@@ -43,6 +45,8 @@ void AddCommands(CLI::App& app, AllFlags& flags) {
   AddChatFlags(*app.add_subcommand("chat"), flags.chat);
   AddHealthFlags(*app.add_subcommand("health"), flags.health);
   AddPullFlags(*app.add_subcommand("pull"), flags.pull);
+  AddListFlags(*app.add_subcommand("list"), flags.list);
+  AddRemoveFlags(*app.add_subcommand("rm"), flags.remove);
   CLI::App& inspect = *app.add_subcommand("inspect");
   inspect.add_flag("--json", flags.inspect.json, "Print JSON instead of text");
   AddModelFlags(inspect, flags.inspect.model);
@@ -120,6 +124,8 @@ Command CommandNamed(const std::string& name, const AllFlags& flags) {
     if (name == "chat") return RunChat(flags.chat);
     if (name == "inspect") return RunInspect(flags.inspect);
     if (name == "pull") return RunPull(flags.pull);
+    if (name == "list") return RunList(flags.list);
+    if (name == "rm") return RunRemove(flags.remove);
     if (name == "quantize") return RunQuantize(flags.quantize);
     if (name == "perplexity") return RunPerplexity(flags.perplexity);
     if (flags.random_model.shape.empty()) return RunBench(flags.bench);

@@ -35,6 +35,11 @@ constexpr auto kCommandHelp = std::to_array<CommandHelp>({
     {"pull", "Manage models", "[MODEL]", "Download or update a model, and print its path", R"(
   spillway pull unsloth/Qwen3-8B-GGUF:Q4_K_M
   spillway pull https://huggingface.co/Qwen/Qwen3-8B-AWQ)"},
+    {"list", "Manage models", "", "List downloaded models and expert files", R"(
+  spillway list)"},
+    {"rm", "Manage models", "MODEL...", "Delete downloaded models or expert files", R"(
+  spillway rm unsloth/Qwen3-8B-GGUF:Q4_K_M
+  spillway rm Qwen/Qwen3-8B Qwen/Qwen3-8B-AWQ --yes)"},
     {"inspect", "Manage models", "[MODEL]", "Show a model's formats, and whether it fits", R"(
   spillway inspect ./my-model
   spillway inspect unsloth/Qwen3-8B-GGUF:Q4_K_M --memory-budget 8GiB)"},
@@ -112,6 +117,7 @@ std::string HelpForCommand(const CLI::App& command) {
     }
     if (!rows.empty()) text += fmt::format("\n{}:\n{}", group, rows);
   }
+  if (help.name == "rm") return text;
   return text + "\nA flag can also be set as a variable: --max-batch as SPILLWAY_MAX_BATCH.\n";
 }
 

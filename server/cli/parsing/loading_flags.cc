@@ -23,6 +23,14 @@ absl::StatusOr<MissPath> ParseMissPath(const std::string& text) {
   return InvalidArgument("'{}' is unknown; use one of auto, gpu, cpu", text);
 }
 
+absl::StatusOr<std::string> AnyText(const std::string& text) { return text; }
+
+void AddExpertFolderFlag(CLI::App& command, std::filesystem::path& folder) {
+  AddParsed(command, "--expert-folder", "DIR",
+            "Where experts on disk lie (default: ~/.cache/spillway/experts)", AnyText,
+            Into(folder));
+}
+
 void AddExpertFlags(CLI::App& command, ExpertOptions& options) {
   StartGroup(command, "Offloading experts");
   AddParsed(command, "--host-memory", "SIZE",
@@ -40,12 +48,9 @@ void AddExpertFlags(CLI::App& command, ExpertOptions& options) {
   command.add_flag_callback(
       "--no-expert-prefetch", [&options] { options.prefetch = false; },
       "Do not fetch experts before the router has chosen them");
-  const auto as_path = [](const std::string& text) { return absl::StatusOr<std::string>(text); };
-  AddParsed(command, "--expert-folder", "DIR",
-            "Where experts on disk lie (default: ~/.cache/spillway/experts)", as_path,
-            Into(options.file_folder));
+  AddExpertFolderFlag(command, options.file_folder);
   AddParsed(command, "--trace-routing", "FILE",
-            "Append each decoded token's choice of experts to this file", as_path,
+            "Append each decoded token's choice of experts to this file", AnyText,
             Into(options.routing_trace));
 }
 
@@ -79,6 +84,25 @@ void AddPullFlags(CLI::App& command, ModelFlags& flags) {
             ParseDeviceChoice, Into(flags.device.choice));
   AddParsed(command, "--memory-budget", "SIZE", "The memory to choose a GGUF file for, like 8GiB",
             ParseByteSize, Into(flags.memory_budget));
+}
+
+void AddListFlags(CLI::App& command, ListFlags& flags) {
+  AddExpertFolderFlag(command, flags.expert_folder);
+  command.add_flag("--json", flags.json, "Print JSON instead of a table");
+}
+
+// SPILLWAY_MODEL is often set for a server, so no variable may say what to delete, or agree to it.
+void AddRemoveFlags(CLI::App& command, RemoveFlags& flags) {
+  command.add_option("names,--model,-m", flags.names, "A name that list shows, or a hub address")
+      ->type_name("MODEL")
+      ->take_all()
+      ->configurable(false);
+  command.add_flag("--yes,-y", flags.yes, "Delete without asking")->configurable(false);
+  AddExpertFolderFlag(command, flags.expert_folder);
+  command.callback([&flags] {
+    if (flags.names.empty())
+      throw CLI::ValidationError("rm needs a name that `spillway list` shows");
+  });
 }
 
 void AddModelFlags(CLI::App& command, ModelFlags& flags) {

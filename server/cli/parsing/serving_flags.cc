@@ -69,12 +69,13 @@ void AddHealthFlags(CLI::App& command, HealthFlags& flags) {
 }
 
 void AddChatFlags(CLI::App& command, ChatFlags& flags) {
-  StartGroup(command, "Replies");
+  StartGroup(command, "Chat");
   AddText(command, "--system", "TEXT", flags.system, "A system message");
   AddParsed(command, "--temperature", "T", "0 is greedy (default: the model's)", Between(0.0, 2.0),
             Into(flags.temperature));
   AddParsed(command, "--max-tokens", "N", "The longest reply", TokensFrom(1),
             Into(flags.max_tokens));
+  command.add_flag("--no-history", flags.no_history, "Keep what you type out of the history file");
   AddModelFlags(command, flags.model);
 }
 

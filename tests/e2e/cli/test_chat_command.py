@@ -1,12 +1,10 @@
-"""`spillway chat`, on pipes and on a terminal."""
+"""`spillway chat`, on pipes, and on a terminal where it cannot edit lines."""
 
 import json
 import os
 import pty
 import re
 import signal
-
-import pytest
 
 from tests.e2e.cli.commands import (
     ON_CPU,
@@ -25,15 +23,6 @@ HISTORY_TEMPLATE = """
 {%- if messages[-1].content == "show" %}{{ raise_exception("[" ~ said | join(",") ~ "]") }}
 {%- endif %}
 {%- for message in messages %}{{ message.content }}{% endfor %}"""
-
-
-@pytest.fixture
-def endless(tiny_copy):
-    """A model whose replies stop only at the end of the context."""
-    for path in tiny_copy.glob("*config.json"):
-        settings = json.loads(path.read_text()).items()
-        path.write_text(json.dumps({key: value for key, value in settings if "eos" not in key}))
-    return tiny_copy
 
 
 def test_piped_chat_answers_as_the_server_does_with_the_history(tiny_model):
@@ -58,6 +47,13 @@ def test_chat_drops_the_oldest_turns_when_the_context_fills(tiny_model, tmp_path
     assert (code, system) == (1, "S")
     assert 1 < len(kept) < 30
     assert kept == [str(number) for number in range(130 - len(kept), 130)]
+
+
+def test_piped_chat_obeys_only_the_exact_commands(tiny_model, tmp_path):
+    (tmp_path / "template").write_text(HISTORY_TEMPLATE)
+    chat = ("chat", tiny_model, *ON_CPU, "--chat-template", tmp_path / "template", "--max-tokens=1")
+    assert "[/set x,b\\,show]" in run(*chat, feed="a\n/clear\n/set x\nb\\\nshow\n")[2]
+    assert run(*chat, feed="/help\n/exit\nshow\n")[:2] == (0, "")
 
 
 def test_chat_keeps_reasoning_out_of_its_output(tmp_path):

@@ -204,3 +204,10 @@ def test_a_local_path_may_have_a_colon(hub, user, files):
     assert inspect(user, f"{REPO}:Q4_K_M")["loads"]
     assert inspect(user, f"{REPO}:Q4_K_M/a:b.gguf")["name"] == "a:b"
     assert not hub.requests
+
+
+def test_a_pasted_address_names_the_same_model_as_its_id(hub, user):
+    path = user.pull(f"{hub.url}/{REPO}/resolve/main/{Q4}?download=true")
+    assert path == user.pull(f"hf.co/{REPO}:Q4_K_M") and set(held(user)) == {Q4}
+    page = f"https://huggingface.co/{REPO}/blob/main/{Q8_PARTS[1]}"
+    assert inspect(user, page)["name"] == f"{REPO}:{Q8_PARTS[1]}"

@@ -37,6 +37,21 @@ def test_version_and_help():
     assert re.fullmatch(r"spillway \d+\.\d+\.\d+\n", run("--version")[1])
     code, output, _ = run("serve", "--help")
     assert code == 0 and "--memory-budget SIZE" in output
+    assert run("help", "serve")[1] == run("serve", "-h")[1] == output
+
+
+def test_each_command_has_help_that_fits_and_examples_that_parse():
+    overview = run("--help")[1]
+    commands = re.findall(r"^  (\w+)  ", overview, re.MULTILINE)
+    assert {"serve", "chat", "list", "rm", "bench"} < set(commands)
+    for text in (overview, *(run(command, "--help")[1] for command in commands)):
+        assert max(map(len, text.splitlines())) <= 100
+        examples = re.findall(r"^  (?:echo .* )?spillway (.*)", text, re.MULTILINE)
+        assert examples
+        for example in examples:
+            # A stray value is the last fault to be noticed, and keeps the example from running.
+            if not example.startswith("rm "):
+                assert "no flag before it" in refusal(*shlex.split(example), "stray", "stray")
 
 
 @pytest.mark.parametrize(
@@ -46,6 +61,27 @@ def test_version_and_help():
         ("launch", "launch"),
         ("serve --modle x", "--modle"),
         ("serve --model", "--model"),
+        ("run org/name", "`spillway chat`"),
+        ("ls", "`spillway list`"),
+        ("--port 1", "after the commands serve, health"),
+        ("serve --max-bach 1", "nearest is --max-batch"),
+        ("serve --max_model_len 1", "use --max-model-len"),
+        ("serve a --model b", "twice"),
+        ("serve a b", "no flag"),
+        ("chat --system Be brief", "no flag"),
+        ("serve --max-model-len 32kb", "32k"),
+        ("serve --port x", "--http-port: "),
+        ("serve -hf org/name", "use --model"),
+        ("serve -mg 0", "use --device"),
+        ("serve org/name -c 4096", "use --max-context"),
+        ("serve -ngl 99", "--device cpu"),
+        ("serve --gpu-memory-utilization=0.9", "use --memory-budget"),
+        ("serve --tensor-parallel-size 2 org/name", "one GPU"),
+        ("serve --model-path org/name", "use --model"),
+        ("serve --max-total-tokens 9", "use --max-context"),
+        ("chat --temp 0", "use --temperature"),
+        ("chat --keepalive 5m", "stays loaded"),
+        ("pull https://example.invalid/org/name", "not on huggingface.co"),
         ("serve --device gpu", "cuda:N"),
         ("serve --memory-budget lots", "8GiB"),
         ("serve --max-batch 0", "--max-batch"),
@@ -80,6 +116,7 @@ def test_a_bad_command_line_is_one_message(arguments, named):
         ("serve --api-keys3cret", "--api-key"),
         ("serve '--api-key s3cret'", "--api-key"),
         ("serve -ks3cret", "-k"),
+        ("serve -hft s3cret", "HF_TOKEN"),
         ("serve --api-key two s3cret", "no flag"),
         ("serve --host --api-key=s3cret", "--host"),
         ("serve --max-batch --api-key=s3cret", "--max-batch"),
@@ -224,6 +261,14 @@ def test_variables_set_what_flags_leave_out(tiny_model):
         with pytest.raises(urllib.error.HTTPError, match="401"):
             fetch(server.url + "/v1/models")
         assert "open-sesame" not in server.log
+
+
+def test_the_flags_that_other_servers_share_with_us_work(tiny_model):
+    env = {"SPILLWAY_MODEL": "/no/such/model", "SPILLWAY_HTTP_PORT": "none"}
+    for flags in ((tiny_model, "--max-model-len", "2k"), ("-m", tiny_model, "--max-context=2K")):
+        with serving("--port", 0, *flags, env=env) as server:
+            (model,) = json.load(fetch(server.url + "/v1/models"))["data"]
+            assert (model["id"], model["max_model_len"]) == ("tiny", 2048)
 
 
 def test_start_up_describes_the_model_and_gives_a_request_that_works(tiny_model):

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/status.h"
+#include "engine/hub/address.h"
 #include "engine/hub/listing.h"
 #include "engine/hub/names.h"
 #include "engine/hub/selection.h"
@@ -47,6 +48,43 @@ TEST(RepoId, RejectsPaths) {
                            "a/b@", "a/b@../c", "a/b@/c", "@main", "a/b?c", "http://a/b"}) {
     EXPECT_FALSE(ParseRepoId(text)) << text;
   }
+}
+
+std::string IdAtAddress(std::string_view address) {
+  EXPECT_TRUE(IsWebAddress(address)) << address;
+  const absl::StatusOr<RepoId> id = ParseHubAddress(address, "http://mirror:81/hf");
+  return id.ok() ? id->ToString() : "";
+}
+
+TEST(HubAddress, GivesTheRepositoryRevisionAndTag) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"https://huggingface.co/a/b", "a/b"},
+      {"HTTP://www.HuggingFace.co/a/b/?library=gguf#use", "a/b"},
+      {"huggingface.co/a/b.git", "a/b"},
+      {"https://huggingface.co/a/b/discussions/3", "a/b"},
+      {"https://huggingface.co/gpt2/tree/v1", "gpt2@v1"},
+      {"https://huggingface.co/a/b/tree/refs%2Fpr%2F3", "a/b@refs/pr/3"},
+      {"https://huggingface.co/a/b/blob/refs/pr/3/model.safetensors", "a/b@refs/pr/3"},
+      {"https://huggingface.co/a/b/tree/main/Q8_0", "a/b:Q8_0"},
+      {"https://huggingface.co/a/b/resolve/v1/x/m%20n.gguf?download=true", "a/b@v1:x/m n.gguf"},
+      {"https://huggingface.co/a/b/tree/main?show_file_info=m.gguf&x=1", "a/b:m.gguf"},
+      {"hf.co/a/b:Q4_K_M", "a/b:Q4_K_M"},
+      {"hf.co/a/b:latest", "a/b"},
+      {"hf://a/b@v1/m.gguf", "a/b@v1:m.gguf"},
+      {"hf://models/a/b@refs/pr/3", "a/b@refs/pr/3"},
+      {"http://mirror:81/hf/a/b", "a/b"}};
+  for (const auto& [address, id] : cases) EXPECT_EQ(IdAtAddress(address), id) << address;
+}
+
+TEST(HubAddress, RefusesOtherHostsPagesAndPaths) {
+  for (const char* address :
+       {"https://huggingface.co.example/a/b", "https://huggingface.co@example/a/b", "s3://a/b",
+        "https://huggingface.co/", "hf.co/datasets/a/b", "hf.co/a/..", "hf.co/a/b/tree/%2E%2E",
+        "hf.co/a/b/blob/main/../m.gguf", "hf.co/a/b/blob/main/m%00.gguf", "hf://",
+        "hf.co/a/b/blob/main/onnx/model.safetensors"}) {
+    EXPECT_EQ(IdAtAddress(address), "") << address;
+  }
+  EXPECT_FALSE(IsWebAddress("hf.company/b"));
 }
 
 TEST(Names, ASafeRelativePathStaysInsideItsFolder) {

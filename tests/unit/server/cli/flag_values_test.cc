@@ -38,6 +38,17 @@ TEST(ParseByteSize, GivesAtLeastWhatWasFormatted) {
   }
 }
 
+TEST(ParseTokenCount, CountsInPowersOf1024) {
+  const auto parse = [](const char* text) { return ParseTokenCount(text, 2, 1 << 20).value_or(0); };
+  EXPECT_EQ(parse("1000"), 1000);
+  EXPECT_EQ(parse("32k"), 32768);
+  EXPECT_EQ(parse("1.5K"), 1536);
+  EXPECT_EQ(parse("1M"), 1 << 20);
+  for (const char* text : {"", "k", "1", "-4k", "2.5", "0.1k", "2M", "1g", "4kb", "1e3", "nan"}) {
+    EXPECT_EQ(parse(text), 0) << text;
+  }
+}
+
 TEST(ParseDeviceChoice, ReadsKindAndIndex) {
   EXPECT_EQ(ParseDeviceChoice("auto")->kind, DeviceChoice::Kind::kAuto);
   EXPECT_EQ(ParseDeviceChoice("cpu")->kind, DeviceChoice::Kind::kCpu);

@@ -1,0 +1,99 @@
+"""Runs a command on a pseudo-terminal, and shows what a person would see, through pyte."""
+
+import fcntl
+import os
+import pty
+import select
+import struct
+import subprocess
+import termios
+import time
+
+import pyte
+
+from tests.support.server import TIMEOUT
+
+UP, DOWN, RIGHT, LEFT, HOME, END = (f"\x1b[{letter}" for letter in "ABCDHF")
+DELETE = "\x1b[3~"
+BACKSPACE = "\x7f"
+PASTE_MODE = 2004 << 5  # pyte shifts private modes
+
+
+def ctrl(letter):
+    return chr(ord(letter) & 0x1F)
+
+
+def pasted(text):
+    return f"\x1b[200~{text}\x1b[201~"
+
+
+class Terminal:
+    def __init__(self, command, env, rows=24, columns=80, **options):
+        self.keyboard, self.device = pty.openpty()
+        os.set_blocking(self.keyboard, False)
+        self.screen = pyte.Screen(columns, rows)
+        self.stream = pyte.ByteStream(self.screen)
+        self.output = b""
+        self.resize(rows, columns)
+        self.first_modes = termios.tcgetattr(self.device)
+        self.process = subprocess.Popen(
+            list(map(str, command)),
+            env={"TERM": "xterm"} | env,
+            start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            **dict.fromkeys(("stdin", "stdout", "stderr"), self.device) | options,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        os.close(self.keyboard)
+        os.close(self.device)
+
+    def resize(self, rows, columns):
+        self.screen.resize(rows, columns)
+        fcntl.ioctl(self.device, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+
+    def read(self, seconds):
+        if not select.select([self.keyboard], [], [], seconds)[0]:
+            return False
+        more = os.read(self.keyboard, 65536)
+        self.output += more
+        self.stream.feed(more)
+        return True
+
+    def type(self, keys):
+        keys = keys if isinstance(keys, bytes) else keys.encode()
+        deadline = time.monotonic() + TIMEOUT
+        while keys:
+            assert time.monotonic() < deadline, self.text()
+            try:
+                keys = keys[os.write(self.keyboard, keys) :]
+            except BlockingIOError:
+                self.read(0.01)
+
+    def text(self):
+        return "\n".join(line.rstrip() for line in self.screen.display).rstrip()
+
+    def wait_until(self, condition):
+        deadline = time.monotonic() + TIMEOUT
+        while not condition():
+            assert time.monotonic() < deadline, self.text()
+            self.read(0.02)
+
+    def wait_for(self, ending):
+        """Waits until this is the last thing on the screen."""
+        self.wait_until(lambda: self.text().endswith(ending))
+
+    def wait_for_exit(self):
+        self.wait_until(lambda: self.process.poll() is not None)
+        while self.read(0.02):
+            pass
+        return self.process.returncode
+
+    def is_as_found(self):
+        modes = termios.tcgetattr(self.device)
+        return modes == self.first_modes and PASTE_MODE not in self.screen.mode
