@@ -4,8 +4,10 @@
 #include <charconv>
 #include <iterator>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "kernels/api/sample_op.h"
+#include "server/api/unsupported_fields.h"
 
 namespace spillway {
 namespace {
@@ -95,17 +97,32 @@ StoppingOptions ReadStopping(const Fields& fields, std::optional<int64_t> fallba
   return stopping;
 }
 
+std::optional<int64_t> ReadReasoningBudget(const Fields& fields) {
+  for (const char* key : kReasoningBudgetNames) {
+    if (fields.Has(key)) return fields.Integer(key);
+  }
+  // OpenRouter and Anthropic nest it, under names that other clients use for a switch.
+  for (const auto& [holder, key] :
+       {std::pair("reasoning", "max_tokens"), std::pair("thinking", "budget_tokens")}) {
+    if (!fields.IsObject(holder)) continue;
+    if (const std::optional<int64_t> budget = fields.Section(holder).Integer(key)) return budget;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 GenerationRequest ReadSettings(const Fields& fields, std::optional<int64_t> fallback_max_tokens) {
   const char* keeps_stop = NameInUse(fields, "include_stop_str_in_output", "no_stop_trim");
   return {.model = fields.String("model").value_or(""),
+          .suffix = fields.String("suffix").value_or(""),
           .n = fields.Integer(NameInUse(fields, "n", "n_cmpl")).value_or(1),
           .sampling = ReadSampling(fields),
           .stopping = ReadStopping(fields, fallback_max_tokens),
           .output = {.skip_special_tokens = fields.Bool("skip_special_tokens").value_or(true),
                      .include_stop_str_in_output = fields.Bool(keeps_stop).value_or(false)},
           .format = ReadAnswerFormat(fields),
+          .reasoning_budget = ReadReasoningBudget(fields),
           .cache_salt = fields.String("cache_salt").value_or(""),
           .stream = fields.Bool("stream").value_or(false)};
 }

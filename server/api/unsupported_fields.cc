@@ -56,10 +56,10 @@ void RefuseForeignSettings(const Fields& fields) {
 }  // namespace
 
 void RefuseUnsupportedFields(const Fields& fields) {
-  fields.Refuse({"suffix", "audio", "web_search_options", "moderation", "guided_grammar",
+  fields.Refuse({"audio", "web_search_options", "moderation", "guided_grammar",
                  "guided_whitespace_pattern", "structural_tag", "use_beam_search",
                  "prompt_logprobs", "prompt_embeds", "bad_words", "allowed_token_ids",
-                 "truncate_prompt_tokens", "continue_final_message", "chat_template", "documents"});
+                 "truncate_prompt_tokens", "chat_template", "documents"});
   if (fields.Integer("best_of").value_or(1) >
       std::max<int64_t>(fields.Integer("n").value_or(1), 1)) {
     fields.Refuse({"best_of"});
@@ -70,11 +70,17 @@ void RefuseUnsupportedFields(const Fields& fields) {
   RefuseForeignSettings(fields);
 }
 
-void RefuseToolFields(const Fields& fields) {
-  for (const char* key : {"tools", "functions", "tool_choice", "function_call"}) {
+void RefuseChatFields(const Fields& fields) {
+  constexpr std::string_view kNeedsChat =
+      "is not supported with a plain prompt; send messages as a chat";
+  for (const char* key : kReasoningBudgetNames) {
+    if (fields.Integer(key).value_or(-1) >= 0) fields.Reject(key, kNeedsChat);
+  }
+  for (const char* key :
+       {"tools", "functions", "tool_choice", "function_call", "continue_final_message"}) {
     if (!fields.AsksFor(key)) continue;
     if (IsWord(fields.Value(key), "none") || IsWord(fields.Value(key), "auto")) continue;
-    fields.Reject(key, "is not supported with a plain prompt; send messages as a chat");
+    fields.Reject(key, kNeedsChat);
   }
 }
 

@@ -7,14 +7,19 @@
 
 // Fields of OpenAI's and of other servers whose effect this server cannot give. They are refused by
 // name, because ignoring one would return an answer that only looks right. Values that ask for
-// nothing pass. docs/api.md lists them.
+// nothing pass. Those that only HTTP can send are named in unsupported_fields.cc.
 
 namespace spillway {
 
 // For every HTTP route that takes a prompt.
 void RefuseUnsupportedFields(const Fields& fields);
 // For a prompt that is not a conversation.
-void RefuseToolFields(const Fields& fields);
+void RefuseChatFields(const Fields& fields);
+
+// The names under which the clients of vLLM, llama.cpp and Qwen's own API limit reasoning.
+inline constexpr auto kReasoningBudgetNames =
+    std::to_array<const char*>({"thinking_token_budget", "reasoning_budget_tokens",
+                                "thinking_budget_tokens", "reasoning_budget", "thinking_budget"});
 
 // Other servers' settings. KServe refuses these and kForeignNumbers too.
 inline constexpr auto kForeignSettings = std::to_array<const char*>({
@@ -91,9 +96,6 @@ inline constexpr auto kForeignNumbers = std::to_array<ForeignNumber>({
     {"top_n_tokens", 0, 0},
     {"no_repeat_ngram_size", 0, 0},
     {"num_beams", 0, 1},
-    {"reasoning_budget", kAnyBelow, -1},
-    {"thinking_budget_tokens", kAnyBelow, -1},
-    {"thinking_token_budget", kAnyBelow, -1},
 });
 
 }  // namespace spillway

@@ -124,6 +124,7 @@ struct GenerationRequest {
 struct TokenizeRequest {
   std::string model;
   Prompt prompt;
+  std::string suffix;
   std::optional<bool> add_special_tokens;
 };
 

@@ -21,6 +21,7 @@ absl::StatusOr<ServedModel> LoadServedModel(const ServedModelOptions& options) {
     model.longest_token_bytes =
         std::max(model.longest_token_bytes, tokenizer.TokenBytes(id).size());
   }
+  model.infill = FindInfillTokens(tokenizer, options.gguf);
 
   if (options.chat_template_file) {
     model.chat_template =

@@ -10,7 +10,9 @@
 #include "engine/models/generation_defaults.h"
 #include "engine/text/chat_template.h"
 #include "engine/text/tokenizer/tokenizer.h"
+#include "server/service/prompt/infill.h"
 #include "server/service/prompt/template_traits.h"
+#include "server/service/server_defaults.h"
 
 namespace spillway {
 
@@ -22,7 +24,10 @@ struct ServedModel {
   // If this holds an error, chat requests fail with it.
   absl::StatusOr<ChatTemplate> chat_template = absl::NotFoundError("no chat template");
   TemplateTraits template_traits;
+  std::optional<InfillTokens> infill;
   GenerationDefaults defaults;
+  ServerDefaults server_defaults;
+  std::optional<int> max_output_tokens;  // for each choice, whatever a request asks for
   size_t longest_token_bytes = 1;
   std::string device;  // its name, for the metrics
 

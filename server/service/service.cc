@@ -77,7 +77,7 @@ struct Service::State {
     SPILLWAY_RETURN_IF_ERROR(registry.status());
     SPILLWAY_ASSIGN_OR_RETURN(GenerationRequest request, read());
     SPILLWAY_ASSIGN_OR_RETURN(const ServedModel* served, service.FindModel(request.model));
-    AddDefaultStops(served->defaults, request);
+    AddDefaults(*served, request);
     return intake->Submit(request, open);
   }
 

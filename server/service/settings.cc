@@ -101,22 +101,36 @@ absl::StatusOr<SamplingSettings> ResolveSampling(const SamplingOptions& asked,
   return settings;
 }
 
-int ResolveMaxTokens(const StoppingOptions& stopping, const GenerationDefaults& defaults) {
+int ResolveMaxTokens(const StoppingOptions& stopping, const ServedModel& model) {
   int64_t fallback = stopping.fallback_max_tokens.value_or(kLargestInt);
-  if (defaults.max_new_tokens) fallback = *defaults.max_new_tokens;
+  if (model.defaults.max_new_tokens) fallback = *model.defaults.max_new_tokens;
+  fallback = model.server_defaults.stopping.max_tokens.value_or(fallback);
   fallback = std::max(fallback, stopping.min_tokens.value_or(0));
-  return static_cast<int>(std::min(stopping.max_tokens.value_or(fallback), kLargestInt));
+  const int64_t cap = model.max_output_tokens.value_or(kLargestInt);
+  return static_cast<int>(std::min(stopping.max_tokens.value_or(fallback), cap));
 }
 
-TokenIds ResolveStopTokens(const StoppingOptions& stopping, const ServedModel& model) {
-  TokenIds tokens = stopping.stop_token_ids;
-  if (stopping.ignore_eos) return tokens;
-  for (const int32_t eos : model.defaults.eos_token_ids) {
-    if (eos < model.vocab_size && std::ranges::find(tokens, eos) == tokens.end()) {
-      tokens.push_back(eos);
-    }
-  }
+TokenIds ResolveStopTokens(const GenerationRequest& request, const ServedModel& model) {
+  TokenIds tokens = request.stopping.stop_token_ids;
+  if (request.stopping.ignore_eos) return tokens;
+  const auto add = [&](int32_t end) {
+    if (end < model.vocab_size && std::ranges::count(tokens, end) == 0) tokens.push_back(end);
+  };
+  std::ranges::for_each(model.defaults.eos_token_ids, add);
+  if (!request.suffix.empty() && model.infill) std::ranges::for_each(model.infill->stops, add);
   return tokens;
+}
+
+void AddDefaultSampling(const SamplingOptions& defaults, SamplingOptions& sampling) {
+  using Options = SamplingOptions;
+  for (const auto field :
+       {&Options::temperature, &Options::top_p, &Options::min_p, &Options::repetition_penalty,
+        &Options::presence_penalty, &Options::frequency_penalty}) {
+    if (!(sampling.*field)) sampling.*field = defaults.*field;
+  }
+  if (!sampling.top_k) sampling.top_k = defaults.top_k;
+  if (!sampling.seed) sampling.seed = defaults.seed;
+  if (sampling.logit_bias.empty()) sampling.logit_bias = defaults.logit_bias;
 }
 
 }  // namespace
@@ -126,17 +140,31 @@ absl::Status CheckTokenIds(std::span<const int32_t> ids, int vocab_size, std::st
   return absl::OkStatus();
 }
 
-void AddDefaultStops(const GenerationDefaults& defaults, GenerationRequest& request) {
+void AddDefaults(const ServedModel& model, GenerationRequest& request) {
+  const ServerDefaults& server = model.server_defaults;
+  AddDefaultSampling(server.sampling, request.sampling);
+  if (!request.reasoning_budget) request.reasoning_budget = server.reasoning_budget;
   StoppingOptions& stopping = request.stopping;
-  // The model's own stop strings must not cut a format that the client asked for.
-  if (stopping.stop.empty() && !stopping.ignore_eos &&
-      request.format.kind == AnswerFormat::Kind::kText) {
-    stopping.stop = defaults.stop_strings;
+  // Stops that the client does not know of must not cut a format that it asked for.
+  if (!stopping.ignore_eos && request.format.kind == AnswerFormat::Kind::kText) {
+    if (stopping.stop.empty()) stopping.stop = server.stopping.stop;
+    if (stopping.stop.empty()) stopping.stop = model.defaults.stop_strings;
+    if (stopping.stop_token_ids.empty()) stopping.stop_token_ids = server.stopping.stop_token_ids;
   }
-  if (!stopping.min_tokens && defaults.min_new_tokens) {
-    stopping.min_tokens =
-        std::clamp<int64_t>(ResolveMaxTokens(stopping, defaults), 0, *defaults.min_new_tokens);
+  std::optional<int64_t> min_tokens = server.stopping.min_tokens;
+  if (!min_tokens) min_tokens = model.defaults.min_new_tokens;
+  if (!stopping.min_tokens && min_tokens) {
+    stopping.min_tokens = std::clamp<int64_t>(ResolveMaxTokens(stopping, model), 0, *min_tokens);
   }
+}
+
+absl::Status CheckServerDefaults(const ServerDefaults& defaults, int vocab_size) {
+  SPILLWAY_RETURN_IF_ERROR(CheckSampling(defaults.sampling));
+  for (const auto& [id, bias] : defaults.sampling.logit_bias) {
+    SPILLWAY_RETURN_IF_ERROR(CheckTokenId(id, vocab_size, "logit_bias"));
+  }
+  SPILLWAY_RETURN_IF_ERROR(CheckAtLeast("max_tokens", defaults.stopping.max_tokens, 1));
+  return CheckStopping(defaults.stopping, vocab_size);
 }
 
 absl::StatusOr<TokenRequest> ResolveSettings(const GenerationRequest& request,
@@ -151,10 +179,10 @@ absl::StatusOr<TokenRequest> ResolveSettings(const GenerationRequest& request,
 
   TokenRequest settings;
   SPILLWAY_ASSIGN_OR_RETURN(settings.sampling, ResolveSampling(request.sampling, model));
-  settings.max_tokens = ResolveMaxTokens(request.stopping, model.defaults);
+  settings.max_tokens = ResolveMaxTokens(request.stopping, model);
   settings.min_tokens = static_cast<int>(
       std::min<int64_t>(request.stopping.min_tokens.value_or(0), settings.max_tokens));
-  settings.stop_tokens = ResolveStopTokens(request.stopping, model);
+  settings.stop_tokens = ResolveStopTokens(request, model);
   settings.top_logprobs = static_cast<int>(logprobs.value_or(-1));
   settings.score_prompt = request.output.echo && logprobs.has_value();
   return settings;

@@ -17,8 +17,11 @@ absl::Status CheckTokenIds(std::span<const int32_t> ids, int vocab_size, std::st
 absl::StatusOr<TokenRequest> ResolveSettings(const GenerationRequest& request,
                                              const ServedModel& model);
 
-// Fills in the model's defaults for `stop` and `min_tokens`. It changes the request itself, because
-// the batcher and the choice writers must see the same values.
-void AddDefaultStops(const GenerationDefaults& defaults, GenerationRequest& request);
+// Fills in the server's defaults, and the model's for `stop` and `min_tokens`. It changes the
+// request itself, because the batcher and the choice writers must see the same values. Template
+// variables are merged when a chat is rendered, so that tokenizing sees them too.
+void AddDefaults(const ServedModel& model, GenerationRequest& request);
+
+absl::Status CheckServerDefaults(const ServerDefaults& defaults, int vocab_size);
 
 }  // namespace spillway

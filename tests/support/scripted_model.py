@@ -72,8 +72,11 @@ class _Machine:
 
     def add_script(self, state: int, pieces: list[bytes]) -> None:
         marker = 0
+        closer = self.marker_number(self.markers[b"</think>"])
+        visited = []
         for piece in [*pieces, END.encode()]:
             assert (state, marker) not in self.steps, "put text between the two equal markers"
+            visited.append((state, marker))
             if piece in self.markers:
                 self.steps[state, marker] = self.markers[piece]
                 marker = self.marker_number(self.markers[piece])
@@ -85,6 +88,10 @@ class _Machine:
             state = self.states[token] = 1 + len(self.states)
             marker = 0
             assert state < _MOST_STATES, "the scripts are too long; use longer pieces"
+        # If the server closes the reasoning early, the script goes on with its answer.
+        end = next((i for i, (_, last) in enumerate(visited) if last == closer), 0)
+        for earlier, _ in visited[:end]:
+            self.steps.setdefault((earlier, closer), self.steps[visited[end]])
 
 
 def _weights(machine: _Machine) -> dict[str, Any]:

@@ -20,12 +20,28 @@ class GrammarCursor::Impl {
       : grammar_(std::move(grammar)), vocabulary_(*grammar_->vocabulary), phase_(grammar_->phase) {}
 
   absl::StatusOr<NextTokens> Step(std::optional<int32_t> token, std::stop_token stop) {
+    return RunWithinBudget(std::move(stop), [&] {
+      if (token) Accept(*token);
+      return !token && grammar_->drops_leading_space ? NextAroundSpace() : Next();
+    });
+  }
+
+  // The mask is empty if the grammar rejects the text.
+  absl::StatusOr<NextTokens> StepOver(std::string_view text, std::stop_token stop) {
+    return RunWithinBudget(std::move(stop), [&] {
+      started_ = true;
+      return keys_->Accept(text) ? Next() : NextTokens();
+    });
+  }
+
+ private:
+  template <typename Work>
+  absl::StatusOr<NextTokens> RunWithinBudget(std::stop_token stop, const Work& work) {
     WorkBudget budget(kMaxMaskTime, bytes_left_, std::move(stop));
     NextTokens next;
     SPILLWAY_RETURN_IF_ERROR(budget.Call([&] {
       if (!matcher_) keys_.emplace(*grammar_, matcher_.emplace(grammar_->compiled));
-      if (token) Accept(*token);
-      next = !token && grammar_->drops_leading_space ? NextAroundSpace() : Next();
+      next = work();
     }));
     // The caller will free the mask outside this budget.
     budget.Refund(next.mask.size() * sizeof(uint32_t));
@@ -33,7 +49,6 @@ class GrammarCursor::Impl {
     return next;
   }
 
- private:
   void Accept(int32_t token) {
     std::string_view bytes = vocabulary_.tokenizer->TokenBytes(token);
     bool accepted = true;
@@ -133,6 +148,12 @@ GrammarCursor::~GrammarCursor() = default;
 
 absl::StatusOr<NextTokens> GrammarCursor::Start(std::stop_token stop) {
   return impl_->Step(std::nullopt, std::move(stop));
+}
+
+absl::StatusOr<std::optional<NextTokens>> GrammarCursor::StartAfter(std::string_view text,
+                                                                    std::stop_token stop) {
+  SPILLWAY_ASSIGN_OR_RETURN(NextTokens next, impl_->StepOver(text, std::move(stop)));
+  return next.mask.empty() ? std::nullopt : std::optional(std::move(next));
 }
 
 absl::StatusOr<NextTokens> GrammarCursor::Advance(int32_t token, std::stop_token stop) {

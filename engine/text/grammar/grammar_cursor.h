@@ -4,7 +4,9 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <stop_token>
+#include <string_view>
 #include <vector>
 
 #include "base/status.h"
@@ -43,6 +45,9 @@ class GrammarCursor {
 
   // Computes the first mask, which the compiler stores for FirstTokens.
   absl::StatusOr<NextTokens> Start(std::stop_token stop);
+  // Takes the place of Start for an answer whose beginning is given. Returns nothing if the grammar
+  // does not allow that beginning.
+  absl::StatusOr<std::optional<NextTokens>> StartAfter(std::string_view text, std::stop_token stop);
   // Accepts a token that the last mask allowed. There is no need to call Start first.
   absl::StatusOr<NextTokens> Advance(int32_t token, std::stop_token stop = {});
 

@@ -2,10 +2,13 @@
 
 namespace spillway {
 
-ReasoningSplitter::ReasoningSplitter(const ReasoningSyntax& syntax, ReasoningPhase phase)
+ReasoningSplitter::ReasoningSplitter(const ReasoningSyntax& syntax, ReasoningPhase phase,
+                                     bool continues_text)
     : syntax_(syntax),
       state_(phase == ReasoningPhase::kAfter ? State::kAnswer : State::kStart),
-      opened_by_prompt_(phase == ReasoningPhase::kInside) {}
+      opened_by_prompt_(phase == ReasoningPhase::kInside) {
+  if (opened_by_prompt_ && continues_text) state_ = State::kReasoning;
+}
 
 std::string ReasoningSplitter::Push(std::string_view text, std::string& reasoning) {
   cursor_.Append(text);

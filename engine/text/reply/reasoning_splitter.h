@@ -13,7 +13,9 @@ namespace spillway {
 // as <think>, and the line breaks around them. A marker anywhere else is ordinary text.
 class ReasoningSplitter {
  public:
-  ReasoningSplitter(const ReasoningSyntax& syntax, ReasoningPhase phase);
+  // With `continues_text`, the prompt has begun the reasoning, so white space at the start is kept.
+  ReasoningSplitter(const ReasoningSyntax& syntax, ReasoningPhase phase,
+                    bool continues_text = false);
 
   // Both append to `reasoning`, and return the text that is known to belong to the answer.
   std::string Push(std::string_view text, std::string& reasoning);

@@ -13,6 +13,7 @@ namespace spillway {
 struct ReplyForm {
   ReplySyntax syntax;
   ReasoningPhase phase = ReasoningPhase::kAfter;
+  bool continues_text = false;  // the prompt holds the start of the reasoning or of the answer
   CallableTools tools;
   // The arguments of these tools must follow their schemas. A grammar ensures that only after the
   // tool call marker, so a call to one of them without the marker is not accepted.

@@ -30,7 +30,7 @@ bool CallsInReasoning::ReleaseAsCalls(ReplyParts& parts) {
 }
 
 ReplyParser::ReplyParser(const ReplyForm& form)
-    : reasoning_(form.syntax.reasoning, form.phase),
+    : reasoning_(form.syntax.reasoning, form.phase, form.continues_text),
       calls_in_reasoning_(form),
       unmarked_calls_(form),
       calls_(form, CallSplitter::Input::kAnswer) {}

@@ -222,6 +222,7 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::EncodeChat(const TracedText& tex
                                                            std::optional<bool> add_special_tokens,
                                                            size_t max_ids) const {
   Encoding encoding = {.max_ids = max_ids, .reserved = parts_->is_special};
+  encoding.reserved.resize(vocab_size());
   for (const int32_t id : framing_tokens) encoding.reserved.at(id) = true;
   if (!add_special_tokens && parts_->chats_start_with_bos) {
     const auto bos = parts_->special_tokens.find("bos_token");

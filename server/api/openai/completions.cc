@@ -64,7 +64,7 @@ CompletionStyle ReadStyle(const Fields& fields, const GenerationRequest& request
 
 ParsedRequest ReadCompletion(const Fields& fields, const ServedModel& model, bool chat) {
   RefuseUnsupportedFields(fields);
-  if (!chat) RefuseToolFields(fields);
+  if (!chat) RefuseChatFields(fields);
   GenerationRequest request = ReadSettings(fields, chat ? std::nullopt : kCompletionMaxTokens);
   request.add_special_tokens = fields.Bool("add_special_tokens");
   request.output.logprobs = chat ? ReadChatLogprobs(fields) : ReadCompletionLogprobs(fields);

@@ -20,13 +20,14 @@ absl::StatusOr<TokenizeRequest> ReadTokenizeRequest(std::string_view body) {
   return ReadBody(body, [](const Fields& fields) {
     RefuseUnsupportedFields(fields);
     TokenizeRequest request{.model = fields.String("model").value_or(""),
+                            .suffix = fields.String("suffix").value_or(""),
                             .add_special_tokens = fields.Bool("add_special_tokens")};
     if (fields.Has("messages") == fields.Has("prompt")) {
       fields.Reject("prompt", "or messages is needed; send exactly one of them");
     } else if (fields.Has("messages")) {
       request.prompt = ReadConversation(fields);
     } else {
-      RefuseToolFields(fields);
+      RefuseChatFields(fields);
       request.prompt = fields.RequiredString("prompt");
     }
     return request;

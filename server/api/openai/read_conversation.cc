@@ -89,6 +89,8 @@ std::optional<bool> ReadThinkingSwitch(const Fields& fields) {
     if (!settings) continue;
     if (const auto enabled = settings->Bool("enabled")) return enabled;
     if (const auto type = settings->String("type")) return type != "disabled";
+    // To OpenRouter, a budget asks for reasoning.
+    if (settings->Integer("max_tokens") > 0 && !settings->Has("effort")) return true;
   }
   const bool has_think_switch = fields.Has("think") && !fields.IsString("think");
   return fields.Bool(has_think_switch ? "think" : "enable_thinking");
@@ -140,12 +142,30 @@ std::string ReadTemplateKwargs(const Fields& fields) {
   return kwargs.dump();
 }
 
+void ReadTemplateOptions(const Fields& fields, Conversation& conversation) {
+  conversation.template_kwargs = ReadTemplateKwargs(fields);
+  // As in transformers, it may name the member of the message that is continued.
+  constexpr const char* kContinue = "continue_final_message";
+  if (fields.IsString(kContinue)) {
+    const std::string member = fields.RequiredString(kContinue);
+    conversation.continue_final_message = !member.empty();
+    conversation.continues_reasoning =
+        member == "reasoning_content" || member == "reasoning" || member == "thinking";
+    if (!member.empty() && member != "content" && !conversation.continues_reasoning) {
+      fields.Reject(kContinue,
+                    fmt::format("is {}; use true or reasoning_content", Printable(member)));
+    }
+  } else {
+    conversation.continue_final_message = fields.Bool(kContinue).value_or(false);
+  }
+  conversation.add_generation_prompt =
+      fields.Bool("add_generation_prompt").value_or(!conversation.continue_final_message);
+}
+
 Conversation ReadConversation(const Fields& fields) {
   fields.Require("messages", "at least one");
-  Conversation conversation{
-      .messages = ReadMessages(fields),
-      .template_kwargs = ReadTemplateKwargs(fields),
-      .add_generation_prompt = fields.Bool("add_generation_prompt").value_or(true)};
+  Conversation conversation{.messages = ReadMessages(fields)};
+  ReadTemplateOptions(fields, conversation);
   ReadChatTools(fields, conversation);
   return conversation;
 }

@@ -10,6 +10,9 @@ namespace spillway {
 // Reads a chat's `messages`, its tools and the fields that steer the template.
 Conversation ReadConversation(const Fields& fields);
 
+// Reads only the fields that steer the template.
+void ReadTemplateOptions(const Fields& fields, Conversation& conversation);
+
 // Returns `chat_template_kwargs` as JSON text, with `reasoning_effort` and `enable_thinking` added
 // from whichever fields the request controls reasoning with.
 std::string ReadTemplateKwargs(const Fields& fields);

@@ -107,10 +107,11 @@ ParsedRequest ReadResponseRequest(const Fields& fields, const ServedModel& model
     fields.Reject("n", "must be 1, as a response holds one answer; use /v1/chat/completions");
   }
   ResponseTools tools = ReadResponseTools(fields);
-  request.prompts.emplace_back(Conversation{.messages = ReadInput(fields, tools.catalog),
-                                            .tools = std::move(tools.functions),
-                                            .tool_choice = std::move(tools.choice),
-                                            .template_kwargs = ReadTemplateKwargs(fields)});
+  Conversation conversation{.messages = ReadInput(fields, tools.catalog),
+                            .tools = std::move(tools.functions),
+                            .tool_choice = std::move(tools.choice)};
+  ReadTemplateOptions(fields, conversation);
+  request.prompts.emplace_back(std::move(conversation));
   ResponseStyle style{.echoed_settings = EchoSettings(fields, request, tools.echoed),
                       .catalog = std::move(tools.catalog),
                       .stream = request.stream,

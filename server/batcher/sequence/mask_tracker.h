@@ -30,10 +30,13 @@ class MaskTracker {
 
   // Masks count only once they are polled, so that they do not change during a scheduler's turn.
   void Poll() {
-    if (constraint_) masks_seen_ = constraint_->masks_given();
+    if (!constraint_) return;
+    masks_seen_ = constraint_->masks_given();
+    free_draws_ = constraint_->free_draws();
   }
   [[nodiscard]] bool MayDraw(int output_index) const {
-    return !constraint_ || output_index < masks_seen_ || output_index > last_waiting_draw_;
+    return !constraint_ || output_index < std::max(masks_seen_, free_draws_) ||
+           output_index > last_waiting_draw_;
   }
   void MarkLate(int output_index) {
     last_waiting_draw_ = std::max(last_waiting_draw_, output_index + kWaitingDraws - 1);
@@ -46,6 +49,7 @@ class MaskTracker {
     constraint_->WriteTo(mask);
   }
   void FillRow(int output_index, SampleRow& row) const {
+    if (output_index < free_draws_) return;
     row.mask = mask_;
     row.mask_stamp = output_index + 1;
   }
@@ -57,13 +61,14 @@ class MaskTracker {
   }
   // Whether a step would wait for the mask that follows the next token.
   [[nodiscard]] bool step_would_wait() const {
-    return constraint_ && tokens_accepted_ >= last_unawaited_token_;
+    return constraint_ && tokens_accepted_ >= last_unawaited_token_ &&
+           tokens_accepted_ + 1 >= free_draws_;
   }
   // Returns how much longer the next step should wait for the pending mask. Without that wait, a
   // sequence whose draws need their masks first would miss every other step. After a timeout, the
   // next few masks are not waited for.
   BatchClock::duration TimeToWait(BatchClock::time_point now, BatchClock::duration timeout) {
-    if (!accepted_at_ || masks_seen_ > tokens_accepted_) return {};
+    if (!accepted_at_ || std::max(masks_seen_, free_draws_) > tokens_accepted_) return {};
     if (now < *accepted_at_ + timeout) return *accepted_at_ + timeout - now;
     accepted_at_.reset();
     last_unawaited_token_ = tokens_accepted_ + kUnawaitedMasks;
@@ -80,6 +85,7 @@ class MaskTracker {
   std::shared_ptr<TokenConstraint> constraint_;
   const uint32_t* mask_ = nullptr;
   int masks_seen_ = 0;
+  int free_draws_ = 0;
   int last_waiting_draw_;
   int tokens_accepted_ = 0;
   int last_unawaited_token_ = 0;

@@ -22,7 +22,7 @@ constexpr int kVllmMaxTokens = 16;
 constexpr std::array kRefusedSettings = {
     "use_beam_search", "prompt_logprobs", "bad_words", "allowed_token_ids",
     "truncate_prompt_tokens", "structural_tag", "whitespace_pattern", "disable_any_whitespace",
-    "disable_additional_properties", "guided_grammar", "stop_words",
+    "disable_additional_properties", "guided_grammar", "stop_words", "suffix",
     // The HTTP API takes these, but here each setting has vLLM's name alone.
     "response_format", "json_schema", "guided_json", "guided_regex", "guided_choice", "n_predict",
     "num_predict", "max_new_tokens", "min_new_tokens", "repeat_penalty", "stop_sequences"};
@@ -102,6 +102,9 @@ void RefuseUnsupportedSettings(const Fields& settings) {
   for (const ForeignNumber& number : kForeignNumbers) {
     const OrderedJson value = Coerce(settings, number.name, kNumber);
     if (value.is_number() && !number.IsOff(value.get<double>())) refuse(number.name);
+  }
+  for (const char* key : kReasoningBudgetNames) {
+    if (Fields::AsInteger(Coerce(settings, key, kInteger)) >= 0) refuse(key);
   }
 }
 

@@ -87,9 +87,13 @@ GenerationRequest SettingsFromProto(const Proto& proto) {
 template <typename Proto>
 absl::StatusOr<Conversation> ConversationFromProto(const Proto& proto) {
   const v1::TemplateOptions& options = proto.template_options();
+  const bool continues = options.continue_final_message() || options.continue_reasoning();
   Conversation conversation{.template_kwargs = options.kwargs_json(),
-                            .add_generation_prompt = !options.has_add_generation_prompt() ||
-                                                     options.add_generation_prompt()};
+                            .add_generation_prompt = options.has_add_generation_prompt()
+                                                         ? options.add_generation_prompt()
+                                                         : !continues,
+                            .continue_final_message = continues,
+                            .continues_reasoning = options.continue_reasoning()};
   for (const v1::Message& message : proto.messages()) {
     conversation.messages.push_back({.role = message.role(),
                                      .content = message.content(),
@@ -156,6 +160,7 @@ void PieceToProto(const ReplyChoice& piece, const Tokenizer* tokenizer, v1::Choi
 absl::StatusOr<GenerationRequest> FromProto(const v1::GenerateRequest& proto) {
   GenerationRequest request = SettingsFromProto(proto);
   request.output.echo = proto.echo();
+  request.suffix = proto.suffix();
   if (proto.has_prompt()) request.prompts.emplace_back(proto.prompt());
   if (proto.has_prompt_tokens()) request.prompts.emplace_back(IdsOf(proto.prompt_tokens().ids()));
   for (const v1::PromptBatch::Prompt& prompt : proto.batch().prompts()) {
@@ -167,6 +172,7 @@ absl::StatusOr<GenerationRequest> FromProto(const v1::GenerateRequest& proto) {
 
 absl::StatusOr<GenerationRequest> FromProto(const v1::ChatRequest& proto) {
   GenerationRequest request = SettingsFromProto(proto);
+  request.reasoning_budget = IfSet(proto.has_reasoning_budget(), proto.reasoning_budget());
   SPILLWAY_ASSIGN_OR_RETURN(request.prompts.emplace_back(), ConversationFromProto(proto));
   return request;
 }
@@ -178,6 +184,7 @@ absl::StatusOr<TokenizeRequest> FromProto(const v1::TokenizeRequest& proto) {
   TokenizeRequest request{
       .model = proto.model(),
       .prompt = proto.prompt(),
+      .suffix = proto.suffix(),
       .add_special_tokens = IfSet(proto.has_add_special_tokens(), proto.add_special_tokens())};
   if (!proto.has_prompt()) {
     SPILLWAY_ASSIGN_OR_RETURN(request.prompt, ConversationFromProto(proto));

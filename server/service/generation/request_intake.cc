@@ -19,6 +19,20 @@ struct RequestIntake::Prepared {
   std::stop_token ended;  // set only if there are grammars
 };
 
+std::optional<ReasoningBudget> RequestIntake::BudgetOf(const GenerationRequest& request,
+                                                       const TokenRequest& settings,
+                                                       const ReplyRules* rules) const {
+  const int64_t asked = request.reasoning_budget.value_or(-1);
+  if (asked < 0 || asked >= settings.max_tokens || !closer_) return std::nullopt;
+  if (rules == nullptr || rules->form.phase == ReasoningPhase::kAfter) return std::nullopt;
+  int budget = static_cast<int>(asked);
+  // A stop token is banned until min_tokens, so it cannot be forced before that.
+  if (std::ranges::any_of(settings.stop_tokens, [&](int32_t id) { return closer_->Uses(id); })) {
+    budget = std::max(budget, settings.min_tokens);
+  }
+  return ReasoningBudget(closer_, rules->form.phase, budget);
+}
+
 absl::StatusOr<RequestIntake::Prepared> RequestIntake::Prepare(const GenerationRequest& request,
                                                                OpenRequest& open) {
   Ticket& ticket = *open.ticket();
@@ -48,7 +62,9 @@ absl::StatusOr<RequestIntake::Prepared> RequestIntake::Prepare(const GenerationR
     first.prompt = prompt;
     first.max_tokens = std::min(settings.max_tokens, room);
     first.min_tokens = std::min(settings.min_tokens, room);
-    const size_t mask_bytes = constrained ? MaskWords(model_.vocab_size) * sizeof(uint32_t) : 0;
+    const std::optional<ReasoningBudget> budget = BudgetOf(request, first, rules.get());
+    const size_t mask_bytes =
+        constrained || budget ? MaskWords(model_.vocab_size) * sizeof(uint32_t) : 0;
     const size_t choice_bytes = BytesOfChoice(request, asked, first, limits_) + mask_bytes;
     SPILLWAY_RETURN_IF_ERROR(
         ticket.HoldMore(Ticket::Use::kSequences, request.n * static_cast<int64_t>(choice_bytes)));
@@ -62,6 +78,9 @@ absl::StatusOr<RequestIntake::Prepared> RequestIntake::Prepare(const GenerationR
         prepared.grammars.AddChoice(constraint);
         prepared.ended = constraint->request_ended();
         submission.constraint = constraint->MakeTokenConstraint();
+        if (budget) constraint->LimitReasoning(*budget);
+      } else if (budget) {
+        submission.constraint = budget->MakeTokenConstraint();
       }
       const int index = static_cast<int>(prepared.submissions.size());
       reply.AddChoice({.outbox = submission.outbox,

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "engine/text/grammar/grammar_compiler.h"
 #include "server/service/generation/open_request.h"
 #include "server/service/generation/request_registry.h"
+#include "server/service/grammar/reasoning_budget.h"
 
 namespace spillway {
 
@@ -25,6 +27,10 @@ class RequestIntake {
 
   // Validates and tokenizes the request, holds memory for it, and adds its choices to `open`.
   absl::StatusOr<Prepared> Prepare(const GenerationRequest& request, OpenRequest& open);
+  // Returns nothing if the request has no budget, or if its replies cannot reason.
+  [[nodiscard]] std::optional<ReasoningBudget> BudgetOf(const GenerationRequest& request,
+                                                        const TokenRequest& settings,
+                                                        const ReplyRules* rules) const;
   void PostCompile(const std::shared_ptr<OpenRequest>& open,
                    const std::shared_ptr<Prepared>& prepared, TaskCost cost);
   absl::Status SubmitToBatcher(Prepared& prepared);
@@ -35,6 +41,7 @@ class RequestIntake {
   RequestRegistry& registry_;
   Workers& workers_;
   GrammarCompiler compiler_{model_.tokenizer, model_.vocab_size, model_.defaults.eos_token_ids};
+  const std::shared_ptr<const ReasoningCloser> closer_ = ReasoningCloser::For(model_);
 };
 
 }  // namespace spillway

@@ -24,10 +24,25 @@ std::shared_ptr<TokenConstraint> ChoiceConstraint::MakeTokenConstraint() {
   return token_constraint_;
 }
 
+absl::Status ChoiceConstraint::Resume(std::shared_ptr<const Grammar> grammar,
+                                      std::string_view written) {
+  auto first = cursor_.emplace(std::move(grammar)).StartAfter(written, request_ended());
+  if (absl::IsInvalidArgument(first.status())) {
+    return BadField(context_->param, "{}", MessageOf(first.status()));
+  }
+  SPILLWAY_ASSIGN_OR_RETURN(resumed_, std::move(first));
+  if (resumed_) return absl::OkStatus();
+  return BadField(context_->param,
+                  "allows no answer that starts with {}; change the message that is continued",
+                  Printable(written));
+}
+
 void ChoiceConstraint::Start(std::shared_ptr<const Grammar> grammar) {
-  const NextTokens& first = FirstTokens(*grammar);
-  cursor_.emplace(std::move(grammar));
-  if (absl::Status status = PublishMask(first); !status.ok()) context_->report(std::move(status));
+  NextTokens first = resumed_ ? std::move(*resumed_) : NextTokens(FirstTokens(*grammar));
+  if (!resumed_) cursor_.emplace(std::move(grammar));
+  if (absl::Status status = PublishMask(std::move(first)); !status.ok()) {
+    context_->report(std::move(status));
+  }
 }
 
 void ChoiceConstraint::CheckLastToken(int32_t token) {
@@ -48,6 +63,7 @@ absl::Status ChoiceConstraint::Advance(int32_t token) {
 
 absl::Status ChoiceConstraint::AdvanceUnmetered(int32_t token) {
   ++length_;
+  if (budget_) budget_->Accept(token);
   auto next = cursor_->Advance(token, context_->queue->closed());
   if (absl::IsInvalidArgument(next.status())) {
     return BadField(context_->param, "{}", MessageOf(next.status()));
@@ -58,6 +74,7 @@ absl::Status ChoiceConstraint::AdvanceUnmetered(int32_t token) {
 
 absl::Status ChoiceConstraint::PublishMask(NextTokens next) {
   for (const int32_t token : context_->stop_tokens) SetAllowed(next.mask, token, false);
+  if (budget_) ApplyBudget(next);
   if (std::ranges::any_of(next.mask, [](uint32_t word) { return word != 0; })) {
     for (const int32_t token : context_->stop_tokens) SetAllowed(next.mask, token, next.complete);
     token_constraint_->SetMask(next.mask);
@@ -70,6 +87,16 @@ absl::Status ChoiceConstraint::PublishMask(NextTokens next) {
                     "only stop_token_ids spell");
   }
   return absl::OkStatus();
+}
+
+// The grammar has the last word, so the budget waits while none of its tokens is allowed.
+void ChoiceConstraint::ApplyBudget(NextTokens& next) const {
+  TokenIds forced = budget_->ForcedTokens();
+  std::erase_if(forced, [&](int32_t token) { return !Allows(next.mask, token); });
+  if (forced.empty()) return;
+  std::ranges::fill(next.mask, 0U);
+  for (const int32_t token : forced) SetAllowed(next.mask, token, true);
+  next.complete = false;
 }
 
 }  // namespace spillway

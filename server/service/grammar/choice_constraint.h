@@ -6,10 +6,12 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <string_view>
 
 #include "engine/text/grammar/grammar_cursor.h"
 #include "server/batcher/token_constraint.h"
 #include "server/service/grammar/mask_queue.h"
+#include "server/service/grammar/reasoning_budget.h"
 #include "server/service/request.h"
 
 namespace spillway {
@@ -33,6 +35,10 @@ class ChoiceConstraint : public std::enable_shared_from_this<ChoiceConstraint> {
 
   // Call it once, for the batcher. The result does not keep this alive.
   std::shared_ptr<TokenConstraint> MakeTokenConstraint();
+  // These two are optional, and come before Start. Resume reads the part of the answer that the
+  // client has written, and may be called again after an error.
+  void LimitReasoning(const ReasoningBudget& budget) { budget_ = budget; }
+  absl::Status Resume(std::shared_ptr<const Grammar> grammar, std::string_view written);
   // Publishes the first mask.
   void Start(std::shared_ptr<const Grammar> grammar);
   // Says whether the grammar allows nothing after this many tokens. No mask is published then, so
@@ -48,11 +54,14 @@ class ChoiceConstraint : public std::enable_shared_from_this<ChoiceConstraint> {
   absl::Status Advance(int32_t token);
   absl::Status AdvanceUnmetered(int32_t token);
   absl::Status PublishMask(NextTokens next);
+  void ApplyBudget(NextTokens& next) const;
 
   const std::shared_ptr<const ConstraintContext> context_;
   std::shared_ptr<TokenConstraint> token_constraint_;
   // A token is sampled only after its mask was published, so no two threads touch these at once.
   std::optional<GrammarCursor> cursor_;
+  std::optional<NextTokens> resumed_;  // the first mask, between Resume and Start
+  std::optional<ReasoningBudget> budget_;
   int length_ = 0;
   std::atomic<int> final_length_ = -1;
   std::atomic<bool> checked_last_token_ = false;

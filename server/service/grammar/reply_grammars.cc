@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "server/service/errors.h"
+#include "server/service/prompt/continuation.h"
 
 namespace spillway {
 namespace {
@@ -65,8 +66,10 @@ absl::StatusOr<bool> ReplyGrammars::AddPrompt(const Prompt& prompt, const TokenI
   GrammarSpec spec{.answer = {AnswerKindOf(format.kind), format.source, format.choices}};
   SPILLWAY_RETURN_IF_ERROR(BlameField(format_param_, CheckSize(spec.answer)));
   const auto* conversation = std::get_if<Conversation>(&prompt);
-  const bool is_reply = conversation != nullptr && conversation->add_generation_prompt;
-  if (is_reply) {
+  const ReplyStart start =
+      conversation != nullptr ? StartOfReply(*conversation, ids, model) : ReplyStart();
+  if (start.by_assistant) {
+    spec.phase = start.phase;
     spec.syntax = model.chat_template->reply_syntax();
     AddCallableTools(*conversation, spec);
     SPILLWAY_RETURN_IF_ERROR(BlameField("tools", CheckSize(spec.tools)));
@@ -74,23 +77,37 @@ absl::StatusOr<bool> ReplyGrammars::AddPrompt(const Prompt& prompt, const TokenI
   if (spec.tools.empty() && spec.answer.kind == AnswerKind::kText) return false;
 
   const Tokenizer& tokenizer = *model.tokenizer;
-  spec.phase = PhaseAfterPrompt(spec.syntax.reasoning, tokenizer, ids);
   const auto is_hidden = [&](int32_t id) {
     return request.output.skip_special_tokens && tokenizer.IsSpecial(id);
   };
-  spec.drops_leading_space =
-      tokenizer.strips_leading_space() && (is_reply || std::ranges::all_of(ids, is_hidden));
+  const bool starts_text =
+      start.written.empty() && (start.by_assistant || std::ranges::all_of(ids, is_hidden));
+  spec.drops_leading_space = tokenizer.strips_leading_space() && starts_text;
+  // Calls follow whatever text the client has written, but a formatted answer includes it.
+  const bool resumes =
+      spec.answer.kind != AnswerKind::kText && spec.phase == ReasoningPhase::kAfter;
+  const std::string_view written = resumes ? start.written : "";
   // The prompts of one request nearly always have the same grammar.
-  if (std::string key = KeyOf(spec); key != last_key_) {
+  if (std::string key = KeyOf(spec); key != last_key_ || written != pending_.back().written) {
     last_key_ = std::move(key);
-    bytes_ += 2 * last_key_.size();
-    pending_.push_back({.spec = std::move(spec)});
+    bytes_ += 2 * last_key_.size() + written.size();
+    pending_.push_back({.spec = std::move(spec), .written = std::string(written)});
   }
   return true;
 }
 
 void ReplyGrammars::AddChoice(std::weak_ptr<ChoiceConstraint> constraint) {
   pending_.back().constraints.push_back(std::move(constraint));
+}
+
+absl::Status ReplyGrammars::Pending::Resume(const std::shared_ptr<const Grammar>& grammar) const {
+  if (written.empty()) return absl::OkStatus();
+  for (const auto& weak : constraints) {
+    if (const auto constraint = weak.lock()) {
+      SPILLWAY_RETURN_IF_ERROR(constraint->Resume(grammar, written));
+    }
+  }
+  return absl::OkStatus();
 }
 
 void ReplyGrammars::Pending::Start(const std::shared_ptr<const Grammar>& grammar) const {
@@ -102,7 +119,8 @@ void ReplyGrammars::Pending::Start(const std::shared_ptr<const Grammar>& grammar
 bool ReplyGrammars::StartCached(GrammarCompiler& compiler) {
   for (; !pending_.empty(); pending_.pop_back()) {
     const auto grammar = compiler.Find(pending_.back().spec);
-    if (!grammar) return false;
+    // Reading a given start may be as slow as compiling, so it is left to the same threads.
+    if (!grammar || !pending_.back().written.empty()) return false;
     pending_.back().Start(grammar);
   }
   return true;
@@ -121,6 +139,7 @@ absl::Status ReplyGrammars::CompileAndStart(GrammarCompiler& compiler, std::stop
     const auto grammar = compiler.Compile(spec, stop);
     SPILLWAY_RETURN_IF_ERROR(
         BlameField(spec.tools.empty() ? format_param_ : "tools", grammar.status()));
+    SPILLWAY_RETURN_IF_ERROR(pending.Resume(*grammar));
     pending.Start(*grammar);
   }
   return absl::OkStatus();

@@ -36,8 +36,10 @@ class ReplyGrammars {
  private:
   struct Pending {
     GrammarSpec spec;
+    std::string written;  // the start of the answer, from a message that is continued
     std::vector<std::weak_ptr<ChoiceConstraint>> constraints;
 
+    [[nodiscard]] absl::Status Resume(const std::shared_ptr<const Grammar>& grammar) const;
     void Start(const std::shared_ptr<const Grammar>& grammar) const;
   };
 

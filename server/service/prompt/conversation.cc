@@ -7,6 +7,7 @@
 
 #include "engine/text/grammar/work_budget.h"
 #include "server/service/errors.h"
+#include "server/service/prompt/continuation.h"
 #include "server/service/prompt/prompts.h"
 #include "server/service/prompt/template_input.h"
 #include "server/service/prompt/template_traits.h"
@@ -55,8 +56,7 @@ bool IsInstruction(const ChatMessage& message) {
   return message.role == "system" || message.role == "developer";
 }
 
-absl::StatusOr<TemplateJson> KwargsForTemplate(const std::string& text,
-                                               const TemplateTraits& traits) {
+absl::StatusOr<TemplateJson> ReadKwargs(const std::string& text, const TemplateTraits& traits) {
   absl::StatusOr<TemplateJson> kwargs = TemplateJsonReader(kMaxTemplateJsonValues).ReadObject(text);
   if (!kwargs.ok()) return BadField("chat_template_kwargs", "{}", MessageOf(kwargs.status()));
   // Most templates with reasoning have only a switch for it, and no levels of effort.
@@ -69,10 +69,24 @@ absl::StatusOr<TemplateJson> KwargsForTemplate(const std::string& text,
   return kwargs;
 }
 
-}  // namespace
+absl::StatusOr<TemplateJson> KwargsForTemplate(const std::string& asked, const ServedModel& model) {
+  SPILLWAY_ASSIGN_OR_RETURN(TemplateJson kwargs, ReadKwargs(asked, model.template_traits));
+  SPILLWAY_ASSIGN_OR_RETURN(TemplateJson defaults, ReadKwargs(model.server_defaults.template_kwargs,
+                                                              model.template_traits));
+  // A request that flips the switch must not be left with an effort that contradicts it.
+  constexpr const char* kSwitch = "enable_thinking";
+  if (kwargs.contains(kSwitch) && kwargs[kSwitch] != defaults.value(kSwitch, TemplateJson())) {
+    defaults.erase("reasoning_effort");
+  }
+  for (auto& [name, value] : defaults.get_ref<TemplateJson::object_t&>()) {
+    kwargs.emplace(name, std::move(value));
+  }
+  return kwargs;
+}
 
-absl::StatusOr<TracedText> RenderConversation(const Conversation& conversation,
-                                              const ServedModel& model) {
+// `open` is null unless the last message is to be continued.
+absl::StatusOr<TracedText> RenderMessages(const Conversation& conversation, const OpenMessage* open,
+                                          const ServedModel& model) {
   if (!model.chat_template.ok()) {
     return WithParam(absl::InvalidArgumentError(model.chat_template.status().message()),
                      "messages");
@@ -86,13 +100,14 @@ absl::StatusOr<TracedText> RenderConversation(const Conversation& conversation,
     TemplateJsonReader rest_of_budget = reader;
     SPILLWAY_ASSIGN_OR_RETURN(TemplateJson messages,
                               MessagesForTemplate(conversation.messages, syntax, rest_of_budget));
+    if (open != nullptr) SPILLWAY_RETURN_IF_ERROR(open->Mark(messages));
     return ApplyWorkarounds(std::move(messages), workarounds, syntax.tools);
   };
   const Workarounds workarounds =
       tools.is_null() ? traits.workarounds : traits.workarounds_with_tools;
   SPILLWAY_ASSIGN_OR_RETURN(const TemplateJson messages, adapted(workarounds));
   SPILLWAY_ASSIGN_OR_RETURN(const TemplateJson kwargs,
-                            KwargsForTemplate(conversation.template_kwargs, traits));
+                            KwargsForTemplate(conversation.template_kwargs, model));
   ChatInput input = {.messages = &messages,
                      .tools = &tools,
                      .kwargs = &kwargs,
@@ -113,6 +128,24 @@ absl::StatusOr<TracedText> RenderConversation(const Conversation& conversation,
   return WithParam(text.status(), "messages");
 }
 
+}  // namespace
+
+absl::StatusOr<TracedText> RenderConversation(const Conversation& conversation,
+                                              const ServedModel& model) {
+  if (!conversation.continue_final_message) return RenderMessages(conversation, nullptr, model);
+  const OpenMessage open(conversation);
+  SPILLWAY_ASSIGN_OR_RETURN(const TracedText text, RenderMessages(conversation, &open, model));
+  return open.Cut(text);
+}
+
+absl::Status CheckDefaultKwargs(const std::string& kwargs, const ServedModel& model) {
+  SPILLWAY_RETURN_IF_ERROR(ReadKwargs(kwargs, model.template_traits).status());
+  Conversation chat{.messages = {{.role = "user", .content = "?"}}};
+  if (!RenderConversation(chat, model).ok()) return absl::OkStatus();
+  chat.template_kwargs = kwargs;
+  return RenderConversation(chat, model).status();
+}
+
 ExpectedReuse ExpectReuse(const Prompt& prompt, std::span<const int32_t> ids,
                           const GenerationRequest& request, const ServedModel& model) {
   // Of several choices, at most one is continued.
@@ -125,11 +158,18 @@ ExpectedReuse ExpectReuse(const Prompt& prompt, std::span<const int32_t> ids,
   const ChatMessage question = {.role = "user", .content = "?"};
 
   Conversation other = *conversation;
-  other.add_generation_prompt = false;
+  other.add_generation_prompt = other.continue_final_message = false;
+  // A message that is continued counts as the start of the reply.
+  ChatMessage reply = {.role = "assistant"};
+  if (conversation->continue_final_message) {
+    reply = std::move(other.messages.back());
+    other.messages.pop_back();
+  }
   const int messages = shared.CountFromEnd(other);
 
-  if (conversation->add_generation_prompt) {
-    other.messages.push_back({.role = "assistant", .content = "!"});
+  if (conversation->add_generation_prompt || conversation->continue_final_message) {
+    reply.content += '!';
+    other.messages.push_back(std::move(reply));
   }
   other.messages.push_back(question);
   const int next_turn = shared.CountFromEnd(other);

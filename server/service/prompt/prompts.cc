@@ -30,16 +30,45 @@ absl::Status CheckTextLength(const Prompt& prompt, size_t bytes, const ServedMod
   return PromptTooLong(prompt, model.max_context, fmt::format("at least {}", fewest_tokens));
 }
 
+absl::Status CheckSuffix(const Prompt& prompt, const ServedModel& model) {
+  if (std::holds_alternative<Conversation>(prompt)) {
+    return BadField("suffix", "is not supported in chats; use /v1/completions");
+  }
+  if (model.infill) return absl::OkStatus();
+  return BadField("suffix",
+                  "needs a model with fill-in-the-middle tokens, which this one lacks; leave it "
+                  "out, or serve a code model");
+}
+
+absl::StatusOr<TokenIds> EncodeInfill(const Prompt& prefix, const std::string& suffix,
+                                      std::optional<bool> add_special_tokens,
+                                      const InfillEncoder& encoder) {
+  if (const auto* ids = std::get_if<TokenIds>(&prefix)) {
+    return encoder.EncodePrompt(*ids, suffix, add_special_tokens.value_or(true));
+  }
+  SPILLWAY_ASSIGN_OR_RETURN(const TokenIds ids,
+                            encoder.EncodePrefix(std::get<std::string>(prefix)));
+  return encoder.EncodePrompt(ids, suffix, add_special_tokens.value_or(true));
+}
+
 // With `must_fit`, the work stops soon after the context is full.
-absl::StatusOr<TokenIds> EncodePrompt(const Prompt& prompt, std::optional<bool> add_special_tokens,
+absl::StatusOr<TokenIds> EncodePrompt(const Prompt& prompt, const std::string& suffix,
+                                      std::optional<bool> add_special_tokens,
                                       const ServedModel& model, bool must_fit) {
-  if (const auto* ids = std::get_if<TokenIds>(&prompt)) return *ids;
+  if (const auto* ids = std::get_if<TokenIds>(&prompt); ids != nullptr && suffix.empty()) {
+    return *ids;
+  }
   // Counting goes on a little past the context, so that a client can trim its history by the exact
   // excess.
   constexpr size_t kCountedExcess = 8192;
   const size_t max_ids = must_fit ? model.max_context + kCountedExcess : SIZE_MAX;
   absl::StatusOr<TokenIds> ids;
-  if (const auto* conversation = std::get_if<Conversation>(&prompt)) {
+  if (!suffix.empty()) {
+    SPILLWAY_RETURN_IF_ERROR(CheckSuffix(prompt, model));
+    if (must_fit) SPILLWAY_RETURN_IF_ERROR(CheckTextLength(prompt, suffix.size(), model));
+    const InfillEncoder encoder(*model.tokenizer, *model.infill, max_ids);
+    ids = Interruptible([&] { return EncodeInfill(prompt, suffix, add_special_tokens, encoder); });
+  } else if (const auto* conversation = std::get_if<Conversation>(&prompt)) {
     SPILLWAY_ASSIGN_OR_RETURN(const TracedText text, RenderConversation(*conversation, model));
     if (must_fit) SPILLWAY_RETURN_IF_ERROR(CheckTextLength(prompt, text.size(), model));
     ids = Interruptible([&] {
@@ -73,7 +102,8 @@ absl::Status CheckEchoSize(const GenerationRequest& request, const std::vector<T
 }  // namespace
 
 absl::StatusOr<TokenIds> TokenizePrompt(const TokenizeRequest& request, const ServedModel& model) {
-  return EncodePrompt(request.prompt, request.add_special_tokens, model, /*must_fit=*/false);
+  return EncodePrompt(request.prompt, request.suffix, request.add_special_tokens, model,
+                      /*must_fit=*/false);
 }
 
 absl::StatusOr<std::vector<TokenIds>> EncodePrompts(const GenerationRequest& request,
@@ -83,6 +113,9 @@ absl::StatusOr<std::vector<TokenIds>> EncodePrompts(const GenerationRequest& req
     return BadField("prompt", "has {} entries with {} choices each; ask for at most {} in all",
                     request.prompts.size(), request.n, kMaxChoices);
   }
+  if (request.output.echo && !request.suffix.empty()) {
+    return BadField("echo", "cannot go with suffix; leave one of them out");
+  }
   for (const Prompt& prompt : request.prompts) {
     const auto* text = std::get_if<std::string>(&prompt);
     if (text != nullptr) SPILLWAY_RETURN_IF_ERROR(CheckTextLength(prompt, text->size(), model));
@@ -90,7 +123,8 @@ absl::StatusOr<std::vector<TokenIds>> EncodePrompts(const GenerationRequest& req
   std::vector<TokenIds> encoded;
   for (const Prompt& prompt : request.prompts) {
     SPILLWAY_ASSIGN_OR_RETURN(
-        TokenIds ids, EncodePrompt(prompt, request.add_special_tokens, model, /*must_fit=*/true));
+        TokenIds ids,
+        EncodePrompt(prompt, request.suffix, request.add_special_tokens, model, /*must_fit=*/true));
     if (ids.empty()) return BadField(PromptParam(prompt), "is empty; send at least one token");
     if (std::ssize(ids) > model.max_context) {
       return PromptTooLong(prompt, model.max_context, std::to_string(ids.size()));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <vector>
 
 #include "engine/text/traced_text.h"
@@ -14,6 +15,9 @@ namespace spillway {
 // with Tokenizer::EncodeChat, so that what the client wrote stays text.
 absl::StatusOr<TracedText> RenderConversation(const Conversation& conversation,
                                               const ServedModel& model);
+
+// Fails if the server's default template variables make the template refuse a plain chat.
+absl::Status CheckDefaultKwargs(const std::string& kwargs, const ServedModel& model);
 
 // Guesses what later prompts will share with this one, whose tokens are `ids`. Only a model with
 // recurrent layers needs to know. A wrong guess costs time, and never changes an answer.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "server/service/prompt/continuation.h"
 #include "server/service/random_ids.h"
 
 namespace spillway {
@@ -37,9 +38,11 @@ const Prompt& PromptOfChoice(const GenerationRequest& request, int index) {
 }
 
 // A reply in a chat starts a text of its own, so it has no leading space to keep.
-std::span<const int32_t> ContinuedTokens(const Prompt& prompt, const TokenIds& ids) {
+std::span<const int32_t> ContinuedTokens(const Prompt& prompt, const TokenIds& ids,
+                                         const ReplyRules* rules) {
   const auto* conversation = std::get_if<Conversation>(&prompt);
   if (conversation != nullptr && conversation->add_generation_prompt) return {};
+  if (rules != nullptr && rules->starts_text) return {};
   return ids;
 }
 
@@ -75,9 +78,18 @@ std::shared_ptr<const ReplyRules> MakeReplyRules(const Prompt& prompt, const Tok
   auto rules = std::make_shared<ReplyRules>();
   ReplyForm& form = rules->form;
   form.syntax = model.chat_template->reply_syntax();
-  form.phase = PhaseAfterPrompt(form.syntax.reasoning, *model.tokenizer, ids);
-  AddToolsToForm(*conversation, form);
-  if (form.phase == ReasoningPhase::kAfter && form.tools.empty()) return nullptr;
+  const ReplyStart start = StartOfReply(*conversation, ids, model);
+  const bool continues = conversation->continue_final_message;
+  form.phase = start.phase;
+  form.continues_text = !start.written.empty();
+  if (start.by_assistant || !continues) AddToolsToForm(*conversation, form);
+  if (form.phase == ReasoningPhase::kAfter && form.tools.empty() && !continues) return nullptr;
+
+  rules->starts_text = start.by_assistant && !form.continues_text;
+  // A format's grammar has read that space, so what the model writes next belongs to the answer.
+  if (format.kind == AnswerFormat::Kind::kText || form.phase == ReasoningPhase::kInside) {
+    rules->trimmed_space = start.trimmed_space;
+  }
 
   if (form.phase == ReasoningPhase::kAfter) form.syntax.reasoning = {};
   if (form.tools.empty()) form.syntax.tools = {};
@@ -102,7 +114,8 @@ ChoiceWriter::ChoiceWriter(const Tokenizer& tokenizer, const GenerationRequest& 
       writes_json_(request.format.kind == AnswerFormat::Kind::kJsonObject ||
                    request.format.kind == AnswerFormat::Kind::kJsonSchema),
       min_tokens_(request.stopping.min_tokens.value_or(0)),
-      detokenizer_(tokenizer, ContinuedTokens(PromptOfChoice(request, index), prompt_ids),
+      detokenizer_(tokenizer,
+                   ContinuedTokens(PromptOfChoice(request, index), prompt_ids, rules.get()),
                    output_.skip_special_tokens),
       rules_(std::move(rules)),
       special_stop_matcher_(SelectStops(request.stopping.stop, true, tokenizer, rules_.get()),
@@ -111,6 +124,7 @@ ChoiceWriter::ChoiceWriter(const Tokenizer& tokenizer, const GenerationRequest& 
                     output_.include_stop_str_in_output) {
   if (rules_) {
     parser_.emplace(rules_->form);
+    space_to_drop_ = rules_->trimmed_space;
     stops_after_reasoning_ =
         NamesMarker(request.stopping.stop, rules_->form.syntax.reasoning.close);
   }
@@ -190,7 +204,8 @@ ReplyChoice ChoiceWriter::WriteToken(OutputToken token, bool is_stop_token) {
         special_stop_matcher_.PushHidden(tokenizer_->TokenBytes(token.token), armed);
     if (!text.empty()) WriteText(text, piece);
   } else if (!is_dropped) {
-    const std::string text = detokenizer_.Push(token.token, /*keep=*/is_marker);
+    std::string text = detokenizer_.Push(token.token, /*keep=*/is_marker);
+    DropRepeatedSpace(text);
     text_offset_ += CountCodePoints(text);
     WriteText(special_stop_matcher_.Push(text, armed), piece);
   }
@@ -200,6 +215,12 @@ ReplyChoice ChoiceWriter::WriteToken(OutputToken token, bool is_stop_token) {
   if (parser_ && parser_->was_reasoning()) reasoning_tokens_ = generated_tokens_;
   if (!piece.reasoning.empty()) sent_reasoning_tokens_ = generated_tokens_;
   return piece;
+}
+
+void ChoiceWriter::DropRepeatedSpace(std::string& text) {
+  const size_t repeated = std::ranges::mismatch(text, space_to_drop_).in1 - text.begin();
+  text.erase(0, repeated);
+  space_to_drop_.remove_prefix(text.empty() ? repeated : space_to_drop_.size());
 }
 
 bool ChoiceWriter::InContent() const {

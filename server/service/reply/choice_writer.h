@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/text/reply/reply_parser.h"
@@ -21,6 +22,10 @@ struct ReplyRules {
   ReplyForm form;
   TokenIds marker_tokens;  // decoded even if special tokens are skipped
   bool parallel_calls = true;
+  bool starts_text = false;  // the reply is a text of its own, with no leading space to keep
+  // The client's text ends with this, but the prompt does not. The model is likely to write it
+  // again, and it is then left out of the reply.
+  std::string trimmed_space;
 };
 
 // The prompt must have been validated and encoded as `ids`. Returns null if replies need no
@@ -54,6 +59,7 @@ class ChoiceWriter {
 
   ReplyChoice EchoPrompt(Echo echo);
   ReplyChoice WriteToken(OutputToken token, bool is_stop_token);
+  void DropRepeatedSpace(std::string& text);
   [[nodiscard]] bool InContent() const;
   void WriteText(const std::string& text, ReplyChoice& piece);
   void WriteParts(ReplyParts parts, ReplyChoice& piece);
@@ -75,7 +81,8 @@ class ChoiceWriter {
   // Matches the stop strings that contain a special token. It runs before the parser, which never
   // sees such tokens.
   StopMatcher special_stop_matcher_;
-  StopMatcher stop_matcher_;  // sees neither reasoning nor calls
+  StopMatcher stop_matcher_;        // sees neither reasoning nor calls
+  std::string_view space_to_drop_;  // the end of the rules' `trimmed_space`
   int64_t text_offset_ = 0;
   int generated_tokens_ = 0;
   int reasoning_tokens_ = 0;

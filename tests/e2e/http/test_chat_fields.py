@@ -204,7 +204,6 @@ FOREIGN = {
     "sampling_params": ({"max_new_tokens": 1}, {}),
     "stop_regex": ("a+", None),
     "adapter_id": ("doll", None),
-    "thinking_token_budget": (0, -1),
     "reasoning_format": ("none", "auto"),
     "separate_reasoning": (False, True),
     "format": ("yaml", ""),

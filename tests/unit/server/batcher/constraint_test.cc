@@ -43,6 +43,17 @@ TEST(Constraints, WithStatesAConstrainedSequenceIsInEveryStep) {
   EXPECT_EQ(harness.engine.steps.size(), 50);
 }
 
+TEST(Constraints, WithStatesFreeDrawsKeepStepsOverlapping) {
+  Harness harness(kRecurrent);
+  FakeGrammar& grammar = harness.Add(MakeRequest(4, 50), /*constrained=*/true).grammar.value();
+  grammar.answering = false;
+  grammar.constraint->SetFreeDraws(30);
+  harness.Run(60);
+  EXPECT_EQ(grammar.heard->size(), 30);
+  EXPECT_EQ(std::ranges::count(harness.engine.steps, true, &FakeEngine::Step::overlapped), 29);
+  EXPECT_EQ(harness.scheduler.counters().late_masks, 0);
+}
+
 TEST(Constraints, WithStatesASilentGrammarIsWaitedForOnce) {
   Harness harness(kRecurrent);
   Client& constrained = harness.Add(MakeRequest(10, 50), /*constrained=*/true);
