@@ -1,3 +1,4 @@
+#include "server/api/read_defaults.h"
 #include "server/cli/parsing/add_flag.h"
 #include "server/cli/parsing/command_flags.h"
 #include "server/http/cors.h"
@@ -29,6 +30,12 @@ void AddServeFlags(CLI::App& command, ServeFlags& flags) {
   StartGroup(command, "Requests");
   AddText(command, "--served-model-name", "NAME", flags.model.served_name,
           "The only model name that requests may give (default: any)");
+  AddParsed(command, "--defaults", "JSON",
+            R"(Fields for requests that leave them out, such as '{"temperature": 0.7}')",
+            ReadServerDefaults, Into(flags.defaults));
+  AddParsed(command, "--max-output-tokens", "N",
+            "Cut every reply at this length, whatever a request asks for",
+            Between(1, kMaxFlagTokens), Into(flags.max_output_tokens));
   AddCount(command, "--max-batch", flags.batcher.max_batch, 1, 4096, "Sequences running at once");
   AddCount(command, "--max-queue", flags.batcher.max_queue, 0, 1'000'000, "Sequences waiting");
   AddParsed(command, "--max-queue-bytes", "SIZE",

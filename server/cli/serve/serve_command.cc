@@ -11,7 +11,9 @@
 #include "server/cli/signals.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/connection/tls.h"
+#include "server/service/prompt/prompts.h"
 #include "server/service/service.h"
+#include "server/service/settings.h"
 
 namespace spillway {
 namespace {
@@ -47,6 +49,16 @@ void ReloadKeys(const ServeFlags& flags, Service& service) {
   service.ReplaceApiKeys(*std::move(keys));
   Log(count > 0 ? LogLevel::kInfo : LogLevel::kWarning, "keys",
       fmt::format("read the API keys again, and now accept {} of them", count), {{"keys", count}});
+}
+
+// Makes the checks of --defaults that need the model.
+absl::Status SetRequestDefaults(const ServeFlags& flags, int vocab_size, ServedModel& model) {
+  absl::Status status = CheckServerDefaults(flags.defaults, vocab_size);
+  status.Update(CheckDefaultKwargs(flags.defaults.template_kwargs, model));
+  if (!status.ok()) return InvalidArgument("--defaults: {}", MessageOf(status));
+  model.server_defaults = flags.defaults;
+  model.max_output_tokens = flags.max_output_tokens;
+  return absl::OkStatus();
 }
 
 std::string ExampleRequest(const std::string& url, bool chats, bool needs_key) {
@@ -137,6 +149,8 @@ absl::Status RunServe(const ServeFlags& flags) {
   absl::StatusOr<LoadedModel> loaded = LoadModel(flags.model, flags.batcher.max_batch);
   if (StopRequested()) return absl::OkStatus();
   SPILLWAY_RETURN_IF_ERROR(loaded.status());
+  SPILLWAY_RETURN_IF_ERROR(
+      SetRequestDefaults(flags, loaded->engine->limits().vocab_size, loaded->served));
   guard.reset();
 
   Batcher batcher(*loaded->engine, flags.batcher);

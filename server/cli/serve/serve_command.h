@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "server/cli/loading/load_model.h"
 #include "server/cli/serve/life_cycle.h"
 #include "server/http/http_server.h"
+#include "server/service/server_defaults.h"
 
 namespace spillway {
 
@@ -26,6 +28,8 @@ struct ServeFlags {
   int max_connections = static_cast<int>(HttpOptions().max_connections);
   std::chrono::milliseconds idle_timeout = HttpOptions().idle_timeout;
   bool vllm_metrics = false;
+  ServerDefaults defaults;
+  std::optional<int> max_output_tokens;
   BatcherOptions batcher;
   DrainOptions drain;
 };
