@@ -34,8 +34,8 @@ void AddServeFlags(CLI::App& command, ServeFlags& flags) {
             R"(Fields for requests that leave them out, such as '{"temperature": 0.7}')",
             ReadServerDefaults, Into(flags.defaults));
   AddParsed(command, "--max-output-tokens", "N",
-            "Cut every reply at this length, whatever a request asks for",
-            Between(1, kMaxFlagTokens), Into(flags.max_output_tokens));
+            "Cut every reply at this length, whatever a request asks for", TokensFrom(1),
+            Into(flags.max_output_tokens));
   AddCount(command, "--max-batch", flags.batcher.max_batch, 1, 4096, "Sequences running at once");
   AddCount(command, "--max-queue", flags.batcher.max_queue, 0, 1'000'000, "Sequences waiting");
   AddParsed(command, "--max-queue-bytes", "SIZE",
