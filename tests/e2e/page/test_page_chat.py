@@ -56,6 +56,8 @@ LINKS = """\
 [picture]: SITE/reference
 [script]: javascript:window.ran=1"""
 DEEP = [">" * 1000] * 20 + [" the end"]
+# A search for the end of each of these would take many minutes.
+UNCLOSED = ["*a " * 10_000] * 4
 
 
 def in_pieces(text):
@@ -76,6 +78,7 @@ def server(tmp_path_factory, site):
         "Show off.": in_pieces(RICH),
         "Attack.": ["<think>", *hostile, "</think>", *hostile],
         "Nest.": DEEP,
+        "Repeat.": UNCLOSED,
         "Think.": "<think>Let me *see*.</think>It is four.",
     }
     folder = tmp_path_factory.mktemp("models") / "<i>scripted"
@@ -154,8 +157,28 @@ def test_the_policy_would_stop_what_got_past_the_page(browser, server, site):
         assert site.paths == [] and tab.faults()
 
 
-def test_nesting_too_deep_to_parse_is_shown_plainly(chat):
-    assert chat.ask("Nest.") == "".join(DEEP)
+@pytest.mark.parametrize(("cue", "script"), [("Nest.", DEEP), ("Repeat.", UNCLOSED)])
+def test_markdown_that_is_too_hard_to_parse_is_shown_plainly(chat, cue, script):
+    assert chat.ask(cue) == "".join(script).strip()
+
+
+def test_the_end_stays_in_view_until_the_reader_scrolls_up(chat):
+    def resize(height):
+        chat.resize(1280, height)
+        chat.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+
+    def above_and_below():
+        below = "node.scrollHeight - node.scrollTop - node.clientHeight"
+        return chat.each("#scroller", f"[node.scrollTop > 1, {below} > 1]")[0]
+
+    resize(500)
+    chat.ask("Show off.")
+    assert above_and_below() == [True, False]
+    resize(400)
+    assert above_and_below() == [True, False]
+    chat.each("#scroller", "node.scrollTop = 0")
+    resize(300)
+    assert above_and_below() == [False, True]
 
 
 def test_reasoning_is_folded_and_goes_back_with_the_next_message(chat):

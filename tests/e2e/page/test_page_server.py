@@ -72,6 +72,13 @@ def test_a_first_visit_goes_from_the_key_through_the_download_to_a_text(page, do
     page.click("#open-settings")
     page.click("#forget-key")
     page.wait_for("#key-form")
+    page.click("#keep-key")
+    page.click("#key")
+    enter(KEY)
+    page.wait_for("#composer")
+    page.evaluate("sessionStorage.clear()")
+    page.reload()
+    page.wait_until_ready()
 
 
 def test_a_load_shows_its_progress(page, tiny_moe_model, tmp_path):
@@ -84,12 +91,18 @@ def test_a_load_shows_its_progress(page, tiny_moe_model, tmp_path):
 
 @pytest.fixture
 def paused(tiny_moe_model, tmp_path):
-    with paused_server(tiny_moe_model, tmp_path / "pipe", "--expert-folder", tmp_path) as server:
+    flags = ("--expert-folder", tmp_path, "--drain-delay", 600, "--drain-timeout", 600)
+    with paused_server(tiny_moe_model, tmp_path / "pipe", *flags) as server:
         yield server
 
 
 def test_a_reply_can_be_stopped_and_the_panel_shows_offloaded_experts(page, paused):
     page.open_ready(paused.url)
+    # A random first token could be the last.
+    page.click("#open-settings")
+    page.click("[name=temperature]")
+    page.type("0")
+    page.press("Enter")
     page.send("Hello")
     # The engine is now held in the middle of a step, and the status still comes.
     page.wait_for("#load", "1 running")
@@ -124,6 +137,8 @@ def test_a_reply_can_be_stopped_and_the_panel_shows_offloaded_experts(page, paus
     assert page.each("#memory-legend dt") == pools and "3 layers × 16" in page.text("#experts")
     polls = [line for line in log_lines(paused, "request") if not line["route"].startswith("/v1/")]
     assert polls == []
+    paused.process.terminate()
+    page.wait_for("#notice", "The server is shutting down.")
 
 
 def test_the_status_says_where_each_expert_lies(paused):

@@ -38,11 +38,11 @@ function scrollToEnd() {
   followedTo = scroller.scrollTop;
 }
 
-// Follows the reply until the reader scrolls up, and again once they are back at the end.
-function redraw(view, streaming) {
+// Keeps the end in view through a change, unless the reader has scrolled up from it.
+function followEnd(change) {
   const below = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight;
   const follows = Math.min(below, followedTo - scroller.scrollTop) < SCROLL_SLACK_PX;
-  view.update(streaming);
+  change?.();
   if (follows) scrollToEnd();
   else followedTo = Infinity;
 }
@@ -83,14 +83,14 @@ async function ask(prompt) {
   onActivity();
 
   let streaming = true;
-  const onChange = throttle(() => streaming && redraw(view, true));
+  const onChange = throttle(() => streaming && followEnd(() => view.update(true)));
   await streamReply(turn, { earlier, model, signal: chat.stopper.signal, onChange });
   streaming = false;
   asking.stopper = null;
   onActivity();
   if (asking !== chat) return;
   if (!saveTurns(chat.id, chat.turns)) turn.error ||= NOT_SAVED;
-  redraw(view, false);
+  followEnd(() => view.update(false));
   updateComposer();
   announce(view.spokenText());
 }
@@ -178,6 +178,7 @@ export function startChat(callbacks) {
     const taken = event.isComposing || document.querySelector("dialog[open]");
     if (event.key === "Escape" && !taken) chat.stopper?.abort();
   });
+  new ResizeObserver(() => followEnd()).observe(scroller);
   addEventListener("hashchange", openChatOfUrl);
   addEventListener("pagehide", leaveChat);
 }

@@ -19,8 +19,21 @@ function decodeEntities(text) {
   });
 }
 
+const MAX_FRUITLESS_CHARACTERS = 1_000_000;
+
 class Tokenizer extends marked.Tokenizer {
+  #fruitless = 0;
+
   html() {}
+
+  // Each mark that is never closed costs a search of the rest of its paragraph. A model that is
+  // stuck repeating one would freeze the page, so after a while marks are left as they are.
+  emStrong(source, ...context) {
+    if (!/^[*_]/.test(source) || this.#fruitless > MAX_FRUITLESS_CHARACTERS) return undefined;
+    const token = super.emStrong(source, ...context);
+    if (!token) this.#fruitless += source.length;
+    return token;
+  }
 
   // Models break the lines of a table's cell with <br>.
   tag(source) {
