@@ -27,6 +27,13 @@ def pasted(text):
     return f"\x1b[200~{text}\x1b[201~"
 
 
+def text_on(screen):
+    """Unlike pyte's own `display`, this copes with a wide character that is half overwritten."""
+    rows = (screen.buffer[row] for row in range(screen.lines))
+    lines = ("".join(row[column].data for column in range(screen.columns)) for row in rows)
+    return "\n".join(line.rstrip() for line in lines).rstrip()
+
+
 class Terminal:
     def __init__(self, command, env, rows=24, columns=80, **options):
         self.keyboard, self.device = pty.openpty()
@@ -76,7 +83,7 @@ class Terminal:
                 self.read(0.01)
 
     def text(self):
-        return "\n".join(line.rstrip() for line in self.screen.display).rstrip()
+        return text_on(self.screen)
 
     def wait_until(self, condition):
         deadline = time.monotonic() + TIMEOUT

@@ -129,6 +129,10 @@ LineEditor::LineEditor(const std::filesystem::path& history_file)
   if (type == nullptr || *type == '\0' || el_set(editor, EL_TERMINAL, type) != 0) {
     el_set(editor, EL_TERMINAL, "xterm");
   }
+  // libedit garbles a wrapped line when it has the terminal insert or delete characters in it.
+  for (const char* capability : {"ic", "IC", "im", "dc", "DC"}) {
+    el_set(editor, EL_SETTC, capability, "", nullptr);
+  }
   el_set(editor, EL_CLIENTDATA, this);
   el_set(editor, EL_EDITOR, "emacs");
   el_set(editor, EL_HIST, history, history_.get());

@@ -62,7 +62,8 @@ Conversation ReadShareGpt(const Fields& record, const char* key) {
   Conversation chat = StartChat(record);
   for (const Fields& turn : record.Objects(key)) {
     const char* speaker_key = turn.Has("role") ? "role" : "from";
-    const std::string speaker = absl::AsciiStrToLower(turn.RequiredString(speaker_key));
+    std::string speaker = absl::AsciiStrToLower(turn.RequiredString(speaker_key));
+    absl::StripAsciiWhitespace(&speaker);
     const auto role =
         std::ranges::find_if(kShareGptRoles, [&](const auto& row) { return row.first == speaker; });
     if (role == kShareGptRoles.end()) {

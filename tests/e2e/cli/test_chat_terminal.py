@@ -1,12 +1,14 @@
 """`spillway chat` in a terminal emulator."""
 
 import json
+import random
 import re
 import shlex
 import signal
 import stat
 from contextlib import contextmanager
 
+import pyte
 import pytest
 
 from tests.e2e.cli.commands import ON_CPU, run
@@ -25,6 +27,7 @@ from tests.support.terminal import (
     Terminal,
     ctrl,
     pasted,
+    text_on,
 )
 
 # It answers a statement. A question fails with what the user has said, as the model would see it.
@@ -119,6 +122,40 @@ def test_a_line_is_edited_and_sent_as_it_is_shown(chat, keys, shown):
 def test_several_lines_are_one_message(chat, keys):
     assert ask(chat, keys + "\r") == ["one\n\n  two?"]
     assert "one\n\n  two?" in chat.text()
+
+
+def drawn(text):
+    """The screen after this text is simply printed, at a prompt."""
+    screen = pyte.Screen(80, 24)
+    screen.draw("> ")
+    for letter in text:
+        # A wide character that does not fit moves to the next row whole.
+        if letter == "水" and screen.cursor.x == 79:
+            screen.carriage_return()
+            screen.linefeed()
+        screen.draw(letter)
+        if screen.cursor.x == 80:
+            screen.carriage_return()
+            screen.linefeed()
+    return text_on(screen)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_screen_follows_random_edits_of_a_wrapped_message(chat, seed):
+    rng = random.Random(seed)
+    letters = "abcdefgh  é" + "水" * seed
+    text = "".join(rng.choices(letters, k=150))
+    chat.type(text)
+    for _ in range(30):
+        place, count = rng.randrange(len(text)), rng.randrange(4)
+        new = "".join(rng.choices(letters, k=rng.randrange(5)))
+        chat.type(HOME + RIGHT * place + DELETE * min(count, len(text) - place))
+        chat.type(rng.choice([new, pasted(new)]))
+        text = text[:place] + new + text[place + count :]
+        expected = drawn(text)
+        chat.wait_until(lambda expected=expected: chat.text() == expected)
+    chat.type(END + ctrl("U"))
+    chat.wait_until(lambda: chat.text() == ">")
 
 
 def test_a_paste_waits_for_enter_and_runs_no_command(chat):

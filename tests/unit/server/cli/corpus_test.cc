@@ -80,7 +80,7 @@ TEST(Windows, AreTheSameForEveryShapeOfAChat) {
   for (
       const char* record :
       {R"({"conversations": [{"from": "human", "value": "hi"}, {"from": "gpt", "value": "4"}]})",
-       R"({"messages": [{"from": "Human", "value": "hi"}, {"from": "bard", "value": "4"}]})",
+       R"({"messages": [{"from": "Human ", "value": "hi"}, {"from": "bard", "value": "4"}]})",
        R"({"conversation": [{"role": "user", "content": "hi"}, {"role": "model", "content": "4"}]})",
        R"([{"role": "user", "content": "hi"}, {"role": "assistant", "content": "4"}])",
        R"({"id": ["]"], "instruction": "hi", "input": "", "output": "4"})",
