@@ -21,6 +21,8 @@ class ReplyWriter {
   virtual std::string Whole(const Update& update) = 0;
   // Server-sent events, or an empty string if the update has nothing to show.
   virtual std::string Events(const Update& update) = 0;
+  // What a stream sends when it has been silent for long.
+  virtual std::string KeepAlive(const Usage& /*usage*/) { return ": keep-alive\n\n"; }
   // Gives an error from the service the field names that this request used.
   [[nodiscard]] virtual absl::Status RenameErrorField(const absl::Status& error) const = 0;
 };

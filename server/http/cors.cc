@@ -93,7 +93,7 @@ std::string CorsHeaders(std::span<const std::string> allowed, std::string_view o
   // The client's origin is echoed only if it equals an allowed one.
   return fmt::format(
       "Vary: Origin\r\nAccess-Control-Allow-Origin: {}\r\n"
-      "Access-Control-Expose-Headers: X-Request-Id, Retry-After\r\n",
+      "Access-Control-Expose-Headers: X-Request-Id, Request-Id, Retry-After\r\n",
       AllowsOrigin(allowed, "*") ? "*" : origin);
 }
 

@@ -46,7 +46,7 @@ void GenerationHandler::WriteEvents(const Update& update) {
   }
   if (events.empty() && last_sent_ &&
       (update.choices.empty() || now - *last_sent_ > kKeepAliveInterval)) {
-    events = ": keep-alive\n\n";
+    events = writer_->KeepAlive(update.usage);
   }
   if (!events.empty() || !last_sent_) last_sent_ = now;
   sink_->SendEvents(std::move(events), update.end.has_value());

@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "server/api/anthropic/anthropic.h"
 #include "server/api/openai/openai.h"
 #include "server/api/responses/responses.h"
 #include "server/http/cors.h"
@@ -77,6 +78,12 @@ Answer AnswerDetokenize(const Service& service, const HttpRequest& request) {
   return HttpResponse{.body = WriteDetokenized(text)};
 }
 
+Answer AnswerTokenCount(const Service& service, const HttpRequest& request) {
+  SPILLWAY_ASSIGN_OR_RETURN(std::string count,
+                            CountMessageTokens(service, request.body, **request.ticket));
+  return HttpResponse{.body = std::move(count)};
+}
+
 // A GET is answered on the I/O thread, so that no backlog of work can delay it.
 struct Endpoint {
   std::string_view method;
@@ -92,6 +99,11 @@ constexpr auto kEndpoints = std::to_array<Endpoint>({
     {.method = "POST", .path = "/v1/completions", .dialect = &kCompletionsDialect},
     {.method = "POST", .path = "/v1/chat/completions", .dialect = &kChatDialect},
     {.method = "POST", .path = "/v1/responses", .dialect = &kResponsesDialect},
+    {.method = "POST", .path = "/v1/messages", .dialect = &kAnthropicDialect},
+    {.method = "POST",
+     .path = "/v1/messages/count_tokens",
+     .dialect = &kAnthropicDialect,
+     .answer = AnswerTokenCount},
     {.method = "POST", .path = "/tokenize", .answer = AnswerTokenize},
     {.method = "POST", .path = "/detokenize", .answer = AnswerDetokenize},
     {.method = "GET", .path = "/v1/models", .answer = AnswerModels},
@@ -112,13 +124,51 @@ const Endpoint* FindEndpoint(std::string_view path) {
   return found == kEndpoints.end() ? nullptr : found;
 }
 
+// Routes that other servers have, by a word in their path.
+struct UnservedRoute {
+  std::string_view word;
+  std::string_view what;
+};
+
+constexpr auto kUnservedRoutes = std::to_array<UnservedRoute>({
+    {"/embed", "embeddings are"},
+    {"/rerank", "reranking is"},
+    {"/images", "images are"},
+    {"/audio", "audio is"},
+});
+
+// A route that takes a name or a file under it is listed by its parent.
+std::string ListRoutes() {
+  std::string list;
+  std::string_view method;
+  for (const Endpoint& endpoint : kEndpoints) {
+    if (endpoint.path.ends_with('/') && endpoint.path != "/") continue;
+    const bool is_new_method = std::exchange(method, endpoint.method) != endpoint.method;
+    list += is_new_method ? fmt::format("{}{} ", list.empty() ? "" : " and ", method) : ", ";
+    list += endpoint.path;
+  }
+  return list;
+}
+
 absl::Status UnknownRoute(std::string_view path) {
   if (path.starts_with("/v1/responses/")) {
     return absl::NotFoundError(
         "this server stores no responses; keep the reply to POST /v1/responses");
   }
-  return absl::NotFoundError(fmt::format(
-      "there is no route {}; OpenAI clients need a base URL that ends in /v1", Printable(path)));
+  for (const auto& [word, what] : kUnservedRoutes) {
+    if (path.find(word) == std::string_view::npos) continue;
+    return absl::NotFoundError(
+        fmt::format("{} not served here, as this server only generates text; use another for {}",
+                    what, Printable(path)));
+  }
+  std::string_view advice;
+  if (path.starts_with("/v1/v1/")) {
+    advice = "this client adds /v1 itself, so leave that out of its base URL; ";
+  } else if (FindEndpoint(fmt::format("/v1{}", path)) != nullptr) {
+    advice = "this client needs a base URL that ends in /v1; ";
+  }
+  return absl::NotFoundError(fmt::format("there is no route {}; {}the routes are {}",
+                                         Printable(path), advice, ListRoutes()));
 }
 
 std::optional<HttpResponse> Refusal(const Service& service, const HttpRequest& request,
@@ -153,7 +203,8 @@ bool IsProbePath(std::string_view path) {
 
 const Dialect& DialectOf(std::string_view path) {
   const Endpoint* endpoint = FindEndpoint(path);
-  return endpoint != nullptr ? *endpoint->dialect : kCompletionsDialect;
+  if (endpoint != nullptr) return *endpoint->dialect;
+  return path.find("/messages") != std::string_view::npos ? kAnthropicDialect : kCompletionsDialect;
 }
 
 std::shared_ptr<Generation> Route(Service& service, HttpRequest request,

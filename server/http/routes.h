@@ -13,7 +13,8 @@ namespace spillway {
 // Probes are health, metrics and the page's files, which are answered under any load.
 bool IsProbePath(std::string_view path);
 
-// The dialect in which errors on this path are written. Unknown paths get OpenAI's.
+// The dialect in which errors on this path are written. An unknown path gets OpenAI's, unless it
+// looks like one of Anthropic's.
 const Dialect& DialectOf(std::string_view path);
 
 // Answers through `sink`, now or later, and never waits. If that takes a generation, it is

@@ -12,6 +12,8 @@ constexpr const char* kIndexPayload = "spillway/index";
 constexpr const char* kMemberPayload = "spillway/member";
 constexpr const char* kProblemPayload = "spillway/problem";
 constexpr const char* kCodePayload = "spillway/code";
+constexpr const char* kTokensPayload = "spillway/tokens";
+constexpr const char* kContextPayload = "spillway/context";
 
 std::string PayloadOf(const absl::Status& status, const char* key) {
   return std::string(status.GetPayload(key).value_or(absl::Cord()));
@@ -54,6 +56,18 @@ FieldPath FieldPathOf(const absl::Status& status) {
 std::string ParamOf(const absl::Status& status) { return FieldPathOf(status).ToString(); }
 
 std::string ErrorCodeOf(const absl::Status& status) { return PayloadOf(status, kCodePayload); }
+
+absl::Status WithPromptOverflow(absl::Status status, PromptOverflow overflow) {
+  SetPayload(status, kTokensPayload, std::to_string(overflow.tokens));
+  SetPayload(status, kContextPayload, std::to_string(overflow.max_context));
+  return status;
+}
+
+std::optional<PromptOverflow> PromptOverflowOf(const absl::Status& status) {
+  const std::string tokens = PayloadOf(status, kTokensPayload);
+  if (tokens.empty()) return std::nullopt;
+  return PromptOverflow{std::stoull(tokens), std::stoull(PayloadOf(status, kContextPayload))};
+}
 
 absl::Status FieldError(const FieldPath& path, std::string_view problem) {
   absl::Status error = InvalidArgument("{} {}", path.ToString(), problem);

@@ -26,6 +26,14 @@ FieldPath FieldPathOf(const absl::Status& status);
 std::string ParamOf(const absl::Status& status);  // the path as text, or empty
 std::string ErrorCodeOf(const absl::Status& status);
 
+// The numbers of an error about a prompt that is too long, for an API that words it in its own way.
+struct PromptOverflow {
+  size_t tokens = 0;  // a lower bound, if counting stopped early
+  size_t max_context = 0;
+};
+absl::Status WithPromptOverflow(absl::Status status, PromptOverflow overflow);
+std::optional<PromptOverflow> PromptOverflowOf(const absl::Status& status);
+
 // An InvalidArgument whose message is the field's path followed by `problem`. It also carries the
 // two apart, so that an API with other field names can word its own message.
 absl::Status FieldError(const FieldPath& path, std::string_view problem);

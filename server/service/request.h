@@ -37,6 +37,7 @@ struct Tool {
   // Other names that the model may call this tool by, and under which the call is then reported.
   // The model is not shown them.
   std::vector<std::string> aliases;
+  bool deferred = false;  // the template does not list it, since a message describes it
 };
 
 struct ToolChoice {

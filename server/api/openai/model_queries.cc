@@ -1,3 +1,7 @@
+#include <fmt/chrono.h>
+
+#include <ctime>
+
 #include "server/api/fields.h"
 #include "server/api/json_text.h"
 #include "server/api/openai/openai.h"
@@ -6,14 +10,19 @@
 
 namespace spillway {
 
+// OpenAI's and Anthropic's clients ask at the same path, so the answer has the fields of both.
 std::string WriteModel(const ServedModel& model) {
-  return fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"spillway",)"
-                     R"("max_model_len":{},"vocab_size":{}}})",
-                     Quote(model.name), model.created, model.max_context, model.vocab_size);
+  return fmt::format(R"({{"id":{0},"object":"model","created":{1},"owned_by":"spillway",)"
+                     R"("max_model_len":{2},"vocab_size":{3},"type":"model","display_name":{0},)"
+                     R"("created_at":"{4:%FT%T}Z","lifecycle":"active","max_input_tokens":{2}}})",
+                     Quote(model.name), model.created, model.max_context, model.vocab_size,
+                     fmt::gmtime(static_cast<std::time_t>(model.created)));
 }
 
 std::string WriteModelList(const ServedModel& model) {
-  return fmt::format(R"({{"object":"list","data":[{}]}})", WriteModel(model));
+  return fmt::format(
+      R"({{"object":"list","data":[{0}],"has_more":false,"first_id":{1},"last_id":{1}}})",
+      WriteModel(model), Quote(model.name));
 }
 
 absl::StatusOr<TokenizeRequest> ReadTokenizeRequest(std::string_view body) {

@@ -110,7 +110,11 @@ void AppendContent(const Fields& holder, const char* key, bool required, ChatMes
     RefuseUntypedMedia(part);
     const std::string type = part.RequiredString("type");
     if (std::ranges::find(kTextPartTypes, type) == kTextPartTypes.end()) {
-      part.Reject("type", fmt::format("is {}, but this server takes text only", Printable(type)));
+      part.Reject(
+          "type",
+          fmt::format(
+              "is {}, but images, audio and files are not served; this server takes text only",
+              Printable(type)));
       break;
     }
     if (text.size() > start) {

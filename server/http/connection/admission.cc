@@ -28,6 +28,14 @@ absl::Status CheckOrigin(const RequestParser& request, const HttpPort& port,
       "origin_not_allowed");
 }
 
+// Anthropic's clients send the key as x-api-key. One that finds both kinds of key in its
+// environment sends both headers, and either may be the one meant for this server.
+std::string CredentialsOf(const RequestParser& request, const Service& service) {
+  std::string authorization = request.Header("Authorization");
+  const std::string key = request.Header("X-Api-Key");
+  return key.empty() || service.Authorize(authorization).ok() ? authorization : "Bearer " + key;
+}
+
 }  // namespace
 
 TicketOrError AdmitHead(const RequestParser& request, const HttpPort& port,
@@ -36,7 +44,7 @@ TicketOrError AdmitHead(const RequestParser& request, const HttpPort& port,
     return InvalidArgument("this request takes no body; leave it out");
   }
   SPILLWAY_RETURN_IF_ERROR(CheckOrigin(request, port, own));
-  return port.service.Admit(request.Header("Authorization"), address);
+  return port.service.Admit(CredentialsOf(request, port.service), address);
 }
 
 absl::Status AdmitBody(const RequestParser& request, const HttpPort& port, bool over_limit,

@@ -250,7 +250,8 @@ std::string Connection::BeginReply(int status) {
   record_->http_status = status;
   // The client's next connection then goes to another replica.
   if (port_.service.draining()) keep_alive_ = false;
-  return fmt::format("X-Request-Id: {}\r\n{}{}", record_->id(), cors_headers_,
+  // Anthropic's clients read the second name.
+  return fmt::format("X-Request-Id: {0}\r\nRequest-Id: {0}\r\n{1}{2}", record_->id(), cors_headers_,
                      keep_alive_ ? "" : "Connection: close\r\n");
 }
 

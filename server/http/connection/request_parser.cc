@@ -6,6 +6,7 @@
 #include <boost/beast/http/string_body.hpp>
 #include <utility>
 
+#include "server/service/errors.h"
 #include "server/service/request_limits.h"
 
 namespace spillway {
@@ -27,8 +28,9 @@ struct GrowingBody : http::string_body {
 
 HttpError ParseFailure(const boost::beast::error_code& error) {
   if (error == http::error::body_limit) {
-    return {InvalidArgument("the body is larger than {} MiB; send less", kMaxRequestBytes >> 20),
-            413};
+    const absl::Status too_large =
+        InvalidArgument("the body is larger than {} MiB; send less", kMaxRequestBytes >> 20);
+    return {WithErrorCode(too_large, "request_too_large"), 413};
   }
   if (error == http::error::header_limit) {
     return {InvalidArgument("the headers are larger than {} KiB; send less", kMaxHeadBytes >> 10),

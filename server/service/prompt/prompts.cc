@@ -15,10 +15,12 @@ const char* PromptParam(const Prompt& prompt) {
 }
 
 // Clients recognize this error by its opening words.
-absl::Status PromptTooLong(const Prompt& prompt, int max_context, std::string_view length) {
+absl::Status PromptTooLong(const Prompt& prompt, size_t max_context, size_t tokens, bool exact) {
   absl::Status status = InvalidArgument(
-      "This model's maximum context length is {} tokens, but the prompt has {} tokens; shorten it",
-      max_context, length);
+      "This model's maximum context length is {} tokens, but the prompt has {}{} tokens; "
+      "shorten it",
+      max_context, exact ? "" : "at least ", tokens);
+  status = WithPromptOverflow(std::move(status), {tokens, max_context});
   return WithErrorCode(WithParam(std::move(status), PromptParam(prompt)),
                        "context_length_exceeded");
 }
@@ -27,7 +29,7 @@ absl::Status PromptTooLong(const Prompt& prompt, int max_context, std::string_vi
 absl::Status CheckTextLength(const Prompt& prompt, size_t bytes, const ServedModel& model) {
   const size_t fewest_tokens = bytes / model.longest_token_bytes;
   if (std::cmp_less_equal(fewest_tokens, model.max_context)) return absl::OkStatus();
-  return PromptTooLong(prompt, model.max_context, fmt::format("at least {}", fewest_tokens));
+  return PromptTooLong(prompt, model.max_context, fewest_tokens, /*exact=*/false);
 }
 
 absl::Status CheckSuffix(const Prompt& prompt, const ServedModel& model) {
@@ -82,7 +84,7 @@ absl::StatusOr<TokenIds> EncodePrompt(const Prompt& prompt, const std::string& s
     });
   }
   if (absl::IsOutOfRange(ids.status())) {
-    return PromptTooLong(prompt, model.max_context, fmt::format("at least {}", max_ids));
+    return PromptTooLong(prompt, model.max_context, max_ids, /*exact=*/false);
   }
   if (!ids.ok()) return WithParam(ids.status(), PromptParam(prompt));
   return ids;
@@ -127,7 +129,7 @@ absl::StatusOr<std::vector<TokenIds>> EncodePrompts(const GenerationRequest& req
         EncodePrompt(prompt, request.suffix, request.add_special_tokens, model, /*must_fit=*/true));
     if (ids.empty()) return BadField(PromptParam(prompt), "is empty; send at least one token");
     if (std::ssize(ids) > model.max_context) {
-      return PromptTooLong(prompt, model.max_context, std::to_string(ids.size()));
+      return PromptTooLong(prompt, model.max_context, ids.size(), /*exact=*/true);
     }
     SPILLWAY_RETURN_IF_ERROR(CheckTokenIds(ids, model.vocab_size, PromptParam(prompt)));
     encoded.push_back(std::move(ids));

@@ -97,15 +97,40 @@ absl::StatusOr<TemplateJson> ToolCallForTemplate(const PastToolCall& call, ToolS
   return entry;
 }
 
+// Claude Code puts a line with this header into its system text, for Anthropic's servers to remove.
+// Its value can change with every request, so no prefix past it would ever be found in the cache.
+// Proxies carry the line into the other APIs.
+constexpr std::string_view kBillingHeader = "x-anthropic-billing-header:";
+
+bool MayHoldBillingHeader(const ChatMessage& message) {
+  return message.role == "system" || message.role == "developer";
+}
+
+std::string WithoutBillingHeader(std::string_view text) {
+  std::string kept;
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
+    if (!line.starts_with(kBillingHeader)) kept += line;
+    text.remove_prefix(line.size());
+  }
+  return kept;
+}
+
 // Templates get one string, since many accept a list of parts only for some roles.
 std::string ContentForTemplate(const ChatMessage& message, std::string_view between_parts) {
   std::string text;
+  std::string_view separator;
   size_t start = 0;
-  for (const size_t part_break : message.part_breaks) {
-    text.append(message.content, start, part_break - start).append(between_parts);
-    start = part_break + 1;
-  }
-  text.append(message.content, start);
+  const auto add_part = [&](size_t end) {
+    const std::string_view part = std::string_view(message.content).substr(start, end - start);
+    start = end + 1;
+    const std::string kept =
+        MayHoldBillingHeader(message) ? WithoutBillingHeader(part) : std::string(part);
+    if (kept.empty() && !part.empty()) return;
+    text.append(std::exchange(separator, between_parts)).append(kept);
+  };
+  std::ranges::for_each(message.part_breaks, add_part);
+  add_part(message.content.size());
   return text;
 }
 
@@ -176,10 +201,12 @@ absl::StatusOr<TemplateJson> ToolsForTemplate(const Conversation& conversation, 
                     "Hermes, Qwen3-Coder, Llama 3 or Mistral style; leave them out, or serve "
                     "with a --chat-template that has");
   }
-  for (const Tool& tool : conversation.tools) {
+  for (size_t i = 0; i < conversation.tools.size(); ++i) {
+    const Tool& tool = conversation.tools[i];
+    if (tool.deferred) continue;
     absl::StatusOr<TemplateJson> parameters = reader.ReadObject(tool.parameters);
     if (!parameters.ok()) {
-      return BadField(FieldPath{"tools", entries.size(), "function.parameters"}, "{}",
+      return BadField(FieldPath{"tools", i, "function.parameters"}, "{}",
                       MessageOf(parameters.status()));
     }
     TemplateJson& entry = entries.emplace_back();

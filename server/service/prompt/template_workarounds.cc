@@ -32,19 +32,36 @@ void MergeEntries(TemplateJson& first, const TemplateJson& second) {
   }
 }
 
+// Models learned to write JSON as Python does, with a space after each comma and colon.
+std::string JsonAsModelsWrite(const TemplateJson& value) {
+  std::string text;
+  bool in_string = false;
+  bool escaped = false;
+  for (const char byte : value.dump()) {
+    text += byte;
+    if (byte == '"' && !escaped) in_string = !in_string;
+    if (!in_string && (byte == ',' || byte == ':')) text += ' ';
+    escaped = byte == '\\' && !escaped;
+  }
+  return text;
+}
+
+// The calls are spelled as the model wrote them, so its reply is still in the prefix cache, and its
+// history sets the right example. A marker that is a special token cannot stand in a message, so
+// those styles get Llama's form, which is plain JSON that any model can read.
 void WriteCallsAsText(TemplateJson& message, const ToolSyntax& tools) {
   if (!message.contains("tool_calls")) return;
-  // Llama's form is plain JSON, which any model can read.
-  const ToolSyntax syntax =
-      tools.style == ToolStyle::kHermes ? tools : SyntaxOfStyle(ToolStyle::kLlama);
+  const bool has_own_form = tools.marker == "<tool_call>" && tools.style != ToolStyle::kQwenXml;
+  const ToolSyntax syntax = has_own_form ? tools : SyntaxOfStyle(ToolStyle::kLlama);
+  std::string calls;
   for (const TemplateJson& call : std::as_const(message).at("tool_calls")) {
     const TemplateJson& function = call.at("function");
-    AddParagraph(
-        message, "content",
-        fmt::format("{}{}{}{}{}", syntax.before_name,
-                    function.at("name").get_ref<const std::string&>(), syntax.before_arguments,
-                    function.at("arguments").dump(), syntax.after_arguments));
+    calls += fmt::format("{}{}{}{}{}{}", calls.empty() ? syntax.open : syntax.separator,
+                         syntax.before_name, function.at("name").get_ref<const std::string&>(),
+                         syntax.before_arguments, JsonAsModelsWrite(function.at("arguments")),
+                         syntax.after_arguments);
   }
+  AddParagraph(message, "content", calls.append(syntax.close));
   message.erase("tool_calls");
 }
 

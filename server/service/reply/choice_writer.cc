@@ -47,10 +47,11 @@ std::span<const int32_t> ContinuedTokens(const Prompt& prompt, const TokenIds& i
 }
 
 // The line breaks around a marker are dropped with it, so a stop string may have them too.
-bool NamesMarker(const std::vector<std::string>& stops, std::string_view marker) {
-  return std::ranges::any_of(stops, [&](const std::string& stop) {
+std::string StopNamingMarker(const std::vector<std::string>& stops, std::string_view marker) {
+  const auto found = std::ranges::find_if(stops, [&](const std::string& stop) {
     return std::string(absl::StripAsciiWhitespace(stop)) == marker;
   });
+  return found == stops.end() ? "" : *found;
 }
 
 bool IsMarkerToken(const ReplyRules* rules, int32_t id) {
@@ -125,8 +126,8 @@ ChoiceWriter::ChoiceWriter(const Tokenizer& tokenizer, const GenerationRequest& 
   if (rules_) {
     parser_.emplace(rules_->form);
     space_to_drop_ = rules_->trimmed_space;
-    stops_after_reasoning_ =
-        NamesMarker(request.stopping.stop, rules_->form.syntax.reasoning.close);
+    stop_after_reasoning_ =
+        StopNamingMarker(request.stopping.stop, rules_->form.syntax.reasoning.close);
   }
   if (!output_.echo) return;
   echo_ = Echo{.ids = prompt_ids};
@@ -236,7 +237,7 @@ void ChoiceWriter::WriteText(const std::string& text, ReplyChoice& piece) {
   ReplyParts parts;
   const bool was_closed = parser_->closed_reasoning();
   parser_->Push(text, parts);
-  if (!stops_after_reasoning_ || was_closed || !parser_->closed_reasoning() || !MayStop()) {
+  if (stop_after_reasoning_.empty() || was_closed || !parser_->closed_reasoning() || !MayStop()) {
     WriteParts(std::move(parts), piece);
     return;
   }
@@ -293,6 +294,8 @@ void ChoiceWriter::Finish(FinishReason reason, ReplyChoice& piece) {
     reason = whole_calls_ == calls_ ? FinishReason::kToolCalls : FinishReason::kLength;
   }
   piece.finish = reason;
+  piece.stop_string = (stop_matcher_.stopped() ? stop_matcher_ : special_stop_matcher_).match();
+  if (stopped_after_reasoning_) piece.stop_string = stop_after_reasoning_;
   finished_ = true;
 }
 

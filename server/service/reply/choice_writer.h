@@ -89,8 +89,8 @@ class ChoiceWriter {
   int sent_reasoning_tokens_ = 0;  // those that the parser has not held back
   int calls_ = 0;
   int whole_calls_ = 0;
-  bool has_all_calls_ = false;          // no further call is allowed
-  bool stops_after_reasoning_ = false;  // a stop string equals the reasoning's closing marker
+  bool has_all_calls_ = false;        // no further call is allowed
+  std::string stop_after_reasoning_;  // a stop string that equals the reasoning's closing marker
   bool stopped_after_reasoning_ = false;
   bool finished_ = false;
 };

@@ -20,6 +20,7 @@ void AppendPiece(ReplyChoice piece, ReplyChoice& whole) {
     }
   }
   whole.finish = piece.finish;
+  whole.stop_string = std::move(piece.stop_string);
 }
 
 }  // namespace spillway

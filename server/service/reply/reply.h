@@ -39,6 +39,7 @@ struct ReplyChoice {
   std::string reasoning;
   std::vector<ReplyToolCall> tool_calls;
   std::optional<FinishReason> finish;
+  std::string stop_string;  // the one that finished the choice, if any
 };
 
 // Appends the next piece of a choice to the pieces before it.

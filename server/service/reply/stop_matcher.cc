@@ -31,14 +31,14 @@ size_t StopMatcher::Advance(char byte) {
 }
 
 std::string StopMatcher::Feed(std::string_view text, bool hidden, bool armed) {
-  if (stopped_) return {};
+  if (stopped()) return {};
   for (const char byte : text) {
     held_ += byte;
     hidden_.push_back(hidden);
     if (const size_t match = Advance(byte); match > 0 && armed) {
-      stopped_ = true;
       std::string last = Release(held_.size() - match);
-      if (keep_match_) last += held_;
+      match_ = held_;
+      if (keep_match_) last += match_;
       Flush();
       return last;
     }

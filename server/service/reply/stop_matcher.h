@@ -27,7 +27,9 @@ class StopMatcher {
   std::string Flush();
 
   // Once true, nothing more is returned.
-  [[nodiscard]] bool stopped() const { return stopped_; }
+  [[nodiscard]] bool stopped() const { return !match_.empty(); }
+  // The stop string that was found, or empty.
+  [[nodiscard]] const std::string& match() const { return match_; }
 
  private:
   // Knuth-Morris-Pratt search for one string.
@@ -48,7 +50,7 @@ class StopMatcher {
 
   std::vector<Search> searches_;
   bool keep_match_;
-  bool stopped_ = false;
+  std::string match_;
   std::string held_;
   std::vector<bool> hidden_;  // for each byte of held_
 };

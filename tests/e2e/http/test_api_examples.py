@@ -23,7 +23,7 @@ from tests.support.scripted_model import AFTER_RESULT, calls_text, write_scripte
 from tests.support.server import ROOT, TIMEOUT, Server
 
 # tests/e2e/clients runs those of clients.md.
-PAGES = ("api", "responses", "tools", "structured-output", "grpc")
+PAGES = ("api", "responses", "anthropic", "tools", "structured-output", "grpc")
 BLOCK = re.compile(r"(?:<!-- example: ([^\n]*) -->\n)?```(sh|python)\n(.*?)```", re.DOTALL)
 
 

@@ -9,7 +9,10 @@ TEMPLATE = """\
 {%- if tools %}To call, write <|tool_call|> followed by a JSON list. {{ tools | tojson }}{% endif %}
 {%- for message in messages %}<|turn|>{{ message.role }} {{ message.content }}<|end|>{% endfor %}
 {{- '<|turn|>assistant\\n' }}"""
-CALLS = [{"name": "f", "arguments": {"a": 1}}, {"name": "f", "arguments": {"a": 2}}]
+CALLS = [
+    {"name": "f", "arguments": {"a": 1}},
+    {"name": "f", "arguments": {"a": 'x\\",:\\', "b": [2, {}]}},
+]
 TOOLS = [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}]
 
 
@@ -22,4 +25,5 @@ def test_a_list_after_the_marker_is_read_as_calls(tmp_path):
         assert not reply["content"]
         arguments = [json.loads(call["function"]["arguments"]) for call in reply["tool_calls"]]
         assert arguments == [call["arguments"] for call in CALLS]
-        assert '{"a":2}' in server.render([*messages, reply, *messages], tools=TOOLS)
+        history = server.render([*messages, reply, *messages], tools=TOOLS)
+        assert f"assistant {''.join(script)}<|end|>" in history

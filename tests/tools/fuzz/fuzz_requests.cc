@@ -48,7 +48,7 @@ std::vector<ReplyChoice> AnswerFrom(std::string_view input) {
           {.text = text, .tokens = {token}, .generated_tokens = 1},
           {.tool_calls = {{.index = 0, .id = "a", .name = text}}},
           {.tool_calls = {{.index = 0, .arguments = text}, {.index = 1, .id = "b", .name = "f"}}},
-          {.finish = static_cast<FinishReason>(input.size() % 3)}};
+          {.finish = static_cast<FinishReason>(input.size() % 3), .stop_string = text}};
 }
 
 void FuzzGeneration(const Dialect& dialect, std::string_view input) {
@@ -98,7 +98,8 @@ void FuzzConnection(std::string_view input) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string_view input(reinterpret_cast<const char*>(data), size);
-  for (const char* path : {"/v1/completions", "/v1/chat/completions", "/v1/responses"}) {
+  for (const char* path :
+       {"/v1/completions", "/v1/chat/completions", "/v1/responses", "/v1/messages"}) {
     spillway::FuzzGeneration(spillway::DialectOf(path), input);
   }
   spillway::CheckRefusal(spillway::ReadTokenizeRequest(input).status());

@@ -11,6 +11,13 @@ CALL = {"name": "f", "arguments": '{"b": "é"}'}
 USER = {"role": "user", "content": [{"type": "text", "text": "Hi"}]}
 NAMED = {"type": "function", "function": {"name": "f"}}
 ALLOWED = {"mode": "required", "tools": [NAMED]}
+TEXT = {"type": "text", "text": "Hi"}
+DOCUMENT = {"type": "document", "title": "t", "source": {"type": "content", "content": [TEXT]}}
+ADDED_TOOL = {"type": "tool_definition", "definition": {"name": "h", "input_schema": SCHEMA}}
+THINKING = {"type": "thinking", "thinking": "r", "signature": "s"}
+TOOL_USE = {"type": "tool_use", "id": "1", "name": "f", "input": {"b": "é"}}
+RETURNED = [TEXT, {"type": "image"}, {"type": "tool_reference", "tool_name": "g"}]
+TOOL_RESULT = {"type": "tool_result", "tool_use_id": "1", "is_error": True, "content": RETURNED}
 BODIES: list[dict[str, object]] = [
     {"prompt": [[1, 2], [3]], "echo": True, "logprobs": 1, "n": 2, "logit_bias": {"5": -1.5}},
     {"prompt": "Hi", "stop": ["a"], "seed": 2**63, "guided_json": SCHEMA, "stop_token_ids": [1]},
@@ -49,6 +56,26 @@ BODIES: list[dict[str, object]] = [
         "reasoning": {"effort": "none"},
         "metadata": {"k": "v"},
         "temperature": 0.5,
+    },
+    {
+        "system": [TEXT],
+        "messages": [
+            {"role": "user", "content": [TEXT, DOCUMENT]},
+            {"role": "system", "content": [{"type": "tool_addition", "tool": ADDED_TOOL}]},
+            {"role": "assistant", "content": [THINKING, TOOL_USE]},
+            {"role": "user", "content": [TOOL_RESULT]},
+            {"role": "assistant", "content": "So"},
+        ],
+        "tools": [
+            {"name": "f", "input_schema": SCHEMA, "strict": True},
+            {"name": "g", "input_schema": SCHEMA, "defer_loading": True},
+            {"name": "web_search", "type": "web_search_20250305"},
+        ],
+        "tool_choice": {"type": "tool", "name": "f", "disable_parallel_tool_use": True},
+        "thinking": {"type": "enabled", "budget_tokens": 8},
+        "output_config": {"effort": "low", "format": {"type": "json_schema", "schema": SCHEMA}},
+        "stop_sequences": ["a"],
+        "max_tokens": 9,
     },
 ]
 CONNECTIONS = [
