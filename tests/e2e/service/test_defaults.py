@@ -36,10 +36,11 @@ def test_every_api_gets_the_defaults_and_the_cap(server, limit, length):
     response = server.call("/v1/responses", {"input": "Hi", "max_output_tokens": limit})
     got = [completion["text"], chat["message"]["content"]]
     got.append(response["output"][0]["content"][0]["text"])
+    got.append(server.call("/v1/messages", {"messages": MESSAGES} | asked)["content"][0]["text"])
     with connect(server) as stub, triton_client(server) as triton:
         got.append(stub.Chat(pb.ChatRequest(messages=MESSAGES, stopping=asked)).choices[0].text)
         got += texts(triton.infer(MODEL, inputs("Hi", asked, exclude_input_in_output=True)))
-    assert got == ["a" * length] * 5
+    assert got == ["a" * length] * 6
     assert chat["finish_reason"] == "length"
 
 
