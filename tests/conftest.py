@@ -40,7 +40,7 @@ def tiny_server(tiny_model):
 
 @pytest.fixture(scope="session")
 def chat_server():
-    """The default model, as `spillway serve` loads it with no flags."""
+    """A small trained chat model, quantized as the default model is."""
     with Server(CHAT_MODEL, "--quantize", "hqq:8") as server:
         yield server
 

@@ -6,7 +6,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# A Hugging Face id, or /models/NAME with models.existingClaim. Empty means the server's default.
+# A Hugging Face id, or /models/NAME with models.existingClaim. Empty means the server's default,
+# ibm-granite/granite-3.1-1b-a400m-instruct, which downloads 2.7 GB and fits the requests below.
 model: ""
 # More flags of `spillway serve`, such as {max-batch: 64, vllm-metrics: true}.
 flags:

@@ -16,6 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = shlex.split(os.environ.get("SPILLWAY", str(ROOT / "build/spillway")))
+DEFAULT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BASE_MODEL = "openai-community/gpt2"
 POOLS = ("weights", "kv", "prefix", "scratch", "experts")

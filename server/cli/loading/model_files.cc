@@ -113,9 +113,12 @@ absl::StatusOr<OpenedModel> OpenStoredModel(const ModelFlags& flags, const Model
   absl::StatusOr<OpenedModel> model =
       paths.headers ? OpenGgufModel(*paths.headers) : OpenModel(paths.model, paths.base);
   if (!model.ok()) return WithBaseCommand(model.status(), flags);
-  // The default model rambles at temperature 1, and its files set no other temperature.
-  if (flags.model == kDefaultModel && !model->generation.temperature) {
-    model->generation.temperature = kDefaultModelTemperature;
+  // These small models ramble at temperature 1, and their files set no other temperature.
+  constexpr float kSmallModelTemperature = 0.2F;
+  const bool rambles =
+      flags.model == kDefaultModel || flags.model == "HuggingFaceTB/SmolLM2-135M-Instruct";
+  if (rambles && !model->generation.temperature) {
+    model->generation.temperature = kSmallModelTemperature;
   }
   if (flags.eight_bit_head) return WithEightBitHead(*std::move(model), LoaderThreads(flags));
   return model;

@@ -10,9 +10,8 @@
 
 namespace spillway {
 
-inline constexpr const char* kDefaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
+inline constexpr const char* kDefaultModel = "ibm-granite/granite-3.1-1b-a400m-instruct";
 inline constexpr const char* kDefaultModelQuantization = "hqq:8";
-inline constexpr float kDefaultModelTemperature = 0.2F;
 
 // Empty strings are unset.
 struct ModelFlags {

@@ -3,13 +3,14 @@
 import json
 import shutil
 import signal
+from contextlib import closing
 
 import pytest
 
 from tests.support.hub_user import HubUser, files_in
 from tests.support.mock_hub import Fault, MockHub, blob_name
 from tests.support.paused_server import log_lines
-from tests.support.server import TIMEOUT, Server, free_ports, spillway, wait_until
+from tests.support.server import DEFAULT_MODEL, TIMEOUT, Server, free_ports, spillway, wait_until
 
 REPO = "org/tiny"
 TEMPLATE = "chat_template.jinja"
@@ -38,10 +39,10 @@ def user(hub, tmp_path):
     return HubUser(hub, tmp_path)
 
 
-def server_of(user, **options):
+def server_of(user, model=REPO, **options):
     # Server adds to this process's variables, and an empty one counts as unset.
     env = {"HF_HUB_CACHE": str(user.cache), "HF_TOKEN": "hf_test", "HF_HUB_OFFLINE": ""}
-    return Server(REPO, "--threads", 1, env=env | user.env, **options)
+    return Server(model, "--threads", 1, env=env | user.env, **options)
 
 
 def serve(user):
@@ -59,6 +60,17 @@ def refusal(user, model=REPO):
 def forget_listing(user):
     """Leaves the cache as transformers would have made it."""
     shutil.rmtree(user.repo_folder / "trees")
+
+
+def test_the_default_model_is_quantized_and_sampled_at_a_low_temperature(tmp_path):
+    spillway("bench", "--write-model", "tiny", "--format", "float16", "--out", tmp_path / "dense")
+    with closing(MockHub(DEFAULT_MODEL)) as hub:
+        hub.publish(files_in(tmp_path / "dense"))
+        with server_of(HubUser(hub, tmp_path), model="") as server:
+            fields = {"prompt": [1, 2], "max_tokens": 32, "ignore_eos": True, "seed": 1}
+            ids = {t: server.generate_ids(temperature=t, **fields) for t in (None, 0.2, 1)}
+            assert ids[None] == ids[0.2] != ids[1]
+            assert "HQQ 8-bit" in server.log()
 
 
 def test_downloads_once_and_leaves_updates_to_pull(hub, user, model):

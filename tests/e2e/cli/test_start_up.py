@@ -22,7 +22,7 @@ from tests.e2e.cli.commands import (
     serving,
     started,
 )
-from tests.support.server import CHAT_MODEL, TIMEOUT, Server, wait_until
+from tests.support.server import CHAT_MODEL, DEFAULT_MODEL, TIMEOUT, Server, wait_until
 from tests.support.weights import edit_tensors
 
 
@@ -333,6 +333,6 @@ def test_a_signal_ends_a_download(tmp_path, command, code):
             "no_proxy": "*",
         }
         with started(*command, env=env) as process, hub.accept()[0] as connection:
-            assert b"HuggingFaceTB/SmolLM2-135M-Instruct" in connection.recv(4096)
+            assert DEFAULT_MODEL.encode() in connection.recv(4096)
             process.terminate()
             assert process.wait(TIMEOUT) == code

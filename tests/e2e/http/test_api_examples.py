@@ -3,7 +3,7 @@
 It has to succeed, and print something that is no error. A comment on the line before steers it:
 
     <!-- example: expect="Paris" -->  the output holds this text
-    <!-- example: server=tools -->    it asks a model that calls get_weather, not the default one
+    <!-- example: server=tools -->    it asks a model that calls get_weather, not the usual one
     <!-- example: silent -->          it prints nothing, and prepares the blocks after it
     <!-- example: skip -->            it is not run
 """

@@ -1,4 +1,4 @@
-"""/v1/chat/completions on the default model, through openai-python."""
+"""/v1/chat/completions on a small trained model, through openai-python."""
 
 import pytest
 
