@@ -251,7 +251,7 @@ absl::Status Removal::Run() {
   SPILLWAY_RETURN_IF_ERROR(Complete());
   // Refs go before snapshots, and those before blobs, so an interruption leaves no dangling name.
   std::vector<fs::path> order(doomed_.begin(), doomed_.end());
-  std::ranges::stable_sort(order, {}, [&](const fs::path& path) {
+  std::ranges::sort(order, {}, [&](const fs::path& path) {
     if (LiesBelow(path, repo_.folder / "refs")) return 0;
     if (LiesBelow(path, repo_.folder / "snapshots")) return 1;
     return LiesBelow(path, repo_.folder) ? 2 : 3;

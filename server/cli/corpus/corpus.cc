@@ -137,6 +137,8 @@ absl::StatusOr<Document> Corpus::Read(std::string_view record) const {
     const auto next = ValueAfter(OffsetOf(record));
     record = next == values_.begin() ? "" : *(next - 1);
   }
+  // A line that was cut out of an array keeps its comma.
+  record = record.substr(0, record.find_last_not_of(" \t\r\n,") + 1);
   if (IsBlank(record)) return Document(std::string());
   absl::StatusOr<Document> document = ReadDocument(ParseOrDiscard(record));
   if (!document.ok()) return ErrorIn(record, MessageOf(document.status()));

@@ -54,7 +54,11 @@ std::string_view WithoutWrapper(std::string_view value) {
   std::vector<std::string_view> arrays;
   for (size_t key = 0; key + 1 < parts.size(); key += 2) {
     if (IsRecordKey(parts[key].substr(1, parts[key].size() - 2))) return value;
-    if (parts[key + 1].starts_with('[')) arrays.push_back(parts[key + 1]);
+    const std::string_view member = parts[key + 1];
+    if (!member.starts_with('[')) continue;
+    // Strings do not count, or a model's config would pass for a data set.
+    const size_t first = member.find_first_not_of(kJsonSpace, 1);
+    if (first != std::string_view::npos && member[first] == '{') arrays.push_back(member);
   }
   return arrays.size() == 1 ? arrays.front() : value;
 }

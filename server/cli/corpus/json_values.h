@@ -11,8 +11,8 @@ namespace spillway {
 bool IsJsonLines(std::string_view text);
 
 // Returns the text of each record, in order. They may follow one another, or be the items of an
-// array, which may be the only array in an object. What is malformed or cut short is returned too,
-// for the parser to refuse.
+// array, which may be the only array of objects in an object. What is malformed or cut short is
+// returned too, for the parser to refuse.
 std::vector<std::string_view> SplitJsonRecords(std::string_view text);
 
 }  // namespace spillway

@@ -20,7 +20,7 @@ constexpr auto kForeignFlags = std::to_array<ForeignFlag>({
     {"-hft --hf-token", "", "put the token in HF_TOKEN"},
     {"--download-dir --huggingface-hub-cache --cache-dir", "", "set HF_HUB_CACHE"},
     {"--offline", "", "set HF_HUB_OFFLINE=1"},
-    {"-q --quantization", "--bits --quantize", "for a dense model; a quantized one is detected"},
+    {"-q --quantization", "--quantize", "for a dense model; a quantized one is detected"},
     {"--dtype --load-format --config-format --tokenizer-mode", "",
      "the model's format is detected"},
     {"--trust-remote-code", "", "none is needed, since a model's own code is never run"},

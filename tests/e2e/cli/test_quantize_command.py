@@ -184,7 +184,7 @@ def test_a_huge_file_is_read_only_where_it_is_used(here):
         ("--calibration results", "is a folder"),
         ("--calibration /dev/null", "has no text"),
         ("--calibration model/model-00001-of-00004.safetensors", "binary"),
-        ("--calibration model/config.json", "line 1 is not a JSON object"),
+        ("--calibration model/config.json", "line 1 has neither"),
         ("--out model", "--overwrite"),
         ("--out text.txt/out", "not a folder"),
     ],

@@ -88,7 +88,7 @@ TEST(Windows, AreTheSameForEveryShapeOfAChat) {
        R"({"prompt": "hi", "completion": "4"})"}) {
     const std::string spread = absl::StrReplaceAll(record, {{", ", ",\r\n  "}});
     for (const std::string& file :
-         {fmt::format("{0}\n{0}\n", record), fmt::format("[{0},{0}]", record),
+         {fmt::format("{0}\n{0},\n", record), fmt::format("[{0},{0}]", record),
           fmt::format("[\r\n{0},\r\n{0},\r\n]\r\n", spread), fmt::format("{0}\n{0}", spread),
           fmt::format("{0},\n{0},\n", record),
           fmt::format(R"({{"v": 1, "data": [{0}, {0}]}})", record)}) {
