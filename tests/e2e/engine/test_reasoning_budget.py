@@ -1,12 +1,12 @@
 """A reply that reasons past its budget is made to answer."""
 
-import codecs
 import json
 
 import pytest
 
 from tests.support.chat_client import ChatClient, tool
 from tests.support.grpc_client import connect, pb
+from tests.support.reasoning import OPEN_REASONING, assert_closed_at
 from tests.support.scripted_model import calls_text, write_scripted_model
 from tests.support.server import Server, spillway
 
@@ -85,24 +85,11 @@ def test_a_bad_budget_is_named(chat):
     chat.server.complete(prompt="Hi", thinking_token_budget=-1)
 
 
-def assert_closed_at(budget, choice):
-    pieces = [entry.token.piece for entry in choice.logprobs]
-    reasoning = b"".join(pieces[:budget])
-    rest, marker, _ = b"".join(pieces[budget:]).partition(b"</think>")
-    decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    decoder.decode(reasoning)
-    unfinished = decoder.getstate()[0]
-    # All that comes before the marker is the end of a character, and a line break.
-    assert marker and (reasoning + rest).endswith(b"\n")
-    assert len((unfinished + rest.removesuffix(b"\n")).decode()) == (1 if unfinished else 0)
-    return bool(unfinished)
-
-
 @pytest.mark.parametrize("shape", ["tiny", "tiny-hybrid"])
 def test_random_bytes_are_closed_with_a_marker_of_several_tokens(shape, tmp_path, tiny_server):
     spillway("bench", "--write-model", shape, "--out", tmp_path / "model")
     template = tmp_path / "template.jinja"
-    template.write_text("{% for m in messages %}{{ m.content }}{% endfor %}<think>")
+    template.write_text(OPEN_REASONING)
     # The model writes little but the first bytes of characters with two, three and four.
     sampling = {"seed": 1, "logit_bias": dict.fromkeys([0xC3, 0xE0, 0xF4, ord("a")], 30)}
     flags = ["--threads", 1, "--chat-template", template]
