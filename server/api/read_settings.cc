@@ -68,7 +68,8 @@ SamplingOptions ReadSampling(const Fields& fields) {
                            .presence_penalty = fields.Number("presence_penalty"),
                            .frequency_penalty = fields.Number("frequency_penalty"),
                            .seed = ReadSeed(fields),
-                           .logit_bias = ReadLogitBias(fields)};
+                           .logit_bias = ReadLogitBias(fields),
+                           .states_logit_bias = fields.Has("logit_bias")};
   // TGI's clients send do_sample: false by default. As in TGI, a temperature overrides it.
   if (!fields.Bool("do_sample").value_or(true) && !sampling.temperature) sampling.temperature = 0;
   RefusePenaltyWindow(fields, sampling);
@@ -82,7 +83,9 @@ StoppingOptions ReadStopping(const Fields& fields, std::optional<int64_t> fallba
       .min_tokens = fields.Integer(NameInUse(fields, "min_tokens", "min_new_tokens")),
       .stop = ReadStopStrings(fields),
       .stop_token_ids = fields.Tokens("stop_token_ids"),
-      .ignore_eos = fields.Bool("ignore_eos").value_or(false)};
+      .ignore_eos = fields.Bool("ignore_eos").value_or(false),
+      .states_stop = fields.Has("stop") || fields.Has("stop_sequences"),
+      .states_stop_token_ids = fields.Has("stop_token_ids")};
   // The last one counts, since a client library may fill in max_tokens by itself.
   for (const char* key : {"max_new_tokens", "max_completion_tokens", "max_output_tokens"}) {
     const std::optional<int64_t> limit = fields.Integer(key);
@@ -91,7 +94,7 @@ StoppingOptions ReadStopping(const Fields& fields, std::optional<int64_t> fallba
   }
   for (const char* key : {"num_predict", "n_predict"}) {
     const std::optional<int64_t> limit = fields.Integer(key);
-    if (limit && *limit < 0) stopping.fallback_max_tokens.reset();  // asks for no limit
+    if (limit && *limit < 0) stopping.lifts_default_limit = true;
     if (limit && *limit >= 0) stopping.max_tokens = limit;
   }
   return stopping;
@@ -115,7 +118,7 @@ std::optional<int64_t> ReadReasoningBudget(const Fields& fields) {
 GenerationRequest ReadSettings(const Fields& fields, std::optional<int64_t> fallback_max_tokens) {
   const char* keeps_stop = NameInUse(fields, "include_stop_str_in_output", "no_stop_trim");
   return {.model = fields.String("model").value_or(""),
-          .suffix = fields.String("suffix").value_or(""),
+          .suffix = ReadSuffix(fields),
           .n = fields.Integer(NameInUse(fields, "n", "n_cmpl")).value_or(1),
           .sampling = ReadSampling(fields),
           .stopping = ReadStopping(fields, fallback_max_tokens),
@@ -125,6 +128,10 @@ GenerationRequest ReadSettings(const Fields& fields, std::optional<int64_t> fall
           .reasoning_budget = ReadReasoningBudget(fields),
           .cache_salt = fields.String("cache_salt").value_or(""),
           .stream = fields.Bool("stream").value_or(false)};
+}
+
+std::string ReadSuffix(const Fields& fields) {
+  return fields.AsksFor("suffix") ? fields.RequiredString("suffix") : "";
 }
 
 int64_t ReadTopLogprobs(const Fields& fields) {

@@ -7,7 +7,7 @@
 
 // Fields of OpenAI's and of other servers whose effect this server cannot give. They are refused by
 // name, because ignoring one would return an answer that only looks right. Values that ask for
-// nothing pass. Those that only HTTP can send are named in unsupported_fields.cc.
+// nothing pass. docs/api.md lists them.
 
 namespace spillway {
 

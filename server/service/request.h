@@ -75,6 +75,7 @@ struct SamplingOptions {
   std::optional<double> frequency_penalty;
   std::optional<int64_t> seed;
   std::map<int64_t, double> logit_bias;
+  bool states_logit_bias = false;  // it was sent, so it replaces the default even if it is empty
 };
 
 struct StoppingOptions {
@@ -85,6 +86,10 @@ struct StoppingOptions {
   std::vector<std::string> stop;
   TokenIds stop_token_ids;
   bool ignore_eos = false;
+  bool lifts_default_limit = false;  // no default takes the place of an unset max_tokens
+  // The list was sent, so it replaces the default even if it is empty.
+  bool states_stop = false;
+  bool states_stop_token_ids = false;
 };
 
 struct OutputOptions {

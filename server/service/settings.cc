@@ -105,6 +105,7 @@ int ResolveMaxTokens(const StoppingOptions& stopping, const ServedModel& model) 
   int64_t fallback = stopping.fallback_max_tokens.value_or(kLargestInt);
   if (model.defaults.max_new_tokens) fallback = *model.defaults.max_new_tokens;
   fallback = model.server_defaults.stopping.max_tokens.value_or(fallback);
+  if (stopping.lifts_default_limit) fallback = kLargestInt;
   fallback = std::max(fallback, stopping.min_tokens.value_or(0));
   const int64_t cap = model.max_output_tokens.value_or(kLargestInt);
   return static_cast<int>(std::min(stopping.max_tokens.value_or(fallback), cap));
@@ -130,7 +131,19 @@ void AddDefaultSampling(const SamplingOptions& defaults, SamplingOptions& sampli
   }
   if (!sampling.top_k) sampling.top_k = defaults.top_k;
   if (!sampling.seed) sampling.seed = defaults.seed;
-  if (sampling.logit_bias.empty()) sampling.logit_bias = defaults.logit_bias;
+  if (sampling.logit_bias.empty() && !sampling.states_logit_bias) {
+    sampling.logit_bias = defaults.logit_bias;
+  }
+}
+
+void AddDefaultStops(const ServedModel& model, StoppingOptions& stopping) {
+  const StoppingOptions& server = model.server_defaults.stopping;
+  if (stopping.stop.empty() && !stopping.states_stop) {
+    stopping.stop = server.states_stop ? server.stop : model.defaults.stop_strings;
+  }
+  if (stopping.stop_token_ids.empty() && !stopping.states_stop_token_ids) {
+    stopping.stop_token_ids = server.stop_token_ids;
+  }
 }
 
 }  // namespace
@@ -147,9 +160,7 @@ void AddDefaults(const ServedModel& model, GenerationRequest& request) {
   StoppingOptions& stopping = request.stopping;
   // Stops that the client does not know of must not cut a format that it asked for.
   if (!stopping.ignore_eos && request.format.kind == AnswerFormat::Kind::kText) {
-    if (stopping.stop.empty()) stopping.stop = server.stopping.stop;
-    if (stopping.stop.empty()) stopping.stop = model.defaults.stop_strings;
-    if (stopping.stop_token_ids.empty()) stopping.stop_token_ids = server.stopping.stop_token_ids;
+    AddDefaultStops(model, stopping);
   }
   std::optional<int64_t> min_tokens = server.stopping.min_tokens;
   if (!min_tokens) min_tokens = model.defaults.min_new_tokens;

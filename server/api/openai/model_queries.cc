@@ -6,6 +6,7 @@
 #include "server/api/json_text.h"
 #include "server/api/openai/openai.h"
 #include "server/api/openai/read_conversation.h"
+#include "server/api/read_settings.h"
 #include "server/api/unsupported_fields.h"
 
 namespace spillway {
@@ -29,7 +30,7 @@ absl::StatusOr<TokenizeRequest> ReadTokenizeRequest(std::string_view body) {
   return ReadBody(body, [](const Fields& fields) {
     RefuseUnsupportedFields(fields);
     TokenizeRequest request{.model = fields.String("model").value_or(""),
-                            .suffix = fields.String("suffix").value_or(""),
+                            .suffix = ReadSuffix(fields),
                             .add_special_tokens = fields.Bool("add_special_tokens")};
     if (fields.Has("messages") == fields.Has("prompt")) {
       fields.Reject("prompt", "or messages is needed; send exactly one of them");

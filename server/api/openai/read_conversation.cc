@@ -159,7 +159,7 @@ void ReadTemplateOptions(const Fields& fields, Conversation& conversation) {
       fields.Reject(kContinue,
                     fmt::format("is {}; use true or reasoning_content", Printable(member)));
     }
-  } else {
+  } else if (fields.AsksFor(kContinue)) {
     conversation.continue_final_message = fields.Bool(kContinue).value_or(false);
   }
   conversation.add_generation_prompt =

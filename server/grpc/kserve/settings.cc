@@ -144,15 +144,17 @@ absl::StatusOr<GenerationRequest> ReadSettingsObject(const OrderedJson& object) 
   RefuseUnsupportedSettings(settings);
   OrderedJson::object_t members;
   for (const auto& [key, type] : kSharedSettings) {
+    OrderedJson value = type != nullptr ? Coerce(settings, key, *type) : settings.Value(key);
     // Some JSON writers give an empty list as an empty object.
-    if (key == std::string_view("stop") && settings.Value(key).empty()) continue;
-    members.emplace(key, type != nullptr ? Coerce(settings, key, *type) : settings.Value(key));
+    if (key == std::string_view("stop") && value.is_object() && value.empty()) {
+      value = OrderedJson::array();
+    }
+    members.emplace(key, std::move(value));
   }
   const OrderedJson shared = std::move(members);
+  GenerationRequest request = ReadSettings(Fields(shared, &fault), kVllmMaxTokens);
   // To vLLM, an explicit null means no limit.
-  const bool sets_limit = settings.Has("max_tokens") || settings.IsNull("max_tokens");
-  GenerationRequest request = ReadSettings(
-      Fields(shared, &fault), sets_limit ? std::nullopt : std::optional<int64_t>(kVllmMaxTokens));
+  request.stopping.lifts_default_limit = settings.IsNull("max_tokens");
   request.output.logprobs = Fields::AsInteger(Coerce(settings, "logprobs", kInteger));
   request.format = ReadStructuredOutputs(settings, fault);
   if (Fields::AsInteger(Coerce(settings, "best_of", kInteger)) > std::max<int64_t>(request.n, 1)) {

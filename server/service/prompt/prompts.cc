@@ -118,6 +118,13 @@ absl::StatusOr<std::vector<TokenIds>> EncodePrompts(const GenerationRequest& req
   if (request.output.echo && !request.suffix.empty()) {
     return BadField("echo", "cannot go with suffix; leave one of them out");
   }
+  // Every prompt gets a copy, so a small body could otherwise cost as much as a huge one.
+  constexpr size_t kMaxRepeatedSuffixBytes = size_t{1} << 20;
+  const size_t copies = request.prompts.size();
+  if (copies > 1 && copies * request.suffix.size() > kMaxRepeatedSuffixBytes) {
+    return BadField("suffix", "comes to over {} MiB for {} prompts; send fewer prompts at once",
+                    kMaxRepeatedSuffixBytes >> 20, copies);
+  }
   for (const Prompt& prompt : request.prompts) {
     const auto* text = std::get_if<std::string>(&prompt);
     if (text != nullptr) SPILLWAY_RETURN_IF_ERROR(CheckTextLength(prompt, text->size(), model));

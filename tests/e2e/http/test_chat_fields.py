@@ -220,6 +220,14 @@ def test_what_only_other_servers_do_is_refused_unless_it_is_off(server, path):
     server.call(path, body | window | {field: off for field, (_, off) in FOREIGN.items()})
 
 
+@pytest.mark.parametrize("nothing", [False, [], ""])
+def test_an_empty_suffix_or_continuation_asks_for_nothing(server, nothing):
+    plain = asking("Hi")
+    body = plain | {"suffix": nothing, "continue_final_message": nothing}
+    assert server.call("/tokenize", body) == server.call("/tokenize", plain)
+    assert server.call(PATH, body)["choices"] == server.call(PATH, plain)["choices"]
+
+
 REFUSED = {
     "audio": {"voice": "alloy", "format": "wav"},
     "modalities": ["audio"],

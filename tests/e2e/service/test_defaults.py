@@ -20,9 +20,10 @@ SAMPLING = {"temperature": 1.5, "top_k": 40, "presence_penalty": 1, "seed": 3}
 def server(tmp_path_factory, tiny_model):
     """It writes the letter a, 20 times by default and 30 at most, whatever its checkpoint says."""
     folder = shutil.copytree(tiny_model, tmp_path_factory.mktemp("defaults") / "model")
-    checkpoint = {"do_sample": False, "top_k": 2, "max_new_tokens": 5}
+    checkpoint = {"do_sample": False, "top_k": 2, "max_new_tokens": 5, "stop_strings": "bbb"}
     (folder / "generation_config.json").write_text(json.dumps(checkpoint))
     defaults = SAMPLING | {"max_tokens": 20, "logit_bias": {ord("a"): 100}, "stop": "bb"}
+    defaults["stop_token_ids"] = [ord("d")]
     env = {"SPILLWAY_DEFAULTS": json.dumps(defaults), "SPILLWAY_MAX_OUTPUT_TOKENS": "30"}
     with Server(folder, "--threads", 1, env=env) as running:
         yield running
@@ -48,6 +49,13 @@ def test_the_cap_also_bounds_min_tokens(server):
     assert server.complete(prompt="Hi", min_tokens=100)["text"] == "a" * 30
 
 
+def test_asking_for_no_limit_lifts_the_defaults_but_not_the_cap(server):
+    for name in ("n_predict", "num_predict"):
+        assert server.complete(prompt="Hi", **{name: -1})["text"] == "a" * 30
+    with triton_client(server) as triton:
+        assert texts(triton.infer(MODEL, inputs("Hi", {"max_tokens": None}))) == ["Hi" + "a" * 30]
+
+
 def test_sampling_ranks_between_the_request_and_the_checkpoint(server, tiny_server):
     def text(server, **fields):
         body = {"prompt": "Hi", "logit_bias": {0: 0}, "max_tokens": 20, "ignore_eos": True}
@@ -62,6 +70,26 @@ def test_a_default_stop_gives_way_to_the_request(server):
     assert server.complete(**body)["text"] == ""
     assert server.complete(stop="c", **body)["text"] == "bbbb"
     assert server.complete(guided_regex="b{4}", **body)["text"] == "bbbb"
+
+
+@pytest.mark.parametrize(
+    ("field", "letter"), [("stop", "b"), ("stop_sequences", "b"), ("stop_token_ids", "d")]
+)
+def test_an_empty_list_clears_a_default_stop(server, field, letter):
+    body = {"logit_bias": {ord(letter): 100}, "max_tokens": 4}
+    assert server.complete(prompt="Hi", **body, **{field: None})["text"] == ""
+    assert server.complete(prompt="Hi", **body, **{field: []})["text"] == letter * 4
+    if field != "stop_sequences":
+        with triton_client(server) as triton:
+            got = texts(triton.infer(MODEL, inputs("Hi", body | {field: []})))
+        assert got == ["Hi" + letter * 4]
+
+
+def test_an_empty_logit_bias_clears_the_default(server):
+    def text(bias):
+        return server.complete(prompt="Hi", logit_bias=bias)["text"]
+
+    assert text({}) == text({0: 0}) != text(None)
 
 
 def test_template_variables_and_the_budget(tmp_path):

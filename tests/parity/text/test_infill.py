@@ -131,6 +131,8 @@ def test_a_gguf_file_may_name_tokens_of_any_spelling(keys, tmp_path):
         for length in (300, 30_000):
             error = server.refusal("/v1/completions", body | {"suffix": "b" * length})
             assert error["code"] == "context_length_exceeded"
+        error = server.refusal("/v1/completions", {"prompt": ["a"] * 256, "suffix": "b" * 5000})
+        assert error["param"] == "suffix" and "send fewer prompts" in error["message"]
 
 
 def test_a_model_without_the_tokens_says_so(tiny_server):

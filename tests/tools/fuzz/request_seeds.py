@@ -22,6 +22,8 @@ BODIES: list[dict[str, object]] = [
     {"prompt": [[1, 2], [3]], "echo": True, "logprobs": 1, "n": 2, "logit_bias": {"5": -1.5}},
     {"prompt": "Hi", "stop": ["a"], "seed": 2**63, "guided_json": SCHEMA, "stop_token_ids": [1]},
     {"prompt": ["a", "b"], "structured_outputs": {"choice": ["x", "y"]}, "guided_regex": ""},
+    {"prompt": "a", "suffix": "b", "n_predict": -1, "stop": []},
+    {"messages": [USER], "continue_final_message": "content", "thinking": {"budget_tokens": 3}},
     {"tokens": [1, 2], "skip_special_tokens": True},
     {
         "messages": [
