@@ -1,6 +1,11 @@
 #include "engine/hub/cache/cache_io.h"
 
+#include <sys/file.h>
+
+#include <cerrno>
+#include <chrono>
 #include <random>
+#include <thread>
 
 #include "base/sizes.h"
 #include "base/status.h"
@@ -35,16 +40,28 @@ bool TryLockCacheFile(const File& file) {
 
 File Hold(const std::filesystem::path& path) {
   File file;
-  if (!file.Open(path, O_RDONLY | O_NONBLOCK)) file.LockShared();
+  if (file.Open(path, O_RDONLY | O_NONBLOCK)) return file;
+  // IsHeld locks for an instant. Any other reader of a shared cache could do so forever.
+  constexpr int kAttempts = 50;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    if (flock(file.descriptor(), LOCK_SH | LOCK_NB) == 0 || errno != EWOULDBLOCK) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
   return file;
 }
 
 bool IsHeld(const std::filesystem::path& path) {
   std::error_code error;
   const std::filesystem::file_status kind = std::filesystem::status(path, error);
-  File file;
-  return (is_regular_file(kind) || is_directory(kind)) && !file.Open(path, O_RDONLY) &&
-         file.TryLock() == kLockedElsewhere;
+  if (!is_regular_file(kind) && !is_directory(kind)) return false;
+  // NFS gives an exclusive lock only on a file that is open for writing.
+  for (const int mode : {O_RDONLY, O_RDWR}) {
+    File file;
+    if (file.Open(path, mode)) break;
+    error = file.TryLock();
+    if (error != std::errc::bad_file_descriptor) return error == kLockedElsewhere;
+  }
+  return false;
 }
 
 std::optional<std::string> ReadSmallCacheFile(const std::filesystem::path& path) {

@@ -1,5 +1,6 @@
 #include "engine/hub/cache/removal.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -55,6 +56,11 @@ bool IsInSharedStore(const fs::path& path, const fs::path& cache) {
   return path.parent_path().parent_path() == cache / "blobs" &&
          IsSha256(path.filename().native()) &&
          EntryExists(cache / "blobs/.huggingface-shared-blobs");
+}
+
+absl::Status CannotDelete(const fs::path& path, std::error_code error) {
+  return absl::FailedPreconditionError(fmt::format(
+      "cannot delete {} ({}); check who owns the cache", path.string(), error.message()));
 }
 
 }  // namespace
@@ -234,6 +240,12 @@ absl::Status Removal::Complete() {
   doomed_ = selected_;
   AddUnsharedBlobs();
   AddBookkeeping();
+  // Failing halfway, in a cache with several owners, would lose the model and free no space.
+  for (const fs::path& path : doomed_) {
+    if (faccessat(AT_FDCWD, path.parent_path().c_str(), W_OK, AT_EACCESS) != 0) {
+      return CannotDelete(path, LastSystemError());
+    }
+  }
   return CheckUnused();
 }
 
@@ -257,11 +269,7 @@ absl::Status Removal::Run() {
     return LiesBelow(path, repo_.folder) ? 2 : 3;
   });
   for (const fs::path& path : order) {
-    if (unlink(path.c_str()) != 0 && errno != ENOENT) {
-      const std::error_code error = LastSystemError();
-      return absl::FailedPreconditionError(fmt::format(
-          "cannot delete {} ({}); check who owns the cache", path.string(), error.message()));
-    }
+    if (unlink(path.c_str()) != 0 && errno != ENOENT) return CannotDelete(path, LastSystemError());
     // huggingface_hub expects the top folders, such as snapshots, even when they are empty.
     for (fs::path folder = path.parent_path();
          LiesBelow(folder.parent_path(), repo_.folder) && rmdir(folder.c_str()) == 0;) {

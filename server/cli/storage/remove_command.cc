@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iostream>
 #include <set>
+#include <string_view>
 #include <system_error>
 #include <utility>
 
@@ -38,6 +39,15 @@ absl::Status RemoveExpertFile(const std::filesystem::path& path) {
       fmt::format("cannot delete {} ({}); check who owns it", path.string(), error.message()));
 }
 
+// For loading, a link to any of a repository's files or pages stands for all of the repository.
+bool IsWiderThanAddress(const RepoId& id, std::string_view address) {
+  if (!IsWebAddress(address) || !id.tag.empty()) return false;
+  address = address.substr(0, address.find_first_of("?#"));
+  address = address.substr(0, address.find_last_not_of('/') + 1);
+  if (!id.names_revision) return !address.ends_with("/" + id.name);
+  return !address.ends_with("/" + id.revision) && !address.ends_with("@" + id.revision);
+}
+
 class RemovalList {
  public:
   explicit RemovalList(const std::filesystem::path& expert_folder)
@@ -54,6 +64,10 @@ class RemovalList {
           Excerpt(name));
     }
     SPILLWAY_ASSIGN_OR_RETURN(const RepoId id, ParseHubModel(name, hub_.endpoint));
+    if (IsWiderThanAddress(id, name)) {
+      return InvalidArgument(
+          "the address names only a part of {}; give a name that `spillway list` shows", id.name);
+    }
     SPILLWAY_ASSIGN_OR_RETURN(Removal removal, Removal::Plan(hub_.cache, id));
     Describe(id, removal);
     // Nothing can use an expert file once its weights are gone.
@@ -83,9 +97,10 @@ class RemovalList {
   void Describe(const RepoId& id, const Removal& removal) {
     description_ +=
         fmt::format("\n  {}, which frees {}", id.ToString(), FormatBytes(removal.bytes()));
-    if (id.tag.empty() && !id.names_revision) {
+    if (id.tag.empty()) {
       for (const CachedModel& model : ListCachedModels(CachedRepo::Read(hub_.cache, id.name))) {
-        if (model.id != id.name) description_ += "\n    including " + model.id;
+        const bool goes = !id.names_revision || removal.doomed().contains(model.path);
+        if (goes && model.id != id.name) description_ += "\n    including " + model.id;
       }
     }
     for (const std::filesystem::path& path : removal.subjects())

@@ -1,5 +1,7 @@
 """`spillway list` and `spillway rm`, on caches of their own that huggingface_hub then checks."""
 
+import ctypes
+import fcntl
 import json
 import shutil
 import subprocess
@@ -63,9 +65,9 @@ def remove(user, *names):
     assert code == 0 and output.startswith("deleted "), user.log
 
 
-def refused(user, *arguments):
+def refused(user, *arguments, **options):
     before = files_in(user.home)
-    message = user.failure("rm", *arguments, stdin=subprocess.DEVNULL)
+    message = user.failure("rm", *arguments, stdin=subprocess.DEVNULL, **options)
     assert files_in(user.home) == before
     return message
 
@@ -113,6 +115,7 @@ def test_revisions_keep_what_they_share(user, files):
     remove(user, f"{REPO}@old")
     assert scanned(user) == [Q4, Q4, UD_Q4, UD_Q4]
     remove(user, f"{REPO}@main")
+    assert f"including {REPO}:UD-Q4_K_M" in user.log and "@v1" not in user.log
     assert scanned(user) == [Q4, UD_Q4]
     assert names_in(user.repo_folder / "snapshots") == [first]
     user.pull(f"{REPO}:Q4_K_M")
@@ -154,6 +157,40 @@ def test_nothing_outside_the_cache_is_touched(user):
     remove(user, f"{REPO}:Q2_K")
     remove(user, REPO)
     assert files_in(mine) == {"Mine-Q2_K.gguf": b"precious"} and not user.repo_folder.exists()
+
+
+def test_an_address_never_deletes_more_than_it_names(user):
+    user.pull(f"{REPO}:Q4_K_M")
+    page = f"https://huggingface.co/{REPO}"
+    for part in ("/blob/main/README.md", f"/{Q5}", "/discussions/1", ":latest"):
+        assert "only a part" in refused(user, page + part, "--yes")
+    assert "only a part" in refused(user, f"hf://{REPO}/model.safetensors", "--yes")
+    for whole in (f"{page}/?library=x", f"{page}/tree/main", f"hf://{REPO}@main"):
+        assert "add --yes" in refused(user, whole)
+
+
+def obey_permissions():
+    """Takes from root, in the next program, its right to write anywhere."""
+    drop_capability, override_permissions = 24, 1
+    ctypes.CDLL(None).prctl(drop_capability, override_permissions, 0, 0, 0)
+
+
+def test_a_model_that_cannot_all_be_deleted_stays_whole(user):
+    user.pull(f"{REPO}:Q4_K_M")
+    blobs = user.repo_folder / "blobs"
+    blobs.chmod(0o555)
+    if subprocess.run(["test", "-w", blobs], preexec_fn=obey_permissions).returncode == 0:
+        pytest.skip("permissions do not bind this user")
+    assert "who owns" in refused(user, REPO, "--yes", preexec_fn=obey_permissions)
+    blobs.chmod(0o755)
+
+
+def test_another_programs_lock_does_not_keep_a_model_from_loading(user):
+    with user.pull(f"{REPO}:Q4_K_M").open() as weights:
+        fcntl.flock(weights, fcntl.LOCK_EX)
+        assert "stop it first" in refused(user, REPO, "--yes")
+        code, _ = user.run("chat", f"{REPO}:Q4_K_M", *ON_CPU, stdin=subprocess.DEVNULL)
+        assert code == 0, user.log
 
 
 def test_rm_says_what_it_will_delete_and_needs_consent(user):
