@@ -41,8 +41,10 @@ LABEL org.opencontainers.image.licenses=Apache-2.0
 COPY --from=sources /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 RUN useradd --uid 10001 --user-group --no-log-init --home-dir /cache --shell /usr/sbin/nologin spillway \
     && install -d -o spillway -g spillway /cache && mkdir /models
+# A chat's history would lie in /cache, which containers share.
 ENV PATH=/opt/spillway/bin:/usr/local/bin:/usr/bin:/bin \
     XDG_CACHE_HOME=/cache \
+    SPILLWAY_NO_HISTORY=true \
     SPILLWAY_HOST=0.0.0.0
 # By number, which Kubernetes needs to see that it is not root.
 USER 10001:10001

@@ -22,9 +22,10 @@ def default_drain_seconds():
     return int(re.search(r"--drain-timeout.*?\(default: (\d+)", help_text, re.DOTALL)[1])
 
 
-def unknown_variables(text):
-    """The SPILLWAY_* names in a text that set no flag of `spillway serve`."""
-    flags = re.findall(r"^  --([a-z][a-z-]*)", spillway("serve", "--help"), re.MULTILINE)
+def unknown_variables(text, commands=("serve",)):
+    """The SPILLWAY_* names in a text that set no flag of these commands."""
+    helps = "".join(spillway(command, "--help") for command in commands)
+    flags = re.findall(r"^  --([a-z][a-z-]*)", helps, re.MULTILINE)
     known = {"SPILLWAY_" + flag.upper().replace("-", "_") for flag in flags}
     named = set(re.findall(r"SPILLWAY_[A-Z_]+", text))
     assert named

@@ -1,6 +1,7 @@
 #include "server/cli/chat/input_history.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <system_error>
@@ -14,7 +15,8 @@ std::filesystem::path DefaultHistoryFile() {
   for (const auto& [variable, rest] : {std::pair("XDG_STATE_HOME", "spillway/history"),
                                        std::pair("HOME", ".local/state/spillway/history")}) {
     const char* base = std::getenv(variable);
-    if (base != nullptr && *base != '\0') return std::filesystem::path(base) / rest;
+    // A relative path would leave a history in every working folder.
+    if (base != nullptr && *base == '/') return std::filesystem::path(base) / rest;
   }
   return {};
 }
@@ -40,6 +42,9 @@ void InputHistory::Add(const std::string& message) {
   constexpr mode_t kPrivate = 0600;
   File file;
   if (file.OpenRegular(file_, O_WRONLY | O_CREAT, kPrivate)) return;
+  // Root may have kept another user's HOME, and that user could read the file.
+  struct stat status = {};
+  if (file.Stat(status) || status.st_uid != geteuid()) return;
   if (fchmod(file.descriptor(), kPrivate) != 0 || file.TryLock() == kLockedElsewhere) return;
   // The file is read again, since a chat in another terminal may have added to it.
   const Entries saved = Load();

@@ -1,6 +1,7 @@
 """`spillway chat` in a terminal emulator."""
 
 import json
+import os
 import random
 import re
 import shlex
@@ -206,6 +207,17 @@ def test_history_is_private_and_outlasts_the_chat(echo_flags, tmp_path):
         assert ask(chat, UP + "secret?\r") == ["secret?"]
         assert ask(chat, UP + "\r") == ["secret?"]
     assert history.read_bytes() == saved
+
+
+def test_history_goes_neither_to_a_relative_path_nor_to_another_users_file(echo_flags, tmp_path):
+    history = tmp_path / ".local/state/spillway/history"
+    with chatting(tmp_path, *echo_flags, XDG_STATE_HOME=os.path.relpath(tmp_path / "x")) as chat:
+        ask(chat, "mine?\r")
+        assert "mine" in history.read_text() and not (tmp_path / "x").exists()
+        if os.geteuid() == 0:
+            os.chown(history, 12345, 12345)
+            ask(chat, "secret?\r")
+            assert "secret" not in history.read_text()
 
 
 @pytest.mark.parametrize("way", [ctrl("D"), "/exit\r", "Ctrl-C", signal.SIGTERM, signal.SIGHUP])

@@ -137,7 +137,8 @@ def test_the_override_adds_a_gpu(services, dotenv, target):
 
 
 def test_every_line_of_the_example_works(services):
-    assert not unknown_variables(EXAMPLE + DOCKERFILE + (DEPLOY / "docker-compose.yml").read_text())
+    assert not unknown_variables(EXAMPLE + (DEPLOY / "docker-compose.yml").read_text())
+    assert not unknown_variables(DOCKERFILE, ("serve", "chat"))
     stack = services(dotenv=re.sub(r"^#(?=[A-Z_]+=)", "", EXAMPLE, flags=re.MULTILINE))
     assert stack["spillway"]["build"]["target"] == "cuda13"
     assert "open-webui" in stack
