@@ -61,6 +61,7 @@ service:
   annotations: {}
 
 # For HTTP only. It needs an API key, from existingSecret, env or flags.api-key-file.
+# It leads, through the Service NAME-public, only to pods that would not start without one.
 ingress:
   enabled: false
   className: ""

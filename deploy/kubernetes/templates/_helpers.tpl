@@ -8,6 +8,18 @@ app.kubernetes.io/name: spillway
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{- define "spillway.needsKey" -}}
+{{- if and .Values.ingress.enabled (not .Values.ingress.allowWithoutKey) }}true{{ end -}}
+{{- end }}
+
+{{/* Unlike the selector above, it leaves out pods of an earlier rollout that may have no key. */}}
+{{- define "spillway.podSelector" -}}
+{{ include "spillway.selector" . }}
+{{- if include "spillway.needsKey" . }}
+spillway/requires-api-key: "true"
+{{- end }}
+{{- end }}
+
 {{- define "spillway.scheme" -}}
 {{- if .Values.tls.existingSecret }}https{{ else }}http{{ end -}}
 {{- end }}
@@ -59,6 +71,10 @@ labels:
 {{- if .Values.tls.existingSecret }}
 - --tls-cert=/tls/tls.crt
 - --tls-key=/tls/tls.key
+{{- end }}
+{{- /* Helm cannot see whether a Secret lacks the key, or holds an empty one. */}}
+{{- if include "spillway.needsKey" . }}
+- --require-api-key
 {{- end }}
 {{- if not .Values.grpc.enabled }}
 - --no-grpc

@@ -5,12 +5,6 @@
 {{- $resources = merge $resources (dict "limits" (dict $gpu.resource 1)) -}}
 {{- end -}}
 {{- $cache := .Values.cache -}}
-{{- $env := .Values.env | default list -}}
-{{- /* The Secret may hold only HF_TOKEN. Asking for the key by name stops such a pod from starting. */}}
-{{- if and .Values.ingress.enabled (not .Values.ingress.allowWithoutKey) (not (include "spillway.keyOutsideSecret" .)) }}
-{{- $source := dict "secretKeyRef" (dict "name" .Values.existingSecret "key" "SPILLWAY_API_KEY") }}
-{{- $env = append $env (dict "name" "SPILLWAY_API_KEY" "valueFrom" $source) }}
-{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -35,7 +29,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "spillway.selector" . | nindent 8 }}
+        {{- include "spillway.podSelector" . | nindent 8 }}
         {{- with .Values.podLabels }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -74,7 +68,7 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             {{- include "spillway.args" . | nindent 12 }}
-          {{- with $env }}
+          {{- with .Values.env }}
           env:
             {{- toYaml . | nindent 12 }}
           {{- end }}

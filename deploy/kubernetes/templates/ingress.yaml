@@ -8,6 +8,27 @@
 {{- if $.Values.tls.existingSecret }}
 {{- $annotations = merge $annotations (dict "nginx.ingress.kubernetes.io/backend-protocol" "HTTPS") }}
 {{- end }}
+{{- $service := printf "%s-public" (include "spillway.name" $ | trunc 56 | trimSuffix "-") }}
+{{- /* Older pods serve until the new ones are ready, so the main Service may lead to one without a key. */}}
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $service }}
+  namespace: {{ $.Release.Namespace | quote }}
+  {{- /* With the usual labels, the ServiceMonitor would scrape each pod twice. */}}
+  labels:
+    app.kubernetes.io/instance: {{ $.Release.Name | quote }}
+spec:
+  {{- /* Some controllers reach pods only through the nodes' ports. */}}
+  type: {{ ternary "ClusterIP" "NodePort" (eq $.Values.service.type "ClusterIP") }}
+  selector:
+    {{- include "spillway.podSelector" $ | nindent 4 }}
+  ports:
+    - name: http
+      port: {{ $.Values.service.httpPort }}
+      targetPort: http
+      appProtocol: {{ include "spillway.scheme" $ }}
+---
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
@@ -34,7 +55,7 @@ spec:
             pathType: Prefix
             backend:
               service:
-                name: {{ include "spillway.name" $ }}
+                name: {{ $service }}
                 port: {name: http}
           {{- end }}
 {{- end }}

@@ -17,6 +17,7 @@ void AddServeFlags(CLI::App& command, ServeFlags& flags) {
   AddText(command, "--api-key", "KEY", flags.api_key, "Require this bearer token");
   AddText(command, "--api-key-file", "FILE", flags.api_key_file,
           "Require one of these keys, a name:key on each line; SIGHUP reads it again");
+  command.add_flag("--require-api-key", flags.require_api_key, "Do not start without a key");
   AddText(command, "--tls-cert", "FILE", flags.tls_certificate_file,
           "Serve both ports over TLS, with this PEM certificate chain");
   AddText(command, "--tls-key", "FILE", flags.tls_key_file, "The certificate's PEM private key");

@@ -28,8 +28,10 @@ absl::StatusOr<std::vector<ApiKey>> ReadNamedKeys(const ServeFlags& flags) {
 // Returns the keys of --api-key and --api-key-file together, or nothing if no key is required.
 absl::StatusOr<std::optional<std::vector<ApiKey>>> KeysAtStart(const ServeFlags& flags) {
   if (flags.api_key_file.empty()) {
-    if (flags.api_key.empty()) return std::nullopt;
-    return std::vector<ApiKey>{{.key = flags.api_key}};
+    if (!flags.api_key.empty()) return std::vector<ApiKey>{{.key = flags.api_key}};
+    if (!flags.require_api_key) return std::nullopt;
+    return InvalidArgument(
+        "--require-api-key is set, but the key is missing or empty; set SPILLWAY_API_KEY");
   }
   SPILLWAY_ASSIGN_OR_RETURN(std::vector<ApiKey> keys, ReadNamedKeys(flags));
   if (keys.empty()) {

@@ -21,6 +21,7 @@ struct ServeFlags {
   bool no_grpc = false;
   std::string api_key;
   std::string api_key_file;
+  bool require_api_key = false;
   size_t max_request_bytes = ServiceOptions().max_request_bytes;
   std::string tls_certificate_file;
   std::string tls_key_file;

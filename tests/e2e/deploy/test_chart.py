@@ -9,6 +9,7 @@ import subprocess
 import pytest
 import yaml
 
+from tests.e2e.cli.commands import FREE_PORTS, refusal
 from tests.support.deployment import DEPLOY, EXIT_MARGIN, default_drain_seconds, run
 from tests.support.server import ROOT, Server, make_certificate, spillway
 
@@ -21,9 +22,12 @@ INGRESS = {"enabled": True, "host": "llm.example"}
 
 
 def render(**values):
-    """The objects, by kind."""
-    documents = yaml.safe_load_all(run(*TEMPLATE, input=json.dumps(values)))
-    return {document["kind"]: document for document in documents if document}
+    """The objects, by kind. The ingress's own Service is under "public"."""
+    documents = filter(None, yaml.safe_load_all(run(*TEMPLATE, input=json.dumps(values))))
+    return {
+        "public" if each["metadata"]["name"].endswith("-public") else each["kind"]: each
+        for each in documents
+    }
 
 
 def pod_of(objects):
@@ -201,7 +205,7 @@ def test_the_service_account(account, used, made):
 def test_the_ingress_streams_the_api_and_hides_the_metrics():
     ingress = INGRESS | {"className": "nginx", "tlsSecret": "public", "annotations": {"a": "b"}}
     objects = render(ingress=ingress, existingSecret="keys", tls={"existingSecret": "inner"})
-    spec, service = objects["Ingress"]["spec"], objects["Service"]
+    spec, service = objects["Ingress"]["spec"], objects["public"]
     assert spec["ingressClassName"] == "nginx"
     assert spec["tls"] == [{"hosts": ["llm.example"], "secretName": "public"}]
     (path,) = spec["rules"][0]["http"]["paths"]
@@ -217,10 +221,29 @@ def test_the_ingress_streams_the_api_and_hides_the_metrics():
     }.items() <= hints.items()
 
 
-def test_behind_an_ingress_a_secret_without_the_key_stops_the_pod():
-    _, container = pod_of(render(ingress=INGRESS, existingSecret="keys"))
-    source = {"secretKeyRef": {"name": "keys", "key": "SPILLWAY_API_KEY"}}
-    assert container["env"] == [{"name": "SPILLWAY_API_KEY", "valueFrom": source}]
+def test_behind_an_ingress_a_missing_or_empty_key_stops_the_pod(tiny_model):
+    _, container = pod_of(render(ingress=INGRESS, existingSecret="keys", gpu={"enabled": False}))
+    flags = (*container["args"][1:], "--host", "127.0.0.1", "--log-format", "text")
+    for env in ({}, {"SPILLWAY_API_KEY": ""}):
+        message = refusal("serve", "/no/such/model", *flags, *FREE_PORTS, env=env)
+        assert "missing or empty" in message
+    with Server(tiny_model, *flags, env={"SPILLWAY_API_KEY": "key"}) as server:
+        assert server.request("/v1/models")[0] == 401
+
+
+def test_a_new_ingress_does_not_lead_to_the_pods_from_before_it():
+    def selects(selector, objects):
+        labels = objects["Deployment"]["spec"]["template"]["metadata"]["labels"]
+        return selector.items() <= labels.items()
+
+    before = render()
+    after = render(ingress=INGRESS, existingSecret="keys", serviceMonitor={"enabled": True})
+    public = after["public"]["spec"]["selector"]
+    assert selects(public, after) and not selects(public, before)
+    assert selects(after["Service"]["spec"]["selector"], before)
+    assert after["Deployment"]["spec"]["selector"] == before["Deployment"]["spec"]["selector"]
+    scraped = after["ServiceMonitor"]["spec"]["selector"]["matchLabels"]
+    assert not scraped.items() <= after["public"]["metadata"]["labels"].items()
 
 
 @pytest.mark.parametrize(
@@ -235,6 +258,7 @@ def test_an_ingress_needs_no_secret_if_clients_are_checked_otherwise(values):
     objects = render(**{"ingress": INGRESS} | values)
     assert "Ingress" in objects
     assert pod_of(objects)[1].get("env") == values.get("env")
+    assert ("--require-api-key" in pod_of(objects)[1]["args"]) == ("ingress" not in values)
 
 
 def test_without_grpc_the_probes_are_answered(tiny_model):
