@@ -16,6 +16,7 @@ namespace spillway {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
 using ::testing::Not;
 using ::testing::StartsWith;
@@ -165,6 +166,23 @@ TEST(HttpConnection, AResponseIsKeptAliveAndTellsOfALateFailure) {
   EXPECT_THAT(stream.Read(),
               AllOf(HasSubstr("event: error\n"), HasSubstr("event: response.failed\n"),
                     Not(HasSubstr("response.completed"))));
+}
+
+TEST(HttpConnection, AMessageThatHasNoTokenYetIsStartedOnceAndThenPinged) {
+  Rig rig(Bytes("a"), {.service = {.keep_alive_interval = std::chrono::milliseconds(1)}});
+  const auto server = HttpServer::Start(rig.service, {.port = 0}).value();
+  rig.engine.frozen = true;
+  const LoopbackClient stream(
+      server->port(),
+      Post("/v1/messages",
+           R"({"messages":[{"role":"user","content":"x"}],"max_tokens":2,"stream":true})"));
+  const std::string ping = "event: ping\ndata: {\"type\":\"ping\"}\n\n";
+  EXPECT_THAT(stream.Read(ping + ping),
+              AllOf(HasSubstr("\r\n\r\nevent: message_start\n"), HasSubstr(ping + ping),
+                    ContainsRegex(R"("input_tokens":[1-9])")));
+  rig.engine.frozen = false;
+  EXPECT_THAT(stream.Read(),
+              AllOf(Not(HasSubstr("message_start")), HasSubstr("event: message_stop\n")));
 }
 
 TEST(HttpConnection, AClientThatWaitsForTheEngineIsKeptAlive) {
