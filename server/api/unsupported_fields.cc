@@ -37,12 +37,14 @@ void RefuseOtherReplyLayouts(const Fields& fields) {
   if (format != "auto" && format != "deepseek") fields.Refuse({"reasoning_format"});
 }
 
-void RefuseForeignSettings(const Fields& fields) {
+void RefuseForeignSettings(const Fields& fields, std::string_view own_field) {
   for (const char* key : {"grammar", "ebnf"}) {
     if (!fields.AsksFor(key)) continue;
     fields.Reject(key, "is not supported by this server; use json_schema, regex or guided_choice");
   }
-  for (const char* key : kForeignSettings) fields.Refuse({key});
+  for (const char* key : kForeignSettings) {
+    if (key != own_field) fields.Refuse({key});
+  }
   for (const ForeignNumber& number : kForeignNumbers) {
     const std::optional<double> value = fields.Number(number.name);
     if (value && !number.IsOff(*value)) fields.Refuse({number.name});
@@ -55,7 +57,7 @@ void RefuseForeignSettings(const Fields& fields) {
 
 }  // namespace
 
-void RefuseUnsupportedFields(const Fields& fields) {
+void RefuseUnsupportedFields(const Fields& fields, std::string_view own_field) {
   fields.Refuse({"audio", "web_search_options", "moderation", "guided_grammar",
                  "guided_whitespace_pattern", "structural_tag", "use_beam_search",
                  "prompt_logprobs", "prompt_embeds", "bad_words", "allowed_token_ids",
@@ -67,7 +69,7 @@ void RefuseUnsupportedFields(const Fields& fields) {
   const OrderedJson& modalities = fields.Value("modalities");
   const auto is_text = [](const OrderedJson& modality) { return IsWord(modality, "text"); };
   if (!std::all_of(modalities.begin(), modalities.end(), is_text)) fields.Refuse({"modalities"});
-  RefuseForeignSettings(fields);
+  RefuseForeignSettings(fields, own_field);
 }
 
 void RefuseChatFields(const Fields& fields) {

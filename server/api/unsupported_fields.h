@@ -2,6 +2,7 @@
 
 #include <array>
 #include <limits>
+#include <string_view>
 
 #include "server/api/fields.h"
 
@@ -11,8 +12,8 @@
 
 namespace spillway {
 
-// For every HTTP route that takes a prompt.
-void RefuseUnsupportedFields(const Fields& fields);
+// For every HTTP route that takes a prompt. `own_field` is one that this route's API defines.
+void RefuseUnsupportedFields(const Fields& fields, std::string_view own_field = {});
 // For a prompt that is not a conversation.
 void RefuseChatFields(const Fields& fields);
 

@@ -10,7 +10,9 @@
 #include "server/api/anthropic/message_writer.h"
 #include "server/api/anthropic/read_request.h"
 #include "server/api/fields.h"
+#include "server/api/openai/read_conversation.h"
 #include "server/api/read_settings.h"
+#include "server/api/unsupported_fields.h"
 #include "server/service/errors.h"
 
 namespace spillway {
@@ -25,8 +27,7 @@ std::string ReadRequestedModel(const Fields& fields) {
 
 // As at Anthropic, the model thinks only if the request asks for that, unless --defaults has a say.
 std::string ReadThinkingKwargs(const Fields& fields, const ServerDefaults& defaults) {
-  OrderedJson kwargs = OrderedJson::object();
-  if (fields.Object("chat_template_kwargs")) kwargs = fields.Value("chat_template_kwargs");
+  OrderedJson kwargs = ParseOrDiscard(ReadTemplateKwargs(fields));
   auto& members = kwargs.get_ref<OrderedJson::object_t&>();
   const auto add_unless_given = [&](const char* name, const auto& value) {
     if (members.Find(name) == nullptr) members.emplace(name, value);
@@ -35,7 +36,8 @@ std::string ReadThinkingKwargs(const Fields& fields, const ServerDefaults& defau
   if (!thinking) {
     const OrderedJson preset = ParseOrDiscard(defaults.template_kwargs);
     const Fields given(preset);
-    if (!given.Has("enable_thinking") && !given.Has("reasoning_effort")) {
+    if (!given.Has("enable_thinking") && !given.Has("reasoning_effort") &&
+        members.Find("reasoning_effort") == nullptr) {
       add_unless_given("enable_thinking", false);
     }
     return kwargs.dump();
@@ -48,7 +50,6 @@ std::string ReadThinkingKwargs(const Fields& fields, const ServerDefaults& defau
   if (thinking->Integer("budget_tokens").value_or(0) < 0) {
     thinking->Reject("budget_tokens", "must be at least 0");
   }
-  add_unless_given("enable_thinking", type != "disabled");
   // Some templates have no switch, and would take a level of effort as leave to think.
   const std::optional<std::string> effort = fields.Section("output_config").String("effort");
   if (effort && type != "disabled") add_unless_given("reasoning_effort", *effort);
@@ -85,6 +86,7 @@ MessagesPrompt ReadMessagesPrompt(const Fields& fields, const ServedModel& model
     fields.Reject("thread", "is not supported, as this server stores nothing; send all messages");
   }
   fields.Refuse({"compaction"});
+  RefuseUnsupportedFields(fields, /*own_field=*/"system");
   OfferedTools tools = ReadOfferedTools(fields);
   Conversation conversation{.messages = ReadTurns(fields, tools),
                             .tools = std::move(tools.functions),

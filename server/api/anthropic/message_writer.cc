@@ -52,10 +52,12 @@ std::string ToolUseBlock(const ReplyToolCall& call, std::string_view input) {
                      Quote(call.name), input);
 }
 
-// The input has to be an object, even for a call that was cut short.
-std::string ToolInput(const ReplyToolCall& call) {
+// The input has to be an object, even for a call that was cut short. An empty one would pass
+// malformed arguments off as a valid call, so those are wrapped as text.
+std::string ToolInput(const ReplyToolCall& call, bool cut_short) {
   const OrderedJson input = ParseOrDiscard(call.arguments);
-  return input.is_object() ? input.dump() : "{}";
+  if (input.is_object()) return input.dump();
+  return cut_short ? "{}" : fmt::format(R"({{"INVALID_JSON":{}}})", Quote(call.arguments));
 }
 
 }  // namespace
@@ -74,7 +76,9 @@ std::string MessageWriter::Whole(const Update& update) {
   if (!reply.reasoning.empty()) blocks = ThinkingBlock(reply.reasoning, kThinkingSignature);
   if (!reply.text.empty()) AppendJson(blocks, TextBlock(reply.text));
   for (const ReplyToolCall& call : reply.tool_calls) {
-    AppendJson(blocks, ToolUseBlock(call, ToolInput(call)));
+    const bool cut_short =
+        reply.finish == FinishReason::kLength && &call == &reply.tool_calls.back();
+    AppendJson(blocks, ToolUseBlock(call, ToolInput(call, cut_short)));
   }
   return fmt::format(R"({{{},"content":[{}],{},"usage":{}}})", head_, blocks,
                      StopMembers(reply, update.usage), MessageUsage(update.usage));

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "server/api/anthropic/read_request.h"
+#include "server/api/openai/read_conversation.h"
 #include "server/service/errors.h"
 
 namespace spillway {
@@ -75,7 +76,8 @@ class TurnReader {
     ChatMessage result{.role = "tool", .tool_call_id = block.RequiredString("tool_use_id")};
     ReadParts(block, "content", result);
     // Templates have no field for a failure.
-    if (block.Bool("is_error").value_or(false) && !result.content.starts_with("Error")) {
+    const bool failed = block.Bool("is_error").value_or(block.String("status") == "failed");
+    if (failed && !result.content.starts_with("Error")) {
       constexpr std::string_view kFailed = "Error: ";
       result.content.insert(0, kFailed);
       for (size_t& part_break : result.part_breaks) part_break += kFailed.size();
@@ -149,11 +151,9 @@ class TurnReader {
         message);
   }
 
-  // What a tool returned stays in an agent's history, so a refusal would end the session for good.
-  // The model is told instead, and can try something else.
   void ReadUnserved(const Fields& part, const std::string& type, ChatMessage& message) const {
     if (answers_calls_) {
-      AppendTextPart(fmt::format("[{} left out: this model reads only text]", type), message);
+      AppendTextPart(NoteOnPartLeftOut(type), message);
       return;
     }
     part.Reject("type", fmt::format("is {}, but images and files are not served; this server takes "

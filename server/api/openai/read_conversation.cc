@@ -15,12 +15,33 @@ namespace {
 constexpr std::array<std::string_view, 6> kTextPartTypes = {
     "text", "refusal", "input_text", "output_text", "reasoning_text", "summary_text"};
 
-// Qwen's own examples give such parts no type.
-void RefuseUntypedMedia(const Fields& part) {
-  if (part.Has("type")) return;
+constexpr std::string_view kTextOnly =
+    "images, audio and files are not served; this server takes text only";
+
+bool IsToolOutput(const ChatMessage& message) {
+  return message.role == "tool" || message.role == "function";
+}
+
+// Qwen's own examples give media no type. Returns the member that holds them, or null.
+const char* UntypedMediaOf(const Fields& part) {
+  if (part.Has("type")) return nullptr;
   for (const char* media : {"image", "image_url", "video", "video_url", "audio", "audio_url"}) {
-    if (part.Has(media)) part.Reject(media, "is given, but this server takes text only");
+    if (part.Has(media)) return media;
   }
+  return nullptr;
+}
+
+std::string TextOfPart(const Fields& part, bool in_tool_output) {
+  const char* media = UntypedMediaOf(part);
+  const std::string type = media != nullptr ? media : part.RequiredString("type");
+  if (std::ranges::count(kTextPartTypes, type) > 0) {
+    return part.RequiredString(type == "refusal" ? "refusal" : "text");
+  }
+  if (in_tool_output) return NoteOnPartLeftOut(type);
+  part.Reject(
+      media != nullptr ? media : "type",
+      fmt::format("is {}, but {}", media != nullptr ? "given" : Printable(type), kTextOnly));
+  return "";
 }
 
 PastToolCall ReadPastCall(const Fields& function, std::string id) {
@@ -35,7 +56,9 @@ ChatMessage ReadMessage(const Fields& fields) {
   AppendContent(fields, "content", /*required=*/!may_be_empty, message);
   if (message.content.empty()) message.content = fields.String("refusal").value_or("");
   for (const char* media : {"audio", "images", "videos"}) {
-    if (fields.AsksFor(media)) fields.Reject(media, "is given, but this server takes text only");
+    if (!fields.AsksFor(media)) continue;
+    if (!IsToolOutput(message)) fields.Reject(media, fmt::format("is given, but {}", kTextOnly));
+    message.content += (message.content.empty() ? "" : "\n") + NoteOnPartLeftOut(media);
   }
   message.name = fields.String("name").value_or("");
   message.reasoning_content = fields.String("reasoning_content").value_or("");
@@ -98,6 +121,10 @@ std::optional<bool> ReadThinkingSwitch(const Fields& fields) {
 
 }  // namespace
 
+std::string NoteOnPartLeftOut(std::string_view type) {
+  return fmt::format("[{} left out: this model reads only text]", type);
+}
+
 void AppendContent(const Fields& holder, const char* key, bool required, ChatMessage& message) {
   if (!holder.Has(key) && !required) return;
   std::string& text = message.content;
@@ -107,21 +134,11 @@ void AppendContent(const Fields& holder, const char* key, bool required, ChatMes
   }
   const size_t start = text.size();
   for (const Fields& part : holder.Objects(key)) {
-    RefuseUntypedMedia(part);
-    const std::string type = part.RequiredString("type");
-    if (std::ranges::find(kTextPartTypes, type) == kTextPartTypes.end()) {
-      part.Reject(
-          "type",
-          fmt::format(
-              "is {}, but images, audio and files are not served; this server takes text only",
-              Printable(type)));
-      break;
-    }
     if (text.size() > start) {
       message.part_breaks.push_back(text.size());
       text += '\n';
     }
-    text += part.RequiredString(type == "refusal" ? "refusal" : "text");
+    text += TextOfPart(part, IsToolOutput(message));
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "server/api/fields.h"
 #include "server/service/request.h"
@@ -19,7 +20,12 @@ std::string ReadTemplateKwargs(const Fields& fields);
 
 // Reads a string, or text parts, which are joined with newlines. Other kinds of part are faults.
 std::string ReadContent(const Fields& holder, const char* key, bool required);
-// Appends the same text to a message, and records where the parts meet.
+// Appends the same text to a message, and records where the parts meet. In a tool's message, other
+// kinds of part become notes.
 void AppendContent(const Fields& holder, const char* key, bool required, ChatMessage& message);
+
+// What a tool returned stays in an agent's history, so refusing an image there would end the
+// session for good. The model reads this note instead, and can try something else.
+std::string NoteOnPartLeftOut(std::string_view type);
 
 }  // namespace spillway

@@ -106,11 +106,24 @@ bool MayHoldBillingHeader(const ChatMessage& message) {
   return message.role == "system" || message.role == "developer";
 }
 
+// The header's fields look like `name=value;`. What follows them is the client's own text, since a
+// proxy may join the system blocks without a line break.
+std::string_view AfterBillingHeader(std::string_view line) {
+  if (!line.starts_with(kBillingHeader)) return line;
+  std::string_view rest = line.substr(kBillingHeader.size());
+  for (bool has_field = false;; has_field = true) {
+    rest.remove_prefix(std::min(rest.find_first_not_of(" \r\n"), rest.size()));
+    const size_t name_end = rest.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-");
+    if (name_end == std::string_view::npos || rest[name_end] != '=') return has_field ? rest : line;
+    rest.remove_prefix(std::min(rest.find(';'), rest.size() - 1) + 1);
+  }
+}
+
 std::string WithoutBillingHeader(std::string_view text) {
   std::string kept;
   while (!text.empty()) {
     const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
-    if (!line.starts_with(kBillingHeader)) kept += line;
+    kept += AfterBillingHeader(line);
     text.remove_prefix(line.size());
   }
   return kept;

@@ -15,6 +15,7 @@ CUES = {
         '<tool_call>{"name": "weather", "arguments": {"city": ',
         '"Oslo"}}</tool_call>So',
     ],
+    "Slip.": '<tool_call>{"name": "weather", "arguments": {"city": Oslo}}</tool_call>',
     "In JSON.": '{"city": "Oslo"}',
     "It is, in short,": " raining.",
     AFTER_RESULT: FORECAST,

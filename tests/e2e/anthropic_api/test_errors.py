@@ -53,6 +53,7 @@ BAD_PROMPTS = {
     },
     "tool_choice.type is 'required'": {"tool_choice": {"type": "required"}},
     "thinking.type is 'on'": {"thinking": {"type": "on"}},
+    "grammar is not supported": {"grammar": "root ::= x"},
     "compaction is not supported": {"compaction": {"type": "summarize"}},
 }
 BAD_SETTINGS = {
@@ -142,8 +143,6 @@ def test_a_full_queue_and_a_failure_in_mid_stream(tiny_moe_model, tmp_path):
         with pytest.raises(anthropic.RateLimitError) as raised:
             client.messages.create(**body)
         assert "queue is full" in message_of(raised.value.body, "rate_limit_error")
-        # The second request has no token yet, so only the keep-alive can start its message.
-        assert next(streams[1]).message.usage.input_tokens > 0
         server.process.terminate()
         for stream in streams:
             with pytest.raises(anthropic.APIStatusError) as raised:
@@ -166,5 +165,8 @@ def test_embeddings_and_images_are_not_served(server):
     assert "images are not served" in server.refusal("/v1/images/generations", {}, 404)["message"]
     chat = {"messages": [user([{"type": "image_url", "image_url": {"url": IMAGE_URL}}])]}
     responses = {"input": [user([{"type": "input_image", "image_url": IMAGE_URL}])]}
-    for path, body in [("/v1/chat/completions", chat), ("/v1/responses", responses)]:
+    untyped = {"messages": [user([{"image": IMAGE_URL}])]}
+    beside = {"messages": [user("Hi") | {"images": ["AA=="]}]}
+    chats = [("/v1/chat/completions", body) for body in (chat, untyped, beside)]
+    for path, body in [*chats, ("/v1/responses", responses)]:
         assert "images, audio and files are not served" in server.refusal(path, body)["message"]

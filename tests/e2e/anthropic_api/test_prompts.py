@@ -43,12 +43,31 @@ def assert_same_prompt(server, body, chat, **chat_fields):
         [text("Be brief."), text("Be kind.") | {"cache_control": {"type": "ephemeral"}}],
         [text(HEADER), text("Be brief."), text(""), text("Be kind.")],
         f"{HEADER}\nBe brief.\n{HEADER}\nBe kind.",
+        f"{HEADER}Be brief.\n{HEADER} Be kind.",
+        f"{HEADER.rstrip(';')}\r\nBe brief.\nBe kind.",
     ],
 )
 def test_system_text_loses_only_the_billing_header(server, system):
     chat = [said("system", "Be brief.\nBe kind."), user(HEADER)]
     assert_same_prompt(server, asking(HEADER, system=system), chat)
     assert HEADER in server.render(chat)
+
+
+def test_instructions_that_speak_of_the_header_stay(server):
+    for words in ("x-anthropic-billing-header: never log it; a=b;", f"Send {HEADER}"):
+        assert words in server.render([said("system", words), user("Hi")])
+
+
+@pytest.mark.parametrize(
+    "switch",
+    [
+        {"enable_thinking": True},
+        {"reasoning_effort": "high"},
+        {"chat_template_kwargs": {"reasoning_effort": "high"}},
+    ],
+)
+def test_the_switches_of_a_chat_turn_thinking_on(server, switch):
+    assert_same_prompt(server, asking("Hi", **switch), [user("Hi")], enable_thinking=True)
 
 
 @pytest.mark.parametrize("kind", ["adaptive", "enabled", "disabled"])
@@ -98,6 +117,7 @@ RESULTS = {
     "none": ({}, ""),
     "blocks": ({"content": [text("Rain"), text("Wind")]}, "Rain\nWind"),
     "error": ({"content": [text("No"), text("city")], "is_error": True}, "Error: No\ncity"),
+    "failed": ({"content": "No city", "status": "failed"}, "Error: No city"),
     "image": ({"content": [IMAGE]}, "[image left out: this model reads only text]"),
     "documents": ({"content": [PAGE, NOTE]}, "T\nS\nRain\nT\nRain"),
     "tools": ({"content": [FOUND, FOUND]}, f"{DEFINITION}\nThe tool now can be called."),
@@ -112,6 +132,36 @@ def test_a_result_becomes_text(server, fields, shown):
     chat = [user("Hi"), said("assistant", "", tool_calls=[CALL])]
     chat.append(said("tool", shown, tool_call_id="toolu_1"))
     assert_same_prompt(server, body, chat, tools=CHAT_TOOLS)
+
+
+@pytest.mark.parametrize(
+    ("fields", "kind"),
+    [
+        ({"content": [text("Map"), {"type": "image_url", "image_url": {"url": "x"}}]}, "image_url"),
+        ({"content": [text("Map"), {"image": "x"}]}, "image"),
+        ({"content": "Map", "images": ["AA=="]}, "images"),
+    ],
+)
+def test_an_image_from_a_tool_becomes_a_note_in_a_chat(server, fields, kind):
+    history = [user("Hi"), said("assistant", "", tool_calls=[CALL])]
+    noted = said("tool", f"Map\n[{kind} left out: this model reads only text]")
+    assert server.render([*history, noted | fields]) == server.render([*history, noted])
+
+
+@pytest.mark.parametrize("item", ["function_call_output", "custom_tool_call_output"])
+def test_an_image_from_a_tool_becomes_a_note_in_a_response(server, item):
+    salt = secrets.token_hex()
+
+    def usage(output):
+        call = {"type": "function_call", "call_id": "1", "name": "view_image", "arguments": "{}"}
+        items = [user("Hi"), call, {"type": item, "call_id": "1", "output": output}]
+        body = {"input": items, "max_output_tokens": 1, "cache_salt": salt}
+        return server.call("/v1/responses", body)["usage"]
+
+    length = usage("[input_image left out: this model reads only text]")["input_tokens"]
+    seen = usage([{"type": "input_image", "image_url": "data:image/png;base64,AA=="}])
+    assert seen["input_tokens"] == length
+    assert seen["input_tokens_details"]["cached_tokens"] == (length - 1) // 16 * 16
 
 
 def test_a_system_message_adds_and_removes_tools(server):

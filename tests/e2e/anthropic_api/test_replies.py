@@ -135,6 +135,11 @@ def test_a_call_that_is_cut_short_has_an_object_as_input(ask):
     assert (contents(message), message.stop_reason) == ([{}], "max_tokens")
 
 
+def test_malformed_arguments_do_not_pass_for_none(client):
+    message = client.messages.create(**asking("Slip.", tools=[WEATHER]))
+    assert contents(message) == [{"INVALID_JSON": '{"city": Oslo}'}]
+
+
 def test_one_token_ends_a_call_and_begins_text(ask):
     blocks = {block.type: block for block in ask("Interleave.", tools=[WEATHER]).content}
     assert (blocks["tool_use"].input, blocks["text"].text) == (CITIES[0], "So")
