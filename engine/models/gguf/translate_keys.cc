@@ -117,6 +117,13 @@ void WriteYarnKeys(ConfigWriter& writer) {
   keys.ExpectNeutral("rope.scaling.yarn_log_multiplier", {0});
 }
 
+// A config.json may state its context before linear scaling, but context_length is the one after
+// it.
+void WriteUnscaledContext(ConfigWriter& writer, double factor) {
+  const double unscaled = std::floor(writer.keys.RequiredCount("context_length") / factor);
+  if (factor > 1) writer.rope()["original_max_position_embeddings"] = std::max(1.0, unscaled);
+}
+
 void WriteRopeKeys(ConfigWriter& writer) {
   GgufKeys& keys = writer.keys;
   writer.rope()["rope_theta"] = 10000;
@@ -134,6 +141,7 @@ void WriteRopeKeys(ConfigWriter& writer) {
     writer.rope()["rope_type"] = type;
     writer.CopyToRope("factor", factor_key);
     if (type == "yarn") WriteYarnKeys(writer);
+    if (type == "linear") WriteUnscaledContext(writer, *keys.Number(factor_key));
   }
   // Any of these that is still unread belongs to another kind of scaling.
   if (!writer.rope().contains("truncate")) keys.Ignore("rope.scaling.yarn_");

@@ -40,6 +40,13 @@ def test_the_file_alone_supplies_the_text_and_the_name(tmp_path):
         assert stopped["finish_reason"] == "stop"
 
 
+def test_linear_scaling_does_not_extend_the_stated_context(tmp_path):
+    model = tiny_llama()
+    model.keys |= {"rope.scaling.type": "linear", "rope.scaling.factor": 3.0}
+    with Server(*model.write(tmp_path / "model.gguf"), "--threads", 1) as server:
+        assert server.call("/v1/models")["data"][0]["max_model_len"] == 256
+
+
 def test_other_commands(tmp_path):
     (path,) = tiny_llama().write(tmp_path / "model.gguf")
     (tmp_path / "text.txt").write_text("some words " * 10)
