@@ -42,7 +42,9 @@ void StepContext::ProjectSideBySide(const DeviceNorm& norm, std::span<const Norm
                                     float* output, int stride) const {
   for (const NormedLinear& part : parts) {
     const NormOp input = NormFor(norm, part, normed);
-    device.RunPair(input, MatMul(part.linear, input.output, {output, DType::kF32, stride}));
+    MatMulOp matmul = MatMul(part.linear, input.output, {output, DType::kF32, stride});
+    matmul.leads_side_by_side = &part != &parts.back();
+    device.RunPair(input, matmul);
     output += part.linear.matrix->outputs();
   }
 }

@@ -69,6 +69,9 @@ struct MatMulOp {
   Activation activation = Activation::kNone;
   Rows output;
   void* workspace = nullptr;  // Device::MatMulWorkspace bytes
+  // In a pair with a norm: the next ops are such a pair too, with the same input to its norm and
+  // other outputs. A device may run both at once, and need not write out the second norm.
+  bool leads_side_by_side = false;
 };
 
 // output = activation(gate) * up, for matrices that cannot be fused into one kGate matmul.

@@ -74,8 +74,9 @@ struct TiledMatrix {
 
   [[nodiscard]] constexpr int field_bits() const { return encoding.bits < 4 ? 4 : encoding.bits; }
   [[nodiscard]] constexpr int strip_inputs() const { return 512 / field_bits(); }
+  // For a block format, this is the whole strip.
   [[nodiscard]] constexpr int code_bytes() const {
-    if (encoding.is_block()) return encoding.block.scales;
+    if (encoding.is_block()) return encoding.block.bytes;
     return encoding.bits < 4 ? encoding.bits * kPieceBytes : kStripCodeBytes;
   }
   // The scale sets in one strip.
@@ -83,8 +84,7 @@ struct TiledMatrix {
     return encoding.bits == 16 ? 0 : strip_inputs() / encoding.set_inputs;
   }
   [[nodiscard]] constexpr int scale_bytes() const {
-    if (encoding.is_block()) return encoding.block.bytes - encoding.block.scales;
-    return scale_sets() * kScaleSetBytes;
+    return encoding.is_block() ? 0 : scale_sets() * kScaleSetBytes;
   }
   [[nodiscard]] constexpr int strip_bytes() const {
     return code_bytes() + (encoding.output_group == 0 ? scale_bytes() : 0);
@@ -92,8 +92,17 @@ struct TiledMatrix {
   [[nodiscard]] constexpr int strips_per_tile() const { return CeilDiv(inputs, strip_inputs()); }
   [[nodiscard]] constexpr int tiles() const { return CeilDiv(outputs, kTileOutputs); }
 
+  // The end of a tile's last strip, if it has only 4-bit codes of padding. The next tile starts
+  // there. Kernels still read whole strips, and multiply those bytes by inputs that are zero.
+  [[nodiscard]] constexpr int overlap_bytes() const {
+    if (encoding.block.bytes == encoding.block.four_bit_plane) return 0;
+    return (strips_per_tile() * strip_inputs() - inputs) / kChunkInputs * kPieceBytes;
+  }
+  [[nodiscard]] constexpr size_t tile_bytes() const {
+    return static_cast<size_t>(strips_per_tile()) * strip_bytes() - overlap_bytes();
+  }
   [[nodiscard]] constexpr size_t offset(int tile, int strip) const {
-    return (static_cast<size_t>(tile) * strips_per_tile() + strip) * strip_bytes();
+    return tile * tile_bytes() + static_cast<size_t>(strip) * strip_bytes();
   }
   [[nodiscard]] constexpr size_t scales_offset(int tile, int strip) const {
     if (encoding.output_group == 0) return offset(tile, strip) + code_bytes();
@@ -101,7 +110,8 @@ struct TiledMatrix {
     return offset(tiles(), 0) + (group_pair * strips_per_tile() + strip) * scale_bytes();
   }
   [[nodiscard]] constexpr size_t bytes() const {
-    return encoding.output_group == 0 ? offset(tiles(), 0) : scales_offset(tiles(), 0);
+    if (encoding.output_group != 0) return scales_offset(tiles(), 0);
+    return outputs == 0 ? 0 : offset(tiles(), 0) + overlap_bytes();
   }
 
   // Output n is in group n % (outputs / output_group). Rows 2j and 2j + 1 are always an even

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bitset>
 #include <semaphore>
+#include <utility>
 
 #include "kernels/cuda/attention/kernels.h"
 #include "kernels/cuda/card.h"
@@ -186,10 +187,12 @@ class CudaDevice final : public Device {
 
   void RunPair(const NormOp& norm, const MatMulOp& matmul) override {
     const auto& matrix = static_cast<const CudaMatrix&>(*matmul.matrix);
+    const bool follows = std::exchange(fused_pair_leads_, false);
     if (IsFastRmsNorm(norm) && matrix.is_tiled() &&
         MatMulFusesNorm(context_, matrix.tiled(), matmul.rows)) {
       LoadKernelsFor(matrix.tiled());
-      queue_->KeepError(RunMatMul(Context(), matrix.tiled(), matmul, norm));
+      queue_->KeepError(RunMatMul(Context(), matrix.tiled(), matmul, norm, follows));
+      fused_pair_leads_ = matmul.leads_side_by_side;
     } else {
       Device::RunPair(norm, matmul);
     }
@@ -253,6 +256,7 @@ class CudaDevice final : public Device {
   Buffer grids_;
   std::bitset<2 * kBlockKinds> loaded_block_kernels_;  // for each kind and dtype
   LaunchContext context_;
+  bool fused_pair_leads_ = false;  // the last pair was one kernel, and leads_side_by_side
   std::unique_ptr<Cublas> cublas_;
   std::unique_ptr<Solver> solver_;
   std::counting_semaphore<kConcurrentUploads> upload_permits_{kConcurrentUploads};

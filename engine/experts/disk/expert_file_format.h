@@ -12,7 +12,7 @@
 namespace spillway {
 
 // Raise it whenever this format, or the bytes that PackExpert writes, change.
-inline constexpr uint32_t kExpertFileVersion = 2;
+inline constexpr uint32_t kExpertFileVersion = 3;
 inline constexpr std::string_view kExpertFileMagic = "spillway experts";
 
 // Like "Mixtral-8x7B-3f2a09c1d4e5b678.experts".

@@ -26,6 +26,9 @@
 // for each group, and their mins follow. Otherwise the super-scale and the super-min take a plane
 // each, if there are any. The scales' fields and then the mins' form a bit stream, lowest first,
 // that fills further planes. If its bytes are odd in number, its last plane has 8 bits for a row.
+//
+// The plane of 4 bits alone comes after the scales, so that a tile's last strip can end after the
+// chunks that it needs.
 
 #include <algorithm>
 #include <cstddef>
@@ -54,14 +57,14 @@ struct BlockStrip {
       signs = high_planes + high_bits * parts * kPlaneBytes;
       scales = signs + block.sign_bits() * kPlaneBytes;
     } else {
-      two_bit_plane = (block.bits & 4) * 512;
-      one_bit_plane = (block.bits & 6) * 512;
-      scales = inputs * block.bits * 4;
+      one_bit_plane = (block.bits & 2) * 512;
+      scales = inputs * (block.bits & ~4) * 4;
     }
     const int streams = block.has_mins ? 2 : 1;
     fields = scales + (block.has_super_scales() ? streams * kPlaneBytes : 0);
     field_bytes = CeilDiv(streams * groups * field_bits, 8);
-    bytes = fields + field_bytes * kPlaneBytes / 2;
+    four_bit_plane = fields + field_bytes * kPlaneBytes / 2;
+    bytes = four_bit_plane + (block.is_grid() ? 0 : (block.bits & 4) * 512);
   }
 
   bool operator==(const BlockStrip&) const = default;
@@ -71,8 +74,8 @@ struct BlockStrip {
   int groups = 0;
   int field_bits = 0;
 
-  int two_bit_plane = 0;
   int one_bit_plane = 0;
+  int four_bit_plane = 0;  // where the scales end
 
   int parts = 0;
   int high_bits = 0;
@@ -139,9 +142,10 @@ class BlockStripView {
     const bool by_bytes = encoding.is_table() && encoding.codes != CodeKind::kE2M1;
     const int shift = by_bytes ? pair * 8 + input % 2 * 4 : pair * 4 + input % 2 * 16;
     uint32_t code = 0;
-    if ((encoding.bits & 4) != 0) code = Load(slot * 16 + word * 4, 4) >> shift & 15;
+    if ((encoding.bits & 4) != 0)
+      code = Load(layout_.four_bit_plane + slot * 16 + word * 4, 4) >> shift & 15;
     if ((encoding.bits & 2) != 0) {
-      const uint32_t fields = Load(layout_.two_bit_plane + slot * 8 + word / 2 * 4, 4);
+      const uint32_t fields = Load(slot * 8 + word / 2 * 4, 4);
       code |= (fields >> (shift + word % 2 * 2) & 3) << (encoding.bits & 4);
     }
     if ((encoding.bits & 1) != 0) {

@@ -118,12 +118,11 @@ class StripWriter {
           word = SwapBits(SwapBits(word, 0x0000FF00, 8), 0x00F000F0, 4);
         }
       }
-      StoreLaneByLane(words, strip_ + slot * 16);
+      StoreLaneByLane(words, strip_ + layout_.four_bit_plane + slot * 16);
     }
     if ((encoding_.bits & 2) != 0) {
       const QuadChunk words = Fields(quad, chunk, encoding_.bits & 4, 2);
-      StoreLaneByLane(words[0] | words[1] << 2, words[2] | words[3] << 2,
-                      strip_ + layout_.two_bit_plane + slot * 8);
+      StoreLaneByLane(words[0] | words[1] << 2, words[2] | words[3] << 2, strip_ + slot * 8);
     }
     if ((encoding_.bits & 1) != 0) {
       const QuadChunk words = Fields(quad, chunk, encoding_.bits & 6, 1);
@@ -230,6 +229,7 @@ void WriteBlockTiles(const BlockMatrix& source, int first_output, const TiledMat
   std::vector rows(kTileOutputs, BlockRow(source.encoding, std::max(inputs, source.inputs)));
   const int outputs = std::min(shape.outputs, source.outputs - first_output);
   StripWriter writer(shape.encoding.block, rows);
+  // Each tile overwrites the unused end of the one before it.
   for (int tile = 0; tile < shape.tiles(); ++tile) {
     for (int i = 0, output = tile * kTileOutputs; i < kTileOutputs; ++i, ++output) {
       if (output < outputs) {

@@ -81,7 +81,7 @@ class ExpertsRun {
   // together.
   void AddTasks(bool is_down) {
     const TiledMatrix matrix = is_down ? op_.format.down() : op_.format.gate_up();
-    const auto tile_work = [bytes = matrix.offset(1, 0)](const ExpertJob& job) {
+    const auto tile_work = [bytes = matrix.tile_bytes()](const ExpertJob& job) {
       return bytes * CeilDiv<int>(job.rows, kRowsPerRead);
     };
     size_t left = 0;

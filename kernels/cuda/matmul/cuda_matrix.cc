@@ -129,8 +129,9 @@ absl::Status CudaMatrix::FillTiled(const BlockMatrix& matrix) {
             .encoding = TileEncodingOf(matrix.encoding),
             .dtype = input_type()};
   SPILLWAY_ASSIGN_OR_RETURN(tiled_.strips, Allocate(tiled_.bytes()));
-  const auto piece_tiles = static_cast<int>(CeilDiv(kPackedPieceBytes, tiled_.offset(1, 0)));
-  std::vector<std::byte> packed(tiled_.offset(std::min(piece_tiles, tiled_.tiles()), 0));
+  const auto piece_tiles = static_cast<int>(CeilDiv(kPackedPieceBytes, tiled_.tile_bytes()));
+  std::vector<std::byte> packed(tiled_.offset(std::min(piece_tiles, tiled_.tiles()), 0) +
+                                tiled_.overlap_bytes());
   for (int tile = 0; tile < tiled_.tiles(); tile += piece_tiles) {
     TiledMatrix piece = tiled_;
     piece.outputs = std::min(piece_tiles, tiled_.tiles() - tile) * kTileOutputs;

@@ -62,10 +62,10 @@ bool MatMulFusesNorm(const LaunchContext& context, const TiledMatrix& matrix, in
 }
 
 cudaError_t RunMatMul(const LaunchContext& context, const TiledMatrix& matrix, const MatMulOp& op,
-                      const NormOp& norm) {
+                      const NormOp& norm, bool follows_side_by_side) {
   const Operands operands(context, op, matrix);
   if (const auto tiling = ChooseFewRowsTiling(context, matrix, op.rows))
-    return RunFewRowsMatMul(context, {operands, *tiling, norm});
+    return RunFewRowsMatMul(context, {operands, *tiling, norm, {}, {}, {}, follows_side_by_side});
   if (const auto tiling = ChooseSm90Tiling(context, matrix, op.rows))
     return RunSm90MatMul(context, operands, *tiling);
   return RunTiledMatMul(context, {operands, ChooseTiling(context, matrix, op.rows)});

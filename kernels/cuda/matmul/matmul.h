@@ -19,7 +19,7 @@ size_t MatMulWorkspaceBytes(const LaunchContext& context, const TiledMatrix& mat
 // Whether RunMatMul can also do the norm that yields its input, provided that IsFastRmsNorm holds.
 bool MatMulFusesNorm(const LaunchContext& context, const TiledMatrix& matrix, int rows);
 cudaError_t RunMatMul(const LaunchContext& context, const TiledMatrix& matrix, const MatMulOp& op,
-                      const NormOp& norm = {});
+                      const NormOp& norm = {}, bool follows_side_by_side = false);
 
 // A grouped matmul: each job has its own expert's weights. No job has more than `op.rows` rows.
 cudaError_t RunExpertMatMuls(const LaunchContext& context, const TiledMatrix& matrix,

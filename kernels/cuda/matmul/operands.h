@@ -16,8 +16,9 @@ struct Operands {
         counters(context.counters),
         tiles(weights.tiles()),
         strips_per_tile(weights.strips_per_tile()),
-        code_bytes(weights.encoding.is_block() ? weights.strip_bytes() : weights.code_bytes()),
-        scale_bytes(weights.encoding.is_block() ? 0 : weights.scale_bytes()),
+        tile_bytes(weights.tile_bytes()),
+        code_bytes(weights.code_bytes()),
+        scale_bytes(weights.scale_bytes()),
         tables(BlockTablesFor(context, weights)) {}
 
   MatMulOp op;
@@ -25,7 +26,8 @@ struct Operands {
   uint32_t* counters;
   int tiles;
   int strips_per_tile;
-  int code_bytes;  // for a block format, the whole strip
+  size_t tile_bytes;
+  int code_bytes;
   int scale_bytes;
   BlockTables tables;
 };

@@ -51,6 +51,12 @@ __device__ inline void LoadMatrices(uint32_t (&blocks)[4], uint32_t shared) {
       "=r"(blocks[1]), "=r"(blocks[2]), "=r"(blocks[3]) : "r"(shared));
 }
 
+__device__ inline uint32_t LoadWord(uint32_t shared) {
+  uint32_t word = 0;
+  SPILLWAY_SM75_ASM("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(shared));
+  return word;
+}
+
 __device__ inline void LoadFourWords(uint32_t (&words)[4], uint32_t shared) {
   SPILLWAY_SM75_ASM("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(words[0]), "=r"(words[1]),
                     "=r"(words[2]), "=r"(words[3]) : "r"(shared));
@@ -92,6 +98,27 @@ __device__ inline void MmaSm75(float (&sums)[4], const uint32_t (&left)[4], uint
         "{%0, %1, %2, %3};" : "+f"(sums[0]),
         "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "r"(left[2 * half]), "r"(left[2 * half + 1]),
         "r"(half == 0 ? right_low : right_high));
+  }
+}
+
+// sums += weights * inputs, for 16 by 32 and 32 by 8 signed bytes.
+template <bool kSm75>
+__device__ void MmaBytes(int (&sums)[4], const uint32_t (&weights)[4],
+                         const uint32_t (&inputs)[2]) {
+  if constexpr (kSm75) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      SPILLWAY_SM75_ASM(
+          "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};" : "+r"(
+              sums[i % 2 * 2]),
+          "+r"(sums[i % 2 * 2 + 1]) : "r"(weights[i]), "r"(inputs[i / 2]));
+    }
+  } else {
+    SPILLWAY_SM80_ASM(
+        "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+        "{%8, %9}, {%0, %1, %2, %3};" : "+r"(sums[0]),
+        "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3]) : "r"(weights[0]), "r"(weights[1]),
+        "r"(weights[2]), "r"(weights[3]), "r"(inputs[0]), "r"(inputs[1]));
   }
 }
 

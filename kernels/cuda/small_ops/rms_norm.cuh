@@ -26,8 +26,9 @@ class RmsNorm {
   template <DType kType>
   __device__ void Write(uint16_t* target, int first, unsigned count) const {
     float4 values[kKept];
+    // These loads pass the L1 cache by, which may be stale in a kernel that has not waited.
 #pragma unroll
-    for (int i = 0; i < kKept; ++i) values[i] = input_[KeptQuad(i)];
+    for (int i = 0; i < kKept; ++i) values[i] = __ldcg(input_ + KeptQuad(i));
     const auto for_each = [&](auto visit) {
       int quad = threadIdx.x;
 #pragma unroll
@@ -36,7 +37,7 @@ class RmsNorm {
       }
 #pragma unroll 1
       for (; quad < quads_; quad += blockDim.x)
-        visit(PlacesOf(quad), input_[quad], WeightsOf(quad));
+        visit(PlacesOf(quad), __ldcg(input_ + quad), WeightsOf(quad));
     };
     float squares = 0;
     for_each([&](int4, float4 value, float4) {

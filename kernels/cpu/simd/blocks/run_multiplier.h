@@ -81,6 +81,27 @@ inline const RunKernels* DirectKernelsOf(const BlockPlan& plan, int groups) {
   return nullptr;
 }
 
+using RunUnpacker = void (*)(const PanelRun&, RunBytes&);
+
+// For integers and tables of bytes. Null where the codes are bytes already.
+inline RunUnpacker UnpackerOf(const BlockPlan& plan) {
+  static constexpr std::array<RunUnpacker, 8> kByBits = {
+      UnpackRun<IntegerCodes<1>>, UnpackRun<IntegerCodes<2>>, UnpackRun<IntegerCodes<3>>,
+      UnpackRun<IntegerCodes<4>>, UnpackRun<IntegerCodes<5>>, UnpackRun<IntegerCodes<6>>,
+      UnpackRun<IntegerCodes<7>>};
+  return plan.form == CodeForm::kTable ? UnpackRun<TableCodes<false>> : kByBits[plan.code_bits - 1];
+}
+
+// The plan's low bytes and its high ones, each repeated across a vector.
+[[gnu::always_inline]] inline WordsPair TableOf(const BlockPlan& plan) {
+  WordsPair table;
+  for (size_t i = 0; i < sizeof(table); i += 16) {
+    std::memcpy(reinterpret_cast<std::byte*>(table.data()) + i,
+                plan.table[i / sizeof(Words)].data(), 16);
+  }
+  return table;
+}
+
 class RunMultiplier {
  public:
   // For up to kMaxBandRows rows. `groups` is the fewest that a header has. `direct` is optional,
@@ -88,11 +109,7 @@ class RunMultiplier {
   RunMultiplier(const BlockPlan& plan, int rows, int groups, const RunKernels* direct)
       : plan_(plan), rows_(rows), input_bytes_(RoundedRunBytes(plan.input_bits)) {
     ChooseKernels(groups, direct);
-
-    for (size_t i = 0; i < 2 * sizeof(Words); i += 16) {
-      std::memcpy(reinterpret_cast<std::byte*>(run_.table.data()) + i,
-                  plan.table[i / sizeof(Words)].data(), 16);
-    }
+    run_.table = TableOf(plan);
     run_.group_shift = plan.group_shift;
     run_.centre = plan.centre;
     run_.has_offsets = plan.has_offsets();
@@ -125,13 +142,7 @@ class RunMultiplier {
   }
 
  private:
-  using Unpack = void (*)(const PanelRun&, RunBytes&);
-
   void ChooseKernels(int groups, const RunKernels* direct) {
-    static constexpr std::array<Unpack, 8> kByBits = {
-        UnpackRun<IntegerCodes<1>>, UnpackRun<IntegerCodes<2>>, UnpackRun<IntegerCodes<3>>,
-        UnpackRun<IntegerCodes<4>>, UnpackRun<IntegerCodes<5>>, UnpackRun<IntegerCodes<6>>,
-        UnpackRun<IntegerCodes<7>>};
     if (plan_.form == CodeForm::kFp8) {
       kernels_ = &kRunKernels<Fp8Codes, 32, 32, kIntegerTileRows / 2>;
     } else if (plan_.form == CodeForm::kWideTable) {
@@ -140,8 +151,7 @@ class RunMultiplier {
       kernels_ = direct;
     } else {
       kernels_ = UnpackedKernelsOf(plan_, groups);
-      unpack_ = plan_.form == CodeForm::kTable ? UnpackRun<TableCodes<false>>
-                                               : kByBits[plan_.code_bits - 1];
+      unpack_ = UnpackerOf(plan_);
     }
   }
 
@@ -152,7 +162,7 @@ class RunMultiplier {
   int rows_;
   size_t input_bytes_;
   const RunKernels* kernels_ = nullptr;
-  Unpack unpack_ = nullptr;
+  RunUnpacker unpack_ = nullptr;
 };
 
 }  // namespace spillway::SPILLWAY_TARGET

@@ -52,7 +52,7 @@ inline void MultiplyStrips(const TiledMatMul& matmul, Interval tiles) {
   const TransposeFunction transpose = TransposerOf(layout.encoding);
   const int rows = matmul.rows;
   const size_t rounded_bytes = rows * RoundedRunBytes(plan.input_bits);
-  const size_t tile_bytes = matrix.offset(1, 0);
+  const size_t tile_bytes = matrix.tile_bytes();
   const std::byte* end = matmul.strips + tiles.end * tile_bytes;
   const RunKernels* in_place = StripKernelsOf(plan, layout.groups, rows);
   RunMultiplier multiplier(plan, rows, layout.groups,
@@ -74,11 +74,11 @@ inline void MultiplyStrips(const TiledMatMul& matmul, Interval tiles) {
         for (int panel = 0; panel < kTilePanels; ++panel) {
           TransposeHeader(layout, strip, panel, header);
           if (in_place == nullptr) transpose(layout, strip, panel, codes);
-          multiplier.Add(reinterpret_cast<const std::byte*>(header.data()), layout.groups,
-                         in_place != nullptr ? strip + panel * sizeof(PanelLines)
-                                             : reinterpret_cast<const std::byte*>(codes.data()),
-                         std::min(left, layout.inputs), rounded,
-                         &sums[(stream * kTilePanels + panel) * rows]);
+          multiplier.Add(
+              reinterpret_cast<const std::byte*>(header.data()), layout.groups,
+              in_place != nullptr ? strip + layout.four_bit_plane + panel * sizeof(PanelLines)
+                                  : reinterpret_cast<const std::byte*>(codes.data()),
+              std::min(left, layout.inputs), rounded, &sums[(stream * kTilePanels + panel) * rows]);
         }
       }
       first_strip += layout.bytes;

@@ -25,7 +25,7 @@ Shorts ZipLines(LineShorts low, LineShorts high, std::integer_sequence<int, kLan
 inline void TransposeHeader(const BlockStrip& layout, const std::byte* strip, int panel,
                             RunHeader& __restrict header) {
   const std::byte* plane = strip + layout.scales;
-  const int planes = (layout.bytes - layout.scales) / kPlaneBytes;
+  const int planes = (layout.four_bit_plane - layout.scales) / kPlaneBytes;
   const int first_row = panel * kPanelLines;
   SPILLWAY_NO_UNROLL
   for (int i = 0; i < planes; ++i, plane += kPlaneBytes) {
@@ -89,12 +89,12 @@ template <int kBits>
 [[gnu::always_inline]] inline PanelLines NarrowFields(const std::byte* strip, int slot) {
   PanelLines fields{};
   if constexpr ((kBits & 2) != 0) {
-    fields = LoadRepeated<2>(strip + (kBits & 4) * kPieceBytes + 8 * slot);
+    fields = LoadRepeated<2>(strip + 8 * slot);
     SPILLWAY_UNROLL
     for (Words& words : fields) words = words >> (WordNumbers() % 2 * 2) & 0x33333333U;
   }
   if constexpr ((kBits & 1) != 0) {
-    const PanelLines ones = LoadRepeated<4>(strip + (kBits & 6) * kPieceBytes + 4 * slot);
+    const PanelLines ones = LoadRepeated<4>(strip + (kBits & 2) * kPieceBytes + 4 * slot);
     SPILLWAY_UNROLL
     for (int i = 0; i < kBlockDots; ++i) {
       fields[i] |= (ones[i] >> WordNumbers() & 0x11111111U) << (kBits & 2);
@@ -111,13 +111,14 @@ inline Words SwapBits(Words words, uint32_t mask, int distance) {
 // Writes codes of up to 4 bits as IntegerCodes<4> reads them, and wider ones as bytes. kByBytes is
 // for the tables whose words hold a pair in each byte.
 template <int kBits, bool kByBytes = false>
-void TransposeCodes(const BlockStrip& /*layout*/, const std::byte* strip, int panel,
+void TransposeCodes(const BlockStrip& layout, const std::byte* strip, int panel,
                     RunBytes& __restrict run) {
   SPILLWAY_NO_UNROLL
   for (int chunk = 0; chunk < 4; ++chunk) {
     const int slot = chunk * 32 + panel * kPanelLanes;
     const PanelLines narrow = NarrowFields<kBits>(strip, slot);
-    const void* lowest = kBits < 4 ? static_cast<const void*>(narrow.data()) : strip + 16 * slot;
+    const void* lowest = kBits < 4 ? static_cast<const void*>(narrow.data())
+                                   : strip + layout.four_bit_plane + 16 * slot;
     PanelLines low;
     ForEachQuad<1>(lowest, [&](int quad, Words first, Words second) {
       low[quad] = first;

@@ -68,7 +68,7 @@ inline void MultiplyTiled(const TiledMatMul& matmul, Interval tiles) {
     if (encoding.bits == 8) return MultiplyOneRow<StreamedTiles<8>>(matmul, tiles);
   }
   const auto multiply = PassFor(encoding);
-  const size_t tile_bytes = matrix.offset(1, 0);
+  const size_t tile_bytes = matrix.tile_bytes();
   for (int tile = tiles.begin; tile < tiles.end; ++tile) {
     TilePass pass = {matmul, matmul.strips + tile * tile_bytes,
                      matmul.strips + tiles.end * tile_bytes};

@@ -52,6 +52,10 @@ struct ChunkWords {
   uint32_t words[kChunkWords * kChunks] = {};
 };
 
+__device__ inline const std::byte* FourBitPlane(const Operands& operands, const std::byte* strip) {
+  return strip + operands.matrix.encoding.block.four_bit_plane;
+}
+
 // An integer written into the mantissa of this number, 1024 or 128, is added to it.
 template <DType kType>
 inline constexpr uint32_t kIntegerBase = kType == DType::kF16 ? 0x6400 : 0x4300;
@@ -65,10 +69,9 @@ class IntegerCodes {
       : bits_(kKind == BlockKind::kNibbles       ? 4
               : kKind == BlockKind::kSixBitsFine ? 6
                                                  : operands.matrix.encoding.block.encoding.bits) {
-    constexpr int kNibbleBytes = kKind == BlockKind::kNarrow ? 0 : kStripCodeBytes;
-    if (kNibbleBytes > 0) nibbles_.Load(strip);
-    if ((bits_ & 2) != 0) two_bits_.Load(strip + kNibbleBytes);
-    if ((bits_ & 1) != 0) one_bit_.Load(strip + kNibbleBytes + (bits_ & 2) * kPieceBytes);
+    if (kKind != BlockKind::kNarrow) nibbles_.Load(FourBitPlane(operands, strip));
+    if ((bits_ & 2) != 0) two_bits_.Load(strip);
+    if ((bits_ & 1) != 0) one_bit_.Load(strip + (bits_ & 2) * kPieceBytes);
   }
 
   template <DType kType>
@@ -136,7 +139,9 @@ class ByteCodes {
 // need no special care. That leaves the number too small by a power of two, which scales make up.
 class Fp4Codes {
  public:
-  __device__ explicit Fp4Codes(const std::byte* strip) { words_.Load(strip); }
+  __device__ Fp4Codes(const Operands& operands, const std::byte* strip) {
+    words_.Load(FourBitPlane(operands, strip));
+  }
 
   template <DType kType>
   __device__ void Pairs(uint32_t (&pairs)[16]) const {
@@ -193,7 +198,7 @@ class TableCodes {
  public:
   __device__ TableCodes(const Operands& operands, const std::byte* strip)
       : tables_(operands.tables) {
-    words_.Load(strip);
+    words_.Load(FourBitPlane(operands, strip));
   }
 
   template <DType kType>

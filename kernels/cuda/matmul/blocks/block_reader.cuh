@@ -79,13 +79,13 @@ __device__ auto CodesOf(const Operands& operands, const std::byte* strip) {
   } else if constexpr (IsInteger(kKind)) {
     return IntegerCodes<kKind>(operands, strip);
   } else if constexpr (kKind == BlockKind::kFp4) {
-    return Fp4Codes(strip);
+    return Fp4Codes(operands, strip);
   } else if constexpr (kKind == BlockKind::kFp8) {
     return Fp8Codes(strip);
   } else if constexpr (kKind == BlockKind::kTable) {
     return TableCodes(operands, strip);
   } else {
-    return GridCodes(operands, strip);
+    return GridCodes(operands, strip, operands.matrix.encoding.block);
   }
 }
 

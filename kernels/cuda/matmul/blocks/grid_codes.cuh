@@ -14,6 +14,8 @@
 
 namespace spillway::cuda {
 
+inline constexpr uint32_t kByteOnes = 0x01010101;
+
 class GridCodes {
  public:
   // Expands a small grid to a byte for each value. The whole block calls this, and then
@@ -34,9 +36,14 @@ class GridCodes {
     }
   }
 
-  __device__ GridCodes(const Operands& operands, const std::byte* strip)
-      : tables_(operands.tables), parts_(operands.matrix.encoding.block.parts) {
-    const BlockStrip& layout = operands.matrix.encoding.block;
+  __device__ static uint2* StagedGrid() {
+    __shared__ uint2 grid[kStagedGridEntries];
+    return grid;
+  }
+
+  // `layout` is the matrix's, which a caller may know at compile time.
+  __device__ GridCodes(const Operands& operands, const std::byte* strip, const BlockStrip& layout)
+      : tables_(operands.tables), parts_(layout.parts) {
     LoadCodes<0>(layout, strip);
     if (parts_ == 2) LoadCodes<1>(layout, strip);
     if (layout.scales != layout.signs)
@@ -82,17 +89,14 @@ class GridCodes {
     }
   }
 
-  // Calls `body`, with a copy of its code for each kind of grid. Pairs() then has no branches.
-  template <typename Body>
-  __device__ void Specialize(Body body) const {
-    if (parts_ == 2) {
-      body();
-    } else if (tables_.grid_entries <= kStagedGridEntries) {
-      body();
-    } else {
-      body();
-    }
+  // These three are for the first chunk.
+  __device__ uint32_t Code(int part, int row) const {
+    return Permute(low_bytes_[part], high_bytes_[part], 0xCC40 + 0x1111 * row);
   }
+  __device__ uint32_t CodesOfTwoRows(int part, int first_row) const {
+    return Permute(low_bytes_[part], high_bytes_[part], first_row == 0 ? 0x5140 : 0x7362);
+  }
+  __device__ uint32_t signs() const { return signs_[0]; }
 
   __device__ void Advance() {
     low_bytes_.Advance();
@@ -101,19 +105,8 @@ class GridCodes {
   }
 
  private:
-  static constexpr uint32_t kByteOnes = 0x01010101;
-
-  __device__ static uint2* StagedGrid() {
-    __shared__ uint2 grid[kStagedGridEntries];
-    return grid;
-  }
-
   __device__ static uint32_t BytesOf(const std::array<uint32_t, 4>& table, uint32_t indices) {
     return Permute(table[0], table[1], indices);
-  }
-
-  __device__ uint32_t Code(int part, int row) const {
-    return Permute(low_bytes_[part], high_bytes_[part], 0xCC40 + 0x1111 * row);
   }
 
   __device__ static uint32_t ShortAt(const std::byte* plane, int index) {
@@ -139,7 +132,7 @@ class GridCodes {
     uint32_t high[4] = {};
     if (kPart == 0 && layout.encoding.codes == CodeKind::kIq1S)
       LoadSharedBits(strip + layout.fields, high);
-#pragma unroll 1
+#pragma unroll
     for (int bit = layout.high_bits - 1; bit >= 0; --bit) {
       const uint32_t plane =
           ShortAt(strip + layout.high_planes + (bit * layout.parts + kPart) * kPlaneBytes, Lane());

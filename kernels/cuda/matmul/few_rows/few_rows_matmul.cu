@@ -4,6 +4,7 @@
 #include "kernels/cuda/matmul/few_rows/few_rows_matmul.h"
 #include "kernels/cuda/matmul/few_rows/few_rows_work.cuh"
 #include "kernels/cuda/matmul/few_rows/one_row_blocks.cuh"
+#include "kernels/cuda/matmul/few_rows/one_row_grids.cuh"
 #include "kernels/cuda/primitives/launch.cuh"
 #include "kernels/cuda/small_ops/rms_norm.cuh"
 
@@ -65,15 +66,18 @@ __device__ void CopyInputs(const FewRowsMatMul& matmul, const FewRowsWork& work,
 // Each block repeats the norm, which costs less than a launch for it. The first ones also write it
 // out.
 template <DType kType>
-__device__ void NormaliseInputs(const NormOp& op, const HeldInputs& inputs) {
+__device__ void NormaliseInputs(const FewRowsMatMul& matmul, const HeldInputs& inputs) {
+  const NormOp& op = matmul.norm;
   const RmsNorm<kKeptNormQuads> norm(op, 0);
   auto* held = reinterpret_cast<uint16_t*>(inputs.memory);
   const int count = min(8 * inputs.pieces, op.width - inputs.first);
   if (const int padding = count / 8 + threadIdx.x; padding < inputs.pieces)
     inputs.Piece(0, padding) = {};
-  AwaitEarlierKernels();
+  if (!matmul.follows_side_by_side) AwaitEarlierKernels();
+  // The next matmul then need not wait for the norm's input.
+  if (matmul.op.leads_side_by_side) LetNextKernelStart();
   norm.Write<kType>(held, inputs.first, count);
-  if (blockIdx.x != 0) return;
+  if (blockIdx.x != 0 || matmul.follows_side_by_side) return;
   __syncthreads();
   CopyHalves(held, static_cast<uint16_t*>(op.output.data) + inputs.first, count);
 }
@@ -165,10 +169,22 @@ class AnyRows {
   float sums_[1][2][4] = {};
 };
 
-struct NoOneRowBlocks {
-  __device__ NoOneRowBlocks(const Operands& /*operands*/, uint32_t /*inputs*/, uint32_t /*zeros*/) {
+// The format's multiplier for a single row, or nullptr.
+template <typename Format, bool kSm75>
+__device__ auto OneRowMultiplier(const FewRowsMatMul& matmul, std::byte* memory,
+                                 const uint4& zeros) {
+  std::byte* inputs = memory + matmul.memory.inputs_offset;
+  if constexpr (Format::kHasRuns) {
+    constexpr DType kInputType = kSm75 ? DType::kF16 : Format::kType;
+    return OneRowGrids<kInputType, kSm75>(
+        matmul, reinterpret_cast<uint4*>(inputs),
+        reinterpret_cast<float*>(memory + matmul.memory.input_scales_offset));
+  } else if constexpr (kHasOneRowBlocks<Format>) {
+    return OneRowBlocks<Format, kSm75>(matmul, SharedAddress(inputs), SharedAddress(&zeros));
+  } else {
+    return nullptr;
   }
-};
+}
 
 template <typename Format, bool kSm75>
 __global__ void __launch_bounds__(kMaxFewRowsWarps* kWarpSize, 2)
@@ -181,7 +197,7 @@ __global__ void __launch_bounds__(kMaxFewRowsWarps* kWarpSize, 2)
   // An expert's gate and up matmul lets the next kernel start only once routing is done, so that
   // the down matmul may read its job without waiting.
   if (matmul.expert.place_rows != nullptr) AwaitEarlierKernels();
-  LetNextKernelStart();
+  if (matmul.norm.rows == 0 || !matmul.op.leads_side_by_side) LetNextKernelStart();
   const FewRowsWork work(matmul);
   if (work.rows <= 0) {
     AwaitEarlierKernels();
@@ -192,18 +208,19 @@ __global__ void __launch_bounds__(kMaxFewRowsWarps* kWarpSize, 2)
       queue(matmul, run, memory);
   if (static_cast<int>(threadIdx.x) < work.tiles)
     tile_warps[threadIdx.x] = work.WarpsOn(threadIdx.x);
-  Format::Prepare(matmul);
+  // This is made before the wait for earlier kernels, since it has much to work out.
+  auto one_row = OneRowMultiplier<Format, kSm75>(matmul, memory, zeros);
+  constexpr bool kHasOneRow = !std::is_null_pointer_v<decltype(one_row)>;
+  if constexpr (Format::kHasRuns)
+    work.rows == 1 ? one_row.StageGrid(matmul) : Format::Prepare(matmul);
   PrefetchBias(matmul.op, matmul.matrix, work.first_tile, work.tiles);
   if (kConverts && threadIdx.x < kFewRows) exponents[threadIdx.x] = 0;
   if (kHasOneRowBlocks<Format> && threadIdx.x == 0) zeros = {};
 
   const HeldInputs inputs = {memory + matmul.memory.inputs_offset, matmul.memory.input_row_bytes,
                              work.first_strip * Format::kInputs, work.depth * Format::kInputs / 8};
-  // This is made before the wait for earlier kernels, since it has much to work out.
-  std::conditional_t<kHasOneRowBlocks<Format>, OneRowBlocks<Format, kSm75>, NoOneRowBlocks> one_row(
-      matmul, SharedAddress(inputs.memory), SharedAddress(&zeros));
   if (matmul.norm.rows > 0) {
-    NormaliseInputs<Format::kType>(matmul.norm, inputs);
+    NormaliseInputs<Format::kType>(matmul, inputs);
   } else {
     AwaitEarlierKernels();
     CopyInputs(matmul, work, inputs);
@@ -237,11 +254,17 @@ __global__ void __launch_bounds__(kMaxFewRowsWarps* kWarpSize, 2)
       }
     }
   };
-  if (!kHasOneRowBlocks<Format> || work.rows > 1) {
+  if (!kHasOneRow || work.rows > 1) {
     multiply_run(AnyRows<Format, kSm75>(matmul, inputs, work.rows));
-  } else if constexpr (kHasOneRowBlocks<Format>) {
+  } else if constexpr (kHasOneRow) {
+    if constexpr (Format::kHasRuns) {
+      one_row.RoundInputs(inputs.pieces);
+      __syncthreads();
+    }
     multiply_run(one_row);
   }
+  // The earlier matmul has the same workspace, and later kernels wait only for this one.
+  if (matmul.follows_side_by_side) AwaitEarlierKernels();
   __syncthreads();
   FinishFewRows(matmul, work, reinterpret_cast<float*>(memory + matmul.memory.sums_offset),
                 tile_warps);

@@ -32,6 +32,7 @@ struct FewRowsTiling {
 struct FewRowsMemory {
   int inputs_offset = 0;
   int input_row_bytes = 0;
+  int input_scales_offset = 0;  // only grids have any
   int sums_offset = 0;
   int bytes = 0;
 };
@@ -48,6 +49,8 @@ struct FewRowsMatMul : Operands {
   ExpertOperand expert;
   JobList jobs;
   FewRowsMemory memory;
+  // The kernel before this one has a fused norm and leads_side_by_side.
+  bool follows_side_by_side = false;
 };
 
 cudaError_t PreloadFewRowsMatMuls(const LaunchContext& context, const TiledMatrix& matrix);

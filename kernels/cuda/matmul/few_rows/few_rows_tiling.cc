@@ -27,7 +27,9 @@ FewRowsMemory LayOutFewRows(const LaunchContext& context, const TiledMatrix& mat
   memory.inputs_offset = held_strips * (matrix.code_bytes() + matrix.scale_bytes());
   // Rows are padded by 16 bytes, which spreads them over the banks.
   memory.input_row_bytes = tiling.depth * matrix.strip_inputs() * 2 + 16;
-  memory.sums_offset = memory.inputs_offset + rows * memory.input_row_bytes;
+  memory.input_scales_offset = memory.inputs_offset + rows * memory.input_row_bytes;
+  const int input_scales = matrix.encoding.block.encoding.is_grid() ? RoundUp(tiling.depth, 4) : 0;
+  memory.sums_offset = memory.input_scales_offset + input_scales * 4;
   memory.bytes = memory.sums_offset + sum_slots * rows * kFewRowsSumFloats * 4;
   return memory;
 }

@@ -12,8 +12,10 @@
 namespace spillway::cuda {
 
 // Codes of 8 bits do without this, since memory bounds them even when each weight is scaled.
+// Grids have one_row_grids.cuh.
 template <typename Format>
-inline constexpr bool kHasOneRowBlocks = Format::kIsBlock && Format::kBits == 4;
+inline constexpr bool kHasOneRowBlocks =
+    Format::kIsBlock && Format::kBits == 4 && !Format::kHasRuns;
 
 // One field of each group, for the lane's chunk and its four rows.
 class LaneFields {
@@ -69,12 +71,7 @@ class OneRowBlocks {
   __device__ void Multiply(const std::byte* strip, int index) {
     const uint32_t inputs = inputs_ + index * Format::kInputs * 2;
     float steps[2][4] = {};
-    auto codes = CodesOf<kKind>(operands_, strip);
-    if constexpr (kKind == BlockKind::kGrid) {
-      codes.Specialize([&] { MultiplyCodes(codes, inputs, steps); });
-    } else {
-      MultiplyCodes(codes, inputs, steps);
-    }
+    MultiplyCodes(CodesOf<kKind>(operands_, strip), inputs, steps);
     float totals[4] = {};
     if constexpr (kIsInteger) {
       uint32_t values[4];
@@ -90,8 +87,6 @@ class OneRowBlocks {
     // The table in block_reader.cuh explains these factors.
     float factor = Format::kGain;
     if (kKind == BlockKind::kFp4 && kType == DType::kF16) factor *= 0x1p14F;
-    if (kKind == BlockKind::kGrid)
-      factor *= operands_.tables.unit * (kType == DType::kF16 ? 0x1p24F : 0x1p7F);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       sums_[i] += __shfl_xor_sync(kAllLanes, sums_[i], 1);
@@ -108,9 +103,9 @@ class OneRowBlocks {
   static constexpr int kChunkGroups = MayHaveFineGroups(kKind) ? 2 : 1;
 
   template <typename Codes>
-  __device__ void MultiplyCodes(Codes& codes, uint32_t inputs, float (&steps)[2][4]) const {
+  __device__ void MultiplyCodes(Codes codes, uint32_t inputs, float (&steps)[2][4]) const {
     // The one chunk, if any, in which this lane loads inputs instead of zeros.
-    const int column = LaneInputRow<Format>();
+    const int column = Lane() % 8;
     const int own_chunk = column % 2 == LaneInputByte<Format>() / 32 ? column / 2 : -1;
     const uint32_t own = inputs + column / 2 * kChunkInputs * 2 + LaneInputByte<Format>();
 #pragma unroll
@@ -120,8 +115,7 @@ class OneRowBlocks {
       uint32_t pairs[16];
       codes.template Pairs<kType>(pairs);
       codes.Advance();
-      if constexpr ((kKind == BlockKind::kFp4 || kKind == BlockKind::kGrid) &&
-                    kType == DType::kBF16) {
+      if constexpr (kKind == BlockKind::kFp4 && kType == DType::kBF16) {
         // These are so small that their products would underflow.
 #pragma unroll
         for (uint32_t& pair : pairs) pair = Boosted<kType>(pair);
@@ -174,7 +168,7 @@ class OneRowBlocks {
       return;
     }
 
-    if ((kKind == BlockKind::kTable || kKind == BlockKind::kGrid) && layout_.field_bytes == 3) {
+    if (kKind == BlockKind::kTable && layout_.field_bytes == 3) {
       const auto* last_plane =
           reinterpret_cast<const uint8_t*>(strip) + layout_.fields + kPlaneBytes;
 #pragma unroll

@@ -51,8 +51,7 @@ class StripCursor {
 
   __device__ void Seek() {
     const std::byte* start = run_.matrix + Lane() * 16;
-    codes_ = start +
-             static_cast<size_t>(run_.tile * operands_.strips_per_tile + run_.strip) * CodeStride();
+    codes_ = start + run_.tile * operands_.tile_bytes + run_.strip * CodeStride();
     if constexpr (Format::kFine) {
       scales_ = ScalesApart() ? start + operands_.matrix.scales_offset(run_.tile, run_.strip)
                               : codes_ + operands_.code_bytes;

@@ -27,7 +27,7 @@ struct BlockWork {
     const bool apart = matrix.encoding.output_group != 0;
     code_stride = matmul.code_bytes + (apart ? 0 : matmul.scale_bytes);
     scale_stride = apart ? matmul.scale_bytes : code_stride;
-    codes = strips + static_cast<size_t>(tile) * matmul.strips_per_tile * code_stride + Lane() * 16;
+    codes = strips + tile * matmul.tile_bytes + Lane() * 16;
     scales =
         apart ? strips + matrix.scales_offset(tile, 0) + Lane() * 16 : codes + matmul.code_bytes;
   }

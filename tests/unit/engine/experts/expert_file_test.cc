@@ -57,12 +57,12 @@ TEST_F(ExpertFileTest, IsWrittenOnceAndReusedWithoutTheSource) {
 }
 
 TEST_F(ExpertFileTest, FilesOfOlderVersionsAreRemovedAndThoseOfNewerOnesStay) {
-  for (const char version : {'\1', '\3'}) {
+  for (const char version : {'\1', '\4'}) {
     std::ofstream(folder_.path() / ExpertFileName(fmt::format("v{}", int{version}), "x"))
         << kExpertFileMagic << version << std::string("\0\0\0\1\0\0\0x", 8);
   }
   EXPECT_TRUE(LoadsByWriting());
-  EXPECT_THAT(folder_.Names(), testing::UnorderedElementsAre(name_, ExpertFileName("v3", "x")));
+  EXPECT_THAT(folder_.Names(), testing::UnorderedElementsAre(name_, ExpertFileName("v4", "x")));
 }
 
 TEST_F(ExpertFileTest, AnyModelNameStaysInsideTheFolder) {

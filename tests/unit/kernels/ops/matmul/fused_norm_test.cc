@@ -1,6 +1,10 @@
+#include <array>
+
+#include "engine/formats/block_types.h"
 #include "tests/unit/kernels/ops/matmul/matmul_case.h"
 #include "tests/unit/support/device_test.h"
 #include "tests/unit/support/random.h"
+#include "tests/unit/support/random_blocks.h"
 
 namespace spillway {
 namespace {
@@ -72,6 +76,56 @@ TEST_P(FusedNormTest, TakesEveryKindOfWeightAndNorm) {
   Check({.rows = {1}, .order = InputOrder::kGathered}, false);
   Check({.rows = {1}, .axis = GroupAxis::kOutputs}, true);
   Check({.rows = {1}}, true, NormKind::kLayer);
+}
+
+// Each round adds to the norms' input, so a pair that started too early would give another result.
+TEST_P(FusedNormTest, GivesTheSameSideBySideAsInTurn) {
+  constexpr int kInputs = 2048;
+  constexpr std::array kOutputs = {kInputs, 64, 192};
+  constexpr int kWidth = kOutputs[0] + kOutputs[1] + kOutputs[2];
+  Random random(1);
+  Harness harness(device());
+  const std::array types = {BlockTypeNamed("IQ2_S"), BlockTypeNamed("Q4_K"),
+                            BlockTypeNamed("Q6_K")};
+  std::vector<const DeviceMatrix*> parts;
+  size_t workspace_bytes = 0;
+  for (size_t i = 0; i < types.size(); ++i) {
+    parts.push_back(
+        harness.Put(RandomBlockMatrix(types[i], kOutputs[i], kInputs, 0.125F, random), {}));
+    workspace_bytes = std::max(workspace_bytes, device().MatMulWorkspace(*parts[i], 1));
+  }
+  const std::vector<float> start = random.Normals(kInputs);
+  const auto project = [&](bool side_by_side) {
+    const Rows residual = harness.Output(1, kInputs, {}, start);
+    const Rows output = harness.Output(1, kWidth, {});
+    const NormOp norm = {.rows = 1,
+                         .width = kInputs,
+                         .input = static_cast<const float*>(residual.data),
+                         .weight = harness.Put(start),
+                         .output = harness.Output(1, kInputs, {parts[0]->input_type()})};
+    const MatMulOp matmul = {
+        .rows = 1, .input = norm.output, .workspace = harness.Poisoned(workspace_bytes)};
+    harness.Queue(Launch::kRecorded, [&] {
+      for (int round = 0; round < (on_cpu() ? 1 : 20); ++round) {
+        MatMulOp add = matmul;
+        add.matrix = parts[0];
+        add.epilogue = Epilogue::kAccumulate;
+        add.output = residual;
+        device().Run(norm);
+        device().Run(add);
+        MatMulOp part = matmul;
+        part.output = output;
+        for (const DeviceMatrix* matrix : parts) {
+          part.matrix = matrix;
+          part.leads_side_by_side = side_by_side && matrix != parts.back();
+          device().RunPair(norm, part);
+          part.output.data = static_cast<float*>(part.output.data) + matrix->outputs();
+        }
+      }
+    });
+    return harness.Get(output, 1, kWidth);
+  };
+  EXPECT_EQ(project(true), project(false));
 }
 
 INSTANTIATE_TEST_SUITE_P(, FusedNormTest, testing::ValuesIn(AllTargets()),
