@@ -9,7 +9,7 @@
 
 namespace spillway {
 
-enum class InstructionSet : uint8_t { kPortable, kAvx2, kAvxVnni, kAvx512Vnni };
+enum class InstructionSet : uint8_t { kPortable, kAvx2, kAvxVnni, kAvx512Vnni, kAmx };
 
 struct CpuOptions {
   int threads = 0;                                // 0 is DefaultThreadCount()

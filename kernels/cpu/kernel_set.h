@@ -61,6 +61,16 @@ struct BlockPanelKernels {
   void (*multiply)(const MatMulOp& op, Interval band, Interval panels);
 };
 
+// Intel's matrix unit takes rows in groups, and pays for dequantizing from kMinAmxRows on.
+inline constexpr int kAmxGroupRows = 32;
+inline constexpr int kMinAmxRows = 32;
+inline constexpr int kMaxAmxBandRows = 256;
+
+// A row's inputs in bfloat16, and its share of what the last tile may read past the last row.
+inline size_t AmxRowBytes(const PackedMatrix& matrix) {
+  return (matrix.blocks + 1) * sizeof(uint16_t) * kBlockInputs;
+}
+
 struct TileKernels {
   // `source` is a whole row in float16 or float32, which the matrix may gather.
   void (*prepare_row)(const TiledMatMul& matmul, int row, const void* source, DType dtype);
@@ -132,6 +142,7 @@ struct KernelSet {
   MatMulKernels folded_by_16;
   MatMulKernels float_matmul;
   BlockPanelKernels block_panels;
+  MatMulKernels amx_panels = {};  // for many rows of the panels that take 8-bit inputs; optional
   // Applies the op's bias and epilogue to one row's sums, which lack the matrix's unit.
   void (*finish_row)(const MatMulOp& op, int row, const float* sums);
 
@@ -167,7 +178,7 @@ struct KernelSet {
 namespace portable { extern const KernelSet kKernels; }
 namespace avx2 { extern const KernelSet kKernels; }
 namespace avx_vnni { extern const KernelSet kKernels; }
-namespace avx512_vnni { extern const KernelSet kKernels; }
+namespace avx512_vnni { extern const KernelSet kKernels, kAmxKernels; }
 // clang-format on
 
 }  // namespace spillway

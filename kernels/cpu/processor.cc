@@ -1,10 +1,34 @@
 #include "kernels/cpu/processor.h"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
 #include <fstream>
 
 #include "absl/strings/ascii.h"
 
 namespace spillway {
+namespace {
+
+#if defined(__x86_64__)
+// Linux lets a process use the tile registers only after it has asked, since they enlarge its
+// signal frames.
+bool EnableAmx() {
+  constexpr unsigned kBFloatAndTiles = 1U << 22 | 1U << 24;
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  unsigned unused = 0;
+  unsigned features = 0;
+  return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 &&
+         (features & kBFloatAndTiles) == kBFloatAndTiles &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+#endif
+
+}  // namespace
 
 bool HasAvx512() {
 #if defined(__x86_64__)
@@ -28,13 +52,17 @@ const KernelSet* KernelsFor(InstructionSet instruction_set) {
   if (instruction_set == InstructionSet::kAvx512Vnni && has_avx2 && has_avx512_vnni) {
     return &avx512_vnni::kKernels;
   }
+  if (instruction_set == InstructionSet::kAmx && has_avx2 && has_avx512_vnni) {
+    static const bool has_amx = EnableAmx();
+    if (has_amx) return &avx512_vnni::kAmxKernels;
+  }
 #endif
   return instruction_set == InstructionSet::kPortable ? &portable::kKernels : nullptr;
 }
 
 const KernelSet& BestKernels() {
-  for (const InstructionSet instruction_set :
-       {InstructionSet::kAvx512Vnni, InstructionSet::kAvxVnni, InstructionSet::kAvx2}) {
+  for (const InstructionSet instruction_set : {InstructionSet::kAmx, InstructionSet::kAvx512Vnni,
+                                               InstructionSet::kAvxVnni, InstructionSet::kAvx2}) {
     if (const KernelSet* kernels = KernelsFor(instruction_set)) return *kernels;
   }
   return portable::kKernels;

@@ -76,6 +76,21 @@ void PrepareAndMultiply(ThreadPool& pool, const MatMulOp& op, const MatMulGrid& 
   });
 }
 
+// The bands are of equal size, and have up to `max_tiles` of the kernel's tiles.
+void MultiplyInBands(const MatMulKernels& kernel, ThreadPool& pool, const MatMulOp& op,
+                     int max_tiles) {
+  const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
+  const int tiles = CeilDiv(op.rows, kernel.tile_rows);
+  const int band_tiles = CeilDiv(tiles, CeilDiv(tiles, max_tiles));
+  const int band_rows = band_tiles * kernel.tile_rows;
+  const MatMulGrid grid = {matrix.panel(0), matrix.panel_bytes, matrix.panels,
+                           CeilDiv(op.rows, band_rows), band_tiles};
+  const auto prepare = [&](int row) { kernel.prepare_row(op, row); };
+  PrepareAndMultiply(pool, op, grid, prepare, [&](int band, Interval panels) {
+    kernel.multiply(op, {band * band_rows, std::min(op.rows, (band + 1) * band_rows)}, panels);
+  });
+}
+
 // Bands of equal size. Each unpacks the weights anew, so it may outgrow the cache to be worth that.
 int BlockBandRows(const KernelSet& kernels, int rows, size_t row_bytes) {
   constexpr size_t kMinRows = kMaxBandRows / 3;
@@ -97,6 +112,19 @@ void RunBlockMatMul(const KernelSet& kernels, ThreadPool& pool, const MatMulOp& 
   PrepareAndMultiply(
       pool, op, grid, [&](int row) { kernel.prepare_row(op, rows_of(row / band_rows), row); },
       [&](int band, Interval panels) { kernel.multiply(op, rows_of(band), panels); });
+}
+
+// These are the matrices that are large enough for their inputs to be rounded coarsely.
+bool SuitsAmx(const PackedMatrix& matrix) {
+  return matrix.packing == Packing::kBlockPanels && matrix.plan.input_bits == 8;
+}
+
+void RunAmxMatMul(const MatMulKernels& kernel, ThreadPool& pool, const MatMulOp& op) {
+  // Processors with AMX have 2 MiB of L2 cache in each core.
+  constexpr size_t kAmxBandBytes = 1280 * kKiB;
+  const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
+  const auto fitting = static_cast<int>(kAmxBandBytes / (kAmxGroupRows * AmxRowBytes(matrix)));
+  MultiplyInBands(kernel, pool, op, std::clamp(fitting, 2, kMaxAmxBandRows / kAmxGroupRows));
 }
 
 // The workspace has each band's prepared rows, then the sums of all rows.
@@ -124,7 +152,7 @@ void RunTiledMatMul(const KernelSet& kernels, ThreadPool& pool, const MatMulOp& 
         static_cast<const float*>(op.input.data) + ptrdiff_t{row} * op.input.stride;
     kernels.For(tiled).prepare_row(matmul(row / band_rows), row % band_rows, input, DType::kF32);
   };
-  const MatMulGrid grid = {tiled.strips, tiled.offset(1, 0), tiled.tiles(),
+  const MatMulGrid grid = {tiled.strips, tiled.tile_bytes(), tiled.tiles(),
                            CeilDiv(op.rows, band_rows), std::min(op.rows, band_rows)};
   PrepareAndMultiply(pool, op, grid, prepare, [&](int band, Interval tiles) {
     kernels.For(tiled).multiply(matmul(band), tiles);
@@ -141,6 +169,7 @@ size_t PreparedRowBytes(const PackedMatrix& matrix) {
   if (matrix.packing == Packing::kTiles) {
     return PreparedRowBytes(matrix.tiled) + matrix.tiled.outputs * sizeof(float);
   }
+  if (SuitsAmx(matrix)) return std::max(matrix.RoundedRowBytes(), AmxRowBytes(matrix));
   if (matrix.packing == Packing::kBlockPanels) return matrix.RoundedRowBytes();
   if (matrix.packing != Packing::kBlockGroups) return matrix.blocks * sizeof(FloatBlock);
   if (matrix.input_bits == 16) return matrix.blocks * sizeof(RoundedBlock<16>);
@@ -152,18 +181,13 @@ void RunMatMul(const KernelSet& kernels, ThreadPool& pool, const MatMulOp& op) {
   if (op.rows == 0) return;
   const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
   if (matrix.packing == Packing::kTiles) return RunTiledMatMul(kernels, pool, op);
+  if (kernels.amx_panels.multiply != nullptr && op.rows >= kMinAmxRows && SuitsAmx(matrix)) {
+    return RunAmxMatMul(kernels.amx_panels, pool, op);
+  }
   if (matrix.packing == Packing::kBlockPanels) return RunBlockMatMul(kernels, pool, op);
   const MatMulKernels& kernel = MatMulFor(kernels, matrix);
-  const int tiles = CeilDiv(op.rows, kernel.tile_rows);
   const auto fitting = static_cast<int>(kBandBytes / (kernel.tile_rows * PreparedRowBytes(matrix)));
-  const int band_tiles = CeilDiv(tiles, CeilDiv(tiles, std::max(fitting, kMinTilesInBand)));
-  const int band_rows = band_tiles * kernel.tile_rows;
-  const MatMulGrid grid = {matrix.panel(0), matrix.panel_bytes, matrix.panels,
-                           CeilDiv(op.rows, band_rows), band_tiles};
-  const auto prepare = [&](int row) { kernel.prepare_row(op, row); };
-  PrepareAndMultiply(pool, op, grid, prepare, [&](int band, Interval panels) {
-    kernel.multiply(op, {band * band_rows, std::min(op.rows, (band + 1) * band_rows)}, panels);
-  });
+  MultiplyInBands(kernel, pool, op, std::max(fitting, kMinTilesInBand));
 }
 
 }  // namespace spillway

@@ -17,7 +17,7 @@
 namespace spillway::SPILLWAY_TARGET {
 
 // Evaluated by the compiler, since start-up must run no code of a target that the processor lacks.
-consteval KernelSet MakeKernelSet(const char* name) {
+consteval KernelSet MakeKernelSet(const char* name, MatMulKernels amx_panels = {}) {
   return {.name = name,
           .panel_width = kPanelWidth,
           .matmul_4_by_8 = kIntegerMatMul<4, 8>,
@@ -27,6 +27,7 @@ consteval KernelSet MakeKernelSet(const char* name) {
           .folded_by_16 = kIntegerMatMul<4, 16, true>,
           .float_matmul = {kFloatTileRows, PrepareFloatRow, MultiplyFloats},
           .block_panels = {kByteDots, kIntegerTileRows, PrepareBlockRow, MultiplyBlockPanels},
+          .amx_panels = amx_panels,
           .finish_row = FinishRow,
           .norm_row = NormRow,
           .gate_row = GateRow,

@@ -13,7 +13,7 @@ namespace {
 const SolverKernels& SolverKernelsFor([[maybe_unused]] std::optional<InstructionSet> asked) {
 #if defined(__x86_64__)
   // Unlike the other kernels, these also use the AVX-512 of a processor without VNNI.
-  if (asked.value_or(InstructionSet::kAvx512Vnni) == InstructionSet::kAvx512Vnni && HasAvx512()) {
+  if (asked.value_or(InstructionSet::kAvx512Vnni) >= InstructionSet::kAvx512Vnni && HasAvx512()) {
     return avx512::kSolverKernels;
   }
   if (asked != InstructionSet::kPortable && KernelsFor(InstructionSet::kAvx2) != nullptr) {

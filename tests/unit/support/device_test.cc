@@ -39,6 +39,7 @@ std::vector<Target> MatMulTargets() {
     if (!target.instruction_set) continue;
     targets.push_back({target.name + "_byte_inputs", target.instruction_set, {}, true});
   }
+  targets.push_back({"cpu_amx_byte_inputs", InstructionSet::kAmx, {}, true});
   targets.push_back({"cuda_sm90_no_cublas", std::nullopt, {.tier = "sm90", .use_cublas = false}});
   targets.push_back({"cuda_sm80_no_cublas", std::nullopt, {.tier = "sm80", .use_cublas = false}});
   targets.push_back({"cuda_sm75_no_cublas", std::nullopt, {.tier = "sm75", .use_cublas = false}});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -179,7 +180,10 @@ TEST(BlockFormatsTest, ExtremeCodesAndInputsDoNotOverflowTheSums) {
 }
 
 TEST(BlockFormatsTest, ManyRowsAreCutIntoBands) {
-  const auto device = OpenCpuDevice({.threads = 2, .min_weights_for_byte_inputs = 0}).value();
+  // AMX has bands of its own, and a test of its own.
+  const InstructionSet set =
+      *std::find_if(kInstructionSets.rbegin(), kInstructionSets.rend(), KernelsFor);
+  const auto device = OpenCpuDevice({2, set, 0}).value();
   Random random(1);
   for (const BlockEncoding& encoding : {BlockTypeNamed("Q4_K"), BlockTypeNamed("IQ3_S")}) {
     const BlockMatrix matrix = RandomBlockMatrix(encoding, 72, 256, 1, random);
@@ -187,6 +191,43 @@ TEST(BlockFormatsTest, ManyRowsAreCutIntoBands) {
       const std::vector<float> inputs = WholeInputs(rows, matrix.inputs, true, random);
       ExpectProducts(matrix, inputs,
                      MultiplyOn(*device, *device->Upload(matrix, {}).value(), inputs));
+    }
+  }
+}
+
+TEST(BlockFormatsTest, AmxMultipliesExactlyTheValuesThatItRounds) {
+  const auto device = OpenCpuDevice({2, InstructionSet::kAmx, 0});
+  if (!device.ok()) GTEST_SKIP() << MessageOf(device.status());
+  for (size_t seed = 0; seed < 120; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    const BlockEncoding encoding =
+        seed < kBlockTypes.size() ? kBlockTypes[seed].encoding : RandomEncoding(random);
+    if (encoding.is_grid() || PlanForPanels(encoding, ByteDots::kWide).input_bits != 8) continue;
+    const BlockMatrix matrix =
+        RandomBlockMatrix(encoding, 1 + random.Below(80), 8 + 8 * random.Below(150), 1, random);
+    // Each row picks out one weight of every output, and one row has a NaN.
+    const int rows = kMinAmxRows + random.Below(seed % 4 == 0 ? 3 * kMaxAmxBandRows : 60);
+    const int spoilt = random.Below(rows);
+    std::vector<int> picks(rows);
+    std::vector<float> inputs(static_cast<size_t>(rows) * matrix.inputs);
+    for (int row = 0; row < rows; ++row) {
+      picks[row] = random.Below(matrix.inputs);
+      inputs[row * matrix.inputs + picks[row]] = row == spoilt ? std::bit_cast<float>(~0U) : 3;
+    }
+    const std::vector<float> outputs =
+        MultiplyOn(**device, *(*device)->Upload(matrix, {}).value(), inputs);
+    std::vector<float> weights(matrix.inputs);
+    for (int n = 0; n < matrix.outputs; ++n) {
+      DecodeRow(matrix, n, weights.data());
+      for (int row = 0; row < rows; ++row) {
+        const float actual = outputs[row * matrix.outputs + n];
+        const float expected = 3 * weights[picks[row]];
+        ASSERT_TRUE(row == spoilt
+                        ? std::isnan(actual)
+                        : std::abs(actual - expected) <= 0x1p-8F * std::abs(expected) + 1e-6F)
+            << "row " << row << ", output " << n << ": " << actual << " for " << expected;
+      }
     }
   }
 }
@@ -231,6 +272,12 @@ TEST(BlockFormatsTest, MatricesTakeAtMostFivePercentMoreThanInTheirFiles) {
       const size_t held = CpuMatrixBytes(BlockMatrix{192, inputs, type.encoding}, std::nullopt);
       EXPECT_LE(held, 1.05 * 192 * inputs * block->bytes / block->inputs)
           << type.name << ", " << inputs;
+      // A GPU's strips, for the row lengths of published models. Codes under 4 bits are not cut
+      // short.
+      if (inputs == 320 || (type.encoding.bits < 4 && inputs % 128 != 0)) continue;
+      const TiledMatrix tiled = {nullptr, 576, inputs, TileEncodingOf(type.encoding)};
+      EXPECT_LE(tiled.bytes(), 1.05 * 576 * inputs * block->bytes / block->inputs)
+          << type.name << " in strips, " << inputs;
     }
   }
 }

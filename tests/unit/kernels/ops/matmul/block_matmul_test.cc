@@ -25,6 +25,7 @@ class BlockMatMulTest : public DeviceTest {
  protected:
   void CheckEachType(MatMulCase test) {
     if (on_cpu()) test.input_fits_half = {false};
+    if (GetParam().instruction_set == InstructionSet::kAmx) test.rows = {32, 40, 300};
     for (const auto& [name, encoding] : EveryBlockType()) {
       SCOPED_TRACE(name);
       test.block = encoding;
