@@ -69,8 +69,8 @@ struct MatMulOp {
   Activation activation = Activation::kNone;
   Rows output;
   void* workspace = nullptr;  // Device::MatMulWorkspace bytes
-  // In a pair with a norm: the next ops are such a pair too, with the same input to its norm and
-  // other outputs. A device may run both at once, and need not write out the second norm.
+  // Only in RunPair. The next call is another, whose norm reads the same input and whose matmul
+  // writes elsewhere. A device may run both at once, and the norm's output is then undefined.
   bool leads_side_by_side = false;
 };
 

@@ -43,7 +43,7 @@ constexpr TileEncoding TileEncodingOf(const BlockEncoding& encoding) {
   return {512 / strip.inputs, strip.inputs / strip.groups, 0, strip};
 }
 
-// Weights as tensor cores consume them, with inputs sorted by group and padded with zeros.
+// Weights as tensor cores consume them, with inputs sorted by group and padded to whole strips.
 // A weight is (code - 2^(bits - 1)) * scale + offset, with scale and offset in `dtype`. Block
 // formats have strips of their own, which blocks/block_strip.h describes.
 //
@@ -92,8 +92,8 @@ struct TiledMatrix {
   [[nodiscard]] constexpr int strips_per_tile() const { return CeilDiv(inputs, strip_inputs()); }
   [[nodiscard]] constexpr int tiles() const { return CeilDiv(outputs, kTileOutputs); }
 
-  // The end of a tile's last strip, if it has only 4-bit codes of padding. The next tile starts
-  // there. Kernels still read whole strips, and multiply those bytes by inputs that are zero.
+  // The bytes at the end of a tile's last strip that would hold only 4-bit codes of padding. The
+  // next tile starts there, so the padding's weights are arbitrary. Its inputs are always zeros.
   [[nodiscard]] constexpr int overlap_bytes() const {
     if (encoding.block.bytes == encoding.block.four_bit_plane) return 0;
     return (strips_per_tile() * strip_inputs() - inputs) / kChunkInputs * kPieceBytes;

@@ -27,8 +27,8 @@
 // each, if there are any. The scales' fields and then the mins' form a bit stream, lowest first,
 // that fills further planes. If its bytes are odd in number, its last plane has 8 bits for a row.
 //
-// The plane of 4 bits alone comes after the scales, so that a tile's last strip can end after the
-// chunks that it needs.
+// Only the 4-bit plane of codes comes after the scales, so that a tile's last strip can end after
+// the chunks that it needs.
 
 #include <algorithm>
 #include <cstddef>

@@ -28,8 +28,7 @@ enum class Packing : uint8_t {
   kBlockGroups,
   // Groups of a multiple of 16 inputs or outputs: not panels, but a TiledMatrix, times `unit`.
   // An odd number of groups across outputs is padded with a group of zeros. Block formats with a
-  // grid
-  // are also held so.
+  // grid are also held so.
   kTiles,
   // Any other grouping: blocks of codes alone, decoded to floats through GroupTables.
   kTableGroups,

@@ -21,7 +21,8 @@ struct Grid {
   int cluster_blocks = 1;  // along x; more than one needs overlap_launches
 };
 
-// The kernel must call AwaitEarlierKernels before it touches what any other kernel writes or reads.
+// The kernel must call AwaitEarlierKernels before it touches what any other kernel writes or reads,
+// unless the kernel before it has waited for that one before letting this one start.
 template <typename... Params, typename... Args>
 cudaError_t Launch(const LaunchContext& context, void (*kernel)(Params...), const Grid& grid,
                    const Args&... args) {

@@ -26,7 +26,7 @@ class RmsNorm {
   template <DType kType>
   __device__ void Write(uint16_t* target, int first, unsigned count) const {
     float4 values[kKept];
-    // These loads pass the L1 cache by, which may be stale in a kernel that has not waited.
+    // These loads bypass the L1 cache, which may be stale in a kernel that has not waited.
 #pragma unroll
     for (int i = 0; i < kKept; ++i) values[i] = __ldcg(input_ + KeptQuad(i));
     const auto for_each = [&](auto visit) {

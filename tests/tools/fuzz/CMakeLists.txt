@@ -13,3 +13,8 @@ spillway_fuzzer(fuzz_gguf USES engine_models)
 spillway_fuzzer(fuzz_templates USES engine_text)
 spillway_fuzzer(fuzz_replies SOURCES ../../unit/engine/text/reply_outline.cc USES engine_text)
 spillway_fuzzer(fuzz_requests USES server_http toy_tokenizers)
+
+# The fuzzers link these but never run them, and instrumenting them takes many minutes.
+if(CMAKE_BUILD_TYPE STREQUAL "Fuzz")
+  target_compile_options(kernels_cpu PRIVATE -O0 -fno-sanitize=all)
+endif()

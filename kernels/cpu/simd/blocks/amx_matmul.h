@@ -60,6 +60,11 @@ class TileRegisters {
   }
 };
 
+// Rounding could carry the bits of some NaNs over into a zero, but not this one's.
+inline Floats WithPlainNaNs(Floats values) {
+  return Abs(values) <= kInfinity ? values : Splat(std::numeric_limits<float>::quiet_NaN());
+}
+
 // Both rounded to the nearest bfloat16, `low` in the low half of each word.
 inline Words PackBFloats(Floats low, Floats high) {
   return (As<Words>(low) + 0x8000) >> 16 | ((As<Words>(high) + 0x8000) & 0xFFFF0000U);
@@ -80,10 +85,7 @@ inline void PrepareAmxRow(const MatMulOp& op, int row) {
     FloatsPair values;
     for (int half = 0; half < 2; ++half) {
       const int start = std::min(first + half * kLanes, matrix.inputs());
-      const Floats loaded = LoadUpTo(source + start, matrix.inputs() - start);
-      // Rounding could carry some NaNs over into zeros.
-      values[half] =
-          Abs(loaded) <= kInfinity ? loaded : Splat(std::numeric_limits<float>::quiet_NaN());
+      values[half] = WithPlainNaNs(LoadUpTo(source + start, matrix.inputs() - start));
     }
     Store(PackBFloats(Evens(values[0], values[1]), Odds(values[0], values[1])), target);
   }
@@ -119,9 +121,10 @@ class SlabWriter {
   // The eight rows of a tile for 16 inputs.
   [[gnu::always_inline]] void WriteStep(int step, int half, Words* __restrict rows) const {
     const int group = 16 * step >> plan_.group_shift;
-    const Floats scale = run_.scales[group][half];
-    const Floats offset = MulAdd(scale, Splat(static_cast<float>(-plan_.centre)),
-                                 plan_.has_offsets() ? run_.offsets[group][half] : Floats{});
+    const Floats scale = WithPlainNaNs(run_.scales[group][half]);
+    const Floats offset =
+        WithPlainNaNs(MulAdd(scale, Splat(static_cast<float>(-plan_.centre)),
+                             plan_.has_offsets() ? run_.offsets[group][half] : Floats{}));
     SPILLWAY_UNROLL
     for (int dot = 0; dot < 4; ++dot) {
       const Words codes = bytes_[2 * (4 * step + dot) + half];

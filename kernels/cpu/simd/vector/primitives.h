@@ -11,8 +11,7 @@
 //   CodeDots<input bits>               in each lane, the sum over one block of code * input, added
 //                                      four bytes or two 16-bit values at a time
 //   kByteDots, kByteSumsArePairs       the codes that suit CodeDots<8>, and whether its sums are
-//   two
-//                                      of 16 bits, for the first two bytes and the last two
+//                                      two of 16 bits, each for two of the four bytes
 
 #if SPILLWAY_TARGET_LANES == 16
 #include "kernels/cpu/simd/vector/primitives_avx512.h"

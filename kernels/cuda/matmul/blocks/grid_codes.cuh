@@ -89,7 +89,7 @@ class GridCodes {
     }
   }
 
-  // These three are for the first chunk.
+  // These three are for the first chunk. CodesOfTwoRows gives a code in each half of its word.
   __device__ uint32_t Code(int part, int row) const {
     return Permute(low_bytes_[part], high_bytes_[part], 0xCC40 + 0x1111 * row);
   }

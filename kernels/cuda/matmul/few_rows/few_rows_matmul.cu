@@ -64,7 +64,7 @@ __device__ void CopyInputs(const FewRowsMatMul& matmul, const FewRowsWork& work,
 }
 
 // Each block repeats the norm, which costs less than a launch for it. The first ones also write it
-// out.
+// out, unless the matmul follows another side by side.
 template <DType kType>
 __device__ void NormaliseInputs(const FewRowsMatMul& matmul, const HeldInputs& inputs) {
   const NormOp& op = matmul.norm;
@@ -197,6 +197,7 @@ __global__ void __launch_bounds__(kMaxFewRowsWarps* kWarpSize, 2)
   // An expert's gate and up matmul lets the next kernel start only once routing is done, so that
   // the down matmul may read its job without waiting.
   if (matmul.expert.place_rows != nullptr) AwaitEarlierKernels();
+  // A matmul that leads others does this later, in NormaliseInputs.
   if (matmul.norm.rows == 0 || !matmul.op.leads_side_by_side) LetNextKernelStart();
   const FewRowsWork work(matmul);
   if (work.rows <= 0) {
