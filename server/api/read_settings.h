@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -8,6 +9,11 @@
 #include "server/service/request.h"
 
 namespace spillway {
+
+// The names under which the clients of vLLM, llama.cpp and Qwen's own API limit reasoning.
+inline constexpr auto kReasoningBudgetNames =
+    std::to_array<const char*>({"thinking_token_budget", "reasoning_budget_tokens",
+                                "thinking_budget_tokens", "reasoning_budget", "thinking_budget"});
 
 // Reads the settings that all JSON APIs share, under OpenAI's names and under those that clients of
 // other servers send. The caller adds the prompts and `logprobs`, whose shapes differ between APIs.

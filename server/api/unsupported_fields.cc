@@ -75,9 +75,6 @@ void RefuseUnsupportedFields(const Fields& fields, std::string_view own_field) {
 void RefuseChatFields(const Fields& fields) {
   constexpr std::string_view kNeedsChat =
       "is not supported with a plain prompt; send messages as a chat";
-  for (const char* key : kReasoningBudgetNames) {
-    if (fields.Integer(key).value_or(-1) >= 0) fields.Reject(key, kNeedsChat);
-  }
   for (const char* key :
        {"tools", "functions", "tool_choice", "function_call", "continue_final_message"}) {
     if (!fields.AsksFor(key)) continue;

@@ -17,11 +17,6 @@ void RefuseUnsupportedFields(const Fields& fields, std::string_view own_field = 
 // For a prompt that is not a conversation.
 void RefuseChatFields(const Fields& fields);
 
-// The names under which the clients of vLLM, llama.cpp and Qwen's own API limit reasoning.
-inline constexpr auto kReasoningBudgetNames =
-    std::to_array<const char*>({"thinking_token_budget", "reasoning_budget_tokens",
-                                "thinking_budget_tokens", "reasoning_budget", "thinking_budget"});
-
 // Other servers' settings. KServe refuses these and kForeignNumbers too.
 inline constexpr auto kForeignSettings = std::to_array<const char*>({
     // llama.cpp

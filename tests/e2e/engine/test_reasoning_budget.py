@@ -77,12 +77,15 @@ def test_a_closing_token_that_min_tokens_bans_is_not_forced(chat):
 
 
 def test_a_bad_budget_is_named(chat):
-    for path, body in [
-        ("/v1/chat/completions", {"messages": [], "thinking_token_budget": "3"}),
-        ("/v1/completions", {"prompt": "Hi", "thinking_token_budget": 3}),
-    ]:
-        assert chat.server.refusal(path, body)["param"] == "thinking_token_budget"
-    chat.server.complete(prompt="Hi", thinking_token_budget=-1)
+    body = {"messages": [], "thinking_token_budget": "3"}
+    assert chat.server.refusal("/v1/chat/completions", body)["param"] == "thinking_token_budget"
+
+
+def test_a_plain_prompt_ignores_a_budget(chat):
+    def text(**fields):
+        return chat.server.complete(prompt="<think>", max_tokens=8, temperature=0, **fields)["text"]
+
+    assert text(thinking_token_budget=0) == text()
 
 
 @pytest.mark.parametrize("shape", ["tiny", "tiny-hybrid"])
