@@ -58,7 +58,9 @@ std::string_view WithoutWrapper(std::string_view value) {
     if (!member.starts_with('[')) continue;
     // Strings do not count, or a model's config would pass for a data set.
     const size_t first = member.find_first_not_of(kJsonSpace, 1);
-    if (first != std::string_view::npos && member[first] == '{') arrays.push_back(member);
+    if (first != std::string_view::npos && first == member.find_first_of("{[", 1)) {
+      arrays.push_back(member);
+    }
   }
   return arrays.size() == 1 ? arrays.front() : value;
 }

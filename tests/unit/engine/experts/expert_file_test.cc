@@ -53,7 +53,7 @@ TEST_F(ExpertFileTest, IsWrittenOnceAndReusedWithoutTheSource) {
   EXPECT_THAT(folder_.Names(), ElementsAre(testing::MatchesRegex("org-toy-[0-9a-f]{16}.experts")));
   std::string start(37, ' ');
   std::ifstream(path_).read(start.data(), 37);
-  EXPECT_EQ(start, std::string("spillway experts\2\0\0\0\15\0\0\0org/toy\0toy 0", 37));
+  EXPECT_EQ(start, std::string("spillway experts\3\0\0\0\15\0\0\0org/toy\0toy 0", 37));
 }
 
 TEST_F(ExpertFileTest, FilesOfOlderVersionsAreRemovedAndThoseOfNewerOnesStay) {
