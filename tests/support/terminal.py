@@ -4,6 +4,7 @@ import fcntl
 import os
 import pty
 import select
+import signal
 import struct
 import subprocess
 import termios
@@ -34,6 +35,13 @@ def text_on(screen):
     return "\n".join(line.rstrip() for line in lines).rstrip()
 
 
+def take_terminal():
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    # Tests that run under nohup or in the background would pass these on as ignored.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Terminal:
     def __init__(self, command, env, rows=24, columns=80, **options):
         self.keyboard, self.device = pty.openpty()
@@ -47,7 +55,7 @@ class Terminal:
             list(map(str, command)),
             env={"TERM": "xterm"} | env,
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            preexec_fn=take_terminal,
             **dict.fromkeys(("stdin", "stdout", "stderr"), self.device) | options,
         )
 

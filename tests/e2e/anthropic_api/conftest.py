@@ -1,6 +1,6 @@
 import pytest
 
-from tests.e2e.anthropic_api.scripts import CUES, GREETING, KEY, MAX_CONTEXT, NAME, PAGE
+from tests.e2e.anthropic_api.cues import CUES, GREETING, KEY, MAX_CONTEXT, NAME, PAGE
 from tests.support.anthropic_client import anthropic_client
 from tests.support.scripted_model import write_scripted_model
 from tests.support.server import Server

@@ -7,7 +7,7 @@ from contextlib import closing
 import anthropic
 import pytest
 
-from tests.e2e.anthropic_api.scripts import KEY, MAX_CONTEXT, NAME, PAGE, WEATHER, asking, user
+from tests.e2e.anthropic_api.cues import KEY, MAX_CONTEXT, NAME, PAGE, WEATHER, asking, user
 from tests.support.anthropic_client import anthropic_client
 from tests.support.paused_server import paused_server
 from tests.support.server import Server

@@ -4,7 +4,7 @@ import secrets
 
 import pytest
 
-from tests.e2e.anthropic_api.scripts import CITY, GREETING, WEATHER, asking, text, user
+from tests.e2e.anthropic_api.cues import CITY, GREETING, WEATHER, asking, text, user
 from tests.support.scripted_model import write_scripted_model
 from tests.support.server import Server
 

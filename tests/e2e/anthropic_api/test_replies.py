@@ -8,7 +8,7 @@ import pytest
 from anthropic import beta_tool
 from pydantic import BaseModel
 
-from tests.e2e.anthropic_api.scripts import (
+from tests.e2e.anthropic_api.cues import (
     CITIES,
     FORECAST,
     GREETING,

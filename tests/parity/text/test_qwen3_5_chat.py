@@ -201,17 +201,19 @@ def test_what_the_template_refuses_is_the_clients_fault(qwen):
 def test_images_and_videos_are_refused(qwen, part):
     content = [{"type": "text", "text": "See."}, part]
     asked = {"role": "user", "content": content}
-    result = {"role": "tool", "content": content, "tool_call_id": "1"}
-    output = {"type": "function_call_output", "call_id": "1", "output": content}
     for path, body in [
         (CHAT, {"messages": [asked], "stream": True}),
-        (CHAT, {"messages": [result]}),
         (CHAT, {"messages": [{"role": "user", "content": "See.", "images": ["AAAA"]}]}),
         ("/tokenize", {"messages": [asked]}),
         ("/v1/responses", {"input": [asked]}),
-        ("/v1/responses", {"input": [output]}),
     ]:
         assert "this server takes text only" in qwen.server.refusal(path, body)["message"]
+    # In a tool's result they become a note, and never reach the template's branch for images.
+    result = {"role": "tool", "content": content, "tool_call_id": "1"}
+    messages = [{"role": "user", "content": "Look."}, result]
+    tokens = qwen.server.call("/tokenize", {"messages": messages})["tokens"]
+    prompt = qwen.server.call("/detokenize", {"tokens": tokens})["prompt"]
+    assert "See." in prompt and "only text" in prompt and "<|vision_start|>" not in prompt
 
 
 def test_rows_of_the_head_beyond_the_tokenizer_say_nothing(qwen):
